@@ -1,0 +1,17 @@
+"""Device specs: their fields, their units and the built-in devices."""
+
+from xpusim.configs.errors import SpecError, XpusimError
+from xpusim.configs.files import builtin_names
+from xpusim.configs.loader import load_spec
+from xpusim.configs.specs import CPUSpec, DeviceSpec, GPUSpec, XPUSpec
+
+__all__ = [
+    "CPUSpec",
+    "DeviceSpec",
+    "GPUSpec",
+    "SpecError",
+    "XPUSpec",
+    "XpusimError",
+    "builtin_names",
+    "load_spec",
+]

@@ -1,0 +1,131 @@
+"""Finding spec files and reading each into dotted keys with their origins."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from xpusim.configs.errors import SpecError, suggest
+from xpusim.configs.specs import SCHEMA_VERSION, Origin
+
+MAX_FILE_BYTES = 2**20
+MAX_EXTENDS = 32
+_BUILTIN = Path(__file__).parent / "builtin"
+
+
+@dataclass(frozen=True)
+class SpecFile:
+    """The values that one file sets, and what it says of their origins."""
+
+    path: Path
+    values: dict[str, object]
+    extends: str | None
+    source: str | None
+    notes: dict[str, Origin]
+
+    def origin(self, key: str) -> Origin:
+        """The note on the key, else on its nearest table, else the file's own source."""
+        while key:
+            if key in self.notes:
+                return self.notes[key]
+            key = key.rpartition(".")[0]
+        if self.source:
+            return Origin(basis="sourced", note=self.source)
+        return Origin(basis="assumed", note=f"no source given in {self.path.name}")
+
+
+def builtin_names() -> list[str]:
+    """The names of the built-in devices."""
+    return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
+
+
+def flatten(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    """Nested tables as lower-case dotted keys."""
+    flat: dict[str, object] = {}
+    for name, value in table.items():
+        key = prefix + name.strip().lower()
+        entries = flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+        if repeated := entries.keys() & flat.keys():
+            raise SpecError(f"{min(repeated)}: is given twice; keep one")
+        flat |= entries
+    return flat
+
+
+def read_chain(name_or_path: str | Path) -> list[SpecFile]:
+    """A spec's file and all that it extends, the furthest ancestor first."""
+    chain = [_read(_locate(str(name_or_path), Path()))]
+    while (child := chain[-1]).extends is not None:
+        try:
+            path = _locate(child.extends, child.path.parent)
+        except SpecError as error:
+            raise SpecError(f"{child.path}: extends: {error}") from None
+        if any(path.samefile(file.path) for file in chain):
+            route = " -> ".join([*(file.path.name for file in chain), path.name])
+            raise SpecError(f"{child.path}: extends: forms a cycle ({route}); remove one link")
+        if len(chain) > MAX_EXTENDS:
+            raise SpecError(f"{child.path}: extends: the chain is over {MAX_EXTENDS} files long")
+        chain.append(_read(path))
+    return chain[::-1]
+
+
+def _locate(name: str, folder: Path) -> Path:
+    name = name.strip()
+    if name.lower() in builtin_names():
+        return _BUILTIN / f"{name.lower()}.toml"
+    path = folder / Path(name).expanduser()
+    for candidate in (path, Path(f"{path}.toml")):
+        if candidate.is_file():
+            return candidate
+    if path.suffix.lower() == ".toml" or len(Path(name).parts) > 1:
+        raise SpecError(f"there is no spec file {path}")
+    raise SpecError(f"unknown device '{name}'. {suggest(name, builtin_names())}")
+
+
+def _read(path: Path) -> SpecFile:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise SpecError("a spec file may hold at most 1 MiB")
+        return _interpret(path, flatten(tomllib.loads(path.read_text(encoding="utf-8-sig"))))
+    except SpecError as error:
+        raise SpecError(f"{path}: {error}") from None
+    except OSError as error:
+        raise SpecError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SpecError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise SpecError(f"{path} is nested too deeply to be a device spec") from None
+    except ValueError as error:
+        raise SpecError(
+            f"{path} is not valid TOML: {error}. Text and figures with units go in straight "
+            'quotes, as in size = "16 MiB"'
+        ) from None
+
+
+def _interpret(path: Path, values: dict[str, object]) -> SpecFile:
+    version = values.pop("schema_version", SCHEMA_VERSION)
+    if str(version) != str(SCHEMA_VERSION):
+        raise SpecError(
+            f"schema_version: this xpusim reads version {SCHEMA_VERSION}, not {version}; upgrade it"
+        )
+
+    def take_text(key: str) -> str | None:
+        text = values.pop(key, None)
+        if not isinstance(text, str | None):
+            raise SpecError(f"{key}: expected text in quotes, not {text!r}")
+        return text
+
+    notes = {}
+    for key in list(values):
+        table, _, figure = key.partition(".")
+        if figure and table in ("sources", "assumed"):
+            notes[figure] = Origin(
+                basis="sourced" if table == "sources" else "assumed", note=take_text(key) or ""
+            )
+    extends, source = take_text("extends"), take_text("source")
+    for figure in notes:
+        if not any(f"{key}.".startswith(f"{figure}.") for key in values):
+            raise SpecError(
+                f"{figure}: has a source or an assumption, but the file does not set it. "
+                + suggest(figure, values)
+            )
+    return SpecFile(path, values, extends, source, notes)

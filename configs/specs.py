@@ -1,0 +1,206 @@
+"""Device specs. Sizes are held in bytes, times in seconds, rates per second or per cycle."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from xpusim.configs.fields import (
+    Bandwidth,
+    Count,
+    Duration,
+    Fraction,
+    Frequency,
+    Granule,
+    PositiveRate,
+    PositiveSize,
+    Power,
+    Rate,
+    Section,
+    Size,
+)
+
+SCHEMA_VERSION = 1
+
+
+class Origin(Section):
+    """Where one figure of a spec comes from."""
+
+    basis: Literal["sourced", "assumed", "override"]
+    note: str
+
+
+class MemoryLevel(Section):
+    """One level of the memory hierarchy. `line` is the least it moves at a time."""
+
+    size: Size
+    bandwidth: Bandwidth
+    efficiency: Fraction = 1.0
+    latency: Duration = 150e-9
+    line: Granule = 64
+
+
+class GlobalMemory(MemoryLevel):
+    """Main memory. No allocation that fits inside one `segment` is placed across two."""
+
+    size: PositiveSize
+    efficiency: Fraction = 0.85
+    latency: Duration = 400e-9
+    alignment: Granule = 64
+    segment: Granule | None = None
+
+
+class HostLink(Section):
+    """The bus between the card and its host, in each direction."""
+
+    bandwidth: Bandwidth = 12e9
+    latency: Duration = 5e-6
+
+
+class LaunchCosts(Section):
+    """Host time to issue a launch, device time to start it, host time to see it end."""
+
+    issue: Duration = 2.5e-6
+    start: Duration = 2e-6
+    wait: Duration = 5e-6
+
+
+class MacRates(Section):
+    """Multiply-accumulates a cycle in one unit, by operand type; 0 where it has no such path."""
+
+    float64: Rate = 0
+    float32: Rate = 0
+    tf32: Rate = 0
+    float16: Rate = 0
+    bfloat16: Rate = 0
+    int32: Rate = 0
+    int16: Rate = 0
+    int8: Rate = 0
+
+
+class VectorRates(MacRates):
+    """General-purpose lanes, which always have a float32 path."""
+
+    float32: PositiveRate
+
+
+class Units(Section):
+    """Identical compute units. `bytes_per_cycle` is each one's port to memory."""
+
+    count: Count
+    bytes_per_cycle: PositiveRate = 64
+
+
+class Clusters(Units):
+    """The XPU's general-purpose engines."""
+
+    cores: Count
+    macs_per_cycle: VectorRates
+    local_memory: PositiveSize = 8 * 2**10
+    shared_memory: PositiveSize = 256 * 2**10
+
+
+class SDNNEngines(Units):
+    """The XPU's matrix engines. Each works on blocks of `block` rows, columns and depth."""
+
+    macs_per_cycle: MacRates
+    block: Count = 16
+    weight_memory: PositiveSize = 2 * 2**20
+
+
+class Multiprocessors(Units):
+    """The GPU's streaming multiprocessors."""
+
+    macs_per_cycle: VectorRates
+    tensor_macs_per_cycle: MacRates = Field(default_factory=MacRates)
+    shared_memory: PositiveSize
+    shared_bytes_per_cycle: PositiveRate = 128
+    registers: Count = 65536
+    max_threads: Count = 2048
+    max_blocks: Count = 32
+
+
+class Cores(Units):
+    """The CPU's cores. `cache` is the largest cache private to each."""
+
+    bytes_per_cycle: PositiveRate = 8
+    macs_per_cycle: VectorRates
+    vector: Granule = 64
+    cache: PositiveSize = 2**20
+
+
+class DeviceSpec(Section):
+    """What every device has."""
+
+    schema_version: Literal[1] = 1
+    name: str
+    kind: Literal["xpu", "gpu", "cpu"]
+    description: str = ""
+    architecture: str = ""
+    clock: Frequency
+    power: Power | None = None
+    gm: GlobalMemory
+    launch: LaunchCosts = Field(default_factory=LaunchCosts)
+    origins: dict[str, Origin] = Field(default_factory=dict, exclude=True, repr=False)
+
+    def figures(self) -> dict[str, str | int | float]:
+        """Every figure by its dotted key, spelt as in a spec file."""
+        labels = {"schema_version", "name", "kind", "description", "architecture", "host"}
+        figures: dict[str, str | int | float] = {}
+        tables = [("", self.model_dump(exclude=labels, exclude_none=True))]
+        for prefix, table in tables:
+            for key, value in table.items():
+                if isinstance(value, dict):
+                    tables.append((f"{prefix}{key}.", value))
+                else:
+                    figures[prefix + key] = value
+        return dict(sorted(figures.items(), key=lambda item: item[0].rpartition(".")[0]))
+
+    def origin(self, key: str) -> Origin:
+        """Where the figure with this dotted key comes from."""
+        return self.origins.get(key) or Origin(basis="assumed", note="xpusim's default")
+
+
+class AcceleratorSpec(DeviceSpec):
+    """A card in a host. `host` names the CPU spec that runs its fallback kernels."""
+
+    link: HostLink = Field(default_factory=HostLink)
+    host: str = "xeon-8380"
+
+
+class XPUSpec(AcceleratorSpec):
+    """A Kunlun-style card: clusters, SDNN engines and a software-managed L3."""
+
+    kind: Literal["xpu"] = "xpu"
+    generation: Count
+    index_bits: Count = 64
+    max_buffer_floats: Count
+    gm_arena: Size = 128 * 2**20
+    l3: MemoryLevel
+    cluster: Clusters
+    sdnn: SDNNEngines
+
+    @model_validator(mode="after")
+    def _index_is_a_machine_word(self) -> Self:
+        if self.index_bits not in (32, 64):
+            raise ValueError(f"index_bits: {self.index_bits} is impossible; it must be 32 or 64")
+        return self
+
+
+class GPUSpec(AcceleratorSpec):
+    """A CUDA GPU."""
+
+    kind: Literal["gpu"] = "gpu"
+    compute_capability: PositiveRate
+    l2: MemoryLevel
+    sm: Multiprocessors
+
+
+class CPUSpec(DeviceSpec):
+    """One CPU socket. `llc` is its last-level cache."""
+
+    kind: Literal["cpu"] = "cpu"
+    llc: MemoryLevel
+    core: Cores
+
+
+SPEC_BY_KIND: dict[str, type[DeviceSpec]] = {"xpu": XPUSpec, "gpu": GPUSpec, "cpu": CPUSpec}
