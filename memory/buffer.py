@@ -1,0 +1,171 @@
+"""Typed pointers into device memory, and the regions that launches touch through them."""
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from math import prod
+from typing import Protocol, SupportsIndex, TypeAlias
+
+import numpy as np
+
+from xpusim.memory.allocation import Allocation
+from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape, as_dtype
+from xpusim.memory.errors import InvalidArgument
+from xpusim.memory.layouts import Layout
+
+ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+MAX_RANK = 32
+
+
+def as_shape(shape: ShapeLike) -> Shape:
+    """A shape of Python integers, which cannot overflow."""
+    try:
+        dims = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError:
+        raise InvalidArgument(f"A shape or count is made of integers, not {shape!r}.") from None
+    if len(dims) > MAX_RANK or (dims and min(dims) < 0):
+        raise InvalidArgument(
+            f"A shape has at most {MAX_RANK} dimensions, none negative, not {list(dims)}."
+        )
+    return dims
+
+
+class Home(Protocol):
+    """The context that made a buffer, as far as reading it back needs."""
+
+    def to_host(self, region: "Region") -> Array: ...
+
+
+class Lease:
+    """Shared by every pointer to an allocation; calls `on_drop` when the last one goes."""
+
+    __slots__ = ("allocation", "home", "on_drop")
+
+    def __init__(
+        self, allocation: Allocation, home: Home, on_drop: Callable[[Allocation], None] | None
+    ) -> None:
+        self.allocation = allocation
+        self.home = home
+        self.on_drop = on_drop
+
+    def __del__(self) -> None:
+        self.allocation.storage = None
+        if self.on_drop is not None:
+            self.on_drop(self.allocation)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Buffer:
+    """A typed pointer. As in C, arithmetic on it is unchecked; the launch that uses it is."""
+
+    lease: Lease
+    dtype: DType
+    byte_offset: int = 0
+
+    @property
+    def allocation(self) -> Allocation:
+        return self.lease.allocation
+
+    @property
+    def level(self) -> str:
+        """The memory it lies in, such as `l3` or `gm`."""
+        return self.allocation.level
+
+    @property
+    def address(self) -> int:
+        return self.allocation.address + self.byte_offset
+
+    @property
+    def size(self) -> int:
+        """The elements between here and the end of the allocation."""
+        return max(0, self.allocation.nbytes - self.byte_offset) // self.dtype.itemsize
+
+    def __add__(self, elements: SupportsIndex) -> "Buffer":
+        offset = self.byte_offset + operator.index(elements) * self.dtype.itemsize
+        return Buffer(self.lease, self.dtype, offset)
+
+    def __sub__(self, elements: SupportsIndex) -> "Buffer":
+        return self + -operator.index(elements)
+
+    def reinterpret(self, dtype: DTypeLike) -> "Buffer":
+        """The same address as another type: C++'s `reinterpret_cast`."""
+        return Buffer(self.lease, as_dtype(dtype), self.byte_offset)
+
+    def view(
+        self,
+        shape: ShapeLike,
+        strides: ShapeLike | None = None,
+        layout: Layout | None = None,
+    ) -> "Region":
+        """The elements of this shape from here on, row-major unless strides (in elements) say."""
+        dims = as_shape(shape)
+        steps = None if strides is None else as_shape(strides)
+        if steps is not None and len(steps) != len(dims):
+            raise InvalidArgument(f"Shape {list(dims)} needs {len(dims)} strides: {list(steps)}.")
+        return Region(self, dims, steps, layout)
+
+    def numpy(self) -> Array:
+        """Wait for, and copy to the host, everything from here to the allocation's end."""
+        return self.view(self.size).numpy()
+
+    def __repr__(self) -> str:
+        name = self.allocation.name
+        return f"Buffer('{name}', {self.dtype}[{self.size}], {self.level} {self.address:#x})"
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """The elements that a launch reads or writes. `layout` is the order it takes them to be in."""
+
+    buffer: Buffer
+    shape: Shape
+    strides: Shape | None = None
+    layout: Layout | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def span_bytes(self) -> int:
+        """From the first byte touched to just past the last."""
+        if self.strides is None or 0 in self.shape:
+            return self.size * self.dtype.itemsize
+        last = sum((dim - 1) * step for dim, step in zip(self.shape, self.strides, strict=True))
+        return (last + 1) * self.dtype.itemsize
+
+    @property
+    def in_bounds(self) -> bool:
+        start, span = self.buffer.byte_offset, self.span_bytes
+        return span == 0 or (start >= 0 and start + span <= self.buffer.allocation.nbytes)
+
+    def runs(self) -> tuple[int, list[tuple[int, int]]]:
+        """The bytes in each contiguous run, and the (count, byte stride) axes that repeat it."""
+        itemsize = self.dtype.itemsize
+        if self.strides is None or 0 in self.shape:
+            return self.size * itemsize, []
+        run, repeats = itemsize, list[tuple[int, int]]()
+        for step, dim in sorted(zip(self.strides, self.shape, strict=True)):
+            if dim == 1 or step == 0:
+                continue
+            if not repeats and step * itemsize <= run:
+                run += (dim - 1) * step * itemsize
+            else:
+                repeats.append((dim, step * itemsize))
+        return run, repeats
+
+    def array(self) -> Array:
+        """The storage itself. Only a launch's computation may touch it."""
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype.numpy)
+        strides = self.strides and [step * self.dtype.itemsize for step in self.strides]
+        storage = self.buffer.allocation.bytes()
+        return np.ndarray(self.shape, self.dtype.numpy, storage, self.buffer.byte_offset, strides)
+
+    def numpy(self) -> Array:
+        """Wait for these elements and copy them to the host."""
+        return self.buffer.lease.home.to_host(self)

@@ -1,0 +1,80 @@
+"""The element types that buffers can hold."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xpusim.configs.errors import suggest
+from xpusim.memory.errors import InvalidArgument
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class DType:
+    """An element type."""
+
+    name: str
+    itemsize: int
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.name
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.name == "bfloat16":
+            import ml_dtypes  # only bfloat16 needs it
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+float64 = DType("float64", 8)
+float32 = DType("float32", 4)
+float16 = DType("float16", 2)
+bfloat16 = DType("bfloat16", 2)
+int64 = DType("int64", 8)
+int32 = DType("int32", 4)
+int16 = DType("int16", 2)
+int8 = DType("int8", 1)
+uint64 = DType("uint64", 8)
+uint32 = DType("uint32", 4)
+uint16 = DType("uint16", 2)
+uint8 = DType("uint8", 1)
+bool_ = DType("bool", 1)
+
+FLOATS = (float64, float32, float16, bfloat16)
+ALL_DTYPES = (*FLOATS, int64, int32, int16, int8, uint64, uint32, uint16, uint8, bool_)
+
+DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type
+
+_BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
+# C's spellings: here `float` is float32, as in a kernel's source.
+_ALIASES = {
+    "double": float64,
+    "fp64": float64,
+    "float": float32,
+    "fp32": float32,
+    "half": float16,
+    "fp16": float16,
+    "bf16": bfloat16,
+}
+
+
+def as_dtype(dtype: DTypeLike) -> DType:
+    """The type for a name or a NumPy type of either byte order."""
+    if isinstance(dtype, DType):
+        return dtype
+    name = dtype.strip().lower() if isinstance(dtype, str) else np.dtype(dtype).name
+    found = _BY_NAME.get(name) or _ALIASES.get(name)
+    if found is None:
+        hint = suggest(name, _BY_NAME) if isinstance(dtype, str) else f"Use {', '.join(_BY_NAME)}."
+        raise InvalidArgument(f"Devices have no data type '{dtype}'. {hint}")
+    return found

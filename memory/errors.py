@@ -1,0 +1,63 @@
+"""Paddle's error categories, each a subclass of the Python exception that Paddle maps it to."""
+
+from typing import ClassVar
+
+from xpusim.configs.errors import XpusimError
+
+
+class EnforceNotMet(XpusimError):
+    """Paddle's legacy category, and the base of the others. `code` is the category's number."""
+
+    code: ClassVar[int] = 0
+
+    def __str__(self) -> str:
+        message = self.args[0] if self.args else ""
+        return f"({type(self).__name__}) {message}"
+
+
+class InvalidArgument(EnforceNotMet, ValueError):
+    code = 1
+
+
+class NotFound(EnforceNotMet, RuntimeError):
+    code = 2
+
+
+class OutOfRange(EnforceNotMet, IndexError):
+    code = 3
+
+
+class AlreadyExists(EnforceNotMet, RuntimeError):
+    code = 4
+
+
+class ResourceExhausted(EnforceNotMet, MemoryError):
+    code = 5
+
+
+class PreconditionNotMet(EnforceNotMet, RuntimeError):
+    code = 6
+
+
+class PermissionDenied(EnforceNotMet, RuntimeError):
+    code = 7
+
+
+class ExecutionTimeout(EnforceNotMet, RuntimeError):
+    code = 8
+
+
+class Unimplemented(EnforceNotMet, NotImplementedError):
+    code = 9
+
+
+class Unavailable(EnforceNotMet, RuntimeError):
+    code = 10
+
+
+class Fatal(EnforceNotMet, SystemError):
+    code = 11
+
+
+class External(EnforceNotMet, OSError):
+    code = 12

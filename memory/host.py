@@ -1,0 +1,21 @@
+"""Refusing work that the real machine under the simulator has no memory for."""
+
+from xpusim.configs.units import format_size
+from xpusim.memory.errors import ResourceExhausted
+
+_ALWAYS_FITS = 64 * 2**20
+
+
+def require_host_memory(nbytes: int, what: str) -> None:
+    """Raise ResourceExhausted now rather than be killed by the system later."""
+    if nbytes <= _ALWAYS_FITS:
+        return
+    import psutil  # slow to import, and small jobs never need it
+
+    available = psutil.virtual_memory().available
+    if nbytes > available:
+        raise ResourceExhausted(
+            f"{what} needs about {format_size(nbytes)} of this machine's memory, and "
+            f"{format_size(available)} is available. Use `xpusim estimate`, which gives the "
+            "same cost without holding values, or smaller shapes."
+        )

@@ -1,0 +1,111 @@
+"""An address space with a best-fit allocator."""
+
+from bisect import bisect_left, bisect_right, insort
+from heapq import nlargest
+
+from xpusim.configs.units import format_size
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+class AddressSpace:
+    """A range of addresses. It tracks places only; values live in each Allocation."""
+
+    def __init__(
+        self, name: str, base: int, capacity: int, alignment: int, segment: int | None = None
+    ) -> None:
+        self.name = name
+        self.base = base
+        self.capacity = capacity
+        self.alignment = alignment
+        self.segment = segment
+        self.used_bytes = 0
+        self.peak_bytes = 0
+        self._blocks: dict[int, tuple[int, str]] = {}
+        self._hole_size: dict[int, int] = {}
+        self._hole_starts: list[int] = []
+        self._holes_by_size: list[tuple[int, int]] = []
+        self._add_hole(base, capacity - capacity % alignment)
+
+    @property
+    def end(self) -> int:
+        return self.base + self.capacity
+
+    @property
+    def free_bytes(self) -> int:
+        return self.capacity - self.capacity % self.alignment - self.used_bytes
+
+    @property
+    def largest_hole(self) -> int:
+        return self._holes_by_size[-1][0] if self._holes_by_size else 0
+
+    @property
+    def fragmentation(self) -> float:
+        """The share of free memory that lies outside the largest hole."""
+        return 1 - self.largest_hole / self.free_bytes if self.free_bytes else 0.0
+
+    def allocate(self, nbytes: int, owner: str, *, from_top: bool = False) -> int | None:
+        """The address of a block in the smallest hole that holds it, or None."""
+        size = round_up(nbytes, self.alignment)
+        for index in range(bisect_left(self._holes_by_size, (size, 0)), len(self._holes_by_size)):
+            hole_size, start = self._holes_by_size[index]
+            address = start + hole_size - size if from_top else start
+            if self.segment and size <= self.segment < address % self.segment + size:
+                address = round_up(address, self.segment)
+            if self.allocate_at(address, size, owner):
+                return address
+        return None
+
+    def allocate_at(self, address: int, nbytes: int, owner: str) -> bool:
+        """Take a block at exactly this address, if it is free."""
+        size = round_up(nbytes, self.alignment)
+        index = bisect_right(self._hole_starts, address) - 1
+        if index < 0:
+            return False
+        start = self._hole_starts[index]
+        end = start + self._hole_size[start]
+        if address + size > end:
+            return False
+        self._remove_hole(start)
+        self._add_hole(start, address - start)
+        self._add_hole(address + size, end - address - size)
+        self._blocks[address] = (size, owner)
+        self.used_bytes += size
+        self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+        return True
+
+    def free(self, address: int) -> None:
+        """Give a block back, merging it with the holes on either side."""
+        size, _ = self._blocks.pop(address)
+        self.used_bytes -= size
+        start, end = address, address + size
+        if end in self._hole_size:
+            end += self._remove_hole(end)
+        index = bisect_left(self._hole_starts, start) - 1
+        if index >= 0 and (before := self._hole_starts[index]) + self._hole_size[before] == start:
+            start -= self._remove_hole(before)
+        self._add_hole(start, end - start)
+
+    def explain_shortage(self, nbytes: int, owner: str) -> str:
+        """Why a request failed: what was asked, what is free, and who holds the rest."""
+        largest = nlargest(3, self._blocks.values())
+        owners = ", ".join(f"'{name}' {format_size(size)}" for size, name in largest)
+        return (
+            f"Out of memory in {self.name}: '{owner}' asked for {format_size(nbytes)}; "
+            f"{format_size(self.free_bytes)} of {format_size(self.capacity)} is free, and the "
+            f"largest hole is {format_size(self.largest_hole)}. Largest owners: {owners or 'none'}."
+        )
+
+    def _add_hole(self, start: int, size: int) -> None:
+        if size:
+            self._hole_size[start] = size
+            insort(self._hole_starts, start)
+            insort(self._holes_by_size, (size, start))
+
+    def _remove_hole(self, start: int) -> int:
+        size = self._hole_size.pop(start)
+        del self._hole_starts[bisect_left(self._hole_starts, start)]
+        del self._holes_by_size[bisect_left(self._holes_by_size, (size, start))]
+        return size
