@@ -1,0 +1,5 @@
+"""The `xpusim` command."""
+
+from xpusim.cli.app import main
+
+__all__ = ["main"]

@@ -14,7 +14,9 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
-def _within(low: float, high: float, show: Callable[[float], str] = "{:g}".format) -> AfterValidator:
+def _within(
+    low: float, high: float, show: Callable[[float], str] = "{:g}".format
+) -> AfterValidator:
     def check(value: float) -> float:
         if not low <= value <= high:
             raise ValueError(

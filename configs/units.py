@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
-_NUMBER_AND_UNIT = re.compile(r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*([^\d\s].*)?")
+_NUMBER_AND_UNIT = re.compile(
+    r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*([^\d\s].*)?"
+)
 _DECIMAL_BYTES = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 _BINARY_BYTES = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
 _BITS = re.compile(r"[KMGT]b(/s|ps)?|(?i:[kmgt]i?bits?(/s|ps)?)|[kmgt]bps")
@@ -66,7 +68,10 @@ BANDWIDTH = Quantity(
     tuple(f"{unit}/s" for unit in _DECIMAL_BYTES),
 )
 FREQUENCY = Quantity(
-    "frequency", "1.3 GHz", {"Hz": 1, "kHz": 10**3, "MHz": 10**6, "GHz": 10**9}, ("Hz", "MHz", "GHz")
+    "frequency",
+    "1.3 GHz",
+    {"Hz": 1, "kHz": 10**3, "MHz": 10**6, "GHz": 10**9},
+    ("Hz", "MHz", "GHz"),
 )
 DURATION = Quantity(
     "duration",

@@ -1,0 +1,67 @@
+"""Virtual devices: contexts, guards, status codes, errors and the vendor libraries."""
+
+from xpusim.devices.backends import CPUContext, GPUContext, XPUContext, create
+from xpusim.devices.context import Context
+from xpusim.devices.device import Device
+from xpusim.devices.guard import Guard
+from xpusim.devices.status import (
+    CUDAError,
+    CutlassStatus,
+    Status,
+    XDNNError,
+    XPUError,
+    enforce_not_null,
+    enforce_success,
+)
+from xpusim.devices.vendor import blas, cuda, cutlass, eigen, onednn, xdnn
+from xpusim.memory.errors import (
+    AlreadyExists,
+    EnforceNotMet,
+    ExecutionTimeout,
+    External,
+    Fatal,
+    InvalidArgument,
+    NotFound,
+    OutOfRange,
+    PermissionDenied,
+    PreconditionNotMet,
+    ResourceExhausted,
+    Unavailable,
+    Unimplemented,
+)
+
+__all__ = [
+    "AlreadyExists",
+    "CPUContext",
+    "CUDAError",
+    "Context",
+    "CutlassStatus",
+    "Device",
+    "EnforceNotMet",
+    "ExecutionTimeout",
+    "External",
+    "Fatal",
+    "GPUContext",
+    "Guard",
+    "InvalidArgument",
+    "NotFound",
+    "OutOfRange",
+    "PermissionDenied",
+    "PreconditionNotMet",
+    "ResourceExhausted",
+    "Status",
+    "Unavailable",
+    "Unimplemented",
+    "XDNNError",
+    "XPUContext",
+    "XPUError",
+    "blas",
+    "create",
+    "cuda",
+    "cutlass",
+    "eigen",
+    "enforce_not_null",
+    "enforce_success",
+    "onednn",
+    "xdnn",
+]

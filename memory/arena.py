@@ -20,5 +20,5 @@ class Arena:
         return address
 
     def pop(self, address: int) -> None:
-        self.space.free(address)
+        """Lower the top to a block that has just been freed."""
         self._top = address

@@ -29,7 +29,8 @@ class DType:
         if self.name == "bfloat16":
             import ml_dtypes  # only bfloat16 needs it
 
-            return np.dtype(ml_dtypes.bfloat16)
+            extension: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return extension
         return np.dtype(self.name)
 
     def __repr__(self) -> str:

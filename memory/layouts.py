@@ -45,7 +45,9 @@ def as_layout(layout: LayoutLike) -> Layout:
     """The layout for a name, in any letter case, or for Paddle's number."""
     found = _SPELLINGS.get(str(layout).strip().upper())
     if found is None:
-        raise InvalidArgument(f"Unknown layout '{layout}'. {suggest(str(layout), Layout.__members__)}")
+        raise InvalidArgument(
+            f"Unknown layout '{layout}'. {suggest(str(layout), Layout.__members__)}"
+        )
     return found
 
 

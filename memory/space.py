@@ -21,8 +21,10 @@ class AddressSpace:
         self.capacity = capacity
         self.alignment = alignment
         self.segment = segment
+        self.root = self
         self.used_bytes = 0
         self.peak_bytes = 0
+        self.peak_fragmentation = 0.0
         self._blocks: dict[int, tuple[int, str]] = {}
         self._hole_size: dict[int, int] = {}
         self._hole_starts: list[int] = []
@@ -74,7 +76,17 @@ class AddressSpace:
         self._blocks[address] = (size, owner)
         self.used_bytes += size
         self.peak_bytes = max(self.peak_bytes, self.used_bytes)
+        self.peak_fragmentation = max(self.peak_fragmentation, self.fragmentation)
         return True
+
+    def reserve(self, nbytes: int, owner: str, alignment: int) -> "AddressSpace | None":
+        """Set a block aside as a space of its own, whose `root` is this one."""
+        address = self.allocate(nbytes, owner) if nbytes else self.base
+        if address is None:
+            return None
+        part = AddressSpace(self.name, address, nbytes, alignment)
+        part.root = self
+        return part
 
     def free(self, address: int) -> None:
         """Give a block back, merging it with the holes on either side."""

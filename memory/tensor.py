@@ -86,7 +86,11 @@ class Tensor:
         levels = tuple(as_shape(level) for level in lod)
         end = self.shape[0] if self.shape else 0
         for level in reversed(levels):
-            if not level or (level[0], level[-1]) != (0, end) or any(a > b for a, b in pairwise(level)):
+            if (
+                not level
+                or (level[0], level[-1]) != (0, end)
+                or any(a > b for a, b in pairwise(level))
+            ):
                 raise InvalidArgument(f"LoD level {list(level)} must rise from 0 to {end}.")
             end = len(level) - 1
         return replace(self, lod=levels)

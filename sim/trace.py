@@ -1,5 +1,6 @@
 """The trace: everything a device was asked to do, in the order it was asked."""
 
+from collections import deque
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -64,3 +65,34 @@ class Note:
 
 
 TraceEvent: TypeAlias = Launch | HostWait | Allocated | Released | Spill | Note
+
+
+class Trace:
+    """The events of one device and its host."""
+
+    def __init__(self) -> None:
+        self.launch_count = 0
+        self._events: list[TraceEvent] = []
+        # The collector can drop a tensor in the middle of anything, so its release is queued.
+        self._dropped: deque[Allocation] = deque()
+        self.drop = self._dropped.append
+
+    @property
+    def events(self) -> list[TraceEvent]:
+        self.release_dropped()
+        return self._events
+
+    def record(self, event: TraceEvent) -> None:
+        self.events.append(event)
+
+    def release(self, allocation: Allocation, site: Site | None) -> None:
+        """End an allocation's life and give its addresses back."""
+        allocation.live, allocation.released_at, allocation.storage = False, site, None
+        if allocation.nbytes:
+            allocation.space.free(allocation.address)
+        self._events.append(Released(allocation))
+
+    def release_dropped(self) -> None:
+        while self._dropped:
+            if (allocation := self._dropped.popleft()).live:
+                self.release(allocation, None)

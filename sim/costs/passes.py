@@ -55,7 +55,9 @@ def permutation(machine: Machine, work: Permutation, flows: Sequence[Flow]) -> C
         read_run, write_run, staged = elements, shape[-1], elements
     else:
         across, down = shape[-1], shape[axes[-1]]
-        width, height = (min(_TRANSPOSE_TILE, 1 << (dim - 1).bit_length()) for dim in (across, down))
+        width, height = (
+            min(_TRANSPOSE_TILE, 1 << (dim - 1).bit_length()) for dim in (across, down)
+        )
         padded = ceil_div(across, width) * width * ceil_div(down, height) * height
         staged = elements // (across * down) * padded
         # Rows that follow one another in memory join into one run.

@@ -1,0 +1,112 @@
+"""The commands, and how a failure becomes an exit status."""
+
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xpusim.cli.jobs import job
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    help="Run kernels on virtual XPU, GPU and CPU devices.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run", help="Give a target's values and its cost.")(job)
+app.command("estimate", help="Give a target's cost alone, from shapes.")(job)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"xpusim {version('xpusim')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def devices(
+    name: Annotated[str | None, typer.Argument(help="A built-in device or a TOML spec.")] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override the spec.")
+    ] = None,
+) -> None:
+    """List the devices, or show one spec with its sources."""
+    from xpusim.cli.values import pairs
+    from xpusim.configs import SpecError, builtin_names, load_spec
+    from xpusim.reports import catalogue
+    from xpusim.reports.console import make_console
+
+    if name is not None:
+        make_console().print(catalogue.device_details(load_spec(name, pairs("--set", settings))))
+    elif settings:
+        raise SpecError("--set needs a device: xpusim devices NAME --set KEY=VALUE")
+    else:
+        make_console().print(catalogue.device_list(map(load_spec, builtin_names())))
+
+
+@app.command()
+def kernels(
+    name: Annotated[str | None, typer.Argument(help="An operator.")] = None,
+    load: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE.py", help="Register your operators.")
+    ] = None,
+) -> None:
+    """List the operators, or show one's inputs and attributes."""
+    from xpusim.kernels.registry import REGISTRY
+    from xpusim.reports import catalogue
+    from xpusim.reports.console import make_console
+    from xpusim.runner import scripts
+
+    with REGISTRY.temporary(), ExitStack() as stack:
+        for path in load or ():
+            stack.enter_context(scripts.loaded(path))
+        make_console().print(
+            catalogue.operator_details(name) if name else catalogue.operator_list()
+        )
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line and exit with its status."""
+    try:
+        app(arguments, prog_name="xpusim")
+    except Exception as error:
+        print(_explain(error), file=sys.stderr)
+        sys.exit(BAD_INPUT)
+
+
+def _explain(error: Exception) -> str:
+    """Our own errors need only their message and the user's line; others keep their traceback."""
+    from xpusim.configs import XpusimError
+    from xpusim.memory.sites import is_users
+    from xpusim.runner.scripts import MODULE_PREFIX
+
+    script = error.__traceback__
+    while script and not script.tb_frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX):
+        script = script.tb_next
+    if isinstance(error, XpusimError):
+        lines = [(frame, line) for frame, line in traceback.walk_tb(script) if is_users(frame)]
+        where = f"\n  at {lines[-1][0].f_code.co_filename}:{lines[-1][1]}" if lines else ""
+        return f"error: {error}{where}"
+    if isinstance(error, MemoryError):
+        return "error: this machine ran out of memory; use `xpusim estimate`, or smaller shapes."
+    shown = script if script or isinstance(error, SyntaxError) else error.__traceback__
+    return "".join(traceback.format_exception(type(error), error, shown)).rstrip()

@@ -1,0 +1,124 @@
+"""`xpusim run` and `xpusim estimate`."""
+
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import IO, Annotated
+
+import typer
+
+Many = list[str] | None
+_STDOUT = Path("-")
+
+
+def _option(*flags: str, metavar: str, help: str) -> object:
+    return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
+
+
+def job(
+    command: typer.Context,
+    target: Annotated[str, typer.Argument(help="An operator's name, or FILE.py[:FUNCTION].")],
+    device: Annotated[
+        str | None,
+        _option("-d", "--device", metavar="NAME_OR_FILE", help="A built-in device or a TOML spec."),
+    ] = None,
+    settings: Annotated[
+        Many, _option("--set", metavar="KEY=VALUE", help="Override the spec: l3.size=8MiB.")
+    ] = None,
+    archives: Annotated[
+        list[Path] | None, _option("--inputs", metavar="FILE.npz", help="Inputs by name.")
+    ] = None,
+    files: Annotated[Many, _option("--input", metavar="NAME=FILE.npy", help="One input.")] = None,
+    shapes: Annotated[
+        Many, _option("--shape", metavar="NAME=SHAPE", help="An input by shape: x=1x3x8x8:float16.")
+    ] = None,
+    layouts: Annotated[
+        Many, _option("--layout", metavar="NAME=LAYOUT", help="An input's layout: x=NHWC.")
+    ] = None,
+    attrs: Annotated[
+        Many, _option("--attr", metavar="NAME=VALUE", help="An attribute: kernel_sizes=3,3.")
+    ] = None,
+    load: Annotated[
+        list[Path] | None, _option("--load", metavar="FILE.py", help="Register your operators.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the inputs given by shape.")] = 0,
+    no_fallback: Annotated[
+        bool, typer.Option("--no-fallback", help="Fail rather than run on the host CPU.")
+    ] = False,
+    output: Annotated[
+        Path | None, _option("--output", metavar="FILE.npz", help="Save the outputs (run only).")
+    ] = None,
+    json: Annotated[
+        Path | None, _option("--json", metavar="FILE", help="Save the report; - prints it.")
+    ] = None,
+    csv: Annotated[
+        Path | None, _option("--csv", metavar="FILE", help="Save the launches; - prints them.")
+    ] = None,
+) -> None:
+    from xpusim import runner
+    from xpusim.cli import values
+    from xpusim.devices import InvalidArgument
+    from xpusim.reports import Report, terminal
+    from xpusim.reports.console import make_console
+    from xpusim.runner import job, outputs
+
+    is_run = command.info_name == "run"
+    if output and (not is_run or output == _STDOUT):
+        raise InvalidArgument(
+            "--output takes a file, and only with `run`: an estimate has no values."
+        )
+    formats: dict[str, tuple[Path | None, Callable[[Report], str]]] = {
+        "--json": (json, Report.to_json),
+        "--csv": (csv, Report.to_csv),
+    }
+    printed = [render for path, render in formats.values() if path == _STDOUT]
+    if len(printed) > 1:
+        raise InvalidArgument("Only one report can go to standard output; give the other a file.")
+    saved = {flag: (p, render) for flag, (p, render) in formats.items() if p and p != _STDOUT}
+
+    input_files = values.pairs("--input", files)
+    sources = [
+        *(archives or ()),
+        *(load or ()),
+        *(Path(f).expanduser() for f in input_files.values()),
+    ]
+    outputs.check_destinations(
+        {flag: path for flag, (path, _) in saved.items()}
+        | ({"--output": output} if output else {}),
+        [*sources, *job.files_behind(target, device)],
+    )
+    options = job.Options(
+        inputs=values.inputs(archives or (), input_files, values.pairs("--shape", shapes)),
+        attrs={
+            name: values.attribute(text) for name, text in values.pairs("--attr", attrs).items()
+        },
+        layouts=values.pairs("--layout", layouts),
+        overrides=values.pairs("--set", settings),
+        load=load or (),
+        seed=seed,
+        cpu_fallback=not no_fallback,
+    )
+    with redirect_stdout(sys.stderr if printed else sys.stdout):
+        if is_run:
+            result = runner.run(target, device, **options)
+        else:
+            result = runner.Result(runner.estimate(target, device, **options))
+
+    writers: list[tuple[Path, outputs.Writer]] = [
+        (path, partial(_write_text, render(result.report))) for path, render in saved.values()
+    ]
+    if output:
+        if not result.outputs:
+            raise InvalidArgument(f"{target} returned no tensor for --output to save.")
+        writers.append((output, partial(outputs.write_npz, result.outputs)))
+    outputs.write_all(writers)
+    if printed:
+        sys.stdout.write(printed[0](result.report))
+    else:
+        make_console().print(terminal.render(result.report))
+
+
+def _write_text(text: str, file: IO[bytes]) -> None:
+    file.write(text.encode())

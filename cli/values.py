@@ -1,0 +1,59 @@
+"""Turning the text of options into values."""
+
+import ast
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from xpusim.memory.dtypes import as_dtype
+from xpusim.memory.errors import InvalidArgument
+from xpusim.runner.inputs import Shaped, Stored, open_npy, open_npz
+
+
+def pairs(option: str, texts: Iterable[str] | None) -> dict[str, str]:
+    """`NAME=VALUE` options by name."""
+    found: dict[str, str] = {}
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise InvalidArgument(f"{option} takes NAME=VALUE, not '{text}'.")
+        if found.setdefault(name, value) != value:
+            raise InvalidArgument(f"{option} gives '{name}' two values; keep one.")
+    return found
+
+
+def attribute(text: str) -> object:
+    """A number, a list (`3,3`, `[3, 3]`, `3x3`), a truth value, or else the text itself."""
+    if re.fullmatch(r"\d+(x\d+)+", text):
+        text = text.replace("x", ",")
+    try:
+        value = ast.literal_eval(text.title() if text.lower() in ("true", "false") else text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
+    return list(value) if isinstance(value, tuple) else value
+
+
+def shape(name: str, text: str) -> Shaped:
+    """`1x3x224x224[:float16]`; commas and brackets work too, and `[]` is a 0-d tensor."""
+    dims, _, dtype = text.partition(":")
+    dims = dims.strip("[]() ,")
+    parts = re.split(r"\s*[x,\N{MULTIPLICATION SIGN}]\s*", dims.lower()) if dims else []
+    if not all(re.fullmatch(r"\d{1,18}", part) for part in parts):
+        raise InvalidArgument(f"--shape {name}={text} is not a shape such as 1x3x224x224:float16.")
+    return Shaped(tuple(map(int, parts)), as_dtype(dtype) if dtype else None)
+
+
+def inputs(
+    archives: Iterable[Path], files: dict[str, str], shapes: dict[str, str]
+) -> dict[str, Shaped | Stored]:
+    """Every input by name. One named by `--input` or `--shape` replaces an archive's."""
+    found: dict[str, Shaped | Stored] = {}
+    for archive in archives:
+        arrays = open_npz(archive)
+        for name in arrays.keys() & found.keys():
+            raise InvalidArgument(f"'{name}' is in more than one --inputs file; keep one.")
+        found |= arrays
+    for name in files.keys() & shapes.keys():
+        raise InvalidArgument(f"'{name}' is given by both --input and --shape; keep one.")
+    found |= {name: open_npy(Path(file).expanduser()) for name, file in files.items()}
+    return found | {name: shape(name, text) for name, text in shapes.items()}

@@ -1,0 +1,1 @@
+"""The arithmetic that launches compute, written once in NumPy for every backend."""

@@ -1,0 +1,31 @@
+"""XDNN's int16 quantisation, with one scale for a whole tensor."""
+
+import numpy as np
+
+from xpusim.memory.dtypes import Array
+
+INT16_LIMIT = np.float32(32767)
+_SMALLEST_NORMAL = np.finfo(np.float32).tiny
+
+
+def max_magnitude(x: Array) -> np.float32:
+    """The largest magnitude, ignoring NaN as a chain of comparisons does."""
+    largest = np.fmax.reduce(x, axis=None, initial=0)
+    return np.float32(max(largest, -np.fmin.reduce(x, axis=None, initial=0)))
+
+
+def quantise(x: Array, limit: np.float32) -> Array:
+    """Whole numbers in float32: scaled, rounded half to even and clamped. NaN saturates."""
+    scale = INT16_LIMIT / limit
+    q: Array = np.multiply(x, scale, dtype=np.float32)
+    if scale * _SMALLEST_NORMAL >= 0.5:  # only then would a subnormal not round to zero anyway
+        q[(np.abs(x) < _SMALLEST_NORMAL) & (x != 0)] = 0
+    np.rint(q, out=q)
+    np.fmin(q, INT16_LIMIT, out=q)
+    np.maximum(q, -INT16_LIMIT, out=q)
+    return q
+
+
+def product_scale(x_limit: np.float32, w_limit: np.float32) -> np.float32:
+    """What turns a sum of int16 products back into a float."""
+    return x_limit * w_limit * np.float32(1 / 32767**2)

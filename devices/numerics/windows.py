@@ -1,0 +1,76 @@
+"""Sliding windows over images: their geometry, gathering them and scattering them back."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from xpusim.memory.dtypes import Array
+
+
+def output_size(size: int, kernel: int, dilation: int, pad0: int, pad1: int, stride: int) -> int:
+    """Paddle's formula. Its division truncates toward zero, so one window may overhang."""
+    room = size + pad0 + pad1 - (dilation * (kernel - 1) + 1)
+    return (room // stride if room >= 0 else -(-room // stride)) + 1
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """Pairs are (height, width); `pads` are (top, bottom, left, right)."""
+
+    kernel: Sequence[int]
+    strides: Sequence[int]
+    pads: Sequence[int]
+    dilations: Sequence[int]
+
+    def output(self, height: int, width: int) -> tuple[int, int]:
+        (kh, kw), (sh, sw), (dh, dw) = self.kernel, self.strides, self.dilations
+        top, bottom, left, right = self.pads
+        return (
+            output_size(height, kh, dh, top, bottom, sh),
+            output_size(width, kw, dw, left, right, sw),
+        )
+
+    def from_row(self, row: int) -> "Window":
+        """The window whose first output row is this one's `row`."""
+        return replace(self, pads=(self.pads[0] - row * self.strides[0], *self.pads[1:]))
+
+
+def four_pads(pads: Sequence[int]) -> Sequence[int]:
+    """(top, bottom, left, right), from those four or from (height, width)."""
+    return (pads[0], pads[0], pads[1], pads[1]) if len(pads) == 2 else pads
+
+
+def gather(image: Array, window: Window, columns: Array) -> None:
+    """Fill columns [N, C, kh, kw, oh, ow] from an image [N, C, H, W]; either may be any view."""
+    for (i, rows, ys), (j, cols, xs) in _taps(image, window, columns):
+        tap = columns[:, :, i, j]
+        tap[..., : rows.start, :] = tap[..., rows.stop :, :] = 0
+        tap[..., : cols.start] = tap[..., cols.stop :] = 0
+        tap[..., rows, cols] = image[..., ys, xs]
+
+
+def scatter_add(columns: Array, window: Window, image: Array) -> None:
+    """Add each element of the columns to the pixel that `gather` would have taken it from."""
+    for (i, rows, ys), (j, cols, xs) in _taps(image, window, columns):
+        image[..., ys, xs] += columns[:, :, i, j, rows, cols]
+
+
+_Tap = tuple[int, slice, slice]
+
+
+def _taps(image: Array, window: Window, columns: Array) -> Iterator[tuple[_Tap, _Tap]]:
+    """For each tap and axis: the outputs that fall inside the image, and the pixels they see.
+
+    No padded copy of the image is made, so a huge padding costs nothing.
+    """
+
+    def along(axis: int) -> Iterator[_Tap]:
+        size, outputs, stride = image.shape[2 + axis], columns.shape[4 + axis], window.strides[axis]
+        for tap in range(window.kernel[axis]):
+            offset = tap * window.dilations[axis] - window.pads[2 * axis]
+            first = min(outputs, max(0, -(offset // stride)))
+            stop = max(first, min(outputs, (size - 1 - offset) // stride + 1))
+            start = max(0, first * stride + offset)
+            yield tap, slice(first, stop), slice(start, start + (stop - first) * stride, stride)
+
+    return product(along(0), along(1))

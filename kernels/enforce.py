@@ -1,0 +1,83 @@
+"""Argument checks that operators share. Each raises InvalidArgument."""
+
+from collections.abc import Sequence
+
+from xpusim.devices import InvalidArgument
+from xpusim.devices.numerics.windows import Window, four_pads
+from xpusim.kernels.registry import conversion_hint
+from xpusim.memory import DType, Tensor
+
+_INT_MAX = 2**31 - 1
+
+
+def enforce(condition: object, message: str) -> None:
+    if not condition:
+        raise InvalidArgument(message)
+
+
+def enforce_rank(name: str, tensor: Tensor, axes: str) -> None:
+    """`axes` names the dimensions, as in "N, C, H, W"."""
+    rank = axes.count(",") + 1
+    enforce(
+        tensor.ndim == rank, f"{name} must have rank {rank}, [{axes}], not {list(tensor.shape)}."
+    )
+
+
+def enforce_like(
+    name: str,
+    tensor: Tensor | None,
+    dtype: DType,
+    shape: Sequence[int] | None = None,
+    why: str = "",
+) -> None:
+    """An input, if it is given, has this type and shape; `why` says where the shape comes from."""
+    if tensor is None:
+        return
+    if tensor.dtype != dtype:
+        raise InvalidArgument(
+            f"{name} must be {dtype}, not {tensor.dtype}. {conversion_hint(name, dtype)}"
+        )
+    if shape is not None and tensor.shape != tuple(shape):
+        raise InvalidArgument(
+            f"{name} must have shape {list(shape)} ({why}), not {list(tensor.shape)}."
+        )
+
+
+def checked_window(
+    kernel: Sequence[int], strides: Sequence[int], pads: Sequence[int], dilations: Sequence[int]
+) -> Window:
+    """`pads` are (height, width) or (top, bottom, left, right)."""
+    for name, pair in (("kernel_sizes", kernel), ("strides", strides), ("dilations", dilations)):
+        enforce(
+            len(pair) == 2 and min(pair) > 0 and max(pair) <= _INT_MAX,
+            f"{name} must be two positive 32-bit integers, [height, width], not {list(pair)}.",
+        )
+    enforce(
+        len(pads) in (2, 4) and max(map(abs, pads)) <= _INT_MAX,
+        f"paddings must be two or four 32-bit integers, not {list(pads)}.",
+    )
+    return Window(kernel, strides, four_pads(pads), dilations)
+
+
+def conv_window(
+    image: Sequence[int],
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    paddings: Sequence[int],
+    dilations: Sequence[int],
+) -> tuple[Window, tuple[int, int]]:
+    """A convolution's window and output size. As in Paddle, that size may be zero."""
+    enforce(min(kernel) > 0, f"The filter's height and width must be positive, not {list(kernel)}.")
+    window = checked_window(kernel, strides, paddings, dilations)
+    enforce(min(paddings) >= 0, f"paddings must not be negative: {list(paddings)}.")
+    height, width = window.output(*image)
+    enforce(min(height, width) >= 0, too_small(image, window))
+    return window, (height, width)
+
+
+def too_small(image: Sequence[int], window: Window) -> str:
+    return (
+        f"A {list(window.kernel)} kernel with dilations {list(window.dilations)} does not fit the "
+        f"padded {list(image)} image (the output would be {list(window.output(*image))}); use a "
+        "smaller kernel or more padding."
+    )

@@ -1,0 +1,93 @@
+"""A kernel's inputs and attributes, read from its Python signature."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from typing import Any, get_type_hints
+
+import numpy as np
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+
+from xpusim.configs.errors import suggest
+from xpusim.memory.errors import InvalidArgument
+
+
+class Signature:
+    """After the context, positional parameters are inputs and keyword-only ones are attributes."""
+
+    def __init__(self, name: str, function: Callable[..., object]) -> None:
+        self.name = name
+        parameters = list(inspect.signature(function).parameters.values())
+        if not parameters or parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
+            raise InvalidArgument(f"{name} must take a context as its first parameter.")
+        self.inputs = {p.name: p for p in parameters[1:] if p.kind is p.POSITIONAL_OR_KEYWORD}
+        self.attributes = {p.name: p for p in parameters[1:] if p.kind is p.KEYWORD_ONLY}
+        self._types: dict[str, Any] = {}
+        with suppress(NameError, TypeError):  # annotations that cannot be resolved check nothing
+            self._types = get_type_hints(function)
+
+    def bind(
+        self, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The inputs given, and every attribute converted to its annotated type."""
+        if len(args) > len(self.inputs):
+            raise InvalidArgument(
+                f"{self.name} takes the inputs {', '.join(self.inputs)}; name its attributes."
+            )
+        inputs = dict(zip(self.inputs, args, strict=False))
+        for name in inputs.keys() & kwargs.keys():
+            raise InvalidArgument(f"{self.name} got its input '{name}' twice.")
+        inputs |= {name: value for name, value in kwargs.items() if name in self.inputs}
+        attributes = self.bind_attributes({k: v for k, v in kwargs.items() if k not in self.inputs})
+        self.require_inputs([name for name, value in inputs.items() if value is not None])
+        return {name: inputs[name] for name in self.inputs if name in inputs}, attributes
+
+    def require_inputs(self, found: Sequence[str]) -> None:
+        missing = [n for n, p in self.inputs.items() if p.default is p.empty and n not in found]
+        if missing:
+            raise InvalidArgument(
+                f"{self.name} lacks the input {', '.join(map(repr, missing))}. "
+                f"Names found: {', '.join(found) or 'none'}."
+            )
+
+    def bind_attributes(self, given: Mapping[str, object]) -> dict[str, Any]:
+        for name in given:
+            if name not in self.attributes:
+                raise InvalidArgument(
+                    f"{self.name} has no attribute '{name}'. {suggest(name, self.attributes)}"
+                )
+        bound = {}
+        for name, parameter in self.attributes.items():
+            if name in given:
+                bound[name] = self._convert(name, given[name])
+            elif parameter.default is parameter.empty:
+                raise InvalidArgument(f"{self.name} needs the attribute '{name}'.")
+            else:
+                bound[name] = parameter.default
+        return bound
+
+    def _convert(self, name: str, value: object) -> object:
+        annotation = self._types.get(name)
+        adapter = None if annotation in (None, type(value)) else _adapter(annotation)
+        if adapter is None:
+            return value
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.tolist()
+        try:
+            return adapter.validate_python(value)
+        except ValidationError as error:
+            with suppress(ValidationError):  # a list of one has no comma to mark it
+                return adapter.validate_python([value])
+            cause = error.errors()[0]["msg"].replace("Input should", "it should")
+            if error.errors()[0]["type"] in ("sequence_str", "is_instance_of"):
+                cause = "it should be a list, such as 3,3"
+            raise InvalidArgument(f"{self.name}: {name}={value!r} is wrong: {cause}.") from None
+
+
+@cache
+def _adapter(annotation: Any) -> TypeAdapter[Any] | None:
+    try:
+        return TypeAdapter(annotation, config=ConfigDict(coerce_numbers_to_str=True))
+    except PydanticUserError:
+        return None

@@ -1,0 +1,98 @@
+"""Terminal listings of devices and operators."""
+
+from collections.abc import Iterable, Iterator
+from inspect import Parameter, getdoc
+
+from rich.console import Group, RenderableType
+
+from xpusim.configs import DeviceSpec
+from xpusim.configs.units import BANDWIDTH, format_size
+from xpusim.kernels.registry import REGISTRY, Backend
+from xpusim.memory.dtypes import ALL_DTYPES
+from xpusim.reports.console import labelled, plain, table
+from xpusim.sim.machine import describe
+
+
+def device_list(specs: Iterable[DeviceSpec]) -> RenderableType:
+    order = ["xpu", "gpu", "cpu"]
+    return table(
+        ["Name", "Kind", ">Memory", ">Bandwidth", "Description"],
+        [
+            [
+                s.name,
+                s.kind.upper(),
+                format_size(s.gm.size),
+                BANDWIDTH.format(s.gm.bandwidth),
+                s.description,
+            ]
+            for s in sorted(specs, key=lambda spec: order.index(spec.kind))
+        ],
+    )
+
+
+def device_details(spec: DeviceSpec) -> RenderableType:
+    """Every figure, marked as sourced or assumed, with numbered notes below."""
+    notes: dict[str, int] = {}
+    rows = []
+    for key, value in spec.figures().items():
+        origin = spec.origin(key)
+        if value == 0 and key not in spec.origins:
+            continue  # a data type that the unit has no path for
+        number = notes.setdefault(origin.note, len(notes) + 1)
+        basis = plain(f"{origin.basis} [{number}]", "yellow" if origin.basis == "assumed" else "")
+        rows.append([key, f"{value:g}" if isinstance(value, float) else value, basis])
+    return Group(
+        plain(": ".join(filter(None, [spec.name, spec.description])), "bold"),
+        labelled(_peaks(spec)),
+        "",
+        table(["Key", ">Value", "Basis"], rows),
+        "",
+        labelled((plain(f"[{number}]"), note) for note, number in notes.items()),
+    )
+
+
+def _peaks(spec: DeviceSpec) -> Iterator[tuple[str, str]]:
+    machine = describe(spec)
+    for engine in (machine.matrix, machine.vector):
+        if engine and engine.macs_per_cycle:
+            scale = 2 * engine.units * spec.clock / 1e12
+            peaks = (f"{dtype} {rate * scale:.4g}" for dtype, rate in engine.macs_per_cycle.items())
+            yield engine.name, f"{', '.join(peaks)} TOP/s"
+
+
+def operator_list() -> RenderableType:
+    rows = []
+    for name in REGISTRY.names():
+        for backend in Backend:
+            dtypes = dict.fromkeys(
+                key.dtype for key in REGISTRY.kernels(name) if key.backend is backend
+            )
+            if dtypes:
+                listed = "all" if len(dtypes) == len(ALL_DTYPES) else ", ".join(map(str, dtypes))
+                rows.append([name, backend.name, listed, ", ".join(REGISTRY.aliases(name))])
+    return table(["Operator", "Backend", "Data types", "Also found as"], rows)
+
+
+def operator_details(name: str) -> RenderableType:
+    kernel = next(iter(REGISTRY.kernels(name).values()))
+    signature = kernel.signature
+
+    def spell(parameter: Parameter) -> str:
+        default = parameter.default
+        if default is parameter.empty or default is None:
+            return f"{parameter.name} ({'optional' if default is None else 'required'})"
+        text = ",".join(map(str, default)) if isinstance(default, tuple | list) else default
+        return f"{parameter.name}={text}"
+
+    paragraphs = (getdoc(kernel.function) or "").split("\n\n")
+    return Group(
+        plain(kernel.name, "bold"),
+        *(plain(paragraph.replace("\n", " ") + "\n") for paragraph in paragraphs),
+        labelled(
+            [
+                ("Inputs", "\n".join(map(spell, signature.inputs.values()))),
+                ("Attributes", "\n".join(map(spell, signature.attributes.values()))),
+                ("Outputs", ", ".join(kernel.outputs)),
+            ]
+        ),
+    )

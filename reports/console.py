@@ -1,0 +1,45 @@
+"""Pieces that every terminal view shares. Users' text is never read as markup."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(value: object, style: str = "") -> Text:
+    return Text(_CONTROL.sub("\N{REPLACEMENT CHARACTER}", str(value)), style)
+
+
+def make_console() -> Console:
+    return Console(highlight=False, markup=False, emoji=False)
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """A header that starts with `>` makes its column right-aligned and never wrapped."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        numeric = header.startswith(">")
+        result.add_column(
+            header.lstrip(">"),
+            justify="right" if numeric else "left",
+            no_wrap=numeric,
+            overflow="fold",
+        )
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return result
+
+
+def labelled(rows: Iterable[tuple[str | Text, object]]) -> Table:
+    """Lines of a label and its text, which wraps under itself."""
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, text in rows:
+        grid.add_row(label, text if isinstance(text, Text) else plain(text))
+    return grid

@@ -1,0 +1,109 @@
+"""The report: what `--json` stores, and all that any view of a run reads."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Traffic(Record):
+    read_bytes: int = 0
+    written_bytes: int = 0
+
+
+class LevelReport(Traffic):
+    """One memory level. Traffic leaves out staging; a cache's peak is the most a launch touches."""
+
+    peak_bytes: int = 0
+    capacity_bytes: int
+    reserved_bytes: int = 0
+    fragmentation: float = 0.0
+
+
+class LaunchReport(Record):
+    """`unit_us` is how long each unit is busy, and `plan` the tiles and waves chosen."""
+
+    name: str
+    operator: str | None
+    stream: str
+    phase: Literal["compute", "upload", "download", "prepare"]
+    start_us: float
+    duration_us: float
+    cycles: int
+    bound_by: str
+    traffic: dict[str, Traffic]
+    operations: dict[str, int]
+    unit_us: dict[str, float]
+    plan: dict[str, int | str]
+    location: str | None
+
+
+class SpillReport(Record):
+    """Scratch that asked for L3 and went to global memory."""
+
+    buffer: str
+    nbytes: int
+    l3_free_bytes: int
+    operator: str | None
+    location: str | None
+
+
+class FindingReport(Record):
+    kind: str
+    severity: Literal["error", "warning"]
+    message: str
+    location: str | None
+
+
+class TensorReport(Record):
+    shape: list[int]
+    dtype: str
+    layout: str
+
+
+class Report(Record):
+    """The cost of a run. `print` shows it as the command line does, and so does a notebook.
+
+    `latency_us` runs from the first launch to the last with inputs resident; uploads, downloads
+    and one-off preparation are in `staging`.
+    """
+
+    schema_version: Literal[1] = 1
+    target: str | None = None
+    device: str
+    overrides: dict[str, str | int | float] = {}
+    cycles: int
+    latency_us: float
+    latency_range_us: tuple[float, float]
+    latency_basis: Literal["validated", "extrapolated", "assumed"]
+    staging_us: dict[str, float]
+    memory: dict[str, LevelReport]
+    operations: dict[str, int]
+    launches: list[LaunchReport]
+    staging: list[LaunchReport]
+    spills: list[SpillReport]
+    findings: list[FindingReport]
+    notes: list[str]
+    outputs: dict[str, TensorReport] = {}
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
+
+    def to_csv(self) -> str:
+        """One row for each launch."""
+        from xpusim.reports.spreadsheet import launches_as_csv
+
+        return launches_as_csv(self)
+
+    def __str__(self) -> str:
+        from xpusim.reports.terminal import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        return f"<pre>{escape(str(self))}</pre>"

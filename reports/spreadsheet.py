@@ -1,0 +1,40 @@
+"""A report's launches as CSV."""
+
+import csv
+import io
+
+from xpusim.reports.schema import Report, Traffic
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def as_cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gains a quote, which keeps it text."""
+    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{value}" if is_formula else value
+
+
+def launches_as_csv(report: Report) -> str:
+    fields = ["name", "operator", "stream", "start_us", "duration_us", "cycles", "bound_by"]
+    traffic = [(level, key) for level in report.memory for key in Traffic.model_fields]
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(
+        [
+            *fields,
+            *(f"{level}_{key}" for level, key in traffic),
+            *(f"{engine}_operations" for engine in report.operations),
+            "device",
+            "schema_version",
+        ]
+    )
+    for launch in report.launches:
+        row = [
+            *(getattr(launch, field) for field in fields),
+            *(getattr(launch.traffic.get(level), key, 0) for level, key in traffic),
+            *(launch.operations.get(engine, 0) for engine in report.operations),
+            report.device,
+            report.schema_version,
+        ]
+        writer.writerow(map(as_cell, row))
+    return text.getvalue()

@@ -1,0 +1,123 @@
+"""A context's trace, replayed and added up into a report."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from xpusim.devices import Context, Device
+from xpusim.reports.schema import LaunchReport, LevelReport, Report, SpillReport, Traffic
+from xpusim.sim.timeline import TimedLaunch, replay
+from xpusim.sim.trace import Allocated, Note, Released, Spill, TraceEvent
+
+# No estimate has been checked against a card, so the range is a stated guess, not an interval.
+_ASSUMED_FACTOR = 2.0
+
+
+def summarize(ctx: Context) -> Report:
+    """The report of everything submitted to the context's device so far."""
+    device, spec = ctx.device, ctx.spec
+    events = device.trace.events
+    timed = replay(events)
+    counted = [each for each in timed if each.launch.phase == "compute"]
+    origin = min((each.start for each in counted), default=0.0)
+    latency = max((each.end for each in counted), default=0.0) - origin
+    staging = [_launch(each, 0, spec.clock) for each in timed if each.launch.phase != "compute"]
+    operations: Counter[str] = Counter()
+    for each in counted:
+        operations.update(each.cost.operations)
+    figures = spec.figures()
+    return Report(
+        device=spec.name,
+        overrides={k: v for k, v in figures.items() if spec.origin(k).basis == "override"},
+        cycles=round(latency * spec.clock),
+        latency_us=_us(latency),
+        latency_range_us=(_us(latency / _ASSUMED_FACTOR), _us(latency * _ASSUMED_FACTOR)),
+        latency_basis="assumed",
+        staging_us={
+            phase: round(sum(row.duration_us for row in staging if row.phase == phase), 6)
+            for phase in ("upload", "prepare", "download")
+        },
+        memory=_memory(device, events, counted),
+        operations=dict(+operations),
+        launches=[_launch(each, origin, spec.clock) for each in counted],
+        staging=staging,
+        spills=[_spill(event) for event in events if isinstance(event, Spill)],
+        findings=[],
+        notes=list(dict.fromkeys(event.text for event in events if isinstance(event, Note))),
+    )
+
+
+def _us(seconds: float) -> float:
+    return round(seconds * 1e6, 6)
+
+
+def _launch(timed: TimedLaunch, origin: float, clock: float) -> LaunchReport:
+    launch, cost = timed.launch, timed.cost
+    seconds = timed.end - timed.start if launch.phase == "compute" else cost.seconds
+    return LaunchReport(
+        name=launch.name,
+        operator=launch.operator,
+        stream=launch.stream,
+        phase=launch.phase,
+        start_us=_us(timed.start - origin),
+        duration_us=_us(seconds),
+        cycles=round(seconds * clock),
+        bound_by=cost.bound_by,
+        traffic={
+            level: Traffic(
+                read_bytes=cost.read_bytes.get(level, 0),
+                written_bytes=cost.written_bytes.get(level, 0),
+            )
+            for level in cost.read_bytes | cost.written_bytes
+        },
+        operations=cost.operations,
+        unit_us={"launch": _us(cost.fixed_seconds)}
+        | {unit: _us(busy) for unit, busy in cost.unit_seconds.items()},
+        plan=cost.plan,
+        location=str(launch.site) if launch.site else None,
+    )
+
+
+def _spill(spill: Spill) -> SpillReport:
+    allocation = spill.allocation
+    return SpillReport(
+        buffer=allocation.name,
+        nbytes=allocation.nbytes,
+        l3_free_bytes=spill.l3_free_bytes,
+        operator=spill.operator,
+        location=str(allocation.allocated_at) if allocation.allocated_at else None,
+    )
+
+
+def _memory(
+    device: Device, events: Sequence[TraceEvent], counted: Sequence[TimedLaunch]
+) -> dict[str, LevelReport]:
+    levels = {
+        name: LevelReport(capacity_bytes=level.size)
+        for each in device.with_host()
+        for name, level in each.machine.levels.items()
+    }
+    for each in device.with_host():
+        for space in filter(None, (each.l3, each.gm)):
+            levels[space.name].reserved_bytes = space.peak_bytes
+            levels[space.name].fragmentation = round(space.peak_fragmentation, 6)
+    live: Counter[str] = Counter()
+    peak: Counter[str] = Counter()
+    for event in events:
+        if isinstance(event, Allocated | Released):
+            name, footprint = event.allocation.level, event.allocation.footprint
+            live[name] += footprint if isinstance(event, Allocated) else -footprint
+            peak[name] = max(peak[name], live[name])
+    read: Counter[str] = Counter()
+    written: Counter[str] = Counter()
+    for timed in counted:
+        read.update(timed.cost.read_bytes)
+        written.update(timed.cost.written_bytes)
+        for name, held in timed.cost.cached_bytes.items():
+            peak[name] = max(peak[name], held)
+    for name, level in levels.items():
+        level.peak_bytes, level.read_bytes, level.written_bytes = (
+            peak[name],
+            read[name],
+            written[name],
+        )
+    return levels

@@ -1,0 +1,101 @@
+"""A report in the terminal."""
+
+import io
+from collections.abc import Iterator
+
+from rich.console import Console, Group, RenderableType
+
+from xpusim.configs.units import DURATION, format_size
+from xpusim.reports.console import labelled, plain, table
+from xpusim.reports.schema import LaunchReport, Report
+
+_MAX_LAUNCHES = 20
+_MAX_REMARKS = 10
+_BASIS = {"assumed": "assumed: not checked against this device"}
+
+
+def render(report: Report) -> Group:
+    parts: list[RenderableType] = []
+    for section in _sections(report):
+        parts += [section, ""]
+    return Group(*parts[:-1])
+
+
+def as_text(report: Report) -> str:
+    text = io.StringIO()
+    Console(file=text, width=80, color_system=None, force_jupyter=False).print(render(report))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def format_us(microseconds: float) -> str:
+    return DURATION.format(microseconds * 1e-6) if microseconds else "0 us"
+
+
+def _sections(report: Report) -> Iterator[RenderableType]:
+    settings = ", ".join(f"{key} = {value}" for key, value in report.overrides.items())
+    title = f"{report.target} on {report.device}" if report.target else report.device
+    yield plain(f"{title} ({settings})" if settings else title, "bold")
+    yield labelled(_headline(report))
+    yield table(
+        ["Memory", ">Peak", ">Capacity", ">Read", ">Written"],
+        [
+            [
+                name,
+                *map(format_size, (m.peak_bytes, m.capacity_bytes, m.read_bytes, m.written_bytes)),
+            ]
+            for name, m in report.memory.items()
+        ],
+    )
+    if report.launches:
+        yield _launches(report.launches)
+    if remarks := list(_remarks(report)):
+        yield labelled(remarks)
+
+
+def _headline(report: Report) -> Iterator[tuple[str, str]]:
+    low, high = map(format_us, report.latency_range_us)
+    yield "Latency", f"{format_us(report.latency_us)}, {report.cycles:,} cycles"
+    yield "Range", f"{low} to {high} ({_BASIS[report.latency_basis]})"
+    if staging := [f"{phase} {format_us(us)}" for phase, us in report.staging_us.items() if us]:
+        yield "Staging", f"{', '.join(staging)} (not in the latency)"
+    if report.operations:
+        yield (
+            "Operations",
+            ", ".join(f"{n:,} on {engine}" for engine, n in report.operations.items()),
+        )
+    for name, tensor in report.outputs.items():
+        layout = f" {tensor.layout}" if len(tensor.shape) >= 4 else ""
+        yield "Output", f"{name}: {tensor.dtype}{tensor.shape}{layout}"
+
+
+def _launches(launches: list[LaunchReport]) -> RenderableType:
+    longest = sorted(launches, key=lambda launch: -launch.duration_us)[:_MAX_LAUNCHES]
+    rows = table(
+        ["Launch", ">Start", ">Time", ">Cycles", "Bound by", "Tile"],
+        [
+            [
+                launch.name,
+                format_us(launch.start_us),
+                format_us(launch.duration_us),
+                f"{launch.cycles:,}",
+                launch.bound_by,
+                str(launch.plan.get("tile", "")).partition("/")[0],
+            ]
+            for launch in sorted(longest, key=lambda launch: launch.start_us)
+        ],
+    )
+    if len(launches) <= _MAX_LAUNCHES:
+        return rows
+    return Group(rows, plain(f"The longest {_MAX_LAUNCHES} of {len(launches):,}; --csv has all."))
+
+
+def _remarks(report: Report) -> Iterator[tuple[str, str]]:
+    spills = [
+        f"'{spill.buffer}' ({format_size(spill.nbytes)}) went to global memory: L3 had "
+        f"{format_size(spill.l3_free_bytes)} free. {spill.location or ''}"
+        for spill in report.spills
+    ]
+    for label, texts in (("Spill", spills), ("Note", report.notes)):
+        yield from ((label, text) for text in texts[:_MAX_REMARKS])
+        if len(texts) > _MAX_REMARKS:
+            yield label, f"{len(texts) - _MAX_REMARKS:,} more; --json has all."

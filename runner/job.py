@@ -1,0 +1,166 @@
+"""One job from start to finish: load, upload, call, download, summarise."""
+
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xpusim.configs import DeviceSpec, load_spec
+from xpusim.configs.errors import suggest
+from xpusim.configs.files import read_chain
+from xpusim.devices import Context, InvalidArgument, create
+from xpusim.kernels.registry import REGISTRY
+from xpusim.memory import DType, MemoryDesc, Tensor, as_dtype
+from xpusim.memory.dtypes import Array
+from xpusim.memory.host import require_host_memory
+from xpusim.memory.layouts import LayoutLike
+from xpusim.reports import Report, summarize
+from xpusim.reports.schema import TensorReport
+from xpusim.runner import scripts
+from xpusim.runner.inputs import Shaped, Stored
+from xpusim.runner.targets import FunctionTarget, OperatorTarget, Target, require_device
+
+TargetLike: TypeAlias = str | Path | Callable[..., Any]
+DeviceLike: TypeAlias = str | Path | DeviceSpec
+Input: TypeAlias = ArrayLike | Shaped | Stored
+
+# Host bytes for each device byte: the storage, the caller's copy and widened temporaries.
+_HOST_BYTES_PER_BYTE = 4
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `run` and `estimate`; each mirrors a command-line option."""
+
+    inputs: Mapping[str, Input]
+    attrs: Mapping[str, object]
+    layouts: Mapping[str, LayoutLike]
+    overrides: Mapping[str, object]
+    load: Iterable[str | Path]
+    seed: int
+    cpu_fallback: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run's report and its outputs by name."""
+
+    report: Report
+    outputs: dict[str, Array] = field(default_factory=dict)
+
+
+def run(target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]) -> Result:
+    """Run an operator, a `file.py[:function]` or a function, for its values and its cost."""
+    return _start(target, device, options, values=True)
+
+
+def estimate(
+    target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]
+) -> Report:
+    """The report that `run` would give, from shapes alone."""
+    return _start(target, device, options, values=False).report
+
+
+def files_behind(target: str, device: str | None) -> list[Path]:
+    """The script and the spec files that a job will read."""
+    files = []
+    if script := scripts.split_target(target):
+        files.append(script[0])
+        device = device or scripts.named_device(script[0])
+    return files + [file.path for file in (read_chain(device) if device else ())]
+
+
+def _start(
+    what: TargetLike, device: DeviceLike | None, options: Options, *, values: bool
+) -> Result:
+    for name in options.keys() - Options.__optional_keys__:
+        raise InvalidArgument(
+            f"There is no option '{name}'. {suggest(name, Options.__optional_keys__)}"
+        )
+    with REGISTRY.temporary(), ExitStack() as stack:
+        for path in options.get("load", ()):
+            stack.enter_context(scripts.loaded(Path(path)))
+        target = _resolve(what, stack)
+        spec = load_spec(device or require_device(target), options.get("overrides"))
+        if values and target.repeatable:
+            memory = _execute(target, spec, options, values=False).report.memory
+            held = sum(
+                level.peak_bytes for name, level in memory.items() if name.endswith(("gm", "l3"))
+            )
+            require_host_memory(_HOST_BYTES_PER_BYTE * held, f"Running {target.name}")
+        return _execute(target, spec, options, values=values)
+
+
+def _resolve(what: TargetLike, stack: ExitStack) -> Target:
+    if callable(what):
+        return FunctionTarget(getattr(what, "__name__", "function"), what)
+    script = scripts.split_target(str(what))
+    if script is None:
+        return OperatorTarget(str(what))
+    path, name = script
+    module = stack.enter_context(scripts.loaded(path))
+    return FunctionTarget(str(what), scripts.function_of(module, name), scripts.named_device(path))
+
+
+def _execute(target: Target, spec: DeviceSpec, options: Options, *, values: bool) -> Result:
+    ctx: Context = create(spec, values=values)
+    ctx.cpu_fallback = options.get("cpu_fallback", True)
+    signature = target.signature(ctx)
+    attributes = signature.bind_attributes(options.get("attrs", {}))
+    given, layouts = options.get("inputs", {}), options.get("layouts", {})
+    signature.require_inputs(list(given))
+    for name, source in given.items():
+        if name not in signature.inputs and isinstance(source, Shaped):
+            raise InvalidArgument(
+                f"{target.name} has no input '{name}'. {suggest(name, signature.inputs)}"
+            )
+    used = [name for name in signature.inputs if name in given]
+    for name in layouts.keys() - used:
+        raise InvalidArgument(
+            f"A layout is given for '{name}', which is no input. {suggest(name, used)}"
+        )
+    if spare := [name for name in given if name not in used]:
+        ctx.note(f"Ignored, as {target.name} takes no such input: {', '.join(spare)}.")
+
+    tensors: dict[str, Tensor] = {}
+    dtype = target.usual_dtype(ctx)
+    for name in used:
+        seed = zlib.crc32(f"{options.get('seed', 0)} {name}".encode())
+        tensors[name] = _upload(ctx, name, given[name], layouts.get(name), dtype, seed)
+        dtype = tensors[used[0]].dtype  # later inputs given by shape follow the first
+    outputs = target.call(ctx, tensors | attributes)
+    arrays = {}
+    for name, tensor in outputs.items():
+        if tensor.initialized and values:
+            arrays[name] = tensor.numpy()
+        elif tensor.initialized:
+            ctx.download(tensor)
+    report = summarize(ctx)
+    report.target = target.name
+    report.outputs = {name: _describe(tensor) for name, tensor in outputs.items()}
+    return Result(report, arrays)
+
+
+def _upload(
+    ctx: Context, name: str, source: Input, layout: LayoutLike | None, usual: DType, seed: int
+) -> Tensor:
+    if isinstance(source, Shaped):
+        return ctx.random(
+            source.shape, as_dtype(source.dtype or usual), layout, seed=seed, name=name
+        )
+    if isinstance(source, Stored):
+        if not ctx.device.computes(source.dtype, source.stored_bytes):
+            return ctx.random(source.shape, source.dtype, layout, name=name)
+        source = source.load()
+    return ctx.to_device(np.asarray(source), layout, name=name)
+
+
+def _describe(tensor: Tensor) -> TensorReport:
+    layout = (
+        f"ONEDNN {tensor.format.tag}" if isinstance(tensor.format, MemoryDesc) else tensor.layout
+    )
+    return TensorReport(shape=list(tensor.shape), dtype=tensor.dtype.name, layout=str(layout))

@@ -1,0 +1,65 @@
+"""Loading a user's Python file."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from xpusim.configs.errors import suggest
+from xpusim.memory.errors import NotFound
+
+MODULE_PREFIX = "xpusim_script_"
+_SCRIPT = re.compile(r"(?P<file>.+\.py)(?::(?P<function>\w*))?", re.IGNORECASE)
+_DEVICE_LINE = re.compile(rb"#\s*device:\s*(\S+)", re.IGNORECASE)
+
+
+def split_target(target: str) -> tuple[Path, str] | None:
+    """The file and function of `file.py[:function]`; None for any other target."""
+    match = _SCRIPT.fullmatch(target)
+    return (Path(match["file"]), match["function"] or "main") if match else None
+
+
+def named_device(path: Path) -> str | None:
+    """The device on a script's first line, `# device: NAME`; a spec file is sought beside it."""
+    match = _DEVICE_LINE.search(_source(path).partition(b"\n")[0])
+    if match is None:
+        return None
+    name = match[1].decode(errors="replace")
+    return str(path.parent / name) if name.endswith(".toml") else name
+
+
+@contextmanager
+def loaded(path: Path) -> Iterator[ModuleType]:
+    """The file as a module. It can import its neighbours, as under `python file.py`."""
+    code = compile(_source(path), str(path), "exec", dont_inherit=True)
+    module = ModuleType(MODULE_PREFIX + path.stem)
+    module.__file__ = str(path)
+    folder = str(path.resolve().parent)
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, folder)
+    try:
+        exec(code, vars(module))
+        yield module
+    finally:
+        sys.path.remove(folder)
+        sys.modules.pop(module.__name__, None)
+
+
+def function_of(module: ModuleType, name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        own = [
+            k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+        ]
+        raise NotFound(f"{module.__file__} has no function {name}(ctx). {suggest(name, own)}")
+    return function
+
+
+def _source(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise NotFound(f"Cannot read {path}: {error.strerror}.") from None
