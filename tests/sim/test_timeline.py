@@ -1,0 +1,64 @@
+"""When launches run, on a card where a megabyte takes 100 us and nothing else takes any time."""
+
+import pytest
+
+from xpusim.devices import create
+from xpusim.reports import summarize
+from xpusim.sim import Streaming
+
+IDEAL = dict.fromkeys(["launch.issue", "launch.start", "launch.wait", "gm.latency"], 0) | {
+    "gm.bandwidth": "10 GB/s",
+    "gm.efficiency": 1,
+}
+
+
+def card(overrides=None):
+    return create("kunlun-r200", IDEAL | (overrides or {}), values=False)
+
+
+def fill(ctx, megabytes):
+    out = ctx.empty(megabytes * 250_000)
+    work = Streaming(out.size, out.dtype)
+    ctx.submit("fill", writes={"out": out}, work=work, compute=lambda out: out.fill(0))
+    return out
+
+
+def spans(ctx):
+    launches = summarize(ctx).launches
+    return [(round(x.start_us, 3), round(x.start_us + x.duration_us, 3)) for x in launches]
+
+
+@pytest.mark.parametrize(
+    ("issue", "expected"),
+    [
+        ("10 us", [(0, 200), (200, 300), (300, 400)]),
+        ("250 us", [(0, 200), (250, 350), (500, 600)]),
+    ],
+)
+def test_a_stream_runs_in_order_and_no_faster_than_the_host_issues(issue, expected):
+    ctx = card({"launch.issue": issue})
+    _held = [fill(ctx, megabytes) for megabytes in (2, 1, 1)]
+    assert spans(ctx) == expected
+    report = summarize(ctx)
+    assert (report.latency_us, report.cycles) == (expected[-1][1], expected[-1][1] * 1300)
+
+
+def test_a_wait_exposes_the_hosts_costs():
+    ctx = card({"launch.issue": "10 us", "launch.wait": "7 us"})
+    fill(ctx, 1)
+    ctx.synchronize()
+    fill(ctx, 1)
+    assert spans(ctx) == [(0, 100), (117, 217)]
+
+
+@pytest.mark.parametrize(
+    ("ordered", "expected"), [(False, [(0, 200), (0, 400)]), (True, [(0, 100), (100, 400)])]
+)
+def test_two_streams_share_bandwidth_equally_unless_one_waits(ordered, expected):
+    ctx = card()
+    _held = fill(ctx, 1)
+    first, ctx.current_stream = ctx.current_stream, ctx.device.streams.create()
+    if ordered:
+        ctx.current_stream.wait(first.record())
+    fill(ctx, 3)
+    assert spans(ctx) == expected
