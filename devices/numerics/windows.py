@@ -3,6 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from math import prod
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from xpusim.memory.dtypes import Array
 
@@ -42,6 +46,21 @@ def four_pads(pads: Sequence[int]) -> Sequence[int]:
 
 def gather(image: Array, window: Window, columns: Array) -> None:
     """Fill columns [N, C, kh, kw, oh, ow] from an image [N, C, H, W]; either may be any view."""
+    (kh, kw, oh, ow), (sh, sw), (dh, dw) = columns.shape[2:], window.strides, window.dilations
+    covered = ((oh - 1) * sh + (kh - 1) * dh + 1, (ow - 1) * sw + (kw - 1) * dw + 1)
+    if (kh, kw) == (1, 1) or prod(covered) > 2 * kh * kw * oh * ow:
+        _gather_by_tap(image, window, columns)
+        return
+    # One copy that writes the columns in order is twice as fast as one for each tap.
+    padded = np.empty_like(image, shape=(*image.shape[:2], *covered))
+    _gather_by_tap(image, Window((1, 1), (1, 1), window.pads, (1, 1)), padded[:, :, None, None])
+    *outer, row, pixel = padded.strides
+    steps = (*outer, row * dh, pixel * dw, row * sh, pixel * sw)
+    columns[...] = as_strided(padded, columns.shape, steps, writeable=False)
+
+
+def _gather_by_tap(image: Array, window: Window, columns: Array) -> None:
+    """Makes no padded copy of the image, so a huge padding or stride costs nothing."""
     for (i, rows, ys), (j, cols, xs) in _taps(image, window, columns):
         tap = columns[:, :, i, j]
         tap[..., : rows.start, :] = tap[..., rows.stop :, :] = 0
@@ -59,10 +78,7 @@ _Tap = tuple[int, slice, slice]
 
 
 def _taps(image: Array, window: Window, columns: Array) -> Iterator[tuple[_Tap, _Tap]]:
-    """For each tap and axis: the outputs that fall inside the image, and the pixels they see.
-
-    No padded copy of the image is made, so a huge padding costs nothing.
-    """
+    """For each tap and axis: the outputs that fall inside the image, and the pixels they see."""
 
     def along(axis: int) -> Iterator[_Tap]:
         size, outputs, stride = image.shape[2 + axis], columns.shape[4 + axis], window.strides[axis]

@@ -1,0 +1,29 @@
+"""Timing two things against each other in one run. Import it before NumPy."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable
+
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+    os.environ[variable] = "1"
+
+
+def compare(
+    label: str,
+    ours: Callable[[], object],
+    peer: Callable[[], object],
+    target: float,
+    runs: int = 31,
+) -> bool:
+    """Print the ratio of median times over interleaved runs; True if it meets the target."""
+    times: tuple[list[float], list[float]] = ([], [])
+    for _ in range(runs + 1):
+        for samples, function in zip(times, (ours, peer), strict=True):
+            start = time.perf_counter()
+            function()
+            samples.append(time.perf_counter() - start)
+    mine, theirs = (statistics.median(samples[1:]) * 1e3 for samples in times)
+    verdict = "met" if mine <= target * theirs else "MISSED"
+    print(f"{label}: {mine:.1f} / {theirs:.1f} ms = {mine / theirs:.2f}x ({target}x {verdict})")
+    return verdict == "met"

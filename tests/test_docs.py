@@ -1,0 +1,54 @@
+"""Every example in the README and docs/ runs, and prints what the page shows."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from xpusim import runner
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+NAMED_FILE = re.compile(r"# ([\w-]+\.(?:toml|py))\n")
+
+
+def lines_of(text):
+    return [line.rstrip() for line in text.strip().splitlines()]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, xpusim, tmp_path, capsys):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    namespace = {"__name__": "example"}
+    for language, code in BLOCK.findall(page.read_text()):
+        if named := NAMED_FILE.match(code):
+            (tmp_path / named[1]).write_text(code)
+        elif language == "python":
+            exec(compile(code, page.name, "exec"), namespace)
+            capsys.readouterr()
+        elif language == "console":
+            for example in code.replace("\\\n", "").split("$ ")[1:]:
+                command, _, shown = example.partition("\n")
+                outcome = xpusim(*shlex.split(command)[1:])
+                if shown.strip():
+                    assert lines_of(outcome.out + outcome.err) == lines_of(shown)
+                else:
+                    assert outcome.status == 0, outcome.err
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_ported_example_unshuffles():
+    x = np.arange(2 * 4 * 6, dtype=np.float32).reshape(1, 2, 4, 6)
+    load = [ROOT / "examples" / "port_a_kernel.py"]
+    out = runner.run("pixel_unshuffle", inputs={"x": x}, load=load).outputs["out"]
+    for c, i, j in np.ndindex(2, 2, 2):
+        np.testing.assert_array_equal(out[0, c * 4 + i * 2 + j], x[0, c, i::2, j::2])
