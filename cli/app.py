@@ -4,6 +4,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import ExitStack
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -86,6 +87,8 @@ def kernels(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line and exit with its status."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="xpusim")
     except Exception as error:
@@ -97,6 +100,7 @@ def _explain(error: Exception) -> str:
     """Our own errors need only their message and the user's line; others keep their traceback."""
     from xpusim.configs import XpusimError
     from xpusim.memory.sites import is_users
+    from xpusim.reports.console import plain
     from xpusim.runner.scripts import MODULE_PREFIX
 
     script = error.__traceback__
@@ -105,7 +109,7 @@ def _explain(error: Exception) -> str:
     if isinstance(error, XpusimError):
         lines = [(frame, line) for frame, line in traceback.walk_tb(script) if is_users(frame)]
         where = f"\n  at {lines[-1][0].f_code.co_filename}:{lines[-1][1]}" if lines else ""
-        return f"error: {error}{where}"
+        return plain(f"error: {error}{where}").plain
     if isinstance(error, MemoryError):
         return "error: this machine ran out of memory; use `xpusim estimate`, or smaller shapes."
     shown = script if script or isinstance(error, SyntaxError) else error.__traceback__

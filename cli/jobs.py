@@ -1,8 +1,9 @@
 """`xpusim run` and `xpusim estimate`."""
 
+import os
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import IO, Annotated
@@ -59,6 +60,7 @@ def job(
 ) -> None:
     from xpusim import runner
     from xpusim.cli import values
+    from xpusim.configs.files import expand_home
     from xpusim.devices import InvalidArgument
     from xpusim.reports import Report, terminal
     from xpusim.reports.console import make_console
@@ -78,16 +80,16 @@ def job(
         raise InvalidArgument("Only one report can go to standard output; give the other a file.")
     saved = {flag: (p, render) for flag, (p, render) in formats.items() if p and p != _STDOUT}
 
-    input_files = values.pairs("--input", files)
+    input_files, overrides = values.pairs("--input", files), values.pairs("--set", settings)
     sources = [
         *(archives or ()),
         *(load or ()),
-        *(Path(f).expanduser() for f in input_files.values()),
+        *(expand_home(file) for file in input_files.values()),
     ]
     outputs.check_destinations(
         {flag: path for flag, (path, _) in saved.items()}
         | ({"--output": output} if output else {}),
-        [*sources, *job.files_behind(target, device)],
+        [*sources, *job.files_behind(target, device, overrides)],
     )
     options = job.Options(
         inputs=values.inputs(archives or (), input_files, values.pairs("--shape", shapes)),
@@ -95,12 +97,12 @@ def job(
             name: values.attribute(text) for name, text in values.pairs("--attr", attrs).items()
         },
         layouts=values.pairs("--layout", layouts),
-        overrides=values.pairs("--set", settings),
+        overrides=overrides,
         load=load or (),
         seed=seed,
         cpu_fallback=not no_fallback,
     )
-    with redirect_stdout(sys.stderr if printed else sys.stdout):
+    with _stdout_kept_clear() if printed else nullcontext():
         if is_run:
             result = runner.run(target, device, **options)
         else:
@@ -122,3 +124,16 @@ def job(
 
 def _write_text(text: str, file: IO[bytes]) -> None:
     file.write(text.encode())
+
+
+@contextmanager
+def _stdout_kept_clear() -> Iterator[None]:
+    """Send what a script, or a process it starts, prints to standard error."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from xpusim.configs.files import expand_home
 from xpusim.memory.dtypes import as_dtype
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner.inputs import Shaped, Stored, open_npy, open_npz
@@ -55,5 +56,5 @@ def inputs(
         found |= arrays
     for name in files.keys() & shapes.keys():
         raise InvalidArgument(f"'{name}' is given by both --input and --shape; keep one.")
-    found |= {name: open_npy(Path(file).expanduser()) for name, file in files.items()}
+    found |= {name: open_npy(expand_home(file)) for name, file in files.items()}
     return found | {name: shape(name, text) for name, text in shapes.items()}

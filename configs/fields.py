@@ -19,8 +19,9 @@ def _within(
 ) -> AfterValidator:
     def check(value: float) -> float:
         if not low <= value <= high:
+            shown = "a number this large" if abs(value) > 1e100 else show(value)
             raise ValueError(
-                f"{show(value)} is impossible; it must lie between {show(low)} and {show(high)}"
+                f"{shown} is impossible; it must lie between {show(low)} and {show(high)}"
             )
         return value
 

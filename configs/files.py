@@ -1,5 +1,6 @@
 """Finding spec files and reading each into dotted keys with their origins."""
 
+import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,6 +40,11 @@ def builtin_names() -> list[str]:
     return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
 
 
+def expand_home(name: str) -> Path:
+    """A path whose `~` the shell left alone, as it does after `NAME=`."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for a stranger)
+
+
 def flatten(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
     """Nested tables as lower-case dotted keys."""
     flat: dict[str, object] = {}
@@ -72,9 +78,9 @@ def _locate(name: str, folder: Path) -> Path:
     name = name.strip()
     if name.lower() in builtin_names():
         return _BUILTIN / f"{name.lower()}.toml"
-    path = folder / Path(name).expanduser()
+    path = folder / expand_home(name)
     for candidate in (path, Path(f"{path}.toml")):
-        if candidate.is_file():
+        if os.path.isfile(candidate):  # noqa: PTH113 (Path.is_file raises for an overlong name)
             return candidate
     if path.suffix.lower() == ".toml" or len(Path(name).parts) > 1:
         raise SpecError(f"there is no spec file {path}")
@@ -128,4 +134,7 @@ def _interpret(path: Path, values: dict[str, object]) -> SpecFile:
                 f"{figure}: has a source or an assumption, but the file does not set it. "
                 + suggest(figure, values)
             )
+    host = values.get("host")
+    if isinstance(host, str) and host.lower().endswith(".toml"):
+        values["host"] = str(path.parent / expand_home(host))
     return SpecFile(path, values, extends, source, notes)

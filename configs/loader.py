@@ -40,6 +40,11 @@ def load_spec(
     for key in values:
         if key not in known:
             raise SpecError(f"{set_in.get(key, label)}: {_unknown_key(key, known)}")
+    if "host" in values:
+        try:
+            read_chain(str(values["host"]))
+        except SpecError as error:
+            raise SpecError(f"{set_in.get('host', label)}: host: {error}") from None
     try:
         return model.model_validate(_nest(values) | {"origins": origins})
     except ValidationError as error:

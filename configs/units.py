@@ -10,7 +10,7 @@ _NUMBER_AND_UNIT = re.compile(
 )
 _DECIMAL_BYTES = {"B": 1, "kB": 10**3, "MB": 10**6, "GB": 10**9, "TB": 10**12}
 _BINARY_BYTES = {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}
-_BITS = re.compile(r"[KMGT]b(/s|ps)?|(?i:[kmgt]i?bits?(/s|ps)?)|[kmgt]bps")
+_BITS = re.compile(r"[KMGT]i?b(/s|ps)?|(?i:[kmgt]i?bits?(/s|ps)?)|[kmgt]bps")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Quantity:
         if match is None:
             raise ValueError(f"'{text}' is not a {self.name}; write it as in '{self.example}'")
         number = Decimal(match[1].replace("_", ""))
+        if abs(number) > 10**30:
+            raise ValueError(f"is impossibly large for a {self.name}")
         unit = match[2] or self.bare_unit
         if unit is None:
             if number == 0:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from xpusim.devices import Context, InvalidArgument
+from xpusim.devices import Context, InvalidArgument, NotFound
 from xpusim.kernels.registry import REGISTRY, Backend, Kernel, KernelKey
 from xpusim.kernels.transforms import cast, map_tensors, move, tensors_in
 from xpusim.memory.dtypes import DTypeLike, as_dtype
@@ -23,7 +23,7 @@ def register(
     dtypes: Iterable[DTypeLike],
     layout: LayoutLike = Layout.ANY,
     outputs: Sequence[str] = ("out",),
-    aliases: Iterable[str] = (),
+    aliases: Sequence[str] = (),
     cast_inputs: bool = False,
     replace: bool = False,
 ) -> Callable[[Callable[Concatenate[Any, P], R]], Callable[Concatenate[Context, P], R]]:
@@ -61,7 +61,11 @@ def call(ctx: Context, name: str, /, *args: object, **kwargs: object) -> Any:
 def search_order(ctx: Context, name: str) -> list[Backend]:
     """The backends that may serve an operator on this context."""
     own = [backend for backend in Backend if backend.kind == ctx.kind]
-    if name in ctx.blacklist or ctx.kind == "cpu":
+    if ctx.kind == "cpu":
+        return own
+    if REGISTRY.canonical(name) in map(REGISTRY.canonical, ctx.blacklist):
+        if not any(key.backend is Backend.CPU for key in REGISTRY.kernels(name)):
+            raise NotFound(f"{name} has no CPU kernel to fall back to; take it off the blacklist.")
         return [Backend.CPU]
     return [*own, Backend.CPU] if ctx.cpu_fallback else own
 

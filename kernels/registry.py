@@ -1,6 +1,6 @@
 """Kernels by name, backend, layout and type, found in Paddle's order."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
@@ -54,9 +54,12 @@ class Registry:
         self._aliases: dict[str, str] = {}
 
     def add(
-        self, kernel: Kernel, keys: Sequence[KernelKey], aliases: Iterable[str], replace: bool
+        self, kernel: Kernel, keys: Sequence[KernelKey], aliases: Sequence[str], replace: bool
     ) -> None:
-        name = self._aliases.get(kernel.name, kernel.name)
+        name = self.canonical(kernel.name)
+        for alias in aliases:
+            if self.canonical(alias) != name and self.canonical(alias) in self._kernels:
+                raise AlreadyExists(f"The alias '{alias}' already names an operator; pick another.")
         table = self._kernels.get(name, {})
         for key in keys:
             # Running the same definition again, as a notebook cell does, is no conflict.
@@ -68,6 +71,9 @@ class Registry:
         self._kernels[name] = table | dict.fromkeys(keys, kernel)
         self._aliases |= dict.fromkeys(aliases, name)
 
+    def canonical(self, name: str) -> str:
+        return self._aliases.get(name, name)
+
     def names(self) -> list[str]:
         return sorted(self._kernels)
 
@@ -75,7 +81,7 @@ class Registry:
         return [alias for alias, target in self._aliases.items() if target == name]
 
     def kernels(self, name: str) -> dict[KernelKey, Kernel]:
-        table = self._kernels.get(self._aliases.get(name, name))
+        table = self._kernels.get(self.canonical(name))
         if table is None:
             known = [*self._kernels, *self._aliases]
             raise NotFound(f"There is no operator '{name}'. {suggest(name, known)}")

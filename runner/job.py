@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.configs.errors import suggest
-from xpusim.configs.files import read_chain
+from xpusim.configs.files import flatten, read_chain
 from xpusim.devices import Context, InvalidArgument, create
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType, MemoryDesc, Tensor, as_dtype
@@ -65,13 +65,17 @@ def estimate(
     return _start(target, device, options, values=False).report
 
 
-def files_behind(target: str, device: str | None) -> list[Path]:
-    """The script and the spec files that a job will read."""
+def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) -> list[Path]:
+    """The script and the spec files, its host's included, that a job will read."""
     files = []
     if script := scripts.split_target(target):
         files.append(script[0])
         device = device or scripts.named_device(script[0])
-    return files + [file.path for file in (read_chain(device) if device else ())]
+    specs = read_chain(device) if device else []
+    for values in [*(spec.values for spec in specs), flatten(overrides)]:
+        if "host" in values:
+            specs += read_chain(str(values["host"]))
+    return files + [spec.path for spec in specs]
 
 
 def _start(
@@ -81,7 +85,7 @@ def _start(
         raise InvalidArgument(
             f"There is no option '{name}'. {suggest(name, Options.__optional_keys__)}"
         )
-    with REGISTRY.temporary(), ExitStack() as stack:
+    with REGISTRY.temporary(), scripts.exit_refused(), ExitStack() as stack:
         for path in options.get("load", ()):
             stack.enter_context(scripts.loaded(Path(path)))
         target = _resolve(what, stack)

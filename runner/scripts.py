@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from xpusim.configs.errors import suggest
-from xpusim.memory.errors import NotFound
+from xpusim.memory.errors import NotFound, PreconditionNotMet
 
 MODULE_PREFIX = "xpusim_script_"
 _SCRIPT = re.compile(r"(?P<file>.+\.py)(?::(?P<function>\w*))?", re.IGNORECASE)
@@ -46,6 +46,17 @@ def loaded(path: Path) -> Iterator[ModuleType]:
     finally:
         sys.path.remove(folder)
         sys.modules.pop(module.__name__, None)
+
+
+@contextmanager
+def exit_refused() -> Iterator[None]:
+    """A script's own exit would lose the report and pass for one of our exit statuses."""
+    try:
+        yield
+    except SystemExit as stop:
+        raise PreconditionNotMet(
+            f"The script called exit({stop.code!r}); return from it, or raise an exception."
+        ).with_traceback(stop.__traceback__) from None
 
 
 def function_of(module: ModuleType, name: str) -> Callable[..., Any]:

@@ -94,6 +94,8 @@ def _into_onednn(ctx: CPUContext, x: Tensor, source: Layout) -> Tensor:
 
 
 def _out_of_onednn(ctx: CPUContext, x: Tensor, target: Layout) -> Tensor:
+    if target in (Layout.NCDHW, Layout.NDHWC) and x.ndim != 5:
+        target = Layout.NHWC if target.channels_last else Layout.NCHW
     have = x.format if isinstance(x.format, MemoryDesc) else MemoryDesc(x.shape or (1,))
     want = MemoryDesc(have.dims, channels_last=target.channels_last and x.ndim >= 3)
     shape, buffer = to_channels_last(x.shape) if target.channels_last else x.shape, x.buffer

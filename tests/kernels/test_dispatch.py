@@ -189,3 +189,18 @@ def test_bad_calls(name, arguments, error, message):
     ctx = create(CPU)
     with pytest.raises(error, match=message):
         call(ctx, name, **{"x": ctx.to_device(X)} | arguments)
+
+
+@pytest.mark.parametrize(("listed", "called"), [("probe", "other"), ("other", "probe")])
+def test_the_blacklist_covers_aliases(listed, called):
+    ctx, ran = create(XPU), []
+    probe(ran, "xpu", aliases=["other"])
+    probe(ran, "cpu")
+    ctx.blacklist.add(listed)
+    call(ctx, called, ctx.to_device(X))
+    assert ran == [("cpu", "ANY")]
+
+
+def test_an_alias_cannot_take_over_an_operator():
+    with pytest.raises(AlreadyExists, match="alias 'lrn'"):
+        probe([], "cpu", aliases=["lrn"])
