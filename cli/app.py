@@ -1,7 +1,6 @@
-"""The commands, and how a failure becomes an exit status."""
+"""The commands."""
 
 import sys
-import traceback
 from collections.abc import Sequence
 from contextlib import ExitStack
 from io import TextIOWrapper
@@ -10,9 +9,8 @@ from typing import Annotated
 
 import typer
 
+from xpusim.cli.failures import BAD_INPUT, explain
 from xpusim.cli.jobs import job
-
-BAD_INPUT = 2
 
 app = typer.Typer(
     help="Run kernels on virtual XPU, GPU and CPU devices.",
@@ -92,25 +90,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         app(arguments, prog_name="xpusim")
     except Exception as error:
-        print(_explain(error), file=sys.stderr)
+        print(explain(error), file=sys.stderr)
         sys.exit(BAD_INPUT)
-
-
-def _explain(error: Exception) -> str:
-    """Our own errors need only their message and the user's line; others keep their traceback."""
-    from xpusim.configs import XpusimError
-    from xpusim.memory.sites import is_users
-    from xpusim.reports.console import plain
-    from xpusim.runner.scripts import MODULE_PREFIX
-
-    script = error.__traceback__
-    while script and not script.tb_frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX):
-        script = script.tb_next
-    if isinstance(error, XpusimError):
-        lines = [(frame, line) for frame, line in traceback.walk_tb(script) if is_users(frame)]
-        where = f"\n  at {lines[-1][0].f_code.co_filename}:{lines[-1][1]}" if lines else ""
-        return plain(f"error: {error}{where}").plain
-    if isinstance(error, MemoryError):
-        return "error: this machine ran out of memory; use `xpusim estimate`, or smaller shapes."
-    shown = script if script or isinstance(error, SyntaxError) else error.__traceback__
-    return "".join(traceback.format_exception(type(error), error, shown)).rstrip()

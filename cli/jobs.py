@@ -10,6 +10,8 @@ from typing import IO, Annotated
 
 import typer
 
+from xpusim.cli.failures import FOUND_ERRORS, explain
+
 Many = list[str] | None
 _STDOUT = Path("-")
 
@@ -48,6 +50,19 @@ def job(
     no_fallback: Annotated[
         bool, typer.Option("--no-fallback", help="Fail rather than run on the host CPU.")
     ] = False,
+    allow: Annotated[
+        Many, _option("--allow", metavar="KIND", help="Leave a kind of finding unreported.")
+    ] = None,
+    no_checks: Annotated[bool, typer.Option("--no-checks", help="Look for no findings.")] = False,
+    expect: Annotated[
+        Path | None, _option("--expect", metavar="FILE.npz", help="Reference outputs (run only).")
+    ] = None,
+    rtol: Annotated[
+        float | None, typer.Option(min=0, help="Relative tolerance of --expect.")
+    ] = None,
+    atol: Annotated[
+        float | None, typer.Option(min=0, help="Absolute tolerance of --expect.")
+    ] = None,
     output: Annotated[
         Path | None, _option("--output", metavar="FILE.npz", help="Save the outputs (run only).")
     ] = None,
@@ -58,19 +73,22 @@ def job(
         Path | None, _option("--csv", metavar="FILE", help="Save the launches; - prints them.")
     ] = None,
 ) -> None:
-    from xpusim import runner
     from xpusim.cli import values
+    from xpusim.configs import XpusimError
     from xpusim.configs.files import expand_home
     from xpusim.devices import InvalidArgument
     from xpusim.reports import Report, terminal
     from xpusim.reports.console import make_console
     from xpusim.runner import job, outputs
+    from xpusim.runner.inputs import open_npz
 
     is_run = command.info_name == "run"
-    if output and (not is_run or output == _STDOUT):
+    if (output or expect) and not is_run:
         raise InvalidArgument(
-            "--output takes a file, and only with `run`: an estimate has no values."
+            "--output and --expect go only with `run`: an estimate has no values."
         )
+    if output == _STDOUT:
+        raise InvalidArgument("--output takes a file, not standard output.")
     formats: dict[str, tuple[Path | None, Callable[[Report], str]]] = {
         "--json": (json, Report.to_json),
         "--csv": (csv, Report.to_csv),
@@ -84,6 +102,7 @@ def job(
     sources = [
         *(archives or ()),
         *(load or ()),
+        *([expect] if expect else ()),
         *(expand_home(file) for file in input_files.values()),
     ]
     outputs.check_destinations(
@@ -101,17 +120,19 @@ def job(
         load=load or (),
         seed=seed,
         cpu_fallback=not no_fallback,
+        checks=not no_checks,
+        allow=[kind for text in allow or () for kind in text.split(",")],
+        expected=open_npz(expect) if expect else {},
+        rtol=rtol,
+        atol=atol,
     )
     with _stdout_kept_clear() if printed else nullcontext():
-        if is_run:
-            result = runner.run(target, device, **options)
-        else:
-            result = runner.Result(runner.estimate(target, device, **options))
+        result = job.start(target, device, options, values=is_run)
 
     writers: list[tuple[Path, outputs.Writer]] = [
         (path, partial(_write_text, render(result.report))) for path, render in saved.values()
     ]
-    if output:
+    if output and result.error is None:
         if not result.outputs:
             raise InvalidArgument(f"{target} returned no tensor for --output to save.")
         writers.append((output, partial(outputs.write_npz, result.outputs)))
@@ -120,6 +141,12 @@ def job(
         sys.stdout.write(printed[0](result.report))
     else:
         make_console().print(terminal.render(result.report))
+    if result.error is not None and not isinstance(result.error, XpusimError):
+        print(explain(result.error), file=sys.stderr)
+    if result.report.errors:
+        if printed:
+            make_console(stderr=True).print(*terminal.findings(result.report))
+        raise typer.Exit(FOUND_ERRORS)
 
 
 def _write_text(text: str, file: IO[bytes]) -> None:

@@ -4,6 +4,7 @@ from xpusim.devices.backends import CPUContext, GPUContext, XPUContext, create
 from xpusim.devices.context import Context
 from xpusim.devices.device import Device
 from xpusim.devices.guard import Guard
+from xpusim.devices.measurement import Measurement
 from xpusim.devices.status import (
     CUDAError,
     CutlassStatus,
@@ -13,6 +14,7 @@ from xpusim.devices.status import (
     enforce_not_null,
     enforce_success,
 )
+from xpusim.devices.streams import Event, Stream
 from xpusim.devices.vendor import blas, cuda, cutlass, eigen, onednn, xdnn
 from xpusim.memory.errors import (
     AlreadyExists,
@@ -29,6 +31,7 @@ from xpusim.memory.errors import (
     Unavailable,
     Unimplemented,
 )
+from xpusim.memory.findings import Finding, FindingError, FindingWarning, Kind
 
 __all__ = [
     "AlreadyExists",
@@ -38,18 +41,25 @@ __all__ = [
     "CutlassStatus",
     "Device",
     "EnforceNotMet",
+    "Event",
     "ExecutionTimeout",
     "External",
     "Fatal",
+    "Finding",
+    "FindingError",
+    "FindingWarning",
     "GPUContext",
     "Guard",
     "InvalidArgument",
+    "Kind",
+    "Measurement",
     "NotFound",
     "OutOfRange",
     "PermissionDenied",
     "PreconditionNotMet",
     "ResourceExhausted",
     "Status",
+    "Stream",
     "Unavailable",
     "Unimplemented",
     "XDNNError",

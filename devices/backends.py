@@ -7,8 +7,9 @@ from typing import Any
 
 from xpusim.configs import DeviceSpec, GPUSpec, XPUSpec, load_spec
 from xpusim.configs.units import parse_size
+from xpusim.devices.checks.collector import Mode
 from xpusim.devices.context import Context
-from xpusim.devices.device import Device
+from xpusim.devices.device import Device, Precision
 from xpusim.devices.status import CUDAError, XPUError
 from xpusim.memory.arena import ARENA_ALIGNMENT
 from xpusim.memory.errors import InvalidArgument
@@ -89,10 +90,16 @@ def create(
     overrides: Mapping[str, object] | None = None,
     *,
     values: bool = True,
+    checks: Mode = "raise",
+    precision: Precision = "native",
+    l3_size: int | str | None = None,
 ) -> Any:
     """A context on a new device: an XPUContext, GPUContext or CPUContext, as its spec says.
 
     `overrides` maps dotted spec keys to values. With `values=False` the context only estimates.
+    `checks` says whether error findings raise at once, are collected, or are not looked for.
+    `l3_size` is this context's share of an XPU's L3, for a device that will have several.
     """
     spec = load_spec(device, overrides)
-    return _CONTEXT_BY_KIND[spec.kind](Device(spec, values=values))
+    made = Device(spec, values=values, checks=checks, precision=precision)
+    return _CONTEXT_BY_KIND[spec.kind](made) if l3_size is None else XPUContext(made, l3_size)

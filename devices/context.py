@@ -1,37 +1,45 @@
 """What every context can do: allocate, copy, submit launches and wait for them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
-from math import prod
-from typing import ClassVar, SupportsIndex
+from types import TracebackType
+from typing import ClassVar, Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xpusim.configs import DeviceSpec
+from xpusim.devices import copies
+from xpusim.devices.allocator import Allocator
+from xpusim.devices.checks.collector import Checks
+from xpusim.devices.checks.pointers import Null
+from xpusim.devices.checks.values import difference
 from xpusim.devices.device import Device
 from xpusim.devices.guard import Guard, Scratch
-from xpusim.devices.launch import Compute, Operand, Operands, Request, as_region, submit
+from xpusim.devices.launch import submit
+from xpusim.devices.measurement import Measurement
 from xpusim.devices.numerics.random import fill_random
+from xpusim.devices.request import Compute, HostArray, Operand, Operands, Request, as_region
 from xpusim.devices.status import Status, XPUError
 from xpusim.devices.streams import Event, Stream
-from xpusim.memory.buffer import Buffer, Lease, Region, ShapeLike, as_shape
+from xpusim.memory.buffer import Buffer, ShapeLike, as_shape
 from xpusim.memory.dtypes import Array, DTypeLike, as_dtype, float32
-from xpusim.memory.errors import InvalidArgument, PreconditionNotMet, ResourceExhausted
+from xpusim.memory.errors import InvalidArgument, PreconditionNotMet
+from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import LayoutLike, MemoryDesc, resolve_layout
 from xpusim.memory.sites import user_site
 from xpusim.memory.space import AddressSpace
 from xpusim.memory.tensor import Tensor
 from xpusim.sim.trace import Note, Phase
-from xpusim.sim.work import Streaming, Transfer, Work
+from xpusim.sim.work import Work
 
 
 class Context:
     """A handle on a device, with its own streams and scratch arenas.
 
     `cpu_fallback` lets an operator with no kernel for the device run on its host; operators named
-    in `blacklist` always do.
+    in `blacklist` always do. Used in a `with` block, it ends with `checks.finish()`.
     """
 
     kind: ClassVar[str]
@@ -45,10 +53,11 @@ class Context:
         self.blacklist: set[str] = set()
         self.operator: str | None = None
         self.last_error: Status | None = None
-        streams = device.streams
-        self.current_stream = streams.host if self.kind == "cpu" else streams.create()
-        self._streams = [self.current_stream]
-        self._l3 = l3
+        # The latest failed allocation whose None the program may still be holding.
+        self.null: Null | None = None
+        self._streams: list[Stream] = []
+        self.current_stream = self.stream()
+        self._allocator = Allocator(self, l3, self.out_of_memory_code)
         self._scratch = Scratch(self, l3, gm_arena)
         self._phase: Phase = "compute"
 
@@ -61,6 +70,12 @@ class Context:
         """A context on the CPU beside the device; a CPU context is its own."""
         return self
 
+    @property
+    def checks(self) -> Checks:
+        return self.device.checks
+
+    # Memory
+
     def empty(
         self,
         shape: ShapeLike,
@@ -71,45 +86,38 @@ class Context:
         level: str = "gm",
     ) -> Tensor:
         """A tensor whose memory has not been written. Raises ResourceExhausted if it cannot fit."""
-        dims, element = as_shape(shape), as_dtype(dtype)
+        dims = as_shape(shape)
         form = layout if isinstance(layout, MemoryDesc) else resolve_layout(layout, dims)
-        nbytes = (
-            prod(form.stored_shape if isinstance(form, MemoryDesc) else dims) * element.itemsize
-        )
-        name, space = self.device.name_buffer(name, "tensor"), self._space(level)
-        allocation = self.device.allocate(space, nbytes, name, "tensor")
-        if allocation is None:
-            raise ResourceExhausted(self._out_of_memory(space, nbytes, name))
-        return Tensor(
-            dims, element, Buffer(Lease(allocation, self, self.device.trace.drop), element), form
-        )
+        return self._allocator.tensor(dims, as_dtype(dtype), form, name, level)
 
     def malloc(
         self, count: SupportsIndex, dtype: DTypeLike, name: str | None = None
     ) -> Buffer | None:
         """Global memory that lives until `free`. None if it cannot fit; see `last_error`."""
-        element, name = as_dtype(dtype), self.device.name_buffer(name, "buffer")
-        nbytes = as_shape([count])[0] * element.itemsize
-        allocation = self.device.allocate(self.device.gm, nbytes, name, "raw")
-        if allocation is None:
-            self._out_of_memory(self.device.gm, nbytes, name)
-            return None
-        return Buffer(Lease(allocation, self, None), element)
+        return self._allocator.malloc(as_shape([count])[0], as_dtype(dtype), name)
 
     def free(self, memory: Buffer | Tensor | None) -> None:
         """Release memory from `malloc`, or a tensor's before its last reference goes."""
-        if memory is None:
-            return
-        buffer = memory.buffer if isinstance(memory, Tensor) else memory
-        allocation = buffer.allocation
-        if not allocation.live or allocation.kind == "scratch" or buffer.byte_offset:
-            raise InvalidArgument(f"{buffer!r} is not the start of a live allocation.")
-        self.device.trace.release_dropped()
-        self.device.trace.release(allocation, user_site())
+        if memory is not None:
+            self._allocator.free(as_region(memory).buffer)
+
+    def move(self, tensor: Tensor, level: str) -> Tensor:
+        """Move a tensor to `l3` or `gm` and return it. Pointers taken from it before go stale."""
+        old = tensor.buffer
+        if old.level != level:
+            moved = self._allocator.tensor(
+                tensor.shape, tensor.dtype, tensor.format, old.allocation.name, level
+            )
+            self.copy(moved, tensor)
+            self._allocator.free(old, "move")
+            tensor.storage = moved.buffer
+        return tensor
 
     def guard(self) -> Guard:
         """A scope for scratch memory: `with ctx.guard() as guard:`."""
         return Guard(self, self._scratch)
+
+    # Copies
 
     def to_device(
         self,
@@ -124,7 +132,7 @@ class Context:
             raise InvalidArgument(f"{array!r} is already on a device; use ctx.copy to move it.")
         values = np.asarray(array)
         tensor = self.empty(values.shape, values.dtype, layout, name=name, level=level)
-        self._upload(tensor, lambda out: np.copyto(out, values))
+        copies.upload(self.device, tensor, lambda out: np.copyto(out, values))
         return tensor
 
     def random(
@@ -138,7 +146,7 @@ class Context:
     ) -> Tensor:
         """An uploaded tensor of seeded values, which an estimate never has to generate."""
         tensor = self.empty(shape, dtype, layout, name=name)
-        self._upload(tensor, lambda out: fill_random(out, seed))
+        copies.upload(self.device, tensor, lambda out: fill_random(out, seed))
         return tensor
 
     def to_host(self, source: Operand) -> Array:
@@ -154,39 +162,18 @@ class Context:
 
     def download(self, source: Operand) -> Array | None:
         """As `to_host`, but an estimate records the copy and gives None."""
-        region, streams = as_region(source), self.device.streams
-        if self.kind != "cpu":
-            writers = sorted(region.buffer.allocation.written_on)
-            streams.host_wait([streams.by_name[name] for name in writers], self.spec.launch.wait)
-        copies: list[Array] = []
-        work = self._staging_work(region, to_device=False)
-        request = Request.of(
-            "download", work, lambda src: copies.append(src.copy()), {"src": region}
+        stored = copies.download(self.device, as_region(source))
+        return (
+            source.unpack(stored) if isinstance(source, Tensor) and stored is not None else stored
         )
-        submit(self.device, streams.host, request, "download", self.operator)
-        return copies[0] if copies else None
 
     def copy(self, destination: Operand, source: Operand) -> None:
         """Queue a copy within the device, or between it and memory from `ctx.host`."""
-        dst, src = as_region(destination), as_region(source)
-        if (dst.size, dst.dtype) != (src.size, src.dtype):
-            raise InvalidArgument(
-                f"Cannot copy {src.size} {src.dtype} elements into {dst.size} of {dst.dtype}."
-            )
-        work: Work = Streaming(src.size, src.dtype, ops=0)
-        if not self.device.owns(src.buffer.allocation):
-            work = Transfer(src.size * src.dtype.itemsize, "to_device")
-        elif not self.device.owns(dst.buffer.allocation):
-            work = Transfer(src.size * src.dtype.itemsize, "to_host")
-        if isinstance(work, Transfer) and self.kind == "cpu":
-            raise InvalidArgument("A copy to or from a card is queued on the card's context.")
-        self.submit(
-            f"copy_{work.direction}" if isinstance(work, Transfer) else "copy",
-            reads={"src": src},
-            writes={"dst": dst},
-            work=work,
-            compute=lambda src, dst: np.copyto(dst, src.reshape(dst.shape)),
-        )
+        with self._catching_host_arrays():
+            dst, src = as_region(destination, "destination"), as_region(source, "source")
+        self._queue(copies.queued_copy(self.device, dst, src))
+
+    # Launches and streams
 
     def submit(
         self,
@@ -197,19 +184,80 @@ class Context:
         reads: Operands | None = None,
         writes: Operands | None = None,
         updates: Operands | None = None,
+        alignment: int = 1,
+        index_bits: int | None = None,
     ) -> None:
         """Queue a launch on the current stream.
 
         `compute` is called with each operand, by name, as a NumPy view (None stays None), and
-        fills those in `writes`. Those in `updates` are both read and written.
+        fills those in `writes`. Those in `updates` are both read and written. `alignment` is what
+        the launch needs of each address, and `index_bits` defaults to the device's.
         """
-        request = Request.of(name, work, compute, reads, writes, updates)
-        submit(self.device, self.current_stream, request, self._phase, self.operator)
+        bits = index_bits or getattr(self.spec, "index_bits", 64)
+        with self._catching_host_arrays():
+            request = Request(name, work, compute, alignment=alignment, index_bits=bits)
+            request.on(reads, writes, updates)
+        if self.null and request.absent:
+            for group in (reads, writes, updates):
+                if group and all(operand is None for operand in group.values()):
+                    self.null.report(self.checks, f"The {next(iter(group))} of {name} is null")
+                    return
+        self._queue(request)
+
+    def stream(self, name: str | None = None) -> Stream:
+        """A new stream. On a CPU every launch blocks the host, so all streams are one."""
+        streams = self.device.streams
+        self._streams.append(streams.host if self.kind == "cpu" else streams.create(name))
+        return self._streams[-1]
+
+    @contextmanager
+    def on(self, stream: Stream) -> Iterator[Stream]:
+        """Queue the launches inside on a stream."""
+        self.device.streams.require_own(stream)
+        outer, self.current_stream = self.current_stream, stream
+        try:
+            yield stream
+        finally:
+            self.current_stream = outer
 
     def synchronize(self, target: Stream | Event | None = None) -> None:
         """Block the host until a stream, an event or all of this context's work completes."""
-        targets = self._streams if target is None else [target]
-        self.device.streams.host_wait(targets, self.spec.launch.wait)
+        self.device.wait([*self._streams, self.current_stream] if target is None else [target])
+
+    # Checks
+
+    def expect(
+        self,
+        result: Operand,
+        reference: ArrayLike | Callable[[], ArrayLike],
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> None:
+        """Report a result that differs from a reference by more than `atol + rtol * |reference|`.
+
+        `rtol` defaults by type, and `atol` to `rtol` of the reference's peak. A reference that is
+        a function is not called in an estimate.
+        """
+        got, allocation = self.download(result), as_region(result).buffer.allocation
+        if got is not None and self.checks.wants(Kind.WRONG_RESULT):
+            expected = reference() if callable(reference) else reference
+            if problem := difference(got, expected, rtol, atol):
+                self.checks.report(Kind.WRONG_RESULT, f"'{allocation.name}' {problem}.", allocation)
+
+    def int32(self, value: SupportsIndex) -> int:
+        """C++'s `static_cast<int>`: the value wrapped, and a finding if that changed it."""
+        wide = int(value)
+        narrow = (wide + 2**31) % 2**32 - 2**31
+        if narrow != wide:
+            self.checks.report(Kind.INT32_OVERFLOW, f"{wide:,} becomes {narrow:,} as an int32.")
+        return narrow
+
+    def allow(self, *kinds: str) -> AbstractContextManager[None]:
+        """Leave these kinds of finding unreported inside a `with` block."""
+        return self.checks.allow(*kinds)
+
+    # The trace
 
     def note(self, text: str) -> None:
         """Put a remark in the report, such as why a slower path was taken."""
@@ -233,37 +281,45 @@ class Context:
         finally:
             self._phase = outer
 
-    def _space(self, level: str) -> AddressSpace:
-        if level == "l3" and self._l3 is not None:
-            return self._l3
-        if level != "gm":
-            raise InvalidArgument(f"{self.spec.name} cannot place a tensor in '{level}'; use 'gm'.")
-        return self.device.gm
+    @contextmanager
+    def measure(self) -> Iterator[Measurement]:
+        """A region of the program, for `reports.summarize`. It is timed from an idle device."""
+        measurement = Measurement(self.device)
+        try:
+            yield measurement
+        finally:
+            measurement.stop()
 
-    def _out_of_memory(self, space: AddressSpace, nbytes: int, name: str) -> str:
-        shortage = space.explain_shortage(nbytes, name)
-        self.last_error = Status(self.out_of_memory_code, "malloc", shortage)
-        return shortage
+    def reset_trace(self) -> None:
+        """Start the device's costs afresh. Memory, order between streams and findings stay."""
+        self.device.reset_trace()
 
-    def _staging_work(self, region: Region, *, to_device: bool) -> Work:
-        if self.kind == "cpu":
-            return Streaming(region.size, region.dtype, ops=0)
-        return Transfer(
-            region.size * region.dtype.itemsize, "to_device" if to_device else "to_host"
-        )
+    def __enter__(self) -> Self:
+        return self
 
-    def _upload(self, tensor: Tensor, fill: Callable[[Array], None]) -> None:
-        def store(dst: Array) -> None:
-            if isinstance(tensor.format, MemoryDesc):
-                values = np.empty(tensor.format.dims, dst.dtype)
-                fill(values)
-                tensor.format.pack(values, dst)
-            else:
-                fill(dst)
-
-        work = self._staging_work(tensor.region(), to_device=True)
-        request = Request.of("upload", work, store, writes={"dst": tensor})
-        submit(self.device, self.device.streams.host, request, "upload", self.operator)
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.checks.finish()
+        elif self.null:
+            self.null.explain(self.checks, error)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}('{self.spec.name}')"
+
+    def _queue(self, request: Request) -> None:
+        request.phase, request.operator = self._phase, self.operator
+        submit(self.device, self.current_stream, request)
+
+    @contextmanager
+    def _catching_host_arrays(self) -> Iterator[None]:
+        try:
+            yield
+        except HostArray as error:
+            if self.kind != "cpu":
+                self.checks.report(Kind.HOST_POINTER, error.args[0])
+            raise

@@ -1,8 +1,10 @@
 """Scratch memory: XDNN's `ctx_guard` over a context's two stack arenas."""
 
+from collections.abc import Container
 from types import TracebackType
 from typing import TYPE_CHECKING, Self, SupportsIndex
 
+from xpusim.devices.checks.pointers import Null
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.arena import ARENA_ALIGNMENT, Arena
 from xpusim.memory.buffer import Buffer, Lease, as_shape
@@ -42,7 +44,7 @@ class Scratch:
                 self.stack.append((allocation, None))
         return allocation
 
-    def pop_to(self, depth: int) -> None:
+    def pop_to(self, depth: int, own: Container[Allocation]) -> None:
         ctx, site = self._ctx, user_site()
         ctx.device.trace.release_dropped()
         while len(self.stack) > depth:
@@ -52,7 +54,9 @@ class Scratch:
             elif self._gm_arena_bytes and allocation.nbytes:
                 # XDNN frees what overflowed its arena only after waiting for the stream.
                 ctx.device.streams.host_wait([ctx.current_stream], ctx.spec.launch.wait)
-            ctx.device.trace.release(allocation, site)
+            ctx.device.trace.release(
+                allocation, site, "guard" if allocation in own else "inner guard"
+            )
 
     def _push(self, arena: Arena | None, nbytes: int, name: str) -> Allocation | None:
         if arena is None:
@@ -77,12 +81,14 @@ class Guard:
         self._ctx = ctx
         self._scratch = scratch
         self._depth: int | None = None
+        self._taken: set[Allocation] = set()
+        self._outer_null: Null | None = None
         self.shortage = ""
 
     def __enter__(self) -> Self:
         if self._depth is not None:
             raise PreconditionNotMet("This guard is already entered; nest a new `ctx.guard()`.")
-        self._depth = len(self._scratch.stack)
+        self._depth, self._outer_null = len(self._scratch.stack), self._ctx.null
         return self
 
     def __exit__(
@@ -92,37 +98,48 @@ class Guard:
         traceback: TracebackType | None,
     ) -> None:
         assert self._depth is not None
-        self._scratch.pop_to(self._depth)
-        self._depth = None
+        self._scratch.pop_to(self._depth, self._taken)
+        self._depth, self._taken = None, set()
+        null, self._ctx.null = self._ctx.null, self._outer_null
+        if null and null is not self._outer_null:
+            null.explain(self._ctx.checks, error)
 
     def alloc(
         self, count: SupportsIndex, dtype: DTypeLike, name: str | None = None
     ) -> Buffer | None:
         """Scratch in global memory."""
-        return self._take(count, dtype, name, l3=False, gm=True)
+        return self._take("alloc", count, dtype, name, l3=False, gm=True)
 
     def alloc_l3(
         self, count: SupportsIndex, dtype: DTypeLike, name: str | None = None
     ) -> Buffer | None:
         """Scratch in L3. A CPU serves it from the heap."""
-        return self._take(count, dtype, name, l3=True, gm=self._ctx.spec.kind == "cpu")
+        return self._take("alloc_l3", count, dtype, name, l3=True, gm=self._ctx.spec.kind == "cpu")
 
     def alloc_l3_or_gm(
         self, count: SupportsIndex, dtype: DTypeLike, name: str | None = None
     ) -> Buffer | None:
         """Scratch in L3 if all of it fits, else in global memory, which is recorded as a spill."""
-        return self._take(count, dtype, name, l3=True, gm=True)
+        return self._take("alloc_l3_or_gm", count, dtype, name, l3=True, gm=True)
 
     def _take(
-        self, count: SupportsIndex, dtype: DTypeLike, name: str | None, *, l3: bool, gm: bool
+        self,
+        call: str,
+        count: SupportsIndex,
+        dtype: DTypeLike,
+        name: str | None,
+        *,
+        l3: bool,
+        gm: bool,
     ) -> Buffer | None:
         if self._depth is None:
             raise PreconditionNotMet("A guard allocates only inside `with ctx.guard() as guard:`.")
         ctx, scratch, element = self._ctx, self._scratch, as_dtype(dtype)
         nbytes = as_shape([count])[0] * element.itemsize
         name = ctx.device.name_buffer(name, "scratch")
-        allocation = scratch.take_l3(nbytes, name) if l3 else None
-        if allocation is None and gm:
+        possible = not ctx.device.made_to_fail()
+        allocation = scratch.take_l3(nbytes, name) if l3 and possible else None
+        if allocation is None and gm and possible:
             allocation = scratch.take_gm(nbytes, name)
             if allocation is not None and l3 and scratch.l3 is not None:
                 free = scratch.l3.space.free_bytes
@@ -130,5 +147,7 @@ class Guard:
         if allocation is None:
             space = ctx.device.gm if gm else scratch.l3 and scratch.l3.space
             self.shortage = space.explain_shortage(nbytes, name) if space else "There is no L3."
+            ctx.null = ctx.device.null(call, nbytes, name)
             return None
+        self._taken.add(allocation)
         return Buffer(Lease(allocation, ctx, None), element)

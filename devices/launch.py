@@ -1,159 +1,133 @@
 """Submitting a launch: check its regions, compute its values, record its work."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from math import prod
-from typing import TypeAlias
 
 import numpy as np
 
+from xpusim.devices.checks import contents, operands, values
 from xpusim.devices.device import Device
+from xpusim.devices.request import Access, Request
 from xpusim.devices.streams import Stream
-from xpusim.memory.buffer import Buffer, Region
+from xpusim.memory.allocation import Allocation, poison
+from xpusim.memory.buffer import Region
 from xpusim.memory.dtypes import Array
-from xpusim.memory.errors import InvalidArgument, OutOfRange, PreconditionNotMet
-from xpusim.memory.sites import user_site
 from xpusim.memory.space import round_up
-from xpusim.memory.tensor import Tensor
 from xpusim.sim.machine import Machine
-from xpusim.sim.trace import Launch, Phase
-from xpusim.sim.work import Flow, Gemm, Transfer, Work
+from xpusim.sim.trace import Launch
+from xpusim.sim.work import Flow, Transfer
 
-Operand: TypeAlias = Tensor | Buffer | Region
-Operands: TypeAlias = Mapping[str, Operand | None]
-Compute: TypeAlias = Callable[..., object]
-
-
-def as_region(operand: Operand) -> Region:
-    if isinstance(operand, Region):
-        return operand
-    if isinstance(operand, Tensor):
-        return operand.region()
-    if isinstance(operand, Buffer):
-        return operand.view(operand.size)
-    raise InvalidArgument(
-        f"Expected a tensor, a buffer or a view of one, not {type(operand).__name__}; "
-        "upload arrays with ctx.to_device(array)."
-    )
+# A launch that strays further than this outside an allocation is not computed at all.
+_MAX_STRAY_BYTES = 2**26
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
-    """One operand of a launch."""
-
-    operand: str
-    region: Region
-    reads: bool
-    writes: bool
-
-
-@dataclass(slots=True)
-class Request:
-    """A launch as it was asked for. `absent` names the optional operands that were None."""
-
-    name: str
-    work: Work
-    compute: Compute
-    accesses: list[Access]
-    absent: list[str]
-
-    @classmethod
-    def of(
-        cls,
-        name: str,
-        work: Work,
-        compute: Compute,
-        reads: Operands | None = None,
-        writes: Operands | None = None,
-        updates: Operands | None = None,
-    ) -> "Request":
-        if not isinstance(work, Work):
-            raise InvalidArgument(f"{name}: work must come from xpusim.sim, such as Streaming.")
-        request = cls(name, work, compute, [], [])
-        names: set[str] = set()
-        for operands, *mode in ((reads, True, False), (writes, False, True), (updates, True, True)):
-            for key, operand in (operands or {}).items():
-                if key in names:
-                    raise InvalidArgument(f"{name}: '{key}' is named twice; put it in `updates`.")
-                names.add(key)
-                if operand is None:
-                    request.absent.append(key)
-                else:
-                    request.accesses.append(Access(key, as_region(operand), *mode))
-        if isinstance(work, Gemm) and not {work.a, work.b} <= names:
-            raise InvalidArgument(f"{name}: Gemm's a and b must name operands: {sorted(names)}.")
-        return request
-
-
-def submit(
-    device: Device, stream: Stream, request: Request, phase: Phase, operator: str | None
-) -> None:
-    for access in request.accesses:
-        _check(device, request, access)
-    _compute(device, request)
-    trace, machine = device.trace, device.machine
+def submit(device: Device, stream: Stream, request: Request) -> None:
+    checks, trace = device.checks, device.trace
+    checks.settle()
+    checks.faults.refuse_launch(device.spec.kind)
     number = trace.launch_count
+    if checks.enabled:
+        with checks.launching(request, stream, number):
+            operands.check(checks, device, request)
+            contents.check(checks, request)
+            checks.races.check(request, stream)
+            _compute(device, request)
+        contents.record(request)
+    else:
+        _compute(device, request)
     trace.launch_count += 1
-    flows: list[Flow] = []
-    for access in request.accesses:
-        allocation = access.region.buffer.allocation
-        nbytes = _bytes_moved(machine, access.region)
-        if access.reads:
-            flows.append(Flow(access.operand, allocation.level, nbytes, False))
-        if access.writes:
-            flows.append(Flow(access.operand, allocation.level, nbytes, True))
-            allocation.written_on.add(stream.name)
+    after = stream.advance(number)
+    if checks.enabled:
+        checks.races.record(request, stream)
     trace.record(
         Launch(
             number=number,
             name=request.name,
-            operator=operator,
+            operator=request.operator,
             stream=stream.name,
-            phase=phase,
-            machine=machine,
+            phase=request.phase,
+            machine=device.machine,
             work=request.work,
-            flows=tuple(flows),
-            after=stream.advance(number),
+            flows=_flows(device.machine, request),
+            after=after,
             blocks_host=stream is device.streams.host,
-            site=user_site(),
+            site=request.site,
         )
     )
-
-
-def _check(device: Device, request: Request, access: Access) -> None:
-    region, allocation = access.region, access.region.buffer.allocation
-    subject = f"{request.name}: operand '{access.operand}' ('{allocation.name}')"
-    if not allocation.live:
-        raise PreconditionNotMet(f"{subject} has been released.")
-    if not (device.owns(allocation) or isinstance(request.work, Transfer)):
-        raise InvalidArgument(f"{subject} belongs to another device.")
-    if not region.in_bounds:
-        raise OutOfRange(f"{subject} reaches outside its {allocation.nbytes} bytes.")
+    for access in request.accesses:
+        if access.writes and device.owns(access.allocation):
+            access.allocation.written_on.add(stream.name)
 
 
 def _compute(device: Device, request: Request) -> None:
-    if not all(_has_values(device, access.region) for access in request.accesses):
-        for access in request.accesses:
-            if access.writes:
-                access.region.buffer.allocation.values_absent = True
+    computable = all(_has_values(device, access) for access in request.accesses)
+    for access in request.accesses:
+        if access.writes:
+            access.allocation.unrounded = None
+            access.allocation.values_absent |= not (computable or device.values)
+    if not computable:
         return
     arrays: dict[str, Array | None] = dict.fromkeys(request.absent)
+    strays: list[tuple[Access, Array]] = []
     for access in request.accesses:
-        array = arrays[access.operand] = access.region.array()
+        region = access.region
+        if access.allocation.live and region.in_bounds:
+            array = region.array()
+        else:
+            span = poison(region.span_bytes)
+            inside, stored = _shared_bytes(span, access.allocation, region.buffer.byte_offset)
+            inside[...] = stored
+            array = region.array_over(span, 0)
+            strays.append((access, span))
         array.flags.writeable = access.writes
-    with np.errstate(all="ignore"):  # devices overflow in silence
-        request.compute(**arrays)
+        arrays[access.operand] = array
+    if device.checks.enabled:
+        values.compute_watching(device.checks, request, arrays)
+    else:
+        with np.errstate(all="ignore"):  # devices overflow in silence
+            request.compute(**arrays)
+    for access, span in strays:
+        if access.writes:
+            inside, stored = _shared_bytes(
+                span, access.allocation, access.region.buffer.byte_offset
+            )
+            stored[...] = inside
 
 
-def _has_values(device: Device, region: Region) -> bool:
-    allocation = region.buffer.allocation
-    return device.computes(region.dtype, allocation.nbytes) and not allocation.values_absent
+def _has_values(device: Device, access: Access) -> bool:
+    allocation = access.allocation
+    if allocation.values_absent or access.region.span_bytes > allocation.nbytes + _MAX_STRAY_BYTES:
+        return False
+    return device.computes(access.region.dtype, allocation.nbytes)
 
 
-def _bytes_moved(machine: Machine, region: Region) -> int:
+def _shared_bytes(span: Array, allocation: Allocation, offset: int) -> tuple[Array, Array]:
+    """The part of a stray span that lies in its allocation, and the same bytes in that."""
+    low, high = max(0, offset), min(allocation.nbytes, offset + len(span))
+    if low >= high or not allocation.live:
+        return span[:0], span[:0]
+    return span[low - offset : high - offset], allocation.bytes()[low:high]
+
+
+def _flows(machine: Machine, request: Request) -> tuple[Flow, ...]:
+    flows = []
+    for access in request.accesses:
+        level = access.allocation.level
+        if level not in machine.levels and not (
+            isinstance(request.work, Transfer) and level == "host_gm"
+        ):
+            level = machine.main  # another device's memory, which the checks have reported
+        nbytes = _bytes_moved(machine, level, access.region)
+        if access.reads:
+            flows.append(Flow(access.operand, level, nbytes, False))
+        if access.writes:
+            flows.append(Flow(access.operand, level, nbytes, True))
+    return tuple(flows)
+
+
+def _bytes_moved(machine: Machine, level: str, region: Region) -> int:
     """A strided region moves whole lines, used or not."""
     run, repeats = region.runs()
     if not repeats:
         return run
-    line = machine.levels.get(region.buffer.level, machine.levels[machine.main]).line
+    line = machine.levels.get(level, machine.levels[machine.main]).line
     return min(region.span_bytes, prod(count for count, _ in repeats) * round_up(run, line))

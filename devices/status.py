@@ -1,14 +1,27 @@
 """The vendors' status codes, with their real numbers, and turning them into exceptions."""
 
+from collections.abc import Callable
 from enum import IntEnum
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from xpusim.memory.errors import External
 
 T = TypeVar("T")
 
 
-class XDNNError(IntEnum):
+class Code(IntEnum):
+    """A vendor's code. It leaves a comparison with a Status to that, which notes the look."""
+
+    def __eq__(self, other: object) -> bool:
+        return NotImplemented if isinstance(other, Status) else int.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return NotImplemented if isinstance(other, Status) else int.__ne__(self, other)
+
+    __hash__ = int.__hash__
+
+
+class XDNNError(Code):
     SUCCESS = 0
     INVALID_PARAM = 1
     RUNTIME_ERROR = 2
@@ -16,7 +29,7 @@ class XDNNError(IntEnum):
     NOT_IMPLEMENT = 4
 
 
-class XPUError(IntEnum):
+class XPUError(Code):
     """The XPU runtime's `XPUERR_*`."""
 
     SUCCESS = 0
@@ -37,7 +50,7 @@ class XPUError(IntEnum):
     DMAABORT = 809
 
 
-class CUDAError(IntEnum):
+class CUDAError(Code):
     SUCCESS = 0
     INVALID_VALUE = 1
     MEMORY_ALLOCATION = 2
@@ -48,7 +61,7 @@ class CUDAError(IntEnum):
     LAUNCH_FAILURE = 719
 
 
-class CutlassStatus(IntEnum):
+class CutlassStatus(Code):
     SUCCESS = 0
     MISALIGNED_OPERAND = 1
     INVALID_DATA_TYPE = 2
@@ -92,15 +105,61 @@ class Status(int):
         return f"Status({self.describe()})"
 
 
+class WatchedStatus(Status):
+    """A failure that tells whether the program looked at it before letting it go."""
+
+    on_look: Callable[[], None]
+    on_drop: Callable[[], None]
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("code", "reason", "describe"):
+            self.on_look()
+        return super().__getattribute__(name)
+
+    def __del__(self) -> None:
+        self.on_drop()
+
+
+def _looking(name: str) -> Callable[..., Any]:
+    def method(self: WatchedStatus, *args: object) -> Any:
+        self.on_look()
+        return getattr(int, name)(self, *args)
+
+    return method
+
+
+for _name in [
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "bool",
+    "int",
+    "hash",
+    "format",
+    "or",
+    "ror",
+    "and",
+    "rand",
+    "add",
+    "radd",
+]:
+    setattr(WatchedStatus, f"__{_name}__", _looking(f"__{_name}__"))
+
+
 def enforce_success(status: Status, call: str | None = None) -> None:
     """Raise External unless the status is zero: Paddle's `PADDLE_ENFORCE_*_SUCCESS`."""
     if status != 0:
-        raise External(status.describe(call))
+        error = External(status.describe(call))
+        error.status = status.code
+        raise error
 
 
 def enforce_not_null(pointer: T | None, detail: str = "") -> T:
     """The pointer, or External for a null: Paddle's `PADDLE_ENFORCE_XDNN_NOT_NULL`."""
     if pointer is None:
-        call = "XPU memory is not enough"
-        raise External(Status(XDNNError.NO_ENOUGH_WORKSPACE, call, detail).describe())
+        enforce_success(Status(XDNNError.NO_ENOUGH_WORKSPACE, "XPU memory is not enough", detail))
+    assert pointer is not None
     return pointer

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from xpusim.memory.errors import InvalidArgument
 from xpusim.sim.trace import HostWait, Trace
 
 # For each stream, the number of its last launch known to have ended.
@@ -16,15 +17,19 @@ def _merge(into: Clock, other: Clock) -> None:
             into[stream] = number
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Event:
     """A point in a stream: everything submitted to it, or awaited by it, so far."""
 
+    owner: "Streams"
     after: tuple[int, ...]
     clock: Clock
 
+    def record(self) -> "Event":
+        return self
 
-@dataclass(slots=True, eq=False)
+
+@dataclass(slots=True, eq=False, repr=False)
 class Stream:
     """A queue whose launches run in order, and at the same time as those of other streams."""
 
@@ -32,22 +37,32 @@ class Stream:
     owner: "Streams"
     after: tuple[int, ...] = ()
     clock: Clock = field(default_factory=dict)
+    # Launches between two events look alike from outside, and share the first one's number.
+    epoch: int = -1
+    _recorded: bool = True
 
     def record(self) -> Event:
         """An event that completes when the work submitted so far has."""
-        return Event(self.after, dict(self.clock))
+        self._recorded = True
+        return Event(self.owner, self.after, dict(self.clock))
 
     def wait(self, other: "Event | Stream") -> None:
         """Hold later launches back until an event, or another stream's work so far, completes."""
-        self.after = tuple(dict.fromkeys((*self.after, *other.after)))
-        _merge(self.clock, other.clock)
+        self.owner.require_own(other)
+        event = other.record()
+        self.after = tuple(dict.fromkeys((*self.after, *event.after)))
+        _merge(self.clock, event.clock)
 
     def advance(self, number: int) -> tuple[int, ...]:
         """Queue a launch, and return the launches that it waits for."""
         after, self.after = self.after, (number,)
-        _merge(self.clock, self.owner.host.clock)
         self.clock[self.name] = number
+        if self._recorded:
+            self.epoch, self._recorded = number, False
         return after
+
+    def __repr__(self) -> str:
+        return f"Stream('{self.name}')"
 
 
 class Streams:
@@ -66,12 +81,18 @@ class Streams:
         stream = self.by_name[name] = Stream(name, self)
         return stream
 
+    def require_own(self, target: object) -> None:
+        if not isinstance(target, Event | Stream) or target.owner is not self:
+            raise InvalidArgument(f"Expected a stream or an event of this device, not {target!r}.")
+
     def host_wait(self, targets: Iterable[Event | Stream], seconds: float) -> None:
         """Block the host until the targets complete. Work it has already seen end is free."""
         known = dict(self.host.clock)
         after: list[int] = []
         for target in targets:
-            after += target.after
-            _merge(self.host.clock, target.clock)
+            self.require_own(target)
+            event = target.record()
+            after += event.after
+            _merge(self.host.clock, event.clock)
         if self.host.clock != known:
             self._trace.record(HostWait(tuple(after), seconds))

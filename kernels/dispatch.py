@@ -6,6 +6,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from xpusim.devices import Context, InvalidArgument, NotFound
+from xpusim.devices.checks.contents import check_output
 from xpusim.kernels.registry import REGISTRY, Backend, Kernel, KernelKey
 from xpusim.kernels.transforms import cast, map_tensors, move, tensors_in
 from xpusim.memory.dtypes import DTypeLike, as_dtype
@@ -112,13 +113,22 @@ def dispatch(
             adapt = partial(_adapt, ctx, target, kernel, key, unstated, operand)
             inputs[operand] = map_tensors(value, adapt)
         if target is ctx:
-            return kernel, kernel.function(ctx, **inputs, **attributes)
+            return kernel, _checked(ctx, kernel.function(ctx, **inputs, **attributes))
         ctx.synchronize(ctx.current_stream)
         with target.scope(kernel.name):
-            on_host = kernel.function(target, **inputs, **attributes)
+            on_host = _checked(ctx, kernel.function(target, **inputs, **attributes))
         result = map_tensors(on_host, lambda out: move(ctx, out, ctx) if out.initialized else out)
         ctx.synchronize(ctx.current_stream)
         return kernel, result
+
+
+def _checked(ctx: Context, result: R) -> R:
+    ctx.checks.settle()
+    if ctx.checks.enabled:
+        for tensor in tensors_in(result):
+            if tensor.initialized:
+                check_output(ctx.checks, tensor.region())
+    return result
 
 
 def _adapt(

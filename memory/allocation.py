@@ -1,17 +1,22 @@
 """One allocation: its place, its lifetime and the host storage behind its values."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from xpusim.memory.dtypes import Array
 from xpusim.memory.host import require_host_memory
+from xpusim.memory.shadow import Shadow
 from xpusim.memory.sites import Site
 from xpusim.memory.space import AddressSpace, round_up
 
-# All ones reads as NaN in every float type, so a use of unwritten memory shows in the values.
-_POISON = 0xFF
+Ending: TypeAlias = Literal["free", "guard", "inner guard", "move"]
+
+
+def poison(nbytes: int) -> Array:
+    """All ones read as NaN in every float type, so a use of unwritten memory shows in values."""
+    return np.full(nbytes, 0xFF, np.uint8)
 
 
 @dataclass(slots=True, eq=False)
@@ -31,9 +36,23 @@ class Allocation:
     allocated_at: Site | None = None
     released_at: Site | None = None
     live: bool = True
+    ended_by: Ending = "free"
     storage: Array | None = None
     values_absent: bool = False
     written_on: set[str] = field(default_factory=set)
+    # At full precision, the values that a quantisation would have rounded.
+    unrounded: Array | None = None
+    _shadow: Shadow | None = None
+
+    @property
+    def shadow(self) -> Shadow:
+        if self._shadow is None:
+            self._shadow = Shadow()
+        return self._shadow
+
+    def end(self, site: Site | None, ending: Ending) -> None:
+        self.live, self.released_at, self.ended_by = False, site, ending
+        self.storage = self.unrounded = self._shadow = None
 
     @property
     def footprint(self) -> int:
@@ -44,5 +63,5 @@ class Allocation:
         """The storage, made on first use so that estimates and idle buffers take none."""
         if self.storage is None:
             require_host_memory(self.nbytes, f"Buffer '{self.name}'")
-            self.storage = np.full(self.nbytes, _POISON, np.uint8)
+            self.storage = poison(self.nbytes)
         return self.storage

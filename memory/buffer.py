@@ -8,10 +8,12 @@ from typing import Protocol, SupportsIndex, TypeAlias
 
 import numpy as np
 
+from xpusim.configs import DeviceSpec
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape, as_dtype
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.layouts import Layout
+from xpusim.memory.ranges import Extent
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 MAX_RANK = 32
@@ -33,7 +35,10 @@ def as_shape(shape: ShapeLike) -> Shape:
 class Home(Protocol):
     """The context that made a buffer, as far as reading it back needs."""
 
-    def to_host(self, region: "Region") -> Array: ...
+    @property
+    def spec(self) -> DeviceSpec: ...
+
+    def to_host(self, source: "Region") -> Array: ...
 
 
 class Lease:
@@ -158,13 +163,27 @@ class Region:
                 repeats.append((dim, step * itemsize))
         return run, repeats
 
+    def extent(self) -> Extent:
+        """The bytes touched, counted from the start of the allocation."""
+        return Extent.strided(self.buffer.byte_offset, *self.runs())
+
+    @property
+    def row_major(self) -> bool:
+        """Whether its elements follow one another in memory, in order."""
+        return self.strides is None or all(
+            dim == 1 or step == prod(self.shape[axis + 1 :])
+            for axis, (dim, step) in enumerate(zip(self.shape, self.strides, strict=True))
+        )
+
     def array(self) -> Array:
         """The storage itself. Only a launch's computation may touch it."""
+        return self.array_over(self.buffer.allocation.bytes(), self.buffer.byte_offset)
+
+    def array_over(self, storage: Array, offset: int) -> Array:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype.numpy)
         strides = self.strides and [step * self.dtype.itemsize for step in self.strides]
-        storage = self.buffer.allocation.bytes()
-        return np.ndarray(self.shape, self.dtype.numpy, storage, self.buffer.byte_offset, strides)
+        return np.ndarray(self.shape, self.dtype.numpy, storage, offset, strides)
 
     def numpy(self) -> Array:
         """Wait for these elements and copy them to the host."""

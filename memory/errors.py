@@ -60,4 +60,7 @@ class Fatal(EnforceNotMet, SystemError):
 
 
 class External(EnforceNotMet, OSError):
+    """`status` is the vendor's code."""
+
     code = 12
+    status: int | None = None

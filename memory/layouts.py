@@ -99,6 +99,13 @@ class MemoryDesc:
             return (batch, -(-channels // self.block), *spatial, self.block)
         return to_channels_last(self.dims) if self.channels_last else self.dims
 
+    @property
+    def stored_layout(self) -> Layout:
+        """The plain layout that stores the same bytes; ONEDNN for a blocked format."""
+        if self.block > 1:
+            return Layout.ONEDNN
+        return Layout.NHWC if self.channels_last else Layout.NCHW
+
     def unpack(self, stored: Array) -> Array:
         """The values in `dims` order, from an array of `stored_shape`."""
         axes = tuple(range(stored.ndim))

@@ -1,6 +1,7 @@
 """The user's source line behind an action."""
 
 import sys
+import traceback
 from types import FrameType
 from typing import NamedTuple
 
@@ -30,3 +31,9 @@ def user_site() -> Site | None:
             return None
         frame = frame.f_back
     return None
+
+
+def raising_site(error: BaseException) -> Site | None:
+    """The innermost line outside xpusim that an exception has passed through."""
+    lines = [step for step in traceback.walk_tb(error.__traceback__) if is_users(step[0])]
+    return Site(lines[-1][0].f_code.co_filename, lines[-1][1]) if lines else None

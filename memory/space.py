@@ -100,6 +100,15 @@ class AddressSpace:
             start -= self._remove_hole(before)
         self._add_hole(start, end - start)
 
+    def owner_between(self, start: int, end: int, besides: int) -> str | None:
+        """The owner of the block nearest to `besides`, among others with bytes in this range."""
+        touched = [
+            (abs(address - besides), owner)
+            for address, (size, owner) in self._blocks.items()
+            if address != besides and address < end and start < address + size
+        ]
+        return min(touched)[1] if touched else None
+
     def explain_shortage(self, nbytes: int, owner: str) -> str:
         """Why a request failed: what was asked, what is free, and who holds the rest."""
         largest = nlargest(3, self._blocks.values())

@@ -13,7 +13,7 @@ from xpusim.memory.errors import InvalidArgument, PreconditionNotMet
 from xpusim.memory.layouts import Layout, LayoutLike, MemoryDesc, resolve_layout
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Tensor:
     """A dense tensor. Its memory goes back to the device when the last reference to it does.
 
@@ -67,7 +67,7 @@ class Tensor:
     def region(self) -> Region:
         """All of its elements as they are stored, for a launch."""
         if isinstance(self.format, MemoryDesc):
-            return Region(self.buffer, self.format.stored_shape)
+            return Region(self.buffer, self.format.stored_shape, None, self.format.stored_layout)
         return Region(self.buffer, self.shape, None, self.format)
 
     def reshape(self, shape: ShapeLike) -> "Tensor":
@@ -97,7 +97,10 @@ class Tensor:
 
     def numpy(self) -> Array:
         """Wait for the values and copy them to the host, in the order of `shape`."""
-        stored = self.region().numpy()
+        return self.unpack(self.region().numpy())
+
+    def unpack(self, stored: Array) -> Array:
+        """Its values in the order of `shape`, from a copy of its region."""
         if isinstance(self.format, MemoryDesc):
             return np.ascontiguousarray(self.format.unpack(stored)).reshape(self.shape)
         return stored

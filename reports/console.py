@@ -15,8 +15,8 @@ def plain(value: object, style: str = "") -> Text:
     return Text(_CONTROL.sub("\N{REPLACEMENT CHARACTER}", str(value)), style)
 
 
-def make_console() -> Console:
-    return Console(highlight=False, markup=False, emoji=False)
+def make_console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, highlight=False, markup=False, emoji=False)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

@@ -56,6 +56,13 @@ class FindingReport(Record):
     severity: Literal["error", "warning"]
     message: str
     location: str | None
+    hint: str
+    count: int
+    operator: str | None
+    launch: str | None
+    buffer: str | None
+    allocated_at: str | None
+    released_at: str | None
 
 
 class TensorReport(Record):
@@ -88,6 +95,12 @@ class Report(Record):
     findings: list[FindingReport]
     notes: list[str]
     outputs: dict[str, TensorReport] = {}
+    # The error that ended the program early, where a finding explains it.
+    stopped_by: str | None = None
+
+    @property
+    def errors(self) -> list[FindingReport]:
+        return [finding for finding in self.findings if finding.severity == "error"]
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2) + "\n"

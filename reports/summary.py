@@ -3,8 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from xpusim.devices import Context, Device
-from xpusim.reports.schema import LaunchReport, LevelReport, Report, SpillReport, Traffic
+from xpusim.devices import Context, Device, Finding, Measurement
+from xpusim.memory.sites import Site
+from xpusim.reports.schema import (
+    FindingReport,
+    LaunchReport,
+    LevelReport,
+    Report,
+    SpillReport,
+    Traffic,
+)
 from xpusim.sim.timeline import TimedLaunch, replay
 from xpusim.sim.trace import Allocated, Note, Released, Spill, TraceEvent
 
@@ -12,10 +20,17 @@ from xpusim.sim.trace import Allocated, Note, Released, Spill, TraceEvent
 _ASSUMED_FACTOR = 2.0
 
 
-def summarize(ctx: Context) -> Report:
-    """The report of everything submitted to the context's device so far."""
-    device, spec = ctx.device, ctx.spec
-    events = device.trace.events
+def summarize(source: Context | Measurement) -> Report:
+    """The report of a measured region, or of everything on a context's device so far."""
+    device, spec = source.device, source.device.spec
+    if isinstance(source, Measurement):
+        (events, findings), live = source.contents(), source.live_at_start
+    else:
+        events, findings, live = (
+            device.trace.events,
+            device.checks.findings,
+            device.trace.live_at_start,
+        )
     timed = replay(events)
     counted = [each for each in timed if each.launch.phase == "compute"]
     origin = min((each.start for each in counted), default=0.0)
@@ -36,12 +51,12 @@ def summarize(ctx: Context) -> Report:
             phase: round(sum(row.duration_us for row in staging if row.phase == phase), 6)
             for phase in ("upload", "prepare", "download")
         },
-        memory=_memory(device, events, counted),
+        memory=_memory(device, live, events, counted),
         operations=dict(+operations),
         launches=[_launch(each, origin, spec.clock) for each in counted],
         staging=staging,
         spills=[_spill(event) for event in events if isinstance(event, Spill)],
-        findings=[],
+        findings=[_finding(finding) for finding in findings],
         notes=list(dict.fromkeys(event.text for event in events if isinstance(event, Note))),
     )
 
@@ -73,7 +88,27 @@ def _launch(timed: TimedLaunch, origin: float, clock: float) -> LaunchReport:
         unit_us={"launch": _us(cost.fixed_seconds)}
         | {unit: _us(busy) for unit, busy in cost.unit_seconds.items()},
         plan=cost.plan,
-        location=str(launch.site) if launch.site else None,
+        location=_line(launch.site),
+    )
+
+
+def _line(site: Site | None) -> str | None:
+    return str(site) if site else None
+
+
+def _finding(finding: Finding) -> FindingReport:
+    return FindingReport(
+        kind=finding.kind.value,
+        severity=finding.severity,
+        message=finding.message,
+        location=_line(finding.location),
+        hint=finding.hint,
+        count=finding.count,
+        operator=finding.operator,
+        launch=finding.launch,
+        buffer=finding.buffer,
+        allocated_at=_line(finding.allocated_at),
+        released_at=_line(finding.released_at),
     )
 
 
@@ -84,12 +119,15 @@ def _spill(spill: Spill) -> SpillReport:
         nbytes=allocation.nbytes,
         l3_free_bytes=spill.l3_free_bytes,
         operator=spill.operator,
-        location=str(allocation.allocated_at) if allocation.allocated_at else None,
+        location=_line(allocation.allocated_at),
     )
 
 
 def _memory(
-    device: Device, events: Sequence[TraceEvent], counted: Sequence[TimedLaunch]
+    device: Device,
+    live_at_start: Counter[str],
+    events: Sequence[TraceEvent],
+    counted: Sequence[TimedLaunch],
 ) -> dict[str, LevelReport]:
     levels = {
         name: LevelReport(capacity_bytes=level.size)
@@ -100,8 +138,7 @@ def _memory(
         for space in filter(None, (each.l3, each.gm)):
             levels[space.name].reserved_bytes = space.peak_bytes
             levels[space.name].fragmentation = round(space.peak_fragmentation, 6)
-    live: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
+    live, peak = Counter(live_at_start), Counter(live_at_start)
     for event in events:
         if isinstance(event, Allocated | Released):
             name, footprint = event.allocation.level, event.allocation.footprint

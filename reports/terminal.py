@@ -1,6 +1,7 @@
 """A report in the terminal."""
 
 import io
+from collections import Counter
 from collections.abc import Iterator
 
 from rich.console import Console, Group, RenderableType
@@ -11,6 +12,7 @@ from xpusim.reports.schema import LaunchReport, Report
 
 _MAX_LAUNCHES = 20
 _MAX_REMARKS = 10
+_MAX_FINDINGS = 20
 _BASIS = {"assumed": "assumed: not checked against this device"}
 
 
@@ -50,6 +52,29 @@ def _sections(report: Report) -> Iterator[RenderableType]:
         yield _launches(report.launches)
     if remarks := list(_remarks(report)):
         yield labelled(remarks)
+    yield from findings(report)
+
+
+def findings(report: Report) -> Iterator[RenderableType]:
+    errors_first = sorted(report.findings, key=lambda finding: finding.severity)
+    for finding in errors_first[:_MAX_FINDINGS]:
+        repeats = f" ({finding.count:,} times)" if finding.count > 1 else ""
+        style = "bold red" if finding.severity == "error" else "bold yellow"
+        details = {
+            "at": finding.location or finding.operator,
+            "what": finding.message,
+            "allocated": finding.allocated_at,
+            "released": finding.released_at,
+            "hint": finding.hint,
+        }
+        yield Group(
+            plain(f"{finding.severity}: {finding.kind}{repeats}", style),
+            labelled((f"  {label:9}", text) for label, text in details.items() if text),
+        )
+    if len(errors_first) > _MAX_FINDINGS:
+        yield plain(f"{len(errors_first) - _MAX_FINDINGS:,} more findings; --json has all.")
+    if report.stopped_by:
+        yield labelled([("Stopped by", report.stopped_by)])
 
 
 def _headline(report: Report) -> Iterator[tuple[str, str]]:
@@ -62,6 +87,12 @@ def _headline(report: Report) -> Iterator[tuple[str, str]]:
         yield (
             "Operations",
             ", ".join(f"{n:,} on {engine}" for engine, n in report.operations.items()),
+        )
+    if report.findings:
+        counts = Counter(finding.severity for finding in report.findings)
+        yield (
+            "Findings",
+            ", ".join(f"{n} {severity}{'s' * (n > 1)}" for severity, n in counts.items()),
         )
     for name, tensor in report.outputs.items():
         layout = f" {tensor.layout}" if len(tensor.shape) >= 4 else ""

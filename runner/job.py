@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, TypeAlias, TypedDict, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from xpusim.configs import DeviceSpec, load_spec
+from xpusim.configs import DeviceSpec, XpusimError, load_spec
 from xpusim.configs.errors import suggest
 from xpusim.configs.files import flatten, read_chain
-from xpusim.devices import Context, InvalidArgument, create
+from xpusim.devices import Context, InvalidArgument, Kind, create
+from xpusim.devices.checks.values import difference
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType, MemoryDesc, Tensor, as_dtype
 from xpusim.memory.dtypes import Array
@@ -43,26 +44,32 @@ class Options(TypedDict, total=False):
     load: Iterable[str | Path]
     seed: int
     cpu_fallback: bool
+    checks: bool
+    allow: Iterable[str]
+    expected: Mapping[str, ArrayLike | Stored]
+    rtol: float | None
+    atol: float | None
 
 
 @dataclass(frozen=True)
 class Result:
-    """A run's report and its outputs by name."""
+    """A run's report and outputs. `error` is what ended it early, where a finding explains that."""
 
     report: Report
     outputs: dict[str, Array] = field(default_factory=dict)
+    error: Exception | None = None
 
 
 def run(target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]) -> Result:
     """Run an operator, a `file.py[:function]` or a function, for its values and its cost."""
-    return _start(target, device, options, values=True)
+    return start(target, device, options, values=True)
 
 
 def estimate(
     target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]
 ) -> Report:
     """The report that `run` would give, from shapes alone."""
-    return _start(target, device, options, values=False).report
+    return start(target, device, options, values=False).report
 
 
 def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) -> list[Path]:
@@ -78,9 +85,7 @@ def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) 
     return files + [spec.path for spec in specs]
 
 
-def _start(
-    what: TargetLike, device: DeviceLike | None, options: Options, *, values: bool
-) -> Result:
+def start(what: TargetLike, device: DeviceLike | None, options: Options, *, values: bool) -> Result:
     for name in options.keys() - Options.__optional_keys__:
         raise InvalidArgument(
             f"There is no option '{name}'. {suggest(name, Options.__optional_keys__)}"
@@ -111,8 +116,55 @@ def _resolve(what: TargetLike, stack: ExitStack) -> Target:
 
 
 def _execute(target: Target, spec: DeviceSpec, options: Options, *, values: bool) -> Result:
-    ctx: Context = create(spec, values=values)
+    ctx: Context = create(
+        spec, values=values, checks="collect" if options.get("checks", True) else "off"
+    )
     ctx.cpu_fallback = options.get("cpu_fallback", True)
+    try:
+        with ctx.allow(*options.get("allow", ())), ctx:
+            arguments = _arguments(ctx, target, options)
+            outputs = target.call(ctx, arguments)
+            arrays = _collect(ctx, outputs, options)
+        described, error = {name: _describe(tensor) for name, tensor in outputs.items()}, None
+    except Exception as caught:
+        if not ctx.checks.errors:
+            raise
+        arrays, described, error = {}, {}, caught
+    report = summarize(ctx)
+    report.target, report.outputs = target.name, described
+    if error is not None:
+        report.stopped_by = str(error) if isinstance(error, XpusimError) else repr(error)
+    return Result(report, arrays, error)
+
+
+def _collect(ctx: Context, outputs: Mapping[str, Tensor], options: Options) -> dict[str, Array]:
+    """Wait for all the work, download the outputs and compare them with any references."""
+    ctx.device.wait(ctx.device.streams.by_name.values())
+    expected = options.get("expected", {})
+    if expected and not expected.keys() & outputs.keys():
+        raise InvalidArgument(
+            f"No reference has the name of an output ({', '.join(outputs) or 'there is none'}). "
+            f"Names found: {', '.join(expected)}."
+        )
+    arrays = {}
+    for name, tensor in outputs.items():
+        if not tensor.initialized:
+            continue
+        allocation = tensor.buffer.allocation
+        ctx.checks.withdraw(allocation)  # memory that is returned has not leaked
+        array = cast(Context, tensor.buffer.lease.home).download(tensor)
+        if array is None or not ctx.device.values:
+            continue
+        arrays[name] = array
+        if (reference := expected.get(name)) is not None:
+            wanted = reference.load() if isinstance(reference, Stored) else reference
+            if problem := difference(array, wanted, options.get("rtol"), options.get("atol")):
+                ctx.checks.report(Kind.WRONG_RESULT, f"'{name}' {problem}.", allocation)
+    return arrays
+
+
+def _arguments(ctx: Context, target: Target, options: Options) -> dict[str, object]:
+    """The target's attributes, and its inputs uploaded."""
     signature = target.signature(ctx)
     attributes = signature.bind_attributes(options.get("attrs", {}))
     given, layouts = options.get("inputs", {}), options.get("layouts", {})
@@ -136,17 +188,7 @@ def _execute(target: Target, spec: DeviceSpec, options: Options, *, values: bool
         seed = zlib.crc32(f"{options.get('seed', 0)} {name}".encode())
         tensors[name] = _upload(ctx, name, given[name], layouts.get(name), dtype, seed)
         dtype = tensors[used[0]].dtype  # later inputs given by shape follow the first
-    outputs = target.call(ctx, tensors | attributes)
-    arrays = {}
-    for name, tensor in outputs.items():
-        if tensor.initialized and values:
-            arrays[name] = tensor.numpy()
-        elif tensor.initialized:
-            ctx.download(tensor)
-    report = summarize(ctx)
-    report.target = target.name
-    report.outputs = {name: _describe(tensor) for name, tensor in outputs.items()}
-    return Result(report, arrays)
+    return tensors | attributes
 
 
 def _upload(

@@ -1,10 +1,10 @@
 """The trace: everything a device was asked to do, in the order it was asked."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from xpusim.memory.allocation import Allocation
+from xpusim.memory.allocation import Allocation, Ending
 from xpusim.memory.sites import Site
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Flow, Work
@@ -72,6 +72,8 @@ class Trace:
 
     def __init__(self) -> None:
         self.launch_count = 0
+        self.live_bytes: Counter[str] = Counter()
+        self.live_at_start: Counter[str] = Counter()
         self._events: list[TraceEvent] = []
         # The collector can drop a tensor in the middle of anything, so its release is queued.
         self._dropped: deque[Allocation] = deque()
@@ -85,9 +87,18 @@ class Trace:
     def record(self, event: TraceEvent) -> None:
         self.events.append(event)
 
-    def release(self, allocation: Allocation, site: Site | None) -> None:
+    def reset(self) -> None:
+        self.release_dropped()
+        self._events, self.live_at_start = [], Counter(self.live_bytes)
+
+    def allocated(self, allocation: Allocation) -> None:
+        self.record(Allocated(allocation))
+        self.live_bytes[allocation.level] += allocation.footprint
+
+    def release(self, allocation: Allocation, site: Site | None, ending: Ending = "free") -> None:
         """End an allocation's life and give its addresses back."""
-        allocation.live, allocation.released_at, allocation.storage = False, site, None
+        allocation.end(site, ending)
+        self.live_bytes[allocation.level] -= allocation.footprint
         if allocation.nbytes:
             allocation.space.free(allocation.address)
         self._events.append(Released(allocation))

@@ -14,6 +14,11 @@ def max_magnitude(x: Array) -> np.float32:
     return np.float32(max(largest, -np.fmin.reduce(x, axis=None, initial=0)))
 
 
+def scaled(x: Array, limit: np.float32) -> Array:
+    """What `quantise` would give if it neither rounded nor clamped."""
+    return x.astype(np.float64) * (32767 / float(limit) if limit else 0)
+
+
 def quantise(x: Array, limit: np.float32) -> Array:
     """Whole numbers in float32: scaled, rounded half to even and clamped. NaN saturates."""
     scale = INT16_LIMIT / limit

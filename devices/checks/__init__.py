@@ -1,0 +1,1 @@
+"""The sanitizer: one file for each family of checks, and one that gathers their findings."""

@@ -1,0 +1,154 @@
+"""Gathering findings: folding repeats, allowing kinds, and raising or collecting them."""
+
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, TypeAlias
+
+from xpusim.devices.checks.faults import Faults
+from xpusim.devices.checks.races import Races
+from xpusim.devices.request import Request
+from xpusim.devices.streams import Stream
+from xpusim.memory.allocation import Allocation
+from xpusim.memory.errors import InvalidArgument
+from xpusim.memory.findings import Finding, FindingError, FindingWarning, Kind, as_kind
+from xpusim.memory.sites import Site, user_site
+
+Mode: TypeAlias = Literal["raise", "collect", "off"]
+
+
+class Checks:
+    """The sanitizer of one device and its host."""
+
+    def __init__(self, mode: Mode, kind: str) -> None:
+        if mode not in ("raise", "collect", "off"):
+            raise InvalidArgument(f"checks must be 'raise', 'collect' or 'off', not {mode!r}.")
+        self.mode = mode
+        self.enabled = mode != "off"
+        self.faults = Faults(kind)
+        self.races = Races(self)
+        self._allowed: frozenset[Kind] = frozenset()
+        self._found: dict[object, Finding] = {}
+        self._launch: tuple[Request, Stream, int] | None = None
+        # Findings that come true unless they are withdrawn: a status inspected, memory freed.
+        self._suspects: dict[object, Finding] = {}
+        # Filled by finalisers, which can run in the middle of anything and cannot raise.
+        self._abandoned: deque[object] = deque()
+        self.abandon = self._abandoned.append
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What has been found so far, in order."""
+        self._confirm_abandoned()
+        return list(self._found.values())
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    @contextmanager
+    def allow(self, *kinds: str) -> Iterator[None]:
+        """Leave these kinds unreported inside the block."""
+        outer, self._allowed = self._allowed, self._allowed.union(map(as_kind, kinds))
+        try:
+            yield
+        finally:
+            self._allowed = outer
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """Collect errors inside the block instead of raising them."""
+        outer, self.mode = self.mode, "collect"
+        try:
+            yield
+        finally:
+            self._confirm_abandoned()
+            self.mode = outer
+
+    def clear(self) -> None:
+        """Forget the findings so far, and any device fault."""
+        self._confirm_abandoned()
+        self._found.clear()
+        self.faults.clear()
+
+    def finish(self) -> None:
+        """The program is over: memory not freed has leaked, and no status will be looked at."""
+        self._abandoned.extend(self._suspects)
+        self.settle()
+
+    def wants(self, kind: Kind) -> bool:
+        return self.enabled and kind not in self._allowed
+
+    def report(
+        self,
+        kind: Kind,
+        message: str,
+        allocation: Allocation | None = None,
+        site: Site | None = None,
+    ) -> None:
+        if not self.wants(kind):
+            return
+        finding = self._describe(kind, message, allocation, site)
+        self._keep(finding)
+        if self.mode == "collect":
+            if self._launch:
+                self.faults.note(finding, *self._launch[1:])
+        elif finding.severity == "error":
+            raise FindingError(finding)
+        else:
+            file, line = finding.location or ("xpusim", 0)
+            warnings.warn_explicit(f"{kind}: {message}", FindingWarning, file, line)
+
+    def suspect(
+        self, key: object, kind: Kind, message: str, allocation: Allocation | None = None
+    ) -> None:
+        if self.wants(kind):
+            self._suspects[key] = self._describe(kind, message, allocation, None)
+
+    def withdraw(self, key: object) -> None:
+        self._suspects.pop(key, None)
+
+    def settle(self) -> None:
+        """Report the suspects that nothing can withdraw any more."""
+        if self._abandoned and (confirmed := self._confirm_abandoned()) and self.mode == "raise":
+            raise FindingError(confirmed[0])
+
+    @contextmanager
+    def launching(self, request: Request, stream: Stream, number: int) -> Iterator[None]:
+        """Attribute the findings inside to a launch."""
+        self._launch = (request, stream, number)
+        try:
+            yield
+        finally:
+            self._launch = None
+
+    def _describe(
+        self, kind: Kind, message: str, allocation: Allocation | None, site: Site | None
+    ) -> Finding:
+        finding = Finding(kind, message, site or user_site())
+        if self._launch:
+            finding.launch, finding.operator = self._launch[0].name, self._launch[0].operator
+        if allocation:
+            finding.buffer = allocation.name
+            finding.allocated_at, finding.released_at = (
+                allocation.allocated_at,
+                allocation.released_at,
+            )
+            finding.location = finding.location or allocation.allocated_at
+        return finding
+
+    def _keep(self, finding: Finding) -> None:
+        buffer = finding.allocated_at or finding.buffer
+        kept = self._found.setdefault(
+            (finding.kind, finding.location, finding.launch, buffer), finding
+        )
+        kept.count += kept is not finding
+
+    def _confirm_abandoned(self) -> list[Finding]:
+        confirmed = []
+        while self._abandoned:
+            if finding := self._suspects.pop(self._abandoned.popleft(), None):
+                self._keep(finding)
+                confirmed.append(finding)
+        return confirmed

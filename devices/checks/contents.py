@@ -1,0 +1,147 @@
+"""Checks on what memory holds: whether it was written, as which type, and in which layout."""
+
+from math import prod
+
+from xpusim.devices.checks.collector import Checks
+from xpusim.devices.checks.operands import subject
+from xpusim.devices.request import Access, Request
+from xpusim.memory.buffer import Region
+from xpusim.memory.dtypes import Shape, uint8
+from xpusim.memory.findings import Kind
+from xpusim.memory.layouts import Layout
+from xpusim.memory.ranges import Extent, Hit
+from xpusim.memory.shadow import Content, Image
+from xpusim.sim.work import Permutation, Streaming, Transfer
+
+# The permutation that takes each plain layout to the other.
+_TO_OTHER = {Layout.NCHW: (Layout.NHWC, (0, 2, 3, 1)), Layout.NHWC: (Layout.NCHW, (0, 3, 1, 2))}
+
+
+def image_of(layout: Layout | None, shape: Shape) -> Image | None:
+    """None where the layout is unknown, or where both plain layouts store the same bytes."""
+    if layout is Layout.ONEDNN:
+        return Image(layout, shape[1:])
+    if layout not in _TO_OTHER or len(shape) != 4:
+        return None
+    channels = shape[1 if layout is Layout.NCHW else 3]
+    return Image(layout, shape[1:]) if 1 < channels < prod(shape[1:]) else None
+
+
+def check(checks: Checks, request: Request) -> None:
+    for access in request.accesses:
+        if not (access.reads and access.extent and access.extent.exact):
+            continue
+        region, allocation = access.region, access.allocation
+        found = allocation.shadow.contents.query(access.extent)
+        if (unwritten := found.get(None)) and request.phase == "download" and len(found) > 1:
+            _report_unwritten(checks, region, access.extent, unwritten)
+        elif unwritten:
+            message = (
+                f"{_reading(request, access)}, of which {_count(region, unwritten)} never written."
+            )
+            checks.report(Kind.UNINITIALIZED_READ, message, allocation)
+        written = [(content, hit) for content, hit in found.items() if content]
+        for (dtype, _), hit in written:
+            if dtype not in (None, region.dtype) and not _moves_bytes(request, region):
+                message = (
+                    f"{_reading(request, access)} as {region.dtype}, but from element "
+                    f"{access.element(hit.first)} it was written as {dtype}."
+                )
+                checks.report(Kind.TYPE_MISMATCH, message, allocation)
+                break
+        for (_, image), _ in written:
+            if image and (taken_as := _mistaken_layout(request, region, image)):
+                message = f"{_reading(request, access)} as {_named(taken_as)}, but it holds {_named(image.layout)}."
+                checks.report(Kind.LAYOUT_MISMATCH, message, allocation)
+                break
+
+
+def record(request: Request) -> None:
+    carried = _carried_image(request)
+    for access in request.accesses:
+        if not (access.writes and access.extent):
+            continue
+        region, shadow = access.region, access.allocation.shadow
+        content = Content()
+        if access.extent.exact and not _moves_bytes(request, region):
+            image = (
+                image_of(region.layout, region.shape)
+                if region.layout
+                else carried or shadow.declared
+            )
+            content = Content(region.dtype, image)
+        shadow.contents.assign(access.extent, content)
+        shadow.last_write = request.site
+
+
+def check_output(checks: Checks, region: Region) -> None:
+    """An operator's result must be written throughout."""
+    allocation = region.buffer.allocation
+    extent = region.extent().within(0, allocation.nbytes)
+    if extent and allocation.live and (hit := allocation.shadow.contents.query(extent).get(None)):
+        _report_unwritten(checks, region, extent, hit)
+
+
+def _report_unwritten(checks: Checks, region: Region, extent: Extent, hit: Hit) -> None:
+    allocation = region.buffer.allocation
+    size = extent.nbytes // region.dtype.itemsize
+    message = f"'{allocation.name}' is a result of {size:,} elements, of which {_count(region, hit)} never written."
+    site = allocation.shadow.last_write or allocation.allocated_at
+    checks.report(Kind.UNWRITTEN_OUTPUT, message, allocation, site)
+
+
+def _reading(request: Request, access: Access) -> str:
+    return subject(request, Access(access.operand, access.region, True, False))
+
+
+def _named(layout: Layout) -> str:
+    return "a blocked oneDNN format" if layout is Layout.ONEDNN else layout.name
+
+
+def _count(region: Region, hit: Hit) -> str:
+    count, first = -(-hit.nbytes // region.dtype.itemsize), hit.first // region.dtype.itemsize
+    return f"element {first:,} was" if count == 1 else f"{count:,} elements from {first:,} on were"
+
+
+def _only_moves(request: Request) -> bool:
+    work = request.work
+    return isinstance(work, Transfer) or (isinstance(work, Streaming) and work.ops == 0)
+
+
+def _moves_bytes(request: Request, region: Region) -> bool:
+    """As in C, a copy or fill through uint8 is memcpy or memset, which suit any type."""
+    return region.dtype == uint8 and request.phase != "upload" and _only_moves(request)
+
+
+def _mistaken_layout(request: Request, region: Region, held: Image) -> Layout | None:
+    if request.phase == "download" and region.layout is None:
+        return None
+    if stated := image_of(region.layout, region.shape):
+        return stated.layout if stated.layout is not held.layout else None
+    if region.layout is None and region.strides is None and held.layout in _TO_OTHER:
+        # With no label, dimensions in the other layout's order give the mistake away.
+        other, axes = _TO_OTHER[held.layout]
+        if held.shape != region.shape[1:] == tuple(held.shape[axis - 1] for axis in axes[1:]):
+            return other
+    return None
+
+
+def _carried_image(request: Request) -> Image | None:
+    """The layout of a copy, a cast or a transpose between layouts follows from its source's."""
+    work = request.work
+    keeps_order = request.name in ("copy", "copy_to_host", "copy_to_device", "cast")
+    if len(request.accesses) != 2 or not (keeps_order or isinstance(work, Permutation)):
+        return None
+    source, target = request.accesses
+    if source.extent is None or not (source.region.row_major and target.region.row_major):
+        return None
+    content = next(iter(source.allocation.shadow.contents.query(source.extent)))
+    image = content.image if content else None
+    if image is None or source.region.size % prod(image.shape):
+        return None
+    if not isinstance(work, Permutation):
+        return image
+    other, axes = _TO_OTHER.get(image.layout, (None, None))
+    if work.axes == axes and work.shape[1:] == image.shape:
+        return image_of(other, tuple(work.shape[axis] for axis in work.axes))
+    return None

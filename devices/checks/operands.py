@@ -1,0 +1,126 @@
+"""Checks on where each operand lies: its device, lifetime, bounds, alignment and overlaps."""
+
+from itertools import combinations
+
+from xpusim.devices.checks.collector import Checks
+from xpusim.devices.device import Device
+from xpusim.devices.request import Access, Request
+from xpusim.memory.findings import Kind
+from xpusim.memory.ranges import Extent, RangeMap
+from xpusim.sim.work import Gemm, Permutation, Transfer
+
+_USE_AFTER = {
+    "free": (Kind.USE_AFTER_FREE, "after it was freed"),
+    "guard": (Kind.USE_AFTER_GUARD, "after its guard's exit"),
+    "inner guard": (
+        Kind.USE_AFTER_GUARD,
+        "after an inner guard's exit, which releases even what an outer guard allocated inside it",
+    ),
+    "move": (Kind.STALE_POINTER, "at the address that it was moved away from"),
+}
+
+
+def check(checks: Checks, device: Device, request: Request) -> None:
+    """Report what is wrong, and set each access's extent to the live bytes that it touches."""
+    for access in request.accesses:
+        region, allocation = access.region, access.allocation
+        if 0 in region.shape:
+            continue
+        if not _reachable(checks, device, request, access):
+            continue
+        if not allocation.live:
+            kind, when = _USE_AFTER[allocation.ended_by]
+            checks.report(kind, f"{subject(request, access)} {when}.", allocation)
+            continue
+        extent = region.extent()
+        if not region.in_bounds:
+            _report_bounds(checks, request, access, extent)
+        alignment = max(request.alignment, region.dtype.itemsize)
+        if excess := region.buffer.address % alignment:
+            message = (
+                f"{subject(request, access)} at {excess} bytes past a multiple of {alignment}."
+            )
+            checks.report(Kind.MISALIGNED, message, allocation)
+        if (elements := region.span_bytes // region.dtype.itemsize) >= 2 ** (
+            request.index_bits - 1
+        ):
+            message = f"{subject(request, access)} over {elements:,} elements with 32-bit indices."
+            checks.report(Kind.INT32_OVERFLOW, message, allocation)
+        access.extent = extent.within(0, allocation.nbytes)
+    for first, second in combinations(request.accesses, 2):
+        if first.allocation is second.allocation and (first.writes or second.writes):
+            _check_overlap(checks, request, first, second)
+
+
+def subject(request: Request, access: Access) -> str:
+    """The start of a message: what does what to which buffer."""
+    name = access.allocation.name
+    role = (
+        "" if access.operand == name or request.phase == "download" else f" (its {access.operand})"
+    )
+    return f"{request.name} {access.verb} '{name}'{role}"
+
+
+def _reachable(checks: Checks, device: Device, request: Request, access: Access) -> bool:
+    allocation = access.allocation
+    if device.owns(allocation) or (
+        isinstance(request.work, Transfer) and device.host.owns(allocation)
+    ):
+        return True
+    owner = access.region.buffer.lease.home.spec
+    if owner.kind == "cpu" and device.spec.kind != "cpu" and not isinstance(request.work, Transfer):
+        checks.report(Kind.HOST_POINTER, f"{subject(request, access)} in host memory.", allocation)
+    else:
+        message = f"{subject(request, access)}, which is on another device ({owner.name})."
+        checks.report(Kind.WRONG_DEVICE, message, allocation)
+    return False
+
+
+def _report_bounds(checks: Checks, request: Request, access: Access, extent: Extent) -> None:
+    allocation, itemsize = access.allocation, access.region.dtype.itemsize
+    parts = [extent.within(extent.start, 0), extent.within(allocation.nbytes, extent.end)]
+    outside = [part for part in parts if part]
+    count = -(-sum(part.nbytes for part in outside) // itemsize)
+    first, last = access.element(outside[0].start), access.element(outside[-1].end - 1)
+    strayed = f"element {first} is" if count == 1 else f"{count:,} elements, {first} to {last}, are"
+    if not extent.exact:
+        strayed = f"elements up to {last} are"
+    message = (
+        f"{subject(request, access)}, which holds {allocation.nbytes // itemsize:,} "
+        f"{access.region.dtype} elements: {strayed} outside it"
+    )
+    for part in outside:
+        start, end = allocation.address + part.start, allocation.address + part.end
+        if neighbour := allocation.space.owner_between(start, end, besides=allocation.address):
+            message += f", reaching into '{neighbour}'"
+    kind = Kind.OUT_OF_BOUNDS_WRITE if access.writes else Kind.OUT_OF_BOUNDS_READ
+    checks.report(kind, f"{message}.", allocation)
+
+
+def _check_overlap(checks: Checks, request: Request, first: Access, second: Access) -> None:
+    a, b = first.extent, second.extent
+    if not (a and b and a.exact and b.exact) or a.end <= b.start or b.end <= a.start:
+        return
+    if _works_in_place(request, first, second):
+        return
+    covered: RangeMap[bool] = RangeMap()
+    covered.assign(a, True)
+    if hit := covered.query(b).get(True):
+        checks.report(
+            Kind.OVERLAP,
+            f"The {first.operand} and {second.operand} of {request.name} overlap in "
+            f"'{first.allocation.name}', from element {second.element(hit.first)}.",
+            first.allocation,
+        )
+
+
+def _works_in_place(request: Request, first: Access, second: Access) -> bool:
+    """Whether each element is read only by the lane that then writes it."""
+    work, a, b = request.work, first.region, second.region
+    if isinstance(work, Permutation) or (first.writes and second.writes):
+        return False
+    if isinstance(work, Gemm) and {first.operand, second.operand} & {work.a, work.b}:
+        return False
+    if (a.buffer.byte_offset, a.size, a.span_bytes) != (b.buffer.byte_offset, b.size, b.span_bytes):
+        return False
+    return (a.row_major and b.row_major) or (a.shape, a.strides) == (b.shape, b.strides)

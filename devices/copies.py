@@ -1,0 +1,61 @@
+"""Copies: uploads and downloads, which are staging, and queued copies, which take time."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from xpusim.devices.device import Device
+from xpusim.devices.launch import submit
+from xpusim.devices.request import Request
+from xpusim.memory.buffer import Region
+from xpusim.memory.dtypes import Array
+from xpusim.memory.errors import InvalidArgument
+from xpusim.memory.layouts import MemoryDesc
+from xpusim.memory.tensor import Tensor
+from xpusim.sim.work import Streaming, Transfer, Work
+
+
+def upload(device: Device, tensor: Tensor, fill: Callable[[Array], None]) -> None:
+    def store(dst: Array) -> None:
+        if isinstance(tensor.format, MemoryDesc):
+            values = np.empty(tensor.format.dims, dst.dtype)
+            fill(values)
+            tensor.format.pack(values, dst)
+        else:
+            fill(dst)
+
+    request = Request("upload", _staging(device, tensor.region(), to_device=True), store, "upload")
+    submit(device, device.streams.host, request.on(writes={"dst": tensor}))
+
+
+def download(device: Device, region: Region) -> Array | None:
+    """A card's memory is waited for; the host reads its own as it stands. None in an estimate."""
+    if device.spec.kind != "cpu":
+        writers = sorted(region.buffer.allocation.written_on & device.streams.by_name.keys())
+        device.wait([device.streams.by_name[name] for name in writers])
+    copies: list[Array] = []
+    work = _staging(device, region, to_device=False)
+    request = Request("download", work, lambda src: copies.append(src.copy()), "download")
+    submit(device, device.streams.host, request.on(reads={"src": region}))
+    return copies[0] if copies else None
+
+
+def queued_copy(device: Device, dst: Region, src: Region) -> Request:
+    if (dst.size, dst.dtype) != (src.size, src.dtype):
+        raise InvalidArgument(
+            f"Cannot copy {src.size} {src.dtype} elements into {dst.size} of {dst.dtype}."
+        )
+    name, nbytes = "copy", src.size * src.dtype.itemsize
+    work: Work = Streaming(src.size, src.dtype, ops=0)
+    own_src, own_dst = (device.owns(region.buffer.allocation) for region in (src, dst))
+    if own_src != own_dst and device.spec.kind != "cpu":
+        work = Transfer(nbytes, "to_device" if own_dst else "to_host")
+        name = f"copy_{work.direction}"
+    request = Request(name, work, lambda src, dst: np.copyto(dst, src.reshape(dst.shape)))
+    return request.on(reads={"src": src}, writes={"dst": dst})
+
+
+def _staging(device: Device, region: Region, *, to_device: bool) -> Work:
+    if device.spec.kind == "cpu":
+        return Streaming(region.size, region.dtype, ops=0)
+    return Transfer(region.size * region.dtype.itemsize, "to_device" if to_device else "to_host")

@@ -1,0 +1,107 @@
+"""A launch as it was asked for: its operands, its work and its computation."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+
+from xpusim.memory.allocation import Allocation
+from xpusim.memory.buffer import Buffer, Region
+from xpusim.memory.errors import InvalidArgument
+from xpusim.memory.ranges import Extent
+from xpusim.memory.sites import Site, user_site
+from xpusim.memory.tensor import Tensor
+from xpusim.sim.trace import Phase
+from xpusim.sim.work import Gemm, Work
+
+Operand: TypeAlias = Tensor | Buffer | Region
+Operands: TypeAlias = Mapping[str, Operand | None]
+Compute: TypeAlias = Callable[..., object]
+
+
+class HostArray(InvalidArgument):
+    """A NumPy array where a device pointer belongs."""
+
+    def __str__(self) -> str:
+        return f"(InvalidArgument) {self.args[0]} Upload it with ctx.to_device(array)."
+
+
+def not_a_pointer(name: str, value: object) -> InvalidArgument:
+    if isinstance(value, np.ndarray):
+        return HostArray(f"{name} is a NumPy array in host memory.")
+    return InvalidArgument(f"{name} must be a tensor or a buffer, not {type(value).__name__}.")
+
+
+def as_region(operand: Operand, name: str = "An operand") -> Region:
+    if isinstance(operand, Region):
+        return operand
+    if isinstance(operand, Tensor):
+        return operand.region()
+    if isinstance(operand, Buffer):
+        return operand.view(operand.size)
+    raise not_a_pointer(name, operand)
+
+
+@dataclass(slots=True)
+class Access:
+    """One operand. `extent` is the bytes of live memory it touches, once the checks know."""
+
+    operand: str
+    region: Region
+    reads: bool
+    writes: bool
+    extent: Extent | None = None
+
+    @property
+    def allocation(self) -> Allocation:
+        return self.region.buffer.lease.allocation
+
+    @property
+    def verb(self) -> str:
+        return "writes" if self.writes else "reads"
+
+    def element(self, byte: int) -> str:
+        """The index in its allocation of the element at a byte offset."""
+        return f"{byte // self.region.dtype.itemsize:,}"
+
+
+@dataclass(slots=True)
+class Request:
+    """`absent` names the optional operands that were None."""
+
+    name: str
+    work: Work
+    compute: Compute
+    phase: Phase = "compute"
+    operator: str | None = None
+    alignment: int = 1
+    index_bits: int = 64
+    accesses: list[Access] = field(default_factory=list)
+    absent: list[str] = field(default_factory=list)
+    site: Site | None = field(default_factory=user_site)
+
+    def on(
+        self,
+        reads: Operands | None = None,
+        writes: Operands | None = None,
+        updates: Operands | None = None,
+    ) -> "Request":
+        """Give it its operands."""
+        name, work = self.name, self.work
+        if not isinstance(work, Work):
+            raise InvalidArgument(f"{name}: work must come from xpusim.sim, such as Streaming.")
+        names: set[str] = set()
+        modes = ((reads, True, False), (writes, False, True), (updates, True, True))
+        for operands, is_read, is_written in modes:
+            for key, operand in (operands or {}).items():
+                if key in names:
+                    raise InvalidArgument(f"{name}: '{key}' is named twice; put it in `updates`.")
+                names.add(key)
+                if operand is None:
+                    self.absent.append(key)
+                else:
+                    self.accesses.append(Access(key, as_region(operand, key), is_read, is_written))
+        if isinstance(work, Gemm) and not {work.a, work.b} <= names:
+            raise InvalidArgument(f"{name}: Gemm's a and b must name operands: {sorted(names)}.")
+        return self

@@ -1,0 +1,128 @@
+"""Findings: bugs that real hardware would let pass in silence."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from xpusim.configs.errors import XpusimError, suggest
+from xpusim.memory.errors import InvalidArgument
+from xpusim.memory.sites import Site
+
+
+class Kind(StrEnum):
+    OUT_OF_BOUNDS_READ = "out-of-bounds-read"
+    OUT_OF_BOUNDS_WRITE = "out-of-bounds-write"
+    USE_AFTER_GUARD = "use-after-guard"
+    USE_AFTER_FREE = "use-after-free"
+    STALE_POINTER = "stale-pointer"
+    DOUBLE_FREE = "double-free"
+    INVALID_FREE = "invalid-free"
+    LEAK = "leak"
+    UNINITIALIZED_READ = "uninitialized-read"
+    UNWRITTEN_OUTPUT = "unwritten-output"
+    NULL_POINTER = "null-pointer"
+    UNCHECKED_STATUS = "unchecked-status"
+    TYPE_MISMATCH = "type-mismatch"
+    LAYOUT_MISMATCH = "layout-mismatch"
+    HOST_POINTER = "host-pointer"
+    WRONG_DEVICE = "wrong-device"
+    MISALIGNED = "misaligned"
+    OVERLAP = "overlap"
+    SHORT_MAX_BUFFER = "short-max-buffer"
+    WRONG_RESULT = "wrong-result"
+    INT32_OVERFLOW = "int32-overflow"
+    WRITE_WRITE_RACE = "write-write-race"
+    READ_WRITE_RACE = "read-write-race"
+    SCRATCH_RACE = "scratch-race"
+    MISSING_WAIT = "missing-wait"
+    INT16_SATURATION = "int16-saturation"
+    NON_FINITE = "non-finite"
+
+
+_WARNINGS = (Kind.INT16_SATURATION, Kind.NON_FINITE)
+_BOUNDS_HINT = (
+    "Check the sizes passed against the allocation's; counts and offsets are in elements."
+)
+_RACE_HINT = "Order the two streams: later.wait(earlier), or later.wait(earlier.record())."
+_HINTS = {
+    Kind.OUT_OF_BOUNDS_READ: _BOUNDS_HINT,
+    Kind.OUT_OF_BOUNDS_WRITE: _BOUNDS_HINT,
+    Kind.USE_AFTER_GUARD: "Allocate it where a guard stays open for every use, or make it a tensor.",
+    Kind.USE_AFTER_FREE: "Free it after its last use.",
+    Kind.STALE_POINTER: "Take tensor.buffer again after ctx.move.",
+    Kind.DOUBLE_FREE: "Free it once, on one path.",
+    Kind.INVALID_FREE: "Pass the pointer that malloc gave; a guard releases its own scratch.",
+    Kind.LEAK: "Call ctx.free on every path, errors included, or take it from a guard.",
+    Kind.UNINITIALIZED_READ: "Write or zero it first: new memory holds whatever was there before.",
+    Kind.UNWRITTEN_OUTPUT: "Check the sizes passed to the launch, its tails and any early return.",
+    Kind.NULL_POINTER: "Test it for None and fall back, or wrap it in enforce_not_null.",
+    Kind.UNCHECKED_STATUS: "Wrap the call in enforce_success, or compare its result with 0.",
+    Kind.TYPE_MISMATCH: "reinterpret keeps the bits; convert the values with a cast.",
+    Kind.LAYOUT_MISMATCH: "Convert it with transfer_layout; a new label moves no element.",
+    Kind.HOST_POINTER: "Upload it with ctx.to_device, or ctx.copy it into device memory.",
+    Kind.WRONG_DEVICE: "Pass it through the host: ctx.to_device(tensor.numpy()).",
+    Kind.MISALIGNED: "Round the offset up to the alignment.",
+    Kind.OVERLAP: "Write to separate memory; only an elementwise launch may work exactly in place.",
+    Kind.SHORT_MAX_BUFFER: "Size it by ctx.spec.max_buffer_floats.",
+    Kind.WRONG_RESULT: "Run with precision='float32' to tell rounding from a logic error.",
+    Kind.INT32_OVERFLOW: "Split the work, by batch for example, or index with 64 bits.",
+    Kind.WRITE_WRITE_RACE: _RACE_HINT,
+    Kind.READ_WRITE_RACE: _RACE_HINT,
+    Kind.SCRATCH_RACE: "A guard's exit waits for nothing. Order the streams, keep both buffers "
+    "in one guard, or give each stream its own context.",
+    Kind.MISSING_WAIT: "Call ctx.synchronize before the host touches it.",
+    Kind.INT16_SATURATION: "Give the tensor's true max, or none so that it is found.",
+    Kind.NON_FINITE: "Look for overflow, a division by zero or the root of a negative number.",
+}
+
+
+def as_kind(name: str) -> Kind:
+    spelling = name.strip().lower().replace("_", "-").replace("ised", "ized")
+    if spelling not in list(Kind):
+        raise InvalidArgument(f"There is no kind of finding '{name}'. {suggest(spelling, Kind)}")
+    return Kind(spelling)
+
+
+@dataclass(slots=True)
+class Finding:
+    """One bug. `location` is the user's line, and `count` how often it happened there."""
+
+    kind: Kind
+    message: str
+    location: Site | None = None
+    operator: str | None = None
+    launch: str | None = None
+    buffer: str | None = None
+    allocated_at: Site | None = None
+    released_at: Site | None = None
+    count: int = 1
+
+    @property
+    def severity(self) -> Literal["error", "warning"]:
+        return "warning" if self.kind in _WARNINGS else "error"
+
+    @property
+    def hint(self) -> str:
+        return _HINTS[self.kind]
+
+    def __str__(self) -> str:
+        details = {
+            "at": self.location,
+            "allocated at": self.allocated_at,
+            "released at": self.released_at,
+            "hint:": self.hint,
+        }
+        lines = (f"\n  {label} {value}" for label, value in details.items() if value)
+        return f"{self.kind}: {self.message}{''.join(lines)}"
+
+
+class FindingError(XpusimError, RuntimeError):
+    """An error finding, raised where it happened."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding)
+        self.finding = finding
+
+
+class FindingWarning(UserWarning):
+    """A warning finding, issued where it happened."""
