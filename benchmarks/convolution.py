@@ -29,17 +29,17 @@ def bare_float32() -> np.ndarray:
     return windows.transpose(0, 1, 3, 4, 2).reshape(-1, 576) @ FILTER_OHWI.reshape(64, -1).T
 
 
-def int16_kernel(**options: bool) -> np.ndarray:
+def int16_kernel(checks: str = "raise") -> np.ndarray:
     """Everything a user pays for: a new device, uploads, quantising, download and the report."""
-    ctx = devices.create(XPU, **options)
+    ctx = devices.create(XPU, checks=checks)
     output, _ = kernels.xpu_conv2d(ctx, *map(ctx.to_device, (X, FILTER, BIAS)), paddings=[1, 1])
     values = output.numpy()
     reports.summarize(ctx)
     return values
 
 
-def half_kernel(**options: bool) -> np.ndarray:
-    ctx = devices.create(GPU, **options)
+def half_kernel(checks: str = "raise") -> np.ndarray:
+    ctx = devices.create(GPU, checks=checks)
     inputs = map(ctx.to_device, HALVES)
     values = kernels.conv2d_fusion(ctx, *inputs, paddings=[1, 1], activation="identity").numpy()
     reports.summarize(ctx)

@@ -20,8 +20,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run", help="Give a target's values and its cost.")(job)
-app.command("estimate", help="Give a target's cost alone, from shapes.")(job)
+app.command("run", help="Give a target's values, its bugs and its cost.")(job)
+app.command("estimate", help="Give a target's cost, and the bugs that show, from shapes.")(job)
 
 
 def _print_version(asked: bool) -> None:
@@ -75,7 +75,7 @@ def kernels(
     from xpusim.reports.console import make_console
     from xpusim.runner import scripts
 
-    with REGISTRY.temporary(), ExitStack() as stack:
+    with REGISTRY.temporary(scripts.MODULE_PREFIX), ExitStack() as stack:
         for path in load or ():
             stack.enter_context(scripts.loaded(path))
         make_console().print(

@@ -89,6 +89,7 @@ def job(
         )
     if output == _STDOUT:
         raise InvalidArgument("--output takes a file, not standard output.")
+    json, csv = (_STDOUT if path == Path("/dev/stdout") else path for path in (json, csv))
     formats: dict[str, tuple[Path | None, Callable[[Report], str]]] = {
         "--json": (json, Report.to_json),
         "--csv": (csv, Report.to_csv),

@@ -74,6 +74,8 @@ def _model_for(values: dict[str, object], label: str) -> type[DeviceSpec]:
 
 
 def _unknown_key(key: str, known: Iterable[str]) -> str:
+    if key in ("extends", "source"):
+        return f"{key}: belongs in a spec file, and cannot be overridden"
     if members := [name for name in known if name.startswith(f"{key}.")]:
         return f"{key}: is a table; set one of {', '.join(members)}"
     return f"{key}: unknown key. {suggest(key, [*known, 'extends', 'source'])}"

@@ -36,7 +36,7 @@ class Allocator:
         name: str | None,
         level: str,
     ) -> Tensor:
-        device, space = self._device, self._spaces.get(level)
+        device, space = self._device, self._spaces.get(level.lower())
         if space is None:
             raise InvalidArgument(
                 f"{device.spec.name} places tensors in {' or '.join(self._spaces)}, not '{level}'."

@@ -24,7 +24,7 @@ from xpusim.devices.request import Compute, HostArray, Operand, Operands, Reques
 from xpusim.devices.status import Status, XPUError
 from xpusim.devices.streams import Event, Stream
 from xpusim.memory.buffer import Buffer, ShapeLike, as_shape
-from xpusim.memory.dtypes import Array, DTypeLike, as_dtype, float32
+from xpusim.memory.dtypes import Array, DTypeLike, as_dtype, bfloat16, float32
 from xpusim.memory.errors import InvalidArgument, PreconditionNotMet
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import LayoutLike, MemoryDesc, resolve_layout
@@ -104,7 +104,7 @@ class Context:
     def move(self, tensor: Tensor, level: str) -> Tensor:
         """Move a tensor to `l3` or `gm` and return it. Pointers taken from it before go stale."""
         old = tensor.buffer
-        if old.level != level:
+        if old.level != level.lower():
             moved = self._allocator.tensor(
                 tensor.shape, tensor.dtype, tensor.format, old.allocation.name, level
             )
@@ -131,6 +131,8 @@ class Context:
         if isinstance(array, Tensor):
             raise InvalidArgument(f"{array!r} is already on a device; use ctx.copy to move it.")
         values = np.asarray(array)
+        if as_dtype(values.dtype) is bfloat16:
+            values = values.view(bfloat16.numpy)
         tensor = self.empty(values.shape, values.dtype, layout, name=name, level=level)
         copies.upload(self.device, tensor, lambda out: np.copyto(out, values))
         return tensor

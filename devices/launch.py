@@ -128,6 +128,6 @@ def _bytes_moved(machine: Machine, level: str, region: Region) -> int:
     """A strided region moves whole lines, used or not."""
     run, repeats = region.runs()
     if not repeats:
-        return run
+        return round(run * region.coverage)
     line = machine.levels.get(level, machine.levels[machine.main]).line
     return min(region.span_bytes, prod(count for count, _ in repeats) * round_up(run, line))

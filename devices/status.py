@@ -128,24 +128,8 @@ def _looking(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in [
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "bool",
-    "int",
-    "hash",
-    "format",
-    "or",
-    "ror",
-    "and",
-    "rand",
-    "add",
-    "radd",
-]:
+_LOOKS = "eq ne lt le gt ge bool int hash format or ror and rand add radd"
+for _name in _LOOKS.split():
     setattr(WatchedStatus, f"__{_name}__", _looking(f"__{_name}__"))
 
 

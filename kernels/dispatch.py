@@ -48,7 +48,7 @@ def register(
             result: R = call(ctx, name, *args, **kwargs)
             return result
 
-        vars(operator)["kernel_function"] = body
+        vars(operator).update(kernel_function=body, operator_name=name)
         return operator
 
     return decorate
@@ -85,7 +85,12 @@ def dispatch(
     kernel = first_kernel(ctx, name)
     inputs, attributes = kernel.signature.bind(args, kwargs)
     for operand, value in inputs.items():
-        if value is not None and not tensors_in(value):
+        fits = (
+            isinstance(value, Tensor)
+            if kernel.signature.takes_one_tensor(operand)
+            else tensors_in(value)
+        )
+        if value is not None and not fits:
             raise InvalidArgument(
                 f"{name}: input '{operand}' must be a tensor, not {type(value).__name__}; "
                 "upload arrays with ctx.to_device(array)."

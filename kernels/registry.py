@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 from xpusim.configs.errors import suggest
@@ -48,19 +50,32 @@ class Kernel:
         return Signature(self.name, self.function)
 
 
+@dataclass
+class _Layer:
+    """The kernels of modules whose names start with `prefix`."""
+
+    prefix: str = ""
+    kernels: dict[str, dict[KernelKey, Kernel]] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+
+
 class Registry:
     def __init__(self) -> None:
-        self._kernels: dict[str, dict[KernelKey, Kernel]] = {}
-        self._aliases: dict[str, str] = {}
+        self._layers: ContextVar[tuple[_Layer, ...]] = ContextVar("layers")
+        self._lasting = (_Layer(),)
+
+    @property
+    def layers(self) -> tuple[_Layer, ...]:
+        return self._layers.get(self._lasting)
 
     def add(
         self, kernel: Kernel, keys: Sequence[KernelKey], aliases: Sequence[str], replace: bool
     ) -> None:
         name = self.canonical(kernel.name)
         for alias in aliases:
-            if self.canonical(alias) != name and self.canonical(alias) in self._kernels:
+            if self.canonical(alias) != name and self._table(self.canonical(alias)):
                 raise AlreadyExists(f"The alias '{alias}' already names an operator; pick another.")
-        table = self._kernels.get(name, {})
+        table = self._table(name)
         for key in keys:
             # Running the same definition again, as a notebook cell does, is no conflict.
             if key in table and not replace and _definition(table[key]) != _definition(kernel):
@@ -68,24 +83,30 @@ class Registry:
                     f"{name} already has a {key.backend.name} kernel for {key.dtype}; register "
                     "yours under another name or with replace=True."
                 )
-        self._kernels[name] = table | dict.fromkeys(keys, kernel)
-        self._aliases |= dict.fromkeys(aliases, name)
+        module = _definition(kernel)[0]
+        layer = next(each for each in reversed(self.layers) if module.startswith(each.prefix))
+        layer.kernels[name] = layer.kernels.get(name, {}) | dict.fromkeys(keys, kernel)
+        layer.aliases |= dict.fromkeys(aliases, name)
 
     def canonical(self, name: str) -> str:
-        return self._aliases.get(name, name)
+        return next((layer.aliases[name] for layer in self.layers if name in layer.aliases), name)
 
     def names(self) -> list[str]:
-        return sorted(self._kernels)
+        return sorted({name for layer in self.layers for name in layer.kernels})
 
     def aliases(self, name: str) -> list[str]:
-        return [alias for alias, target in self._aliases.items() if target == name]
+        return [alias for layer in self.layers for alias, to in layer.aliases.items() if to == name]
 
     def kernels(self, name: str) -> dict[KernelKey, Kernel]:
-        table = self._kernels.get(self.canonical(name))
-        if table is None:
-            known = [*self._kernels, *self._aliases]
+        table = self._table(self.canonical(name))
+        if not table:
+            known = [each for layer in self.layers for each in (*layer.kernels, *layer.aliases)]
             raise NotFound(f"There is no operator '{name}'. {suggest(name, known)}")
         return table
+
+    def _table(self, name: str) -> dict[KernelKey, Kernel]:
+        tables = [layer.kernels[name] for layer in self.layers if name in layer.kernels]
+        return reduce(or_, tables) if tables else {}
 
     def reachable(self, name: str, backends: Sequence[Backend]) -> dict[KernelKey, Kernel]:
         """The operator's kernels on these backends, in their order; there is at least one."""
@@ -118,13 +139,13 @@ class Registry:
         )
 
     @contextmanager
-    def temporary(self) -> Iterator[None]:
-        """Forget, on exit, whatever was registered inside."""
-        saved = dict(self._kernels), dict(self._aliases)
+    def temporary(self, module_prefix: str = "") -> Iterator[None]:
+        """Keep what modules with this prefix register inside to this thread, and to the block."""
+        token = self._layers.set((*self.layers, _Layer(module_prefix)))
         try:
             yield
         finally:
-            self._kernels, self._aliases = saved
+            self._layers.reset(token)
 
 
 def conversion_hint(operand: str, dtype: DType) -> str:
@@ -136,7 +157,7 @@ def conversion_hint(operand: str, dtype: DType) -> str:
 
 
 def _definition(kernel: Kernel) -> tuple[str, str]:
-    return kernel.function.__module__, getattr(kernel.function, "__qualname__", "")
+    return kernel.function.__module__ or "", getattr(kernel.function, "__qualname__", "")
 
 
 REGISTRY = Registry()

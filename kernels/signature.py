@@ -11,6 +11,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from xpusim.configs.errors import suggest
 from xpusim.memory.errors import InvalidArgument
+from xpusim.memory.tensor import Tensor
 
 
 class Signature:
@@ -42,6 +43,9 @@ class Signature:
         attributes = self.bind_attributes({k: v for k, v in kwargs.items() if k not in self.inputs})
         self.require_inputs([name for name, value in inputs.items() if value is not None])
         return {name: inputs[name] for name in self.inputs if name in inputs}, attributes
+
+    def takes_one_tensor(self, name: str) -> bool:
+        return self._types.get(name) in (Tensor, Tensor | None)
 
     def require_inputs(self, found: Sequence[str]) -> None:
         missing = [n for n, p in self.inputs.items() if p.default is p.empty and n not in found]

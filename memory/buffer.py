@@ -19,8 +19,7 @@ ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 MAX_RANK = 32
 
 
-def as_shape(shape: ShapeLike) -> Shape:
-    """A shape of Python integers, which cannot overflow."""
+def _integers(shape: ShapeLike) -> Shape:
     try:
         dims = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
     except TypeError:
@@ -29,6 +28,14 @@ def as_shape(shape: ShapeLike) -> Shape:
         raise InvalidArgument(
             f"A shape has at most {MAX_RANK} dimensions, none negative, not {list(dims)}."
         )
+    return dims
+
+
+def as_shape(shape: ShapeLike) -> Shape:
+    """A shape of Python integers, which cannot overflow."""
+    dims = _integers(shape)
+    if prod(filter(None, dims)) >= 2**59:
+        raise InvalidArgument(f"{list(dims)} is too large for 64-bit addresses.")
     return dims
 
 
@@ -104,7 +111,7 @@ class Buffer:
     ) -> "Region":
         """The elements of this shape from here on, row-major unless strides (in elements) say."""
         dims = as_shape(shape)
-        steps = None if strides is None else as_shape(strides)
+        steps = None if strides is None else _integers(strides)
         if steps is not None and len(steps) != len(dims):
             raise InvalidArgument(f"Shape {list(dims)} needs {len(dims)} strides: {list(steps)}.")
         return Region(self, dims, steps, layout)
@@ -126,6 +133,8 @@ class Region:
     shape: Shape
     strides: Shape | None = None
     layout: Layout | None = None
+    # The share of it that is fetched, where a window's stride skips the rest.
+    coverage: float = 1.0
 
     @property
     def dtype(self) -> DType:

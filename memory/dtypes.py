@@ -66,6 +66,7 @@ _ALIASES = {
     "half": float16,
     "fp16": float16,
     "bf16": bfloat16,
+    "void16": bfloat16,  # NumPy has no name for it, and stores it as two raw bytes
 }
 
 

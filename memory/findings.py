@@ -40,14 +40,12 @@ class Kind(StrEnum):
 
 
 _WARNINGS = (Kind.INT16_SATURATION, Kind.NON_FINITE)
-_BOUNDS_HINT = (
-    "Check the sizes passed against the allocation's; counts and offsets are in elements."
-)
+_BOUNDS_HINT = "Check the sizes passed against the allocation's; counts and offsets are elements."
 _RACE_HINT = "Order the two streams: later.wait(earlier), or later.wait(earlier.record())."
 _HINTS = {
     Kind.OUT_OF_BOUNDS_READ: _BOUNDS_HINT,
     Kind.OUT_OF_BOUNDS_WRITE: _BOUNDS_HINT,
-    Kind.USE_AFTER_GUARD: "Allocate it where a guard stays open for every use, or make it a tensor.",
+    Kind.USE_AFTER_GUARD: "Take it from a guard that outlasts every use, or make it a tensor.",
     Kind.USE_AFTER_FREE: "Free it after its last use.",
     Kind.STALE_POINTER: "Take tensor.buffer again after ctx.move.",
     Kind.DOUBLE_FREE: "Free it once, on one path.",

@@ -1,9 +1,13 @@
 """Refusing work that the real machine under the simulator has no memory for."""
 
+from pathlib import Path
+
 from xpusim.configs.units import format_size
 from xpusim.memory.errors import ResourceExhausted
 
 _ALWAYS_FITS = 64 * 2**20
+# psutil sees the whole machine, though a CI container may be killed far sooner.
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def require_host_memory(nbytes: int, what: str) -> None:
@@ -13,6 +17,8 @@ def require_host_memory(nbytes: int, what: str) -> None:
     import psutil  # slow to import, and small jobs never need it
 
     available = psutil.virtual_memory().available
+    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        available = min(available, max(0, int(limit) - psutil.Process().memory_info().rss))
     if nbytes > available:
         raise ResourceExhausted(
             f"{what} needs about {format_size(nbytes)} of this machine's memory, and "

@@ -44,6 +44,10 @@ _SPELLINGS = {layout.name: layout for layout in Layout} | {
 def as_layout(layout: LayoutLike) -> Layout:
     """The layout for a name, in any letter case, or for Paddle's number."""
     found = _SPELLINGS.get(str(layout).strip().upper())
+    if _BLOCKED_TAG.fullmatch(str(layout).strip()):
+        raise InvalidArgument(
+            f"{layout} is one tensor's format: give it as --layout x={layout}, and say ONEDNN here."
+        )
     if found is None:
         raise InvalidArgument(
             f"Unknown layout '{layout}'. {suggest(str(layout), Layout.__members__)}"

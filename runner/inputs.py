@@ -4,7 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from pathlib import Path
@@ -20,8 +20,6 @@ from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape, as_dtype, bfloa
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.host import require_host_memory
 
-# NumPy has no name for bfloat16, and stores it as two raw bytes.
-_RAW_BFLOAT16 = np.dtype("V2")
 _DAMAGE = (
     ValueError,
     EOFError,
@@ -50,6 +48,8 @@ class Stored:
     stored_dtype: np.dtype[np.generic]
     stored_bytes: int
     read: Callable[[], Array]
+    # An archive may hold spare arrays, but a file that was given a name is meant to be used.
+    named: bool = False
 
     @property
     def dtype(self) -> DType:
@@ -61,7 +61,7 @@ class Stored:
         if self.stored_bytes < prod(self.shape) * self.stored_dtype.itemsize:
             raise InvalidArgument(f"{self.label} is truncated; save it again.")
         try:
-            return bfloat16 if self.stored_dtype == _RAW_BFLOAT16 else as_dtype(self.stored_dtype)
+            return as_dtype(self.stored_dtype)
         except InvalidArgument as error:
             raise InvalidArgument(f"{self.label}: {error.args[0]}") from None
 
@@ -104,7 +104,9 @@ def open_npy(path: Path) -> Stored:
         if _starts_with(path, b"PK"):
             raise InvalidArgument(f"{path} is an archive of named arrays; use --inputs {path}.")
         with path.open("rb") as file:
-            return _header(file, str(path), path.stat().st_size, partial(np.load, path))
+            return replace(
+                _header(file, str(path), path.stat().st_size, partial(np.load, path)), named=True
+            )
 
 
 def _starts_with(path: Path, magic: bytes) -> bool:

@@ -90,7 +90,7 @@ def start(what: TargetLike, device: DeviceLike | None, options: Options, *, valu
         raise InvalidArgument(
             f"There is no option '{name}'. {suggest(name, Options.__optional_keys__)}"
         )
-    with REGISTRY.temporary(), scripts.exit_refused(), ExitStack() as stack:
+    with REGISTRY.temporary(scripts.MODULE_PREFIX), scripts.exit_refused(), ExitStack() as stack:
         for path in options.get("load", ()):
             stack.enter_context(scripts.loaded(Path(path)))
         target = _resolve(what, stack)
@@ -170,7 +170,8 @@ def _arguments(ctx: Context, target: Target, options: Options) -> dict[str, obje
     given, layouts = options.get("inputs", {}), options.get("layouts", {})
     signature.require_inputs(list(given))
     for name, source in given.items():
-        if name not in signature.inputs and isinstance(source, Shaped):
+        meant = isinstance(source, Shaped) or (isinstance(source, Stored) and source.named)
+        if meant and name not in signature.inputs:
             raise InvalidArgument(
                 f"{target.name} has no input '{name}'. {suggest(name, signature.inputs)}"
             )

@@ -49,7 +49,7 @@ def write_all(writers: Iterable[tuple[Path, Writer]]) -> None:
             if not _is_device(path):
                 final = Path(os.path.realpath(path))
                 target = staged[final] = final.with_name(f".xpusim-{os.getpid()}-{len(staged)}")
-            with target.open("wb") as file:
+            with target.open("ab" if target is path else "wb") as file:
                 write(file)
         for path, temporary in staged.items():
             temporary.replace(path)
@@ -70,4 +70,6 @@ def write_npz(arrays: Mapping[str, Array], file: IO[bytes]) -> None:
 
 def _is_device(path: Path) -> bool:
     """A pipe or a device such as /dev/null, which must be written and never replaced."""
+    if path.parent == Path("/dev/fd") or path in (Path("/dev/stdout"), Path("/dev/stderr")):
+        return True
     return path.exists() and stat.S_IFMT(path.stat().st_mode) in (stat.S_IFCHR, stat.S_IFIFO)

@@ -41,7 +41,7 @@ class OperatorTarget:
 
     def call(self, ctx: Context, arguments: Mapping[str, object]) -> dict[str, Tensor]:
         kernel, result = dispatch(ctx, self.name, (), arguments)
-        return _named(result, kernel.outputs)
+        return _named(ctx, result, kernel.outputs)
 
 
 class FunctionTarget:
@@ -59,10 +59,10 @@ class FunctionTarget:
         return float32
 
     def call(self, ctx: Context, arguments: Mapping[str, object]) -> dict[str, Tensor]:
-        return _named(self._function(ctx, **arguments), ())
+        return _named(ctx, self._function(ctx, **arguments), ())
 
 
-def _named(result: Any, names: Sequence[str]) -> dict[str, Tensor]:
+def _named(ctx: Context, result: Any, names: Sequence[str]) -> dict[str, Tensor]:
     """The tensors in a result: under its own keys or fields, else these names, else out0, out1."""
     if hasattr(result, "_asdict"):
         result = result._asdict()
@@ -79,6 +79,8 @@ def _named(result: Any, names: Sequence[str]) -> dict[str, Tensor]:
             value = Tensor((value.size,), value.dtype, value)
         if isinstance(value, Tensor):
             outputs[str(name)] = value
+        elif value is not None:
+            ctx.note(f"The result '{name}' is no output, as it is not a tensor or a buffer.")
     return outputs
 
 

@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +29,10 @@ def test_examples_run(page, xpusim, tmp_path, capsys):
     for language, code in BLOCK.findall(page.read_text()):
         if named := NAMED_FILE.match(code):
             (tmp_path / named[1]).write_text(code)
+            if named[1].startswith("test_"):
+                command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", named[1]]
+                done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+                assert done.returncode == 0, done.stdout
         elif language == "python":
             exec(compile(code, page.name, "exec"), namespace)
             capsys.readouterr()

@@ -51,7 +51,10 @@ def check(checks: Checks, request: Request) -> None:
                 break
         for (_, image), _ in written:
             if image and (taken_as := _mistaken_layout(request, region, image)):
-                message = f"{_reading(request, access)} as {_named(taken_as)}, but it holds {_named(image.layout)}."
+                message = (
+                    f"{_reading(request, access)} as {_named(taken_as)}, "
+                    f"but it holds {_named(image.layout)}."
+                )
                 checks.report(Kind.LAYOUT_MISMATCH, message, allocation)
                 break
 
@@ -85,7 +88,10 @@ def check_output(checks: Checks, region: Region) -> None:
 def _report_unwritten(checks: Checks, region: Region, extent: Extent, hit: Hit) -> None:
     allocation = region.buffer.allocation
     size = extent.nbytes // region.dtype.itemsize
-    message = f"'{allocation.name}' is a result of {size:,} elements, of which {_count(region, hit)} never written."
+    message = (
+        f"'{allocation.name}' is a result of {size:,} elements, "
+        f"of which {_count(region, hit)} never written."
+    )
     site = allocation.shadow.last_write or allocation.allocated_at
     checks.report(Kind.UNWRITTEN_OUTPUT, message, allocation, site)
 

@@ -101,6 +101,6 @@ def _describe(
     if isinstance(touch.scratch, Allocation) and touch.scratch is not access.allocation:
         what = f"the same addresses as '{touch.scratch.name}'"
     return (
-        f"{actor} {access.verb} '{access.allocation.name}' from element {access.element(byte)} while "
-        f"{earlier} may still be {'writing' if wrote else 'reading'} {what}."
+        f"{actor} {access.verb} '{access.allocation.name}' from element {access.element(byte)} "
+        f"while {earlier} may still be {'writing' if wrote else 'reading'} {what}."
     )

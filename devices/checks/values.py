@@ -66,7 +66,7 @@ def _oddities(array: Array) -> set[str]:
 
 
 def difference(
-    got: Array, expected: ArrayLike, rtol: float | None, atol: float | None
+    got: Array, expected: ArrayLike, rtol: float | None, atol: float | None, least_peak: float = 0
 ) -> str | None:
     """How a result differs from a reference by more than `atol + rtol * |expected|`, if it does.
 
@@ -80,7 +80,7 @@ def difference(
     with np.errstate(all="ignore"):
         a, b = got.astype(np.float64), want.astype(np.float64)
         if atol is None:
-            atol = rtol * float(np.abs(b[np.isfinite(b)]).max(initial=0))
+            atol = rtol * float(np.abs(b[np.isfinite(b)]).max(initial=least_peak))
         if rtol == atol == 0 and got.dtype.kind in "iub":
             wrong = np.asarray(got != want)  # float64 would blur large integers
         else:
@@ -91,5 +91,6 @@ def difference(
     worst = tuple(map(int, np.unravel_index(error.argmax(), error.shape)))
     return (
         f"differs from the reference in {wrong.sum():,} of {wrong.size:,} elements; the worst, at "
-        f"{list(worst)}, is {a[worst]:.7g} and should be {b[worst]:.7g} (rtol {rtol:g}, atol {atol:.3g})"
+        f"{list(worst)}, is {a[worst]:.7g} and should be {b[worst]:.7g} "
+        f"(rtol {rtol:g}, atol {atol:.3g})"
     )

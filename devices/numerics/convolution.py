@@ -1,7 +1,9 @@
 """Convolution as im2col and a BLAS product, a band of rows at a time."""
 
 from collections.abc import Iterator
+from itertools import product
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,51 +12,63 @@ from xpusim.memory.dtypes import Array
 
 # Columns of about this size stay in the host's cache between the gather and the product.
 _BAND_BYTES = 2**21
-_MIN_BAND_PIXELS = 512
+# Fewer pixels than this starve BLAS, so a deep filter may take a larger band, up to a limit.
+_MIN_BAND_PIXELS, _MAX_BAND_BYTES = 512, 2**25
+
+
+class _Band(NamedTuple):
+    """Several whole images, some rows of one, or part of one row."""
+
+    images: slice
+    pixels: slice
+    shape: tuple[int, int]
+    window: Window
 
 
 def convolve_nchw(x: Array, weights: Array, window: Window) -> Array:
     """[N, C, H, W] by [K, C, kh, kw], in their common type."""
-    (batch, channels, height, width), filters = x.shape, weights.shape[0]
-    out_height, out_width = window.output(height, width)
-    depth = prod(weights.shape[1:])
-    out = np.empty((batch, filters, out_height * out_width), x.dtype)
-    for images, first, stop in _bands(batch, out_height, out_width, depth * x.itemsize):
-        part, pixels = x[images], (stop - first) * out_width
-        columns = np.empty((len(part), channels, *window.kernel, stop - first, out_width), x.dtype)
-        gather(part, window.from_row(first), columns)
-        band = out[images, :, first * out_width : stop * out_width]
-        np.matmul(
-            weights.reshape(filters, depth), columns.reshape(len(part), depth, pixels), out=band
-        )
-    return out.reshape(batch, filters, out_height, out_width)
+    (batch, channels, height, width), filters = x.shape, len(weights)
+    size, depth = window.output(height, width), prod(weights.shape[1:])
+    out = np.empty((batch, filters, prod(size)), x.dtype)
+    for band in _bands(batch, size, window, depth * x.itemsize):
+        part = x[band.images]
+        columns = np.empty((len(part), channels, *window.kernel, *band.shape), x.dtype)
+        gather(part, band.window, columns)
+        matrices = columns.reshape(len(part), depth, prod(band.shape))
+        np.matmul(weights.reshape(filters, depth), matrices, out=out[band.images, :, band.pixels])
+    return out.reshape(batch, filters, *size)
 
 
 def convolve_nhwc(x: Array, weights: Array, window: Window) -> Array:
     """[N, H, W, C] by [K, kh, kw, C], in their common type."""
-    (batch, height, width, channels), filters = x.shape, weights.shape[0]
-    out_height, out_width = window.output(height, width)
-    depth = prod(weights.shape[1:])
-    out = np.empty((batch, out_height, out_width, filters), x.dtype)
-    for images, first, stop in _bands(batch, out_height, out_width, depth * x.itemsize):
-        part = x[images]
-        columns = np.empty((len(part), stop - first, out_width, *window.kernel, channels), x.dtype)
-        gather(
-            part.transpose(0, 3, 1, 2), window.from_row(first), columns.transpose(0, 5, 3, 4, 1, 2)
-        )
+    (batch, height, width, channels), filters = x.shape, len(weights)
+    size, depth = window.output(height, width), prod(weights.shape[1:])
+    out = np.empty((batch, prod(size), filters), x.dtype)
+    for band in _bands(batch, size, window, depth * x.itemsize):
+        part = x[band.images]
+        columns = np.empty((len(part), *band.shape, *window.kernel, channels), x.dtype)
+        gather(part.transpose(0, 3, 1, 2), band.window, columns.transpose(0, 5, 3, 4, 1, 2))
         pixels = prod(columns.shape[:3])
-        band = out[images, first:stop].reshape(pixels, filters)
-        np.matmul(columns.reshape(pixels, depth), weights.reshape(filters, depth).T, out=band)
-    return out
+        target = out[band.images, band.pixels].reshape(pixels, filters)
+        np.matmul(columns.reshape(pixels, depth), weights.reshape(filters, depth).T, out=target)
+    return out.reshape(batch, *size, filters)
 
 
-def _bands(
-    batch: int, height: int, width: int, pixel_bytes: int
-) -> Iterator[tuple[slice, int, int]]:
-    """Several whole images, or some rows of one."""
-    pixels = max(_MIN_BAND_PIXELS, _BAND_BYTES // max(1, pixel_bytes))
+def _bands(batch: int, size: tuple[int, int], window: Window, pixel_bytes: int) -> Iterator[_Band]:
+    (height, width), pixel_bytes = size, max(1, pixel_bytes)
+    pixels = max(
+        1, _BAND_BYTES // pixel_bytes, min(_MIN_BAND_PIXELS, _MAX_BAND_BYTES // pixel_bytes)
+    )
     rows = max(1, pixels // width)
-    images = max(1, rows // height)
-    for image in range(0, batch, images):
-        for first in range(0, height, rows):
-            yield slice(image, image + images), first, min(height, first + rows)
+    images = max(1, pixels // (height * width))
+    for image, row, column in product(
+        range(0, batch, images), range(0, height, rows), range(0, width, pixels)
+    ):
+        shape = (min(rows, height - row), min(pixels, width - column))
+        first = row * width + column
+        yield _Band(
+            slice(image, image + images),
+            slice(first, first + prod(shape)),
+            shape,
+            window.starting_at(row, column),
+        )

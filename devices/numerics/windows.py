@@ -34,9 +34,21 @@ class Window:
             output_size(width, kw, dw, left, right, sw),
         )
 
-    def from_row(self, row: int) -> "Window":
-        """The window whose first output row is this one's `row`."""
-        return replace(self, pads=(self.pads[0] - row * self.strides[0], *self.pads[1:]))
+    def starting_at(self, row: int, column: int) -> "Window":
+        """The window whose first output is this one's (row, column)."""
+        top, bottom, left, right = self.pads
+        pads = (top - row * self.strides[0], bottom, left - column * self.strides[1], right)
+        return replace(self, pads=pads)
+
+    def coverage(self, height: int, width: int, pixel_fills_a_line: bool) -> float:
+        """The share of an image that is fetched. Skipped pixels within a line come anyway."""
+        rows, columns = (
+            min(1, outputs * taps / max(1, size))
+            for outputs, taps, size in zip(
+                self.output(height, width), self.kernel, (height, width), strict=True
+            )
+        )
+        return rows * columns if pixel_fills_a_line else rows
 
 
 def four_pads(pads: Sequence[int]) -> Sequence[int]:

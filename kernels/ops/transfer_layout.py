@@ -23,7 +23,7 @@ from xpusim.memory.layouts import as_layout, to_channels_first, to_channels_last
 
 Variable = TypeVar("Variable", Tensor, SelectedRows)
 
-_BACKENDS = (Backend.XPU, Backend.GPU, Backend.CPU)
+_BACKENDS = (Backend.CPU, Backend.XPU, Backend.GPU)
 _AXES = {(Layout.NCHW, Layout.NHWC): (0, 2, 3, 1), (Layout.NHWC, Layout.NCHW): (0, 3, 1, 2)}
 
 

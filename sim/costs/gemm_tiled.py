@@ -94,7 +94,11 @@ def _with_tile(
 
     for flow in flows:
         if flow.operand == work.a:
-            bill.move(flow, requested=max(flow.nbytes, work.m * work.k * itemsize) * columns)
+            requested = max(flow.nbytes, work.m * work.k * itemsize) * columns
+            # Rereads, by other taps and other columns, hit if the wave's rows stay in the cache.
+            wave_rows = min(rows, ceil_div(resident * sm.count, max(1, columns)))
+            kept = min(1, machine.cache_bytes * rows / max(1, flow.nbytes * wave_rows))
+            bill.move(flow, requested, round(requested - kept * (requested - flow.nbytes)))
         elif flow.operand == work.b:
             # Blocks of a wave share b; it outlives the wave only if the cache holds it.
             passes = 1 if flow.nbytes <= machine.cache_bytes else min(rows, waves)

@@ -55,3 +55,27 @@ def test_a_child_process_does_not_spoil_the_json(tmp_path):
     command = [sys.executable, "-m", "xpusim.cli", "run", script, "-d", "t4", "--json", "-"]
     done = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
     assert (json.loads(done.stdout)["device"], done.stderr) == ("t4", "hello\n")
+
+
+def test_a_misspelt_input_is_not_ignored(xpusim):
+    np.save("x.npy", np.ones((1, 2, 2, 2), np.float32))
+    outcome = xpusim(
+        "run",
+        "lrn_grad",
+        *(f"--input={n}=x.npy" for n in ("x", "out", "mid_out", "out_grad", "ot_grad")),
+    )
+    assert (outcome.status, "Did you mean 'out_grad'" in outcome.err) == (2, True)
+
+
+def test_a_neighbouring_module_keeps_its_kernels_between_runs(xpusim):
+    Path("neighbour_kernels.py").write_text(
+        "from xpusim import kernels\n"
+        "same = kernels.register('same', 'cpu', dtypes=['float32'])(lambda ctx, x: x)\n"
+    )
+    Path("job.py").write_text(
+        "from neighbour_kernels import same\ndef main(ctx):\n    return same(ctx, ctx.random(4))\n"
+    )
+    assert [xpusim(verb, "job.py", "-d", "xeon-8380").status for verb in ("estimate", "run")] == [
+        0,
+        0,
+    ]

@@ -76,7 +76,8 @@ def test_xdnn_refuses_bad_arguments_with_a_code_and_launches_nothing(change, rea
 )
 def test_xdnn_limits_depend_on_the_device(device, count, dtype, code):
     ctx = create(device, values=False)
-    assert xdnn.constant(ctx, ctx.empty(count, dtype), count, 0) == code
+    with ctx.allow("int32-overflow"):
+        assert xdnn.constant(ctx, ctx.empty(count, dtype), count, 0) == code
 
 
 @pytest.mark.parametrize(("device", "code"), [("kunlun-r200", 705), ("t4", 2)])

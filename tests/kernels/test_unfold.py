@@ -109,5 +109,6 @@ def test_exhausted_scratch_is_reported_as_such(run, noise, op):
 
 def test_a_size_beyond_32_bits_is_refused_not_narrowed():
     shapes = {"x": Shaped((2**31, 1, 1, 1), "float16"), "out_grad": Shaped((2**31, 1, 1))}
-    with pytest.raises(External, match=r"XDNN_INVALID_PARAM.*32-bit"):
-        runner.estimate("unfold_grad", XPU, inputs=shapes, attrs={"kernel_sizes": [1, 1]})
+    report = runner.estimate("unfold_grad", XPU, inputs=shapes, attrs={"kernel_sizes": [1, 1]})
+    assert [finding.kind for finding in report.findings] == ["int32-overflow"]
+    assert "XDNN_INVALID_PARAM" in report.stopped_by

@@ -37,7 +37,9 @@ def test_offsets_views_and_reinterpretation(ctx):
     assert ((buffer + 5).address, (buffer + 5).size) == (buffer.address + 20, 7)
     assert (buffer + 11 - 2).numpy().tolist() == [9, 10, 11]
     assert (buffer + 1).view((2, 2), strides=(1, 4)).numpy().tolist() == [[1, 5], [2, 6]]
-    assert (buffer + 1).reinterpret("uint32").view(2).numpy().tolist() == [0x3F800000, 0x40000000]
+    with ctx.allow("type-mismatch"):
+        bits = (buffer + 1).reinterpret("uint32").view(2).numpy()
+    assert bits.tolist() == [0x3F800000, 0x40000000]
     assert (buffer.reinterpret("int16") + 3).address == buffer.address + 6
 
 
