@@ -13,7 +13,7 @@ from xpusim.memory.ranges import Extent
 from xpusim.memory.sites import Site, user_site
 from xpusim.memory.tensor import Tensor
 from xpusim.sim.trace import Phase
-from xpusim.sim.work import Gemm, Work
+from xpusim.sim.work import Convolution, Gemm, Work
 
 Operand: TypeAlias = Tensor | Buffer | Region
 Operands: TypeAlias = Mapping[str, Operand | None]
@@ -102,6 +102,6 @@ class Request:
                     self.absent.append(key)
                 else:
                     self.accesses.append(Access(key, as_region(operand, key), is_read, is_written))
-        if isinstance(work, Gemm) and not {work.a, work.b} <= names:
+        if isinstance(work, Gemm | Convolution) and not {work.a, work.b} <= names:
             raise InvalidArgument(f"{name}: Gemm's a and b must name operands: {sorted(names)}.")
         return self

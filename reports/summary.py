@@ -39,10 +39,11 @@ def summarize(source: Context | Measurement) -> Report:
     operations: Counter[str] = Counter()
     for each in counted:
         operations.update(each.cost.operations)
-    figures = spec.figures()
+    overridden = [key for key, origin in spec.origins.items() if origin.basis == "override"]
+    figures = spec.figures() if overridden else {}
     return Report(
         device=spec.name,
-        overrides={k: v for k, v in figures.items() if spec.origin(k).basis == "override"},
+        overrides={key: figures[key] for key in overridden if key in figures},
         cycles=round(latency * spec.clock),
         latency_us=_us(latency),
         latency_range_us=(_us(latency / _ASSUMED_FACTOR), _us(latency * _ASSUMED_FACTOR)),

@@ -21,12 +21,13 @@ class Streaming:
 
 @dataclass(frozen=True, slots=True)
 class Reduction:
-    """`rows` results, each of `length` elements."""
+    """`rows` rows of `length` elements, each walked `passes` times (softmax 3, a norm 2)."""
 
     rows: int
     length: int
     dtype: DType
     ops: float = 1
+    passes: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +56,13 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Gemm:
-    """An [m, k] by [k, n] product of the operands named `a` and `b`, multiplied as `dtype`.
+    """`batch` [m, k] by [k, n] products of the operands named `a` and `b`, multiplied as `dtype`.
 
-    A convolution is an implicit one: `a` is the image, and `taps` says that k is walked one
-    filter tap at a time. Other operands, such as a bias, pass once through the epilogue.
-    `tiles` limits a GPU to one library's tile shapes.
+    `trans_a` and `trans_b` say that an operand is stored transposed, and `tf32` lets float32 use
+    tensor cores. Other operands, such as a bias, pass once through the epilogue.
+
+    One library's fixed kernels are described by `tiles`, by `matrix_engine`, and for an implicit
+    convolution by `taps`: `a` is then the image, and k is walked one filter tap at a time.
     """
 
     m: int
@@ -68,9 +71,36 @@ class Gemm:
     dtype: DType
     a: str = "a"
     b: str = "b"
+    batch: int = 1
+    trans_a: bool = False
+    trans_b: bool = False
+    tf32: bool = False
     taps: int = 1
     matrix_engine: bool = True
     tiles: tuple[Tile, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Convolution:
+    """A 2-D convolution of the image `a` by the filter `b`, by the fastest algorithm there is.
+
+    `channels` and `filters` count all groups. `dense` says that strides and dilations are all 1.
+    """
+
+    batch: int
+    channels: int
+    filters: int
+    out_height: int
+    out_width: int
+    kernel_height: int
+    kernel_width: int
+    dtype: DType
+    a: str = "x"
+    b: str = "filter"
+    groups: int = 1
+    dense: bool = True
+    channels_last: bool = False
+    tf32: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +111,7 @@ class Transfer:
     direction: Literal["to_device", "to_host"]
 
 
-Work: TypeAlias = Streaming | Reduction | Permutation | Gemm | Transfer
+Work: TypeAlias = Streaming | Reduction | Permutation | Gemm | Convolution | Transfer
 
 
 class Flow(NamedTuple):

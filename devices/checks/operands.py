@@ -7,7 +7,7 @@ from xpusim.devices.device import Device
 from xpusim.devices.request import Access, Request
 from xpusim.memory.findings import Kind
 from xpusim.memory.ranges import Extent, RangeMap
-from xpusim.sim.work import Gemm, Permutation, Transfer
+from xpusim.sim.work import Convolution, Gemm, Permutation, Transfer
 
 _USE_AFTER = {
     "free": (Kind.USE_AFTER_FREE, "after it was freed"),
@@ -119,7 +119,7 @@ def _works_in_place(request: Request, first: Access, second: Access) -> bool:
     work, a, b = request.work, first.region, second.region
     if isinstance(work, Permutation) or (first.writes and second.writes):
         return False
-    if isinstance(work, Gemm) and {first.operand, second.operand} & {work.a, work.b}:
+    if isinstance(work, Gemm | Convolution) and {first.operand, second.operand} & {work.a, work.b}:
         return False
     if (a.buffer.byte_offset, a.size, a.span_bytes) != (b.buffer.byte_offset, b.size, b.span_bytes):
         return False

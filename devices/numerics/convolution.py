@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from xpusim.devices.numerics.windows import Window, gather
 from xpusim.memory.dtypes import Array
 
 # Columns of about this size stay in the host's cache between the gather and the product.
-_BAND_BYTES = 2**21
+_BAND_BYTES = 2**20
 # Fewer pixels than this starve BLAS, so a deep filter may take a larger band, up to a limit.
-_MIN_BAND_PIXELS, _MAX_BAND_BYTES = 512, 2**25
+_MIN_BAND_PIXELS, _MAX_BAND_BYTES = 256, 2**25
 
 
 class _Band(NamedTuple):
@@ -23,6 +23,7 @@ class _Band(NamedTuple):
     pixels: slice
     shape: tuple[int, int]
     window: Window
+    columns: Array
 
 
 def convolve_nchw(x: Array, weights: Array, window: Window) -> Array:
@@ -30,9 +31,9 @@ def convolve_nchw(x: Array, weights: Array, window: Window) -> Array:
     (batch, channels, height, width), filters = x.shape, len(weights)
     size, depth = window.output(height, width), prod(weights.shape[1:])
     out = np.empty((batch, filters, prod(size)), x.dtype)
-    for band in _bands(batch, size, window, depth * x.itemsize):
+    for band in _bands(batch, size, window, depth, x.dtype):
         part = x[band.images]
-        columns = np.empty((len(part), channels, *window.kernel, *band.shape), x.dtype)
+        columns = band.columns.reshape(len(part), channels, *window.kernel, *band.shape)
         gather(part, band.window, columns)
         matrices = columns.reshape(len(part), depth, prod(band.shape))
         np.matmul(weights.reshape(filters, depth), matrices, out=out[band.images, :, band.pixels])
@@ -44,9 +45,9 @@ def convolve_nhwc(x: Array, weights: Array, window: Window) -> Array:
     (batch, height, width, channels), filters = x.shape, len(weights)
     size, depth = window.output(height, width), prod(weights.shape[1:])
     out = np.empty((batch, prod(size), filters), x.dtype)
-    for band in _bands(batch, size, window, depth * x.itemsize):
+    for band in _bands(batch, size, window, depth, x.dtype):
         part = x[band.images]
-        columns = np.empty((len(part), *band.shape, *window.kernel, channels), x.dtype)
+        columns = band.columns.reshape(len(part), *band.shape, *window.kernel, channels)
         gather(part.transpose(0, 3, 1, 2), band.window, columns.transpose(0, 5, 3, 4, 1, 2))
         pixels = prod(columns.shape[:3])
         target = out[band.images, band.pixels].reshape(pixels, filters)
@@ -54,13 +55,17 @@ def convolve_nhwc(x: Array, weights: Array, window: Window) -> Array:
     return out.reshape(batch, *size, filters)
 
 
-def _bands(batch: int, size: tuple[int, int], window: Window, pixel_bytes: int) -> Iterator[_Band]:
-    (height, width), pixel_bytes = size, max(1, pixel_bytes)
+def _bands(
+    batch: int, size: tuple[int, int], window: Window, depth: int, dtype: np.dtype[Any]
+) -> Iterator[_Band]:
+    (height, width), pixel_bytes = size, max(1, depth * dtype.itemsize)
     pixels = max(
         1, _BAND_BYTES // pixel_bytes, min(_MIN_BAND_PIXELS, _MAX_BAND_BYTES // pixel_bytes)
     )
     rows = max(1, pixels // width)
     images = max(1, pixels // (height * width))
+    # One buffer serves every band: fresh pages cost more than filling them does.
+    columns = np.empty(min(pixels, batch * height * width) * depth, dtype)
     for image, row, column in product(
         range(0, batch, images), range(0, height, rows), range(0, width, pixels)
     ):
@@ -71,4 +76,5 @@ def _bands(batch: int, size: tuple[int, int], window: Window, pixel_bytes: int) 
             slice(first, first + prod(shape)),
             shape,
             window.starting_at(row, column),
+            columns[: min(images, batch - image) * prod(shape) * depth],
         )

@@ -6,7 +6,16 @@ from xpusim.configs.specs import GPUSpec
 from xpusim.sim.costs import gemm_partitioned, gemm_tiled, passes
 from xpusim.sim.costs.bill import Cost
 from xpusim.sim.machine import Machine
-from xpusim.sim.work import Flow, Gemm, Permutation, Reduction, Streaming, Transfer, Work
+from xpusim.sim.work import (
+    Convolution,
+    Flow,
+    Gemm,
+    Permutation,
+    Reduction,
+    Streaming,
+    Transfer,
+    Work,
+)
 
 
 def price(machine: Machine, work: Work, flows: Sequence[Flow]) -> Cost:
@@ -20,6 +29,15 @@ def price(machine: Machine, work: Work, flows: Sequence[Flow]) -> Cost:
             return passes.permutation(machine, work, flows)
         case Transfer():
             return passes.transfer(machine, work, flows)
+        case Convolution():
+            pixels, taps = (
+                work.batch * work.out_height * work.out_width,
+                work.kernel_height * work.kernel_width,
+            )
+            depth = taps * work.channels // work.groups
+            return price(
+                machine, Gemm(pixels, work.filters, depth, work.dtype, work.a, work.b), flows
+            )
         case Gemm():
             engine = machine.matrix
             if not (work.matrix_engine and engine and engine.supports(work.dtype)):
