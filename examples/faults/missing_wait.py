@@ -1,0 +1,13 @@
+# device: a100-sxm4-80g
+"""Squares a result on the host. The copy that brings it there is only queued."""
+
+from xpusim.devices import blas
+
+
+def main(ctx):
+    errors = ctx.random(1024, name="errors")
+    fetched = ctx.host.empty(1024, name="fetched")
+    squares = ctx.host.empty(1024, name="squares")
+    ctx.copy(fetched, errors)
+    blas.vsquare(ctx.host, 1024, fetched, squares)  # fault: missing-wait
+    return squares

@@ -1,0 +1,13 @@
+# device: kunlun-r200
+"""Promotes weights to L3, which changes their address."""
+
+from xpusim.devices import enforce_success, xdnn
+
+
+def main(ctx):
+    weights = ctx.random((64, 32), name="weights")
+    out = ctx.empty((32, 64), name="out")
+    w = weights.buffer
+    ctx.move(weights, "l3")
+    enforce_success(xdnn.transpose(ctx, w, out, (64, 32), (1, 0)))  # fault: stale-pointer
+    return out

@@ -1,0 +1,72 @@
+"""Each fault of the gallery is found at its marked line, and each mended twin is clean."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from xpusim.devices import Kind
+
+GALLERY = Path(__file__).parent.parent / "examples" / "faults"
+FAULTS = sorted(GALLERY.glob("*.py"))
+NEED_VALUES = {Kind.WRONG_RESULT, Kind.INT16_SATURATION, Kind.NON_FINITE}
+
+every_fault = pytest.mark.parametrize("script", FAULTS, ids=lambda script: script.stem)
+
+
+def device_of(script):
+    first_line = script.read_text().splitlines()[0]
+    assert first_line.startswith("# device: ")
+    return first_line.removeprefix("# device: ")
+
+
+def marks(script):
+    """The (kind, line) pairs of the comments `# fault: KIND` and `# fault: KIND, KIND`."""
+    return {
+        (Kind(kind), f"{script.name}:{number}")
+        for number, line in enumerate(script.read_text().splitlines(), 1)
+        if "# fault: " in line
+        for kind in line.partition("# fault: ")[2].split(", ")
+    }
+
+
+def check(xpusim, command, script):
+    """The exit status, and the (kind, line) pairs of the findings."""
+    outcome = xpusim(command, script, "-d", device_of(script), "--json", "-")
+    assert outcome.out, outcome.err
+    findings = json.loads(outcome.out)["findings"]
+    return outcome.status, {(Kind(f["kind"]), Path(f["location"]).name) for f in findings}
+
+
+@every_fault
+def test_run_finds_the_marked_faults(script, xpusim):
+    status, found = check(xpusim, "run", script)
+    assert status == 1
+    assert marks(script)
+    assert marks(script) <= found
+
+
+@every_fault
+def test_estimate_finds_those_that_need_no_values(script, xpusim):
+    expected = {(kind, line) for kind, line in marks(script) if kind not in NEED_VALUES}
+    status, found = check(xpusim, "estimate", script)
+    assert status == (1 if expected else 0)
+    assert expected <= found
+    assert not {kind for kind, _ in found} & NEED_VALUES
+
+
+@every_fault
+@pytest.mark.parametrize("command", ["run", "estimate"])
+def test_the_twin_is_clean(command, script, xpusim):
+    twin = GALLERY / "fixed" / script.name
+    assert device_of(twin) == device_of(script)
+    assert not marks(twin)
+    assert check(xpusim, command, twin) == (0, set())
+
+
+def test_every_twin_has_a_fault():
+    assert {twin.name for twin in GALLERY.glob("fixed/*.py")} == {script.name for script in FAULTS}
+
+
+def test_every_kind_is_shown():
+    assert {kind for script in FAULTS for kind, _ in marks(script)} == set(Kind)
