@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 
 from xpusim.devices import InvalidArgument
+from xpusim.devices.numerics.arithmetic import broadcast_shape
 from xpusim.devices.numerics.windows import Window, four_pads
 from xpusim.kernels.registry import conversion_hint
-from xpusim.memory import DType, Tensor
+from xpusim.memory import DType, Layout, Tensor
+from xpusim.memory.dtypes import Shape
+from xpusim.memory.layouts import as_layout
 
 _INT_MAX = 2**31 - 1
 
@@ -41,6 +44,42 @@ def enforce_like(
         raise InvalidArgument(
             f"{name} must have shape {list(shape)} ({why}), not {list(tensor.shape)}."
         )
+
+
+def checked_axis(name: str, axis: int, x: Tensor) -> int:
+    """An axis counted from the front. As in Paddle, a 0-d tensor has the axes 0 and -1."""
+    rank = max(1, x.ndim)
+    enforce(
+        -rank <= axis < rank,
+        f"{name} {axis} is outside x, {list(x.shape)}; give one from {-rank} to {rank - 1}.",
+    )
+    return axis % rank
+
+
+def checked_broadcast(what: str, x: Shape, y: Shape) -> Shape:
+    shape = broadcast_shape(x, y)
+    if shape is None:
+        raise InvalidArgument(
+            f"{what}, {list(x)} and {list(y)}, do not broadcast: counted from the right, each "
+            "pair of dimensions must be equal or include a 1."
+        )
+    return shape
+
+
+def image_layout(x: Tensor, data_format: str) -> Layout:
+    """The layout that `data_format` names, which a layout stated on the image must agree with."""
+    layout = as_layout(data_format)
+    enforce(
+        layout in (Layout.NCHW, Layout.NHWC),
+        f"data_format must be NCHW or NHWC, not {data_format}.",
+    )
+    enforce_rank("x", x, ", ".join(layout.name))
+    enforce(
+        x.format in (None, layout),
+        f"x is {x.layout}, but data_format is {layout}; set data_format={x.layout}, or convert x "
+        "with transfer_layout.",
+    )
+    return layout
 
 
 def checked_window(

@@ -26,22 +26,27 @@ class _Band(NamedTuple):
     columns: Array
 
 
-def convolve_nchw(x: Array, weights: Array, window: Window) -> Array:
-    """[N, C, H, W] by [K, C, kh, kw], in their common type."""
+def convolve_nchw(x: Array, weights: Array, window: Window, groups: int = 1) -> Array:
+    """[N, C, H, W] by [K, C / groups, kh, kw], in their common type."""
     (batch, channels, height, width), filters = x.shape, len(weights)
     size, depth = window.output(height, width), prod(weights.shape[1:])
-    out = np.empty((batch, filters, prod(size)), x.dtype)
-    for band in _bands(batch, size, window, depth, x.dtype):
+    by_group = weights.reshape(groups, filters // groups, depth)
+    out = np.empty((batch, groups, filters // groups, prod(size)), x.dtype)
+    for band in _bands(batch, size, window, groups * depth, x.dtype):
         part = x[band.images]
         columns = band.columns.reshape(len(part), channels, *window.kernel, *band.shape)
         gather(part, band.window, columns)
-        matrices = columns.reshape(len(part), depth, prod(band.shape))
-        np.matmul(weights.reshape(filters, depth), matrices, out=out[band.images, :, band.pixels])
+        matrices = columns.reshape(len(part), groups, depth, prod(band.shape))
+        np.matmul(by_group, matrices, out=out[band.images, ..., band.pixels])
     return out.reshape(batch, filters, *size)
 
 
-def convolve_nhwc(x: Array, weights: Array, window: Window) -> Array:
-    """[N, H, W, C] by [K, kh, kw, C], in their common type."""
+def convolve_nhwc(x: Array, weights: Array, window: Window, groups: int = 1) -> Array:
+    """[N, H, W, C] by [K, kh, kw, C / groups], in their common type."""
+    if groups > 1:  # BLAS needs each group's channels together
+        planes = np.ascontiguousarray(x.transpose(0, 3, 1, 2))
+        out = convolve_nchw(planes, weights.transpose(0, 3, 1, 2), window, groups)
+        return out.transpose(0, 2, 3, 1)
     (batch, height, width, channels), filters = x.shape, len(weights)
     size, depth = window.output(height, width), prod(weights.shape[1:])
     out = np.empty((batch, prod(size), filters), x.dtype)

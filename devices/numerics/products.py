@@ -1,0 +1,57 @@
+"""Sums of products at each precision that a matrix engine has, all through BLAS."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from xpusim.devices.numerics.halves import widen
+from xpusim.devices.numerics.quantisation import product_scale, quantise, scaled
+from xpusim.memory.dtypes import Array
+
+# A matrix product or a convolution of two float arrays of one type, giving a new array.
+Contraction: TypeAlias = Callable[[Array, Array], Array]
+
+_TF32_DROPPED_BITS = 13
+# Keeps the scale of a tensor of zeros finite.
+_SMALLEST_MAX = np.float32(1e-30)
+
+
+def round_to_tf32(x: Array) -> Array:
+    """float32 with 10 mantissa bits. Ties go away from zero, as in CUDA's `cvt.rna`."""
+    bits = x.view(np.uint32) + np.uint32(1 << _TF32_DROPPED_BITS - 1)
+    bits &= np.uint32(2**32 - 2**_TF32_DROPPED_BITS)
+    return np.where(np.isnan(x), x, bits.view(np.float32))
+
+
+def native_sums(contract: Contraction, a: Array, b: Array, tf32: bool = False) -> Array:
+    """int8 is summed in int32, and 16-bit floats in float32."""
+    if a.dtype == np.int8:
+        # Through int64, so that a sum too large for int32 wraps.
+        return _exact_sums(contract, a, b).astype(np.int64).astype(np.int32)
+    prepare = round_to_tf32 if tf32 else widen
+    return contract(prepare(a), prepare(b))
+
+
+def int16_levels(x: Array, limit: np.float32, rounds: bool) -> Array:
+    """A float operand on the int16 scale; a reference run neither rounds nor clamps it."""
+    return (quantise if rounds else scaled)(widen(x), max(limit, _SMALLEST_MAX))
+
+
+def int16_sums(
+    contract: Contraction, a: Array, a_limit: np.float32, b: Array, b_limit: np.float32
+) -> Array:
+    """The float32 result for operands on the int16 scale, each with the max that scaled it."""
+    total = _exact_sums(contract, a, b).astype(np.float32)
+    total *= product_scale(max(a_limit, _SMALLEST_MAX), max(b_limit, _SMALLEST_MAX))
+    return total
+
+
+def matrix_product(trans_a: bool, trans_b: bool) -> Contraction:
+    """NumPy's matmul, for operands of which either may be stored transposed."""
+    return lambda a, b: np.matmul(a.mT if trans_a else a, b.mT if trans_b else b)
+
+
+def _exact_sums(contract: Contraction, a: Array, b: Array) -> Array:
+    # float64 holds these sums exactly, and unlike int64 has a BLAS.
+    return contract(a.astype(np.float64, copy=False), b.astype(np.float64, copy=False))

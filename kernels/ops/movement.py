@@ -1,0 +1,39 @@
+"""`transpose` and `cast`: the same values in another order or type."""
+
+from collections.abc import Sequence
+
+from xpusim.devices import Context, eigen
+from xpusim.kernels.dispatch import register
+from xpusim.kernels.enforce import checked_axis, enforce
+from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, result_like
+from xpusim.memory import Layout, Tensor, as_dtype
+from xpusim.memory.dtypes import DTypeLike, Shape
+
+_LAYOUT_AFTER: dict[tuple[object, Shape], Layout] = {
+    (Layout.NCHW, (0, 2, 3, 1)): Layout.NHWC,
+    (Layout.NHWC, (0, 3, 1, 2)): Layout.NCHW,
+}
+
+
+@register("transpose", EVERYWHERE, dtypes=ANY_TYPE)
+def transpose(ctx: Context, x: Tensor, *, perm: Sequence[int]) -> Tensor:
+    """Axis i of the result is axis `perm[i]` of x."""
+    axes, unmoved = tuple(checked_axis("perm", axis, x) for axis in perm), tuple(range(x.ndim))
+    enforce(
+        tuple(sorted(axes)) == unmoved,
+        f"perm must name each of the {x.ndim} axes of x once, not {list(perm)}.",
+    )
+    layout = x.format if axes == unmoved else _LAYOUT_AFTER.get((x.format, axes))
+    out = ctx.empty([x.shape[axis] for axis in axes], x.dtype, layout, name="out")
+    if out.size:
+        eigen.permute(ctx, x, out, axes)
+    return out
+
+
+@register("cast", EVERYWHERE, dtypes=ANY_TYPE)
+def cast(ctx: Context, x: Tensor, *, dtype: DTypeLike) -> Tensor:
+    """x as another type. Floats become integers by rounding toward zero."""
+    out = result_like(ctx, x, as_dtype(dtype))
+    if out.size:
+        eigen.cast(ctx, x, out)
+    return out

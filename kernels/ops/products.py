@@ -1,0 +1,117 @@
+"""The launch behind `matmul`, `linear` and `conv2d`, at the precision that the device has."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+
+from xpusim.configs.errors import suggest
+from xpusim.devices import (
+    Context,
+    GPUContext,
+    Guard,
+    InvalidArgument,
+    XPUContext,
+    enforce_not_null,
+    enforce_success,
+    xdnn,
+)
+from xpusim.devices.numerics.activations import ACTIVATIONS, apply_epilogue
+from xpusim.devices.numerics.products import Contraction, int16_levels, int16_sums, native_sums
+from xpusim.kernels.enforce import enforce
+from xpusim.memory import Buffer, DType, Region, float16, float32, int8, int16, int32
+from xpusim.memory.dtypes import Array
+from xpusim.sim import Convolution, Gemm, Streaming
+
+
+@dataclass(frozen=True, slots=True)
+class Epilogue:
+    """What is done to the sums before they are stored. Its operands broadcast to them."""
+
+    bias: Region | None = None
+    residual: Region | None = None
+    activation: str = "identity"
+    parameters: Sequence[float] = ()
+
+
+def sum_type(factors: DType) -> DType:
+    """The type of the result, and so of a bias or a residual."""
+    return int32 if factors == int8 else factors
+
+
+def checked_activation(activation: str, parameters: Sequence[float], factors: DType) -> str:
+    name = activation.lower()
+    if name not in ACTIVATIONS:
+        raise InvalidArgument(f"There is no activation '{name}'. {suggest(name, ACTIVATIONS)}")
+    enforce(
+        factors.is_float or name in ("identity", "relu"),
+        f"Integer sums take the activation identity or relu, not {name}; cast them first.",
+    )
+    most = len(ACTIVATIONS[name].defaults)
+    enforce(
+        len(parameters) <= most,
+        f"{name} takes {most or 'no'} activation_params, not {list(parameters)}.",
+    )
+    return name
+
+
+def submit_product(
+    ctx: Context,
+    name: str,
+    work: Gemm | Convolution,
+    contract: Contraction,
+    a: Region,
+    b: Region,
+    out: Region,
+    epilogue: Epilogue,
+    *,
+    b_is_weight: bool,
+) -> None:
+    """`work` is the product as it was asked for; the device decides on TF32 and int16."""
+    if out.size == 0:
+        return
+    rounds = ctx.device.precision != "float32"
+    if work.tf32 and not (rounds and work.dtype == float32 and _has_tf32(ctx)):
+        work = replace(work, tf32=False)
+
+    def compute(**arrays: Array) -> None:
+        left, right = arrays[work.a], arrays[work.b]
+        if work.dtype == int16:
+            a_max, b_max = arrays["a_max"][0], arrays["b_max"][0]
+            left, right = int16_levels(left, a_max, rounds), int16_levels(right, b_max, rounds)
+            total = int16_sums(contract, left, a_max, right, b_max)
+        else:
+            total = native_sums(contract, left, right, work.tf32)
+        apply_epilogue(
+            total, arrays["bias"], arrays["residual"], epilogue.activation, *epilogue.parameters
+        )
+        arrays["out"][...] = total
+
+    def submit(launch: Gemm | Convolution | Streaming, **maxima: Buffer) -> None:
+        reads = {work.a: a, work.b: b, "bias": epilogue.bias, "residual": epilogue.residual}
+        ctx.submit(name, reads=reads | maxima, writes={"out": out}, work=launch, compute=compute)
+
+    if a.size == 0:  # nothing to multiply: only the epilogue is left
+        submit(Streaming(out.size, out.dtype))
+    elif isinstance(ctx, XPUContext) and _multiplies_in_int16(ctx, work.dtype):
+        work = replace(work, dtype=int16)
+        with ctx.guard() as guard:
+            with ctx.preparing() if b_is_weight else nullcontext():
+                b_max = _find_max(ctx, guard, b, work.b)
+            submit(work, a_max=_find_max(ctx, guard, a, work.a), b_max=b_max)
+    else:
+        submit(work)
+
+
+def _has_tf32(ctx: Context) -> bool:
+    return isinstance(ctx, GPUContext) and ctx.spec.sm.tensor_macs_per_cycle.tf32 > 0
+
+
+def _multiplies_in_int16(ctx: XPUContext, dtype: DType) -> bool:
+    return dtype in (float32, float16) and not ctx.spec.sdnn.macs_per_cycle.float32
+
+
+def _find_max(ctx: XPUContext, guard: Guard, operand: Region, name: str) -> Buffer:
+    scratch = guard.alloc_l3_or_gm(ctx.spec.max_buffer_floats, float32, f"{name}_max")
+    maximum = enforce_not_null(scratch, guard.shortage)
+    enforce_success(xdnn.findmax(ctx, operand.buffer, maximum, operand.size))
+    return maximum
