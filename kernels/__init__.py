@@ -30,6 +30,8 @@ from xpusim.kernels.ops.lrn import lrn, lrn_grad
 from xpusim.kernels.ops.matmul import linear, matmul
 from xpusim.kernels.ops.movement import cast, transpose
 from xpusim.kernels.ops.normalisation import layer_norm, rms_norm, softmax
+from xpusim.kernels.ops.pool2d import pool2d
+from xpusim.kernels.ops.reductions import reduce_max, reduce_mean, reduce_min, reduce_sum
 from xpusim.kernels.ops.transfer_layout import transfer_layout
 from xpusim.kernels.ops.unfold import unfold, unfold_grad
 from xpusim.kernels.ops.xpu_conv2d import quantize_filter, xpu_conv2d
@@ -58,7 +60,12 @@ __all__ = [
     "maximum",
     "minimum",
     "multiply",
+    "pool2d",
     "quantize_filter",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_sum",
     "register",
     "relu",
     "relu6",

@@ -42,7 +42,7 @@ def _gelu_tanh(x: Array, out: Array) -> None:
 
 
 ACTIVATIONS = {
-    "identity": Function(lambda x, out: x is out or np.copyto(out, x), 0),
+    "identity": Function(lambda x, out: None if x is out else np.copyto(out, x), 0),
     "relu": Function(lambda x, out: np.maximum(x, 0, out=out), 1),
     "relu6": Function(lambda x, out: np.clip(x, 0, 6, out=out), 2),
     "leaky_relu": Function(

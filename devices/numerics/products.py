@@ -6,14 +6,13 @@ from typing import TypeAlias
 import numpy as np
 
 from xpusim.devices.numerics.halves import widen
-from xpusim.devices.numerics.quantisation import product_scale, quantise, scaled
+from xpusim.devices.numerics.quantisation import max_magnitude, product_scale, quantise, scaled
 from xpusim.memory.dtypes import Array
 
 # A matrix product or a convolution of two float arrays of one type, giving a new array.
 Contraction: TypeAlias = Callable[[Array, Array], Array]
 
 _TF32_DROPPED_BITS = 13
-# Keeps the scale of a tensor of zeros finite.
 _SMALLEST_MAX = np.float32(1e-30)
 
 
@@ -33,9 +32,14 @@ def native_sums(contract: Contraction, a: Array, b: Array, tf32: bool = False) -
     return contract(prepare(a), prepare(b))
 
 
+def usable_max(max_buffer: Array) -> np.float32:
+    """The limit that a max buffer gives, raised so that a tensor of zeros has a finite scale."""
+    return max(max_magnitude(max_buffer), _SMALLEST_MAX)
+
+
 def int16_levels(x: Array, limit: np.float32, rounds: bool) -> Array:
     """A float operand on the int16 scale; a reference run neither rounds nor clamps it."""
-    return (quantise if rounds else scaled)(widen(x), max(limit, _SMALLEST_MAX))
+    return (quantise if rounds else scaled)(widen(x), limit)
 
 
 def int16_sums(
@@ -43,7 +47,7 @@ def int16_sums(
 ) -> Array:
     """The float32 result for operands on the int16 scale, each with the max that scaled it."""
     total = _exact_sums(contract, a, b).astype(np.float32)
-    total *= product_scale(max(a_limit, _SMALLEST_MAX), max(b_limit, _SMALLEST_MAX))
+    total *= product_scale(a_limit, b_limit)
     return total
 
 

@@ -89,16 +89,17 @@ def scatter_add(columns: Array, window: Window, image: Array) -> None:
 _Tap = tuple[int, slice, slice]
 
 
+def axis_taps(window: Window, axis: int, size: int, outputs: int) -> Iterator[_Tap]:
+    """For each tap along an axis: the outputs that fall inside the image, and their pixels."""
+    stride = window.strides[axis]
+    for tap in range(window.kernel[axis]):
+        offset = tap * window.dilations[axis] - window.pads[2 * axis]
+        first = min(outputs, max(0, -(offset // stride)))
+        stop = max(first, min(outputs, (size - 1 - offset) // stride + 1))
+        start = max(0, first * stride + offset)
+        yield tap, slice(first, stop), slice(start, start + (stop - first) * stride, stride)
+
+
 def _taps(image: Array, window: Window, columns: Array) -> Iterator[tuple[_Tap, _Tap]]:
-    """For each tap and axis: the outputs that fall inside the image, and the pixels they see."""
-
-    def along(axis: int) -> Iterator[_Tap]:
-        size, outputs, stride = image.shape[2 + axis], columns.shape[4 + axis], window.strides[axis]
-        for tap in range(window.kernel[axis]):
-            offset = tap * window.dilations[axis] - window.pads[2 * axis]
-            first = min(outputs, max(0, -(offset // stride)))
-            stop = max(first, min(outputs, (size - 1 - offset) // stride + 1))
-            start = max(0, first * stride + offset)
-            yield tap, slice(first, stop), slice(start, start + (stop - first) * stride, stride)
-
-    return product(along(0), along(1))
+    (height, width), (oh, ow) = image.shape[2:], columns.shape[4:]
+    return product(axis_taps(window, 0, height, oh), axis_taps(window, 1, width, ow))

@@ -16,7 +16,13 @@ from xpusim.devices import (
     xdnn,
 )
 from xpusim.devices.numerics.activations import ACTIVATIONS, apply_epilogue
-from xpusim.devices.numerics.products import Contraction, int16_levels, int16_sums, native_sums
+from xpusim.devices.numerics.products import (
+    Contraction,
+    int16_levels,
+    int16_sums,
+    native_sums,
+    usable_max,
+)
 from xpusim.kernels.enforce import enforce
 from xpusim.memory import Buffer, DType, Region, float16, float32, int8, int16, int32
 from xpusim.memory.dtypes import Array
@@ -76,7 +82,7 @@ def submit_product(
     def compute(**arrays: Array) -> None:
         left, right = arrays[work.a], arrays[work.b]
         if work.dtype == int16:
-            a_max, b_max = arrays["a_max"][0], arrays["b_max"][0]
+            a_max, b_max = usable_max(arrays["a_max"]), usable_max(arrays["b_max"])
             left, right = int16_levels(left, a_max, rounds), int16_levels(right, b_max, rounds)
             total = int16_sums(contract, left, a_max, right, b_max)
         else:

@@ -1,0 +1,91 @@
+"""`pool2d`: the max or the average of each window of an image."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from xpusim.devices import Context
+from xpusim.devices.numerics.pooling import adaptive_pool, average_pool, max_pool
+from xpusim.devices.numerics.windows import Window
+from xpusim.kernels.dispatch import register
+from xpusim.kernels.enforce import conv_window, enforce, image_layout, too_small
+from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, windowed
+from xpusim.memory import Region, Tensor, int8, uint8
+from xpusim.memory.dtypes import Array, Shape
+from xpusim.memory.layouts import to_channels_first, to_channels_last
+from xpusim.sim import Reduction, Streaming
+
+
+@register("pool2d", EVERYWHERE, dtypes=[*FLOATS, int8, uint8])
+def pool2d(
+    ctx: Context,
+    x: Tensor,
+    *,
+    kernel_size: Sequence[int] = (),
+    strides: Sequence[int] = (1, 1),
+    paddings: Sequence[int] = (0, 0),
+    dilations: Sequence[int] = (1, 1),
+    pooling_type: str = "max",
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    global_pooling: bool = False,
+    adaptive: bool = False,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """The max or the average ("avg") of each window. An `exclusive` average leaves out padding.
+
+    With `adaptive`, `kernel_size` is the size of the output; `global_pooling` makes that 1x1.
+    Paddings are [top, bottom, left, right] or [height, width].
+    """
+    layout, kind = image_layout(x, data_format), pooling_type.lower()
+    enforce(kind in ("max", "avg"), f"pooling_type must be max or avg, not {pooling_type}.")
+    average, last = kind == "avg", layout.channels_last
+    enforce(x.dtype.is_float or not average, f"An average needs floats; cast x from {x.dtype}.")
+    batch, channels, *image = to_channels_first(x.shape) if last else x.shape
+    size = (1, 1) if global_pooling else tuple(kernel_size)
+    enforce(
+        len(size) == 2 and min(size) > 0,
+        f"kernel_size must be two positive integers, [height, width], not {list(size)}; or set "
+        "global_pooling.",
+    )
+    pool: Callable[[Array], Array]
+    work: Reduction | Streaming
+    if global_pooling or adaptive:
+        enforce(min(image) > 0, f"An empty {image} image has nothing to pool.")
+        source = Region(x.buffer, x.shape, None, layout)
+        pool = partial(adaptive_pool, size=size, average=average)
+        length = prod(-(-pixels // outputs) for pixels, outputs in zip(image, size, strict=True))
+        work = Reduction(batch * channels * prod(size), length, x.dtype)
+    else:
+        window, size = conv_window(image, size, strides, paddings, dilations)
+        size = _ceiling_size(image, window) if ceil_mode else size
+        enforce(min(size) > 0 or x.size == 0, too_small(image, window))
+        source = windowed(ctx, x, layout, window)
+        slide = partial(average_pool, exclusive=exclusive) if average else max_pool
+        pool = partial(slide, window=window, size=size)
+        work = Streaming(batch * channels * prod(size), x.dtype, prod(window.kernel) + average)
+
+    shape = (batch, channels, *size)
+    out = ctx.empty(to_channels_last(shape) if last else shape, x.dtype, layout, name="out")
+    axes = (0, 3, 1, 2) if last else (0, 1, 2, 3)
+
+    def compute(x: Array, out: Array) -> None:
+        np.copyto(out.transpose(axes), pool(x.transpose(axes)), "unsafe")
+
+    if out.size:
+        reads, writes = {"x": source}, {"out": out}
+        ctx.submit(f"{kind}_pool2d", reads=reads, writes=writes, work=work, compute=compute)
+    return out
+
+
+def _ceiling_size(image: Sequence[int], window: Window) -> Shape:
+    """A last window that overhangs the padding is kept, unless it starts past the image."""
+    size = []
+    for axis, pixels in enumerate(image):
+        before, after, stride = *window.pads[2 * axis : 2 * axis + 2], window.strides[axis]
+        span = window.dilations[axis] * (window.kernel[axis] - 1) + 1
+        steps = -(-(pixels + before + after - span) // stride)
+        size.append(max(0, steps + (steps * stride < pixels + before)))
+    return tuple(size)
