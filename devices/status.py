@@ -128,7 +128,7 @@ def _looking(name: str) -> Callable[..., Any]:
     return method
 
 
-_LOOKS = "eq ne lt le gt ge bool int hash format or ror and rand add radd"
+_LOOKS = "eq ne lt le gt ge bool int hash format or ror and rand add radd sub rsub mul rmul neg abs"
 for _name in _LOOKS.split():
     setattr(WatchedStatus, f"__{_name}__", _looking(f"__{_name}__"))
 

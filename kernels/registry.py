@@ -45,6 +45,10 @@ class Kernel:
     outputs: tuple[str, ...]
     cast_inputs: bool
 
+    @property
+    def built_in(self) -> bool:
+        return _definition(self)[0].startswith("xpusim.")
+
     @cached_property
     def signature(self) -> Signature:
         return Signature(self.name, self.function)
@@ -77,8 +81,10 @@ class Registry:
                 raise AlreadyExists(f"The alias '{alias}' already names an operator; pick another.")
         table = self._table(name)
         for key in keys:
-            # Running the same definition again, as a notebook cell does, is no conflict.
-            if key in table and not replace and _definition(table[key]) != _definition(kernel):
+            # Running a definition again, as a notebook cell does, is no conflict. Nor is taking a
+            # built-in's name, or each new built-in would break somebody's program.
+            taken = key in table and not table[key].built_in
+            if taken and not replace and _definition(table[key]) != _definition(kernel):
                 raise AlreadyExists(
                     f"{name} already has a {key.backend.name} kernel for {key.dtype}; register "
                     "yours under another name or with replace=True."
@@ -106,7 +112,9 @@ class Registry:
 
     def _table(self, name: str) -> dict[KernelKey, Kernel]:
         tables = [layer.kernels[name] for layer in self.layers if name in layer.kernels]
-        return reduce(or_, tables) if tables else {}
+        table = reduce(or_, tables) if tables else {}
+        # Users' kernels come first, so that theirs is the signature that calls are read by.
+        return {key: table[key] for key in sorted(table, key=lambda key: table[key].built_in)}
 
     def reachable(self, name: str, backends: Sequence[Backend]) -> dict[KernelKey, Kernel]:
         """The operator's kernels on these backends, in their order; there is at least one."""

@@ -45,7 +45,8 @@ _RACE_HINT = "Order the two streams: later.wait(earlier), or later.wait(earlier.
 _HINTS = {
     Kind.OUT_OF_BOUNDS_READ: _BOUNDS_HINT,
     Kind.OUT_OF_BOUNDS_WRITE: _BOUNDS_HINT,
-    Kind.USE_AFTER_GUARD: "Take it from a guard that outlasts every use, or make it a tensor.",
+    Kind.USE_AFTER_GUARD: "Allocate it directly inside a guard that outlasts every use, before "
+    "entering any inner one, or make it a tensor.",
     Kind.USE_AFTER_FREE: "Free it after its last use.",
     Kind.STALE_POINTER: "Take tensor.buffer again after ctx.move.",
     Kind.DOUBLE_FREE: "Free it once, on one path.",
@@ -62,14 +63,14 @@ _HINTS = {
     Kind.MISALIGNED: "Round the offset up to the alignment.",
     Kind.OVERLAP: "Write to separate memory; only an elementwise launch may work exactly in place.",
     Kind.SHORT_MAX_BUFFER: "Size it by ctx.spec.max_buffer_floats.",
-    Kind.WRONG_RESULT: "Run with precision='float32' to tell rounding from a logic error.",
+    Kind.WRONG_RESULT: "Mend any earlier finding first; check_kernel tells rounding from logic.",
     Kind.INT32_OVERFLOW: "Split the work, by batch for example, or index with 64 bits.",
     Kind.WRITE_WRITE_RACE: _RACE_HINT,
     Kind.READ_WRITE_RACE: _RACE_HINT,
     Kind.SCRATCH_RACE: "A guard's exit waits for nothing. Order the streams, keep both buffers "
     "in one guard, or give each stream its own context.",
     Kind.MISSING_WAIT: "Call ctx.synchronize before the host touches it.",
-    Kind.INT16_SATURATION: "Give the tensor's true max, or none so that it is found.",
+    Kind.INT16_SATURATION: "Give the tensor's true max, such as findmax's.",
     Kind.NON_FINITE: "Look for overflow, a division by zero or the root of a negative number.",
 }
 

@@ -1,6 +1,7 @@
 """Terminal listings of devices and operators."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from inspect import Parameter, getdoc
 
 from rich.console import Group, RenderableType
@@ -8,7 +9,7 @@ from rich.console import Group, RenderableType
 from xpusim.configs import DeviceSpec
 from xpusim.configs.units import BANDWIDTH, format_size
 from xpusim.kernels.registry import REGISTRY, Backend
-from xpusim.memory.dtypes import ALL_DTYPES
+from xpusim.memory.dtypes import ALL_DTYPES, DType
 from xpusim.reports.console import labelled, plain, table
 from xpusim.sim.machine import describe
 
@@ -63,14 +64,22 @@ def _peaks(spec: DeviceSpec) -> Iterator[tuple[str, str]]:
 def operator_list() -> RenderableType:
     rows = []
     for name in REGISTRY.names():
+        keys, backends_by_types = REGISTRY.kernels(name), defaultdict(list)
         for backend in Backend:
-            dtypes = dict.fromkeys(
-                key.dtype for key in REGISTRY.kernels(name) if key.backend is backend
-            )
-            if dtypes:
-                listed = "all" if len(dtypes) == len(ALL_DTYPES) else ", ".join(map(str, dtypes))
-                rows.append([name, backend.name, listed, ", ".join(REGISTRY.aliases(name))])
-    return table(["Operator", "Backend", "Data types", "Also found as"], rows)
+            if dtypes := dict.fromkeys(key.dtype for key in keys if key.backend is backend):
+                backends_by_types[_spell_types(dtypes)].append(backend.name)
+        label = "\n".join([name, *(f"or {alias}" for alias in REGISTRY.aliases(name))])
+        rows += [[label, ", ".join(each), types] for types, each in backends_by_types.items()]
+    return table(["Operator", "Backends", "Data types"], rows)
+
+
+def _spell_types(dtypes: Collection[DType]) -> str:
+    if len(dtypes) == len(ALL_DTYPES):
+        return "all"
+    integers = [dtype for dtype in ALL_DTYPES if "int" in dtype.name]
+    if all(dtype in dtypes for dtype in integers):
+        return ", ".join([*(dtype.name for dtype in dtypes if dtype not in integers), "integers"])
+    return ", ".join(dtype.name for dtype in dtypes)
 
 
 def operator_details(name: str) -> RenderableType:

@@ -57,13 +57,16 @@ def _sections(report: Report) -> Iterator[RenderableType]:
 
 def findings(report: Report) -> Iterator[RenderableType]:
     errors_first = sorted(report.findings, key=lambda finding: finding.severity)
-    for finding in errors_first[:_MAX_FINDINGS]:
+    # In the order found, so that causes come before their effects, unless some must be left out.
+    fits = len(report.findings) <= _MAX_FINDINGS
+    for finding in report.findings if fits else errors_first[:_MAX_FINDINGS]:
         repeats = f" ({finding.count:,} times)" if finding.count > 1 else ""
         style = "bold red" if finding.severity == "error" else "bold yellow"
+        origin = "requested" if finding.kind == "null-pointer" else "allocated"
         details = {
             "at": finding.location or finding.operator,
             "what": finding.message,
-            "allocated": finding.allocated_at,
+            origin: finding.allocated_at if finding.allocated_at != finding.location else None,
             "released": finding.released_at,
             "hint": finding.hint,
         }

@@ -30,7 +30,7 @@ class OperatorTarget:
         self.name = name
         table = REGISTRY.kernels(name)
         self.usual_device: str | None = _USUAL_DEVICE[next(iter(table)).backend.kind]
-        self.repeatable = all(k.function.__module__.startswith("xpusim.") for k in table.values())
+        self.repeatable = all(kernel.built_in for kernel in table.values())
 
     def signature(self, ctx: Context) -> Signature:
         return first_kernel(ctx, self.name).signature

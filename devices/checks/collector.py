@@ -31,6 +31,7 @@ class Checks:
         self._allowed: frozenset[Kind] = frozenset()
         self._found: dict[object, Finding] = {}
         self._launch: tuple[Request, Stream, int] | None = None
+        self._launch_is_faulty = False
         # Findings that come true unless they are withdrawn: a status inspected, memory freed.
         self._suspects: dict[object, Finding] = {}
         # Filled by finalisers, which can run in the middle of anything and cannot raise.
@@ -90,6 +91,9 @@ class Checks:
         if not self.wants(kind):
             return
         finding = self._describe(kind, message, allocation, site)
+        if finding.severity == "warning" and self._launch_is_faulty:
+            return  # its values are garbage, for a reason already given
+        self._launch_is_faulty = self._launch is not None and finding.severity == "error"
         self._keep(finding)
         if self.mode == "collect":
             if self._launch:
@@ -121,7 +125,7 @@ class Checks:
         try:
             yield
         finally:
-            self._launch = None
+            self._launch, self._launch_is_faulty = None, False
 
     def _describe(
         self, kind: Kind, message: str, allocation: Allocation | None, site: Site | None

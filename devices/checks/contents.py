@@ -36,9 +36,10 @@ def check(checks: Checks, request: Request) -> None:
         if (unwritten := found.get(None)) and request.phase == "download" and len(found) > 1:
             _report_unwritten(checks, region, access.extent, unwritten)
         elif unwritten:
-            message = (
-                f"{_reading(request, access)}, of which {_count(region, unwritten)} never written."
-            )
+            part = "which was never written"
+            if len(found) > 1 or access.extent.nbytes < allocation.nbytes:
+                part = f"of whose elements {_count(region, unwritten)} never written"
+            message = f"{_reading(request, access)}, {part}."
             checks.report(Kind.UNINITIALIZED_READ, message, allocation)
         written = [(content, hit) for content, hit in found.items() if content]
         for (dtype, _), hit in written:
@@ -47,7 +48,8 @@ def check(checks: Checks, request: Request) -> None:
                     f"{_reading(request, access)} as {region.dtype}, but from element "
                     f"{access.element(hit.first)} it was written as {dtype}."
                 )
-                checks.report(Kind.TYPE_MISMATCH, message, allocation)
+                site = request.site or allocation.shadow.last_write
+                checks.report(Kind.TYPE_MISMATCH, message, allocation, site)
                 break
         for (_, image), _ in written:
             if image and (taken_as := _mistaken_layout(request, region, image)):
@@ -106,7 +108,9 @@ def _named(layout: Layout) -> str:
 
 def _count(region: Region, hit: Hit) -> str:
     count, first = -(-hit.nbytes // region.dtype.itemsize), hit.first // region.dtype.itemsize
-    return f"element {first:,} was" if count == 1 else f"{count:,} elements from {first:,} on were"
+    return (
+        f"one, element {first:,}, was" if count == 1 else f"{count:,}, from element {first:,}, were"
+    )
 
 
 def _only_moves(request: Request) -> bool:

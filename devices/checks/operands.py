@@ -5,6 +5,7 @@ from itertools import combinations
 from xpusim.devices.checks.collector import Checks
 from xpusim.devices.device import Device
 from xpusim.devices.request import Access, Request
+from xpusim.memory.buffer import Region
 from xpusim.memory.findings import Kind
 from xpusim.memory.ranges import Extent, RangeMap
 from xpusim.sim.work import Convolution, Gemm, Permutation, Transfer
@@ -71,7 +72,8 @@ def _reachable(checks: Checks, device: Device, request: Request, access: Access)
     if owner.kind == "cpu" and device.spec.kind != "cpu" and not isinstance(request.work, Transfer):
         checks.report(Kind.HOST_POINTER, f"{subject(request, access)} in host memory.", allocation)
     else:
-        message = f"{subject(request, access)}, which is on another device ({owner.name})."
+        other = f"another {owner.name}" if owner.name == device.spec.name else owner.name
+        message = f"{subject(request, access)}, which is on {other}."
         checks.report(Kind.WRONG_DEVICE, message, allocation)
     return False
 
@@ -123,4 +125,8 @@ def _works_in_place(request: Request, first: Access, second: Access) -> bool:
         return False
     if (a.buffer.byte_offset, a.size, a.span_bytes) != (b.buffer.byte_offset, b.size, b.span_bytes):
         return False
-    return (a.row_major and b.row_major) or (a.shape, a.strides) == (b.shape, b.strides)
+    return (a.row_major and b.row_major) or _steps(a) == _steps(b)
+
+
+def _steps(region: Region) -> list[tuple[int, int]]:
+    return [pair for pair in zip(region.shape, region.strides or (), strict=False) if pair[0] > 1]

@@ -46,6 +46,7 @@ def may_free(checks: Checks, buffer: Buffer, owned: bool) -> bool:
         kind, problem = Kind.DOUBLE_FREE, "a second time"
     elif buffer.byte_offset:
         problem = f"through a pointer {buffer.byte_offset:,} bytes from its start"
+        checks.withdraw(allocation)  # one bug, not a leak as well
     else:
         return True
     checks.report(kind, f"'{allocation.name}' is freed {problem}.", allocation)

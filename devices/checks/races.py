@@ -99,7 +99,7 @@ def _describe(
     earlier = f"{touch.launch} on {other}" + (f" ({touch.site})" if touch.site else "")
     what = "it"
     if isinstance(touch.scratch, Allocation) and touch.scratch is not access.allocation:
-        what = f"the same addresses as '{touch.scratch.name}'"
+        what = f"the earlier '{touch.scratch.name}' at the same addresses"
     return (
         f"{actor} {access.verb} '{access.allocation.name}' from element {access.element(byte)} "
         f"while {earlier} may still be {'writing' if wrote else 'reading'} {what}."

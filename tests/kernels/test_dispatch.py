@@ -151,18 +151,19 @@ def test_a_blocked_tensor_is_reordered_for_a_plain_kernel():
     assert launches(ctx)[0] == "reorder"
 
 
-def test_a_key_is_taken_only_with_replace():
+def test_a_built_in_gives_way_but_a_users_kernel_needs_replace():
     ctx = create(CPU)
     x = ctx.to_device(X)
 
     def mine(ctx, x):
         return x
 
-    with pytest.raises(AlreadyExists, match="lrn already has a CPU kernel for float32"):
-        register("lrn", Backend.CPU, dtypes=["float32"])(mine)
-    assert_allclose(lrn(ctx, x)[0].numpy(), naive.lrn(X)[0], 1e-6)
-    register("lrn", Backend.CPU, dtypes=["float32"], replace=True)(mine)
+    register("lrn", Backend.CPU, dtypes=["float32"])(mine)
     assert lrn(ctx, x) is x
+    with pytest.raises(AlreadyExists, match="lrn already has a CPU kernel for float32"):
+        register("lrn", Backend.CPU, dtypes=["float32"])(lambda ctx, x: None)
+    register("lrn", Backend.CPU, dtypes=["float32"], replace=True)(lambda ctx, x: None)
+    assert lrn(ctx, x) is None
 
 
 def test_running_a_definition_again_replaces_it():

@@ -24,6 +24,7 @@ class Block:
     arena: str | None = None
     base: int = 0
     ended_by: str | None = None
+    misfreed: bool = False
     types: dict = field(default_factory=dict)
     writers: set = field(default_factory=set)
 
@@ -94,6 +95,7 @@ class Checker:
 
     def free(self, block, offset=0, ending="free"):
         if block.kind == "scratch" or (offset and not block.ended_by):
+            block.misfreed = True
             return {("invalid-free", block.name)}
         if block.ended_by:
             return {("stale-pointer" if block.ended_by == "move" else "double-free", block.name)}
@@ -101,7 +103,11 @@ class Checker:
         return set()
 
     def finish(self):
-        return {("leak", b.name) for b in self.blocks if b.kind == "raw" and not b.ended_by}
+        return {
+            ("leak", b.name)
+            for b in self.blocks
+            if b.kind == "raw" and not (b.ended_by or b.misfreed)
+        }
 
     # Accesses
 
