@@ -38,7 +38,7 @@ def check(checks: Checks, request: Request) -> None:
         elif unwritten:
             part = "which was never written"
             if len(found) > 1 or access.extent.nbytes < allocation.nbytes:
-                part = f"of whose elements {_count(region, unwritten)} never written"
+                part = f"but {_count(region, unwritten)} never written"
             message = f"{_reading(request, access)}, {part}."
             checks.report(Kind.UNINITIALIZED_READ, message, allocation)
         written = [(content, hit) for content, hit in found.items() if content]
@@ -92,7 +92,7 @@ def _report_unwritten(checks: Checks, region: Region, extent: Extent, hit: Hit) 
     size = extent.nbytes // region.dtype.itemsize
     message = (
         f"'{allocation.name}' is a result of {size:,} elements, "
-        f"of which {_count(region, hit)} never written."
+        f"but {_count(region, hit)} never written."
     )
     site = allocation.shadow.last_write or allocation.allocated_at
     checks.report(Kind.UNWRITTEN_OUTPUT, message, allocation, site)
@@ -109,7 +109,7 @@ def _named(layout: Layout) -> str:
 def _count(region: Region, hit: Hit) -> str:
     count, first = -(-hit.nbytes // region.dtype.itemsize), hit.first // region.dtype.itemsize
     return (
-        f"one, element {first:,}, was" if count == 1 else f"{count:,}, from element {first:,}, were"
+        f"element {first:,} was" if count == 1 else f"{count:,} elements, from {first:,} on, were"
     )
 
 

@@ -102,7 +102,7 @@ def test_an_operator_must_write_all_of_its_result(ctx):
 
     most(ctx, ctx.random(10))
     assert kinds(ctx) == ["unwritten-output"]
-    assert "3, from element 7, were never written" in ctx.checks.findings[0].message
+    assert "3 elements, from 7 on, were never written" in ctx.checks.findings[0].message
 
 
 def test_foreign_memory():

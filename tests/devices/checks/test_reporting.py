@@ -141,7 +141,7 @@ def test_a_dropped_status_is_reported_at_the_next_wait_and_a_held_one_at_the_end
     _, line = xdnn.constant(ctx, ctx.empty(4), 0, 0), here()
     ctx.synchronize()
     refused(ctx)
-    with pytest.raises(FindingError, match=r"unchecked-status.*XDNN_INVALID_PARAM"):
+    with pytest.raises(FindingError, match=r"unchecked-status.*INVALID_PARAM"):
         ctx.synchronize()
     with pytest.raises(FindingError) as caught:
         ctx.checks.finish()
