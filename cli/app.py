@@ -11,6 +11,7 @@ import typer
 
 from xpusim.cli.failures import BAD_INPUT, explain
 from xpusim.cli.jobs import job
+from xpusim.cli.studies import calibrate, validate
 
 app = typer.Typer(
     help="Run kernels on virtual XPU, GPU and CPU devices.",
@@ -22,6 +23,8 @@ app = typer.Typer(
 )
 app.command("run", help="Give a target's values, its bugs and its cost.")(job)
 app.command("estimate", help="Give a target's cost, and the bugs that show, from shapes.")(job)
+app.command()(validate)
+app.command()(calibrate)
 
 
 def _print_version(asked: bool) -> None:

@@ -6,56 +6,58 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import IO, Annotated
+from typing import Annotated
 
 import typer
 
 from xpusim.cli.failures import FOUND_ERRORS, explain
+from xpusim.cli.options import Device, Stack, option
 
 Many = list[str] | None
 _STDOUT = Path("-")
 
 
-def _option(*flags: str, metavar: str, help: str) -> object:
-    return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
-
-
 def job(
     command: typer.Context,
     target: Annotated[str, typer.Argument(help="An operator's name, or FILE.py[:FUNCTION].")],
-    device: Annotated[
-        str | None,
-        _option("-d", "--device", metavar="NAME_OR_FILE", help="A built-in device or a TOML spec."),
-    ] = None,
+    device: Device = None,
     settings: Annotated[
-        Many, _option("--set", metavar="KEY=VALUE", help="Override the spec: l3.size=8MiB.")
+        Many, option("--set", metavar="KEY=VALUE", help="Override the spec: l3.size=8MiB.")
     ] = None,
     archives: Annotated[
-        list[Path] | None, _option("--inputs", metavar="FILE.npz", help="Inputs by name.")
+        list[Path] | None, option("--inputs", metavar="FILE.npz", help="Inputs by name.")
     ] = None,
-    files: Annotated[Many, _option("--input", metavar="NAME=FILE.npy", help="One input.")] = None,
+    files: Annotated[Many, option("--input", metavar="NAME=FILE.npy", help="One input.")] = None,
     shapes: Annotated[
-        Many, _option("--shape", metavar="NAME=SHAPE", help="An input by shape: x=1x3x8x8:float16.")
+        Many, option("--shape", metavar="NAME=SHAPE", help="An input by shape: x=1x3x8x8:float16.")
     ] = None,
     layouts: Annotated[
-        Many, _option("--layout", metavar="NAME=LAYOUT", help="An input's layout: x=NHWC.")
+        Many, option("--layout", metavar="NAME=LAYOUT", help="An input's layout: x=NHWC.")
     ] = None,
     attrs: Annotated[
-        Many, _option("--attr", metavar="NAME=VALUE", help="An attribute: kernel_sizes=3,3.")
+        Many, option("--attr", metavar="NAME=VALUE", help="An attribute: kernel_sizes=3,3.")
     ] = None,
     load: Annotated[
-        list[Path] | None, _option("--load", metavar="FILE.py", help="Register your operators.")
+        list[Path] | None, option("--load", metavar="FILE.py", help="Register your operators.")
     ] = None,
+    host: Stack = None,
+    cache: Annotated[
+        str | None,
+        option("--cache", metavar="STATE", help="The caches at the start: cold, warm or rotating."),
+    ] = None,
+    explain_launches: Annotated[
+        bool, typer.Option("--explain", help="Show each launch's plan and units.")
+    ] = False,
     seed: Annotated[int, typer.Option(help="Seeds the inputs given by shape.")] = 0,
     no_fallback: Annotated[
         bool, typer.Option("--no-fallback", help="Fail rather than run on the host CPU.")
     ] = False,
     allow: Annotated[
-        Many, _option("--allow", metavar="KIND", help="Leave a kind of finding unreported.")
+        Many, option("--allow", metavar="KIND", help="Leave a kind of finding unreported.")
     ] = None,
     no_checks: Annotated[bool, typer.Option("--no-checks", help="Look for no findings.")] = False,
     expect: Annotated[
-        Path | None, _option("--expect", metavar="FILE.npz", help="Reference outputs (run only).")
+        Path | None, option("--expect", metavar="FILE.npz", help="Reference outputs (run only).")
     ] = None,
     rtol: Annotated[
         float | None, typer.Option(min=0, help="Relative tolerance of --expect.")
@@ -64,13 +66,13 @@ def job(
         float | None, typer.Option(min=0, help="Absolute tolerance of --expect.")
     ] = None,
     output: Annotated[
-        Path | None, _option("--output", metavar="FILE.npz", help="Save the outputs (run only).")
+        Path | None, option("--output", metavar="FILE.npz", help="Save the outputs (run only).")
     ] = None,
     json: Annotated[
-        Path | None, _option("--json", metavar="FILE", help="Save the report; - prints it.")
+        Path | None, option("--json", metavar="FILE", help="Save the report; - prints it.")
     ] = None,
     csv: Annotated[
-        Path | None, _option("--csv", metavar="FILE", help="Save the launches; - prints them.")
+        Path | None, option("--csv", metavar="FILE", help="Save the launches; - prints them.")
     ] = None,
 ) -> None:
     from xpusim.cli import values
@@ -100,6 +102,9 @@ def job(
     saved = {flag: (p, render) for flag, (p, render) in formats.items() if p and p != _STDOUT}
 
     input_files, overrides = values.pairs("--input", files), values.pairs("--set", settings)
+    overrides |= {
+        key: text.lower() for key, text in (("host.stack", host), ("cache", cache)) if text
+    }
     sources = [
         *(archives or ()),
         *(load or ()),
@@ -131,7 +136,7 @@ def job(
         result = job.start(target, device, options, values=is_run)
 
     writers: list[tuple[Path, outputs.Writer]] = [
-        (path, partial(_write_text, render(result.report))) for path, render in saved.values()
+        (path, outputs.text_writer(render(result.report))) for path, render in saved.values()
     ]
     if output and result.error is None:
         if not result.outputs:
@@ -141,17 +146,13 @@ def job(
     if printed:
         sys.stdout.write(printed[0](result.report))
     else:
-        make_console().print(terminal.render(result.report))
+        make_console().print(terminal.render(result.report, explain_launches))
     if result.error is not None and not isinstance(result.error, XpusimError):
         print(explain(result.error), file=sys.stderr)
     if result.report.errors:
         if printed:
             make_console(stderr=True).print(*terminal.findings(result.report))
         raise typer.Exit(FOUND_ERRORS)
-
-
-def _write_text(text: str, file: IO[bytes]) -> None:
-    file.write(text.encode())
 
 
 @contextmanager

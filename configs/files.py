@@ -5,13 +5,19 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.specs import SCHEMA_VERSION, Origin
 
 MAX_FILE_BYTES = 2**20
 MAX_EXTENDS = 32
-_BUILTIN = Path(__file__).parent / "builtin"
+_BASIS_BY_TABLE: dict[str, Literal["sourced", "fitted", "assumed"]] = {
+    "sources": "sourced",
+    "fitted": "fitted",
+    "assumed": "assumed",
+}
+BUILTIN = Path(__file__).parent / "builtin"
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class SpecFile:
 
 def builtin_names() -> list[str]:
     """The names of the built-in devices."""
-    return sorted(path.stem for path in _BUILTIN.glob("*.toml"))
+    return sorted(path.stem for path in BUILTIN.glob("*.toml"))
 
 
 def expand_home(name: str) -> Path:
@@ -77,7 +83,7 @@ def read_chain(name_or_path: str | Path) -> list[SpecFile]:
 def _locate(name: str, folder: Path) -> Path:
     name = name.strip()
     if name.lower() in builtin_names():
-        return _BUILTIN / f"{name.lower()}.toml"
+        return BUILTIN / f"{name.lower()}.toml"
     path = folder / expand_home(name)
     for candidate in (path, Path(f"{path}.toml")):
         if os.path.isfile(candidate):  # noqa: PTH113 (Path.is_file raises for an overlong name)
@@ -123,10 +129,8 @@ def _interpret(path: Path, values: dict[str, object]) -> SpecFile:
     notes = {}
     for key in list(values):
         table, _, figure = key.partition(".")
-        if figure and table in ("sources", "assumed"):
-            notes[figure] = Origin(
-                basis="sourced" if table == "sources" else "assumed", note=take_text(key) or ""
-            )
+        if figure and table in _BASIS_BY_TABLE:
+            notes[figure] = Origin(basis=_BASIS_BY_TABLE[table], note=take_text(key) or "")
     extends, source = take_text("extends"), take_text("source")
     for figure in notes:
         if not any(f"{key}.".startswith(f"{figure}.") for key in values):
@@ -134,7 +138,7 @@ def _interpret(path: Path, values: dict[str, object]) -> SpecFile:
                 f"{figure}: has a source or an assumption, but the file does not set it. "
                 + suggest(figure, values)
             )
-    host = values.get("host")
+    host = values.get("host.cpu")
     if isinstance(host, str) and host.lower().endswith(".toml"):
-        values["host"] = str(path.parent / expand_home(host))
+        values["host.cpu"] = str(path.parent / expand_home(host))
     return SpecFile(path, values, extends, source, notes)

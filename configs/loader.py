@@ -1,6 +1,6 @@
 """Merging a spec's files and overrides into one validated spec."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,10 +8,13 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from xpusim.configs.errors import SpecError, suggest
-from xpusim.configs.files import flatten, read_chain
+from xpusim.configs.files import BUILTIN, flatten, read_chain
+from xpusim.configs.fitted import fitted_for
 from xpusim.configs.specs import SPEC_BY_KIND, DeviceSpec, Origin
+from xpusim.configs.stacks import load_stack
 
 _OVERRIDDEN = Origin(basis="override", note="set for this run")
+_VALIDATED = "accuracy.validated."
 
 
 def load_spec(
@@ -21,6 +24,8 @@ def load_spec(
     values: dict[str, object] = {}
     origins: dict[str, Origin] = {}
     set_in: dict[str, str] = {}
+    layers: list[tuple[Mapping[str, object], Callable[[str], Origin], str]] = []
+    builtin = None
     if isinstance(device, DeviceSpec):
         if not overrides:
             return device
@@ -29,22 +34,53 @@ def load_spec(
     else:
         label = str(device)
         for file in read_chain(device):
-            values |= {"name": file.path.stem, "description": ""} | file.values
-            origins |= {key: file.origin(key) for key in file.values}
-            set_in |= dict.fromkeys(file.values, str(file.path))
-    for key, value in flatten(overrides or {}).items():
-        values[key], origins[key], set_in[key] = value, _OVERRIDDEN, "override"
+            labels: dict[str, object] = {"name": file.path.stem, "description": ""}
+            layers.append((labels | file.values, file.origin, str(file.path)))
+            builtin = file.path.stem if file.path.parent == BUILTIN else builtin
+    layers.append((flatten(overrides or {}), lambda key: _OVERRIDDEN, "override"))
+    as_measured = True
+    for layer, origin, where in layers:
+        if not Path(where).is_relative_to(BUILTIN) and _changes_timing(layer, values):
+            as_measured = False
+            values = {key: value for key, value in values.items() if not key.startswith(_VALIDATED)}
+        values |= layer
+        origins |= {key: origin(key) for key in layer}
+        set_in |= dict.fromkeys(layer, where)
 
+    if not isinstance(device, DeviceSpec):
+        _add_fitted(values, origins, builtin, as_measured)
+    return _validated(values, origins, label, set_in)
+
+
+def spec_from_values(values: dict[str, object], label: str) -> DeviceSpec:
+    """A spec from dotted keys alone, completed with the fitted figures of its groups."""
+    origins: dict[str, Origin] = {}
+    _add_fitted(values, origins, None, False)
+    return _validated(values, origins, label, {})
+
+
+def _add_fitted(
+    values: dict[str, object], origins: dict[str, Origin], builtin: str | None, as_measured: bool
+) -> None:
+    for key, (value, group) in fitted_for(values, builtin).items():
+        if key not in values and (as_measured or not key.startswith(_VALIDATED)):
+            values[key], origins[key] = value, Origin(basis="fitted", note=f"fitted for {group}")
+
+
+def _validated(
+    values: dict[str, object], origins: dict[str, Origin], label: str, set_in: Mapping[str, str]
+) -> DeviceSpec:
     model = _model_for(values, label)
     known = _keys_of(model)
     for key in values:
-        if key not in known:
+        if key not in known and not key.startswith((_VALIDATED, "accuracy.extrapolated.")):
             raise SpecError(f"{set_in.get(key, label)}: {_unknown_key(key, known)}")
-    if "host" in values:
+    for key, check in (("host.cpu", read_chain), ("host.stack", load_stack)):
         try:
-            read_chain(str(values["host"]))
+            if key in values:
+                check(str(values[key]))
         except SpecError as error:
-            raise SpecError(f"{set_in.get('host', label)}: host: {error}") from None
+            raise SpecError(f"{set_in.get(key, label)}: {key}: {error}") from None
     try:
         return model.model_validate(_nest(values) | {"origins": origins})
     except ValidationError as error:
@@ -56,6 +92,15 @@ def load_spec(
                 cause = "is missing; set it, or extend a built-in device"
             problems.append(": ".join(filter(None, [set_in.get(key, label), key, cause])))
         raise SpecError("\n".join(problems)) from None
+
+
+def _changes_timing(layer: Mapping[str, object], values: Mapping[str, object]) -> bool:
+    """Whether these values make it another device than the one that was measured."""
+    harmless = ("name", "description", "cache", "gm.size")
+    return any(
+        key not in harmless and not key.startswith("host.") and values.get(key) != value
+        for key, value in layer.items()
+    )
 
 
 def _model_for(values: dict[str, object], label: str) -> type[DeviceSpec]:

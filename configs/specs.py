@@ -1,5 +1,6 @@
 """Device specs. Sizes are held in bytes, times in seconds, rates per second or per cycle."""
 
+from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -16,8 +17,10 @@ from xpusim.configs.fields import (
     Power,
     Rate,
     Section,
+    Share,
     Size,
 )
+from xpusim.configs.kernel_figures import Accuracy, MainLoop, RowKernels, Throttle, Winograd
 
 SCHEMA_VERSION = 1
 
@@ -25,7 +28,7 @@ SCHEMA_VERSION = 1
 class Origin(Section):
     """Where one figure of a spec comes from."""
 
-    basis: Literal["sourced", "assumed", "override"]
+    basis: Literal["sourced", "fitted", "assumed", "override"]
     note: str
 
 
@@ -39,6 +42,22 @@ class MemoryLevel(Section):
     line: Granule = 64
 
 
+class Cache(MemoryLevel):
+    """Keeps all of an earlier launch's data until `retention` of its size has passed through.
+
+    It loses it over the next 2 x `fade` of its size.
+    """
+
+    retention: Share = 0.5
+    fade: Fraction = 0.5
+
+
+class GPUCache(Cache):
+    """No datasheet gives its bandwidth, which by default follows from `sm.l2_bytes_per_cycle`."""
+
+    bandwidth: Bandwidth | None = None  # type: ignore[assignment]
+
+
 class GlobalMemory(MemoryLevel):
     """Main memory. No allocation that fits inside one `segment` is placed across two."""
 
@@ -47,6 +66,7 @@ class GlobalMemory(MemoryLevel):
     latency: Duration = 400e-9
     alignment: Granule = 64
     segment: Granule | None = None
+    technology: str = ""
 
 
 class HostLink(Section):
@@ -57,11 +77,23 @@ class HostLink(Section):
 
 
 class LaunchCosts(Section):
-    """Host time to issue a launch, device time to start it, host time to see it end."""
+    """Host time to issue a launch, device time to start it, host time to see it end.
+
+    `stall` is how badly compute and memory overlap: from 0, perfectly, to 1, as a hypotenuse.
+    """
 
     issue: Duration = 2.5e-6
     start: Duration = 2e-6
     wait: Duration = 5e-6
+    stall: Share = 0.5
+
+
+class Host(Section):
+    """What drives the device: a software `stack`, on a `cpu` that is `slowdown` times slower."""
+
+    stack: str = "native"
+    slowdown: PositiveRate = 1.0
+    cpu: str = "xeon-8380"
 
 
 class MacRates(Section):
@@ -113,10 +145,17 @@ class Multiprocessors(Units):
     macs_per_cycle: VectorRates
     tensor_macs_per_cycle: MacRates = Field(default_factory=MacRates)
     shared_memory: PositiveSize
-    shared_bytes_per_cycle: PositiveRate = 128
     registers: Count = 65536
     max_threads: Count = 2048
     max_blocks: Count = 32
+    tensor_alignment: Granule = 16
+    unaligned_tensor_rate: Share = 0.0
+    sustained_clock: PositiveRate = 1.0
+    l2_bytes_per_cycle: PositiveRate = 32
+    unaligned_misses: Rate = 0.0
+    scalar_loads: Rate = 0.0
+    tail: Share = 0.8
+    low_occupancy: Share = 0.1
 
 
 class Cores(Units):
@@ -126,6 +165,12 @@ class Cores(Units):
     macs_per_cycle: VectorRates
     vector: Granule = 64
     cache: PositiveSize = 2**20
+    cache_bytes_per_cycle: PositiveRate = 32
+    llc_bytes_per_cycle: PositiveRate = 12
+    streaming_threads: Count | None = None
+    transpose_cycles: PositiveRate = 0.5
+    transpose_miss_cycles: Rate = 1
+    transpose_efficiency: Fraction = 0.7
 
 
 class DeviceSpec(Section):
@@ -140,11 +185,14 @@ class DeviceSpec(Section):
     power: Power | None = None
     gm: GlobalMemory
     launch: LaunchCosts = Field(default_factory=LaunchCosts)
+    host: Host = Field(default_factory=Host)
+    cache: Literal["cold", "warm", "rotating"] = "cold"
+    accuracy: Accuracy = Field(default_factory=Accuracy)
     origins: dict[str, Origin] = Field(default_factory=dict, exclude=True, repr=False)
 
     def figures(self) -> dict[str, str | int | float]:
         """Every figure by its dotted key, spelt as in a spec file."""
-        labels = {"schema_version", "name", "kind", "description", "architecture", "host"}
+        labels = {"schema_version", "name", "kind", "description", "architecture", "accuracy"}
         figures: dict[str, str | int | float] = {}
         tables = [("", self.model_dump(exclude=labels, exclude_none=True))]
         for prefix, table in tables:
@@ -155,16 +203,21 @@ class DeviceSpec(Section):
                     figures[prefix + key] = value
         return dict(sorted(figures.items(), key=lambda item: item[0].rpartition(".")[0]))
 
+    @cached_property
+    def overrides(self) -> dict[str, str | int | float]:
+        """The figures that were set for this run."""
+        keys = [key for key, origin in self.origins.items() if origin.basis == "override"]
+        return {key: value for key, value in self.figures().items() if key in keys} if keys else {}
+
     def origin(self, key: str) -> Origin:
         """Where the figure with this dotted key comes from."""
         return self.origins.get(key) or Origin(basis="assumed", note="xpusim's default")
 
 
 class AcceleratorSpec(DeviceSpec):
-    """A card in a host. `host` names the CPU spec that runs its fallback kernels."""
+    """A card in a host."""
 
     link: HostLink = Field(default_factory=HostLink)
-    host: str = "xeon-8380"
 
 
 class XPUSpec(AcceleratorSpec):
@@ -178,6 +231,8 @@ class XPUSpec(AcceleratorSpec):
     l3: MemoryLevel
     cluster: Clusters
     sdnn: SDNNEngines
+    gemm: MainLoop = Field(default_factory=MainLoop)
+    conv: MainLoop = Field(default_factory=MainLoop)
 
     @model_validator(mode="after")
     def _index_is_a_machine_word(self) -> Self:
@@ -191,16 +246,25 @@ class GPUSpec(AcceleratorSpec):
 
     kind: Literal["gpu"] = "gpu"
     compute_capability: PositiveRate
-    l2: MemoryLevel
+    l2: GPUCache
     sm: Multiprocessors
+    fma_gemm: MainLoop = Field(default_factory=MainLoop)
+    fma_conv: MainLoop = Field(default_factory=MainLoop)
+    tensor_gemm: MainLoop = Field(default_factory=MainLoop)
+    tensor_conv: MainLoop = Field(default_factory=MainLoop)
+    winograd: Winograd = Field(default_factory=Winograd)
+    throttle: Throttle = Field(default_factory=Throttle)
+    rows: RowKernels = Field(default_factory=RowKernels)
 
 
 class CPUSpec(DeviceSpec):
     """One CPU socket. `llc` is its last-level cache."""
 
     kind: Literal["cpu"] = "cpu"
-    llc: MemoryLevel
+    llc: Cache
     core: Cores
+    gemm: MainLoop = Field(default_factory=MainLoop)
+    conv: MainLoop = Field(default_factory=MainLoop)
 
 
 SPEC_BY_KIND: dict[str, type[DeviceSpec]] = {"xpu": XPUSpec, "gpu": GPUSpec, "cpu": CPUSpec}

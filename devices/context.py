@@ -31,7 +31,7 @@ from xpusim.memory.layouts import LayoutLike, MemoryDesc, resolve_layout
 from xpusim.memory.sites import user_site
 from xpusim.memory.space import AddressSpace
 from xpusim.memory.tensor import Tensor
-from xpusim.sim.trace import Note, Phase
+from xpusim.sim.trace import Call, Note, Phase
 from xpusim.sim.work import Work
 
 
@@ -269,10 +269,14 @@ class Context:
     def scope(self, operator: str) -> Iterator[None]:
         """Attribute the launches inside to an operator, unless an outer scope already does."""
         outer, self.operator = self.operator, self.operator or operator
+        if outer is None:
+            self.device.trace.record(Call(operator))
         try:
             yield
         finally:
             self.operator = outer
+            if outer is None:
+                self.device.trace.record(Call(operator, returns=True))
 
     @contextmanager
     def preparing(self) -> Iterator[None]:

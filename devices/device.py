@@ -64,9 +64,9 @@ class Device:
         if not isinstance(self.spec, AcceleratorSpec):
             return self
         if self._host is None:
-            spec = load_spec(self.spec.host)
+            spec = load_spec(self.spec.host.cpu)
             if not isinstance(spec, CPUSpec):
-                raise SpecError(f"{self.spec.name}: host: '{self.spec.host}' is not a CPU")
+                raise SpecError(f"{self.spec.name}: host.cpu: '{self.spec.host.cpu}' is not a CPU")
             self._host = Device(spec, values=self.values, precision=self.precision, card=self)
         return self._host
 

@@ -48,6 +48,11 @@ def submit(device: Device, stream: Stream, request: Request) -> None:
             machine=device.machine,
             work=request.work,
             flows=_flows(device.machine, request),
+            addresses=tuple(
+                access.region.buffer.address
+                for access in request.accesses
+                for _ in range(access.reads + access.writes)
+            ),
             after=after,
             blocks_host=stream is device.streams.host,
             site=request.site,

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from xpusim.sim.trust import Basis
+
 
 class Record(BaseModel):
     model_config = ConfigDict(defer_build=True)
@@ -23,8 +25,19 @@ class LevelReport(Traffic):
     fragmentation: float = 0.0
 
 
+class AdviceReport(Record):
+    """A change and what the model says it saves; `measured` is whether a measurement backs that."""
+
+    text: str
+    saves_us: float
+    measured: bool
+
+
 class LaunchReport(Record):
-    """`unit_us` is how long each unit is busy, and `plan` the tiles and waves chosen."""
+    """`unit_us` is how long each unit is busy, and `plan` the tiles and waves chosen.
+
+    `roofline_us` is the least time that the datasheet's peaks allow for the algorithm chosen.
+    """
 
     name: str
     operator: str | None
@@ -38,6 +51,9 @@ class LaunchReport(Record):
     operations: dict[str, int]
     unit_us: dict[str, float]
     plan: dict[str, int | str]
+    roofline_us: float
+    basis: Basis
+    advice: list[AdviceReport]
     location: str | None
 
 
@@ -85,7 +101,10 @@ class Report(Record):
     cycles: int
     latency_us: float
     latency_range_us: tuple[float, float]
-    latency_basis: Literal["validated", "extrapolated", "assumed"]
+    latency_basis: Basis
+    host: str
+    host_us: float
+    cache: str
     staging_us: dict[str, float]
     memory: dict[str, LevelReport]
     operations: dict[str, int]

@@ -1,11 +1,12 @@
 """A context's trace, replayed and added up into a report."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from xpusim.devices import Context, Device, Finding, Measurement
 from xpusim.memory.sites import Site
 from xpusim.reports.schema import (
+    AdviceReport,
     FindingReport,
     LaunchReport,
     LevelReport,
@@ -13,11 +14,10 @@ from xpusim.reports.schema import (
     SpillReport,
     Traffic,
 )
+from xpusim.sim.advice import advise
 from xpusim.sim.timeline import TimedLaunch, replay
 from xpusim.sim.trace import Allocated, Note, Released, Spill, TraceEvent
-
-# No estimate has been checked against a card, so the range is a stated guess, not an interval.
-_ASSUMED_FACTOR = 2.0
+from xpusim.sim.trust import launch_trust, overall_trust
 
 
 def summarize(source: Context | Measurement) -> Report:
@@ -31,32 +31,35 @@ def summarize(source: Context | Measurement) -> Report:
             device.checks.findings,
             device.trace.live_at_start,
         )
-    timed = replay(events)
+    timeline = replay(events, spec)
+    timed, origin, latency = timeline.launches, timeline.start, timeline.end - timeline.start
     counted = [each for each in timed if each.launch.phase == "compute"]
-    origin = min((each.start for each in counted), default=0.0)
-    latency = max((each.end for each in counted), default=0.0) - origin
     staging = [_launch(each, 0, spec.clock) for each in timed if each.launch.phase != "compute"]
     operations: Counter[str] = Counter()
     for each in counted:
         operations.update(each.cost.operations)
-    overridden = [key for key, origin in spec.origins.items() if origin.basis == "override"]
-    figures = spec.figures() if overridden else {}
+    trust = overall_trust(spec, counted)
+    spills = [event for event in events if isinstance(event, Spill)]
+    spilled = {spill.allocation.address for spill in spills}
     return Report(
         device=spec.name,
-        overrides={key: figures[key] for key in overridden if key in figures},
+        overrides=spec.overrides,
         cycles=round(latency * spec.clock),
         latency_us=_us(latency),
-        latency_range_us=(_us(latency / _ASSUMED_FACTOR), _us(latency * _ASSUMED_FACTOR)),
-        latency_basis="assumed",
+        latency_range_us=(_us(latency * trust.low), _us(latency * trust.high)),
+        latency_basis=trust.basis,
+        host=spec.host.stack,
+        host_us=_us(timeline.host_seconds),
+        cache=spec.cache,
         staging_us={
             phase: round(sum(row.duration_us for row in staging if row.phase == phase), 6)
             for phase in ("upload", "prepare", "download")
         },
         memory=_memory(device, live, events, counted),
         operations=dict(+operations),
-        launches=[_launch(each, origin, spec.clock) for each in counted],
+        launches=[_launch(each, origin, spec.clock, spilled) for each in counted],
         staging=staging,
-        spills=[_spill(event) for event in events if isinstance(event, Spill)],
+        spills=[_spill(spill) for spill in spills],
         findings=[_finding(finding) for finding in findings],
         notes=list(dict.fromkeys(event.text for event in events if isinstance(event, Note))),
     )
@@ -66,7 +69,9 @@ def _us(seconds: float) -> float:
     return round(seconds * 1e6, 6)
 
 
-def _launch(timed: TimedLaunch, origin: float, clock: float) -> LaunchReport:
+def _launch(
+    timed: TimedLaunch, origin: float, clock: float, spilled: Container[int] = ()
+) -> LaunchReport:
     launch, cost = timed.launch, timed.cost
     seconds = timed.end - timed.start if launch.phase == "compute" else cost.seconds
     return LaunchReport(
@@ -89,6 +94,12 @@ def _launch(timed: TimedLaunch, origin: float, clock: float) -> LaunchReport:
         unit_us={"launch": _us(cost.fixed_seconds)}
         | {unit: _us(busy) for unit, busy in cost.unit_seconds.items()},
         plan=cost.plan,
+        roofline_us=_us(cost.roofline_seconds),
+        basis=launch_trust(timed).basis,
+        advice=[
+            AdviceReport(text=text, saves_us=_us(saved), measured=measured)
+            for text, saved, measured in advise(timed, spilled)
+        ],
         location=_line(launch.site),
     )
 

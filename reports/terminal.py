@@ -1,7 +1,7 @@
 """A report in the terminal."""
 
 import io
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from rich.console import Console, Group, RenderableType
@@ -13,12 +13,16 @@ from xpusim.reports.schema import LaunchReport, Report
 _MAX_LAUNCHES = 20
 _MAX_REMARKS = 10
 _MAX_FINDINGS = 20
-_BASIS = {"assumed": "assumed: not checked against this device"}
+_BASIS = {
+    "validated": "90%; validated against this device",
+    "extrapolated": "90%; extrapolated from other devices",
+    "assumed": "assumed: not checked against this device",
+}
 
 
-def render(report: Report) -> Group:
+def render(report: Report, explain: bool = False) -> Group:
     parts: list[RenderableType] = []
-    for section in _sections(report):
+    for section in _sections(report, explain):
         parts += [section, ""]
     return Group(*parts[:-1])
 
@@ -33,7 +37,7 @@ def format_us(microseconds: float) -> str:
     return DURATION.format(microseconds * 1e-6) if microseconds else "0 us"
 
 
-def _sections(report: Report) -> Iterator[RenderableType]:
+def _sections(report: Report, explain: bool) -> Iterator[RenderableType]:
     settings = ", ".join(f"{key} = {value}" for key, value in report.overrides.items())
     title = f"{report.target} on {report.device}" if report.target else report.device
     yield plain(f"{title} ({settings})" if settings else title, "bold")
@@ -50,6 +54,8 @@ def _sections(report: Report) -> Iterator[RenderableType]:
     )
     if report.launches:
         yield _launches(report.launches)
+    if explain:
+        yield from map(_explanation, _longest(report.launches))
     if remarks := list(_remarks(report)):
         yield labelled(remarks)
     yield from findings(report)
@@ -84,6 +90,11 @@ def _headline(report: Report) -> Iterator[tuple[str, str]]:
     low, high = map(format_us, report.latency_range_us)
     yield "Latency", f"{format_us(report.latency_us)}, {report.cycles:,} cycles"
     yield "Range", f"{low} to {high} ({_BASIS[report.latency_basis]})"
+    if report.host_us:
+        yield (
+            "Host",
+            f"{report.host}: busy for {format_us(report.host_us)}, partly beside the device",
+        )
     if staging := [f"{phase} {format_us(us)}" for phase, us in report.staging_us.items() if us]:
         yield "Staging", f"{', '.join(staging)} (not in the latency)"
     if report.operations:
@@ -102,8 +113,31 @@ def _headline(report: Report) -> Iterator[tuple[str, str]]:
         yield "Output", f"{name}: {tensor.dtype}{tensor.shape}{layout}"
 
 
-def _launches(launches: list[LaunchReport]) -> RenderableType:
+def _longest(launches: list[LaunchReport]) -> list[LaunchReport]:
     longest = sorted(launches, key=lambda launch: -launch.duration_us)[:_MAX_LAUNCHES]
+    return sorted(longest, key=lambda launch: launch.start_us)
+
+
+def _explanation(launch: LaunchReport) -> RenderableType:
+    units = sorted(launch.unit_us.items(), key=lambda unit: -unit[1])
+    distance = (
+        f", {launch.duration_us / launch.roofline_us:.2f} times less" if launch.roofline_us else ""
+    )
+    details = {
+        "plan": ", ".join(f"{key} {value}" for key, value in launch.plan.items()),
+        "busy": ", ".join(f"{unit} {format_us(us)}" for unit, us in units if us),
+        "roofline": format_us(launch.roofline_us) + distance,
+        "basis": launch.basis,
+    }
+    return Group(
+        plain(
+            f"{launch.name}: {format_us(launch.duration_us)}, bound by {launch.bound_by}", "bold"
+        ),
+        labelled((f"  {label}", text) for label, text in details.items() if text),
+    )
+
+
+def _launches(launches: list[LaunchReport]) -> RenderableType:
     rows = table(
         ["Launch", ">Start", ">Time", ">Cycles", "Bound by", "Tile"],
         [
@@ -115,7 +149,7 @@ def _launches(launches: list[LaunchReport]) -> RenderableType:
                 launch.bound_by,
                 str(launch.plan.get("tile", "")).partition("/")[0],
             ]
-            for launch in sorted(longest, key=lambda launch: launch.start_us)
+            for launch in _longest(launches)
         ],
     )
     if len(launches) <= _MAX_LAUNCHES:
@@ -129,7 +163,22 @@ def _remarks(report: Report) -> Iterator[tuple[str, str]]:
         f"{format_size(spill.l3_free_bytes)} free. {spill.location or ''}"
         for spill in report.spills
     ]
-    for label, texts in (("Spill", spills), ("Note", report.notes)):
+    savings: dict[tuple[str, str, bool], float] = defaultdict(float)
+    for launch in report.launches:
+        for each in launch.advice:
+            savings[launch.operator or launch.name, each.text, each.measured] += each.saves_us
+    advice = [
+        f"{name}: {text}. It would save {format_us(us)}"
+        + ("." if measured else " (by the model alone; not measured).")
+        for (name, text, measured), us in sorted(savings.items(), key=lambda item: -item[1])
+    ]
+    notes = list(report.notes)
+    if report.latency_basis == "validated" and (
+        others := [each for each in report.launches if each.basis != "validated"]
+    ):
+        names = ", ".join(dict.fromkeys(each.name for each in others))
+        notes.append(f"No work like {names} was measured on this device, so its range is wider.")
+    for label, texts in (("Spill", spills), ("Advice", advice), ("Note", notes)):
         yield from ((label, text) for text in texts[:_MAX_REMARKS])
         if len(texts) > _MAX_REMARKS:
             yield label, f"{len(texts) - _MAX_REMARKS:,} more; --json has all."

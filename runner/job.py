@@ -80,8 +80,8 @@ def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) 
         device = device or scripts.named_device(script[0])
     specs = read_chain(device) if device else []
     for values in [*(spec.values for spec in specs), flatten(overrides)]:
-        if "host" in values:
-            specs += read_chain(str(values["host"]))
+        if "host.cpu" in values:
+            specs += read_chain(str(values["host.cpu"]))
     return files + [spec.path for spec in specs]
 
 

@@ -3,7 +3,8 @@
 import os
 import stat
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeAlias
 
@@ -58,6 +59,28 @@ def write_all(writers: Iterable[tuple[Path, Writer]]) -> None:
     finally:
         for temporary in staged.values():
             temporary.unlink(missing_ok=True)
+
+
+def text_writer(text: str) -> Writer:
+    return lambda file: file.write(text.encode())
+
+
+@contextmanager
+def folder_made(folder: Path | None) -> Iterator[None]:
+    """Make a folder for the block to write in, and take it away again if the block fails."""
+    missing = [path for path in (folder, *folder.parents) if not path.exists()] if folder else []
+    try:
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidArgument(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    try:
+        yield
+    except BaseException:
+        for path in missing:
+            with suppress(OSError):
+                path.rmdir()
+        raise
 
 
 def write_npz(arrays: Mapping[str, Array], file: IO[bytes]) -> None:

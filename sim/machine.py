@@ -1,9 +1,22 @@
 """A spec as the cost models see it: engines and memory levels, whatever the device's kind."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from xpusim.configs.specs import CPUSpec, DeviceSpec, GPUSpec, MacRates, MemoryLevel, Units, XPUSpec
+import numpy as np
+
+from xpusim.configs.specs import (
+    Cache,
+    CPUSpec,
+    DeviceSpec,
+    GPUSpec,
+    MacRates,
+    MemoryLevel,
+    Units,
+    XPUSpec,
+)
 from xpusim.memory.dtypes import DType
 
 # A block of 256 threads with four elements each, as elementwise CUDA kernels are launched.
@@ -14,6 +27,14 @@ _CPU_GRAIN_ELEMENTS = 32768
 _XPU_CORE_ELEMENTS = 64
 
 
+class PrivateCache(NamedTuple):
+    """A CPU core's own cache, and the rates at which it and the shared one deliver."""
+
+    size: int
+    bytes_per_cycle: float
+    shared_bytes_per_cycle: float
+
+
 @dataclass(frozen=True)
 class Engine:
     """Identical compute units; rates are for one unit."""
@@ -22,6 +43,7 @@ class Engine:
     units: int
     macs_per_cycle: Mapping[str, float]
     bytes_per_cycle: float
+    private_cache: PrivateCache | None = None
 
     def supports(self, dtype: DType) -> bool:
         return dtype.name in self.macs_per_cycle
@@ -35,17 +57,30 @@ class Engine:
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """`cache`, if there is one, names the level that all traffic to `main` passes through."""
+    """`cache`, if there is one, names the level that all traffic to `main` passes through.
+
+    A pass over memory is dealt to `streaming_units` vector units, `block_elements` at a time, and
+    each of them can hold `unit_memory` bytes.
+    """
 
     spec: DeviceSpec
     vector: Engine
     matrix: Engine | None
     block_elements: int
+    streaming_units: int
+    unit_memory: int
     levels: Mapping[str, MemoryLevel]
     main: str
     cache: str | None
 
-    def seconds(self, cycles: float) -> float:
+    def retained(self, distance: Any, capacity: Any) -> Any:
+        """The share of an earlier launch's data still cached, `distance` bytes of traffic later."""
+        cache = self.levels[self.cache or self.main]
+        assert isinstance(cache, Cache)
+        lost = (distance / capacity - cache.retention) / (2 * cache.fade)
+        return np.minimum(np.maximum(1 - lost, 0), 1)
+
+    def seconds(self, cycles: Any) -> Any:
         return cycles / self.spec.clock
 
     def bandwidth(self, level: str) -> float:
@@ -59,6 +94,25 @@ class Machine:
 
 def describe(spec: DeviceSpec, prefix: str = "") -> Machine:
     """The machine for a spec. A card's host takes a prefix, to keep its names apart."""
+    return _describe(_Same(spec), prefix)
+
+
+class _Same:
+    """A spec by identity, so that devices made from one spec share a machine and its prices."""
+
+    def __init__(self, spec: DeviceSpec) -> None:
+        self.spec = spec
+
+    def __hash__(self) -> int:
+        return id(self.spec)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.spec is self.spec
+
+
+@lru_cache(maxsize=64)
+def _describe(same: _Same, prefix: str) -> Machine:
+    spec = same.spec
 
     def engine(name: str, units: Units, rates: MacRates) -> Engine:
         present = {dtype: rate for dtype, rate in rates if rate}
@@ -69,15 +123,27 @@ def describe(spec: DeviceSpec, prefix: str = "") -> Machine:
         vector = engine("cluster", spec.cluster, spec.cluster.macs_per_cycle)
         matrix = engine("sdnn", spec.sdnn, spec.sdnn.macs_per_cycle)
         block, name, level = spec.cluster.cores * _XPU_CORE_ELEMENTS, "l3", spec.l3
+        units, memory = spec.cluster.count, spec.cluster.shared_memory
     elif isinstance(spec, GPUSpec):
         vector = engine("cuda_cores", spec.sm, spec.sm.macs_per_cycle)
         matrix = engine("tensor_cores", spec.sm, spec.sm.tensor_macs_per_cycle)
-        block, name, level = _GPU_BLOCK_ELEMENTS, "l2", spec.l2
+        bandwidth = spec.l2.bandwidth or max(
+            spec.sm.count * spec.sm.l2_bytes_per_cycle * spec.clock, 1.5 * spec.gm.bandwidth
+        )
+        block, name, level = (
+            _GPU_BLOCK_ELEMENTS,
+            "l2",
+            spec.l2.model_copy(update={"bandwidth": bandwidth}),
+        )
+        units, memory = spec.sm.count, spec.sm.shared_memory
     else:
         assert isinstance(spec, CPUSpec)
-        vector = engine("cores", spec.core, spec.core.macs_per_cycle)
+        core = spec.core
+        own = PrivateCache(core.cache, core.cache_bytes_per_cycle, core.llc_bytes_per_cycle)
+        vector = replace(engine("cores", core, core.macs_per_cycle), private_cache=own)
+        units, memory = min(core.count, core.streaming_threads or core.count), core.cache
         block, name, level = _CPU_GRAIN_ELEMENTS, "llc", spec.llc
     is_cache = not isinstance(spec, XPUSpec) and level.size > 0
     levels = {prefix + name: level, prefix + "gm": spec.gm}
     cache = prefix + name if is_cache else None
-    return Machine(spec, vector, matrix, block, levels, prefix + "gm", cache)
+    return Machine(spec, vector, matrix, block, units, memory, levels, prefix + "gm", cache)

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import simpy
 
+from xpusim.configs import DeviceSpec
+from xpusim.configs.stacks import load_stack
 from xpusim.sim.costs import price
 from xpusim.sim.costs.bill import Cost
+from xpusim.sim.reuse import with_distances
 from xpusim.sim.sharing import SharedResources
-from xpusim.sim.trace import HostWait, Launch, TraceEvent
-from xpusim.sim.work import Transfer
+from xpusim.sim.trace import Call, HostWait, Launch, TraceEvent
+from xpusim.sim.work import Flow, Transfer
 
 _Process = Generator[simpy.Event, object, None]
 
@@ -21,43 +23,86 @@ class TimedLaunch:
     """A launch with its cost alone, and its time in seconds among the others."""
 
     launch: Launch
+    flows: tuple[Flow, ...]
     cost: Cost
     start: float = 0.0
     end: float = 0.0
 
 
-def replay(events: Sequence[TraceEvent]) -> list[TimedLaunch]:
-    """Every launch of the trace in submission order; those outside `compute` take no time."""
-    return _Replay().run(events)
+@dataclass(frozen=True)
+class Timeline:
+    """Every launch in submission order; those outside `compute` take no time.
+
+    It runs from the first call or launch to the last. The stack is busy for `host_seconds`.
+    """
+
+    launches: list[TimedLaunch]
+    start: float
+    end: float
+    host_seconds: float
+
+
+def replay(events: Sequence[TraceEvent], spec: DeviceSpec) -> Timeline:
+    return _Replay(spec).run(events)
 
 
 class _Replay:
-    def __init__(self) -> None:
+    def __init__(self, spec: DeviceSpec) -> None:
+        self._spec = spec
+        self._stack = load_stack(spec.host.stack)
         self._env = env = simpy.Environment()
         self._resources = SharedResources(env)
         self._copy_engines: dict[str, simpy.Resource] = defaultdict(lambda: simpy.Resource(env))
         self._unfinished: dict[int, simpy.Event] = {}
         self._timed: list[TimedLaunch] = []
-        self._price = cache(price)
+        self._host_spans: list[tuple[float, float]] = []
 
-    def run(self, events: Sequence[TraceEvent]) -> list[TimedLaunch]:
+    def run(self, events: Sequence[TraceEvent]) -> Timeline:
         self._env.process(self._host(events))
         self._env.run()
-        return self._timed
+        spans = [(each.start, each.end) for each in self._timed if each.launch.phase == "compute"]
+        starts, ends = zip(*(spans + self._host_spans) or [(0.0, 0.0)], strict=True)
+        host_seconds = sum(end - start for start, end in self._host_spans)
+        return Timeline(self._timed, min(starts), max(ends), host_seconds)
 
     def _host(self, events: Sequence[TraceEvent]) -> _Process:
+        flows = with_distances(events, self._spec.cache)
+        depth = 0  # a fallback is a call within a call, and is charged once
         for event in events:
             if isinstance(event, HostWait):
                 yield from self._wait_for(event.after)
                 yield self._env.timeout(event.seconds)
+            elif isinstance(event, Call):
+                depth = max(0, depth - event.returns)
+                if depth == 0:
+                    costs = self._stack.costs(event.operator)
+                    yield from self._spend(costs.after if event.returns else costs.before)
+                depth += not event.returns
             elif isinstance(event, Launch):
-                timed = TimedLaunch(event, self._price(event.machine, event.work, event.flows))
-                self._timed.append(timed)
-                if event.phase == "compute":
-                    yield self._env.timeout(event.machine.spec.launch.issue)
-                running = self._unfinished[event.number] = self._env.process(self._launch(timed))
-                if event.blocks_host:
-                    yield running
+                is_own_call = depth == 0 and event.phase == "compute"
+                yield from self._issue(event, flows[event], is_own_call)
+
+    def _issue(self, launch: Launch, flows: tuple[Flow, ...], is_own_call: bool) -> _Process:
+        costs = self._stack.costs(launch.operator)
+        timed = TimedLaunch(launch, flows, price(launch.machine, launch.work, flows, costs.kernel))
+        self._timed.append(timed)
+        if is_own_call:
+            yield from self._spend(costs.before)
+        if launch.phase != "compute" and not launch.after:
+            return
+        running = self._unfinished[launch.number] = self._env.process(self._launch(timed))
+        if launch.phase == "compute" and self._stack.driver:
+            yield self._env.timeout(launch.machine.spec.launch.issue)
+        if launch.blocks_host:
+            yield running
+        if is_own_call:
+            yield from self._spend(costs.after)
+
+    def _spend(self, seconds: float) -> _Process:
+        if seconds:
+            start = self._env.now
+            yield self._env.timeout(seconds * self._spec.host.slowdown)
+            self._host_spans.append((start, self._env.now))
 
     def _launch(self, timed: TimedLaunch) -> _Process:
         launch = timed.launch

@@ -25,6 +25,7 @@ class Launch:
     machine: Machine
     work: Work
     flows: tuple[Flow, ...]
+    addresses: tuple[int, ...]
     after: tuple[int, ...]
     blocks_host: bool
     site: Site | None
@@ -36,6 +37,14 @@ class HostWait:
 
     after: tuple[int, ...]
     seconds: float
+
+
+@dataclass(slots=True)
+class Call:
+    """The host enters an operator, or with `returns` leaves it."""
+
+    operator: str
+    returns: bool = False
 
 
 @dataclass(slots=True)
@@ -64,7 +73,7 @@ class Note:
     text: str
 
 
-TraceEvent: TypeAlias = Launch | HostWait | Allocated | Released | Spill | Note
+TraceEvent: TypeAlias = Launch | HostWait | Call | Allocated | Released | Spill | Note
 
 
 class Trace:

@@ -5,7 +5,10 @@ that decides how often those bytes are fetched.
 """
 
 from dataclasses import dataclass
+from math import inf
 from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from xpusim.memory.dtypes import DType, Shape
 
@@ -79,6 +82,10 @@ class Gemm:
     matrix_engine: bool = True
     tiles: tuple[Tile, ...] = ()
 
+    @property
+    def is_convolution(self) -> bool:
+        return bool(self.tiles) or not self.matrix_engine or bool(np.any(self.taps > 1))
+
 
 @dataclass(frozen=True, slots=True)
 class Convolution:
@@ -115,9 +122,13 @@ Work: TypeAlias = Streaming | Reduction | Permutation | Gemm | Convolution | Tra
 
 
 class Flow(NamedTuple):
-    """The bytes of one operand, the level they lie in, and which way they move."""
+    """The bytes of one operand, the level they lie in, and which way they move.
+
+    `distance` is the bytes that have passed through the cache since they were last touched.
+    """
 
     operand: str
     level: str
     nbytes: int
     written: bool
+    distance: float = inf

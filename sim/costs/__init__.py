@@ -1,10 +1,13 @@
 """Cost models: from a description of work and its operands' bytes to time and traffic."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+
+import numpy as np
 
 from xpusim.configs.specs import GPUSpec
-from xpusim.sim.costs import gemm_partitioned, gemm_tiled, passes
-from xpusim.sim.costs.bill import Cost
+from xpusim.sim.costs import convolution, gemm_partitioned, gemm_tiled, passes
+from xpusim.sim.costs.bill import Bill, Cost
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import (
     Convolution,
@@ -18,30 +21,43 @@ from xpusim.sim.work import (
 )
 
 
-def price(machine: Machine, work: Work, flows: Sequence[Flow]) -> Cost:
-    """What the work costs with the machine to itself and its cache cold."""
+def bills(machine: Machine, work: Work, flows: Sequence[Flow]) -> list[Bill]:
+    """One open bill for each algorithm that can do the work."""
     match work:
         case Streaming():
-            return passes.streaming(machine, work, flows)
+            return [passes.streaming(machine, work, flows)]
         case Reduction():
-            return passes.reduction(machine, work, flows)
+            return [passes.reduction(machine, work, flows)]
         case Permutation():
-            return passes.permutation(machine, work, flows)
-        case Transfer():
-            return passes.transfer(machine, work, flows)
+            return [passes.permutation(machine, work, flows)]
         case Convolution():
-            pixels, taps = (
-                work.batch * work.out_height * work.out_width,
-                work.kernel_height * work.kernel_width,
-            )
-            depth = taps * work.channels // work.groups
-            return price(
-                machine, Gemm(pixels, work.filters, depth, work.dtype, work.a, work.b), flows
-            )
-        case Gemm():
-            engine = machine.matrix
-            if not (work.matrix_engine and engine and engine.supports(work.dtype)):
-                engine = machine.vector
-            model = gemm_tiled if isinstance(machine.spec, GPUSpec) else gemm_partitioned
-            cost: Cost = model.gemm(machine, engine, work, flows)
-            return cost
+            return convolution.algorithms(machine, work, flows)
+    assert isinstance(work, Gemm)
+    if isinstance(machine.spec, GPUSpec):
+        return [gemm_tiled.gemm(machine, work, flows)]
+    return [gemm_partitioned.gemm(machine, work, flows)]
+
+
+def variant(machine: Machine, work: Work) -> Hashable:
+    """The branches that the work's sizes choose; works priced as one array must agree on them."""
+    spec = machine.spec
+    if isinstance(work, Convolution):
+        aligned = (
+            isinstance(spec, GPUSpec)
+            and (work.tf32 or work.dtype.itemsize < 4)
+            and convolution.is_aligned(spec, work)
+        )
+        return aligned, convolution.suits_winograd(work), work.groups > 1
+    if isinstance(work, Gemm) and isinstance(spec, GPUSpec):
+        return gemm_tiled.engine_for(machine, work)[1], work.batch > 1
+    return None
+
+
+@lru_cache(maxsize=4096)
+def price(machine: Machine, work: Work, flows: tuple[Flow, ...], slowdown: float = 1) -> Cost:
+    """The cost of the fastest plan, with the machine to itself."""
+    if isinstance(work, Transfer):
+        return passes.transfer(machine, work, flows)
+    timed = [(np.ravel(bill.close(slowdown)), bill) for bill in bills(machine, work, flows)]
+    seconds, bill = min(timed, key=lambda pair: pair[0].min())
+    return bill.cost(int(seconds.argmin()))

@@ -1,26 +1,53 @@
-"""Adding up one launch: the time each unit is busy, and the one that bounds it."""
+"""Adding up one launch: the time each unit is busy, and the one that bounds it.
+
+Every quantity in a cost model is a number or a NumPy array. The last axis runs over the plans
+being compared, such as tile shapes; calibration adds a first axis over measured launches.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from xpusim.sim.machine import Engine, Machine
 from xpusim.sim.work import Flow
 
-
-def ceil_div(numerator: int, denominator: int) -> int:
-    return -(-numerator // denominator)
+Num: TypeAlias = Any
 
 
-@dataclass(slots=True)
+def ceil_div(numerator: Num, denominator: Num) -> Num:
+    return np.ceil(numerator / denominator)
+
+
+def pad(value: Num, multiple: Num) -> Num:
+    return ceil_div(value, multiple) * multiple
+
+
+def clamp(value: Num, low: Num, high: Num) -> Num:
+    return np.minimum(np.maximum(value, low), high)
+
+
+def kept(capacity: float, footprint: Num) -> Num:
+    """The share of rereads that hit, with `footprint` bytes touched between two uses of a line.
+
+    An LRU cache keeps all or none; the short ramp stands for conflicts between sets.
+    """
+    return clamp(5.5 - 5 * footprint / max(capacity, 1), 0, 1)
+
+
+@dataclass(frozen=True, slots=True)
 class Cost:
     """What a launch costs when it has the device to itself.
 
-    Its units work side by side, so it lasts its fixed time plus that of the busiest one.
-    `shared` holds, for each resource that other launches can contend for, the seconds of its
-    full capacity that this one takes.
+    `shared` holds, for each resource that other launches can contend for, the seconds of its full
+    capacity that this one takes. `roofline_seconds` is the datasheet's limit for the same work.
     """
 
     fixed_seconds: float
+    busy_seconds: float
+    roofline_seconds: float
     unit_seconds: dict[str, float] = field(default_factory=dict)
     shared: dict[str, float] = field(default_factory=dict)
     read_bytes: dict[str, int] = field(default_factory=dict)
@@ -28,10 +55,6 @@ class Cost:
     cached_bytes: dict[str, int] = field(default_factory=dict)
     operations: dict[str, int] = field(default_factory=dict)
     plan: dict[str, int | str] = field(default_factory=dict)
-
-    @property
-    def busy_seconds(self) -> float:
-        return max(self.unit_seconds.values(), default=0.0)
 
     @property
     def seconds(self) -> float:
@@ -43,53 +66,90 @@ class Cost:
             return "launch"
         return max(self.unit_seconds, key=self.unit_seconds.__getitem__)
 
-    def count_bytes(self, level: str, nbytes: int, written: bool) -> None:
-        totals = self.written_bytes if written else self.read_bytes
-        totals[level] = totals.get(level, 0) + nbytes
-
 
 class Bill:
-    """Collects a cost model's charges for a launch that runs on `active` units of an engine."""
+    """Collects a cost model's charges for a launch that runs on `active` units of an engine.
 
-    def __init__(self, machine: Machine, engine: Engine, active: int) -> None:
+    `imbalance` is the busiest unit's share of the work over the mean.
+    """
+
+    def __init__(self, machine: Machine, engine: Engine, active: Num, imbalance: Num = 1) -> None:
+        self.plan: dict[str, Num] = {}
         self._machine = machine
         self._engine = engine
-        self._active = max(1, min(active, engine.units))
-        self._cost = Cost(machine.spec.launch.start)
+        self._active = clamp(active, 1, engine.units)
+        self._imbalance = imbalance
+        self._fixed: Num = machine.spec.launch.start
+        self._serial: dict[str, Num] = {}
+        self._computing: dict[str, Num] = {}
+        self._bus_bytes: dict[str, Num] = {}
+        self._traffic: dict[tuple[str, bool], Num] = {}
+        self._compulsory: dict[str, Num] = {}
+        self._footprint: Num = 0
+        self._efficiency: Num = 1
+        self._operations: Num = 0
+        self._least_cycles: Num = 0
         # Indexed by direction: read, then written.
-        self._port_bytes = [0.0, 0.0]
+        self._port_cycles: list[Num] = [0, 0]
         self._latency = [0.0, 0.0]
 
-    def compute(self, cycles: float, operations: float) -> None:
-        """The busiest unit's cycles, and the useful operations of all of them."""
+    def compute(self, cycles: Num, operations: Num, peak: float) -> None:
+        """The busiest unit's cycles; the operations of them all; and one's peak for each cycle."""
         self.busy(self._engine.name, cycles)
-        self._cost.operations[self._engine.name] = round(operations)
+        self._operations, self._least_cycles = operations, operations / (peak * self._engine.units)
 
-    def busy(self, unit: str, cycles: float) -> None:
-        self._cost.unit_seconds[unit] = self._machine.seconds(cycles)
+    def busy(self, unit: str, cycles: Num) -> None:
+        self._computing[unit] = self._machine.seconds(cycles)
 
-    def delay(self, seconds: float) -> None:
-        """Time that overlaps nothing."""
-        self._cost.fixed_seconds += seconds
+    def delay(self, seconds: Num) -> None:
+        """Fixed time that overlaps nothing."""
+        self._fixed = self._fixed + seconds
 
-    def move(
-        self, flow: Flow, requested: int | None = None, missed: int | None = None, waste: float = 1
-    ) -> None:
+    def extra_pass(self, name: str, nbytes: Num, launches: int, efficiency: float = 1) -> None:
+        """Kernels before or after the main one, with `nbytes` of scratch written and read."""
+        machine = self._machine
+        missed = nbytes * (1 - kept(machine.cache_bytes, nbytes))
+        moved = {machine.main: missed} | ({machine.cache: nbytes} if machine.cache else {})
+        for level, count in moved.items():
+            for written in (False, True):
+                self._count(level, count, written)
+        seconds = reduce(
+            np.maximum, (2 * count / machine.bandwidth(level) for level, count in moved.items())
+        )
+        self._serial[name] = seconds / efficiency
+        self.delay((nbytes > 0) * launches * machine.spec.launch.start)
+
+    def move(self, flow: Flow, requested: Num = None, refetched: Num = 0, waste: Num = 1) -> None:
         """Charge for an operand.
 
-        The engine asks for `requested` bytes, of which `missed` get past a cache; both default to
-        the operand once. `waste` is the bus time that partly used lines take, as a factor.
+        The engine asks for `requested` bytes, by default the operand once. Where there is a cache,
+        `refetched` of the repeats miss it. `waste` is the bus time that partly used lines take.
         """
-        machine = self._machine
+        machine, engine = self._machine, self._engine
         requested = flow.nbytes if requested is None else requested
+        compulsory = flow.nbytes
         if machine.cache:
-            self._traffic(machine.cache, requested, flow.written, waste)
-            self._traffic(flow.level, flow.nbytes if missed is None else missed, flow.written, 1)
-            held = self._cost.cached_bytes.get(machine.cache, 0) + flow.nbytes
-            self._cost.cached_bytes[machine.cache] = min(held, machine.cache_bytes)
+            compulsory = flow.nbytes * (1 - machine.retained(flow.distance, machine.cache_bytes))
+            missed = compulsory + refetched
+            self._bus(machine.cache, requested, flow.written, waste)
+            self._bus(flow.level, missed, flow.written, 1)
+            self._footprint = self._footprint + flow.nbytes
+            cycles = requested * waste / engine.bytes_per_cycle
+            if near := engine.private_cache:
+                close = flow.nbytes * machine.retained(flow.distance, near.size * self._active)
+                close = np.minimum(close, requested - missed)
+                hits = (
+                    close / near.bytes_per_cycle
+                    + (requested - missed - close) / near.shared_bytes_per_cycle
+                )
+                cycles = (hits + missed / engine.bytes_per_cycle) * waste
         else:
-            self._traffic(flow.level, requested, flow.written, waste)
-        self._port_bytes[flow.written] += requested * waste
+            self._bus(flow.level, requested, flow.written, waste)
+            cycles = requested * waste / engine.bytes_per_cycle
+        self._compulsory[flow.level] = self._compulsory.get(flow.level, 0) + compulsory
+        # A CPU core has one queue of misses; other engines read and write at once.
+        side = flow.written and not engine.private_cache
+        self._port_cycles[side] = self._port_cycles[side] + cycles
         latency = machine.levels[flow.level].latency
         self._latency[flow.written] = max(self._latency[flow.written], latency)
 
@@ -97,20 +157,63 @@ class Bill:
         for flow in flows:
             self.move(flow)
 
-    def total(self, imbalance: float = 1, **plan: int | str) -> Cost:
-        """Close the bill. `imbalance` is the busiest unit's share of the work over the mean."""
-        cost, engine = self._cost, self._engine
-        port_cycles = max(self._port_bytes) * imbalance / self._active / engine.bytes_per_cycle
-        self.busy(f"{engine.name}_port", port_cycles)
-        # The first read and the last write each wait out one access with nothing to hide it.
-        cost.fixed_seconds += sum(self._latency)
-        held = max(s for unit, s in cost.unit_seconds.items() if unit not in self._machine.levels)
-        cost.shared[engine.name] = held * self._active / engine.units
-        cost.plan = plan
-        return cost
+    def derate(self, efficiency: Num) -> None:
+        """The share of the memory system's rate that this kind of kernel reaches."""
+        self._efficiency = efficiency
 
-    def _traffic(self, level: str, nbytes: int, written: bool, waste: float) -> None:
-        cost = self._cost
-        cost.count_bytes(level, nbytes, written)
-        seconds = cost.unit_seconds.get(level, 0) + nbytes * waste / self._machine.bandwidth(level)
-        cost.unit_seconds[level] = cost.shared[level] = seconds
+    def close(self, slowdown: Num = 1) -> Num:
+        """The launch's seconds under each plan. `slowdown` is that of the software's own kernel."""
+        machine, engine = self._machine, self._engine
+        port = np.maximum(*self._port_cycles) * self._imbalance / self._active
+        self._moving = {level: n / machine.bandwidth(level) for level, n in self._bus_bytes.items()}
+        self._moving[f"{engine.name}_port"] = machine.seconds(port)
+        self._moving = {unit: s / self._efficiency for unit, s in self._moving.items()}
+        compute = reduce(np.maximum, self._computing.values(), 0)
+        memory = reduce(np.maximum, self._moving.values())
+        longer = np.maximum(compute, memory)
+        # Double buffering hides the shorter of the two, but least well when they are alike.
+        stalls = machine.spec.launch.stall * (np.sqrt(compute**2 + memory**2) - longer)
+        self._busy = (longer + stalls + sum(self._serial.values())) * slowdown
+        # The first read and the last write each wait out one access with nothing to hide it.
+        return self._fixed + sum(self._latency) + self._busy
+
+    def cost(self, choice: int) -> Cost:
+        """One plan of a closed bill."""
+        machine, engine = self._machine, self._engine
+
+        def of(value: Num) -> float:
+            return float(value[choice] if getattr(value, "ndim", 0) else value)
+
+        units = {name: of(s) for name, s in (self._computing | self._moving | self._serial).items()}
+        shared = {level: units[level] for level in self._bus_bytes}
+        held = max(seconds for name, seconds in units.items() if name not in shared)
+        shared[engine.name] = held * of(self._active) / engine.units
+        limits = (of(n) / machine.levels[level].bandwidth for level, n in self._compulsory.items())
+        traffic = {key: round(of(nbytes)) for key, nbytes in self._traffic.items()}
+        cached = min(round(of(self._footprint)), machine.cache_bytes)
+        return Cost(
+            fixed_seconds=of(self._fixed) + sum(self._latency),
+            busy_seconds=of(self._busy),
+            roofline_seconds=max([machine.seconds(of(self._least_cycles)), *limits]),
+            unit_seconds=units,
+            shared=shared,
+            read_bytes={level: n for (level, written), n in traffic.items() if not written},
+            written_bytes={level: n for (level, written), n in traffic.items() if written},
+            cached_bytes={machine.cache: cached} if machine.cache else {},
+            operations={engine.name: round(of(self._operations))},
+            plan={
+                key: value
+                if isinstance(value, str)
+                else value(of)
+                if callable(value)
+                else round(of(value))
+                for key, value in self.plan.items()
+            },
+        )
+
+    def _bus(self, level: str, nbytes: Num, written: bool, waste: Num) -> None:
+        self._count(level, nbytes, written)
+        self._bus_bytes[level] = self._bus_bytes.get(level, 0) + nbytes * waste
+
+    def _count(self, level: str, nbytes: Num, written: bool) -> None:
+        self._traffic[level, written] = self._traffic.get((level, written), 0) + nbytes

@@ -2,45 +2,76 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from xpusim.configs.specs import CPUSpec, XPUSpec
-from xpusim.memory.space import round_up
-from xpusim.sim.costs.bill import Bill, Cost, ceil_div
-from xpusim.sim.machine import Engine, Machine
+from xpusim.sim.costs.bill import Bill, ceil_div, kept, pad
+from xpusim.sim.machine import Machine
 from xpusim.sim.work import Flow, Gemm
 
+_SUM_BYTES = 4
 
-def gemm(machine: Machine, engine: Engine, work: Gemm, flows: Sequence[Flow]) -> Cost:
-    """The cost with the fastest way to cut the output into one rectangle for each unit."""
-    spec = machine.spec
-    if engine is machine.matrix:
+
+def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow], gathers: bool = False) -> Bill:
+    """The bill for each way to cut the output into one rectangle for each unit.
+
+    `gathers` says that the rows are a convolution's windows.
+    """
+    spec, engine, itemsize = machine.spec, machine.matrix, work.dtype.itemsize
+    if work.matrix_engine and engine and engine.supports(work.dtype):
         assert isinstance(spec, XPUSpec)
         block, held_bytes = (spec.sdnn.block,) * 3, spec.sdnn.weight_memory
-        rate = engine.macs_per_cycle[work.dtype.name]
-    elif isinstance(spec, XPUSpec):
-        block, held_bytes = (1, spec.cluster.cores, 1), spec.cluster.shared_memory
-        rate = engine.lane_rate(work.dtype)
+        peak = engine.macs_per_cycle[work.dtype.name]
     else:
-        assert isinstance(spec, CPUSpec)
-        block, held_bytes = (1, max(1, spec.core.vector // work.dtype.itemsize), 1), spec.core.cache
-        rate = engine.lane_rate(work.dtype)
-    row_blocks, column_blocks = ceil_div(work.m, block[0]), ceil_div(work.n, block[1])
-    depth = round_up(work.k, block[2])
+        engine, held_bytes = machine.vector, machine.unit_memory
+        lanes = spec.cluster.cores if isinstance(spec, XPUSpec) else 1
+        if isinstance(spec, CPUSpec):
+            lanes = max(1, spec.core.vector // itemsize)
+        block, peak = (1, lanes, 1), engine.lane_rate(work.dtype)
+    assert isinstance(spec, XPUSpec | CPUSpec)
+    loop = spec.conv if gathers else spec.gemm
 
-    def with_parts(column_parts: int) -> Cost:
-        rows = ceil_div(row_blocks, engine.units // column_parts) * block[0]
-        columns = ceil_div(column_blocks, column_parts) * block[1]
-        down, across = ceil_div(work.m, max(1, rows)), ceil_div(work.n, max(1, columns))
-        # Weights that outgrow the unit's memory are taken in turns, and the rows read each time.
-        passes = max(1, ceil_div(min(columns, work.n) * work.k * work.dtype.itemsize, held_bytes))
-        bill = Bill(machine, engine, down * across)
-        bill.compute(rows * columns * depth / rate, 2 * work.m * work.n * work.k)
-        for flow in flows:
-            if flow.operand == work.a:
-                misses = 1 if flow.nbytes <= machine.cache_bytes else passes
-                bill.move(flow, flow.nbytes * across * passes, flow.nbytes * misses)
-            else:
-                bill.move(flow, flow.nbytes * down if flow.operand == work.b else None)
-        return bill.total(tile=f"{rows}x{columns}", blocks=down * across, weight_passes=passes)
-
-    choices = range(1, max(1, min(engine.units, column_blocks)) + 1)
-    return min(map(with_parts, choices), key=lambda cost: cost.seconds)
+    # Each count of parts that leaves a different number of units for the other side.
+    counts = sorted(
+        {engine.units // parts for parts in range(1, min(engine.units, 1024) + 1)} | {1}
+    )
+    column_parts = np.array(counts, float)
+    row_parts = engine.units // column_parts
+    # Whole products are dealt out first; the units left for each then share its rows.
+    sharing = np.maximum(1, row_parts // np.maximum(1, work.batch))
+    turns = ceil_div(work.batch, row_parts)
+    rows = np.maximum(block[0], pad(work.m / sharing, block[0]))
+    columns = np.maximum(block[1], pad(work.n / column_parts, block[1]))
+    down, across = ceil_div(work.m, rows), ceil_div(work.n, columns)
+    # Weights that outgrow the unit's memory are taken in turns, and the rows read each time.
+    # Where the sums are the smaller, they stay instead, and k streams past.
+    held = np.minimum(columns, work.n) * np.minimum(work.k * itemsize, rows * _SUM_BYTES)
+    passes = np.maximum(1, ceil_div(held, held_bytes))
+    bill = Bill(machine, engine, np.minimum(work.batch, row_parts) * down * across)
+    # A thin rectangle fetches more operands for each product.
+    reloads = 1 + loop.small_tile * (64 / rows + 64 / columns)
+    cycles = (
+        turns
+        * rows
+        * columns
+        * (pad(work.k, block[2]) + loop.prologue)
+        * reloads
+        / (peak * loop.efficiency)
+    )
+    bill.compute(cycles, 2 * work.batch * work.m * work.n * work.k, 2 * peak)
+    for flow in flows:
+        if flow.operand == work.a:
+            evicted = 1 - kept(machine.cache_bytes, flow.nbytes / np.maximum(1, work.batch))
+            bill.move(
+                flow,
+                flow.nbytes * np.maximum(1, across) * passes,
+                flow.nbytes * (passes - 1) * evicted,
+            )
+        else:
+            bill.move(flow, flow.nbytes * np.maximum(1, down) if flow.operand == work.b else None)
+    bill.plan.update(
+        tile=lambda chosen: f"{chosen(rows):.0f}x{chosen(columns):.0f}",
+        blocks=work.batch * down * across,
+        weight_passes=passes,
+    )
+    return bill

@@ -2,113 +2,197 @@
 
 from collections.abc import Sequence
 
-from xpusim.configs.specs import GPUSpec, Multiprocessors
-from xpusim.memory.errors import NotFound
-from xpusim.sim.costs.bill import Bill, Cost, ceil_div
+import numpy as np
+
+from xpusim.configs.kernel_figures import MainLoop
+from xpusim.configs.specs import GPUSpec
+from xpusim.memory.dtypes import DType, float32, int8
+from xpusim.sim.costs.bill import Bill, Num, ceil_div, kept, pad
+from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, FMA_TILES, TENSOR_TILES, plans
 from xpusim.sim.machine import Engine, Machine
 from xpusim.sim.work import Flow, Gemm, Tile
 
-_WARP = 32
-_SCHEDULERS_PER_SM = 4
-# Registers a thread needs beside its accumulators: operand fragments, pointers, predicates.
-_WORKING_REGISTERS = 64
-_GENERAL_TILES = (
-    Tile(128, 128, 8, 32, 64, 8),
-    Tile(128, 64, 8, 64, 32, 8),
-    Tile(64, 64, 8, 32, 32, 8),
-    Tile(128, 32, 8, 32, 32, 8),
-    Tile(32, 32, 8, 16, 16, 8),
-)
-_TENSOR_TILES = (
-    Tile(256, 128, 32, 64, 64, 32, 3),
-    Tile(128, 128, 32, 64, 64, 32, 3),
-    Tile(128, 64, 32, 64, 32, 32, 3),
-    Tile(64, 64, 32, 32, 32, 32, 3),
-)
+SPLITS = (1, 2, 4, 8, 16, 32)
+# Blocks are ordered so that this many rows and columns of tiles walk k together.
+GROUP_ROWS, GROUP_COLUMNS = 8, 16
+# With this many warps an SM always has one ready to issue.
+_ENOUGH_WARPS = 16
+_PARTIAL_SUM_BYTES = 4
+_VECTOR_BYTES = 16
 
 
-def resident_blocks(sm: Multiprocessors, tile: Tile, itemsize: int) -> int:
-    """How many blocks of this tile one SM holds at once; 0 if not even one fits."""
-    threads = _warps(tile) * _WARP
-    registers = threads * (tile.warp_m * tile.warp_n // _WARP + _WORKING_REGISTERS)
-    shared = tile.stages * (tile.m + tile.n) * tile.k * itemsize
-    return min(
-        sm.max_blocks,
-        sm.max_threads // threads,
-        sm.registers // registers,
-        sm.shared_memory // shared,
+def tensor_rate(machine: Machine, dtype: DType, tf32: bool, aligned: bool) -> float:
+    """Multiply-accumulates a cycle on one SM's tensor cores; 0 where they cannot be used."""
+    spec, engine = machine.spec, machine.matrix
+    assert isinstance(spec, GPUSpec)
+    assert engine is not None
+    rate = engine.macs_per_cycle.get("tf32" if tf32 and dtype == float32 else dtype.name, 0)
+    return rate if aligned else rate * spec.sm.unaligned_tensor_rate
+
+
+def fma_rate(machine: Machine, dtype: DType) -> float:
+    """16-bit floats are summed in float32."""
+    engine = machine.vector
+    return engine.lane_rate(float32 if dtype.is_float and dtype.itemsize == 2 else dtype)
+
+
+def is_aligned(spec: GPUSpec, dtype: DType, *contiguous: Num) -> bool:
+    """Whether rows of these lengths all start where tensor cores can load them."""
+    return not any(
+        np.any(length * dtype.itemsize % spec.sm.tensor_alignment) for length in contiguous
     )
 
 
-def gemm(machine: Machine, engine: Engine, work: Gemm, flows: Sequence[Flow]) -> Cost:
-    """The cost with the fastest tile that fits."""
+def engine_for(machine: Machine, work: Gemm) -> tuple[Engine, float]:
     spec = machine.spec
     assert isinstance(spec, GPUSpec)
-    tiles = work.tiles or (_GENERAL_TILES if engine is machine.vector else _TENSOR_TILES)
-    costs = [
-        _with_tile(machine, spec.sm, engine, work, flows, tile)
-        for tile in tiles
-        if resident_blocks(spec.sm, tile, work.dtype.itemsize)
-    ]
-    if not costs:
-        raise NotFound(
-            f"No GEMM tile fits an SM of {spec.name}; raise sm.shared_memory, sm.registers or "
-            "sm.max_threads."
+    assert machine.matrix is not None
+    depth = work.k // work.taps
+    aligned = is_aligned(
+        spec,
+        work.dtype,
+        work.m if work.trans_a else depth,
+        depth if work.trans_b else work.n,
+        work.n,
+    )
+    # Integer tensor cores read both operands along k.
+    readable = work.dtype != int8 or (work.trans_b and not work.trans_a)
+    if (
+        work.matrix_engine
+        and readable
+        and (rate := tensor_rate(machine, work.dtype, work.tf32, aligned))
+    ):
+        return machine.matrix, rate
+    return machine.vector, fma_rate(machine, work.dtype)
+
+
+def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
+    spec = machine.spec
+    assert isinstance(spec, GPUSpec)
+    engine, rate = engine_for(machine, work)
+    loops = (
+        (spec.tensor_gemm, spec.tensor_conv)
+        if engine is machine.matrix
+        else (spec.fma_gemm, spec.fma_conv)
+    )
+    splits = (1,) if work.is_convolution or np.any(work.batch > 1) else SPLITS
+    tiles = CONV_TILES if work.is_convolution else BATCHED_TILES if splits == (1,) else FMA_TILES
+    if engine is machine.vector:
+        ragged = (work.k * work.dtype.itemsize % _VECTOR_BYTES > 0) | (
+            work.n * work.dtype.itemsize % _VECTOR_BYTES > 0
         )
-    return min(costs, key=lambda cost: cost.seconds)
+        slowdown = 1 + spec.sm.scalar_loads * ragged * (not work.is_convolution)
+    else:
+        tiles, slowdown = TENSOR_TILES, 1
+    loop = loops[work.is_convolution]
+    return tiled(machine, engine, rate, loop, work, flows, work.tiles or tiles, splits, slowdown)
 
 
-def _warps(tile: Tile) -> int:
-    return (tile.m // tile.warp_m) * (tile.n // tile.warp_n) * (tile.k // tile.warp_k)
-
-
-def _with_tile(
+def tiled(
     machine: Machine,
-    sm: Multiprocessors,
     engine: Engine,
+    rate: float,
+    loop: MainLoop,
     work: Gemm,
     flows: Sequence[Flow],
-    tile: Tile,
-) -> Cost:
-    itemsize, warps = work.dtype.itemsize, _warps(tile)
-    rows, columns = ceil_div(work.m, tile.m), ceil_div(work.n, tile.n)
-    blocks = max(1, rows * columns)
-    per_sm = ceil_div(blocks, sm.count)
-    resident = min(per_sm, resident_blocks(sm, tile, itemsize))
+    tiles: tuple[Tile, ...],
+    splits: tuple[int, ...] = (1,),
+    slowdown: Num = 1,
+) -> Bill:
+    """The bill for every tile and split, on an engine that does `rate` MACs a cycle in each SM."""
+    spec, itemsize = machine.spec, work.dtype.itemsize
+    assert isinstance(spec, GPUSpec)
+    on_tensor_cores = engine is machine.matrix
+    plan = plans(spec.sm, tiles, itemsize, splits)
+    rows, columns = ceil_div(work.m, plan.m), ceil_div(work.n, plan.n)
+    blocks = np.maximum(1, work.batch * rows * columns * plan.split)
+    taps = work.taps if on_tensor_cores else 1
+    depth = taps * pad(work.k / taps / plan.split, plan.k)
+
+    per_sm = ceil_div(blocks, spec.sm.count)
+    resident = np.minimum(per_sm, plan.resident)
+    # A small tile loads more from shared memory for each product than the largest does.
+    loads = 64 / plan.m + 64 / plan.n
+    reloads = 1 + loop.small_tile * (loads - (0.75 if on_tensor_cores else 1))
+    idle = 1 + spec.sm.low_occupancy * np.maximum(0, 1 - resident * plan.warps / _ENOUGH_WARPS)
+    block_cycles = (
+        (plan.m * plan.n * reloads / sustained(spec, rate, loop.efficiency))
+        * (depth + loop.prologue)
+        * idle
+        * slowdown
+    )
+    bill = in_waves(
+        machine, engine, blocks, block_cycles, 2 * work.batch * work.m * work.n * work.k, rate
+    )
+
+    # However little a step multiplies, it waits for its prefetch.
     waves = ceil_div(per_sm, resident)
-    steps = work.taps * ceil_div(work.k // work.taps, tile.k)
+    bill.busy("fetch_latency", waves * (depth / plan.k) * loop.step_cycles)
 
-    bill = Bill(machine, engine, blocks)
-    if engine is machine.vector:
-        rate = engine.macs_per_cycle["float32"] if itemsize == 2 else engine.lane_rate(work.dtype)
-    else:
-        rate = engine.macs_per_cycle[work.dtype.name]
-    # Each scheduler drives a quarter of the SM, and idles without a warp of its own.
-    rate *= min(1, resident * warps / _SCHEDULERS_PER_SM)
-    bill.compute(per_sm * steps * tile.m * tile.n * tile.k / rate, 2 * work.m * work.n * work.k)
-    staged = (tile.m + tile.n) * tile.k + warps * (tile.warp_m + tile.warp_n) * tile.warp_k
-    bill.busy("shared_memory", per_sm * steps * staged * itemsize / sm.shared_bytes_per_cycle)
-    # A block cannot take a step sooner than its prefetch returns.
-    fetch = machine.levels[machine.cache or machine.main].latency * machine.spec.clock
-    bill.busy("fetch_latency", waves * steps * fetch / max(1, tile.stages - 1))
-
+    a = next((flow.nbytes / work.batch for flow in flows if flow.operand == work.a), 0)
+    b = next((flow.nbytes for flow in flows if flow.operand == work.b), 0)
+    b = np.minimum(b, work.k * work.n * itemsize)
+    group_rows, group_columns = np.minimum(rows, GROUP_ROWS), np.minimum(columns, GROUP_COLUMNS)
+    down, across = group_rows / np.maximum(1, rows), group_columns / np.maximum(1, columns)
+    output = work.m * work.n * itemsize
+    cache = machine.cache_bytes
+    in_step = kept(cache, (group_rows * plan.m + group_columns * plan.n) * plan.k * itemsize)
+    # Slices of rows that straddle lines put a group's blocks out of step.
+    astray = spec.sm.unaligned_misses * work.trans_b * (work.k * itemsize % spec.gm.line > 0)
     for flow in flows:
         if flow.operand == work.a:
-            requested = max(flow.nbytes, work.m * work.k * itemsize) * columns
-            # Rereads, by other taps and other columns, hit if the wave's rows stay in the cache.
-            wave_rows = min(rows, ceil_div(resident * sm.count, max(1, columns)))
-            kept = min(1, machine.cache_bytes * rows / max(1, flow.nbytes * wave_rows))
-            bill.move(flow, requested, round(requested - kept * (requested - flow.nbytes)))
+            requested = np.maximum(flow.nbytes, work.batch * work.m * work.k * itemsize) * columns
+            groups, between = (
+                ceil_div(columns, GROUP_COLUMNS),
+                a * down + (b + output * down) * across,
+            )
         elif flow.operand == work.b:
-            # Blocks of a wave share b; it outlives the wave only if the cache holds it.
-            passes = 1 if flow.nbytes <= machine.cache_bytes else min(rows, waves)
-            bill.move(flow, requested=flow.nbytes * rows, missed=flow.nbytes * passes)
+            requested = work.batch * b * rows
+            groups, between = ceil_div(rows, GROUP_ROWS), b + (a + output) * down
         else:
             bill.move(flow)
-    return bill.total(
-        per_sm * min(blocks, sm.count) / blocks,
-        tile=str(tile),
+            continue
+        # Each group fetches the operand again unless the cache has kept it from the last.
+        requested = np.maximum(requested, flow.nbytes)
+        again = flow.nbytes * np.maximum(0, groups - 1)
+        refetched = (again + astray * (requested - flow.nbytes - again)) * (
+            1 - kept(cache, between)
+        )
+        bill.move(flow, requested, in_step * refetched + (1 - in_step) * (requested - flow.nbytes))
+    if len(splits) > 1:
+        partial_sums = (plan.split > 1) * plan.split * (work.m * work.n * _PARTIAL_SUM_BYTES)
+        bill.extra_pass("split_k", partial_sums, launches=1)
+    bill.plan.update(
+        tile=lambda chosen: str(plan.tiles[int(chosen(plan.tile))]),
+        split_k=plan.split,
         blocks=blocks,
         blocks_per_sm=resident,
         waves=waves,
     )
+    return bill
+
+
+def sustained(spec: GPUSpec, rate: float, efficiency: float) -> float:
+    """A card may boost past its rating, but is never credited with more than its rated peak."""
+    return rate * min(1, efficiency * spec.sm.sustained_clock)
+
+
+def in_waves(
+    machine: Machine, engine: Engine, blocks: Num, block_cycles: Num, operations: Num, rate: float
+) -> Bill:
+    """A bill for blocks dealt to the SMs, at the clock that the power limit lets them keep."""
+    spec = machine.spec
+    assert isinstance(spec, GPUSpec)
+    mean = np.maximum(1, blocks / spec.sm.count)
+    # The last wave leaves SMs idle, but its blocks have the memory system to themselves.
+    rounds = mean + spec.sm.tail * (np.ceil(mean) - mean)
+    cycles = rounds * block_cycles
+    active = np.minimum(blocks, spec.sm.count)
+    if spec.power:
+        limit = spec.throttle
+        each = limit.tensor_watts if engine is machine.matrix else limit.fma_watts
+        slowdown = np.maximum(1, active * (each * spec.clock / 1e9 / spec.power)) ** limit.exponent
+        cycles = cycles * (1 + (slowdown - 1) * cycles / (cycles + limit.onset * spec.clock))
+    bill = Bill(machine, engine, active, rounds / mean)
+    bill.compute(cycles, operations, 2 * rate)
+    return bill

@@ -1,90 +1,137 @@
-"""Work that touches each byte once: streaming passes, reductions, permutations, transfers."""
+"""Work that touches each byte about once: streams, reductions, permutations, transfers."""
 
 from collections.abc import Sequence
-from math import prod
+from math import gcd, prod
 
-from xpusim.configs.specs import AcceleratorSpec
+import numpy as np
+
+from xpusim.configs.specs import AcceleratorSpec, CPUSpec, GPUSpec
 from xpusim.memory.dtypes import DType, Shape
-from xpusim.sim.costs.bill import Bill, Cost, ceil_div
+from xpusim.sim.costs.bill import Bill, Cost, Num, ceil_div, clamp, kept, pad
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Flow, Permutation, Reduction, Streaming, Transfer
 
 # A permutation is staged on chip in square tiles, so that reads and writes both run along lines.
 _TRANSPOSE_TILE = 32
+# A GPU thread loads this much at once, where a row starts on such a boundary.
+_VECTOR_BYTES = 16
+_PAGE_BYTES = 4096
+_FIRST_LEVEL_RATIO = 1
 
 
-class _Pass:
-    """Elements dealt to the vector units in blocks, one wave at a time."""
-
-    def __init__(self, machine: Machine, elements: int, dtype: DType, operations: float) -> None:
-        engine, block = machine.vector, machine.block_elements
-        self.blocks = max(1, ceil_div(elements, block))
-        self.waves = ceil_div(self.blocks, engine.units)
-        busiest_share = min(1, self.waves * block / max(1, elements))
-        self.imbalance = busiest_share * min(self.blocks, engine.units)
-        self.bill = Bill(machine, engine, self.blocks)
-        self.bill.compute(operations * busiest_share / engine.lane_rate(dtype), operations)
-
-    def total(self, **plan: int | str) -> Cost:
-        return self.bill.total(self.imbalance, blocks=self.blocks, waves=self.waves, **plan)
+def _dealt(machine: Machine, elements: Num, dtype: DType, slots: Num, operations: Num) -> Bill:
+    """Elements dealt to the vector units in blocks, a wave at a time, for `slots` lane-cycles."""
+    engine, block = machine.vector, machine.block_elements
+    blocks = np.maximum(1, ceil_div(elements, block))
+    active = np.minimum(blocks, machine.streaming_units)
+    waves = ceil_div(blocks, active)
+    busiest_share = np.minimum(1, waves * block / np.maximum(1, elements))
+    bill = Bill(machine, engine, active, busiest_share * active)
+    rate = engine.lane_rate(dtype)
+    bill.compute(slots * busiest_share / rate, operations, rate)
+    bill.plan.update(blocks=blocks, waves=waves)
+    return bill
 
 
-def streaming(machine: Machine, work: Streaming, flows: Sequence[Flow]) -> Cost:
-    sweep = _Pass(machine, work.elements, work.dtype, work.elements * work.ops)
-    sweep.bill.move_once(flows)
-    return sweep.total()
+def streaming(machine: Machine, work: Streaming, flows: Sequence[Flow]) -> Bill:
+    operations = work.elements * work.ops
+    bill = _dealt(machine, work.elements, work.dtype, operations, operations)
+    bill.move_once(flows)
+    return bill
 
 
-def reduction(machine: Machine, work: Reduction, flows: Sequence[Flow]) -> Cost:
-    elements = work.rows * work.length
-    sweep = _Pass(machine, elements, work.dtype, elements * work.ops)
-    sweep.bill.move_once(flows)
-    if sweep.blocks > work.rows:
-        # A row is split between units, whose partial results meet in memory.
-        sweep.bill.delay(2 * min(level.latency for level in machine.levels.values() if level.size))
-    return sweep.total()
+def reduction(machine: Machine, work: Reduction, flows: Sequence[Flow]) -> Bill:
+    spec, elements = machine.spec, work.rows * work.length
+    bill = _dealt(machine, elements, work.dtype, elements * work.ops, elements * work.ops)
+    # A row that is split between units has partial results, which meet in memory.
+    round_trip = 2 * min(level.latency for level in machine.levels.values() if level.size)
+    bill.delay((work.rows < np.minimum(bill.plan["blocks"], machine.streaming_units)) * round_trip)
+    if work.passes == 1 or not flows:
+        bill.move_once(flows)
+        return bill
+    row_bytes = work.length * work.dtype.itemsize
+    efficiency: Num = 1
+    if isinstance(spec, GPUSpec):
+        rows = spec.rows
+        on_chip = kept(rows.on_chip, row_bytes)
+        resident = (
+            np.minimum(
+                work.rows, rows.softmax_in_flight if work.passes > 2 else rows.norm_in_flight
+            )
+            * row_bytes
+        )
+        hits = np.minimum(1, machine.cache_bytes / np.maximum(1, resident)) ** rows.steepness
+        missed = (1 - on_chip) * (1 - hits) * rows.reread
+        # Each pass ends in a barrier, so a wave of rows takes a few memory latencies at least.
+        threads = clamp(row_bytes / _VECTOR_BYTES / rows.vectors_per_thread, 32, 1024)
+        waves = np.maximum(1, work.rows * threads / (spec.sm.max_threads * spec.sm.count))
+        bill.busy("row_latency", waves * work.passes * rows.pass_cycles)
+        efficiency = rows.efficiency * np.where(row_bytes % _VECTOR_BYTES, rows.unaligned, 1)
+    else:
+        on_chip = kept(machine.unit_memory, row_bytes)
+        missed = (1 - on_chip) * (1 - kept(machine.cache_bytes, row_bytes))
+    source, *others = flows
+    rereads = source.nbytes * (work.passes - 1)
+    bill.move(source, source.nbytes + rereads * (1 - on_chip), rereads * missed)
+    bill.move_once(others)
+    bill.derate(efficiency)
+    return bill
 
 
-def permutation(machine: Machine, work: Permutation, flows: Sequence[Flow]) -> Cost:
+def permutation(machine: Machine, work: Permutation, flows: Sequence[Flow]) -> Bill:
     shape, axes = _merge_axes(work.shape, work.axes)
-    elements = prod(shape)
-    plan: dict[str, int | str] = {}
+    elements, itemsize = prod(shape), work.dtype.itemsize
+    tile = None
     if len(shape) < 2 or elements == 0:
         read_run = write_run = staged = elements
     elif axes[-1] == len(shape) - 1:
         read_run, write_run, staged = elements, shape[-1], elements
     else:
         across, down = shape[-1], shape[axes[-1]]
-        width, height = (
-            min(_TRANSPOSE_TILE, 1 << (dim - 1).bit_length()) for dim in (across, down)
-        )
-        padded = ceil_div(across, width) * width * ceil_div(down, height) * height
-        staged = elements // (across * down) * padded
+        tile = [min(_TRANSPOSE_TILE, 1 << (dim - 1).bit_length()) for dim in (down, across)]
+        staged = elements // (across * down) * pad(down, tile[0]) * pad(across, tile[1])
         # Rows that follow one another in memory join into one run.
         read_run = across * down if axes[-1] == len(shape) - 2 else across
         write_run = across * down if axes[-2] == len(shape) - 1 else down
-        plan["tile"] = f"{height}x{width}"
-    sweep = _Pass(machine, staged, work.dtype, 0)
+    # Every slot of a tile, filled or not, is stored on chip and loaded again.
+    slots, efficiency = 2 * staged, 1.0
+    spec = machine.spec
+    if tile and isinstance(spec, CPUSpec):
+        # Rows a multiple of the page apart fall in the same cache sets, and evict one another.
+        crowding = gcd(across * itemsize, _PAGE_BYTES) / spec.llc.line
+        missing = 1 - kept(
+            spec.core.cache / _FIRST_LEVEL_RATIO, down * spec.llc.line * max(1, crowding)
+        )
+        cycles = spec.core.transpose_cycles + missing * spec.core.transpose_miss_cycles
+        slots = elements * cycles * machine.vector.lane_rate(work.dtype)
+        efficiency = spec.core.transpose_efficiency
+    bill = _dealt(machine, staged, work.dtype, slots, 0)
     for flow in flows:
         line = machine.levels[machine.cache or flow.level].line
-        run = max(1, (write_run if flow.written else read_run) * work.dtype.itemsize)
-        sweep.bill.move(flow, waste=ceil_div(run, line) * line / run)
-    # Every slot of a tile, filled or not, is stored on chip and loaded again.
-    slots = 2 * staged * sweep.imbalance / min(sweep.blocks, machine.vector.units)
-    sweep.bill.compute(slots / machine.vector.lane_rate(work.dtype), 0)
-    return sweep.total(**plan)
+        run = max(1, (write_run if flow.written else read_run) * itemsize)
+        bill.move(flow, waste=pad(run, line) / run)
+    bill.derate(efficiency)
+    if tile:
+        bill.plan["tile"] = f"{tile[0]}x{tile[1]}"
+    return bill
 
 
 def transfer(machine: Machine, work: Transfer, flows: Sequence[Flow]) -> Cost:
     spec = machine.spec
     assert isinstance(spec, AcceleratorSpec)
-    cost = Cost(spec.link.latency, {"link": work.nbytes / spec.link.bandwidth})
-    for flow in flows:
-        cost.count_bytes(flow.level, flow.nbytes, flow.written)
-        if flow.level in machine.levels:
-            seconds = flow.nbytes / machine.bandwidth(flow.level)
-            cost.unit_seconds[flow.level] = cost.shared[flow.level] = seconds
-    return cost
+    levels = {
+        f.level: f.nbytes / machine.bandwidth(f.level) for f in flows if f.level in machine.levels
+    }
+    units = {"link": work.nbytes / spec.link.bandwidth} | levels
+    return Cost(
+        fixed_seconds=spec.link.latency,
+        busy_seconds=max(units.values()),
+        roofline_seconds=units["link"],
+        unit_seconds=units,
+        shared=levels,
+        read_bytes={flow.level: flow.nbytes for flow in flows if not flow.written},
+        written_bytes={flow.level: flow.nbytes for flow in flows if flow.written},
+    )
 
 
 def _merge_axes(shape: Shape, axes: Shape) -> tuple[Shape, Shape]:

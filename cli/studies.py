@@ -1,0 +1,175 @@
+"""`xpusim validate` and `xpusim calibrate`."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from xpusim.cli.options import Device, Stack, option
+
+if TYPE_CHECKING:
+    from xpusim.studies.experiments import Rigs
+    from xpusim.studies.measurements import Table
+
+T = TypeVar("T")
+_HELP = "Folders or files of measured kernel latencies."
+
+
+def validate(
+    paths: Annotated[list[Path], typer.Argument(metavar="FOLDER", help=_HELP)],
+    predictions: Annotated[
+        Path | None,
+        option(
+            "--predictions", metavar="OUT_FOLDER", help="Write each CSV again, with predictions."
+        ),
+    ] = None,
+    html: Annotated[
+        Path | None, option("--html", metavar="FILE", help="Plot predicted against measured.")
+    ] = None,
+    device: Device = None,
+    host: Stack = None,
+) -> None:
+    """Score the estimates against measured latencies."""
+    from xpusim.reports.console import make_console
+    from xpusim.runner import outputs
+    from xpusim.studies import validation
+    from xpusim.studies.experiments import Rigs
+    from xpusim.studies.measurements import read_tables
+    from xpusim.studies.scores import score_table, scores
+
+    tables, rigs = read_tables(paths), Rigs(device, host)
+    copies = {table.path: predictions / table.path.name for table in tables} if predictions else {}
+    with outputs.folder_made(predictions):
+        destinations = {f"--predictions for {source}": copy for source, copy in copies.items()}
+        outputs.check_destinations(
+            destinations | ({"--html": html} if html else {}), _sources(tables, device)
+        )
+        results = {
+            table.path: list(
+                _tracked(validation.predict(table, rigs), table.path.name, len(table.rows))
+            )
+            for table in tables
+        }
+        everything = [each for some in results.values() for each in some]
+        texts = {
+            copies[t.path]: validation.with_predictions(t, results[t.path])
+            for t in tables
+            if copies
+        }
+        if html:
+            from xpusim.studies.plot import plot_page
+
+            texts[html] = plot_page(everything)
+        outputs.write_all((path, outputs.text_writer(text)) for path, text in texts.items())
+    if totals := scores(everything):
+        make_console().print(score_table(totals))
+    _print_notes(tables, rigs)
+
+
+def calibrate(
+    paths: Annotated[list[Path] | None, typer.Argument(metavar="[FOLDER]", help=_HELP)] = None,
+    this_machine: Annotated[
+        bool, typer.Option("--this-machine", help="Measure the local CPU through NumPy.")
+    ] = False,
+    output: Annotated[
+        Path | None,
+        option("-o", "--output", "--out", metavar="FILE.toml", help="The spec to write."),
+    ] = None,
+    device: Device = None,
+    host: Stack = None,
+) -> None:
+    """Fit a spec to your own measurements, or to this machine."""
+    from xpusim.configs import builtin_names
+    from xpusim.configs.files import read_chain
+    from xpusim.configs.loader import spec_from_values
+    from xpusim.memory.errors import InvalidArgument
+    from xpusim.reports.console import make_console, plain
+    from xpusim.runner import outputs
+    from xpusim.studies import calibration
+    from xpusim.studies import this_machine as local
+    from xpusim.studies.experiments import Rigs
+    from xpusim.studies.measurements import read_tables
+    from xpusim.studies.scores import score_table, scores
+    from xpusim.studies.spec_text import lines
+
+    if this_machine == bool(paths) or (this_machine and (device or host)):
+        raise InvalidArgument("Give either a folder of measurements, or --this-machine alone.")
+    if output is None:
+        output = Path("this-machine.toml" if this_machine else "calibrated.toml")
+        if output.exists():
+            raise InvalidArgument(f"{output} exists; name it with --output to replace it.")
+    if paths:
+        tables, named = calibration.rows_of_one_device(read_tables(paths), device)
+        if (device := device or named) is None:
+            raise InvalidArgument("The rows name no device; give the spec to start from with -d.")
+        outputs.check_destinations({"--output": output}, _sources(tables, device))
+        parent = read_chain(device)[-1].path
+        is_builtin = device.strip().lower() in builtin_names()
+        base: dict[str, object] = {
+            "extends": parent.stem if is_builtin else os.path.relpath(parent, output.parent)
+        }
+        rigs, notes = Rigs(device, host), ""
+    else:
+        outputs.check_destinations({"--output": output}, [])
+        tables = [local.measure(lambda cases: _tracked(cases, "Measuring", len(cases)))]
+        base = local.datasheet(tables[0])
+        figures = {key: value for key, value in base.items() if key != "source"}
+        rigs = Rigs(spec_from_values(figures | {"name": output.stem}, "this machine"))
+        notes = "\n[assumed]\n" + lines({f'"{key}"': why for key, why in local.ASSUMPTIONS.items()})
+    result = calibration.calibrate(tables, rigs)
+    text = result.spec_file(base, f"by xpusim calibrate, to {len(result.unseen):,} rows", notes)
+    outputs.write_all([(output, outputs.text_writer(text))])
+    console = make_console()
+    console.print(
+        "Errors on rows held out of the fit",
+        score_table(scores(result.unseen, by_device=False)),
+        sep="\n",
+    )
+    console.print(plain(f"\nWrote {output}; use it with -d {output}."))
+    _print_notes(tables, rigs)
+
+
+def _sources(tables: "Sequence[Table]", device: str | None) -> list[Path]:
+    from xpusim.configs.files import read_chain
+
+    specs = [file.path for file in read_chain(device)] if device else []
+    return [*(table.path for table in tables), *specs]
+
+
+def _tracked(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+    from rich.markup import escape
+    from rich.progress import track
+
+    from xpusim.reports.console import make_console
+
+    console = make_console(stderr=True)
+    return iter(
+        track(
+            items,
+            escape(label),
+            total,
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+    )
+
+
+def _print_notes(tables: "Sequence[Table]", rigs: "Rigs") -> None:
+    from xpusim.reports.console import make_console, plain
+
+    notes = []
+    if unscored := [row for table in tables for row in table.rows if row.latency_us is None]:
+        notes.append(
+            f"Not scored, as latency_us is not a positive number with a decimal point: "
+            f"{len(unscored):,} rows, the first at {unscored[0].where}."
+        )
+    if rigs.unknown_sources:
+        notes.append(
+            f"Taken to use the spec's own software stack (--host names another): "
+            f"{', '.join(sorted(rigs.unknown_sources))}."
+        )
+    for note in notes:
+        make_console().print(plain(note))

@@ -1,0 +1,91 @@
+"""Changes that would make a launch faster, each priced by the cost model."""
+
+from collections.abc import Container, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from xpusim.configs import GPUSpec
+from xpusim.memory.dtypes import float32
+from xpusim.memory.space import round_up
+from xpusim.sim.costs import price
+from xpusim.sim.machine import Machine
+from xpusim.sim.timeline import TimedLaunch
+from xpusim.sim.work import Convolution, Flow, Gemm, Work
+
+_WORTH_SAYING = 0.05
+
+
+class Advice(NamedTuple):
+    """`measured` says whether any measurement backs the saving."""
+
+    text: str
+    saved_seconds: float
+    measured: bool
+
+
+_Option = tuple[str, Work, tuple[Flow, ...]]
+
+
+def advise(timed: TimedLaunch, spilled: Container[int]) -> list[Advice]:
+    """`spilled` holds the addresses of scratch that was meant for L3."""
+    launch = timed.launch
+    options = list(_for_tensor_cores(launch.machine, launch.work, timed.flows))
+    in_l3 = tuple(
+        flow._replace(level="l3") if address in spilled else flow
+        for flow, address in zip(timed.flows, launch.addresses, strict=True)
+    )
+    if in_l3 != timed.flows:
+        options.append(("Make room in L3 for the scratch that spilled", launch.work, in_l3))
+    advice = []
+    for text, work, flows in options:
+        before = price(launch.machine, launch.work, timed.flows).seconds
+        saved = before - price(launch.machine, work, flows).seconds
+        if saved > _WORTH_SAYING * before:
+            # There is no measurement of L3, of TF32, of unaligned tensor cores or of their layouts.
+            advice.append(Advice(text, saved, measured=False))
+    return advice
+
+
+def _for_tensor_cores(machine: Machine, work: Work, flows: tuple[Flow, ...]) -> Iterator[_Option]:
+    spec = machine.spec
+    if not (isinstance(spec, GPUSpec) and isinstance(work, Gemm | Convolution) and machine.matrix):
+        return
+    fixed = isinstance(work, Gemm) and work.is_convolution
+    if work.dtype == float32 and not work.tf32:
+        if "tf32" in machine.matrix.macs_per_cycle and not fixed:
+            yield (
+                "Allow TF32 (tf32=True), which keeps 10 bits of mantissa",
+                replace(work, tf32=True),
+                flows,
+            )
+        return
+    if not (work.tf32 or machine.matrix.supports(work.dtype)):
+        return
+    multiple = max(1, spec.sm.tensor_alignment // work.dtype.itemsize)
+    padded: Work
+    if isinstance(work, Convolution):
+        if not work.channels_last:
+            yield "Keep the tensors in NHWC", replace(work, channels_last=True), flows
+        old = (work.channels // work.groups, work.filters // work.groups, 1)
+        new = (round_up(old[0], multiple), round_up(old[1], multiple), 1)
+        padded, what = (
+            replace(work, channels=new[0] * work.groups, filters=new[1] * work.groups),
+            "channels",
+        )
+    else:
+        old = (work.k // work.taps, work.n, work.m)
+        new = (
+            round_up(old[0], multiple),
+            round_up(old[1], multiple),
+            round_up(old[2], multiple if work.trans_a else 1),
+        )
+        padded = replace(work, k=new[0] * work.taps, n=new[1], m=new[2], matrix_engine=True)
+        what = "channels" if fixed else "dimensions"
+    if new != old and min(old) > 0:
+        deeper, wider, taller = (after / before for before, after in zip(old, new, strict=True))
+        growth = {work.a: deeper * taller, work.b: deeper * wider}
+        grown = tuple(
+            f._replace(nbytes=round(f.nbytes * growth.get(f.operand, wider * taller)))
+            for f in flows
+        )
+        yield f"Pad the {what} to multiples of {multiple}, for the tensor cores", padded, grown

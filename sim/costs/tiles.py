@@ -1,0 +1,87 @@
+"""The tile shapes that a GPU's GEMM libraries offer, and how many of each an SM can hold."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from xpusim.configs.specs import Multiprocessors
+from xpusim.memory.dtypes import Array
+from xpusim.memory.errors import NotFound
+from xpusim.sim.work import Tile
+
+WARP = 32
+# Registers a thread needs beside its accumulators: operand fragments, pointers, predicates.
+_WORKING_REGISTERS = 64
+
+# A block's tile and each warp's share of it. The library has each either way round.
+_SHAPES = (
+    (256, 128, 64, 64),
+    (256, 64, 64, 64),
+    (128, 128, 64, 32),
+    (128, 64, 64, 32),
+    (128, 32, 32, 32),
+    (64, 64, 32, 32),
+    (64, 32, 32, 16),
+    (32, 32, 16, 16),
+)
+
+
+def library_tiles(depth: int, largest: int) -> tuple[Tile, ...]:
+    both_ways = [shape for m, n, wm, wn in _SHAPES for shape in ((m, n, wm, wn), (n, m, wn, wm))]
+    by_block = {(m, n): Tile(m, n, depth, wm, wn, depth) for m, n, wm, wn in reversed(both_ways)}
+    return tuple(tile for tile in by_block.values() if tile.m * tile.n <= largest)
+
+
+FMA_TILES = library_tiles(8, 128 * 128)
+BATCHED_TILES = tuple(tile for tile in FMA_TILES if tile.m * tile.n >= 64 * 64)
+CONV_TILES = tuple(tile for tile in FMA_TILES if tile.m == 128 or tile.m == tile.n == 32)
+TENSOR_TILES = library_tiles(32, 256 * 128)
+
+
+def warps(tile: Tile) -> int:
+    return (tile.m // tile.warp_m) * (tile.n // tile.warp_n) * (tile.k // tile.warp_k)
+
+
+def resident_blocks(sm: Multiprocessors, tile: Tile, itemsize: int) -> int:
+    """How many blocks of this tile one SM holds at once; 0 if not even one fits."""
+    threads = warps(tile) * WARP
+    registers = threads * (tile.warp_m * tile.warp_n // WARP + _WORKING_REGISTERS)
+    shared = tile.stages * (tile.m + tile.n) * tile.k * itemsize
+    return min(
+        sm.max_blocks,
+        sm.max_threads // threads,
+        sm.registers // registers,
+        sm.shared_memory // shared,
+    )
+
+
+@dataclass(frozen=True)
+class Plans:
+    """Every tile that fits, with every split of k, as columns. `tile` indexes `tiles`."""
+
+    tiles: tuple[Tile, ...]
+    tile: Array
+    m: Array
+    n: Array
+    k: Array
+    warps: Array
+    resident: Array
+    split: Array
+
+
+@lru_cache(maxsize=256)
+def plans(
+    sm: Multiprocessors, tiles: tuple[Tile, ...], itemsize: int, splits: tuple[int, ...]
+) -> Plans:
+    rows = [
+        (index, tile.m, tile.n, tile.k, warps(tile), resident, split)
+        for index, tile in enumerate(tiles)
+        if (resident := resident_blocks(sm, tile, itemsize))
+        for split in splits
+    ]
+    if not rows:
+        raise NotFound(
+            "No GEMM tile fits an SM; raise sm.shared_memory, sm.registers or sm.max_threads."
+        )
+    return Plans(tiles, *np.array(rows, float).T.copy())

@@ -1,0 +1,1 @@
+"""Many runs: validation against measurements, and calibration."""

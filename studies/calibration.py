@@ -1,0 +1,134 @@
+"""Fitting one device's spec to its owner's measurements."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xpusim.configs import DeviceSpec
+from xpusim.configs.specs import SCHEMA_VERSION
+from xpusim.configs.stacks import load_stack
+from xpusim.memory.errors import InvalidArgument
+from xpusim.studies import holdout
+from xpusim.studies.experiments import Rigs
+from xpusim.studies.figures import current
+from xpusim.studies.fitting import Figure, Problem, fit
+from xpusim.studies.measurements import Row, Table
+from xpusim.studies.samples import batches_of
+from xpusim.studies.scores import Prediction
+from xpusim.studies.spec_text import lines, spell
+
+_SHARED = ("launch.start", "host.slowdown", "gm.efficiency")
+_KEYS = {
+    "gpu": (
+        *_SHARED,
+        "fma_gemm.efficiency",
+        "fma_conv.efficiency",
+        "tensor_gemm.efficiency",
+        "tensor_conv.efficiency",
+        "winograd.efficiency",
+        "rows.efficiency",
+    ),
+    "xpu": (*_SHARED, "gemm.efficiency", "gemm.prologue", "conv.efficiency"),
+    "cpu": (
+        *_SHARED,
+        "gemm.efficiency",
+        "gemm.prologue",
+        "gemm.small_tile",
+        "conv.efficiency",
+        "core.bytes_per_cycle",
+        "core.llc_bytes_per_cycle",
+        "core.cache_bytes_per_cycle",
+        "core.transpose_cycles",
+        "core.transpose_miss_cycles",
+        "core.transpose_efficiency",
+        "llc.retention",
+    ),
+}
+_PULL = 0.3
+_STEPS = 25
+# What a figure starts from where the spec leaves it at zero.
+_SMALL = {"launch.start": 1e-7}
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The fitted figures by key, and each row's prediction by a fit that had not seen it."""
+
+    values: dict[str, object]
+    unseen: list[Prediction]
+
+    def spec_file(self, base: Mapping[str, object], note: str, notes: str = "") -> str:
+        """The text of a spec that adds the fitted figures to a base."""
+        fitted = {f'"{key}"': note for key in self.values if not key.startswith("accuracy.")}
+        values = {"schema_version": SCHEMA_VERSION, **base, **self.values}
+        return f"{lines(values)}\n[fitted]\n{lines(fitted)}{notes}"
+
+
+def rows_of_one_device(
+    tables: Sequence[Table], device: str | None
+) -> tuple[list[Table], str | None]:
+    """The rows to fit, and the device that they name."""
+    names = sorted({row.text("device") for table in tables for row in table.rows})
+    if len(names) == 1:
+        return list(tables), names[0] or None
+    if device is None or device.lower() not in names:
+        raise InvalidArgument(
+            f"The rows are of several devices; choose one with -d: {', '.join(names)}."
+        )
+    kept = ([row for row in table.rows if row.text("device") == device.lower()] for table in tables)
+    return [replace(table, rows=rows) for table, rows in zip(tables, kept, strict=True)], device
+
+
+def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
+    batches = batches_of(tables, rigs)
+    if not batches:
+        raise InvalidArgument("No row has a positive latency_us to fit to.")
+    spec = batches[0].spec
+    figures = [_figure(spec, key) for key in _KEYS[spec.kind]]
+    problems = [
+        Problem(batch, figures, load_stack(batch.spec.host.stack).costs(batch.operator).__dict__)
+        for batch in batches
+    ]
+    offsets = fit(problems, steps=_STEPS)
+    values = {
+        f.key: spell(spec, f.key, max(f.value(offsets), _least(f)))
+        for f in figures
+        if abs(offsets[f.key, "own"]) > 1e-3
+    }
+    for key, choices in (
+        ("host.stack", {b.spec.host.stack for b in batches}),
+        ("cache", {b.spec.cache for b in batches}),
+    ):
+        if len(choices) == 1:
+            values[key] = choices.pop()
+
+    folds = [
+        holdout.predict_unseen(problems, holdout.in_fold(problems, f), offsets, _STEPS)
+        for f in range(holdout.FOLDS)
+    ]
+    by_family: dict[str, list[tuple[Row, float]]] = defaultdict(list)
+    for batch, parts in zip(batches, zip(*folds, strict=True), strict=True):
+        by_family[batch.family] += zip(
+            batch.rows, (np.sum(parts, axis=0) * 1e6).tolist(), strict=True
+        )
+    unseen = []
+    for family, rows in by_family.items():
+        low, high = holdout.interval([(row.latency_us or 0) / predicted for row, predicted in rows])
+        if len(rows) >= holdout.FEWEST_RESIDUALS:
+            values[f"accuracy.validated.{family}"] = (low, high)
+        unseen += [Prediction(row, spec.name, us, us * low, us * high) for row, us in rows]
+    return Calibration(values, unseen)
+
+
+def _figure(spec: DeviceSpec, key: str) -> Figure:
+    start = current(spec, key) or _SMALL.get(key, 0.01)
+    if key.endswith(("efficiency", "retention")):
+        return Figure(key, min(start, 0.98), {"own": _PULL}, most=1)
+    return Figure(key, start, {"own": _PULL})
+
+
+def _least(figure: Figure) -> float:
+    """A spec takes no efficiency under 1%."""
+    return 0.01 if figure.most else 0

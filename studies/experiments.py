@@ -1,0 +1,131 @@
+"""A measured row as the estimate that predicts it: an operator, its shapes and a device."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from xpusim.configs import DeviceSpec, XpusimError, builtin_names, load_spec
+from xpusim.configs.errors import suggest
+from xpusim.configs.stacks import stack_names
+from xpusim.memory.errors import InvalidArgument
+from xpusim.runner import Shaped
+from xpusim.studies.datasheets import spec_from_table
+from xpusim.studies.measurements import Row
+
+# How each published source timed its kernels: its software stack, and the state of its caches.
+SOURCES = {
+    "deepbench": ("library", "warm"),
+    "neusight": ("eager", "warm"),
+    "llmcompass": ("synchronous", "warm"),
+    "aiconfigurator": ("graph", "rotating"),
+    "vidur": ("serving", "warm"),
+}
+_BINARY = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
+_UNARY = ("relu", "gelu", "tanh", "sigmoid", "silu", "exp", "softmax", "layer_norm", "rms_norm")
+_PERMUTATIONS = ("permute_0213", "transpose")
+# A row that was measured did fit, whatever workspace or variant of the card that took.
+_ROOMY = "16 TiB"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    operator: str
+    inputs: Mapping[str, Shaped]
+    attrs: Mapping[str, object]
+
+
+@contextmanager
+def blaming(row: Row) -> Iterator[None]:
+    """Put the row's file and line before an error."""
+    try:
+        yield
+    except XpusimError as error:
+        raise InvalidArgument(f"{row.where}: {error.args[0]}") from None
+
+
+def experiment_for(row: Row) -> Experiment:
+    dtype = row.text("dtype")
+    tf32 = {"tf32": True} if dtype == "tf32" and row.family != "memory_bound" else {}
+
+    def shaped(*dims: int) -> Shaped:
+        return Shaped(dims, "float32" if tf32 else dtype)
+
+    if row.family == "gemm":
+        batch, m, n, k = map(row.integer, ("batch", "m", "n", "k"))
+        trans_a, trans_b = (bool(row.integer(name, least=0)) for name in ("trans_a", "trans_b"))
+        if batch == 1 and trans_b and not trans_a:
+            inputs = {"x": shaped(m, k), "weight": shaped(n, k)}
+            return Experiment("linear", inputs, {"transpose_weight": True} | tf32)
+        x, y = ((k, m) if trans_a else (m, k)), ((n, k) if trans_b else (k, n))
+        inputs = {"x": shaped(batch, *x), "y": shaped(batch, *y)}
+        return Experiment("matmul", inputs, {"transpose_x": trans_a, "transpose_y": trans_b} | tf32)
+    if row.family == "convolution":
+        n, c, h, w, k, r, s = map(row.integer, "nchwkrs")
+        attrs: dict[str, object] = {
+            "strides": [row.integer("stride_h"), row.integer("stride_w")],
+            "paddings": [row.integer("pad_h", least=0), row.integer("pad_w", least=0)],
+            **tf32,
+        }
+        if dtype in ("float32", "float64"):
+            return Experiment(
+                "conv2d", {"x": shaped(n, c, h, w), "filter": shaped(k, c, r, s)}, attrs
+            )
+        inputs = {"x": shaped(n, h, w, c), "filter": shaped(k, r, s, c)}
+        return Experiment("conv2d", inputs, attrs | {"data_format": "NHWC"})
+    op, rows, cols = row.text("op"), row.integer("rows"), row.integer("cols")
+    if op in _BINARY:
+        return Experiment(_BINARY[op], dict.fromkeys("xy", shaped(rows, cols)), {})
+    if op == "transpose":
+        return Experiment(op, {"x": shaped(rows, cols)}, {"perm": [1, 0]})
+    if op == "permute_0213":
+        heads = next((count for count in range(16, 1, -1) if rows % count == 0), 1)
+        return Experiment(
+            "transpose", {"x": shaped(1, rows // heads, heads, cols)}, {"perm": [0, 2, 1, 3]}
+        )
+    if op not in _UNARY:
+        raise InvalidArgument(
+            f"There is no op '{op}'. {suggest(op, [*_BINARY, *_UNARY, *_PERMUTATIONS])}"
+        )
+    return Experiment(op, {"x": shaped(rows, cols)}, {})
+
+
+class Rigs:
+    """The spec for each row: its device, under its source's stack and caches.
+
+    `device` and `stack`, where given, stand in for what the rows say.
+    """
+
+    def __init__(
+        self, device: str | Path | DeviceSpec | None = None, stack: str | None = None
+    ) -> None:
+        self.unknown_sources: set[str] = set()
+        self._device = device
+        self._stack = stack
+        self._specs: dict[tuple[Path, str, str], DeviceSpec] = {}
+
+    def spec(self, row: Row, folder: Path) -> DeviceSpec:
+        name, source = "" if self._device else row.values.get("device", ""), row.text("source")
+        if (folder, name, source) not in self._specs:
+            base = load_spec(self._device) if self._device else _named_device(name, folder)
+            stack, cache = SOURCES.get(source, (base.host.stack, base.cache))
+            if source in stack_names():
+                stack = source
+            elif source and source not in SOURCES and not self._stack:
+                self.unknown_sources.add(source)
+            overrides = {"host.stack": self._stack or stack, "cache": cache, "gm.size": _ROOMY}
+            self._specs[folder, name, source] = load_spec(base, overrides)
+        return self._specs[folder, name, source]
+
+
+def _named_device(name: str, folder: Path) -> DeviceSpec:
+    """A spec file beside the measurements, a built-in device, or a row of their devices.csv."""
+    if not name:
+        raise InvalidArgument("The row names no device; add a device column, or pass -d.")
+    if (beside := folder / f"{Path(name).name.removesuffix('.toml')}.toml").is_file():
+        return load_spec(beside)
+    if name.lower() not in builtin_names() and (
+        spec := spec_from_table(folder / "devices.csv", name)
+    ):
+        return spec
+    return load_spec(name)

@@ -1,0 +1,149 @@
+"""Which figures are fitted, at which level they are shared, and what they bear on."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+from xpusim.configs import DeviceSpec
+from xpusim.configs.fitted import scopes
+from xpusim.sim.work import Convolution, Gemm, Reduction
+from xpusim.studies.fitting import Figure, Problem
+from xpusim.studies.samples import Batch
+
+# How firmly an offset is held at zero, in rows' worth of error, by the level that it is shared at.
+PULLS = {"kind": 0.3, "memory": 5.0, "architecture": 8.0, "lanes": 8.0, "device": 150.0}
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`on` names the work that the figure bears on; `levels` are those below all GPUs."""
+
+    start: float
+    on: tuple[str, ...]
+    levels: tuple[str, ...] = ()
+    most: float | None = None
+    pull: float | None = None
+
+
+_FMA, _TENSOR = ("fma_gemm", "fma_conv"), ("tensor_gemm", "tensor_conv")
+_PRODUCTS = (*_FMA, *_TENSOR)
+_ALL = (*_PRODUCTS, "pass", "rows")
+
+GPU_RULES = {
+    "launch.start": Rule(2e-6, _ALL, ("architecture",)),
+    "launch.stall": Rule(0.6, _ALL, (), 1),
+    "host.slowdown": Rule(1, _ALL, ("device",)),
+    "gm.efficiency": Rule(0.83, _ALL, ("memory", "device"), 1),
+    "sm.l2_bytes_per_cycle": Rule(40, _ALL, ("architecture",)),
+    "sm.bytes_per_cycle": Rule(64, _ALL),
+    "l2.retention": Rule(0.3, _ALL, ("memory",), 1),
+    "l2.fade": Rule(0.4, _ALL, (), 1),
+    "sm.sustained_clock": Rule(1, _PRODUCTS, ("device",)),
+    "sm.unaligned_misses": Rule(1, ("fma_gemm",), ("device",), pull=5),
+    "sm.scalar_loads": Rule(0.05, ("fma_gemm",), ("lanes",)),
+    "fma_conv.step_cycles": Rule(400, ("fma_conv",), ("lanes",)),
+    "tensor_gemm.step_cycles": Rule(100, ("tensor_gemm",), ("architecture",)),
+    "sm.tail": Rule(0.8, _PRODUCTS, (), 1),
+    "sm.low_occupancy": Rule(0.1, _PRODUCTS, ("architecture",), 0.6),
+    "throttle.fma_watts": Rule(2, _FMA),
+    "throttle.tensor_watts": Rule(2, _TENSOR),
+    "throttle.exponent": Rule(0.56, _PRODUCTS, (), 0.7),
+    "throttle.onset": Rule(1.3e-3, _PRODUCTS),
+    "fma_gemm.efficiency": Rule(0.9, _FMA, ("lanes",), 1),
+    "fma_gemm.prologue": Rule(10, _FMA, ("lanes",)),
+    "fma_gemm.small_tile": Rule(0.3, _FMA, ("lanes",)),
+    "fma_conv.efficiency": Rule(0.8, ("fma_conv",), ("lanes",), 1),
+    "fma_conv.prologue": Rule(20, ("fma_conv",), ("lanes",)),
+    "fma_conv.small_tile": Rule(0.3, ("fma_conv",), ("lanes",)),
+    "tensor_gemm.efficiency": Rule(0.9, ("tensor_gemm",), ("architecture",), 1),
+    "tensor_gemm.prologue": Rule(130, ("tensor_gemm",), ("architecture",)),
+    "tensor_gemm.small_tile": Rule(0.2, ("tensor_gemm",), ("architecture",)),
+    "tensor_conv.efficiency": Rule(0.8, ("tensor_conv",), ("architecture",), 1),
+    "tensor_conv.prologue": Rule(130, ("tensor_conv",), ("architecture",)),
+    "tensor_conv.small_tile": Rule(0.2, ("tensor_conv",)),
+    "winograd.efficiency": Rule(0.7, ("fma_conv",), ("lanes",), 1),
+    "winograd.prologue": Rule(16, ("fma_conv",)),
+    "winograd.transform_efficiency": Rule(0.7, ("fma_conv",), (), 1),
+    "rows.efficiency": Rule(0.95, ("rows",), (), 1),
+    "rows.unaligned": Rule(0.9, ("rows",), (), 1),
+    "rows.on_chip": Rule(4096, ("rows",)),
+    "rows.softmax_in_flight": Rule(300, ("rows",), ("architecture",)),
+    "rows.norm_in_flight": Rule(1600, ("rows",), ("architecture",)),
+    "rows.steepness": Rule(1, ("rows",)),
+    "rows.reread": Rule(0.8, ("rows",), (), 1),
+    "rows.vectors_per_thread": Rule(2, ("rows",)),
+    "rows.pass_cycles": Rule(1000, ("rows",)),
+}
+# With one CPU measured, and an unusual one, its figures are its own.
+CPU_RULES = {
+    "launch.start": Rule(10e-6, _ALL, ("device",)),
+    "gemm.efficiency": Rule(0.7, ("fma_gemm",), ("device",), 1),
+    "gemm.small_tile": Rule(0.1, ("fma_gemm",), ("device",)),
+    "conv.efficiency": Rule(0.6, ("fma_conv",), ("device",), 1),
+    "conv.prologue": Rule(16, ("fma_conv",), ("device",)),
+}
+# These say how a device differs from the others, so they have no value for all GPUs.
+_RELATIVE = ("host.slowdown", "sm.sustained_clock")
+_CALL_STARTS = {
+    "library": (0.3e-6, 8e-6),
+    "graph": (0.1e-6, 1e-6),
+    "eager": (20e-6, 15e-6),
+    "synchronous": (15e-6, 20e-6),
+}
+# Stacks that bring their own kernels for these operators.
+_OWN_KERNELS = {
+    "serving": ("gelu", "layer_norm", "rms_norm"),
+    "synchronous": ("gelu", "layer_norm", "softmax"),
+    "eager": ("layer_norm", "transpose"),
+}
+
+
+def work_kinds(batch: Batch) -> set[str]:
+    work = batch.launches[-1][0]
+    if batch.family == "memory_bound":
+        return {"rows" if isinstance(work, Reduction) else "pass"}
+    product = "gemm" if batch.family == "gemm" else "conv"
+    narrow = isinstance(work, Gemm | Convolution) and (work.tf32 or work.dtype.itemsize < 4)
+    return {f"fma_{product}", *([f"tensor_{product}"] if narrow else [])}
+
+
+def groups_of(spec: DeviceSpec) -> dict[str, str]:
+    values = spec.figures() | {"kind": spec.kind, "architecture": spec.architecture}
+    return {level: f"{level}.{label}" for level, label in scopes(values, spec.name).items()}
+
+
+def spec_figures(spec: DeviceSpec) -> dict[str, tuple[Figure, Rule]]:
+    """The figures of a built-in device that a refit moves."""
+    groups, found = groups_of(spec), {}
+    for key, rule in {"gpu": GPU_RULES, "cpu": CPU_RULES}.get(spec.kind, {}).items():
+        if spec.kind == "cpu":
+            pulls = {groups["device"]: PULLS["kind"]}
+        else:
+            levels = rule.levels if key in _RELATIVE else ("kind", *rule.levels)
+            pulls = {groups[level]: rule.pull or PULLS[level] for level in levels}
+        found[key] = (Figure(key, rule.start, pulls, rule.most), rule)
+    return found
+
+
+def call_figures(stack: str, operator: str | None) -> list[Figure]:
+    """A stack's times for one operator, or with None for those that it has no measurements of."""
+    own = {f"stack.{stack}.{operator}": 1.0} if operator else {}
+    figures = [
+        Figure(key, start, {f"stack.{stack}": PULLS["kind"]} | own)
+        for key, start in zip(("before", "after"), _CALL_STARTS.get(stack, ()), strict=False)
+    ]
+    if operator in _OWN_KERNELS.get(stack, ()):
+        figures.append(Figure("kernel", 1, own))
+    return figures
+
+
+def shared_problem(batch: Batch) -> Problem:
+    """A batch's part in the refit of every built-in device."""
+    kinds, candidates = work_kinds(batch), spec_figures(batch.spec).values()
+    figures = [figure for figure, rule in candidates if kinds.intersection(rule.on)]
+    return Problem(batch, figures + call_figures(batch.spec.host.stack, batch.operator))
+
+
+def current(spec: DeviceSpec, key: str) -> float:
+    value = reduce(getattr, key.split("."), spec)
+    assert isinstance(value, int | float)
+    return float(value)

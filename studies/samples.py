@@ -1,0 +1,118 @@
+"""Measured launches in batches, so that a fit can price thousands at once.
+
+Each row is traced through the real operator, and priced by the real cost models on arrays.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import reduce
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel
+
+from xpusim import kernels
+from xpusim.configs import DeviceSpec
+from xpusim.configs.kernel_figures import Family
+from xpusim.devices import Context, create
+from xpusim.memory.dtypes import Array
+from xpusim.sim.costs import bills, variant
+from xpusim.sim.machine import describe
+from xpusim.sim.reuse import with_distances
+from xpusim.sim.work import Flow, Permutation, Work
+from xpusim.studies.experiments import Experiment, Rigs, blaming, experiment_for
+from xpusim.studies.measurements import Row, Table
+
+M = TypeVar("M", bound=BaseModel)
+_Launches = list[tuple[Work, tuple[Flow, ...]]]
+# Fields that choose between formulas, and so are the same throughout a batch.
+_STRUCTURAL = ("passes",)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows of one device, stack and operator whose launches differ only in their sizes."""
+
+    spec: DeviceSpec
+    family: Family
+    operator: str
+    launches: _Launches
+    rows: Sequence[Row]
+    measured: Array
+
+    def kernel_seconds(self, figures: Mapping[str, float], slowdown: float) -> Array:
+        """The device's time for each row, with some figures of the spec replaced."""
+        machine = describe(with_figures(self.spec, figures))
+        total = np.zeros(len(self.rows))
+        for work, flows in self.launches:
+            plans = (np.atleast_2d(bill.close(slowdown)) for bill in bills(machine, work, flows))
+            total += reduce(np.minimum, (seconds.min(axis=1) for seconds in plans))
+        return total
+
+
+def with_figures(section: M, figures: Mapping[str, float]) -> M:
+    """A copy with values, in base units, put at dotted keys, unchecked."""
+    update: dict[str, Any] = {}
+    nested: dict[str, dict[str, float]] = defaultdict(dict)
+    for key, value in figures.items():
+        name, _, rest = key.partition(".")
+        (nested[name] if rest else update)[rest or name] = value
+    update |= {name: with_figures(getattr(section, name), inner) for name, inner in nested.items()}
+    return section.model_copy(update=update)
+
+
+def batches_of(tables: Iterable[Table], rigs: Rigs) -> list[Batch]:
+    """The rows that have a latency."""
+    groups: dict[Hashable, list[tuple[Row, DeviceSpec, str, _Launches]]] = defaultdict(list)
+    for table in tables:
+        for row in (row for row in table.rows if row.latency_us):
+            with blaming(row):
+                spec, experiment = rigs.spec(row, table.path.parent), experiment_for(row)
+                launches = _trace(spec, experiment)
+            structure = tuple(_structure(spec, work, flows) for work, flows in launches)
+            key = (id(spec), experiment.operator, structure)
+            groups[key].append((row, spec, experiment.operator, launches))
+    batches = []
+    for members in groups.values():
+        rows, specs, operators, traces = zip(*members, strict=True)
+        stacked = [_stack(column) for column in zip(*traces, strict=True)]
+        measured = np.array([row.latency_us for row in rows]) * 1e-6
+        batches.append(Batch(specs[0], rows[0].family, operators[0], stacked, rows, measured))
+    return batches
+
+
+def _trace(spec: DeviceSpec, experiment: Experiment) -> _Launches:
+    ctx: Context = create(spec, values=False, checks="off")
+    inputs = {
+        name: ctx.random(x.shape, x.dtype or "float32") for name, x in experiment.inputs.items()
+    }
+    kernels.call(ctx, experiment.operator, **inputs, **experiment.attrs)
+    flows = with_distances(ctx.device.trace.events, spec.cache)
+    return [(launch.work, each) for launch, each in flows.items() if launch.phase == "compute"]
+
+
+def _sizes(work: Work) -> list[str]:
+    if isinstance(work, Permutation):
+        return []
+    numbers = (f.name for f in fields(work) if type(getattr(work, f.name)) in (int, float))
+    return [name for name in numbers if name not in _STRUCTURAL]
+
+
+def _structure(spec: DeviceSpec, work: Work, flows: Sequence[Flow]) -> Hashable:
+    blank: dict[str, Any] = dict.fromkeys(_sizes(work), 0)
+    operands = tuple((flow.operand, flow.level, flow.written) for flow in flows)
+    return replace(work, **blank), operands, variant(describe(spec), work)
+
+
+def _stack(launches: Sequence[tuple[Work, tuple[Flow, ...]]]) -> tuple[Work, tuple[Flow, ...]]:
+    works, flows = zip(*launches, strict=True)
+
+    def columns(items: Sequence[object], names: Iterable[str]) -> dict[str, Any]:
+        return {name: np.array([[getattr(item, name)] for item in items], float) for name in names}
+
+    stacked = (
+        same[0]._replace(**columns(same, ("nbytes", "distance")))
+        for same in zip(*flows, strict=True)
+    )
+    return replace(works[0], **columns(works, _sizes(works[0]))), tuple(stacked)
