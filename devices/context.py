@@ -102,13 +102,17 @@ class Context:
             self._allocator.free(as_region(memory).buffer)
 
     def move(self, tensor: Tensor, level: str) -> Tensor:
-        """Move a tensor to `l3` or `gm` and return it. Pointers taken from it before go stale."""
+        """Move a tensor to `l3` or `gm` and return it. Earlier pointers and views go stale."""
         old = tensor.buffer
         if old.level != level.lower():
             moved = self._allocator.tensor(
                 tensor.shape, tensor.dtype, tensor.format, old.allocation.name, level
             )
-            self.copy(moved, tensor)
+            # The bytes move as they are, written or not, and so does what is known of them.
+            with self.allow(Kind.UNINITIALIZED_READ, Kind.TYPE_MISMATCH, Kind.LAYOUT_MISMATCH):
+                self.copy(moved, tensor)
+            if old.allocation.live and old.byte_offset == 0:
+                moved.buffer.allocation.shadow.contents = old.allocation.shadow.contents
             self._allocator.free(old, "move")
             tensor.storage = moved.buffer
         return tensor
@@ -188,22 +192,25 @@ class Context:
         updates: Operands | None = None,
         alignment: int = 1,
         index_bits: int | None = None,
+        elementwise: bool | None = None,
     ) -> None:
         """Queue a launch on the current stream.
 
         `compute` is called with each operand, by name, as a NumPy view (None stays None), and
         fills those in `writes`. Those in `updates` are both read and written. `alignment` is what
-        the launch needs of each address, and `index_bits` defaults to the device's.
+        the launch needs of each address, and `index_bits` defaults to the device's. `elementwise`
+        says whether each output element depends on inputs at its own index alone: if so layouts
+        carry through the launch, and if not it may not work in place.
         """
         bits = index_bits or getattr(self.spec, "index_bits", 64)
         with self._catching_host_arrays():
-            request = Request(name, work, compute, alignment=alignment, index_bits=bits)
+            request = Request(
+                name, work, compute, alignment=alignment, index_bits=bits, elementwise=elementwise
+            )
             request.on(reads, writes, updates)
-        if self.null and request.absent:
-            for group in (reads, writes, updates):
-                if group and all(operand is None for operand in group.values()):
-                    self.null.report(self.checks, f"The {next(iter(group))} of {name} is null")
-                    return
+        if self.null and request.absent and not any(each.writes for each in request.accesses):
+            self.null.report(self.checks, f"The {request.absent[-1]} of {name} is null")
+            return
         self._queue(request)
 
     def stream(self, name: str | None = None) -> Stream:

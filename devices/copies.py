@@ -51,7 +51,9 @@ def queued_copy(device: Device, dst: Region, src: Region) -> Request:
     if own_src != own_dst and device.spec.kind != "cpu":
         work = Transfer(nbytes, "to_device" if own_dst else "to_host")
         name = f"copy_{work.direction}"
-    request = Request(name, work, lambda src, dst: np.copyto(dst, src.reshape(dst.shape)))
+    request = Request(
+        name, work, lambda src, dst: np.copyto(dst, src.reshape(dst.shape)), elementwise=True
+    )
     return request.on(reads={"src": src}, writes={"dst": dst})
 
 

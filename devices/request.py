@@ -77,6 +77,7 @@ class Request:
     operator: str | None = None
     alignment: int = 1
     index_bits: int = 64
+    elementwise: bool | None = None
     accesses: list[Access] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
     site: Site | None = field(default_factory=user_site)

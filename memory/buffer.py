@@ -26,7 +26,7 @@ def _integers(shape: ShapeLike) -> Shape:
         raise InvalidArgument(f"A shape or count is made of integers, not {shape!r}.") from None
     if len(dims) > MAX_RANK or (dims and min(dims) < 0):
         raise InvalidArgument(
-            f"A shape has at most {MAX_RANK} dimensions, none negative, not {list(dims)}."
+            f"Shapes and strides have at most {MAX_RANK} values, none negative, not {list(dims)}."
         )
     return dims
 

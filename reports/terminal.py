@@ -121,7 +121,9 @@ def _longest(launches: list[LaunchReport]) -> list[LaunchReport]:
 def _explanation(launch: LaunchReport) -> RenderableType:
     units = sorted(launch.unit_us.items(), key=lambda unit: -unit[1])
     distance = (
-        f", {launch.duration_us / launch.roofline_us:.2f} times less" if launch.roofline_us else ""
+        f"; it takes {launch.duration_us / launch.roofline_us:.2f} times that"
+        if launch.roofline_us
+        else ""
     )
     details = {
         "plan": ", ".join(f"{key} {value}" for key, value in launch.plan.items()),

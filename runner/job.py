@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from xpusim.configs import DeviceSpec, XpusimError, load_spec
 from xpusim.configs.errors import suggest
 from xpusim.configs.files import flatten, read_chain
-from xpusim.devices import Context, InvalidArgument, Kind, create
+from xpusim.devices import Context, FindingError, InvalidArgument, Kind, create
 from xpusim.devices.checks.values import difference
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType, MemoryDesc, Tensor, as_dtype
@@ -127,6 +127,8 @@ def _execute(target: Target, spec: DeviceSpec, options: Options, *, values: bool
             arrays = _collect(ctx, outputs, options)
         described, error = {name: _describe(tensor) for name, tensor in outputs.items()}, None
     except Exception as caught:
+        if isinstance(caught, FindingError):
+            ctx.checks.adopt(caught.finding)
         if not ctx.checks.errors:
             raise
         arrays, described, error = {}, {}, caught

@@ -37,18 +37,18 @@ GPU_RULES = {
     "sm.bytes_per_cycle": Rule(64, _ALL),
     "l2.retention": Rule(0.3, _ALL, ("memory",), 1),
     "l2.fade": Rule(0.4, _ALL, (), 1),
-    "sm.sustained_clock": Rule(1, _PRODUCTS, ("device",)),
+    "sm.sustained_clock": Rule(1, _PRODUCTS, ("device",), pull=1000),
     "sm.unaligned_misses": Rule(1, ("fma_gemm",), ("device",), pull=5),
     "sm.scalar_loads": Rule(0.05, ("fma_gemm",), ("lanes",)),
     "fma_conv.step_cycles": Rule(400, ("fma_conv",), ("lanes",)),
     "tensor_gemm.step_cycles": Rule(100, ("tensor_gemm",), ("architecture",)),
     "sm.tail": Rule(0.8, _PRODUCTS, (), 1),
     "sm.low_occupancy": Rule(0.1, _PRODUCTS, ("architecture",), 0.6),
-    "throttle.fma_watts": Rule(2, _FMA),
-    "throttle.tensor_watts": Rule(2, _TENSOR),
+    "throttle.fma_watts": Rule(2, _FMA, ("architecture",), pull=60),
+    "throttle.tensor_watts": Rule(2, _TENSOR, ("architecture",), pull=60),
     "throttle.exponent": Rule(0.56, _PRODUCTS, (), 0.7),
     "throttle.onset": Rule(1.3e-3, _PRODUCTS),
-    "fma_gemm.efficiency": Rule(0.9, _FMA, ("lanes",), 1),
+    "fma_gemm.efficiency": Rule(0.9, _FMA, ("lanes",), 1, pull=4),
     "fma_gemm.prologue": Rule(10, _FMA, ("lanes",)),
     "fma_gemm.small_tile": Rule(0.3, _FMA, ("lanes",)),
     "fma_conv.efficiency": Rule(0.8, ("fma_conv",), ("lanes",), 1),
@@ -119,7 +119,9 @@ def spec_figures(spec: DeviceSpec) -> dict[str, tuple[Figure, Rule]]:
             pulls = {groups["device"]: PULLS["kind"]}
         else:
             levels = rule.levels if key in _RELATIVE else ("kind", *rule.levels)
-            pulls = {groups[level]: rule.pull or PULLS[level] for level in levels}
+            pulls = {
+                groups[level]: (level != "kind" and rule.pull) or PULLS[level] for level in levels
+            }
         found[key] = (Figure(key, rule.start, pulls, rule.most), rule)
     return found
 

@@ -5,6 +5,7 @@ import platform
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from math import log2
 from pathlib import Path
 
 import numpy as np
@@ -97,7 +98,7 @@ def _cases() -> Iterator[_Case]:
 
     def size(low: int, high: int, round_one: bool) -> int:
         drawn = low * (high / low) ** generator.random()
-        return 2 ** round(np.log2(drawn)) if round_one else round(drawn)
+        return 1 << round(log2(drawn)) if round_one else round(drawn)
 
     for index in range(_CASES):
         # Every third case has power-of-two sizes, whose rows collide in the caches.

@@ -9,17 +9,29 @@ from typing import Any
 import numpy as np
 
 from xpusim.configs import DeviceSpec, XpusimError
-from xpusim.devices import Context, External, InvalidArgument, ResourceExhausted, create
-from xpusim.devices.checks.values import difference
+from xpusim.devices import (
+    Context,
+    CUDAError,
+    External,
+    InvalidArgument,
+    ResourceExhausted,
+    XDNNError,
+    XPUError,
+    create,
+)
+from xpusim.devices.checks.values import default_rtol, difference
 from xpusim.devices.device import Precision
 from xpusim.devices.numerics.random import fill_random
 from xpusim.kernels.dispatch import search_order
 from xpusim.kernels.registry import REGISTRY
-from xpusim.memory import DType, as_dtype, float32
+from xpusim.memory import DType, Tensor, as_dtype, float32
 from xpusim.memory.dtypes import Array, DTypeLike
 from xpusim.memory.sites import raising_site
 from xpusim.reports import summarize
 from xpusim.runner.targets import OperatorTarget
+from xpusim.sim import Streaming
+
+_NO_MEMORY = (XDNNError.NO_ENOUGH_WORKSPACE, XPUError.NOMEM, CUDAError.MEMORY_ALLOCATION)
 
 Operator = str | Callable[..., Any]
 Reference = Callable[..., Any]
@@ -107,19 +119,23 @@ def attempt(case: Case, setting: Setting, spec: DeviceSpec | None = None) -> Out
     before = ctx.device.allocation_requests
     if setting.fail_allocation:
         ctx.device.fail_allocation(setting.fail_allocation)
-    error, results = None, {}
+    error, results, changed = None, {}, []
     with ctx.allow(*case.allow):
         try:
             with ctx:
                 outputs = OperatorTarget(case.operator).call(ctx, inputs | dict(case.attrs))
-                results = {name: tensor.numpy() for name, tensor in outputs.items()}
+                results = _read_back(ctx, outputs)
+                changed = _changed_inputs(case, inputs, outputs)
         except Exception as caught:
             error = caught
             ctx.checks.finish()
     outcome = Outcome(allocations=ctx.device.allocation_requests - before)
     if findings := ctx.checks.errors:
         return replace(outcome, problem=str(findings[0]))
-    if isinstance(error, External | ResourceExhausted) and ctx.device.failed_allocations:
+    out_of_memory = isinstance(error, ResourceExhausted) or (
+        isinstance(error, External) and any(error.status is code for code in _NO_MEMORY)
+    )
+    if out_of_memory and ctx.device.failed_allocations:
         return replace(outcome, gave_up=True)
     if error is not None:
         text = (
@@ -128,6 +144,10 @@ def attempt(case: Case, setting: Setting, spec: DeviceSpec | None = None) -> Out
             else traceback.format_exception_only(error)[0].strip()
         )
         return replace(outcome, problem=f"It raised {text}\n  at {raising_site(error)}")
+    if changed:
+        return replace(
+            outcome, problem=f"It overwrote its input '{changed[0]}', and did not return it."
+        )
     if problem := _compare(case, results):
         return replace(outcome, problem=problem, wrong_values=True)
     if ctx.kind == "xpu" and not (setting.overrides or setting.fail_allocation):
@@ -143,7 +163,12 @@ def diagnose(case: Case, setting: Setting, outcome: Outcome) -> str:
         setting.precision == "native"
         and attempt(case, replace(setting, precision="float32")).problem is None
     ):
-        return f"{outcome.problem}\nAt full precision it passes, so this is rounding."
+        cause = (
+            f"rounding, or a bug in its {case.dtype} path"
+            if case.dtype.itemsize < 4
+            else "rounding"
+        )
+        return f"{outcome.problem}\nAt full precision it passes, so this is {cause}."
     ctx = create(setting.device, values=False)
     if any(map(_is_narrow, case.inputs.values())) and not _takes_float32(ctx, case.operator):
         return (
@@ -180,6 +205,25 @@ def check_case(
         raise KernelMismatch(diagnose(case, setting, outcome))
 
 
+def _read_back(ctx: Context, outputs: Mapping[str, Tensor]) -> dict[str, Array]:
+    """The next operator would read them on the caller's stream, with no wait of its own."""
+    own = {name: each for name, each in outputs.items() if ctx.device.owns(each.buffer.allocation)}
+    ctx.submit("the next operator", reads=own, work=Streaming(0, float32), compute=lambda **_: None)
+    return {name: tensor.numpy() for name, tensor in outputs.items()}
+
+
+def _changed_inputs(
+    case: Case, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
+) -> list[str]:
+    returned = {tensor.buffer.allocation for tensor in outputs.values()}
+    return [
+        name
+        for name, tensor in inputs.items()
+        if tensor.buffer.allocation not in returned
+        and not np.array_equal(tensor.numpy(), case.inputs[name])
+    ]
+
+
 def _is_narrow(array: Array) -> bool:
     return as_dtype(array.dtype).is_float and array.itemsize < 4
 
@@ -199,7 +243,11 @@ def _compare(case: Case, results: Mapping[str, Array]) -> str | None:
     for name, wanted in expected.items():
         if name not in results:
             return f"It has no output '{name}', only {', '.join(results)}."
+        # A result in a narrower type than the inputs' does not earn a looser tolerance.
+        rtol = case.rtol
+        if rtol is None and case.dtype.is_float:
+            rtol = min(default_rtol(case.dtype), default_rtol(as_dtype(results[name].dtype)))
         # Inputs are of order one, so a result that cancels to near zero is judged on that scale.
-        if problem := difference(results[name], wanted, case.rtol, case.atol, least_peak=1):
+        if problem := difference(results[name], wanted, rtol, case.atol, least_peak=1):
             return f"'{name}' {problem}."
     return None

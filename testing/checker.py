@@ -119,7 +119,11 @@ def check_kernel(
         )
     return CheckSummary(
         **{key: trial.counts[key] for key in ("cases", "runs", "skipped", "gave_up")},
-        devices=[trial.spec(each).name for each in trial.devices],
+        devices=[
+            spec.name
+            for spec in map(trial.spec, trial.devices)
+            if any(_serves(table, spec, t) for t in all_dtypes)
+        ],
         dtypes=[dtype.name for dtype in all_dtypes],
     )
 

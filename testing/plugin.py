@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from xpusim.devices import CPUContext, GPUContext, XPUContext
 
 _CONTEXTS = pytest.StashKey[list[Any]]()
+_PASSED = pytest.StashKey[bool]()
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -36,7 +37,17 @@ def make_device(request: pytest.FixtureRequest) -> Generator[Callable[..., Any],
             return ctx
 
         yield make
-    del request.node.stash[_CONTEXTS]
+        del request.node.stash[_CONTEXTS]
+        # Only now have the fixtures that use the device freed their memory.
+        for ctx in contexts if request.node.stash.get(_PASSED, False) else ():
+            with ctx.checks.collecting():
+                ctx.checks.finish()
+            _fail_on_errors(ctx)
+
+
+def _fail_on_errors(ctx: Any) -> None:
+    if errors := ctx.checks.errors:
+        pytest.fail("\n".join(map(str, errors)), pytrace=False)
 
 
 def _device_fixture(name: str, usual: str) -> Any:
@@ -67,15 +78,13 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
     yield
     contexts = item.stash.get(_CONTEXTS, [])
-    budget = item.get_closest_marker("xpusim_budget")
-    if budget and not contexts:
+    budgets = [mark.kwargs for mark in item.iter_markers("xpusim_budget")]
+    if budgets and not contexts:
         pytest.fail("xpusim_budget has nothing to measure; use a device fixture.", pytrace=False)
     for ctx in contexts:
-        with ctx.checks.collecting():
-            ctx.checks.finish()
-        if errors := ctx.checks.errors:
-            pytest.fail("\n".join(map(str, errors)), pytrace=False)
-        if budget:
+        _fail_on_errors(ctx)
+        for budget in budgets:
             from xpusim.testing.budgets import assert_budget
 
-            assert_budget(ctx, **budget.kwargs)
+            assert_budget(ctx, **budget)
+    item.stash[_PASSED] = True

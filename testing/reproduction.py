@@ -24,7 +24,11 @@ def code_for(case: Case, setting: Setting) -> str:
         "dtype": case.dtype.name,
         "dtypes": {name: dtype.name for name, dtype in case.dtypes.items()} or None,
         "attrs": dict(case.attrs) or None,
-        "overrides": dict(setting.overrides) or None,
+        "overrides": {
+            **({} if isinstance(setting.device, str) else setting.device.overrides),
+            **setting.overrides,
+        }
+        or None,
         "fail_allocation": setting.fail_allocation,
         "precision": None if setting.precision == "native" else setting.precision,
         "rtol": case.rtol,

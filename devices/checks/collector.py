@@ -104,6 +104,11 @@ class Checks:
             file, line = finding.location or ("xpusim", 0)
             warnings.warn_explicit(f"{kind}: {message}", FindingWarning, file, line)
 
+    def adopt(self, finding: Finding) -> None:
+        """Keep a finding that another device raised."""
+        if not any(finding is kept for kept in self._found.values()):
+            self._keep(finding)
+
     def suspect(
         self, key: object, kind: Kind, message: str, allocation: Allocation | None = None
     ) -> None:

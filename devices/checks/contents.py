@@ -1,12 +1,13 @@
 """Checks on what memory holds: whether it was written, as which type, and in which layout."""
 
+from itertools import pairwise
 from math import prod
 
 from xpusim.devices.checks.collector import Checks
 from xpusim.devices.checks.operands import subject
 from xpusim.devices.request import Access, Request
 from xpusim.memory.buffer import Region
-from xpusim.memory.dtypes import Shape, uint8
+from xpusim.memory.dtypes import Shape, int8, uint8
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
 from xpusim.memory.ranges import Extent, Hit
@@ -59,24 +60,29 @@ def check(checks: Checks, request: Request) -> None:
                 )
                 checks.report(Kind.LAYOUT_MISMATCH, message, allocation)
                 break
+    if request.elementwise:
+        _check_same_layout(checks, request)
 
 
 def record(request: Request) -> None:
-    carried = _carried_image(request)
+    sources = (
+        _sources(request) if request.elementwise or isinstance(request.work, Permutation) else []
+    )
+    carried = _carried_image(request, sources)
     for access in request.accesses:
         if not (access.writes and access.extent):
             continue
         region, shadow = access.region, access.allocation.shadow
         content = Content()
-        if access.extent.exact and not _moves_bytes(request, region):
-            image = (
-                image_of(region.layout, region.shape)
-                if region.layout
-                else carried or shadow.declared
-            )
-            content = Content(region.dtype, image)
+        if access.extent.exact and _moves_bytes(request, region):
+            content = sources[0][1] if sources else content
+        elif access.extent.exact:
+            stated = image_of(region.layout, region.shape)
+            content = Content(region.dtype, stated if region.layout else carried or shadow.declared)
         shadow.contents.assign(access.extent, content)
         shadow.last_write = request.site
+        if request.phase == "upload":  # the layout was that of these values, not of later ones
+            shadow.declared = None
 
 
 def check_output(checks: Checks, region: Region) -> None:
@@ -119,8 +125,10 @@ def _only_moves(request: Request) -> bool:
 
 
 def _moves_bytes(request: Request, region: Region) -> bool:
-    """As in C, a copy or fill through uint8 is memcpy or memset, which suit any type."""
-    return region.dtype == uint8 and request.phase != "upload" and _only_moves(request)
+    """As in C, a copy through uint8 is memcpy and a fill with bytes is memset: any type suits."""
+    is_fill = len(request.accesses) == 1 and request.accesses[0].writes
+    as_bytes = region.dtype == uint8 or (region.dtype == int8 and is_fill)
+    return as_bytes and request.phase != "upload" and _only_moves(request)
 
 
 def _mistaken_layout(request: Request, region: Region, held: Image) -> Layout | None:
@@ -136,20 +144,37 @@ def _mistaken_layout(request: Request, region: Region, held: Image) -> Layout | 
     return None
 
 
-def _carried_image(request: Request) -> Image | None:
-    """The layout of a copy, a cast or a transpose between layouts follows from its source's."""
+def _sources(request: Request) -> list[tuple[Access, Content]]:
+    """The inputs that are as large as the output and hold one kind of content throughout."""
+    target = request.accesses[-1].region if request.accesses else None
+    sources = []
+    for access in request.accesses:
+        if target and access.reads and access.extent and access.region.size == target.size:
+            content, *others = access.allocation.shadow.contents.query(access.extent)
+            if content and not others:
+                whole = content.image and target.size % prod(content.image.shape) == 0
+                in_order = access.region.row_major and target.row_major
+                sources.append((access, content if whole and in_order else Content(content.dtype)))
+    return sources
+
+
+def _check_same_layout(checks: Checks, request: Request) -> None:
+    images = [(access, content.image) for access, content in _sources(request) if content.image]
+    for (first, a), (second, b) in pairwise(images):
+        if a.layout is not b.layout:
+            message = (
+                f"{request.name} pairs the elements of '{first.allocation.name}', which holds "
+                f"{_named(a.layout)}, with those of '{second.allocation.name}', which holds "
+                f"{_named(b.layout)}."
+            )
+            checks.report(Kind.LAYOUT_MISMATCH, message, second.allocation)
+
+
+def _carried_image(request: Request, sources: list[tuple[Access, Content]]) -> Image | None:
+    """The layout after an elementwise launch, or a transpose between layouts, is its source's."""
     work = request.work
-    keeps_order = request.name in ("copy", "copy_to_host", "copy_to_device", "cast")
-    if len(request.accesses) != 2 or not (keeps_order or isinstance(work, Permutation)):
-        return None
-    source, target = request.accesses
-    if source.extent is None or not (source.region.row_major and target.region.row_major):
-        return None
-    content = next(iter(source.allocation.shadow.contents.query(source.extent)))
-    image = content.image if content else None
-    if image is None or source.region.size % prod(image.shape):
-        return None
-    if not isinstance(work, Permutation):
+    image = next((content.image for _, content in sources if content.image), None)
+    if image is None or not isinstance(work, Permutation):
         return image
     other, axes = _TO_OTHER.get(image.layout, (None, None))
     if work.axes == axes and work.shape[1:] == image.shape:

@@ -119,7 +119,11 @@ def _check_overlap(checks: Checks, request: Request, first: Access, second: Acce
 def _works_in_place(request: Request, first: Access, second: Access) -> bool:
     """Whether each element is read only by the lane that then writes it."""
     work, a, b = request.work, first.region, second.region
-    if isinstance(work, Permutation) or (first.writes and second.writes):
+    if (
+        isinstance(work, Permutation)
+        or request.elementwise is False
+        or (first.writes and second.writes)
+    ):
         return False
     if isinstance(work, Gemm | Convolution) and {first.operand, second.operand} & {work.a, work.b}:
         return False

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from xpusim.devices.checks.collector import Checks
 from xpusim.devices.request import Access, Request
-from xpusim.memory.dtypes import Array, as_dtype
+from xpusim.memory.dtypes import Array, DType, as_dtype
 from xpusim.memory.findings import Kind
 
 # All of a 16-bit float's exponent bits. NumPy tests these types for NaN ten times more slowly.
@@ -65,6 +65,10 @@ def _oddities(array: Array) -> set[str]:
     return {name for name, mask in found.items() if mask.any()}
 
 
+def default_rtol(dtype: DType) -> float:
+    return _DEFAULT_TOLERANCE.get(dtype.name, 0)
+
+
 def difference(
     got: Array, expected: ArrayLike, rtol: float | None, atol: float | None, least_peak: float = 0
 ) -> str | None:
@@ -76,7 +80,7 @@ def difference(
     if want.shape != got.shape and want.ndim:
         return f"has shape {list(got.shape)}, but the reference has {list(want.shape)}"
     want = np.broadcast_to(want, got.shape)
-    rtol = _DEFAULT_TOLERANCE.get(as_dtype(got.dtype).name, 0) if rtol is None else rtol
+    rtol = default_rtol(as_dtype(got.dtype)) if rtol is None else rtol
     with np.errstate(all="ignore"):
         a, b = got.astype(np.float64), want.astype(np.float64)
         if atol is None:

@@ -139,11 +139,13 @@ class Checker:
             shared = a.block is b.block and a.inside & b.inside
             if shared and (a.writes or b.writes) and not in_place:
                 found.add(("overlap", a.block.name))
+        read = [use.block.types.get(byte) for use in landed if use.reads for byte in use.inside]
+        carried = read[0] if len(set(read)) == 1 else None
         for use in landed:
             for byte in use.inside:
                 self._history(use.block, byte).append((node, stream, use.writes, use.block))
                 if use.writes:
-                    use.block.types[byte] = None if copy and use.dtype == "uint8" else use.dtype
+                    use.block.types[byte] = carried if copy and use.dtype == "uint8" else use.dtype
         for use in (use for use in uses if use.writes):
             use.block.writers.add(stream)
         return found

@@ -86,7 +86,11 @@ class Both:
         new, old.tensor = Held(old.tensor.buffer, block, old.tensor), None
         self.held.append(new)
         uses = [self.operand(old, "reads", WHOLE)[1], self.operand(new, "writes", WHOLE)[1]]
-        return self.naive.launch(stream, uses, copy=True) | self.naive.free(old.block, 0, "move")
+        found = self.naive.launch(stream, uses, copy=True)
+        if not old.block.ended_by:  # bytes move as they are, written or not
+            block.types = dict(old.block.types)
+        found = {each for each in found if each[0] not in ("uninitialized-read", "type-mismatch")}
+        return found | self.naive.free(old.block, 0, "move")
 
     def enter(self):
         self.guards.append(self.ctx.guard().__enter__())
