@@ -18,7 +18,7 @@ LRN = ("run", "lrn", "--shape", "x=1x2x2x2")
         (("devices", "t4", "--set", "l2.size=16 Mib"), "means bits"),
         (("devices", "t4", "--set", "sm.count=1" + "0" * 400), "sm.count"),
         (("devices", "t4", "--set", "l2.size=1" + "0" * 400), "l2.size"),
-        (("devices", "t4", "--set", "host=nonesuch"), "host: unknown device"),
+        (("devices", "t4", "--set", "host.cpu=nonesuch"), "host.cpu: unknown device"),
         (("devices", "~nobody-at-all/x.toml"), "no spec file"),
         (("devices", "x" * 300), "unknown device"),
         (("run", "lrn", "--input", "x=~nobody-at-all/x.npy"), "Cannot read"),

@@ -54,4 +54,6 @@ def test_kunlun_generations(name, clusters, cores, engines):
 def test_an_override_leaves_the_other_figures_alone(name):
     spec = load_spec(name)
     changed = load_spec(spec, {"clock": "7 GHz"})
-    assert changed.model_dump() == spec.model_dump() | {"clock": "7 GHz"}
+    # At another clock it is no longer the device that was measured.
+    accuracy = {"validated": {}, "extrapolated": spec.accuracy.extrapolated}
+    assert changed.model_dump() == spec.model_dump() | {"clock": "7 GHz", "accuracy": accuracy}

@@ -87,7 +87,7 @@ def test_a_host_wait_holds_back_every_stream_and_costs_once():
     gpu.synchronize()
     fill(gpu, gpu.stream())
     (_, copied), (started, _) = spans(gpu)
-    assert started - copied == pytest.approx((gpu.spec.launch.wait + gpu.spec.launch.issue) * 1e6)
+    assert started - copied == pytest.approx(gpu.spec.launch.wait * 1e6)
 
 
 def test_a_cpu_runs_one_launch_at_a_time():

@@ -128,11 +128,15 @@ def test_the_general_path_is_slower_though_it_has_less_to_do():
 
 @pytest.mark.parametrize(("size", "ic", "oc"), [(7, 512, 512), (56, 64, 32), (112, 32, 256)])
 def test_the_fastest_of_paddles_nine_tiles_is_chosen(size, ic, oc):
-    ctx, reads, output = estimated(size, ic, oc)
+    ctx, operands, output = estimated(size, ic, oc)
+    held = []  # each trial has operands of its own, so that it too finds the cache cold
     for name in PADDLE_TILES.split():
+        reads = {key: ctx.random(x.shape, float16) for key, x in operands.items()}
+        writes = {"y": ctx.empty(output.shape, float16)}
+        held += [reads, writes]
         tile = Tile(*map(int, name.replace("/", "x").split("x")))
         work = Gemm(size * size, oc, 9 * ic, float16, taps=9, tiles=(tile,))
-        ctx.submit(name, work=work, reads=reads, writes={"y": output}, compute=lambda **_: None)
+        ctx.submit(name, work=work, reads=reads, writes=writes, compute=lambda **_: None)
     chosen, *trials = summarize(ctx).launches
     cycles = {trial.name: trial.cycles for trial in trials}
     assert chosen.cycles == cycles[chosen.plan["tile"]] == min(cycles.values())

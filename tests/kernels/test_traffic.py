@@ -53,10 +53,11 @@ def test_xpu_conv2d(run, noise):
 def test_lrn(run, noise, data_format, transposes, dtype, width):
     tensor = 2 * 6 * 4 * 5 * width
     # Fill, square, band sum, power and product read 0, 1, 2, 1 and 2 tensors and write one each.
-    # Each launch starts with a cold cache, so all of it reaches memory.
     moved = ((6 + transposes) * tensor, (5 + transposes) * tensor)
     result = run("lrn", "xeon-8380", x=noise((2, 6, 4, 5), dtype), data_format=data_format)
-    assert traffic(result) == {"llc": moved, "gm": moved}
+    # The cache keeps it all. Only x is fetched, and each buffer is written back once: the squares,
+    # both outputs, and one more for each transpose.
+    assert traffic(result) == {"llc": moved, "gm": (tensor, (3 + transposes) * tensor)}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from xpusim.sim import Streaming
 IDEAL = dict.fromkeys(["launch.issue", "launch.start", "launch.wait", "gm.latency"], 0) | {
     "gm.bandwidth": "10 GB/s",
     "gm.efficiency": 1,
+    "launch.stall": 0,
 }
 
 
@@ -43,12 +44,14 @@ def test_a_stream_runs_in_order_and_no_faster_than_the_host_issues(issue, expect
     assert (report.latency_us, report.cycles) == (expected[-1][1], expected[-1][1] * 1300)
 
 
-def test_a_wait_exposes_the_hosts_costs():
-    ctx = card({"launch.issue": "10 us", "launch.wait": "7 us"})
+@pytest.mark.parametrize(("issue", "second"), [("10 us", (107, 207)), ("150 us", (157, 257))])
+def test_a_wait_exposes_the_hosts_costs(issue, second):
+    """The host's time to issue a launch passes while that launch runs."""
+    ctx = card({"launch.issue": issue, "launch.wait": "7 us"})
     fill(ctx, 1)
     ctx.synchronize()
     fill(ctx, 1)
-    assert spans(ctx) == [(0, 100), (117, 217)]
+    assert spans(ctx) == [(0, 100), second]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,118 @@
+"""`xpusim calibrate`, and the batched predictions that it fits with."""
+
+from itertools import product
+from pathlib import Path
+
+import pytest
+
+from xpusim.configs import load_spec
+from xpusim.configs.loader import spec_from_values
+from xpusim.configs.stacks import load_stack
+from xpusim.runner import Shaped, estimate
+from xpusim.studies import this_machine, validation
+from xpusim.studies.experiments import Rigs
+from xpusim.studies.fitting import Problem
+from xpusim.studies.measurements import read_tables
+from xpusim.studies.samples import batches_of
+
+GEMM = "dtype,batch,m,n,k,trans_a,trans_b"
+TABLES = {
+    GEMM: [
+        f"{dtype},{shape},0,{trans_b}"
+        for dtype, trans_b in (("float32", 0), ("float16", 1), ("int8", 1))
+        for shape in ("1,7,64,4096", "1,2048,1024,512", "1,900,301,77", "8,64,96,32", "3,500,8,640")
+    ],
+    "dtype,n,c,h,w,k,r,s,pad_h,pad_w,stride_h,stride_w": [
+        f"{dtype},{shape},{r},{r},1,1,{stride},{stride}"
+        for dtype, shape in product(
+            ("float32", "float16"), ("1,3,99,99,8", "8,64,28,28,128", "2,256,7,7,64")
+        )
+        for r, stride in ((3, 1), (3, 2), (1, 1))
+    ],
+    "dtype,op,rows,cols": [
+        f"float32,{op},{shape}"
+        for op in ("add", "gelu", "softmax", "layer_norm", "transpose", "permute_0213")
+        for shape in ("2,70001", "512,512", "8192,4096")
+    ],
+}
+
+
+def write(header, rows):
+    Path("rows.csv").write_text("\n".join([f"{header},latency_us", *rows]))
+    return read_tables([Path("rows.csv")])
+
+
+def matmul(device, m, n, k):
+    inputs = {"x": Shaped((m, k), "float32"), "y": Shaped((k, n), "float32")}
+    return estimate("matmul", device, inputs=inputs)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("header", TABLES, ids=["gemm", "convolution", "memory_bound"])
+@pytest.mark.parametrize(
+    ("device", "source"),
+    [
+        ("t4", "deepbench"),
+        ("a100-sxm4-80g", "llmcompass"),
+        ("h100-sxm", "aiconfigurator"),
+        ("a40", "native"),
+        ("kunlun-r200", "native"),
+        ("kunlun-k200", "eager"),
+        ("xeon-8380", "native"),
+    ],
+)
+def test_batched_predictions_equal_the_estimates(device, source, header):
+    (table,) = write(f"source,{header}", [f"{source},{row},1" for row in TABLES[header]])
+    rigs, batched = Rigs(device), {}
+    for batch in batches_of([table], rigs):
+        costs = load_stack(batch.spec.host.stack).costs(batch.operator)
+        microseconds = 1e6 * Problem(batch, [], dict(costs)).predict({})
+        batched |= zip((row.where for row in batch.rows), microseconds, strict=True)
+    one_by_one = {each.row.where: each.predicted_us for each in validation.predict(table, rigs)}
+    assert batched == pytest.approx(one_by_one)
+
+
+@pytest.mark.parametrize(
+    ("device", "loop"), [("a40", "fma_gemm"), ("kunlun-r200", "gemm"), ("xeon-8380", "gemm")]
+)
+def test_a_planted_efficiency_is_recovered_in_a_spec_that_loads(xpusim, device, loop):
+    planted = load_spec(device, {f"{loop}.efficiency": 0.4})
+    shapes = product((768, 2000, 4096), repeat=3)
+    rows = [
+        f"{device},float32,1,{m},{n},{k},0,0,{matmul(planted, m, n, k).latency_us}"
+        for m, n, k in shapes
+    ]
+    write(f"device,{GEMM}", rows)
+    assert xpusim("calibrate", "rows.csv").status == 0
+    assert xpusim("calibrate", "rows.csv").status == 2  # the file is there now, and is kept
+
+    spec = load_spec("calibrated.toml")
+    assert getattr(spec, loop).efficiency == pytest.approx(0.4, rel=0.03)
+    assert spec.origin(f"{loop}.efficiency").basis == "fitted"
+    fitted, true = (matmul(each, 3000, 1500, 1024) for each in (spec, planted))
+    assert fitted.latency_us == pytest.approx(true.latency_us, rel=0.02)
+    assert fitted.latency_basis == "validated"
+
+
+def test_rows_of_several_devices_need_a_choice(xpusim):
+    write(f"device,{GEMM}", [f"{name},float32,1,64,64,64,0,0,9" for name in ("t4", "a40")])
+    refused = xpusim("calibrate", "rows.csv")
+    assert (refused.status, "a40, t4" in refused.err) == (2, True)
+    assert xpusim("calibrate", "rows.csv", "-d", "t4").status == 0
+    # One row is too few to draw a range from.
+    assert matmul("calibrated.toml", 64, 64, 64).latency_basis == "extrapolated"
+
+
+def test_this_machines_peak_is_a_little_above_its_fastest_float32_product():
+    times = {"float32": (40_000, 20_000), "float16": (1,)}
+    rows = [f"{dtype},1,1000,1000,1000,0,0,{us}" for dtype in times for us in times[dtype]]
+    values = this_machine.datasheet(*write(GEMM, rows))
+    del values["source"]
+    spec = spec_from_values(values | {"name": "here"}, "this machine")
+    peak = spec.core.count * spec.core.macs_per_cycle.float32 * spec.clock
+    assert 1 < peak / (1000**3 / 20e-3) < 1.2
+    assert (spec.kind, spec.cache, spec.core.streaming_threads) == ("cpu", "warm", 1)
