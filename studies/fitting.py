@@ -83,7 +83,8 @@ class Problem:
         """What the timeline makes of one call."""
         slowdown = values.get("host.slowdown", self.batch.spec.host.slowdown)
         before, after = (values.get(key, 0) * slowdown for key in ("before", "after"))
-        latency: Array = before + np.maximum(after, kernel)
+        blocks_host = self.batch.spec.kind == "cpu"
+        latency: Array = before + (after + kernel if blocks_host else np.maximum(after, kernel))
         return latency
 
 

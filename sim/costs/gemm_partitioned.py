@@ -1,10 +1,13 @@
 """GEMM on a few large units (SDNN engines, CPU cores) that keep weights and stream rows past."""
 
 from collections.abc import Sequence
+from functools import cache
+from math import isqrt
 
 import numpy as np
 
 from xpusim.configs.specs import CPUSpec, XPUSpec
+from xpusim.memory.dtypes import Array
 from xpusim.sim.costs.bill import Bill, ceil_div, kept, pad
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Flow, Gemm
@@ -31,12 +34,7 @@ def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow], gathers: bool = Fa
     assert isinstance(spec, XPUSpec | CPUSpec)
     loop = spec.conv if gathers else spec.gemm
 
-    # Each count of parts that leaves a different number of units for the other side.
-    counts = sorted(
-        {engine.units // parts for parts in range(1, min(engine.units, 1024) + 1)} | {1}
-    )
-    column_parts = np.array(counts, float)
-    row_parts = engine.units // column_parts
+    column_parts, row_parts = _cuts(engine.units)
     # Whole products are dealt out first; the units left for each then share its rows.
     sharing = np.maximum(1, row_parts // np.maximum(1, work.batch))
     turns = ceil_div(work.batch, row_parts)
@@ -75,3 +73,11 @@ def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow], gathers: bool = Fa
         weight_passes=passes,
     )
     return bill
+
+
+@cache
+def _cuts(units: int) -> Array:
+    """Parts across and down. Half or a quarter of the units may do better: they reread less."""
+    usable = {units >> shift for shift in range(units.bit_length())}
+    cuts = {(n // parts, n // (n // parts)) for n in usable for parts in range(1, isqrt(n) + 1)}
+    return np.array(sorted(cuts | {cut[::-1] for cut in cuts}), float).T

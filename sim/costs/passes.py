@@ -45,7 +45,7 @@ def reduction(machine: Machine, work: Reduction, flows: Sequence[Flow]) -> Bill:
     bill = _dealt(machine, elements, work.dtype, elements * work.ops, elements * work.ops)
     # A row that is split between units has partial results, which meet in memory.
     round_trip = 2 * min(level.latency for level in machine.levels.values() if level.size)
-    bill.delay((work.rows < np.minimum(bill.plan["blocks"], machine.streaming_units)) * round_trip)
+    bill.delay((work.rows < bill.plan["blocks"]) * round_trip)
     if work.passes == 1 or not flows:
         bill.move_once(flows)
         return bill
@@ -109,7 +109,13 @@ def permutation(machine: Machine, work: Permutation, flows: Sequence[Flow]) -> B
     for flow in flows:
         line = machine.levels[machine.cache or flow.level].line
         run = max(1, (write_run if flow.written else read_run) * itemsize)
-        bill.move(flow, waste=pad(run, line) / run)
+        refetched = 0
+        if tile and flow.written and down > tile[0]:
+            # A line that straddles two tiles is written twice, unless it outlasts a strip of them.
+            straddling = (1 - gcd(down * itemsize, line) / line) * line / (tile[0] * itemsize)
+            evicted = 1 - kept(machine.cache_bytes, 2 * tile[0] * across * itemsize)
+            refetched = flow.nbytes * min(1, straddling) * evicted
+        bill.move(flow, refetched=refetched, waste=pad(run, line) / run)
     bill.derate(efficiency)
     if tile:
         bill.plan["tile"] = f"{tile[0]}x{tile[1]}"

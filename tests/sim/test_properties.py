@@ -1,7 +1,6 @@
 """What must hold of any one launch, on every kind of device."""
 
 from functools import cache
-from itertools import product
 from math import prod
 
 import pytest
@@ -159,10 +158,8 @@ def test_more_bandwidth_never_slows_a_launch(kind, works, data):
         assert price(machine(name, key, factor), *launch).seconds <= before * (1 + 1e-9), key
 
 
-@pytest.mark.parametrize(
-    ("kind", "works"),
-    [("gpu", gemms), ("gpu", convolutions), *product(KINDS, [streams, permutations])],
-)
+@every_kind
+@every_work
 @briefly
 @given(data=st.data())
 def test_twice_the_engines_never_slow_a_launch(kind, works, data):

@@ -62,7 +62,7 @@ def _own_folder(tmp_path, monkeypatch):
         ("a40", "native"),
         ("kunlun-r200", "native"),
         ("kunlun-k200", "eager"),
-        ("xeon-8380", "native"),
+        ("xeon-8380", "neusight"),
     ],
 )
 def test_batched_predictions_equal_the_estimates(device, source, header):
