@@ -169,7 +169,8 @@ class Cores(Units):
     llc_bytes_per_cycle: PositiveRate = 12
     streaming_threads: Count | None = None
     transpose_cycles: PositiveRate = 0.5
-    transpose_miss_cycles: Rate = 1
+    transpose_miss_cycles: Rate = 0.2
+    transpose_conflict_cycles: Rate = 0.1
     transpose_efficiency: Fraction = 0.7
 
 

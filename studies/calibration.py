@@ -42,7 +42,10 @@ _KEYS = {
         "core.cache_bytes_per_cycle",
         "core.transpose_cycles",
         "core.transpose_miss_cycles",
+        "core.transpose_conflict_cycles",
         "core.transpose_efficiency",
+        "llc.fade",
+        "launch.stall",
         "llc.retention",
     ),
 }
@@ -124,7 +127,7 @@ def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
 
 def _figure(spec: DeviceSpec, key: str) -> Figure:
     start = current(spec, key) or _SMALL.get(key, 0.01)
-    if key.endswith(("efficiency", "retention")):
+    if key.endswith(("efficiency", "retention", "fade", "stall")):
         return Figure(key, min(start, 0.98), {"own": _PULL}, most=1)
     return Figure(key, start, {"own": _PULL})
 

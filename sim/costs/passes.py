@@ -16,7 +16,7 @@ _TRANSPOSE_TILE = 32
 # A GPU thread loads this much at once, where a row starts on such a boundary.
 _VECTOR_BYTES = 16
 _PAGE_BYTES = 4096
-_FIRST_LEVEL_RATIO = 1
+_L1_BYTES = 32 * 2**10
 
 
 def _dealt(machine: Machine, elements: Num, dtype: DType, slots: Num, operations: Num) -> Bill:
@@ -98,11 +98,12 @@ def permutation(machine: Machine, work: Permutation, flows: Sequence[Flow]) -> B
     spec = machine.spec
     if tile and isinstance(spec, CPUSpec):
         # Rows a multiple of the page apart fall in the same cache sets, and evict one another.
-        crowding = gcd(across * itemsize, _PAGE_BYTES) / spec.llc.line
-        missing = 1 - kept(
-            spec.core.cache / _FIRST_LEVEL_RATIO, down * spec.llc.line * max(1, crowding)
-        )
-        cycles = spec.core.transpose_cycles + missing * spec.core.transpose_miss_cycles
+        crowding = max(1, gcd(across * itemsize, _PAGE_BYTES) / spec.llc.line)
+        column = down * spec.llc.line
+        cycles = spec.core.transpose_cycles
+        cycles += spec.core.transpose_miss_cycles * (1 - kept(_L1_BYTES, column))
+        overflow = np.log2(max(1, column * crowding / _L1_BYTES)) * (crowding > 1)
+        cycles += spec.core.transpose_conflict_cycles * overflow
         slots = elements * cycles * machine.vector.lane_rate(work.dtype)
         efficiency = spec.core.transpose_efficiency
     bill = _dealt(machine, staged, work.dtype, slots, 0)

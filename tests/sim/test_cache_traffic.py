@@ -52,7 +52,7 @@ def test_a_tiled_gemm(m, n, k, l2_bytes):
     ("fits", "overrides"), [(True, {}), (False, {}), (True, TRUE_LRU), (False, TRUE_LRU)]
 )
 def test_passes_alone_and_as_producer_and_consumer(chain, cache, fits, overrides):
-    shape, steps = (248, 264), chain.split()
+    shape, steps = (250, 264), chain.split()  # a transposed row is not a whole number of lines
     tensor, l2 = 4 * shape[0] * shape[1], load_spec(GPU, overrides).l2
     # At most two tensors pass for each launch; a consumer finds little in a tenth of one.
     l2_bytes = round(2.2 * len(steps) * tensor / l2.retention) if fits else tensor // 10
