@@ -37,7 +37,7 @@ GPU_RULES = {
     "sm.bytes_per_cycle": Rule(64, _ALL),
     "l2.retention": Rule(0.3, _ALL, ("memory",), 1),
     "l2.fade": Rule(0.4, _ALL, (), 1),
-    "sm.sustained_clock": Rule(1, _PRODUCTS, ("device",), pull=300),
+    "sm.sustained_clock": Rule(1, _PRODUCTS, ("memory", "device")),
     "sm.unaligned_misses": Rule(1, ("fma_gemm",), ("device",), pull=5),
     "sm.scalar_loads": Rule(0.05, ("fma_gemm",), ("lanes",)),
     "fma_conv.step_cycles": Rule(400, ("fma_conv",), ("lanes",)),
@@ -119,9 +119,7 @@ def spec_figures(spec: DeviceSpec) -> dict[str, tuple[Figure, Rule]]:
             pulls = {groups["device"]: PULLS["kind"]}
         else:
             levels = rule.levels if key in _RELATIVE else ("kind", *rule.levels)
-            pulls = {
-                groups[level]: (level != "kind" and rule.pull) or PULLS[level] for level in levels
-            }
+            pulls = {groups[level]: rule.pull or PULLS[level] for level in levels}
         found[key] = (Figure(key, rule.start, pulls, rule.most), rule)
     return found
 

@@ -14,7 +14,7 @@ from xpusim import runner
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 NAMED_FILE = re.compile(r"# ([\w-]+\.(?:toml|py))\n")
 
 
@@ -26,8 +26,10 @@ def lines_of(text):
 def test_examples_run(page, xpusim, tmp_path, capsys):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     namespace = {"__name__": "example"}
-    for language, code in BLOCK.findall(page.read_text()):
-        if named := NAMED_FILE.match(code):
+    for language, file, code in BLOCK.findall(page.read_text()):
+        if file:
+            (tmp_path / file).write_text(code)
+        elif named := NAMED_FILE.match(code):
             (tmp_path / named[1]).write_text(code)
             if named[1].startswith("test_"):
                 command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", named[1]]
