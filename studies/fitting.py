@@ -77,7 +77,8 @@ class Problem:
 
     def _kernel(self, values: Mapping[str, float]) -> Array:
         figures = {key: value for key, value in values.items() if key not in CALL_KEYS}
-        return self.batch.kernel_seconds(figures, values.get("kernel", 1))
+        slowdown = values.get("kernel", 1) if self.batch.spec.kind == "gpu" else 1
+        return self.batch.kernel_seconds(figures, slowdown)
 
     def _latency(self, values: Mapping[str, float], kernel: Array) -> Array:
         """What the timeline makes of one call."""

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from xpusim.configs.specs import GPUSpec
+from xpusim.memory.dtypes import float32
 from xpusim.sim.costs import convolution, gemm_partitioned, gemm_tiled, passes
 from xpusim.sim.costs.bill import Bill, Cost
 from xpusim.sim.machine import Machine
@@ -34,7 +35,15 @@ def bills(machine: Machine, work: Work, flows: Sequence[Flow]) -> list[Bill]:
             return convolution.algorithms(machine, work, flows)
     assert isinstance(work, Gemm)
     if isinstance(machine.spec, GPUSpec):
-        return [gemm_tiled.gemm(machine, work, flows)]
+        found = [gemm_tiled.gemm(machine, work, flows)]
+        if gemm_tiled.is_thin(machine, work):
+            vectors, matrix = np.minimum(work.m, work.n), np.maximum(work.m, work.n) * work.k
+            sums = float32 if work.dtype.itemsize == 2 else work.dtype
+            found.append(
+                passes.streaming(machine, Streaming(work.batch * matrix, sums, 2 * vectors), flows)
+            )
+            found[-1].plan["algorithm"] = "gemv"
+        return found
     return [gemm_partitioned.gemm(machine, work, flows)]
 
 
@@ -49,7 +58,11 @@ def variant(machine: Machine, work: Work) -> Hashable:
         )
         return aligned, convolution.suits_winograd(work), work.groups > 1
     if isinstance(work, Gemm) and isinstance(spec, GPUSpec):
-        return gemm_tiled.engine_for(machine, work)[1], work.batch > 1
+        return (
+            gemm_tiled.engine_for(machine, work)[1],
+            work.batch > 1,
+            gemm_tiled.is_thin(machine, work),
+        )
     return None
 
 

@@ -19,6 +19,7 @@ GROUP_ROWS, GROUP_COLUMNS = 8, 16
 _ENOUGH_WARPS = 16
 _PARTIAL_SUM_BYTES = 4
 _VECTOR_BYTES = 16
+_THIN = 4
 
 
 def tensor_rate(machine: Machine, dtype: DType, tf32: bool, aligned: bool) -> float:
@@ -64,6 +65,13 @@ def engine_for(machine: Machine, work: Gemm) -> tuple[Engine, float]:
     ):
         return machine.matrix, rate
     return machine.vector, fma_rate(machine, work.dtype)
+
+
+def is_thin(machine: Machine, work: Gemm) -> bool:
+    """Whether it is a few matrix-vector products, which would leave CUDA-core tiles empty."""
+    if work.is_convolution or engine_for(machine, work)[0] is machine.matrix:
+        return False
+    return bool(np.all(np.minimum(work.m, work.n) <= np.where(work.batch > 1, 1, _THIN)))
 
 
 def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
