@@ -101,16 +101,19 @@ def calibrate(
         if output.exists():
             raise InvalidArgument(f"{output} exists; name it with --output to replace it.")
     if paths:
-        tables, named = calibration.rows_of_one_device(read_tables(paths), device)
-        if (device := device or named) is None:
-            raise InvalidArgument("The rows name no device; give the spec to start from with -d.")
-        outputs.check_destinations({"--output": output}, _sources(tables, device))
-        parent = read_chain(device)[-1].path
-        is_builtin = device.strip().lower() in builtin_names()
-        base: dict[str, object] = {
-            "extends": parent.stem if is_builtin else os.path.relpath(parent, output.parent)
-        }
-        rigs, notes = Rigs(device, host), ""
+        tables, start = calibration.starting_point(read_tables(paths), device)
+        named = start if isinstance(start, str) else None
+        outputs.check_destinations({"--output": output}, _sources(tables, named))
+        if isinstance(start, str):
+            parent = read_chain(start)[-1].path
+            is_builtin = start.strip().lower() in builtin_names()
+            base: dict[str, object] = {
+                "extends": parent.stem if is_builtin else os.path.relpath(parent, output.parent)
+            }
+            rigs = Rigs(start, host)
+        else:
+            base, rigs = start, Rigs(spec_from_values(dict(start), "devices.csv"), host)
+        notes = ""
     else:
         outputs.check_destinations({"--output": output}, [])
         tables = [local.measure(lambda cases: _tracked(cases, "Measuring", len(cases)))]

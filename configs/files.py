@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -43,7 +44,12 @@ class SpecFile:
 
 def builtin_names() -> list[str]:
     """The names of the built-in devices."""
-    return sorted(path.stem for path in BUILTIN.glob("*.toml"))
+    return list(_builtin_names())
+
+
+@cache
+def _builtin_names() -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in BUILTIN.glob("*.toml")))
 
 
 def expand_home(name: str) -> Path:

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from xpusim.configs.errors import SpecError, suggest
-from xpusim.configs.files import BUILTIN, flatten, read_chain
+from xpusim.configs.files import BUILTIN, builtin_names, flatten, read_chain
 from xpusim.configs.fitted import fitted_for
 from xpusim.configs.specs import SPEC_BY_KIND, DeviceSpec, Origin
 from xpusim.configs.stacks import load_stack
@@ -21,6 +21,17 @@ def load_spec(
     device: str | Path | DeviceSpec, overrides: Mapping[str, object] | None = None
 ) -> DeviceSpec:
     """A spec from a built-in name, a TOML file or another spec, with dotted-key overrides."""
+    if isinstance(device, str) and not overrides and device in builtin_names():
+        return _builtin(device)
+    return _load(device, overrides)
+
+
+@cache
+def _builtin(name: str) -> DeviceSpec:
+    return _load(name, None)
+
+
+def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | None) -> DeviceSpec:
     values: dict[str, object] = {}
     origins: dict[str, Origin] = {}
     set_in: dict[str, str] = {}

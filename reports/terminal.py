@@ -89,7 +89,13 @@ def findings(report: Report) -> Iterator[RenderableType]:
 def _headline(report: Report) -> Iterator[tuple[str, str]]:
     low, high = map(format_us, report.latency_range_us)
     yield "Latency", f"{format_us(report.latency_us)}, {report.cycles:,} cycles"
-    yield "Range", f"{low} to {high} ({_BASIS[report.latency_basis]})"
+    basis = _BASIS[report.latency_basis]
+    measured = sum(
+        each.duration_us * (1 if each.basis == "validated" else -1) for each in report.launches
+    )
+    if report.latency_basis == "validated" and measured < 0:
+        basis = "90%; device validated, this work extrapolated"
+    yield "Range", f"{low} to {high} ({basis})"
     if report.host_us:
         yield (
             "Host",

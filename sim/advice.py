@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from xpusim.configs import GPUSpec
-from xpusim.memory.dtypes import float32
+from xpusim.memory.dtypes import float32, int8
 from xpusim.memory.space import round_up
 from xpusim.sim.costs import price
 from xpusim.sim.machine import Machine
@@ -73,6 +73,12 @@ def _for_tensor_cores(machine: Machine, work: Work, flows: tuple[Flow, ...]) -> 
             "channels",
         )
     else:
+        if work.dtype == int8 and (work.trans_a or not work.trans_b):
+            yield (
+                "Store both operands along k, for the tensor cores",
+                replace(work, trans_a=False, trans_b=True),
+                flows,
+            )
         old = (work.k // work.taps, work.n, work.m)
         new = (
             round_up(old[0], multiple),

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from xpusim.configs import DeviceSpec
+from xpusim.configs import DeviceSpec, GPUSpec
 from xpusim.configs.kernel_figures import Family
 from xpusim.memory.dtypes import float64
+from xpusim.sim.costs.convolution import is_aligned
+from xpusim.sim.costs.gemm_tiled import engine_for, tensor_rate
 from xpusim.sim.timeline import TimedLaunch
-from xpusim.sim.work import Convolution, Gemm, Transfer, Work
+from xpusim.sim.work import Convolution, Gemm, Permutation, Transfer, Work
 
 Basis: TypeAlias = Literal["validated", "extrapolated", "assumed"]
 
@@ -35,7 +37,7 @@ def family_of(work: Work) -> Family | None:
 def launch_trust(timed: TimedLaunch) -> Trust:
     work, accuracy = timed.launch.work, timed.launch.machine.spec.accuracy
     family = family_of(work)
-    if family in accuracy.validated and _is_like_the_measurements(work):
+    if family in accuracy.validated and _is_like_the_measurements(timed):
         return Trust("validated", *accuracy.validated[family])
     if family in accuracy.extrapolated:
         return Trust("extrapolated", *accuracy.extrapolated[family])
@@ -55,9 +57,22 @@ def overall_trust(spec: DeviceSpec, launches: Sequence[TimedLaunch]) -> Trust:
     return Trust("validated" if spec.accuracy.validated else "extrapolated", low, high)
 
 
-def _is_like_the_measurements(work: Work) -> bool:
+def _is_like_the_measurements(timed: TimedLaunch) -> bool:
+    launch, work = timed.launch, timed.launch.work
+    spec = launch.machine.spec
+    if isinstance(work, Gemm | Convolution) and (work.tf32 or work.dtype == float64):
+        return False
+    if not isinstance(spec, GPUSpec):
+        return True
     if isinstance(work, Convolution):
-        return work.groups == 1 and not work.tf32 and work.dtype != float64
-    return not (
-        isinstance(work, Gemm) and (work.tf32 or work.is_convolution or work.dtype == float64)
-    )
+        ordinary = work.dtype.itemsize == 4 or (work.channels_last and is_aligned(spec, work))
+        return work.groups == 1 and ordinary
+    if isinstance(work, Gemm):
+        rate = engine_for(launch.machine, work)[1]
+        ordinary = work.dtype.itemsize != 2 or rate == tensor_rate(
+            launch.machine, work.dtype, False, True
+        )
+        return ordinary and not work.is_convolution
+    if isinstance(work, Permutation):
+        return work.axes[-1:] == (len(work.axes) - 1,)
+    return "pool" not in launch.name

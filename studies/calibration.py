@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import exp, log
 
 import numpy as np
 
 from xpusim.configs import DeviceSpec
+from xpusim.configs.files import read_chain
 from xpusim.configs.specs import SCHEMA_VERSION
 from xpusim.configs.stacks import load_stack
 from xpusim.memory.errors import InvalidArgument
 from xpusim.studies import holdout
-from xpusim.studies.experiments import Rigs
+from xpusim.studies.experiments import Rigs, locate_device
 from xpusim.studies.figures import current
 from xpusim.studies.fitting import Figure, Problem, fit
 from xpusim.studies.measurements import Row, Table
@@ -69,19 +71,29 @@ class Calibration:
         return f"{lines(values)}\n[fitted]\n{lines(fitted)}{notes}"
 
 
-def rows_of_one_device(
+def starting_point(
     tables: Sequence[Table], device: str | None
-) -> tuple[list[Table], str | None]:
-    """The rows to fit, and the device that they name."""
-    names = sorted({row.text("device") for table in tables for row in table.rows})
-    if len(names) == 1:
-        return list(tables), names[0] or None
-    if device is None or device.lower() not in names:
-        raise InvalidArgument(
-            f"The rows are of several devices; choose one with -d: {', '.join(names)}."
-        )
-    kept = ([row for row in table.rows if row.text("device") == device.lower()] for table in tables)
-    return [replace(table, rows=rows) for table, rows in zip(tables, kept, strict=True)], device
+) -> tuple[list[Table], str | dict[str, object]]:
+    """The rows of one device, and its spec's name, path or figures."""
+    rows = [(table, row) for table in tables for row in table.rows]
+    names = sorted({row.text("device") for _, row in rows})
+    if len(names) > 1:
+        # A spec file stands for the nearest device that it extends.
+        lineage = [(device or "").lower()]
+        if device and lineage[0] not in names:
+            lineage = [file.path.stem.lower() for file in reversed(read_chain(device))]
+        chosen = next((name for name in lineage if name and name in names), None)
+        if chosen is None:
+            raise InvalidArgument(
+                f"The rows are of several devices; choose one with -d: {', '.join(names)}."
+            )
+        tables = [
+            replace(t, rows=[row for row in t.rows if row.text("device") == chosen]) for t in tables
+        ]
+    table = next(table for table in tables if table.rows)
+    if device and device.lower() != table.rows[0].text("device"):
+        return list(tables), device
+    return list(tables), locate_device(table.rows[0].values.get("device", ""), table.path.parent)
 
 
 def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
@@ -122,6 +134,12 @@ def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
         if len(rows) >= holdout.FEWEST_RESIDUALS:
             values[f"accuracy.validated.{family}"] = (low, high)
         unseen += [Prediction(row, spec.name, us, us * low, us * high) for row, us in rows]
+    error = float(np.median([abs(log(p.predicted_us / (p.row.latency_us or 1))) for p in unseen]))
+    if error > log(2) or not 0.01 < exp(offsets["host.slowdown", "own"]) < 100:
+        raise InvalidArgument(
+            f"No plausible {spec.name} gives these latencies; check that latency_us is in "
+            "microseconds, and that -d and --host are right."
+        )
     return Calibration(values, unseen)
 
 

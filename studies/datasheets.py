@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from xpusim.configs import DeviceSpec, SpecError
+from xpusim.configs import SpecError
 from xpusim.configs.files import BUILTIN, read_chain
-from xpusim.configs.loader import spec_from_values
 from xpusim.studies.measurements import by_column, read_records
 
 _RATES = {
@@ -21,7 +20,8 @@ _RATES = {
 _HBM_MINOR_VERSION = ".0"
 
 
-def spec_from_table(path: Path, name: str) -> DeviceSpec | None:
+def values_from_table(path: Path, name: str) -> dict[str, object] | None:
+    """The spec's dotted keys, or None if the table lacks the device."""
     if not path.is_file():
         return None
     header, records = read_records(path)
@@ -59,4 +59,4 @@ def spec_from_table(path: Path, name: str) -> DeviceSpec | None:
         raise SpecError(
             f"{path}: the row of {name} lacks a column or a number ({error})."
         ) from None
-    return spec_from_values(values, f"{path}: {name}")
+    return {key: value for key, value in values.items() if value is not None}

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from xpusim.configs import DeviceSpec, XpusimError, builtin_names, load_spec
 from xpusim.configs.errors import suggest
+from xpusim.configs.loader import spec_from_values
 from xpusim.configs.stacks import stack_names
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner import Shaped
-from xpusim.studies.datasheets import spec_from_table
+from xpusim.studies.datasheets import values_from_table
 from xpusim.studies.measurements import Row
 
 # How each published source timed its kernels: its software stack, and the state of its caches.
@@ -118,14 +119,17 @@ class Rigs:
         return self._specs[folder, name, source]
 
 
-def _named_device(name: str, folder: Path) -> DeviceSpec:
-    """A spec file beside the measurements, a built-in device, or a row of their devices.csv."""
+def locate_device(name: str, folder: Path) -> str | dict[str, object]:
+    """A spec file in the folder, a built-in's name, or the figures in the folder's devices.csv."""
     if not name:
         raise InvalidArgument("The row names no device; add a device column, or pass -d.")
     if (beside := folder / f"{Path(name).name.removesuffix('.toml')}.toml").is_file():
-        return load_spec(beside)
-    if name.lower() not in builtin_names() and (
-        spec := spec_from_table(folder / "devices.csv", name)
-    ):
-        return spec
-    return load_spec(name)
+        return str(beside)
+    if name.lower() in builtin_names():
+        return name
+    return values_from_table(folder / "devices.csv", name) or name
+
+
+def _named_device(name: str, folder: Path) -> DeviceSpec:
+    found = locate_device(name, folder)
+    return load_spec(found) if isinstance(found, str) else spec_from_values(found, name)
