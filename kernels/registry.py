@@ -6,7 +6,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property, reduce
-from operator import or_
 from typing import Any, NamedTuple
 
 from xpusim.configs.errors import suggest
@@ -45,7 +44,7 @@ class Kernel:
     outputs: tuple[str, ...]
     cast_inputs: bool
 
-    @property
+    @cached_property
     def built_in(self) -> bool:
         return _definition(self)[0].startswith("xpusim.")
 
@@ -91,7 +90,7 @@ class Registry:
                 )
         module = _definition(kernel)[0]
         layer = next(each for each in reversed(self.layers) if module.startswith(each.prefix))
-        layer.kernels[name] = layer.kernels.get(name, {}) | dict.fromkeys(keys, kernel)
+        layer.kernels[name] = _users_first(layer.kernels.get(name, {}), dict.fromkeys(keys, kernel))
         layer.aliases |= dict.fromkeys(aliases, name)
 
     def canonical(self, name: str) -> str:
@@ -112,14 +111,17 @@ class Registry:
 
     def _table(self, name: str) -> dict[KernelKey, Kernel]:
         tables = [layer.kernels[name] for layer in self.layers if name in layer.kernels]
-        table = reduce(or_, tables) if tables else {}
-        # Users' kernels come first, so that theirs is the signature that calls are read by.
-        return {key: table[key] for key in sorted(table, key=lambda key: table[key].built_in)}
+        return reduce(_users_first, tables) if tables else {}
 
     def reachable(self, name: str, backends: Sequence[Backend]) -> dict[KernelKey, Kernel]:
         """The operator's kernels on these backends, in their order; there is at least one."""
         table = self.kernels(name)
-        found = {key: table[key] for backend in backends for key in table if key.backend is backend}
+        found = {
+            key: kernel
+            for backend in backends
+            for key, kernel in table.items()
+            if key.backend is backend
+        }
         if not found:
             kinds = " or ".join(sorted({key.backend.kind.upper() for key in table}))
             raise NotFound(
@@ -154,6 +156,13 @@ class Registry:
             yield
         finally:
             self._layers.reset(token)
+
+
+def _users_first(
+    older: dict[KernelKey, Kernel], newer: dict[KernelKey, Kernel]
+) -> dict[KernelKey, Kernel]:
+    """Users' kernels come first, so that theirs is the signature that calls are read by."""
+    return dict(sorted((older | newer).items(), key=lambda entry: entry[1].built_in))
 
 
 def conversion_hint(operand: str, dtype: DType) -> str:

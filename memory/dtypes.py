@@ -13,9 +13,9 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape: TypeAlias = tuple[int, ...]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class DType:
-    """An element type."""
+    """An element type. There is one object for each, so they compare and hash by identity."""
 
     name: str
     itemsize: int
@@ -32,6 +32,9 @@ class DType:
             extension: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
             return extension
         return np.dtype(self.name)
+
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        return as_dtype, (self.name,)
 
     def __repr__(self) -> str:
         return self.name

@@ -84,7 +84,7 @@ class Gemm:
 
     @property
     def is_convolution(self) -> bool:
-        return bool(self.tiles) or not self.matrix_engine or bool(np.any(self.taps > 1))
+        return bool(self.tiles) or not self.matrix_engine or bool(np.asarray(self.taps).max() > 1)
 
 
 @dataclass(frozen=True, slots=True)

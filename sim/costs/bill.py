@@ -25,6 +25,11 @@ def pad(value: Num, multiple: Num) -> Num:
     return ceil_div(value, multiple) * multiple
 
 
+def anywhere(condition: Num) -> bool:
+    """`np.any`, which is slow on a plain number."""
+    return bool(condition.any() if isinstance(condition, np.ndarray) else condition)
+
+
 def clamp(value: Num, low: Num, high: Num) -> Num:
     return np.minimum(np.maximum(value, low), high)
 

@@ -7,7 +7,7 @@ import numpy as np
 from xpusim.configs.specs import GPUSpec
 from xpusim.memory.dtypes import float32
 from xpusim.sim.costs import gemm_partitioned, gemm_tiled, passes
-from xpusim.sim.costs.bill import Bill, ceil_div, pad
+from xpusim.sim.costs.bill import Bill, anywhere, ceil_div, pad
 from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, TENSOR_TILES
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Convolution, Flow, Gemm, Streaming
@@ -28,7 +28,7 @@ def algorithms(machine: Machine, work: Convolution, flows: Sequence[Flow]) -> li
         bills = _on_gpu(machine, spec, work, implicit, flows)
     else:
         bills = {"implicit_gemm": gemm_partitioned.gemm(machine, implicit, flows, gathers=True)}
-    if np.all(work.groups > 1):
+    if anywhere(work.groups > 1):
         # Narrow groups would leave a matrix tile almost empty; each lane takes an output instead.
         direct = Streaming(pixels * work.filters, float32, 2 * taps * channels)
         bills["direct"] = passes.streaming(machine, direct, flows)

@@ -7,7 +7,7 @@ import numpy as np
 from xpusim.configs.kernel_figures import MainLoop
 from xpusim.configs.specs import GPUSpec
 from xpusim.memory.dtypes import DType, float32, int8
-from xpusim.sim.costs.bill import Bill, Num, ceil_div, kept, pad
+from xpusim.sim.costs.bill import Bill, Num, anywhere, ceil_div, kept, pad
 from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, FMA_TILES, TENSOR_TILES, plans
 from xpusim.sim.machine import Engine, Machine
 from xpusim.sim.work import Flow, Gemm, Tile
@@ -40,7 +40,7 @@ def fma_rate(machine: Machine, dtype: DType) -> float:
 def is_aligned(spec: GPUSpec, dtype: DType, *contiguous: Num) -> bool:
     """Whether rows of these lengths all start where tensor cores can load them."""
     return not any(
-        np.any(length * dtype.itemsize % spec.sm.tensor_alignment) for length in contiguous
+        anywhere(length * dtype.itemsize % spec.sm.tensor_alignment) for length in contiguous
     )
 
 
@@ -71,7 +71,8 @@ def is_thin(machine: Machine, work: Gemm) -> bool:
     """Whether it is a few matrix-vector products, which would leave CUDA-core tiles empty."""
     if work.is_convolution or engine_for(machine, work)[0] is machine.matrix:
         return False
-    return bool(np.all(np.minimum(work.m, work.n) <= np.where(work.batch > 1, 1, _THIN)))
+    most = 1 if anywhere(work.batch > 1) else _THIN
+    return not anywhere((work.m > most) & (work.n > most))
 
 
 def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
@@ -83,7 +84,7 @@ def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
         if engine is machine.matrix
         else (spec.fma_gemm, spec.fma_conv)
     )
-    splits = (1,) if work.is_convolution or np.any(work.batch > 1) else SPLITS
+    splits = (1,) if work.is_convolution or anywhere(work.batch > 1) else SPLITS
     tiles = CONV_TILES if work.is_convolution else BATCHED_TILES if splits == (1,) else FMA_TILES
     if engine is machine.vector:
         ragged = (work.k * work.dtype.itemsize % _VECTOR_BYTES > 0) | (

@@ -16,14 +16,14 @@ JOBS = {
 @pytest.mark.parametrize(
     ("operator", "device", "dtype", "cycles"),
     [
-        ("unfold_grad", "kunlun-k200", "float32", 698_510),
-        ("unfold_grad", "kunlun-r200", "float16", 113_210),
-        ("xpu_conv2d", "kunlun-r200", "float32", 15_693),
-        ("conv2d_fusion", "t4", "float16", 50_532),
-        ("conv2d_fusion", "a100-sxm4-80g", "float16", 16_500),
-        ("conv2d_fusion", "a100-sxm4-80g", "float32", 132_972),
-        ("lrn", "xeon-8380", "float32", 1_448_347),
-        ("transfer_layout", "h100-sxm", "float32", 14_476),
+        ("unfold_grad", "kunlun-k200", "float32", 1_150_977),
+        ("unfold_grad", "kunlun-r200", "float16", 113_449),
+        ("xpu_conv2d", "kunlun-r200", "float32", 15_986),
+        ("conv2d_fusion", "t4", "float16", 112_676),
+        ("conv2d_fusion", "a100-sxm4-80g", "float16", 22_948),
+        ("conv2d_fusion", "a100-sxm4-80g", "float32", 212_571),
+        ("lrn", "xeon-8380", "float32", 728_104),
+        ("transfer_layout", "h100-sxm", "float32", 14_459),
     ],
 )
 def test_cycles(operator, device, dtype, cycles):
