@@ -75,8 +75,8 @@ def test_a_cpu_serves_every_request_from_its_heap():
     assert (cpu.device.gm.used_bytes, summarize(cpu).spills) == (0, [])
 
 
-@pytest.mark.parametrize(("floats", "gap_us"), [(512, 0), (513, 5 + 2.5)])
-def test_overflowing_the_arena_costs_a_wait_and_the_next_issue(floats, gap_us):
+@pytest.mark.parametrize(("floats", "gap_us"), [(512, 0), (513, 5)])
+def test_overflowing_the_arena_costs_a_wait(floats, gap_us):
     costs = {"launch.start": "20 us", "launch.wait": "5 us", "launch.issue": "2.5 us"}
     ctx = create("kunlun-r200", costs | {"gm_arena": 2048})
     for _ in range(2):
