@@ -6,7 +6,6 @@ from functools import lru_cache
 import numpy as np
 
 from xpusim.configs.specs import GPUSpec
-from xpusim.memory.dtypes import float32
 from xpusim.sim.costs import convolution, gemm_partitioned, gemm_tiled, passes
 from xpusim.sim.costs.bill import Bill, Cost
 from xpusim.sim.machine import Machine
@@ -35,15 +34,7 @@ def bills(machine: Machine, work: Work, flows: Sequence[Flow]) -> list[Bill]:
             return convolution.algorithms(machine, work, flows)
     assert isinstance(work, Gemm)
     if isinstance(machine.spec, GPUSpec):
-        found = [gemm_tiled.gemm(machine, work, flows)]
-        if gemm_tiled.is_thin(machine, work):
-            vectors, matrix = np.minimum(work.m, work.n), np.maximum(work.m, work.n) * work.k
-            sums = float32 if work.dtype.itemsize == 2 else work.dtype
-            found.append(
-                passes.streaming(machine, Streaming(work.batch * matrix, sums, 2 * vectors), flows)
-            )
-            found[-1].plan["algorithm"] = "gemv"
-        return found
+        return gemm_tiled.algorithms(machine, work, flows)
     return [gemm_partitioned.gemm(machine, work, flows)]
 
 

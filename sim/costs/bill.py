@@ -16,6 +16,11 @@ from xpusim.sim.work import Flow
 
 Num: TypeAlias = Any
 
+# A GPU thread loads this much at once, where a row starts on such a boundary.
+VECTOR_BYTES = 16
+# Partial sums are float32 or int32, whatever the operands.
+SUM_BYTES = 4
+
 
 def ceil_div(numerator: Num, denominator: Num) -> Num:
     return np.ceil(numerator / denominator)

@@ -8,11 +8,9 @@ import numpy as np
 
 from xpusim.configs.specs import CPUSpec, XPUSpec
 from xpusim.memory.dtypes import Array
-from xpusim.sim.costs.bill import Bill, ceil_div, kept, pad
+from xpusim.sim.costs.bill import SUM_BYTES, Bill, ceil_div, kept, pad
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Flow, Gemm
-
-_SUM_BYTES = 4
 
 
 def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow], gathers: bool = False) -> Bill:
@@ -43,7 +41,7 @@ def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow], gathers: bool = Fa
     down, across = ceil_div(work.m, rows), ceil_div(work.n, columns)
     # Weights that outgrow the unit's memory are taken in turns, and the rows read each time.
     # Where the sums are the smaller, they stay instead, and k streams past.
-    held = np.minimum(columns, work.n) * np.minimum(work.k * itemsize, rows * _SUM_BYTES)
+    held = np.minimum(columns, work.n) * np.minimum(work.k * itemsize, rows * SUM_BYTES)
     passes = np.maximum(1, ceil_div(held, held_bytes))
     bill = Bill(machine, engine, np.minimum(work.batch, row_parts) * down * across)
     # A thin rectangle fetches more operands for each product.

@@ -7,18 +7,17 @@ import numpy as np
 from xpusim.configs.kernel_figures import MainLoop
 from xpusim.configs.specs import GPUSpec
 from xpusim.memory.dtypes import DType, float32, int8
-from xpusim.sim.costs.bill import Bill, Num, anywhere, ceil_div, kept, pad
+from xpusim.sim.costs import passes
+from xpusim.sim.costs.bill import SUM_BYTES, VECTOR_BYTES, Bill, Num, anywhere, ceil_div, kept, pad
 from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, FMA_TILES, TENSOR_TILES, plans
 from xpusim.sim.machine import Engine, Machine
-from xpusim.sim.work import Flow, Gemm, Tile
+from xpusim.sim.work import Flow, Gemm, Streaming, Tile
 
 SPLITS = (1, 2, 4, 8, 16, 32)
 # Blocks are ordered so that this many rows and columns of tiles walk k together.
 GROUP_ROWS, GROUP_COLUMNS = 8, 16
 # With this many warps an SM always has one ready to issue.
 _ENOUGH_WARPS = 16
-_PARTIAL_SUM_BYTES = 4
-_VECTOR_BYTES = 16
 _THIN = 4
 
 
@@ -31,10 +30,12 @@ def tensor_rate(machine: Machine, dtype: DType, tf32: bool, aligned: bool) -> fl
     return rate if aligned else rate * spec.sm.unaligned_tensor_rate
 
 
+def _summed_as(dtype: DType) -> DType:
+    return float32 if dtype.is_float and dtype.itemsize == 2 else dtype
+
+
 def fma_rate(machine: Machine, dtype: DType) -> float:
-    """16-bit floats are summed in float32."""
-    engine = machine.vector
-    return engine.lane_rate(float32 if dtype.is_float and dtype.itemsize == 2 else dtype)
+    return machine.vector.lane_rate(_summed_as(dtype))
 
 
 def is_aligned(spec: GPUSpec, dtype: DType, *contiguous: Num) -> bool:
@@ -75,7 +76,18 @@ def is_thin(machine: Machine, work: Gemm) -> bool:
     return not anywhere((work.m > most) & (work.n > most))
 
 
-def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
+def algorithms(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> list[Bill]:
+    bills = [_gemm(machine, work, flows)]
+    if is_thin(machine, work):
+        vectors, matrix = np.minimum(work.m, work.n), np.maximum(work.m, work.n) * work.k
+        one_pass = Streaming(work.batch * matrix, _summed_as(work.dtype), 2 * vectors)
+        gemv = passes.streaming(machine, one_pass, flows)
+        gemv.plan["algorithm"] = "gemv"
+        bills.append(gemv)
+    return bills
+
+
+def _gemm(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
     spec = machine.spec
     assert isinstance(spec, GPUSpec)
     engine, rate = engine_for(machine, work)
@@ -87,8 +99,8 @@ def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
     splits = (1,) if work.is_convolution or anywhere(work.batch > 1) else SPLITS
     tiles = CONV_TILES if work.is_convolution else BATCHED_TILES if splits == (1,) else FMA_TILES
     if engine is machine.vector:
-        ragged = (work.k * work.dtype.itemsize % _VECTOR_BYTES > 0) | (
-            work.n * work.dtype.itemsize % _VECTOR_BYTES > 0
+        ragged = (work.k * work.dtype.itemsize % VECTOR_BYTES > 0) | (
+            work.n * work.dtype.itemsize % VECTOR_BYTES > 0
         )
         slowdown = 1 + spec.sm.scalar_loads * ragged * (not work.is_convolution)
     else:
@@ -169,7 +181,7 @@ def tiled(
         )
         bill.move(flow, requested, in_step * refetched + (1 - in_step) * (requested - flow.nbytes))
     if len(splits) > 1:
-        partial_sums = (plan.split > 1) * plan.split * (work.m * work.n * _PARTIAL_SUM_BYTES)
+        partial_sums = (plan.split > 1) * plan.split * (work.m * work.n * SUM_BYTES)
         bill.extra_pass("split_k", partial_sums, launches=1)
     bill.plan.update(
         tile=lambda chosen: str(plan.tiles[int(chosen(plan.tile))]),

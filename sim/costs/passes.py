@@ -7,14 +7,12 @@ import numpy as np
 
 from xpusim.configs.specs import AcceleratorSpec, CPUSpec, GPUSpec
 from xpusim.memory.dtypes import DType, Shape
-from xpusim.sim.costs.bill import Bill, Cost, Num, ceil_div, clamp, kept, pad
+from xpusim.sim.costs.bill import VECTOR_BYTES, Bill, Cost, Num, ceil_div, clamp, kept, pad
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Flow, Permutation, Reduction, Streaming, Transfer
 
 # A permutation is staged on chip in square tiles, so that reads and writes both run along lines.
 _TRANSPOSE_TILE = 32
-# A GPU thread loads this much at once, where a row starts on such a boundary.
-_VECTOR_BYTES = 16
 _PAGE_BYTES = 4096
 _L1_BYTES = 32 * 2**10
 
@@ -63,10 +61,10 @@ def reduction(machine: Machine, work: Reduction, flows: Sequence[Flow]) -> Bill:
         hits = np.minimum(1, machine.cache_bytes / np.maximum(1, resident)) ** rows.steepness
         missed = (1 - on_chip) * (1 - hits) * rows.reread
         # Each pass ends in a barrier, so a wave of rows takes a few memory latencies at least.
-        threads = clamp(row_bytes / _VECTOR_BYTES / rows.vectors_per_thread, 32, 1024)
+        threads = clamp(row_bytes / VECTOR_BYTES / rows.vectors_per_thread, 32, 1024)
         waves = np.maximum(1, work.rows * threads / (spec.sm.max_threads * spec.sm.count))
         bill.busy("row_latency", waves * work.passes * rows.pass_cycles)
-        efficiency = rows.efficiency * np.where(row_bytes % _VECTOR_BYTES, rows.unaligned, 1)
+        efficiency = rows.efficiency * np.where(row_bytes % VECTOR_BYTES, rows.unaligned, 1)
     else:
         on_chip = kept(machine.unit_memory, row_bytes)
         missed = (1 - on_chip) * (1 - kept(machine.cache_bytes, row_bytes))
