@@ -1,13 +1,14 @@
 """A context's tensors and raw buffers: placing them and freeing them."""
 
+from collections.abc import Iterator
 from enum import IntEnum
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from xpusim.devices.checks.contents import image_of
 from xpusim.devices.checks.pointers import may_free
 from xpusim.devices.status import Status
-from xpusim.memory.allocation import Ending
+from xpusim.memory.allocation import Allocation, Ending
 from xpusim.memory.buffer import Buffer, Lease
 from xpusim.memory.dtypes import DType, Shape
 from xpusim.memory.errors import InvalidArgument, ResourceExhausted
@@ -21,12 +22,24 @@ if TYPE_CHECKING:
     from xpusim.devices.context import Context
 
 
+class Place(NamedTuple):
+    """What a plan says of one tensor: its name, and its offset in L3 if it goes there."""
+
+    name: str | None = None
+    l3_offset: int | None = None
+
+
+_ANYWHERE = Place()
+
+
 class Allocator:
     def __init__(self, ctx: "Context", l3: AddressSpace | None, out_of_memory: IntEnum) -> None:
         self._ctx = ctx
         self._device = ctx.device
         self._spaces = {"gm": ctx.device.gm} | ({"l3": l3} if l3 else {})
         self._out_of_memory = out_of_memory
+        # The places of the next tensors to be asked for.
+        self.plan: Iterator[Place] = iter(())
 
     def tensor(
         self,
@@ -42,10 +55,13 @@ class Allocator:
                 f"{device.spec.name} places tensors in {' or '.join(self._spaces)}, not '{level}'."
             )
         nbytes = prod(form.stored_shape if isinstance(form, MemoryDesc) else shape) * dtype.itemsize
-        name = device.name_buffer(name, "tensor")
-        allocation = (
-            None if device.made_to_fail() else device.allocate(space, nbytes, name, "tensor")
-        )
+        place = next(self.plan, _ANYWHERE)
+        name = device.name_buffer(place.name or name, "tensor")
+        allocation = None
+        if not device.made_to_fail():
+            allocation = self._in_l3(place, nbytes, name) or device.allocate(
+                space, nbytes, name, "tensor"
+            )
         if allocation is None:
             device.failed_allocations += 1
             raise ResourceExhausted(self._shortage(space, nbytes, name))
@@ -77,6 +93,16 @@ class Allocator:
             device.checks.withdraw(allocation)
             device.trace.release_dropped()
             device.trace.release(allocation, user_site(), ending)
+
+    def _in_l3(self, place: Place, nbytes: int, name: str) -> Allocation | None:
+        if place.l3_offset is None:
+            return None
+        l3 = self._spaces["l3"]
+        self._device.trace.release_dropped()
+        address = l3.base + place.l3_offset
+        if not (nbytes and l3.allocate_at(address, nbytes, name)):
+            return None  # a user's kernel has kept memory that it did not return
+        return self._device.adopt(l3, address, nbytes, name, "tensor")
 
     def _shortage(self, space: AddressSpace, nbytes: int, name: str) -> str:
         shortage = space.explain_shortage(nbytes, name)

@@ -102,4 +102,8 @@ def create(
     """
     spec = load_spec(device, overrides)
     made = Device(spec, values=values, checks=checks, precision=precision)
-    return _CONTEXT_BY_KIND[spec.kind](made) if l3_size is None else XPUContext(made, l3_size)
+    return context_on(made) if l3_size is None else XPUContext(made, l3_size)
+
+
+def context_on(device: Device) -> Context:
+    return _CONTEXT_BY_KIND[device.spec.kind](device)

@@ -28,6 +28,13 @@ class Scratch:
         self._gm_arena_bytes = gm_arena_bytes
         self.stack: list[tuple[Allocation, Arena | None]] = []
 
+    def follow_plan(self, l3_offset: int | None) -> None:
+        """Take L3 from this offset up, or none of it; and global memory from the allocator."""
+        self._gm_arena_bytes = 0
+        if self.l3 is not None:
+            space = self.l3.space
+            self.l3.pop(space.end if l3_offset is None else space.base + l3_offset)
+
     def take_l3(self, nbytes: int, name: str) -> Allocation | None:
         return self._push(self.l3, nbytes, name)
 

@@ -56,6 +56,7 @@ def submit(device: Device, stream: Stream, request: Request) -> None:
             after=after,
             blocks_host=stream is device.streams.host,
             site=request.site,
+            layer=trace.layer,
         )
     )
     for access in request.accesses:

@@ -20,5 +20,5 @@ class Arena:
         return address
 
     def pop(self, address: int) -> None:
-        """Lower the top to a block that has just been freed."""
+        """Move the top to an address above which no block is held."""
         self._top = address

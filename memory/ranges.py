@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from typing import Generic, NamedTuple, TypeVar
 
@@ -103,6 +103,12 @@ class RangeMap(Generic[V]):
             bounds.frombytes(points[changes].tobytes())
             tags.frombytes(current[changes].tobytes())
         self._bounds[low:high], self._tags[low:high] = bounds, tags
+
+    def relabel(self, change: Callable[[V], V]) -> None:
+        """Replace every value."""
+        values = [None if value is None else change(value) for value in self._values]
+        self._values = values
+        self._tag_of = {value: tag for tag, value in enumerate(values) if value is not None}
 
     def query(self, extent: Extent) -> dict[V | None, Hit]:
         """Each value found in the extent."""

@@ -2,18 +2,24 @@
 
 import sys
 import traceback
+from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
 
 class Site(NamedTuple):
-    """A line of the user's code."""
+    """A line of the user's code, or a node of their model."""
 
     file: str
     line: int
+    node: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{self.file}:{self.line}" if self.node is None else f"{self.file}, node {self.node}"
+
+
+# The node being run, to which built-in operators' actions are attributed.
+MODEL_SITE: ContextVar[Site | None] = ContextVar("model_site", default=None)
 
 
 def is_users(frame: FrameType) -> bool:
@@ -25,10 +31,12 @@ def user_site() -> Site | None:
     """The innermost calling line outside xpusim; None when the command line called a built-in."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if is_users(frame):
-            return Site(frame.f_code.co_filename, frame.f_lineno)
-        if frame.f_globals["__name__"].startswith("xpusim.cli"):
-            return None
+        module = frame.f_globals.get("__name__", "")
+        if not module.startswith("xpusim."):
+            if module != "contextlib":
+                return Site(frame.f_code.co_filename, frame.f_lineno)
+        elif module.startswith(("xpusim.cli", "xpusim.models")):
+            return MODEL_SITE.get()
         frame = frame.f_back
     return None
 

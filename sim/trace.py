@@ -29,6 +29,7 @@ class Launch:
     after: tuple[int, ...]
     blocks_host: bool
     site: Site | None
+    layer: str | None = None
 
 
 @dataclass(slots=True)
@@ -81,6 +82,8 @@ class Trace:
 
     def __init__(self) -> None:
         self.launch_count = 0
+        # The node of a model that is being run.
+        self.layer: str | None = None
         self.live_bytes: Counter[str] = Counter()
         self.live_at_start: Counter[str] = Counter()
         self._events: list[TraceEvent] = []

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpusim.memory.dtypes import DType, Shape
+from xpusim.memory.dtypes import Array, DType, Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,3 +132,5 @@ class Flow(NamedTuple):
     nbytes: int
     written: bool
     distance: float = inf
+    # For pricing many placements at once: 1 for each one in which it lies in L3, else 0.
+    in_l3: Array | None = None

@@ -12,6 +12,7 @@ from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
 from xpusim.memory.ranges import Extent, Hit
 from xpusim.memory.shadow import Content, Image
+from xpusim.memory.tensor import Tensor
 from xpusim.sim.work import Permutation, Streaming, Transfer
 
 # The permutation that takes each plain layout to the other.
@@ -83,6 +84,14 @@ def record(request: Request) -> None:
         shadow.last_write = request.site
         if request.phase == "upload":  # the layout was that of these values, not of later ones
             shadow.declared = None
+
+
+def forget_layout(tensor: Tensor) -> Tensor:
+    """The tensor with no stated layout, and with none remembered of its memory."""
+    shadow = tensor.buffer.allocation.shadow
+    shadow.declared = None
+    shadow.contents.relabel(lambda content: Content(content.dtype))
+    return tensor.with_layout(None)
 
 
 def check_output(checks: Checks, region: Region) -> None:

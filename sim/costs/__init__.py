@@ -65,3 +65,21 @@ def price(machine: Machine, work: Work, flows: tuple[Flow, ...], slowdown: float
     timed = [(np.ravel(bill.close(slowdown)), bill) for bill in bills(machine, work, flows)]
     seconds, bill = min(timed, key=lambda pair: pair[0].min())
     return bill.cost(int(seconds.argmin()))
+
+
+@lru_cache(maxsize=4096)
+def price_placements(
+    machine: Machine, work: Work, flows: tuple[Flow, ...], bits: tuple[int | None, ...]
+) -> list[float]:
+    """The seconds for each choice of operands in L3. Flow i is there if bit `bits[i]` is set."""
+    count = max((bit + 1 for bit in bits if bit is not None), default=0)
+    if count == 0 or isinstance(work, Transfer):
+        return [price(machine, work, flows).seconds] * 2**count
+    choices = np.arange(2**count)[:, None]
+    placed = [
+        flow if bit is None else flow._replace(in_l3=choices >> bit & 1)
+        for flow, bit in zip(flows, bits, strict=True)
+    ]
+    fastest = [bill.close().min(axis=1) for bill in bills(machine, work, placed)]
+    seconds: list[float] = np.min(fastest, axis=0).tolist()
+    return seconds

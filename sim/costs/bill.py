@@ -35,6 +35,11 @@ def anywhere(condition: Num) -> bool:
     return bool(condition.any() if isinstance(condition, np.ndarray) else condition)
 
 
+def larger(a: Num, b: Num) -> Num:
+    """`np.maximum`, which is slow on plain numbers."""
+    return np.maximum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else max(a, b)
+
+
 def clamp(value: Num, low: Num, high: Num) -> Num:
     return np.minimum(np.maximum(value, low), high)
 
@@ -101,7 +106,7 @@ class Bill:
         self._least_cycles: Num = 0
         # Indexed by direction: read, then written.
         self._port_cycles: list[Num] = [0, 0]
-        self._latency = [0.0, 0.0]
+        self._latency: list[Num] = [0.0, 0.0]
 
     def compute(self, cycles: Num, operations: Num, peak: float) -> None:
         """The busiest unit's cycles; the operations of them all; and one's peak for each cycle."""
@@ -154,14 +159,18 @@ class Bill:
                 )
                 cycles = (hits + missed / engine.bytes_per_cycle) * waste
         else:
-            self._bus(flow.level, requested, flow.written, waste)
+            away = requested if flow.in_l3 is None else requested * (1 - flow.in_l3)
+            self._bus(flow.level, away, flow.written, waste)
             cycles = requested * waste / engine.bytes_per_cycle
         self._compulsory[flow.level] = self._compulsory.get(flow.level, 0) + compulsory
         # A CPU core has one queue of misses; other engines read and write at once.
         side = flow.written and not engine.private_cache
         self._port_cycles[side] = self._port_cycles[side] + cycles
         latency = machine.levels[flow.level].latency
-        self._latency[flow.written] = max(self._latency[flow.written], latency)
+        if flow.in_l3 is not None:
+            self._bus("l3", requested * flow.in_l3, flow.written, waste)
+            latency = np.where(flow.in_l3, machine.levels["l3"].latency, latency)
+        self._latency[flow.written] = larger(self._latency[flow.written], latency)
 
     def move_once(self, flows: Iterable[Flow]) -> None:
         for flow in flows:
@@ -174,13 +183,13 @@ class Bill:
     def close(self, slowdown: Num = 1) -> Num:
         """The launch's seconds under each plan. `slowdown` is that of the software's own kernel."""
         machine, engine = self._machine, self._engine
-        port = np.maximum(*self._port_cycles) * self._imbalance / self._active
+        port = larger(*self._port_cycles) * self._imbalance / self._active
         self._moving = {level: n / machine.bandwidth(level) for level, n in self._bus_bytes.items()}
         self._moving[f"{engine.name}_port"] = machine.seconds(port)
         self._moving = {unit: s / self._efficiency for unit, s in self._moving.items()}
-        compute = reduce(np.maximum, self._computing.values(), 0)
-        memory = reduce(np.maximum, self._moving.values())
-        longer = np.maximum(compute, memory)
+        compute = reduce(larger, self._computing.values(), 0)
+        memory = reduce(larger, self._moving.values())
+        longer = larger(compute, memory)
         # Double buffering hides the shorter of the two, but least well when they are alike.
         stalls = machine.spec.launch.stall * (np.sqrt(compute**2 + memory**2) - longer)
         self._busy = (longer + stalls + sum(self._serial.values())) * slowdown

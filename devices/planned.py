@@ -1,0 +1,44 @@
+"""A context run to a plan that was made for a whole model."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from xpusim.configs import DeviceSpec
+from xpusim.devices import copies
+from xpusim.devices.allocator import Place
+from xpusim.devices.backends import context_on
+from xpusim.devices.context import Context
+from xpusim.devices.device import Device, Precision
+from xpusim.memory.dtypes import Array, DType, Shape
+from xpusim.memory.space import AddressSpace
+from xpusim.memory.tensor import Tensor
+
+_BOUNDLESS = 2**62
+
+
+def boundless(spec: DeviceSpec, *, values: bool, precision: Precision) -> Context:
+    """An unchecked context whose global memory, and whose host's, never runs out."""
+    device = Device(spec, values=values, checks="off", precision=precision)
+    for each, base in ((device.host, 2 * _BOUNDLESS), (device, device.gm.base)):
+        gm = each.gm
+        each.gm = AddressSpace(gm.name, base, _BOUNDLESS, gm.alignment, gm.segment)
+    return context_on(device)
+
+
+def follow(ctx: Context, tensors: Iterable[Place], scratch_offset: int | None) -> None:
+    """Say where the next tensors go, and where guards' L3 scratch starts, if they get any."""
+    ctx._allocator.plan = iter(tensors)
+    ctx._scratch.follow_plan(scratch_offset)
+
+
+def resident(ctx: Context, name: str, shape: Shape, dtype: DType, values: Array | None) -> Tensor:
+    """An uploaded tensor that takes over an array as its storage, or that has no values."""
+    tensor = ctx.empty(shape, dtype, name=name)
+    allocation = tensor.buffer.allocation
+    if values is None:
+        allocation.values_absent = True
+    else:
+        allocation.storage = np.require(values, dtype.numpy, "CAW").reshape(-1).view(np.uint8)
+    copies.upload(ctx.device, tensor, lambda _: None)
+    return tensor

@@ -1,0 +1,89 @@
+"""What a model file offers, whatever its format, and opening one."""
+
+import mmap
+import traceback
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from xpusim.configs import XpusimError
+from xpusim.devices import EnforceNotMet, InvalidArgument, Unimplemented
+from xpusim.memory import DType
+from xpusim.memory.sites import is_users
+from xpusim.models.builder import Builder
+from xpusim.models.graph import Value
+
+
+class Declared(NamedTuple):
+    """An input. A dimension is a number, a name or None; `dims` is None if the rank is open too."""
+
+    dims: tuple[int | str | None, ...] | None
+    dtype: DType
+
+
+class ModelFile(Protocol):
+    """Opening one reads no large weight, and refuses every unsupported operator at once."""
+
+    inputs: dict[str, Declared]
+    # Every file that it reads.
+    paths: list[Path]
+
+    def require_weights(self) -> None:
+        """Raise unless every weight can be read; an estimate does without them."""
+
+    def lower(self, builder: Builder, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        """Write the model's nodes, and give its outputs by name."""
+
+
+def mapped(path: Path) -> memoryview:
+    """A file's bytes, read only as they are touched. Writing to them leaves the file as it is."""
+    try:
+        with path.open("rb") as file:
+            if not path.stat().st_size:
+                return memoryview(b"")
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+    except OSError as error:
+        raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def refuse_unsupported(model: str, uses: Mapping[str, list[str]]) -> None:
+    """`uses` maps each unsupported operator to the names of its nodes."""
+    if uses:
+        lines = "".join(
+            f"\n  {op}: {len(nodes)} node{'s' * (len(nodes) > 1)}, such as '{nodes[0]}'"
+            for op, nodes in sorted(uses.items())
+        )
+        raise Unimplemented(
+            f"{model} uses operators that xpusim does not have:{lines}\n"
+            "Export the model without them, or register your own under these names with --load."
+        )
+
+
+@contextmanager
+def at_node(layer: str, op: str, inputs: Iterable[Value | None] = ()) -> Iterator[None]:
+    """Name the node in any error, including those that a malformed one causes in its reader."""
+    try:
+        yield
+    except (EnforceNotMet, LookupError, ValueError, TypeError, ArithmeticError) as error:
+        if not isinstance(error, XpusimError) and _raised_by_user(error):
+            raise
+        given = ", ".join(repr(value) for value in inputs if value)
+        where = f"Node '{layer}' ({op}{f' of {given}' if given else ''})"
+        if isinstance(error, EnforceNotMet):
+            error.args = (f"{where}: {error.args[0]}", *error.args[1:])
+            raise
+        raise InvalidArgument(
+            f"{where} has inputs or attributes that do not fit together ({error}). Check the "
+            "input shapes, or export the model again."
+        ) from None
+
+
+def _raised_by_user(error: Exception) -> bool:
+    """Whether it came out of a user's kernel, whose traceback they will want."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(
+        caller.f_globals["__name__"] == "xpusim.kernels.dispatch" and is_users(called)
+        for caller, called in pairwise(frames)
+    )

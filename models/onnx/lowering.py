@@ -1,0 +1,66 @@
+"""What a function needs to turn one ONNX node into registry operators."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from xpusim.devices import InvalidArgument
+from xpusim.models.builder import Builder
+from xpusim.models.graph import Value
+
+
+@dataclass(slots=True)
+class OnnxNode:
+    """`attrs` holds Python values, with strings decoded and tensors as constant Values."""
+
+    op_type: str
+    opset: int
+    inputs: list[Value | None]
+    attrs: dict[str, Any]
+    output_names: Sequence[str]
+
+    def __getitem__(self, position: int) -> Value:
+        """An input that must be there."""
+        value = self.optional(position)
+        if value is None:
+            raise InvalidArgument(f"Its input {position} is missing.")
+        return value
+
+    def optional(self, position: int) -> Value | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    @property
+    def given(self) -> list[Value]:
+        """Every input of a variadic operator."""
+        return [self[position] for position in range(len(self.inputs))]
+
+    def wants(self, position: int) -> bool:
+        """Whether an optional output is asked for."""
+        return position < len(self.output_names) and bool(self.output_names[position])
+
+    def ints(self, builder: Builder, name: str, position: int) -> list[int] | None:
+        """A list that is an attribute in older opsets and an input in newer ones."""
+        if name in self.attrs:
+            return list(self.attrs[name])
+        value = self.optional(position)
+        return None if value is None else builder.ints(value)
+
+
+Lowering: TypeAlias = Callable[[Builder, OnnxNode], Value | Sequence[Value | None]]
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(*op_types: str) -> Callable[[Lowering], Lowering]:
+    """Register a function that gives a node's outputs, in order."""
+
+    def register(function: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(op_types, function))
+        return function
+
+    return register
+
+
+def normal_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidArgument(f"There is no axis {axis} in a tensor of rank {rank}.")
+    return axis % rank

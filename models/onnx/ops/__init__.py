@@ -1,0 +1,31 @@
+"""The ONNX operators that can be read. Importing a module registers its lowerings."""
+
+from xpusim.models.onnx.lowering import LOWERINGS
+from xpusim.models.onnx.ops import (
+    attention,
+    convolution,
+    elementwise,
+    indexing,
+    normalisation,
+    pooling,
+    products,
+    quantisation,
+    reductions,
+    resizing,
+    shapes,
+)
+
+__all__ = [
+    "LOWERINGS",
+    "attention",
+    "convolution",
+    "elementwise",
+    "indexing",
+    "normalisation",
+    "pooling",
+    "products",
+    "quantisation",
+    "reductions",
+    "resizing",
+    "shapes",
+]
