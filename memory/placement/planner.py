@@ -7,7 +7,7 @@ from xpusim.memory.placement.lifetimes import ALIGNMENT, Lifetimes
 from xpusim.memory.placement.packing import tightest_packing
 from xpusim.memory.placement.paddle import paddle_plan, scratch_plan
 from xpusim.memory.placement.problem import Problem
-from xpusim.memory.placement.search import candidate_plans
+from xpusim.memory.placement.search import Search
 
 Strategy = Literal["none", "paddle", "best"]
 
@@ -42,7 +42,7 @@ def plan(
             return packing.offsets
     problem = Problem(items, list(problem.terms))
     plans = [
-        *candidate_plans(problem, lifetimes, fitting, capacity, quick),
+        *Search(problem, lifetimes, fitting, capacity, quick).plans(),
         paddle_plan(items, lifetimes, capacity),
         scratch_plan(items, 0, capacity),
     ]
