@@ -15,6 +15,13 @@ def softmax(x: Array, axis: int) -> Array:
     return weights
 
 
+def log_softmax(x: Array, axis: int) -> Array:
+    wide = widen(x)
+    shifted: Array = wide - wide.max(axis, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+    return shifted
+
+
 def normalise(
     x: Array, scale: Array | None, bias: Array | None, epsilon: float, *, centre: bool
 ) -> Array:
@@ -28,3 +35,13 @@ def normalise(
     if bias is not None:
         result += widen(bias)
     return result
+
+
+def scale_channels(x: Array, gain: Array, shift: Array, out: Array) -> None:
+    """x * gain + shift, for x and out [outer, C, inner] and the others [C]."""
+    wide = widen(x)
+    result = out if out.dtype == wide.dtype else wide
+    np.multiply(wide, gain.astype(wide.dtype)[:, None], out=result)
+    result += shift.astype(wide.dtype)[:, None]
+    if result is not out:
+        out[...] = result

@@ -1,5 +1,6 @@
 """`softmax`, `layer_norm` and `rms_norm`: one launch that walks each row more than once."""
 
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
@@ -18,17 +19,29 @@ from xpusim.sim import Reduction
 @register("softmax", EVERYWHERE, dtypes=FLOATS)
 def softmax(ctx: Context, x: Tensor, *, axis: int = -1) -> Tensor:
     """exp(x) over its sum along an axis."""
+    return _softmax(ctx, "softmax", rows.softmax, x, axis)
+
+
+@register("log_softmax", EVERYWHERE, dtypes=FLOATS)
+def log_softmax(ctx: Context, x: Tensor, *, axis: int = -1) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that underflows."""
+    return _softmax(ctx, "log_softmax", rows.log_softmax, x, axis)
+
+
+def _softmax(
+    ctx: Context, name: str, formula: Callable[[Array, int], Array], x: Tensor, axis: int
+) -> Tensor:
     axis, shape = checked_axis("axis", axis, x), x.shape or (1,)
     out = result_like(ctx, x)
     if out.size:
         ops = EXP_OPS + 4  # a max, a subtraction, a sum and a scaling
         ctx.submit(
-            "softmax",
+            name,
             reads={"x": x},
             writes={"out": out},
             work=Reduction(x.size // shape[axis], shape[axis], x.dtype, ops, passes=3),
             compute=lambda x, out: np.copyto(
-                out, rows.softmax(x.reshape(shape), axis).reshape(out.shape), "unsafe"
+                out, formula(x.reshape(shape), axis).reshape(out.shape), "unsafe"
             ),
         )
     return out

@@ -1,1 +1,48 @@
-"""Lowerings."""
+"""Pools of any rank, as 2-D ones."""
+
+from math import prod
+
+from xpusim.kernels.enforce import enforce
+from xpusim.models.builder import Builder
+from xpusim.models.graph import Value
+from xpusim.models.onnx.lowering import OnnxNode, lowers
+from xpusim.models.onnx.ops.convolution import Axis, planar_attrs, window_axes
+
+
+@lowers("MaxPool")
+def max_pool(b: Builder, node: OnnxNode) -> Value:
+    return _pool(b, node, pooling_type="max")
+
+
+@lowers("AveragePool")
+def average_pool(b: Builder, node: OnnxNode) -> Value:
+    return _pool(b, node, pooling_type="avg", exclusive=not node.attrs.get("count_include_pad"))
+
+
+@lowers("GlobalAveragePool", "GlobalMaxPool")
+def global_pool(b: Builder, node: OnnxNode) -> Value:
+    x, kind = node[0], "max" if node.op_type == "GlobalMaxPool" else "avg"
+    enforce(x.ndim >= 2, "x must have the axes N and C.")
+    image = x if x.ndim == 4 else b.reshape(x, (*x.shape[:2], 1, prod(x.shape[2:])))
+    out = b.op("pool2d", image, pooling_type=kind, global_pooling=True)
+    return b.reshape(out, (*x.shape[:2], *[1] * (x.ndim - 2)))
+
+
+def _pool(b: Builder, node: OnnxNode, **attrs: object) -> Value:
+    """A max and an average are both separable, so axes before the last two take a launch each."""
+    x, ceil_mode = node[0], bool(node.attrs.get("ceil_mode"))
+    axes, (batch, channels, *image) = window_axes(node, x, node.attrs["kernel_shape"]), x.shape
+
+    def planar(x: Value, rows: Axis, columns: Axis) -> Value:
+        window = {"kernel_size": (rows.kernel, columns.kernel), **planar_attrs(rows, columns)}
+        return b.op("pool2d", x, **window, ceil_mode=ceil_mode, **attrs)
+
+    rows, columns = [Axis(), *axes][-2:]
+    x = b.reshape(x, (batch, channels * prod(image[:-2]), *[1, *image][-2:]))
+    x = planar(x, rows, columns)
+    pooled = x.shape[2:][-len(axes) :]
+    for i in reversed(range(len(axes) - 2)):
+        x = b.reshape(x, (batch, channels * prod(image[:i]), image[i], prod(pooled)))
+        x = planar(x, axes[i], Axis())
+        pooled = (x.shape[2], *pooled)
+    return b.reshape(x, (batch, channels, *pooled))
