@@ -1,0 +1,82 @@
+"""What a function needs to turn one Paddle operation into registry operators."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xpusim.devices import InvalidArgument
+from xpusim.memory.dtypes import DType, as_dtype
+from xpusim.models.builder import Builder
+from xpusim.models.graph import Argument, Value
+
+
+@dataclass(slots=True)
+class PaddleNode:
+    """An input is a tensor, a list of tensors or absent. Many attributes come as inputs."""
+
+    op: str
+    inputs: list[Argument]
+    attrs: dict[str, Any]
+
+    def __getitem__(self, position: int) -> Value:
+        """A tensor that must be there."""
+        value = self.optional(position)
+        if value is None:
+            raise InvalidArgument(f"Its input {position} is missing.")
+        return value
+
+    def has(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position] is not None
+
+    def optional(self, position: int) -> Value | None:
+        value = self.inputs[position] if self.has(position) else None
+        if isinstance(value, tuple):
+            raise InvalidArgument(f"Its input {position} is a list, not a tensor.")
+        return value
+
+    def tensors(self, position: int) -> tuple[Value, ...]:
+        value = self.inputs[position] if self.has(position) else None
+        return value if isinstance(value, tuple) else (self[position],)
+
+    def ints(self, builder: Builder, position: int) -> list[int]:
+        """A list of integers, given as one tensor or as a tensor for each."""
+        return [each for value in self.tensors(position) for each in builder.ints(value)]
+
+    def number(self, builder: Builder, position: int) -> Any:
+        return builder.known(self[position]).item()
+
+    def dtype(self, otherwise: DType | None = None) -> DType:
+        name = self.attrs["dtype"]
+        return otherwise if otherwise and name == "Undefined(ALL_DTYPE)" else as_dtype(str(name))
+
+
+# A list holds an operation's results in order, and a tuple is one result: a list of tensors.
+Results: TypeAlias = Value | list[Argument]
+Lowering: TypeAlias = Callable[[Builder, PaddleNode], Results]
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(*ops: str) -> Callable[[Lowering], Lowering]:
+    def register(function: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+def literal(builder: Builder, values: Any, dtype: DType) -> Value:
+    """Numbers of the program itself, cast as C would. `cached` tells them from a weight."""
+    with np.errstate(all="ignore"):
+        array = np.asarray(values).astype(dtype.numpy)
+    value = builder.constant(array)
+    value.cached = array
+    return value
+
+
+def scalar(builder: Builder, value: Value, dtype: DType) -> Value:
+    """An operand of one element as a 0-d tensor of this type, without reading any weight."""
+    if value.cached is not None and value.constant:
+        return literal(builder, value.cached.reshape(()), dtype)
+    return builder.cast(builder.reshape(value, ()), dtype)

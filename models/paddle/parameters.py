@@ -1,0 +1,118 @@
+"""The `.pdiparams` file: tensors without names, in the order of the program's sorted names."""
+
+import struct
+from collections.abc import Iterator
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from xpusim.devices import InvalidArgument
+from xpusim.memory.buffer import as_shape
+from xpusim.memory.dtypes import Array, DType, Shape
+from xpusim.models.files import mapped
+from xpusim.models.graph import Value
+
+# The format's version, the levels of LoD, the tensor's version and the description's length.
+_HEADER = struct.Struct("<IQIi")
+# A description is a protobuf message. These are the keys of its two fields, and the type's codes.
+_TYPE_KEY, _DIM_KEY = 8, 16
+_TYPES = {
+    0: "bool",
+    1: "int16",
+    2: "int32",
+    3: "int64",
+    4: "float16",
+    5: "float32",
+    6: "float64",
+    20: "uint8",
+    21: "int8",
+    22: "bfloat16",
+}
+_LONGEST_DESCRIPTION = 1024
+
+
+class Parameters:
+    """The file is opened when the first value is read, so every `declare` comes before that."""
+
+    def __init__(self, program: Path) -> None:
+        self.path = program.with_suffix(".pdiparams")
+        self.declared: dict[str, Value] = {}
+        self._program = program.name
+
+    def declare(self, name: str, shape: Shape, dtype: DType) -> Value:
+        if min(shape, default=0) < 0:
+            raise InvalidArgument(
+                f"The parameter '{name}' has the shape {list(shape)}; export the model again."
+            )
+        new = Value(name, as_shape(shape), dtype, partial(self._read, name), constant=True)
+        value = self.declared.setdefault(name, new)
+        if (value.shape, value.dtype) != (new.shape, new.dtype):
+            raise InvalidArgument(f"A parameter is both {value} and {new}; export the model again.")
+        return value
+
+    def require_file(self) -> None:
+        if self.declared:
+            _ = self._payloads
+
+    def _read(self, name: str) -> Array:
+        value = self.declared[name]
+        return np.frombuffer(self._payloads[name], value.dtype.numpy).reshape(value.shape)
+
+    @cached_property
+    def _payloads(self) -> dict[str, memoryview]:
+        """Touches only the headers. All are checked, since one stray tensor shifts every name."""
+        if not self.path.is_file():
+            raise InvalidArgument(
+                f"{self._program} keeps its weights in {self.path}, which is not there. Put it "
+                "beside the model; `xpusim estimate` needs only weights that decide shapes."
+            )
+        rest, payloads = mapped(self.path), {}
+        for name, value in sorted(self.declared.items()):
+            rest = self._after_header(rest, value)
+            payloads[name], rest = self._take(rest, value.nbytes, value)
+        if rest:
+            raise self._mismatch(f"{len(rest):,} bytes follow the last of its parameters")
+        return payloads
+
+    def _after_header(self, rest: memoryview, value: Value) -> memoryview:
+        if bytes(rest[:23]) == b"version https://git-lfs":
+            raise InvalidArgument(
+                f"{self.path} is a Git LFS pointer; fetch it with `git lfs pull`."
+            )
+        header, rest = self._take(rest, _HEADER.size, value)
+        *zeros, length = _HEADER.unpack(header)
+        if any(zeros) or not 0 < length <= _LONGEST_DESCRIPTION:
+            raise self._mismatch(f"no plain tensor starts where {value} belongs")
+        description, rest = self._take(rest, length, value)
+        numbers = list(_varints(description))
+        fields = list(zip(numbers[::2], numbers[1::2], strict=False))
+        code = dict(fields).get(_TYPE_KEY, -1)
+        dtype = _TYPES.get(code, f"type {code} ")
+        dims = [number for key, number in fields if key == _DIM_KEY]
+        if (dtype, tuple(dims)) != (value.dtype.name, value.shape):
+            raise self._mismatch(f"it holds {dtype}{dims} where {value} belongs")
+        return rest
+
+    def _take(self, rest: memoryview, size: int, value: Value) -> tuple[memoryview, memoryview]:
+        if len(rest) < size:
+            raise InvalidArgument(
+                f"{self.path} is truncated: it ends before the end of {value}. Download or export "
+                "it again."
+            )
+        return rest[:size], rest[size:]
+
+    def _mismatch(self, cause: str) -> InvalidArgument:
+        return InvalidArgument(
+            f"{self.path} does not belong to {self._program}: {cause}. Use the two files of one "
+            "paddle.jit.save."
+        )
+
+
+def _varints(encoded: memoryview) -> Iterator[int]:
+    number = shift = 0
+    for byte in encoded:
+        number, shift = number | (byte & 0x7F) << shift, shift + 7
+        if byte < 0x80:
+            yield number
+            number = shift = 0

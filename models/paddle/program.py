@@ -1,0 +1,180 @@
+"""A Paddle program's JSON, as checked operations in running order."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from xpusim.devices import InvalidArgument, Unimplemented
+from xpusim.memory.dtypes import ALL_DTYPES, DType
+
+T = TypeVar("T")
+
+PARAMETER = "parameter"
+ABSENT = 0
+NEWEST_VERSION = 4
+# A name starts with its dialect's number: 0 is builtin, 1 Paddle's operators and 3 custom ones.
+_DIALECT = re.compile(r"^\d+\.")
+# Builtin's split takes a list of tensors apart, and Paddle's takes a tensor apart.
+_RENAMED = {"p": PARAMETER, "0.split": "builtin.split", "0.combine": "builtin.combine"}
+_SHORT = {"bfloat": "bf", "float": "f", "uint": "ui", "int": "i"}
+_DTYPES = {
+    "0.t_" + re.sub("|".join(_SHORT), lambda word: _SHORT[word[0]], dtype.name): dtype
+    for dtype in ALL_DTYPES
+}
+
+
+@dataclass(slots=True)
+class Operation:
+    """Values go by number. `attrs` holds Python values, and `types` each result's type as stored."""
+
+    op: str
+    layer: str
+    inputs: list[int]
+    outputs: list[int]
+    types: list[Any]
+    attrs: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        """That of an input, an output or a parameter."""
+        name = self.attrs.get("name")
+        if not (name and isinstance(name, str)):
+            raise InvalidArgument(f"Node '{self.layer}' has no name; export the model again.")
+        return name
+
+    def tensor_type(self) -> tuple[tuple[int, ...], DType]:
+        """That of its one result, with -1 for a dynamic dimension."""
+        match self.types:
+            case [{"#": "0.t_dtensor", "D": [{"#": str(element)}, list(dims), *_]}] if all(
+                type(dim) is int and dim >= -1 for dim in dims
+            ):
+                if element not in _DTYPES:
+                    raise Unimplemented(
+                        f"'{self.name}' has the type {element.removeprefix('0.t_')}, which no "
+                        "device has; export the model with real floats of 16 bits or more."
+                    )
+                return tuple(dims), _DTYPES[element]
+        raise InvalidArgument(
+            f"'{self.name}' is not declared as one dense tensor with a valid shape; export the "
+            "model again, with tensors as its inputs and outputs."
+        )
+
+
+def read_program(data: memoryview, path: Path) -> list[Operation]:
+    document = _parse(data, path)
+    match document:
+        case {"base_code": {"magic": "pir", "version": int(version)}}:
+            if version > NEWEST_VERSION:
+                raise Unimplemented(
+                    f"{path} has version {version} of Paddle's format, and up to {NEWEST_VERSION} "
+                    "can be read; export it with Paddle 3.3 or older."
+                )
+        case _:
+            raise InvalidArgument(
+                f"{path} is JSON, but no Paddle program: it has no base_code with the magic 'pir' "
+                "and a version. Give the .json file that paddle.jit.save wrote."
+            )
+    match document.get("program"):
+        case {"regions": [{"blocks": [{"ops": list(entries)}]}]}:
+            operations = [_operation(entry, index, path) for index, entry in enumerate(entries)]
+        case _:
+            raise InvalidArgument(f"{path} has no single block of operations; export it again.")
+    _name_layers(operations)
+    _check_order(operations)
+    return operations
+
+
+def _parse(data: memoryview, path: Path) -> Any:
+    try:
+        return json.loads(bytes(data))  # from bytes, it detects the encoding and a byte-order mark
+    except RecursionError:
+        cause = "it is nested too deeply"
+    except ValueError as error:
+        cause = str(error) if data else "it is empty"
+    if bytes(data[:23]) == b"version https://git-lfs":
+        raise InvalidArgument(f"{path} is a Git LFS pointer; fetch it with `git lfs pull`.")
+    raise InvalidArgument(
+        f"{path} is truncated, damaged or not JSON ({cause}); download or export it again."
+    )
+
+
+def _operation(entry: Any, index: int, path: Path) -> Operation:
+    try:
+        kind = _typed(entry["#"], str)
+        if kind == "p":
+            operands, results, attrs = [], [entry["O"]], {"name": _typed(entry["A"][3], str)}
+        else:
+            operands, results = _typed(entry["I"], list), _typed(entry["O"], list)
+            attrs = {_typed(each["N"], str): _attribute(each["AT"]) for each in entry["A"]}
+        return Operation(
+            op=_RENAMED.get(kind) or _DIALECT.sub("", kind),
+            layer="",
+            inputs=[_typed(each["%"], int) for each in operands],
+            outputs=[_typed(each["%"], int) for each in results],
+            types=[each.get("TT") for each in results],
+            attrs=attrs,
+        )
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InvalidArgument(
+            f"Operation {index} of {path} is malformed ({cause}); export the model again."
+        ) from None
+
+
+def _typed(value: Any, kind: type[T]) -> T:
+    if type(value) is not kind:
+        raise TypeError(f"{type(value).__name__} where {kind.__name__} belongs")
+    return value
+
+
+def _attribute(stored: Any) -> Any:
+    if "VD" in _typed(stored, dict):  # JSON has no number for INF, -INF or NaN
+        return float(stored["VD"])
+    if stored["#"] == "0.a_array":
+        return [_attribute(each) for each in stored["D"]]
+    value = stored.get("D")
+    return value[-1] if stored["#"] == "1.a_scalar" else value  # its type comes first
+
+
+def _name_layers(operations: list[Operation]) -> None:
+    """By the path of the module that made it, else by its parameter, else by a count."""
+    owners = {
+        each.outputs[0]: each.attrs["name"].partition(".")[0]
+        for each in operations
+        if each.op == PARAMETER and each.outputs and isinstance(each.attrs.get("name"), str)
+    }
+    counts: Counter[str] = Counter()
+    uses: Counter[str] = Counter()
+    for each in operations:
+        op = each.op.rstrip("_")
+        scope = str(each.attrs.pop("struct_name", "")).strip("/") or next(
+            (owners[number] for number in each.inputs if number in owners), ""
+        )
+        name = f"{scope}/{op}" if scope else f"{op}_{counts[op]}"
+        counts[op] += 1
+        uses[name] += 1
+        each.layer = name if uses[name] == 1 else f"{name}#{uses[name]}"
+
+
+def _check_order(operations: list[Operation]) -> None:
+    """Paddle runs a block from top to bottom, so each value is made once, before it is read."""
+    made = {ABSENT}
+    for each in operations:
+        for number in each.inputs:
+            if number not in made:
+                later = any(number in other.outputs for other in operations)
+                why = "before it is made: the program has a cycle or is out of order"
+                raise InvalidArgument(
+                    f"Node '{each.layer}' reads value {number} "
+                    f"{why if later else 'but no operation makes it'}. Export the model again."
+                )
+        for number in each.outputs:
+            if number in made:
+                raise InvalidArgument(
+                    f"Value {number} is defined twice, the second time by node '{each.layer}'; "
+                    "export the model again."
+                )
+            made.add(number)
