@@ -1,7 +1,7 @@
 """Functions of one element, with the lane operations that each takes on a device."""
 
 from collections.abc import Callable, Sequence
-from math import pi, sqrt
+from math import inf, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,11 @@ EXP_OPS = 1 + SPECIAL_OPS
 _SIGMOID_OPS = EXP_OPS + 1 + SPECIAL_OPS
 _TANH_OPS = _SIGMOID_OPS + 2
 _ERF_OPS = EXP_OPS + 11  # a polynomial of degree seven, a range test and the sign
+_LOG_OPS = 1 + SPECIAL_OPS
+_SINE_OPS = 3 + SPECIAL_OPS  # the angle is first brought within one turn
+_SOFTPLUS_OPS = EXP_OPS + _LOG_OPS + 3
+
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
 class Function(NamedTuple):
@@ -41,6 +46,15 @@ def _gelu_tanh(x: Array, out: Array) -> None:
     np.multiply(x, 0.5 + 0.5 * np.tanh(inner), out=out)
 
 
+def _selu(x: Array, out: Array, scale: float, alpha: float) -> None:
+    np.multiply(np.where(x < 0, alpha * np.expm1(x), x), scale, out=out)
+
+
+def _softplus(x: Array, out: Array | None = None) -> Array:
+    result: Array = np.add(np.maximum(x, 0), np.log1p(np.exp(-np.abs(x))), out=out)
+    return result
+
+
 ACTIVATIONS = {
     "identity": Function(lambda x, out: None if x is out else np.copyto(out, x), 0),
     "relu": Function(lambda x, out: np.maximum(x, 0, out=out), 1),
@@ -62,12 +76,37 @@ ACTIVATIONS = {
         lambda x, out: np.multiply(x, 0.5 + 0.5 * _erf(x * sqrt(0.5)), out=out), _ERF_OPS + 3
     ),
     "gelu_tanh": Function(_gelu_tanh, _TANH_OPS + 5),
+    "clip": Function(lambda x, out, low, high: np.clip(x, low, high, out=out), 2, (-inf, inf)),
+    "elu": Function(lambda x, out, alpha: _selu(x, out, 1, alpha), EXP_OPS + 3, (1.0,)),
+    "selu": Function(_selu, EXP_OPS + 4, (SELU_SCALE, SELU_ALPHA)),
+    "softplus": Function(_softplus, _SOFTPLUS_OPS),
+    "mish": Function(
+        lambda x, out: np.multiply(x, np.tanh(_softplus(x)), out=out), _SOFTPLUS_OPS + _TANH_OPS + 1
+    ),
+    "neg": Function(np.negative, 1),
+    "abs": Function(np.abs, 1),
+    "sign": Function(np.sign, 3),
+    "square": Function(np.square, 1),
+    "round": Function(np.rint, 1),
+    "floor": Function(np.floor, 1),
+    "ceil": Function(np.ceil, 1),
+    "reciprocal": Function(np.reciprocal, SPECIAL_OPS),
+    "log": Function(np.log, _LOG_OPS),
+    "sin": Function(np.sin, _SINE_OPS),
+    "cos": Function(np.cos, _SINE_OPS),
 }
 # CUTLASS's and XDNN's spellings.
 ACTIVATIONS |= {
     "swish": ACTIVATIONS["silu"],
     "hard_swish": ACTIVATIONS["hardswish"],
     "hard_sigmoid": ACTIVATIONS["hardsigmoid"],
+}
+# These give truth values or bits, so no epilogue can take them.
+UNARY_LOGIC = {
+    "isnan": Function(np.isnan, 1),
+    "isinf": Function(np.isinf, 2),
+    "logical_not": Function(np.logical_not, 1),
+    "bitwise_not": Function(np.invert, 1),
 }
 
 

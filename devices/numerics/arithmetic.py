@@ -26,6 +26,9 @@ def _divide(x: Array, y: Array, out: Array) -> None:
 
 
 def _power(x: Array, y: Array, out: Array) -> None:
+    if y.size == 1 and y.item() in (2, 3):  # far faster on the host than NumPy's general power
+        np.multiply(x, x if y.item() == 2 else x * x, out=out)
+        return
     if x.dtype.kind != "i":
         np.power(x, y, out=out)
         return
@@ -42,4 +45,18 @@ ARITHMETIC: dict[str, tuple[Callable[..., object], int]] = {
     "maximum": (np.maximum, 1),
     "minimum": (np.minimum, 1),
     "pow": (_power, 2 * EXP_OPS + 6),  # exp(y log x), and tests of the signs
+    "remainder": (np.remainder, 6 + SPECIAL_OPS),  # fmod, moved to the divisor's side of zero
+    "fmod": (np.fmod, 3 + SPECIAL_OPS),
+    "prelu": (lambda x, y, out: np.copyto(out, np.where(x < 0, x * y, x)), 3),
+    "equal": (np.equal, 1),
+    "less_than": (np.less, 1),
+    "less_equal": (np.less_equal, 1),
+    "greater_than": (np.greater, 1),
+    "greater_equal": (np.greater_equal, 1),
+    "logical_and": (np.logical_and, 1),
+    "logical_or": (np.logical_or, 1),
+    "logical_xor": (np.logical_xor, 1),
+    "bitwise_and": (np.bitwise_and, 1),
+    "bitwise_or": (np.bitwise_or, 1),
+    "bitwise_xor": (np.bitwise_xor, 1),
 }

@@ -1,4 +1,10 @@
 """The built-in operators, one file each."""
 
 # Importing a module registers its operators.
-from xpusim.kernels.ops import channel_norms  # noqa: F401
+from xpusim.kernels.ops import (  # noqa: F401
+    channel_norms,
+    filling,
+    indexing,
+    logic,
+    slicing,
+)

@@ -1,11 +1,16 @@
 """Elementwise operators of one tensor."""
 
 from collections.abc import Sequence
+from math import inf, isnan
 from typing import Protocol
 
+import numpy as np
+
 from xpusim.devices import Context
+from xpusim.devices.numerics.activations import SELU_ALPHA, SELU_SCALE
 from xpusim.devices.vendor import functors
 from xpusim.kernels.dispatch import register
+from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, NUMBERS, result_like
 from xpusim.memory import DType, Tensor
 
@@ -14,30 +19,53 @@ class Unary(Protocol):
     def __call__(self, ctx: Context, /, x: Tensor) -> Tensor: ...
 
 
-def _activate(ctx: Context, name: str, x: Tensor, *parameters: float) -> Tensor:
-    out = result_like(ctx, x)
+def _activate(
+    ctx: Context, name: str, x: Tensor, *parameters: float, result: DType | None = None
+) -> Tensor:
+    out = result_like(ctx, x, result)
     if out.size:
         functors.activate(ctx, name, x.region(), out.region(), parameters)
     return out
 
 
-def _unary(name: str, summary: str, *aliases: str, dtypes: Sequence[DType] = FLOATS) -> Unary:
+def unary(
+    name: str,
+    summary: str,
+    *aliases: str,
+    dtypes: Sequence[DType] = FLOATS,
+    result: DType | None = None,
+) -> Unary:
+    """Register a function from the tables. `result` is its type, if not that of x."""
+
     def kernel(ctx: Context, x: Tensor) -> Tensor:
-        return _activate(ctx, name, x)
+        return _activate(ctx, name, x, result=result)
 
     kernel.__name__, kernel.__qualname__, kernel.__doc__ = name, name, summary
     return register(name, EVERYWHERE, dtypes=dtypes, aliases=aliases)(kernel)
 
 
-relu = _unary("relu", "max(x, 0).", dtypes=NUMBERS)
-relu6 = _unary("relu6", "x clamped to [0, 6].")
-sigmoid = _unary("sigmoid", "1 / (1 + exp(-x)).")
-silu = _unary("silu", "x * sigmoid(x).", "swish")
-hardswish = _unary("hardswish", "x * relu6(x + 3) / 6.")
-tanh = _unary("tanh", "The hyperbolic tangent.")
-exp = _unary("exp", "e to the power x.")
-sqrt = _unary("sqrt", "The square root.")
-erf = _unary("erf", "The error function.")
+relu = unary("relu", "max(x, 0).", dtypes=NUMBERS)
+relu6 = unary("relu6", "x clamped to [0, 6].")
+sigmoid = unary("sigmoid", "1 / (1 + exp(-x)).")
+silu = unary("silu", "x * sigmoid(x).", "swish")
+hardswish = unary("hardswish", "x * relu6(x + 3) / 6.")
+tanh = unary("tanh", "The hyperbolic tangent.")
+exp = unary("exp", "e to the power x.")
+sqrt = unary("sqrt", "The square root.")
+erf = unary("erf", "The error function.")
+unary("softplus", "log(1 + exp(x)).")
+unary("mish", "x * tanh(softplus(x)).")
+unary("neg", "-x.", dtypes=NUMBERS)
+unary("abs", "The magnitude.", dtypes=NUMBERS)
+unary("sign", "-1, 0 or 1.", dtypes=NUMBERS)
+unary("square", "x * x.", dtypes=NUMBERS)
+unary("round", "The nearest whole number, or the even one of two.")
+unary("floor", "x rounded down.")
+unary("ceil", "x rounded up.")
+unary("reciprocal", "1 / x.")
+unary("log", "The natural logarithm.")
+unary("sin", "The sine.")
+unary("cos", "The cosine.")
 
 
 @register("gelu", EVERYWHERE, dtypes=FLOATS)
@@ -56,3 +84,31 @@ def leaky_relu(ctx: Context, x: Tensor, *, negative_slope: float = 0.01) -> Tens
 def hardsigmoid(ctx: Context, x: Tensor, *, slope: float = 1 / 6, offset: float = 0.5) -> Tensor:
     """slope * x + offset, clamped to [0, 1]."""
     return _activate(ctx, "hardsigmoid", x, slope, offset)
+
+
+@register("elu", EVERYWHERE, dtypes=FLOATS)
+def elu(ctx: Context, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """x, or alpha * (exp(x) - 1) where it is negative."""
+    return _activate(ctx, "elu", x, alpha)
+
+
+@register("selu", EVERYWHERE, dtypes=FLOATS)
+def selu(
+    ctx: Context, x: Tensor, *, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA
+) -> Tensor:
+    """scale * elu(x, alpha)."""
+    return _activate(ctx, "selu", x, scale, alpha)
+
+
+@register("clip", EVERYWHERE, dtypes=NUMBERS)
+def clip(ctx: Context, x: Tensor, *, min: int | float = -inf, max: int | float = inf) -> Tensor:
+    """x raised to `min`, then lowered to `max`."""
+    return _activate(ctx, "clip", x, _bound(min, x.dtype), _bound(max, x.dtype))
+
+
+def _bound(value: float, dtype: DType) -> float:
+    if dtype.is_float:
+        return float(value)
+    enforce(not isnan(value), f"{dtype} cannot be clipped to NaN; give a number.")
+    limits = np.iinfo(dtype.numpy)
+    return int(min(max(value, limits.min), limits.max))

@@ -1,13 +1,17 @@
-"""`transpose` and `cast`: the same values in another order or type."""
+"""`transpose` and `cast`, and what all operators that only move values share."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from xpusim.devices import Context, eigen
+from xpusim.devices.request import Compute, Operands
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_axis, enforce
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, result_like
-from xpusim.memory import Layout, Tensor, as_dtype
-from xpusim.memory.dtypes import DTypeLike, Shape
+from xpusim.memory import DType, Layout, Tensor, as_dtype
+from xpusim.memory.dtypes import DTypeLike, Shape, bool_
+from xpusim.sim.work import Streaming
 
 _LAYOUT_AFTER: dict[tuple[object, Shape], Layout] = {
     (Layout.NCHW, (0, 2, 3, 1)): Layout.NHWC,
@@ -37,3 +41,31 @@ def cast(ctx: Context, x: Tensor, *, dtype: DTypeLike) -> Tensor:
     if out.size:
         eigen.cast(ctx, x, out)
     return out
+
+
+def moving(ctx: Context, name: str, reads: Operands, out: Tensor, compute: Compute) -> None:
+    """A launch that fills `out` with no arithmetic, unless it is empty."""
+    if out.size:
+        work = Streaming(out.size, out.dtype, ops=0)
+        ctx.submit(name, reads=reads, writes={"out": out}, work=work, compute=compute)
+
+
+def existing_axis(axis: int, x: Tensor) -> int:
+    enforce(x.ndim, "x is 0-d, so it has no axis; give it rank 1 or more.")
+    return checked_axis("axis", axis, x)
+
+
+def resized(x: Tensor, axis: int, length: int) -> Shape:
+    return (*x.shape[:axis], length, *x.shape[axis + 1 :])
+
+
+def checked_element(value: float, dtype: DType) -> float:
+    """A number that NumPy can store as this type."""
+    if dtype.is_float or dtype is bool_:
+        return float(value)
+    limits = np.iinfo(dtype.numpy)
+    enforce(
+        limits.min <= value <= limits.max,
+        f"value {value} is outside {dtype}; give one from {limits.min:,} to {limits.max:,}.",
+    )
+    return int(value)

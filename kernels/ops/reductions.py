@@ -1,4 +1,4 @@
-"""`sum`, `mean`, `max` and `min` over some axes."""
+"""`sum`, `prod`, `mean`, `max` and `min` over some axes."""
 
 from collections.abc import Sequence
 from math import nan
@@ -40,7 +40,7 @@ def _reduction(name: str, summary: str, dtypes: Sequence[DType] = ANY_TYPE) -> R
         if x.size:
             functors.reduce(ctx, name, x.region(), out.region(), axes)
         elif out.size:
-            eigen.fill(ctx, out, nan if name == "mean" else 0)
+            eigen.fill(ctx, out, {"sum": 0, "prod": 1, "mean": nan}[name])
         return out
 
     kernel.__name__ = kernel.__qualname__ = f"reduce_{name}"
@@ -49,6 +49,7 @@ def _reduction(name: str, summary: str, dtypes: Sequence[DType] = ANY_TYPE) -> R
 
 
 reduce_sum = _reduction("sum", "The sum over some axes; int64 for integers and bool.")
+reduce_prod = _reduction("prod", "The product over some axes.", NUMBERS)
 reduce_mean = _reduction("mean", "The mean over some axes.", NUMBERS)
 reduce_max = _reduction("max", "The largest value over some axes.")
 reduce_min = _reduction("min", "The smallest value over some axes.")

@@ -1,0 +1,83 @@
+"""Tensors filled with one value, with copies of another tensor, or with a triangle of it."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from xpusim.devices import Context, eigen
+from xpusim.devices.numerics.arithmetic import broadcast_shape
+from xpusim.kernels.dispatch import register
+from xpusim.kernels.enforce import enforce
+from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, result_like
+from xpusim.kernels.ops.movement import checked_element, moving
+from xpusim.memory import Tensor, as_dtype
+from xpusim.memory.buffer import as_shape
+from xpusim.memory.dtypes import Array, DTypeLike
+from xpusim.sim.work import Streaming
+
+
+@register("full", EVERYWHERE, dtypes=ANY_TYPE)
+def full(
+    ctx: Context, *, shape: Sequence[int], value: int | float = 0, dtype: DTypeLike = "float32"
+) -> Tensor:
+    """A tensor with one value throughout."""
+    out = ctx.empty(shape, dtype, name="out")
+    element = checked_element(value, as_dtype(dtype))
+    if out.size:
+        eigen.fill(ctx, out, element, "full")
+    return out
+
+
+@register("expand", EVERYWHERE, dtypes=ANY_TYPE)
+def expand(ctx: Context, x: Tensor, *, shape: Sequence[int]) -> Tensor:
+    """x broadcast to a shape."""
+    dims = as_shape(shape)
+    enforce(
+        broadcast_shape(x.shape, dims) == dims,
+        f"x, {list(x.shape)}, does not broadcast to {list(dims)}: counted from the right, each of "
+        "its dimensions must be the same or 1.",
+    )
+    out = ctx.empty(dims, x.dtype, name="out")
+    moving(ctx, "expand", {"x": x}, out, lambda x, out: np.copyto(out, x))
+    return out
+
+
+@register("tile", EVERYWHERE, dtypes=ANY_TYPE)
+def tile(ctx: Context, x: Tensor, *, repeat_times: Sequence[int]) -> Tensor:
+    """The whole of x, repeated so many times along each axis."""
+    enforce(
+        len(repeat_times) == x.ndim and min(repeat_times, default=0) >= 0,
+        f"repeat_times must be {x.ndim} counts, one for each axis of x, not {list(repeat_times)}.",
+    )
+    shape = [dim * times for dim, times in zip(x.shape, repeat_times, strict=True)]
+    out = ctx.empty(shape, x.dtype, name="out")
+    moving(ctx, "tile", {"x": x}, out, lambda x, out: np.copyto(out, np.tile(x, repeat_times)))
+    return out
+
+
+@register("tril", EVERYWHERE, dtypes=ANY_TYPE)
+def tril(ctx: Context, x: Tensor, *, diagonal: int = 0) -> Tensor:
+    """Each matrix of x with zeros above a diagonal, which is counted up from the main one."""
+    return _triangle(ctx, "tril", np.tril, x, diagonal)
+
+
+@register("triu", EVERYWHERE, dtypes=ANY_TYPE)
+def triu(ctx: Context, x: Tensor, *, diagonal: int = 0) -> Tensor:
+    """Each matrix of x with zeros below a diagonal, which is counted up from the main one."""
+    return _triangle(ctx, "triu", np.triu, x, diagonal)
+
+
+def _triangle(
+    ctx: Context, name: str, keep: Callable[[Array, int], Array], x: Tensor, diagonal: int
+) -> Tensor:
+    enforce(x.ndim >= 2, f"x must have rank 2 or more, [..., rows, columns], not {list(x.shape)}.")
+    out, within = result_like(ctx, x), min(max(diagonal, -x.shape[-2]), x.shape[-1])
+    if out.size:
+        ctx.submit(
+            name,
+            reads={"x": x},
+            writes={"out": out},
+            work=Streaming(out.size, out.dtype, ops=2),  # a test of the position, and a choice
+            compute=lambda x, out: np.copyto(out, keep(x, within)),
+        )
+    return out

@@ -1,0 +1,190 @@
+"""Reading and writing where a tensor of indices says. A negative index counts from the end."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from xpusim.devices import Context, InvalidArgument
+from xpusim.kernels.dispatch import register
+from xpusim.kernels.enforce import enforce, enforce_like
+from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
+from xpusim.kernels.ops.movement import existing_axis, moving, resized
+from xpusim.memory import Region, Tensor, int32, int64
+from xpusim.memory.dtypes import Array, Shape
+from xpusim.memory.space import round_up
+from xpusim.sim.work import Streaming
+
+Merge: TypeAlias = Literal["assign", "add", "mul", "max", "min"]
+Positions: TypeAlias = tuple[Array, ...]
+
+_MERGES: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+@register("gather", EVERYWHERE, dtypes=ANY_TYPE)
+def gather(ctx: Context, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
+    """The entries of x along an axis that `index` names; its shape takes that axis's place."""
+    _enforce_indices(index)
+    axis = existing_axis(axis, x)
+    outer, inner = x.shape[:axis], x.shape[axis + 1 :]
+    out = ctx.empty((*outer, *index.shape, *inner), x.dtype, name="out")
+
+    def compute(x: Array, index: Array, out: Array) -> None:
+        np.take(x, _in_range(index, x.shape, axis), axis, out=out, mode="wrap")
+
+    source = _scattered(ctx, x, prod(outer) * index.size, prod(inner))
+    moving(ctx, "gather", {"x": source, "index": index}, out, compute)
+    return out
+
+
+@register("take_along_axis", EVERYWHERE, dtypes=ANY_TYPE)
+def take_along_axis(ctx: Context, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
+    """For each element of `index`, that of x at the same place, but moved along an axis to it."""
+    return _take(ctx, "take_along_axis", x, index, index.shape, 1, _along(x, index, axis))
+
+
+@register("gather_nd", EVERYWHERE, dtypes=ANY_TYPE)
+def gather_nd(ctx: Context, x: Tensor, index: Tensor, *, batch_dims: int = 0) -> Tensor:
+    """The parts of x whose coordinates, after `batch_dims` shared axes, are the rows of `index`."""
+    inner, locate = _by_coordinates(x, index, batch_dims)
+    return _take(ctx, "gather_nd", x, index, (*index.shape[:-1], *inner), prod(inner), locate)
+
+
+@register("put_along_axis", EVERYWHERE, dtypes=ANY_TYPE)
+def put_along_axis(
+    ctx: Context,
+    x: Tensor,
+    index: Tensor,
+    updates: Tensor,
+    *,
+    axis: int = 0,
+    reduce: Merge = "assign",
+) -> Tensor:
+    """A copy of x with `updates` merged into the elements that take_along_axis would read."""
+    locate = _along(x, index, axis)
+    enforce_like("updates", updates, x.dtype, index.shape, "that of index")
+    return _put(ctx, "put_along_axis", x, index, updates, 1, locate, reduce)
+
+
+@register("scatter_nd", EVERYWHERE, dtypes=ANY_TYPE)
+def scatter_nd(
+    ctx: Context, x: Tensor, index: Tensor, updates: Tensor, *, reduce: Merge = "assign"
+) -> Tensor:
+    """A copy of x with `updates` merged into the parts that gather_nd would read."""
+    inner, locate = _by_coordinates(x, index, 0)
+    shape = (*index.shape[:-1], *inner)
+    enforce_like("updates", updates, x.dtype, shape, "a part of x for each row of index")
+    return _put(ctx, "scatter_nd", x, index, updates, prod(inner), locate, reduce)
+
+
+def _take(
+    ctx: Context,
+    name: str,
+    x: Tensor,
+    index: Tensor,
+    shape: Shape,
+    run: int,
+    locate: Callable[[Array], Positions],
+) -> Tensor:
+    out = ctx.empty(shape, x.dtype, name="out")
+    reads = {"x": _scattered(ctx, x, out.size // max(1, run), run), "index": index.region()}
+    moving(ctx, name, reads, out, lambda x, index, out: np.copyto(out, x[locate(index)]))
+    return out
+
+
+def _put(
+    ctx: Context,
+    name: str,
+    x: Tensor,
+    index: Tensor,
+    updates: Tensor,
+    run: int,
+    locate: Callable[[Array], Positions],
+    reduce: Merge,
+) -> Tensor:
+    def compute(index: Array, updates: Array, out: Array) -> None:
+        if reduce == "assign":
+            out[locate(index)] = updates
+        else:
+            _MERGES[reduce].at(out, locate(index), updates)
+
+    out = ctx.empty(x.shape, x.dtype, x.format, name="out")
+    if out.size:
+        ctx.copy(out, x)
+    if updates.size:
+        ctx.submit(
+            name,
+            reads={"index": index, "updates": updates},
+            updates={"out": _scattered(ctx, out, updates.size // run, run)},
+            work=Streaming(updates.size, x.dtype, ops=int(reduce != "assign")),
+            compute=compute,
+        )
+    return out
+
+
+def _along(x: Tensor, index: Tensor, axis: int) -> Callable[[Array], Positions]:
+    _enforce_indices(index)
+    axis = existing_axis(axis, x)
+    enforce(
+        index.ndim == x.ndim
+        and all(a <= b for a, b in zip(resized(index, axis, 0), x.shape, strict=True)),
+        f"index, {list(index.shape)}, must have the rank of x, {list(x.shape)}, and be no longer "
+        f"than it except along axis {axis}.",
+    )
+
+    def locate(index: Array) -> Positions:
+        own = np.indices(index.shape, sparse=True)
+        return (*own[:axis], _in_range(index, x.shape, axis), *own[axis + 1 :])
+
+    return locate
+
+
+def _by_coordinates(
+    x: Tensor, index: Tensor, batch_dims: int
+) -> tuple[Shape, Callable[[Array], Positions]]:
+    """The shape of the part that a row of `index` names, and how to find all those parts."""
+    _enforce_indices(index)
+    enforce(
+        0 <= batch_dims < index.ndim
+        and index.shape[:batch_dims] == x.shape[:batch_dims]
+        and 1 <= index.shape[-1] <= x.ndim - batch_dims,
+        f"index, {list(index.shape)}, must start with {batch_dims} batch axes of x, "
+        f"{list(x.shape)}, and end in rows of 1 to {x.ndim - batch_dims} coordinates.",
+    )
+    axes = range(batch_dims, batch_dims + index.shape[-1])
+
+    def locate(index: Array) -> Positions:
+        batch = np.indices(index.shape[:-1], sparse=True)[:batch_dims]
+        return (*batch, *(_in_range(index[..., i], x.shape, axis) for i, axis in enumerate(axes)))
+
+    return x.shape[axes.stop :], locate
+
+
+def _enforce_indices(index: Tensor) -> None:
+    if index.dtype is not int32:
+        enforce_like("index", index, int64)
+
+
+def _in_range(index: Array, shape: Shape, axis: int) -> Array:
+    length = shape[axis]
+    for extreme in (int(index.max()), int(index.min())):
+        if not -length <= extreme < length:
+            fix = f"give indices from {-length:,} to {length - 1:,}" if length else "give none"
+            raise InvalidArgument(
+                f"The index {extreme:,} is outside axis {axis} of x, {list(shape)}, whose length "
+                f"is {length:,}; {fix}."
+            )
+    return index
+
+
+def _scattered(ctx: Context, x: Tensor, count: int, run: int) -> Region:
+    """`count` runs of elements somewhere in x, each of which moves whole lines."""
+    moved = count * round_up(run * x.dtype.itemsize, ctx.spec.gm.line)
+    return replace(x.region(), coverage=min(1, moved / max(1, x.nbytes)))
