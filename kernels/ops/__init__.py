@@ -6,5 +6,6 @@ from xpusim.kernels.ops import (  # noqa: F401
     filling,
     indexing,
     logic,
+    ordering,
     slicing,
 )

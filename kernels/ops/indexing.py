@@ -3,29 +3,19 @@
 from collections.abc import Callable
 from dataclasses import replace
 from math import prod
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 from xpusim.devices import Context, InvalidArgument
+from xpusim.devices.numerics.scattering import Merge, Positions, scatter
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
 from xpusim.kernels.ops.movement import existing_axis, moving, resized
 from xpusim.memory import Region, Tensor, int32, int64
-from xpusim.memory.dtypes import Array, Shape
+from xpusim.memory.dtypes import Array, Shape, bool_
 from xpusim.memory.space import round_up
 from xpusim.sim.work import Streaming
-
-Merge: TypeAlias = Literal["assign", "add", "mul", "max", "min"]
-Positions: TypeAlias = tuple[Array, ...]
-
-_MERGES: dict[str, np.ufunc] = {
-    "add": np.add,
-    "mul": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-}
 
 
 @register("gather", EVERYWHERE, dtypes=ANY_TYPE)
@@ -109,12 +99,7 @@ def _put(
     locate: Callable[[Array], Positions],
     reduce: Merge,
 ) -> Tensor:
-    def compute(index: Array, updates: Array, out: Array) -> None:
-        if reduce == "assign":
-            out[locate(index)] = updates
-        else:
-            _MERGES[reduce].at(out, locate(index), updates)
-
+    enforce(reduce != "mean" or x.dtype is not bool_, "bool has no mean; cast x to a number.")
     out = ctx.empty(x.shape, x.dtype, x.format, name="out")
     if out.size:
         ctx.copy(out, x)
@@ -124,7 +109,7 @@ def _put(
             reads={"index": index, "updates": updates},
             updates={"out": _scattered(ctx, out, updates.size // run, run)},
             work=Streaming(updates.size, x.dtype, ops=int(reduce != "assign")),
-            compute=compute,
+            compute=lambda index, updates, out: scatter(out, locate(index), updates, reduce),
         )
     return out
 

@@ -1,0 +1,42 @@
+"""Merging updates into chosen elements, each of which may be chosen many times."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from xpusim.memory.dtypes import Array
+
+Merge: TypeAlias = Literal["assign", "add", "mul", "max", "min", "mean"]
+Positions: TypeAlias = tuple[Array, ...]
+
+_MERGES: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+def scatter(out: Array, positions: Positions, updates: Array, merge: Merge) -> None:
+    """An element's old value counts once, unless it is assigned. Means of integers round down."""
+    if merge == "assign":
+        out[positions] = updates
+    elif merge == "mean":
+        out[...] = _mean(out, positions, updates)
+    else:
+        _MERGES[merge].at(out, positions, updates)
+
+
+def _mean(old: Array, positions: Positions, updates: Array) -> Array:
+    """Each term is divided before it is added, so that no sum overflows."""
+    counts = np.ones(old.shape, {"i": np.int64, "u": np.uint64}.get(old.dtype.kind, np.float64))
+    np.add.at(counts, positions, counts.dtype.type(1))
+
+    def total(part: np.ufunc) -> Array:
+        sums: Array = part(old.astype(counts.dtype), counts)
+        np.add.at(sums, positions, part(updates.astype(counts.dtype), counts[positions]))
+        return sums
+
+    if counts.dtype.kind == "f":
+        return total(np.divide)
+    return total(np.floor_divide) + total(np.remainder) // counts

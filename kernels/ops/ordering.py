@@ -1,0 +1,98 @@
+"""Operators that depend on the order along an axis: running sums, and where the extremes lie."""
+
+from collections.abc import Callable
+from math import log2
+
+import numpy as np
+
+from xpusim.devices import Context
+from xpusim.devices.numerics.halves import widen
+from xpusim.kernels.dispatch import register
+from xpusim.kernels.enforce import enforce
+from xpusim.kernels.ops.general import EVERYWHERE, NUMBERS, result_like
+from xpusim.kernels.ops.movement import existing_axis, resized
+from xpusim.memory import Tensor, int64
+from xpusim.memory.dtypes import Array
+from xpusim.sim.work import Reduction
+
+# A comparison, then a choice of the value and of its index.
+_EXCHANGE_OPS = 3
+
+
+@register("cumsum", EVERYWHERE, dtypes=NUMBERS)
+def cumsum(
+    ctx: Context, x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool = False
+) -> Tensor:
+    """Running sums along an axis, from its end if `reverse`, less each own term if `exclusive`."""
+    axis, step = existing_axis(axis, x), -1 if reverse else 1
+
+    def compute(x: Array, out: Array) -> None:
+        terms, sums = (np.moveaxis(each, axis, 0)[::step] for each in (widen(x), out))
+        if exclusive:
+            sums[0] = 0
+            terms, sums = terms[:-1], sums[1:]
+        sums[...] = np.cumsum(terms, 0, terms.dtype)
+
+    out = result_like(ctx, x)
+    if out.size:
+        work = _rows(x, axis, ops=2)  # a parallel scan sweeps up its tree and down again
+        ctx.submit("cumsum", reads={"x": x}, writes={"out": out}, work=work, compute=compute)
+    return out
+
+
+def _register_position(name: str, extreme: str, find: Callable[[Array, int], Array]) -> None:
+    def kernel(
+        ctx: Context, x: Tensor, *, axis: int = -1, keepdim: bool = False, last: bool = False
+    ) -> Tensor:
+        axis = existing_axis(axis, x)
+        length = x.shape[axis]
+        enforce(length, f"Axis {axis} of x, {list(x.shape)}, is empty; it has no {extreme} value.")
+
+        def compute(x: Array, out: Array) -> None:
+            found = find(widen(np.flip(x, axis) if last else x), axis).reshape(out.shape)
+            out[...] = length - 1 - found if last else found
+
+        shape = resized(x, axis, 1) if keepdim else x.shape[:axis] + x.shape[axis + 1 :]
+        out = ctx.empty(shape, int64, name="out")
+        if out.size:
+            work = _rows(x, axis, _EXCHANGE_OPS)
+            ctx.submit(name, reads={"x": x}, writes={"out": out}, work=work, compute=compute)
+        return out
+
+    kernel.__name__ = kernel.__qualname__ = name
+    kernel.__doc__ = f"The index of the {extreme} value along an axis: the first, or the `last`."
+    register(name, EVERYWHERE, dtypes=NUMBERS)(kernel)
+
+
+_register_position("argmax", "largest", np.argmax)
+_register_position("argmin", "smallest", np.argmin)
+
+
+@register("topk", EVERYWHERE, dtypes=NUMBERS, outputs=("out", "indices"))
+def topk(
+    ctx: Context, x: Tensor, *, k: int, axis: int = -1, largest: bool = True
+) -> tuple[Tensor, Tensor]:
+    """The k largest or smallest values along an axis, in order. Of equals, the earlier is first."""
+    axis = existing_axis(axis, x)
+    length = x.shape[axis]
+    enforce(0 <= k <= length, f"k must be from 0 to {length:,}, the axis's length, not {k:,}.")
+
+    def compute(x: Array, out: Array, indices: Array) -> None:
+        # Negating would overflow the lowest integer, so a falling order is a rising one mirrored.
+        order = np.argsort(widen(np.flip(x, axis) if largest else x), axis, kind="stable")
+        if largest:
+            order = length - 1 - np.flip(order, axis)
+        indices[...] = order.take(np.arange(k), axis)
+        out[...] = np.take_along_axis(x, indices, axis)
+
+    out = ctx.empty(resized(x, axis, k), x.dtype, name="out")
+    indices = ctx.empty(out.shape, int64, name="indices")
+    if out.size:
+        work = _rows(x, axis, _EXCHANGE_OPS * (1 + log2(k)))  # each value passes a heap of k
+        writes = {"out": out, "indices": indices}
+        ctx.submit("topk", reads={"x": x}, writes=writes, work=work, compute=compute)
+    return out, indices
+
+
+def _rows(x: Tensor, axis: int, ops: float) -> Reduction:
+    return Reduction(x.size // x.shape[axis], x.shape[axis], x.dtype, ops)
