@@ -56,6 +56,9 @@ class Lifetimes:
             changes[span.stop] -= size
         return max(accumulate(changes))
 
+    def largest_first(self, items: Iterable[int]) -> list[int]:
+        return sorted(items, key=self.sizes.__getitem__, reverse=True)
+
     def lanes(self, order: Iterable[int]) -> dict[int, int]:
         """Gives each item in turn the lowest lane that no item it meets has taken."""
         taken = [0] * self.cells

@@ -1,9 +1,12 @@
 """Offsets for items, such that two alive together share no byte."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 
 from xpusim.memory.placement.lifetimes import Lifetimes
+
+ATTEMPTS = 4
 
 
 class Packing:
@@ -15,6 +18,13 @@ class Packing:
         self.height = 0
         # Each cell's used bytes as start, end, start, end..., with touching ranges merged.
         self._used: list[list[int]] = [[] for _ in range(lifetimes.cells)]
+
+    def copy(self, added: Mapping[int, int] | None = None) -> "Packing":
+        twin = copy(self)
+        twin.offsets, twin._used = self.offsets.copy(), list(map(list.copy, self._used))
+        for item, offset in (added or {}).items():
+            twin.put(item, offset)
+        return twin
 
     def put(self, item: int, offset: int) -> None:
         end = offset + self.lifetimes.sizes[item]
@@ -54,16 +64,24 @@ class Packing:
         return top
 
 
+def attempts(base: Packing, order: Iterable[int], capacity: int) -> Iterator[Packing]:
+    """Packings over `base`: in that order, and then with what was last left out going first."""
+    order = list(order)
+    for _ in range(ATTEMPTS):
+        packing = base.copy()
+        packing.fill(order, capacity)
+        order.sort(key=packing.offsets.__contains__)
+        yield packing
+
+
 def tightest_packing(lifetimes: Lifetimes, items: Sequence[int], enough: int = 0) -> Packing:
-    """All those items, as low as a few orders get them. A height of `enough` ends the search."""
-    sizes, spans = lifetimes.sizes, lifetimes.spans
-    enough = max(enough, lifetimes.peak_bytes(items))
-    unlimited = sum(sizes)
+    """All those items, as low as a few attempts get them. A height of `enough` ends the search."""
+    peak, unlimited = lifetimes.peak_bytes(items), sum(lifetimes.sizes)
     packings = []
-    for key in (lambda i: -sizes[i], lambda i: -sizes[i] * len(spans[i])):
-        packing = Packing(lifetimes)
-        packing.fill(sorted(items, key=key), unlimited)
+    order = lifetimes.largest_first(items)
+    for packing in attempts(Packing(lifetimes), order, peak):
+        packing.fill(order, unlimited)
+        if packing.height <= max(peak, enough):
+            return packing
         packings.append(packing)
-        if packing.height <= enough:
-            break
     return min(packings, key=lambda packing: packing.height)

@@ -21,7 +21,7 @@ def paddle_plan(items: Sequence[Item], lifetimes: Lifetimes, capacity: int) -> d
     # memory_optimize_pass fills one buffer at a time, largest tensor first. That gives each
     # tensor the first buffer that is free throughout its life.
     buffers: dict[int, list[int]] = {}
-    for tensor, lane in lifetimes.lanes(sorted(tensors, key=lambda i: -sizes[i])).items():
+    for tensor, lane in lifetimes.lanes(lifetimes.largest_first(tensors)).items():
         buffers.setdefault(lane, []).append(tensor)
     reused = [members for members in buffers.values() if len(members) > 1]
     slots = _slot_sizes([[sizes[i] for i in members] for members in reused], capacity)

@@ -41,9 +41,7 @@ def plan(
         if packing.height <= capacity:
             return packing.offsets
     problem = Problem(items, list(problem.terms))
-    plans = [
-        *Search(problem, lifetimes, fitting, capacity, quick).plans(),
-        paddle_plan(items, lifetimes, capacity),
-        scratch_plan(items, 0, capacity),
-    ]
-    return min(plans, key=problem.seconds)
+    found = Search(problem, lifetimes, fitting, capacity, quick).fastest()
+    baselines = paddle_plan(items, lifetimes, capacity), scratch_plan(items, 0, capacity)
+    baseline = min(baselines, key=problem.seconds)
+    return baseline if problem.seconds(baseline) < found.seconds else found.offsets

@@ -1,17 +1,26 @@
-"""Plans that may be the fastest, when not everything fits."""
+"""The search for the fastest plan, when not everything fits."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
+from operator import attrgetter
+from typing import NamedTuple
 
 from xpusim.memory.placement.lifetimes import Lifetimes
-from xpusim.memory.placement.packing import Packing
+from xpusim.memory.placement.packing import Packing, attempts
 from xpusim.memory.placement.problem import Problem
 from xpusim.memory.placement.sweep import MAX_LANES, Sweep
 
 # As shares of L3: an item too small to be worth a choice, and the most that all of them may take.
 SMALL_ITEM, SMALL_ITEMS = 1 / 1024, 1 / 64
-# How many layouts a sweep keeps, and how many if that loses more than a negligible share of time.
-NARROW, BROAD, NEGLIGIBLE = 3, 24, 0.002
+# How many layouts a sweep keeps at first, and as a last resort.
+NARROW, BROAD = 3, 24
+# The share of the total time that is not worth another try.
+NEGLIGIBLE = 0.002
+
+
+class Plan(NamedTuple):
+    offsets: dict[int, int]
+    seconds: float
 
 
 class Search:
@@ -28,7 +37,10 @@ class Search:
         self._problem, self._lifetimes = problem, lifetimes
         self._fitting, self._capacity, self._quick = fitting, capacity, quick
 
-    def plans(self) -> Iterator[dict[int, int]]:
+    def fastest(self) -> Plan:
+        return min(self._plans(), key=attrgetter("seconds"))
+
+    def _plans(self) -> Iterator[Plan]:
         sizes, spans = self._lifetimes.sizes, self._lifetimes.spans
         by_birth = sorted(self._fitting, key=lambda i: spans[i].start)
         base = Packing(self._lifetimes)
@@ -43,46 +55,53 @@ class Search:
             # Too many are alive at once. The small and the long-lived follow a greedy plan.
             powers = (1,) if self._quick else (1, 0.5, 0)
             greedy = (self._filled(Packing(self._lifetimes), power) for power in powers)
-            chosen = min(greedy, key=self._problem.seconds)
+            chosen = min(greedy, key=attrgetter("seconds"))
             yield chosen
             lane_of = self._lanes(sorted(large, key=lambda i: len(spans[i]) / sizes[i]))
-            settled = [i for i in large if i in chosen and i not in lane_of]
+            settled = [i for i in large if i in chosen.offsets and i not in lane_of]
             settled.sort(key=lambda i: -len(spans[i]))
             base.fill(settled, self._capacity)
 
         assumed = set(base.offsets)
-        offsets, cramped = self._swept(lane_of, base, assumed)
-        yield offsets
-        if cramped and small:
+        sweep = Sweep(self._problem, lane_of, base, assumed, self._capacity)
+        yield from self._tries(sweep, base, assumed)
+        if sweep.cramped and small:
             # Sizes that are powers of two can fill L3 exactly, so the small items must compete.
             base = Packing(self._lifetimes)
             base.fill(settled, self._capacity)
-            yield self._swept(self._lanes([*lane_of, *small]), base, assumed)[0]
+            lane_of = self._lanes([*lane_of, *small])
+            sweep = Sweep(self._problem, lane_of, base, assumed, self._capacity)
+            yield from self._tries(sweep, base, assumed - lane_of.keys())
 
     def _lanes(self, order: Sequence[int]) -> dict[int, int]:
         return {i: lane for i, lane in self._lifetimes.lanes(order).items() if lane < MAX_LANES}
 
-    def _swept(
-        self, lane_of: Mapping[int, int], base: Packing, assumed: Container[int]
-    ) -> tuple[dict[int, int], bool]:
-        """Completes `base`, and says whether what it held already ruled some choice out."""
-        sweep = Sweep(self._problem, lane_of, base, assumed, self._capacity)
-        lost, offsets = sweep.lay_out(NARROW)
-        if lost and not self._quick and lost > NEGLIGIBLE * self._problem.seconds(offsets):
-            broad_lost, broad_offsets = sweep.lay_out(BROAD)
-            if broad_lost < lost:
-                offsets = broad_offsets
-        for item, offset in offsets.items():
-            base.put(item, offset)
-        return self._filled(base, power=1), sweep.cramped
+    def _tries(self, sweep: Sweep, base: Packing, assumed: Set[int]) -> Iterator[Plan]:
+        """Plans that add to `base`, until one is about as fast as the sweep's ideal choice."""
+        ideal = sweep.ideal()
+        fast_enough = self._problem.seconds(assumed | set(ideal)) * (1 + NEGLIGIBLE)
+        for packing in self._packings(sweep, base, ideal):
+            plan = self._filled(packing, power=1)
+            yield plan
+            if plan.seconds <= fast_enough:
+                return
 
-    def _filled(self, packing: Packing, power: float) -> dict[int, int]:
+    def _packings(self, sweep: Sweep, base: Packing, ideal: list[int]) -> Iterator[Packing]:
+        """Cheapest first. Packing by size sees the whole run; the sweep knows what to give up."""
+        by_size = attempts(base, self._lifetimes.largest_first(ideal), self._capacity)
+        yield next(by_size)
+        yield base.copy(sweep.lay_out(NARROW))
+        if not self._quick:
+            yield from by_size
+            yield base.copy(sweep.lay_out(BROAD))
+
+    def _filled(self, packing: Packing, power: float) -> Plan:
         """Adds what fits, in order of the time saved over a power of the bytes and time taken."""
         sizes, spans, savings = self._lifetimes.sizes, self._lifetimes.spans, self._savings
         left = [i for i in self._fitting if i not in packing.offsets]
         left.sort(key=lambda i: -savings[i] / (sizes[i] * len(spans[i])) ** power)
         packing.fill(left, self._capacity)
-        return packing.offsets
+        return Plan(packing.offsets, self._problem.seconds(packing.offsets))
 
     @cached_property
     def _savings(self) -> list[float]:

@@ -5,7 +5,7 @@ every subset of them, ignoring offsets. A forward pass then lays the items out, 
 layouts that have lost least against those tables. If one loses nothing, no layout is better.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from math import inf
 from operator import itemgetter
@@ -19,12 +19,18 @@ from xpusim.memory.placement.problem import Problem
 
 # A table has an entry for each subset of the lanes.
 MAX_LANES = 9
+# Without a limit, arrangements of the same items crowd out the layouts that gave one up.
+MAX_ARRANGEMENTS = 8
+
+# In place of a lane, for an item that is not being chosen.
+_IN, _OUT = -1, -2
 
 # Start, end and last moment.
 _Block = tuple[int, int, int]
 # An item, its offset, and the items placed before it.
 _History = tuple[int, int, "_History"] | None
-# Seconds lost, bytes likely to be stranded, blocks by address, lanes in L3, and history.
+# Seconds lost, the risk of fragmentation (which breaks ties, and fades), blocks by address, lanes
+# in L3, and history. These are plain tuples because a search makes thousands.
 _Layout = tuple[float, float, tuple[_Block, ...], int, _History]
 
 
@@ -78,50 +84,70 @@ class Sweep:
             self._choices.append(_Choice(item, sizes[item], spans[item], lane, floor, advantage))
         self._choices.reverse()
 
-    def lay_out(self, breadth: int) -> tuple[float, dict[int, int]]:
-        """The seconds lost to fragmentation, and the offsets, when `breadth` layouts are kept."""
+    def ideal(self) -> list[int]:
+        """The items to place if any choice that has room could be packed."""
+        chosen, lanes = [], 0
+        for choice in self._choices:
+            lanes &= ~(1 << choice.lane)
+            if choice.advantage[lanes] > 0:
+                lanes |= 1 << choice.lane
+                chosen.append(choice.item)
+        return chosen
+
+    def lay_out(self, breadth: int) -> dict[int, int]:
+        """The best offsets found by keeping `breadth` layouts from one item to the next."""
         layouts: list[_Layout] = [(0.0, 0.0, (), 0, None)]
-        capacity, wall = self._capacity, (self._capacity, self._capacity, 1 << 62)
-        for item, size, span, lane, floor, advantage in self._choices:
-            first, last, bit = span.start, span.stop - 1, 1 << lane
-            grown: list[_Layout] = []
-            seen = set()
-            for lost, stranded, blocks, lanes, history in layouts:
-                blocks = tuple([block for block in blocks if block[2] >= first])
-                key = (blocks, lanes)
-                if key in seen:
-                    continue
-                seen.add(key)
-                stranded /= 2
-                gain = advantage.item(lanes)
-                grown.append((lost + max(gain, 0), stranded, blocks, lanes & ~bit, history))
-                if gain == -inf:
-                    continue
-                lost += max(-gain, 0)
-                low, low_last = floor, wall[2]
-                for at, (high, end, high_last) in enumerate((*blocks, wall)):
-                    if high - low >= size:
-                        ends = ((low, low_last), (high - size, high_last))
-                        for offset, beside in ends if blocks and high - low > size else ends[:1]:
-                            placed = (*blocks[:at], (offset, offset + size, last), *blocks[at:])
-                            risk = min(offset - floor, capacity - offset - size)
-                            if beside >= last:
-                                risk /= 16
-                            grown.append(
-                                (lost, stranded + risk, placed, lanes | bit, (item, offset, history))
-                            )
-                    if end > low:
-                        low, low_last = end, high_last
-            grown.sort(key=itemgetter(0, 1))
-            layouts = grown[:breadth]
-        lost, _, _, _, history = layouts[0]
+        for choice in self._choices:
+            layouts = self._grown(_best_few(layouts, choice.span.start, breadth), choice)
+        history = layouts[0][-1]
         offsets = {}
         while history:
             item, offsets[item], history = history
-        return lost, offsets
+        return offsets
+
+    def _grown(self, layouts: Iterable[_Layout], choice: _Choice) -> list[_Layout]:
+        """Each layout without the item, and with it at either end of each gap; best first."""
+        item, size, span, lane, floor, advantage = choice
+        capacity, last, bit = self._capacity, span[-1], 1 << lane
+        grown: list[_Layout] = []
+        for lost, risk, blocks, lanes, history in layouts:
+            gain = advantage.item(lanes)
+            grown.append((lost + max(gain, 0), risk / 2, blocks, lanes & ~bit, history))
+            if gain == -inf:
+                continue
+            lost += max(-gain, 0)
+            low, low_last = floor, last
+            for at, (high, end, high_last) in enumerate((*blocks, (capacity, capacity, last))):
+                if high - low >= size:
+                    ends = ((low, low_last), (high - size, high_last))
+                    for offset, neighbour_last in ends if blocks else ends[:1]:
+                        placed = (*blocks[:at], (offset, offset + size, last), *blocks[at:])
+                        # An item that outlives its neighbour is left splitting the free space.
+                        cut_off = min(offset - floor, capacity - offset - size)
+                        added = cut_off if neighbour_last < last else cut_off / 16
+                        step = (item, offset, history)
+                        grown.append((lost, risk / 2 + added, placed, lanes | bit, step))
+                if end > low:
+                    low, low_last = end, high_last
+        grown.sort(key=itemgetter(0, 1))
+        return grown
 
 
-_IN, _OUT = -1, -2
+def _best_few(layouts: Iterable[_Layout], now: int, breadth: int) -> Iterator[_Layout]:
+    """The first layouts that still differ at that moment, with their dead blocks removed."""
+    seen = set()
+    arrangements: dict[frozenset[tuple[int, int]], int] = {}
+    for lost, risk, blocks, lanes, history in layouts:
+        blocks = tuple([block for block in blocks if block[2] >= now])
+        if blocks in seen:
+            continue
+        contents = frozenset([(end - start, last) for start, end, last in blocks])
+        arrangements[contents] = arrangements.get(contents, 0) + 1
+        if arrangements[contents] <= MAX_ARRANGEMENTS:
+            seen.add(blocks)
+            yield lost, risk, blocks, lanes, history
+            if len(seen) == breadth:
+                return
 
 
 def _charges(
