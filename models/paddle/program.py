@@ -28,7 +28,7 @@ _DTYPES = {
 
 @dataclass(slots=True)
 class Operation:
-    """Values go by number. `attrs` holds Python values, and `types` each result's type as stored."""
+    """Values go by number. `attrs` holds Python values, and `types` the results' stored types."""
 
     op: str
     layer: str
@@ -135,8 +135,7 @@ def _attribute(stored: Any) -> Any:
         return float(stored["VD"])
     if stored["#"] == "0.a_array":
         return [_attribute(each) for each in stored["D"]]
-    value = stored.get("D")
-    return value[-1] if stored["#"] == "1.a_scalar" else value  # its type comes first
+    return stored.get("D")
 
 
 def _name_layers(operations: list[Operation]) -> None:

@@ -92,7 +92,8 @@ def _lower(builder: Builder, node: PaddleNode, step: Operation) -> list[Argument
 
 def _is_users(op: str) -> bool:
     """A built-in operator may share Paddle's name without sharing its operands."""
-    return op in REGISTRY.names()
+    registered = REGISTRY.canonical(op) in REGISTRY.names()
+    return registered and not all(kernel.built_in for kernel in REGISTRY.kernels(op).values())
 
 
 def _by_name(operations: list[Operation], what: str) -> dict[str, Operation]:

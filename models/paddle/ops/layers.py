@@ -1,0 +1,56 @@
+"""Products, embeddings, norms and softmax."""
+
+from xpusim.devices import Unimplemented
+from xpusim.memory import int64
+from xpusim.models.builder import Builder
+from xpusim.models.graph import Value
+from xpusim.models.onnx.ops.products import product
+from xpusim.models.paddle.lowering import PaddleNode, literal, lowers
+from xpusim.models.paddle.ops.constants import counted
+from xpusim.models.paddle.ops.images import channels_first
+
+
+@lowers("matmul", "bmm")
+def matmul(b: Builder, node: PaddleNode) -> Value:
+    transposed = (bool(node.attrs.get(name)) for name in ("transpose_x", "transpose_y"))
+    return product(b, node[0], node[1], *transposed)
+
+
+@lowers("embedding")
+def embedding(b: Builder, node: PaddleNode) -> Value:
+    ids, table, padding = node[0], node[1], node.attrs["padding_idx"]
+    if padding >= 0:  # it gives zeros whatever its row holds
+        rows = b.reshape(counted(b, table.shape[0], int64), (table.shape[0], 1))
+        is_padding = b.op("equal", rows, literal(b, padding, int64))
+        table = b.op("where", is_padding, literal(b, 0, table.dtype), table)
+    return b.op("gather", table, ids, axis=0)
+
+
+@lowers("softmax", "log_softmax")
+def softmax(b: Builder, node: PaddleNode) -> Value:
+    return b.op(node.op, node[0], axis=node.attrs["axis"])
+
+
+@lowers("batch_norm", "batch_norm_")
+def batch_norm(b: Builder, node: PaddleNode) -> Value:
+    testing = node.attrs["is_test"] and not node.attrs["trainable_statistics"]
+    if not (testing or node.attrs["use_global_stats"]):
+        raise Unimplemented("It is in training mode; export the model after model.eval().")
+    parameters = (node[1], node[2], node.optional(3), node.optional(4))
+    epsilon = node.attrs["epsilon"]
+    return channels_first(b, node, lambda x: b.op("batch_norm", x, *parameters, epsilon=epsilon))
+
+
+@lowers("layer_norm")
+def layer_norm(b: Builder, node: PaddleNode) -> Value:
+    attrs = {name: node.attrs[name] for name in ("epsilon", "begin_norm_axis")}
+    return b.op("layer_norm", node[0], node.optional(1), node.optional(2), **attrs)
+
+
+@lowers("group_norm", "instance_norm")
+def group_norm(b: Builder, node: PaddleNode) -> Value:
+    def normalise(x: Value) -> Value:
+        attrs = {"groups": node.attrs.get("groups", x.shape[1]), "epsilon": node.attrs["epsilon"]}
+        return b.op("group_norm", x, node.optional(1), node.optional(2), **attrs)
+
+    return channels_first(b, node, normalise)
