@@ -14,7 +14,7 @@ from xpusim.cli.jobs import job
 from xpusim.cli.studies import calibrate, validate
 
 app = typer.Typer(
-    help="Run kernels on virtual XPU, GPU and CPU devices.",
+    help="Run kernels and models on virtual XPU, GPU and CPU devices.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

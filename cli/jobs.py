@@ -12,6 +12,7 @@ import typer
 
 from xpusim.cli.failures import FOUND_ERRORS, explain
 from xpusim.cli.options import Device, Stack, option
+from xpusim.cli.progress import shown
 
 Many = list[str] | None
 _STDOUT = Path("-")
@@ -19,7 +20,10 @@ _STDOUT = Path("-")
 
 def job(
     command: typer.Context,
-    target: Annotated[str, typer.Argument(help="An operator's name, or FILE.py[:FUNCTION].")],
+    target: Annotated[
+        str,
+        typer.Argument(help="An operator, MODEL.onnx, a Paddle MODEL.json, or FILE.py[:FUNCTION]."),
+    ],
     device: Device = None,
     settings: Annotated[
         Many, option("--set", metavar="KEY=VALUE", help="Override the spec: l3.size=8MiB.")
@@ -39,6 +43,26 @@ def job(
     ] = None,
     load: Annotated[
         list[Path] | None, option("--load", metavar="FILE.py", help="Register your operators.")
+    ] = None,
+    dims: Annotated[
+        Many, option("--dim", metavar="NAME=SIZE", help="A model's named dimension: batch=8.")
+    ] = None,
+    precision: Annotated[
+        str,
+        option("--precision", metavar="NAME", help="native, float32, float16 or bfloat16."),
+    ] = "native",
+    l3_plan: Annotated[
+        str | None,
+        option("--l3-plan", metavar="NAME", help="A model's use of L3: none, paddle or best."),
+    ] = None,
+    no_pass: Annotated[
+        Many, option("--no-pass", metavar="NAME", help="Switch off a model's pass, or all.")
+    ] = None,
+    layer_errors: Annotated[
+        bool, typer.Option("--layer-errors", help="Compare each layer with float32 (run only).")
+    ] = False,
+    on_cpu: Annotated[
+        Many, option("--on-cpu", metavar="OPERATOR", help="Run an operator on the host CPU.")
     ] = None,
     host: Stack = None,
     cache: Annotated[
@@ -83,6 +107,7 @@ def job(
     from xpusim.reports.console import make_console
     from xpusim.runner import job, outputs
     from xpusim.runner.inputs import open_npz
+    from xpusim.runner.options import Options
 
     is_run = command.info_name == "run"
     if (output or expect) and not is_run:
@@ -116,7 +141,7 @@ def job(
         | ({"--output": output} if output else {}),
         [*sources, *job.files_behind(target, device, overrides)],
     )
-    options = job.Options(
+    options = Options(
         inputs=values.inputs(archives or (), input_files, values.pairs("--shape", shapes)),
         attrs={
             name: values.attribute(text) for name, text in values.pairs("--attr", attrs).items()
@@ -127,12 +152,20 @@ def job(
         seed=seed,
         cpu_fallback=not no_fallback,
         checks=not no_checks,
-        allow=[kind for text in allow or () for kind in text.split(",")],
+        allow=values.names(allow),
+        precision=precision,
+        on_cpu=values.names(on_cpu),
+        dims=values.sizes(values.pairs("--dim", dims)),
+        skip_passes=values.names(no_pass),
+        layer_errors=layer_errors,
         expected=open_npz(expect) if expect else {},
         rtol=rtol,
         atol=atol,
     )
-    with _stdout_kept_clear() if printed else nullcontext():
+    if l3_plan:
+        options["l3_plan"] = l3_plan
+    with _stdout_kept_clear() if printed else nullcontext(), shown("nodes") as progress:
+        options["progress"] = progress
         result = job.start(target, device, options, values=is_run)
 
     writers: list[tuple[Path, outputs.Writer]] = [

@@ -23,6 +23,18 @@ def pairs(option: str, texts: Iterable[str] | None) -> dict[str, str]:
     return found
 
 
+def names(texts: Iterable[str] | None) -> list[str]:
+    """An option that can be repeated, or given a list with commas."""
+    return [name.strip() for text in texts or () for name in text.split(",") if name.strip()]
+
+
+def sizes(dims: dict[str, str]) -> dict[str, int]:
+    for name, text in dims.items():
+        if not re.fullmatch(r"[0-9]{1,18}", text):
+            raise InvalidArgument(f"--dim {name}={text} needs a whole number, as in batch=8.")
+    return {name: int(text) for name, text in dims.items()}
+
+
 def attribute(text: str) -> object:
     """A number, a list (`3,3`, `[3, 3]`, `3x3`), a truth value, or else the text itself."""
     if re.fullmatch(r"\d+(x\d+)+", text):

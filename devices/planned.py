@@ -39,6 +39,8 @@ def resident(ctx: Context, name: str, shape: Shape, dtype: DType, values: Array 
     if values is None:
         allocation.values_absent = True
     else:
-        allocation.storage = np.require(values, dtype.numpy, "CAW").reshape(-1).view(np.uint8)
+        allocation.storage = (
+            np.require(values, dtype.numpy, ["C", "A", "W"]).reshape(-1).view(np.uint8)
+        )
     copies.upload(ctx.device, tensor, lambda _: None)
     return tensor

@@ -29,14 +29,14 @@ class Execution:
 
     def __init__(self, ctx: Context, graph: Graph, file: str, evaluator: Context) -> None:
         self._ctx = ctx
-        self._graph = graph
+        self.graph = graph
         self._file = file
         self._evaluator = evaluator
         self.tensors: dict[Value, Tensor] = {}
 
     def steps(self, placements: Mapping[Node, Placement]) -> Iterator[Node]:
         """Upload, then run. Each node is yielded while its inputs and outputs are in `tensors`."""
-        graph, tensors = self._graph, self.tensors
+        graph, tensors = self.graph, self.tensors
         for value in (*graph.weights(), *graph.inputs):
             with self._at(value.name, None):
                 tensors[value] = self._upload(value)
@@ -52,7 +52,7 @@ class Execution:
                     tensors.pop(value, None)
 
     def outputs(self) -> dict[str, Tensor]:
-        return {name: self.tensors[value] for name, value in self._graph.outputs.items()}
+        return {name: self.tensors[value] for name, value in self.graph.outputs.items()}
 
     def _upload(self, value: Value) -> Tensor:
         values = None

@@ -78,7 +78,7 @@ class Node:
 
 @dataclass(slots=True)
 class Graph:
-    """Nodes are in running order. A value that is read but not made, and is no input, is a weight."""
+    """Nodes are in running order. A value that no node makes is an input or a weight."""
 
     inputs: list[Value]
     nodes: list[Node]
@@ -130,5 +130,5 @@ def map_args(
     args: Iterable[Argument], convert: Callable[[Value], T]
 ) -> tuple[T | tuple[T, ...] | None, ...]:
     return tuple(
-        convert(arg) if isinstance(arg, Value) else arg and tuple(map(convert, arg)) for arg in args
+        tuple(map(convert, arg)) if isinstance(arg, tuple) else arg and convert(arg) for arg in args
     )

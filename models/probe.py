@@ -4,7 +4,7 @@ The operator itself is then the only statement of its shapes, its launches and i
 """
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -61,6 +61,11 @@ class Profile:
         launches = (step.launch for step in self.steps)
         return sum(price(each.machine, each.work, each.flows).seconds for each in launches)
 
+    @cached_property
+    def nbytes(self) -> int:
+        """The bytes of its launches' operands."""
+        return sum(flow.nbytes for step in self.steps for flow in step.launch.flows)
+
 
 class Prober:
     """With `values`, a kernel that reads its inputs on the host is tried on zeros."""
@@ -79,7 +84,7 @@ class Prober:
         self._values = values
         self._cpu_fallback = cpu_fallback
         self._blacklist = blacklist
-        self._profiles: dict[Hashable, Profile] = {}
+        self._profiles: dict[object, Profile] = {}
         self._empty = self.context(values=False)
 
     def context(self, *, values: bool, precision: Precision | None = None) -> Context:

@@ -8,11 +8,19 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from xpusim.configs.units import DURATION
+
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 def plain(value: object, style: str = "") -> Text:
     return Text(_CONTROL.sub("\N{REPLACEMENT CHARACTER}", str(value)), style)
+
+
+def format_us(microseconds: float) -> str:
+    if microseconds < 0:
+        return f"-{format_us(-microseconds)}"
+    return DURATION.format(microseconds * 1e-6) if microseconds else "0 us"
 
 
 def make_console(stderr: bool = False) -> Console:

@@ -41,6 +41,7 @@ class LaunchReport(Record):
 
     name: str
     operator: str | None
+    layer: str | None = None
     stream: str
     phase: Literal["compute", "upload", "download", "prepare"]
     start_us: float
@@ -87,6 +88,59 @@ class TensorReport(Record):
     layout: str
 
 
+class LayerReport(Record):
+    """One node of a model, with those `fused` into it. Its bytes are those live while it runs.
+
+    `error` is its largest difference from full precision over the peak, and `added_error` the part
+    that its inputs did not have.
+    """
+
+    name: str
+    operators: list[str] = []
+    fused: list[str] = []
+    start_us: float
+    duration_us: float
+    launches: int
+    bound_by: str
+    on_host: bool = False
+    weight_bytes: int = 0
+    activation_bytes: int = 0
+    scratch_bytes: int = 0
+    l3_bytes: int = 0
+    error: float | None = None
+    added_error: float | None = None
+
+
+class PassReport(Record):
+    """What the launches would take more without this pass alone, with cold caches and no L3."""
+
+    name: str
+    enabled: bool = True
+    saved_launches: int = 0
+    saved_us: float = 0.0
+    saved_bytes: int = 0
+
+
+class L3Point(Record):
+    l3_bytes: int
+    latency_us: float
+
+
+class ModelReport(Record):
+    """`activation_bytes` and `scratch_bytes` are peaks. `l3_curve` is the planner's forecast."""
+
+    inputs: dict[str, TensorReport]
+    batch: int | None
+    largest_batch: int | None
+    weight_bytes: int
+    activation_bytes: int
+    scratch_bytes: int
+    l3_plan: str | None
+    l3_curve: list[L3Point]
+    passes: list[PassReport]
+    layers: list[LayerReport]
+
+
 class Report(Record):
     """The cost of a run. `print` shows it as the command line does, and so does a notebook.
 
@@ -105,6 +159,7 @@ class Report(Record):
     host: str
     host_us: float
     cache: str
+    precision: str = "native"
     staging_us: dict[str, float]
     memory: dict[str, LevelReport]
     operations: dict[str, int]
@@ -114,6 +169,7 @@ class Report(Record):
     findings: list[FindingReport]
     notes: list[str]
     outputs: dict[str, TensorReport] = {}
+    model: ModelReport | None = None
     # The error that ended the program early, where a finding explains it.
     stopped_by: str | None = None
 

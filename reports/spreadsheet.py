@@ -16,6 +16,7 @@ def as_cell(value: object) -> object:
 
 def launches_as_csv(report: Report) -> str:
     fields = ["name", "operator", "stream", "start_us", "duration_us", "cycles", "bound_by"]
+    fields += ["layer"] * (report.model is not None)
     traffic = [(level, key) for level in report.memory for key in Traffic.model_fields]
     text = io.StringIO()
     writer = csv.writer(text)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Sequence
 
+from xpusim.configs import XPUSpec
 from xpusim.devices import Context, Device, Finding, Measurement
 from xpusim.memory.sites import Site
 from xpusim.reports.schema import (
@@ -45,12 +46,13 @@ def summarize(source: Context | Measurement) -> Report:
         device=spec.name,
         overrides=spec.overrides,
         cycles=round(latency * spec.clock),
-        latency_us=_us(latency),
-        latency_range_us=(_us(latency * trust.low), _us(latency * trust.high)),
+        latency_us=microseconds(latency),
+        latency_range_us=(microseconds(latency * trust.low), microseconds(latency * trust.high)),
         latency_basis=trust.basis,
         host=spec.host.stack,
-        host_us=_us(timeline.host_seconds),
+        host_us=microseconds(timeline.host_seconds),
         cache=spec.cache,
+        precision=device.precision,
         staging_us={
             phase: round(sum(row.duration_us for row in staging if row.phase == phase), 6)
             for phase in ("upload", "prepare", "download")
@@ -61,11 +63,22 @@ def summarize(source: Context | Measurement) -> Report:
         staging=staging,
         spills=[_spill(spill) for spill in spills],
         findings=[_finding(finding) for finding in findings],
-        notes=list(dict.fromkeys(event.text for event in events if isinstance(event, Note))),
+        notes=_notes(device, events),
     )
 
 
-def _us(seconds: float) -> float:
+def _notes(device: Device, events: Sequence[TraceEvent]) -> list[str]:
+    notes, spec = [event.text for event in events if isinstance(event, Note)], device.spec
+    int16_only = isinstance(spec, XPUSpec) and not spec.sdnn.macs_per_cycle.float32
+    if int16_only and device.precision == "float32":
+        notes.append(
+            f"The values are reference arithmetic, not the card's: {spec.name} has no float "
+            "multiplier. The time is that of its int16 path."
+        )
+    return list(dict.fromkeys(notes))
+
+
+def microseconds(seconds: float) -> float:
     return round(seconds * 1e6, 6)
 
 
@@ -77,10 +90,11 @@ def _launch(
     return LaunchReport(
         name=launch.name,
         operator=launch.operator,
+        layer=launch.layer,
         stream=launch.stream,
         phase=launch.phase,
-        start_us=_us(timed.start - origin),
-        duration_us=_us(seconds),
+        start_us=microseconds(timed.start - origin),
+        duration_us=microseconds(seconds),
         cycles=round(seconds * clock),
         bound_by=cost.bound_by,
         traffic={
@@ -91,13 +105,13 @@ def _launch(
             for level in cost.read_bytes | cost.written_bytes
         },
         operations=cost.operations,
-        unit_us={"launch": _us(cost.fixed_seconds)}
-        | {unit: _us(busy) for unit, busy in cost.unit_seconds.items()},
+        unit_us={"launch": microseconds(cost.fixed_seconds)}
+        | {unit: microseconds(busy) for unit, busy in cost.unit_seconds.items()},
         plan=cost.plan,
-        roofline_us=_us(cost.roofline_seconds),
+        roofline_us=microseconds(cost.roofline_seconds),
         basis=launch_trust(timed).basis,
         advice=[
-            AdviceReport(text=text, saves_us=_us(saved), measured=measured)
+            AdviceReport(text=text, saves_us=microseconds(saved), measured=measured)
             for text, saved, measured in advise(timed, spilled)
         ],
         location=_line(launch.site),

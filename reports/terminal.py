@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from rich.console import Console, Group, RenderableType
 
-from xpusim.configs.units import DURATION, format_size
-from xpusim.reports.console import labelled, plain, table
+from xpusim.configs.units import format_size
+from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.schema import LaunchReport, Report
+from xpusim.reports.terminal_model import model_headline, model_sections
 
 _MAX_LAUNCHES = 20
 _MAX_REMARKS = 10
@@ -33,10 +34,6 @@ def as_text(report: Report) -> str:
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def format_us(microseconds: float) -> str:
-    return DURATION.format(microseconds * 1e-6) if microseconds else "0 us"
-
-
 def _sections(report: Report, explain: bool) -> Iterator[RenderableType]:
     settings = ", ".join(f"{key} = {value}" for key, value in report.overrides.items())
     title = f"{report.target} on {report.device}" if report.target else report.device
@@ -52,7 +49,9 @@ def _sections(report: Report, explain: bool) -> Iterator[RenderableType]:
             for name, m in report.memory.items()
         ],
     )
-    if report.launches:
+    if report.model:
+        yield from model_sections(report, report.model)
+    elif report.launches:
         yield _launches(report.launches)
     if explain:
         yield from map(_explanation, _longest(report.launches))
@@ -96,6 +95,10 @@ def _headline(report: Report) -> Iterator[tuple[str, str]]:
     if report.latency_basis == "validated" and measured < 0:
         basis = "90%; device validated, this work extrapolated"
     yield "Range", f"{low} to {high} ({basis})"
+    if report.precision != "native":
+        yield "Precision", report.precision
+    if report.model:
+        yield from model_headline(report, report.model)
     if report.host_us:
         yield (
             "Host",
@@ -114,9 +117,11 @@ def _headline(report: Report) -> Iterator[tuple[str, str]]:
             "Findings",
             ", ".join(f"{n} {severity}{'s' * (n > 1)}" for severity, n in counts.items()),
         )
-    for name, tensor in report.outputs.items():
-        layout = f" {tensor.layout}" if len(tensor.shape) >= 4 else ""
+    for name, tensor in list(report.outputs.items())[:_MAX_REMARKS]:
+        layout = f" {tensor.layout}" if len(tensor.shape) >= 4 and not report.model else ""
         yield "Output", f"{name}: {tensor.dtype}{tensor.shape}{layout}"
+    if len(report.outputs) > _MAX_REMARKS:
+        yield "Output", f"{len(report.outputs) - _MAX_REMARKS:,} more"
 
 
 def _longest(launches: list[LaunchReport]) -> list[LaunchReport]:
@@ -137,10 +142,9 @@ def _explanation(launch: LaunchReport) -> RenderableType:
         "roofline": format_us(launch.roofline_us) + distance,
         "basis": launch.basis,
     }
+    name = f"{launch.layer}, {launch.name}" if launch.layer else launch.name
     return Group(
-        plain(
-            f"{launch.name}: {format_us(launch.duration_us)}, bound by {launch.bound_by}", "bold"
-        ),
+        plain(f"{name}: {format_us(launch.duration_us)}, bound by {launch.bound_by}", "bold"),
         labelled((f"  {label}", text) for label, text in details.items() if text),
     )
 

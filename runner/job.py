@@ -1,19 +1,19 @@
 """One job from start to finish: load, upload, call, download, summarise."""
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, Unpack, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from xpusim.configs import DeviceSpec, XpusimError, load_spec
 from xpusim.configs.errors import suggest
 from xpusim.configs.files import flatten, read_chain
 from xpusim.devices import Context, FindingError, InvalidArgument, Kind, create
+from xpusim.devices.checks.collector import Mode
 from xpusim.devices.checks.values import difference
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType, MemoryDesc, Tensor, as_dtype
@@ -24,31 +24,31 @@ from xpusim.reports import Report, summarize
 from xpusim.reports.schema import TensorReport
 from xpusim.runner import scripts
 from xpusim.runner.inputs import Shaped, Stored
-from xpusim.runner.targets import FunctionTarget, OperatorTarget, Target, require_device
+from xpusim.runner.options import (
+    Input,
+    Options,
+    device_precision,
+    precision_of,
+    refuse_model_options,
+    require_known,
+)
+from xpusim.runner.targets import (
+    USUAL_DEVICE,
+    FunctionTarget,
+    OperatorTarget,
+    Target,
+    model_path,
+    require_device,
+)
 
-TargetLike: TypeAlias = str | Path | Callable[..., Any]
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+TargetLike: TypeAlias = "str | Path | Callable[..., Any] | ModelProto"
 DeviceLike: TypeAlias = str | Path | DeviceSpec
-Input: TypeAlias = ArrayLike | Shaped | Stored
 
 # Host bytes for each device byte: the storage, the caller's copy and widened temporaries.
 _HOST_BYTES_PER_BYTE = 4
-
-
-class Options(TypedDict, total=False):
-    """The keyword arguments of `run` and `estimate`; each mirrors a command-line option."""
-
-    inputs: Mapping[str, Input]
-    attrs: Mapping[str, object]
-    layouts: Mapping[str, LayoutLike]
-    overrides: Mapping[str, object]
-    load: Iterable[str | Path]
-    seed: int
-    cpu_fallback: bool
-    checks: bool
-    allow: Iterable[str]
-    expected: Mapping[str, ArrayLike | Stored]
-    rtol: float | None
-    atol: float | None
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Result:
 
 
 def run(target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]) -> Result:
-    """Run an operator, a `file.py[:function]` or a function, for its values and its cost."""
+    """Run an operator, a model, a `file.py[:function]` or a function, for values and cost."""
     return start(target, device, options, values=True)
 
 
@@ -73,8 +73,10 @@ def estimate(
 
 
 def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) -> list[Path]:
-    """The script and the spec files, its host's included, that a job will read."""
+    """The script or model, and the spec files, its host's included, that a job will read."""
     files = []
+    if model := model_path(target):
+        files += [model, model.with_suffix(".pdiparams")]
     if script := scripts.split_target(target):
         files.append(script[0])
         device = device or scripts.named_device(script[0])
@@ -86,44 +88,71 @@ def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) 
 
 
 def start(what: TargetLike, device: DeviceLike | None, options: Options, *, values: bool) -> Result:
-    for name in options.keys() - Options.__optional_keys__:
-        raise InvalidArgument(
-            f"There is no option '{name}'. {suggest(name, Options.__optional_keys__)}"
-        )
+    require_known(options)
     with REGISTRY.temporary(scripts.MODULE_PREFIX), scripts.exit_refused(), ExitStack() as stack:
         for path in options.get("load", ()):
             stack.enter_context(scripts.loaded(Path(path)))
-        target = _resolve(what, stack)
+        for operator in options.get("on_cpu", ()):
+            REGISTRY.kernels(operator)  # a misspelt name is an error
+        if callable(what):
+            target: Target = FunctionTarget(getattr(what, "__name__", "function"), what)
+        elif not isinstance(what, str | Path):
+            return _start_model(what, device, options, values)
+        elif model := model_path(str(what)):
+            return _start_model(model, device, options, values)
+        else:
+            target = _resolve(str(what), stack)
+        refuse_model_options(options, target.name)
         spec = load_spec(device or require_device(target), options.get("overrides"))
+
+        def call(ctx: Context) -> dict[str, Tensor]:
+            return target.call(ctx, _arguments(ctx, target, options))
+
         if values and target.repeatable:
-            memory = _execute(target, spec, options, values=False).report.memory
+            memory = _execute(target.name, call, spec, options, values=False).report.memory
             held = sum(
                 level.peak_bytes for name, level in memory.items() if name.endswith(("gm", "l3"))
             )
             require_host_memory(_HOST_BYTES_PER_BYTE * held, f"Running {target.name}")
-        return _execute(target, spec, options, values=values)
+        return _execute(target.name, call, spec, options, values=values)
 
 
-def _resolve(what: TargetLike, stack: ExitStack) -> Target:
-    if callable(what):
-        return FunctionTarget(getattr(what, "__name__", "function"), what)
-    script = scripts.split_target(str(what))
+def _start_model(
+    model: "Path | ModelProto", device: DeviceLike | None, options: Options, values: bool
+) -> Result:
+    from xpusim.runner.models import ModelJob  # operators and scripts start without it
+
+    spec = load_spec(device or USUAL_DEVICE["xpu"], options.get("overrides"))
+    job = ModelJob(model, spec, options, values=values)
+    result = _execute(job.name, job.call, spec, options, values=values)
+    job.describe(result.report)
+    return result
+
+
+def _resolve(what: str, stack: ExitStack) -> Target:
+    script = scripts.split_target(what)
     if script is None:
-        return OperatorTarget(str(what))
+        return OperatorTarget(what)
     path, name = script
     module = stack.enter_context(scripts.loaded(path))
-    return FunctionTarget(str(what), scripts.function_of(module, name), scripts.named_device(path))
+    return FunctionTarget(what, scripts.function_of(module, name), scripts.named_device(path))
 
 
-def _execute(target: Target, spec: DeviceSpec, options: Options, *, values: bool) -> Result:
-    ctx: Context = create(
-        spec, values=values, checks="collect" if options.get("checks", True) else "off"
-    )
+def _execute(
+    target: str,
+    call: Callable[[Context], dict[str, Tensor]],
+    spec: DeviceSpec,
+    options: Options,
+    *,
+    values: bool,
+) -> Result:
+    checks: Mode = "collect" if options.get("checks", True) else "off"
+    ctx: Context = create(spec, values=values, checks=checks, precision=device_precision(options))
     ctx.cpu_fallback = options.get("cpu_fallback", True)
+    ctx.blacklist.update(options.get("on_cpu", ()))
     try:
         with ctx.allow(*options.get("allow", ())), ctx:
-            arguments = _arguments(ctx, target, options)
-            outputs = target.call(ctx, arguments)
+            outputs = call(ctx)
             arrays = _collect(ctx, outputs, options)
         described, error = {name: _describe(tensor) for name, tensor in outputs.items()}, None
     except Exception as caught:
@@ -133,7 +162,7 @@ def _execute(target: Target, spec: DeviceSpec, options: Options, *, values: bool
             raise
         arrays, described, error = {}, {}, caught
     report = summarize(ctx)
-    report.target, report.outputs = target.name, described
+    report.target, report.outputs, report.precision = target, described, precision_of(options)
     if error is not None:
         report.stopped_by = str(error) if isinstance(error, XpusimError) else repr(error)
     return Result(report, arrays, error)
@@ -142,7 +171,8 @@ def _execute(target: Target, spec: DeviceSpec, options: Options, *, values: bool
 def _collect(ctx: Context, outputs: Mapping[str, Tensor], options: Options) -> dict[str, Array]:
     """Wait for all the work, download the outputs and compare them with any references."""
     ctx.device.wait(ctx.device.streams.by_name.values())
-    expected = options.get("expected", {})
+    given = options.get("expected", {})
+    expected = {key if key in outputs else key.removeprefix("out:"): given[key] for key in given}
     if expected and not expected.keys() & outputs.keys():
         raise InvalidArgument(
             f"No reference has the name of an output ({', '.join(outputs) or 'there is none'}). "

@@ -1,6 +1,7 @@
 """What can be run: an operator by name, or a function that takes a context."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from xpusim.devices import Context, InvalidArgument
@@ -8,8 +9,19 @@ from xpusim.kernels.dispatch import dispatch, first_kernel, search_order
 from xpusim.kernels.registry import REGISTRY
 from xpusim.kernels.signature import Signature
 from xpusim.memory import Buffer, DType, SelectedRows, Tensor, float32
+from xpusim.runner import scripts
 
-_USUAL_DEVICE = {"xpu": "kunlun-r200", "gpu": "a100-sxm4-80g", "cpu": "xeon-8380"}
+USUAL_DEVICE = {"xpu": "kunlun-r200", "gpu": "a100-sxm4-80g", "cpu": "xeon-8380"}
+_MODEL_SUFFIXES = (".onnx", ".json", ".pdmodel", ".pdiparams")
+
+
+def model_path(target: str) -> Path | None:
+    """The file, if the target is a model's: by its suffix, or any other file that is no script."""
+    path = Path(target)
+    if path.suffix.lower() in _MODEL_SUFFIXES:
+        return path
+    is_name = target.isidentifier() or scripts.split_target(target)
+    return path if not is_name and path.exists() else None
 
 
 class Target(Protocol):
@@ -29,7 +41,7 @@ class OperatorTarget:
     def __init__(self, name: str) -> None:
         self.name = name
         table = REGISTRY.kernels(name)
-        self.usual_device: str | None = _USUAL_DEVICE[next(iter(table)).backend.kind]
+        self.usual_device: str | None = USUAL_DEVICE[next(iter(table)).backend.kind]
         self.repeatable = all(kernel.built_in for kernel in table.values())
 
     def signature(self, ctx: Context) -> Signature:

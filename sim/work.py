@@ -6,11 +6,11 @@ that decides how often those bytes are fetched.
 
 from dataclasses import dataclass
 from math import inf
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array, DType, Shape
+from xpusim.memory.dtypes import DType, Shape
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,4 +133,4 @@ class Flow(NamedTuple):
     written: bool
     distance: float = inf
     # For pricing many placements at once: 1 for each one in which it lies in L3, else 0.
-    in_l3: Array | None = None
+    in_l3: Any = None

@@ -8,4 +8,5 @@ from xpusim.kernels.ops import (  # noqa: F401
     logic,
     ordering,
     slicing,
+    xpu_fc,
 )

@@ -40,6 +40,7 @@ def conv2d_fusion(
     data_format: str = "NHWC",
     activation: str = "relu",
     fuse_alpha: float = 0.0,
+    tf32: bool = False,
 ) -> Tensor:
     """activation(conv(x, filter) + bias + residual), for NHWC x and an [oc, kh, kw, ic] filter.
 
@@ -96,6 +97,7 @@ def conv2d_fusion(
         strides=strides,
         dilations=dilations,
         alpha=fuse_alpha,
+        tf32=tf32,
     )
     status = fused(ctx, params)
     if status != 0:

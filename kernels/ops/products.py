@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from xpusim.configs.errors import suggest
 from xpusim.devices import (
     Context,
-    GPUContext,
     Guard,
     InvalidArgument,
     XPUContext,
@@ -23,6 +22,7 @@ from xpusim.devices.numerics.products import (
     native_sums,
     usable_max,
 )
+from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.kernels.enforce import enforce
 from xpusim.memory import Buffer, DType, Region, float16, float32, int8, int16, int32
 from xpusim.memory.dtypes import Array
@@ -76,14 +76,14 @@ def submit_product(
     if out.size == 0:
         return
     rounds = ctx.device.precision != "float32"
-    if work.tf32 and not (rounds and work.dtype == float32 and _has_tf32(ctx)):
+    if work.tf32 and not rounds_to_tf32(ctx, work.dtype):
         work = replace(work, tf32=False)
 
     def compute(**arrays: Array) -> None:
         left, right = arrays[work.a], arrays[work.b]
-        if work.dtype == int16:
+        if work.dtype == int16 and rounds:
             a_max, b_max = usable_max(arrays["a_max"]), usable_max(arrays["b_max"])
-            left, right = int16_levels(left, a_max, rounds), int16_levels(right, b_max, rounds)
+            left, right = int16_levels(left, a_max, True), int16_levels(right, b_max, True)
             total = int16_sums(contract, left, a_max, right, b_max)
         else:
             total = native_sums(contract, left, right, work.tf32)
@@ -106,10 +106,6 @@ def submit_product(
             submit(work, a_max=_find_max(ctx, guard, a, work.a), b_max=b_max)
     else:
         submit(work)
-
-
-def _has_tf32(ctx: Context) -> bool:
-    return isinstance(ctx, GPUContext) and ctx.spec.sm.tensor_macs_per_cycle.tf32 > 0
 
 
 def _multiplies_in_int16(ctx: XPUContext, dtype: DType) -> bool:

@@ -35,7 +35,7 @@ class OnnxFile:
             except (RuntimeError, checker.ValidationError) as error:
                 raise InvalidArgument(f"{path} has inconsistent functions: {error}") from None
         self._graph = model.graph
-        self._schemas = checker.C.CheckerContext()  # type: ignore[attr-defined]
+        self._schemas = checker.C.CheckerContext()
         self._schemas.ir_version = onnx.IR_VERSION
         self._schemas.opset_imports = {"": self._opset}
         self._own_operators = set(REGISTRY.names())
@@ -146,7 +146,7 @@ def _checked_opset(model: onnx.ModelProto, path: Path) -> int:
     if not (model.graph.output and model.opset_import):
         raise InvalidArgument(
             f"{path} is empty, truncated or not an ONNX model: it has no "
-            f"{'opset' if model.graph.output else 'graph with outputs'}. Download or export it again."
+            f"{'opset' if model.graph.output else 'outputs'}. Download or export it again."
         )
     newest = onnx.defs.onnx_opset_version()
     opset = max((o.version for o in model.opset_import if o.domain in _STANDARD), default=newest)

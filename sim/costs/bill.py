@@ -166,7 +166,7 @@ class Bill:
         # A CPU core has one queue of misses; other engines read and write at once.
         side = flow.written and not engine.private_cache
         self._port_cycles[side] = self._port_cycles[side] + cycles
-        latency = machine.levels[flow.level].latency
+        latency: Num = machine.levels[flow.level].latency
         if flow.in_l3 is not None:
             self._bus("l3", requested * flow.in_l3, flow.written, waste)
             latency = np.where(flow.in_l3, machine.levels["l3"].latency, latency)

@@ -1,0 +1,133 @@
+"""Choosing the vendors' fused kernels for the products that they accept."""
+
+from functools import cache, partial
+
+import numpy as np
+
+from xpusim.configs import XPUSpec
+from xpusim.devices.numerics.quantisation import max_magnitude, quantise
+from xpusim.devices.vendor.cuda import HALF_ALIGNMENT
+from xpusim.devices.vendor.cutlass import MAX_KERNEL
+from xpusim.kernels.ops.xpu_fc import ACTIVATIONS as FC_ACTIVATIONS
+from xpusim.memory import float16, float32, int16
+from xpusim.memory.dtypes import Array
+from xpusim.models.builder import Builder
+from xpusim.models.graph import RESHAPE, Graph, Node, Value
+from xpusim.models.passes.rewriting import Rewriter, derived, merged
+
+_WINDOW = ("strides", "paddings", "dilations")
+_CUTLASS_NAMES = {
+    "identity": "identity",
+    "relu": "relu",
+    "silu": "swish",
+    "leaky_relu": "leaky_relu",
+}
+
+
+class _Int16:
+    """Weights quantised on the host, as Paddle's fuse passes do, and chained max buffers."""
+
+    def __init__(self, graph: Graph, b: Builder) -> None:
+        assert isinstance(b.prober.spec, XPUSpec)
+        self.rewriter = Rewriter(graph)
+        self.weights = cache(self._weights)
+        self._b = b
+        self._floats = b.prober.spec.max_buffer_floats
+        self._maxima = {n.output: n.outputs[1] for n in graph.nodes if n.op == "xpu_conv2d"}
+
+    def takes(self, node: Node) -> bool:
+        x, weights = node.inputs[:2]
+        return x.dtype is float32 and weights.constant and x.size * node.output.size > 0
+
+    def max_of(self, x: Value) -> Value | None:
+        while (node := self.rewriter.producers.get(x)) and node.op == RESHAPE:
+            x = node.inputs[0]
+        return self._maxima.get(x)
+
+    def outputs(self, node: Node) -> tuple[Value, Value]:
+        out = node.output
+        self._maxima[out] = Value(f"{out.name}.max", (self._floats,), float32)
+        return out, self._maxima[out]
+
+    def _weights(self, weights: Value) -> tuple[Value, Value]:
+        b, floats, limits = self._b, self._floats, list[np.float32]()
+
+        def levels(values: Array) -> Array:
+            limits.append(max_magnitude(values))
+            with np.errstate(all="ignore"):
+                return quantise(values, limits[0])
+
+        def maximum() -> Array:
+            return np.full(floats, limits[0] if limits else max_magnitude(b.known(weights)))
+
+        return (
+            derived(b, weights.name, weights.shape, int16, levels, weights),
+            b.weight(f"{weights.name}.max", (floats,), float32, maximum),
+        )
+
+
+def use_xpu_conv2d(graph: Graph, b: Builder) -> Graph:
+    fusion = _Int16(graph, b)
+    for node in fusion.rewriter.anchors("conv2d"):
+        act_type = {"identity": "linear", "relu": "relu"}.get(_activation(node))
+        if act_type and fusion.takes(node) and _is_dense(node, "NCHW"):
+            x, (weights, weights_max) = node.inputs[0], fusion.weights(node.inputs[1])
+            args = (x, weights, node.arg(2), node.arg(3), fusion.max_of(x), weights_max)
+            attrs = {key: node.attrs[key] for key in _WINDOW if key in node.attrs}
+            attrs["act_type"] = act_type
+            fused = merged([node], "xpu_conv2d", args, attrs, fusion.outputs(node))
+            fusion.rewriter.replace([node], fused)
+    return fusion.rewriter.result()
+
+
+def use_xpu_fc(graph: Graph, b: Builder) -> Graph:
+    fusion = _Int16(graph, b)
+    for node in fusion.rewriter.anchors("linear"):
+        if _activation(node) in FC_ACTIVATIONS and fusion.takes(node):
+            x, (weights, weights_max) = node.inputs[0], fusion.weights(node.inputs[1])
+            args = (x, weights, node.arg(2), fusion.max_of(x), weights_max)
+            transposed = node.attrs.get("transpose_weight", False)
+            attrs = {"transpose_weight": transposed, "activation": _activation(node)}
+            fused = merged([node], "xpu_fc", args, attrs, fusion.outputs(node))
+            fusion.rewriter.replace([node], fused)
+    return fusion.rewriter.result()
+
+
+def suits_conv2d_fusion(node: Node) -> bool:
+    """Whether it would take this convolution in NHWC, and for halves, hand it to CUTLASS."""
+    last = node.attrs.get("data_format") == "NHWC"
+    x, weights, activation = node.inputs[0], node.inputs[1], _activation(node)
+    channels, kernel = x.shape[3 if last else 1], weights.shape[1:3] if last else weights.shape[2:]
+    aligned = not (channels % HALF_ALIGNMENT or weights.shape[0] % HALF_ALIGNMENT)
+    return (
+        node.attrs.get("groups", 1) == 1
+        and x.size > 0
+        and (x.dtype is float32 or (x.dtype is float16 and aligned and max(kernel) <= MAX_KERNEL))
+        and (activation == "relu" if node.arg(3) else activation in _CUTLASS_NAMES)
+    )
+
+
+def use_conv2d_fusion(graph: Graph, b: Builder) -> Graph:
+    rewriter = Rewriter(graph)
+    for node in rewriter.anchors("conv2d"):
+        if _is_dense(node, "NHWC") and suits_conv2d_fusion(node):
+            x, weights = node.inputs[:2]
+            shape, name = weights.shape[:1], f"{node.layer}.bias"
+            bias = node.arg(2) or derived(b, name, shape, x.dtype, partial(np.zeros, shape))
+            attrs = {key: node.attrs[key] for key in (*_WINDOW, "tf32") if key in node.attrs}
+            attrs["activation"] = _CUTLASS_NAMES[_activation(node)]
+            if attrs["activation"] == "leaky_relu":
+                (attrs["fuse_alpha"],) = node.attrs["activation_params"]
+            args = (x, weights, bias, node.arg(3))
+            rewriter.replace([node], merged([node], "conv2d_fusion", args, attrs))
+    return rewriter.result()
+
+
+def _activation(node: Node) -> str:
+    return str(node.attrs.get("activation", "identity"))
+
+
+def _is_dense(node: Node, layout: str) -> bool:
+    return bool(
+        node.attrs.get("groups", 1) == 1 and node.attrs.get("data_format", "NCHW") == layout
+    )

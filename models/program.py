@@ -1,0 +1,99 @@
+"""A model made ready for one device and one set of input shapes."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from xpusim.configs import XPUSpec
+from xpusim.devices import Context, EnforceNotMet
+from xpusim.memory import Tensor
+from xpusim.memory.placement import Strategy
+from xpusim.models import capacity
+from xpusim.models.accuracy import Comparison, LayerError
+from xpusim.models.builder import Builder
+from xpusim.models.executor import Execution
+from xpusim.models.files import ModelFile
+from xpusim.models.graph import Graph, Value
+from xpusim.models.passes import Pipeline, pass_names
+from xpusim.models.passes.precision import ModelPrecision
+from xpusim.models.planning import MemoryPlan, profile_nodes, profile_shapes
+from xpusim.models.probe import Prober
+
+# Host bytes for each byte of an activation, or of the largest weight: widened temporaries.
+_WORKING_COPIES = 6
+
+
+@dataclass(frozen=True)
+class Settings:
+    precision: ModelPrecision = "native"
+    skipped: frozenset[str] = frozenset()
+    l3_plan: Strategy = "best"
+
+
+class Program:
+    """Raises ResourceExhausted if the model does not fit."""
+
+    def __init__(
+        self,
+        name: str,
+        file: ModelFile,
+        inputs: Mapping[str, Value],
+        prober: Prober,
+        settings: Settings,
+    ) -> None:
+        self.name = name
+        self.prober = prober
+        self.settings = settings
+        spec, builder = prober.spec, Builder(prober)
+        outputs = file.lower(builder, {k: _as_declared(builder, v) for k, v in inputs.items()})
+        self.notes = builder.notes
+        self._lowered = Graph(list(inputs.values()), [], outputs).with_nodes(builder.nodes)
+        self.pipeline = Pipeline(self._lowered, prober, settings.precision)
+        self.graph = graph = self.pipeline.optimised(settings.skipped)
+        leading = next((value.shape[0] for value in inputs.values() if value.ndim > 1), 0)
+        self.batch = leading or None
+        try:
+            profiles = profile_nodes(graph, prober)
+        except EnforceNotMet:
+            # A library may refuse a huge tensor, when the user's real trouble is the memory.
+            shapes_only = MemoryPlan(graph, profile_shapes(graph), spec)
+            capacity.require_fit(shapes_only, spec, name, self.batch)
+            raise
+        self.plan = MemoryPlan(graph, profiles, spec)
+        if isinstance(spec, XPUSpec):
+            self.plan.place(spec.l3.size, settings.l3_plan)
+        capacity.require_fit(self.plan, spec, name, self.batch)
+        self.errors: dict[str, LayerError] = {}
+
+    def host_bytes(self, compare: bool) -> int:
+        """About how much of this machine's memory a run takes."""
+        working = max(usage.activations + usage.scratch for usage in self.plan.usage())
+        working += max((value.nbytes for value in self.plan.weights), default=0)
+        return (self.plan.weight_bytes + _WORKING_COPIES * working) * (3 if compare else 1)
+
+    def run(
+        self, ctx: Context, progress: Callable[[int, int], None] | None, compare: bool
+    ) -> dict[str, Tensor]:
+        """With `compare`, it also fills `errors`."""
+        execution = Execution(ctx, self.graph, self.name, self.prober.evaluator)
+        comparison = Comparison(self.graph, self._reference()) if compare else None
+        for done, node in enumerate(execution.steps(self.plan.placements()), start=1):
+            if comparison:
+                comparison.observe(node, execution)
+                self.errors = comparison.layers
+            if progress:
+                progress(done, len(self.graph.nodes))
+        return execution.outputs()
+
+    def _reference(self) -> Execution:
+        unfused = pass_names(["all"]) - {"constants"}
+        graph = Pipeline(self._lowered, self.prober, "float32").optimised(unfused)
+        ctx = self.prober.context(values=True, precision="float32")
+        return Execution(ctx, graph, self.name, self.prober.evaluator)
+
+
+def _as_declared(builder: Builder, given: Value) -> Value:
+    """An NHWC input is transposed for the model, unless the layout pass undoes it."""
+    if not given.channels_last:
+        return given
+    builder.layer, given.channels_last = given.name, False
+    return builder.transpose(given, (0, 3, 1, 2))

@@ -1,0 +1,143 @@
+"""A model's part of a report in the terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+
+from xpusim.configs.units import format_size
+from xpusim.reports.console import format_us, labelled, plain, table
+from xpusim.reports.schema import LayerReport, ModelReport, Report
+
+_MAX_ROWS = 8
+_NAME_WIDTH = 28
+_SPARK_WIDTH = 56
+_SPARKS = "_.:-=+*#"
+
+
+def model_headline(report: Report, model: ModelReport) -> Iterator[tuple[str, str]]:
+    if model.batch and report.latency_us:
+        rate = model.batch / report.latency_us * 1e6
+        yield (
+            "Batch",
+            f"{model.batch:,}, at {rate:,.{0 if rate >= 100 else 2}f} a second; "
+            f"up to {model.largest_batch:,} would fit",
+        )
+    yield (
+        "Holds",
+        f"weights {format_size(model.weight_bytes)}, activations "
+        f"{format_size(model.activation_bytes)}, scratch {format_size(model.scratch_bytes)}",
+    )
+
+
+def model_sections(report: Report, model: ModelReport) -> Iterator[RenderableType]:
+    if model.layers:
+        if len(model.layers) > _MAX_ROWS:
+            yield labelled([("Activations", _over_time(model.layers))])
+        yield _operators(report)
+        yield _layers(model.layers)
+    if errors := [layer for layer in model.layers if layer.error is not None]:
+        yield _errors(errors)
+    if model.passes:
+        yield table(
+            ["Pass", ">Launches saved", ">Traffic saved", ">Time saved"],
+            [
+                [p.name, f"{p.saved_launches:,}", _signed(p.saved_bytes), format_us(p.saved_us)]
+                if p.enabled
+                else [p.name, "off", "", ""]
+                for p in model.passes
+            ],
+        )
+    if len({point.latency_us for point in model.l3_curve}) > 1:
+        own = report.memory["l3"].capacity_bytes
+        yield table(
+            [f"L3, planned as {model.l3_plan}", ">Latency", ">Change"],
+            [
+                [
+                    format_size(point.l3_bytes),
+                    format_us(point.latency_us),
+                    "this run"
+                    if point.l3_bytes == own
+                    else f"{point.latency_us / report.latency_us - 1:+.1%}",
+                ]
+                for point in model.l3_curve
+            ],
+        )
+
+
+def _signed(nbytes: int) -> str:
+    return "-" * (nbytes < 0) + format_size(abs(nbytes))
+
+
+def _short(name: str) -> str:
+    """Exporters' names differ at the end."""
+    return name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"
+
+
+def _over_time(layers: list[LayerReport]) -> str:
+    peak = max(layers, key=lambda layer: layer.activation_bytes)
+    end = max(layer.start_us + layer.duration_us for layer in layers)
+    columns = [0] * _SPARK_WIDTH
+    for layer in layers:
+        first, last = (
+            min(_SPARK_WIDTH - 1, int(us / end * _SPARK_WIDTH))
+            for us in (layer.start_us, layer.start_us + layer.duration_us)
+        )
+        level = layer.activation_bytes * (len(_SPARKS) - 1) // max(1, peak.activation_bytes)
+        columns[first : last + 1] = [max(level, old) for old in columns[first : last + 1]]
+    line = "".join(_SPARKS[level] for level in columns)
+    return f"{line}\nover time; the peak is at {_short(peak.name)}"
+
+
+def _operators(report: Report) -> RenderableType:
+    times: dict[str, float] = {}
+    counts = Counter(launch.operator or launch.name for launch in report.launches)
+    for launch in report.launches:
+        name = launch.operator or launch.name
+        times[name] = times.get(name, 0) + launch.duration_us
+    ranked = sorted(times, key=times.__getitem__, reverse=True)
+    rows = [(name, counts[name], times[name]) for name in ranked[:_MAX_ROWS]]
+    if rest := ranked[_MAX_ROWS:]:
+        rows.append(
+            (f"{len(rest)} more", sum(counts[n] for n in rest), sum(times[n] for n in rest))
+        )
+    total = sum(times.values()) or 1
+    return table(
+        ["Operator", ">Launches", ">Time", ">Share"],
+        [[name, f"{n:,}", format_us(us), f"{us / total:.1%}"] for name, n, us in rows],
+    )
+
+
+def _layers(layers: list[LayerReport]) -> RenderableType:
+    longest = sorted(layers, key=lambda layer: -layer.duration_us)[:_MAX_ROWS]
+    rows = table(
+        ["Layer", "Operators", ">Time", "Bound by"],
+        [
+            [
+                _short(each.name),
+                ", ".join(each.operators),
+                format_us(each.duration_us),
+                each.bound_by,
+            ]
+            for each in longest
+        ],
+    )
+    if len(layers) <= _MAX_ROWS:
+        return rows
+    return Group(rows, plain(f"The longest {_MAX_ROWS} of {len(layers):,}; --json has all."))
+
+
+def _errors(layers: list[LayerReport]) -> RenderableType:
+    worst = sorted(layers, key=lambda layer: -(layer.added_error or 0))[:_MAX_ROWS]
+    shown = {layer.name for layer in (*worst, layers[-1])}
+    return Group(
+        table(
+            ["Layer", ">Error added", ">Error"],
+            [
+                [_short(layer.name), f"{layer.added_error:.1e}", f"{layer.error:.1e}"]
+                for layer in layers
+                if layer.name in shown
+            ],
+        ),
+        plain("Against float32, over the peak: the layers that add most, and the last."),
+    )
