@@ -39,4 +39,6 @@ def _mean(old: Array, positions: Positions, updates: Array) -> Array:
 
     if counts.dtype.kind == "f":
         return total(np.divide)
-    return total(np.floor_divide) + total(np.remainder) // counts
+    whole = total(np.floor_divide)
+    whole += total(np.remainder) // counts
+    return whole

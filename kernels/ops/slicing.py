@@ -87,7 +87,7 @@ def strided_slice(
     for axis, start, end, step in zip(named, starts, ends, steps, strict=True):
         taken[axis] = taken[axis][start:end:step]
     out = ctx.empty(map(len, taken), x.dtype, x.format, name="out")
-    backwards = [axis for axis, each in enumerate(taken) if each.step < 0]
+    backwards = tuple(axis for axis, each in enumerate(taken) if each.step < 0)
     reads = {"x": _part(x, taken)}
     moving(ctx, "slice", reads, out, lambda x, out: np.copyto(out, np.flip(x, backwards)))
     return out

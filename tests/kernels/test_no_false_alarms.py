@@ -6,10 +6,12 @@ from itertools import product
 import naive
 import numpy as np
 import pytest
+from nn_samples import SAMPLES
 
 from xpusim import devices, kernels, testing
 from xpusim.configs import builtin_names, load_spec
 from xpusim.kernels.registry import REGISTRY
+from xpusim.kernels.transforms import tensors_in
 
 WINDOW = {"strides": (2, 1), "paddings": (0, 1, 2, 3)}
 PLAIN = [None, "NCHW", "NHWC"]
@@ -72,36 +74,69 @@ def transfer_layout(ctx, dtype):
             yield kernels.transfer_layout(ctx, x, dst_layout=target)
 
 
+# For the operators that `general` calls. A new required attribute needs a value here.
+ATTRIBUTES = {
+    "perm": (0, 2, 3, 1),
+    "kernel_size": (2, 2),
+    "shape": (2, 4, 4, 4),
+    "repeat_times": (1, 2, 1, 3),
+    "sections": (1, 1),
+    "axes": (1, 3),
+    "starts": (1, -1),
+    "ends": (3, 0),
+    "before": (0, 0, 1, -1),
+    "after": (0, 0, 2, 1),
+    "k": 2,
+}
+OWN_ATTRIBUTES = {"cast": {"dtype": "float32"}, "slice": {"strides": (1, -2)}}
+SHAPES = {"filter": (4, 4, 4, 4), "weight": (4, 4), "bias": (4,), "scale": (4,)}
+OWN_SHAPES = {"gather": {"index": (3,)}, "scatter_nd": {"updates": (2, 4, 4)}}
+LABELLED = ("conv2d", "pool2d", "transpose", "concat", "split", "slice", "pad")
+
+
 def general(op, ctx, dtype):
-    """Any other operator, on positive values; a new required attribute needs a value below."""
+    """Any other operator, on ones."""
     signature = next(iter(REGISTRY.kernels(op).values())).signature
-    required = {"dtype": "float32", "perm": (0, 2, 3, 1), "kernel_size": (2, 2)}
-    shapes = {"filter": (4, 4, 4, 4), "weight": (4, 4), "bias": (4,), "scale": (4,)}
-    for layout in PLAIN if op in ("conv2d", "pool2d", "transpose") else [None]:
-        attrs = {name: required[name] for name in signature.attributes.keys() & required}
+    shapes = SHAPES | OWN_SHAPES.get(op, {})
+    attrs = {name: ATTRIBUTES[name] for name in signature.attributes.keys() & ATTRIBUTES}
+    attrs |= {"dtype": dtype} if op == "full" else OWN_ATTRIBUTES.get(op, {})
+    for layout in PLAIN if op in LABELLED else [None]:
         if layout and "data_format" in signature.attributes:
             attrs["data_format"] = layout
         inputs = {
-            name: ctx.to_device(np.ones(shapes.get(name, (2, 4, 4, 4)), dtype.numpy))
+            name: ctx.to_device(
+                np.ones(
+                    shapes.get(name, (2, 4, 4, 4)), "int64" if name == "index" else dtype.numpy
+                ),
+                layout if name == "x" else None,
+            )
             for name in signature.inputs
             if name != "residual" and not (name == "bias" and dtype.name == "int8")
         }
-        yield kernels.call(ctx, op, **inputs | {"x": inputs["x"].with_layout(layout)}, **attrs)
+        if op == "concat":
+            inputs["x"] = [inputs["x"]] * 2
+        yield from tensors_in(kernels.call(ctx, op, **inputs, **attrs))
 
 
 BY_HAND = [unfold, unfold_grad, xpu_conv2d, conv2d_fusion, lrn, lrn_grad, transfer_layout]
+CALLS = {call.__name__: call for call in BY_HAND}
+# Products suit themselves to each device. Other general operators differ only by its kind.
+TUNED = ["conv2d", "linear", "matmul"]
+ONE_OF_EACH = ["kunlun-k200", "kunlun-r200", "kunlun-p800", "a100-sxm4-80g", "xeon-8380"]
 
 
 @pytest.mark.parametrize("name", builtin_names())
 def test_built_in_kernels_are_clean(name):
-    spec, calls = load_spec(name), {call.__name__: call for call in BY_HAND}
+    spec = load_spec(name)
     specs = [spec, load_spec(spec, {"l3.size": 0})] if spec.kind == "xpu" else [spec]
-    for each, op in product(specs, REGISTRY.names()):
+    ops = REGISTRY.names() if name in ONE_OF_EACH else [*CALLS, *TUNED]
+    for each, op in product(specs, ops):
         keys = [key for key in REGISTRY.kernels(op) if key.backend.kind in (spec.kind, "cpu")]
+        sample = CALLS.get(op) or SAMPLES.get(op) or partial(general, op)
         with devices.create(each, checks="collect") as ctx:
             for dtype in dict.fromkeys(key.dtype for key in keys):
-                outputs = calls.get(op, partial(general, op))(ctx, dtype)
-                assert all(out.numpy().size for out in outputs)
+                sizes = [out.numpy().size for out in sample(ctx, dtype)]
+                assert min(sizes) > 0
         assert not ctx.checks.findings, f"{op}: {ctx.checks.findings[0]}"
 
 
@@ -125,7 +160,7 @@ def conv_fits(h, w, kh, kw, strides, paddings, dilations):
     return min(windows((h, w), (kh, kw), strides, paddings, dilations)) > 0
 
 
-def nhwc_reference(padding_algorithm, groups, data_format, **operands):
+def nhwc_reference(padding_algorithm, groups, data_format, tf32, **operands):
     return naive.conv_nhwc(**operands)
 
 
