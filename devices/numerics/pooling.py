@@ -9,8 +9,22 @@ from xpusim.memory.dtypes import Array, Shape
 
 def max_pool(x: Array, window: Window, size: Shape) -> Array:
     """Padding never wins: it counts as minus infinity, or as the lowest integer."""
-    lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
-    return _slide(widen(x), window, size, np.maximum, lowest)
+    return _slide(widen(x), window, size, np.maximum, _lowest(x))
+
+
+def max_pool_with_index(x: Array, index: Array, window: Window, size: Shape) -> tuple[Array, Array]:
+    """For any number of axes: each max, and the entry of `index` at the first pixel that has it."""
+    x = widen(x)
+    for axis in reversed(range(len(size))):
+        x, index = np.moveaxis(x, 2 + axis, 0), np.moveaxis(index, 2 + axis, 0)
+        shape = (size[axis], *x.shape[1:])
+        best, found = np.full(shape, _lowest(x), x.dtype), np.full(shape, -1, index.dtype)
+        for _, inside, pixels in axis_taps(window, axis, len(x), size[axis]):
+            wins = (x[pixels] > best[inside]) | (found[inside] < 0)
+            np.copyto(found[inside], index[pixels], where=wins)
+            np.maximum(best[inside], x[pixels], out=best[inside])
+        x, index = np.moveaxis(best, 0, 2 + axis), np.moveaxis(found, 0, 2 + axis)
+    return x, index
 
 
 def average_pool(x: Array, window: Window, size: Shape, exclusive: bool) -> Array:
@@ -37,6 +51,10 @@ def adaptive_pool(x: Array, size: Shape, average: bool) -> Array:
         )
         x = np.stack([reduce(part, axis=2) for part in bins], axis=-1)
     return x
+
+
+def _lowest(x: Array) -> float:
+    return np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
 
 
 def _slide(x: Array, window: Window, size: Shape, combine: np.ufunc, start: float) -> Array:

@@ -18,7 +18,11 @@ def softmax(x: Array, axis: int) -> Array:
 def log_softmax(x: Array, axis: int) -> Array:
     wide = widen(x)
     shifted: Array = wide - wide.max(axis, keepdims=True)
-    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+    # Leaving the peak's 1 out of the sum keeps the digits of a result near 0.
+    peaks = shifted == 0
+    rest = (np.exp(shifted) - peaks).sum(axis, keepdims=True)
+    rest += peaks.sum(axis, keepdims=True) - 1
+    shifted -= np.log1p(rest)
     return shifted
 
 

@@ -2,11 +2,17 @@
 
 # Importing a module registers its operators.
 from xpusim.kernels.ops import (  # noqa: F401
+    attention,
     channel_norms,
+    conv2d_transpose,
     filling,
     indexing,
+    integer_products,
     logic,
     ordering,
+    quantize_linear,
+    resize,
+    rotary_embedding,
     slicing,
     xpu_fc,
 )

@@ -1,4 +1,4 @@
-"""`pool2d`: the max or the average of each window of an image."""
+"""`pool2d` and `max_pool_with_index`: the max or the average of each window of an image."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,12 +7,12 @@ from math import prod
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.pooling import adaptive_pool, average_pool, max_pool
-from xpusim.devices.numerics.windows import Window
+from xpusim.devices.numerics import pooling
+from xpusim.devices.numerics.windows import Window, output_size
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import conv_window, enforce, image_layout, too_small
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, windowed
-from xpusim.memory import Region, Tensor, int8, uint8
+from xpusim.memory import Region, Tensor, int8, int64, uint8
 from xpusim.memory.dtypes import Array, Shape
 from xpusim.memory.layouts import to_channels_first, to_channels_last
 from xpusim.sim import Reduction, Streaming
@@ -55,7 +55,7 @@ def pool2d(
     if global_pooling or adaptive:
         enforce(min(image) > 0, f"An empty {image} image has nothing to pool.")
         source = Region(x.buffer, x.shape, None, layout)
-        pool = partial(adaptive_pool, size=size, average=average)
+        pool = partial(pooling.adaptive_pool, size=size, average=average)
         length = prod(-(-pixels // outputs) for pixels, outputs in zip(image, size, strict=True))
         work = Reduction(batch * channels * prod(size), length, x.dtype)
     else:
@@ -63,7 +63,7 @@ def pool2d(
         size = _ceiling_size(image, window) if ceil_mode else size
         enforce(min(size) > 0 or x.size == 0, too_small(image, window))
         source = windowed(ctx, x, layout, window)
-        slide = partial(average_pool, exclusive=exclusive) if average else max_pool
+        slide = partial(pooling.average_pool, exclusive=exclusive) if average else pooling.max_pool
         pool = partial(slide, window=window, size=size)
         work = Streaming(batch * channels * prod(size), x.dtype, prod(window.kernel) + average)
 
@@ -78,6 +78,62 @@ def pool2d(
         reads, writes = {"x": source}, {"out": out}
         ctx.submit(f"{kind}_pool2d", reads=reads, writes=writes, work=work, compute=compute)
     return out
+
+
+@register(
+    "max_pool_with_index", EVERYWHERE, dtypes=[*FLOATS, int8, uint8], outputs=["out", "index"]
+)
+def max_pool_with_index(
+    ctx: Context,
+    x: Tensor,
+    *,
+    kernel_size: Sequence[int],
+    strides: Sequence[int] = (),
+    paddings: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    ceil_mode: bool = False,
+    column_major: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """The max of each window of x, [N, C, ...], and its int64 position in the flattened x.
+
+    Paddings are before and after each axis in turn. `column_major` numbers each image's pixels
+    with the first axis fastest.
+    """
+    rank, image = len(kernel_size), x.shape[2:]
+    ones = (1,) * rank
+    window = Window(kernel_size, strides or ones, paddings or (0, 0) * rank, dilations or ones)
+    enforce(
+        0
+        < rank
+        == len(image)
+        == len(window.strides)
+        == len(window.dilations)
+        == len(window.pads) / 2
+        and min(*kernel_size, *window.strides, *window.dilations) > 0 <= min(window.pads),
+        f"For x, {list(x.shape)}, each axis after N and C needs a positive kernel size, stride and "
+        "dilation, and two paddings that are not negative.",
+    )
+    layout = image_layout(x, "NCHW") if rank == 2 else None
+    geometry = window.dilations, window.pads[::2], window.pads[1::2], window.strides
+    size = tuple(map(output_size, image, kernel_size, *geometry))
+    size = _ceiling_size(image, window) if ceil_mode else size
+    enforce(
+        min(size) > 0, f"A {list(kernel_size)} kernel does not fit the padded {list(image)} image."
+    )
+    out = ctx.empty((*x.shape[:2], *size), x.dtype, layout, name="out")
+    index = ctx.empty(out.shape, int64, layout, name="index")
+
+    def compute(x: Array, out: Array, index: Array) -> None:
+        images = np.arange(prod(x.shape[:2])).reshape(*x.shape[:2], *ones)
+        pixels = np.arange(prod(image)).reshape(image, order="F" if column_major else "C")
+        numbers = images * prod(image) + pixels
+        out[...], index[...] = pooling.max_pool_with_index(x, numbers, window, size)
+
+    if out.size:
+        work = Streaming(out.size, x.dtype, 2 * prod(kernel_size))
+        writes = {"out": out, "index": index}
+        ctx.submit("max_pool_with_index", reads={"x": x}, writes=writes, work=work, compute=compute)
+    return out, index
 
 
 def _ceiling_size(image: Sequence[int], window: Window) -> Shape:

@@ -22,4 +22,83 @@ def group_norm(ctx, dtype):
         yield kernels.call(ctx, "group_norm", x, gain, gain, groups=2, data_format=layout)
 
 
-SAMPLES = {sample.__name__: sample for sample in (batch_norm, group_norm)}
+def conv2d_transpose(ctx, dtype):
+    operands = (ctx.random(shape, dtype) for shape in ((2, 4, 3, 5), (4, 3, 2, 3), 6))
+    yield kernels.call(ctx, "conv2d_transpose", *operands, strides=(2, 1), groups=2)
+
+
+def max_pool_with_index(ctx, dtype):
+    x = ones(ctx, (2, 3, 5, 4), dtype)
+    yield from kernels.call(ctx, "max_pool_with_index", x, kernel_size=(2, 3))
+
+
+def resize(ctx, dtype):
+    x = ones(ctx, (2, 3, 4, 5), dtype)
+    yield kernels.call(ctx, "resize", x.with_layout("NHWC"), scales=(1, 2, 0.5, 1))
+    if dtype.name != "bool":
+        yield kernels.call(ctx, "resize", x, sizes=(2, 3, 7, 3), mode="cubic", antialias=True)
+
+
+def grid_sample(ctx, dtype):
+    x, grid = ctx.random((2, 3, 4, 5), dtype), ctx.random((2, 3, 3, 2), dtype)
+    yield kernels.call(ctx, "grid_sample", x, grid)
+
+
+def flash_attention(ctx, dtype):
+    q, kv = ctx.random((2, 4, 3, 8), dtype), ctx.random((2, 2, 5, 8), dtype)
+    yield kernels.call(ctx, "flash_attention", q, kv, kv, ones(ctx, (3, 5), "bool"), causal=True)
+
+
+def attention_scores(ctx, dtype):
+    q, k = ctx.random((2, 4, 3, 8), dtype), ctx.random((2, 2, 5, 8), dtype)
+    yield kernels.call(ctx, "attention_scores", q, k, stage="masked", causal=True)
+
+
+def rotary_embedding(ctx, dtype):
+    x, table = ctx.random((2, 4, 3, 8), dtype), ctx.random((5, 4), dtype)
+    yield kernels.call(ctx, "rotary_embedding", x, table, table, ones(ctx, (2, 3), "int64"))
+
+
+def quantize_linear(ctx, dtype):
+    x, scale = ones(ctx, (2, 3, 4), dtype), ones(ctx, 3, "float32")
+    yield kernels.call(ctx, "quantize_linear", x, scale, ones(ctx, 3, "int8"))
+
+
+def dequantize_linear(ctx, dtype):
+    x, scale = ones(ctx, (2, 3), dtype), ones(ctx, (2, 2), "float16")
+    yield kernels.call(ctx, "dequantize_linear", x, scale, block_size=2)
+
+
+def dynamic_quantize_linear(ctx, dtype):
+    yield from kernels.call(ctx, "dynamic_quantize_linear", ctx.random((2, 3), dtype))
+
+
+def integer_matmul(ctx, dtype):
+    yield kernels.call(ctx, "integer_matmul", ones(ctx, (2, 3, 4), dtype), ones(ctx, (4, 5), dtype))
+
+
+def integer_conv2d(ctx, dtype):
+    x, weights = ones(ctx, (2, 3, 5, 4), dtype), ones(ctx, (4, 3, 2, 2), "int8")
+    zero, scale = ones(ctx, (), dtype), ones(ctx, 4, "float32")
+    yield kernels.call(ctx, "integer_conv2d", x, weights, zero, None, scale, zero)
+
+
+SAMPLES = {
+    sample.__name__: sample
+    for sample in (
+        batch_norm,
+        group_norm,
+        conv2d_transpose,
+        max_pool_with_index,
+        resize,
+        grid_sample,
+        flash_attention,
+        attention_scores,
+        rotary_embedding,
+        quantize_linear,
+        dequantize_linear,
+        dynamic_quantize_linear,
+        integer_matmul,
+        integer_conv2d,
+    )
+}

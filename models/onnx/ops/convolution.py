@@ -51,9 +51,17 @@ def planar_attrs(rows: Axis, columns: Axis) -> dict[str, tuple[int, ...]]:
 
 
 def convolve(
-    b: Builder, node: OnnxNode, x: Value, weights: Value, planar: Callable[..., Value]
+    b: Builder,
+    node: OnnxNode,
+    x: Value,
+    weights: Value,
+    planar: Callable[..., Value],
+    zero: Value | None = None,
 ) -> Value:
-    """The node's convolution, through `planar(x, weights, **attrs)`, which does a 2-D one."""
+    """The node's convolution, through `planar(x, weights, **attrs)`, which does a 2-D one.
+
+    `zero` is the value that stands for 0 in a quantised x.
+    """
     groups = node.attrs.get("group", 1)
 
     def lower(x: Value, weights: Value, axes: list[Axis]) -> Value:
@@ -65,7 +73,7 @@ def convolve(
         starts = np.arange(-depth.before, x.shape[2] + depth.after - depth.span + 1, depth.stride)
         planes = starts[:, None] + depth.dilation * np.arange(taps)
         weights = b.reshape(weights, (filters, channels * taps, *kernel))
-        out = lower(_taps_as_channels(b, x, planes), weights, axes[1:])
+        out = lower(_taps_as_channels(b, x, planes, zero), weights, axes[1:])
         return _batch_as_depth(b, out, x.shape[0], len(planes))
 
     axes = window_axes(node, x, _kernel(node, weights))
@@ -176,7 +184,7 @@ def _one_row(b: Builder, x: Value) -> Value:
     return b.reshape(x, (*x.shape[:2], x.shape[3]))
 
 
-def _taps_as_channels(b: Builder, x: Value, planes: Array) -> Value:
+def _taps_as_channels(b: Builder, x: Value, planes: Array, zero: Value | None = None) -> Value:
     """[N, C, D, ...] as [N * outputs, C * taps, ...], for a table [outputs, taps] of planes.
 
     Planes outside x are zeros.
@@ -184,8 +192,8 @@ def _taps_as_channels(b: Builder, x: Value, planes: Array) -> Value:
     (batch, channels, depth, *image), (outputs, taps) = x.shape, planes.shape
     outside = (planes < 0) | (planes >= depth)
     if outside.any():
-        after = [int(axis == 2) for axis in range(x.ndim)]
-        x = b.op("pad", x, before=[0] * x.ndim, after=after)
+        blank = b.op("expand", zero or b.constant(0, x.dtype), shape=(batch, channels, 1, *image))
+        x = b.op("concat", (x, blank), axis=2)
     x = b.op("gather", x, b.constant(np.where(outside, depth, planes), int64), axis=2)
     x = b.transpose(x, (0, 2, 1, *range(3, x.ndim)))
     return b.reshape(x, (batch * outputs, channels * taps, *image))

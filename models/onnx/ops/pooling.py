@@ -2,6 +2,7 @@
 
 from math import prod
 
+from xpusim.devices import Unimplemented
 from xpusim.kernels.enforce import enforce
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
@@ -10,13 +11,37 @@ from xpusim.models.onnx.ops.convolution import Axis, planar_attrs, window_axes
 
 
 @lowers("MaxPool")
-def max_pool(b: Builder, node: OnnxNode) -> Value:
-    return _pool(b, node, pooling_type="max")
+def max_pool(b: Builder, node: OnnxNode) -> Value | tuple[Value, ...]:
+    if not node.wants(1):
+        return _pool(b, node, pooling_type="max")
+    axes = window_axes(node, node[0], node.attrs["kernel_shape"])
+    return b.ops(
+        "max_pool_with_index",
+        node[0],
+        kernel_size=[axis.kernel for axis in axes],
+        strides=[axis.stride for axis in axes],
+        paddings=[pad for axis in axes for pad in (axis.before, axis.after)],
+        dilations=[axis.dilation for axis in axes],
+        ceil_mode=bool(node.attrs.get("ceil_mode")),
+        column_major=bool(node.attrs.get("storage_order")),
+    )
 
 
 @lowers("AveragePool")
 def average_pool(b: Builder, node: OnnxNode) -> Value:
-    return _pool(b, node, pooling_type="avg", exclusive=not node.attrs.get("count_include_pad"))
+    x, exclusive = node[0], not node.attrs.get("count_include_pad")
+    out = _pool(b, node, pooling_type="avg", exclusive=exclusive)
+    axes = window_axes(node, x, node.attrs["kernel_shape"])
+    if not exclusive and any(
+        axis.dilation > 1
+        and (outputs - 1) * axis.stride + axis.span > axis.before + pixels + axis.after
+        for axis, pixels, outputs in zip(axes, x.shape[2:], out.shape[2:], strict=True)
+    ):
+        raise Unimplemented(
+            "With count_include_pad, ONNX and ONNX Runtime disagree on the divisor of a dilated "
+            "window that overhangs the padding; export it with explicit pads and no ceil_mode."
+        )
+    return out
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")

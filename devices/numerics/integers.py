@@ -1,0 +1,43 @@
+"""Exact integer sums through BLAS, and rounding floats to integer levels."""
+
+import numpy as np
+
+from xpusim.devices.numerics.products import Contraction
+from xpusim.memory.dtypes import Array
+
+
+def exact_sums(
+    contract: Contraction,
+    a: Array,
+    a_zero: Array | None,
+    b: Array,
+    b_zero: Array | None,
+    depth: int,
+) -> Array:
+    """Sums of `depth` products of (a - a_zero) and (b - b_zero), which wrap only past 64 bits."""
+    a, b = (
+        x if zero is None else np.subtract(x, zero, dtype=np.int16)
+        for x, zero in ((a, a_zero), (b, b_zero))
+    )
+    bound = depth * _magnitude(a) * _magnitude(b)
+    # A float holds every whole number up to 2 ** (its significand's bits), and has a BLAS.
+    dtype = np.float32 if bound <= 2**24 else np.float64 if bound <= 2**53 else np.int64
+    return contract(a.astype(dtype), b.astype(dtype)).astype(
+        np.int32 if bound < 2**31 else np.int64
+    )
+
+
+def saturate(ratio: Array, zero_point: Array | None, out: Array) -> None:
+    """Round half to even, add the zero point, and clamp to the type of `out`. Spoils `ratio`."""
+    np.rint(ratio, out=ratio)
+    if out.itemsize > 2:  # float32 cannot hold the limits
+        ratio = ratio.astype(np.float64)
+    if zero_point is not None:
+        ratio += zero_point
+    limits = np.iinfo(out.dtype)
+    np.fmax(ratio, limits.min, out=ratio)  # NaN becomes the lowest level
+    np.minimum(ratio, limits.max, out=out, casting="unsafe")
+
+
+def _magnitude(x: Array) -> int:
+    return max(int(x.max(initial=0)), -int(x.min(initial=0)))

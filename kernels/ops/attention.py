@@ -1,0 +1,191 @@
+"""`flash_attention`, whose scores never reach memory, and `attention_scores`, which shows them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from xpusim.devices import Context, XPUContext, enforce_not_null, enforce_success, xdnn
+from xpusim.devices.numerics.attention import Attention, Stage
+from xpusim.devices.numerics.halves import widen
+from xpusim.devices.numerics.products import int16_levels, usable_max
+from xpusim.devices.numerics.quantisation import INT16_LIMIT
+from xpusim.kernels.dispatch import register
+from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enforce_rank
+from xpusim.kernels.ops.general import EVERYWHERE, FLOATS
+from xpusim.memory import Region, Tensor
+from xpusim.memory.dtypes import Array, float16, float32, int16, int64
+from xpusim.sim import Gemm, Streaming
+
+# A block of this many queries skips the keys that none of them sees, and takes the rest in whole
+# steps of a matrix instruction.
+_QUERY_BLOCK, _KEY_STEP = 128, 16
+
+
+class _Sizes(NamedTuple):
+    batch: int
+    heads: int
+    kv_heads: int
+    queries: int
+    keys: int
+    size: int
+
+
+@register("flash_attention", EVERYWHERE, dtypes=FLOATS)
+def flash_attention(
+    ctx: Context,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    lengths: Tensor | None = None,
+    *,
+    scale: float | None = None,
+    softcap: float = 0.0,
+    causal: bool = False,
+    offset: int = 0,
+    left_window: int = -1,
+    right_window: int = -1,
+    heads_first: bool = True,
+) -> Tensor:
+    """softmax(q @ k' * scale + mask) @ v in one launch. A query that sees no key gives zeros.
+
+    Operands are [batch, heads, sequence, size], or [batch, sequence, heads, size] without
+    `heads_first`; k and v may have fewer heads. The mask is added, or if bool says what is seen;
+    keys past its end, or past an item's `lengths`, are not. For `causal` and the windows (-1 is
+    unbounded) query i stands at key i + offset, or with `lengths` the last at the last key.
+    """
+    n = _checked_sizes(q, k, mask, lengths, heads_first)
+    enforce(
+        v.dtype.is_float and v.ndim == 4 and v.shape[:3] == k.shape[:3],
+        f"v must be floats that match k, {list(k.shape)}, in all but the last axis; it is "
+        f"{v.dtype}{list(v.shape)}.",
+    )
+    rule = _rule(n, scale, softcap, causal, offset, left_window, right_window)
+    out = ctx.empty((*q.shape[:3], v.shape[3]), q.dtype, name="out")
+    if not out.size:
+        return out
+    in_int16 = isinstance(ctx, XPUContext) and not ctx.spec.sdnn.macs_per_cycle.float32
+    in_int16 &= q.dtype in (float32, float16) and v.dtype is q.dtype and k.size > 0
+    rounds = in_int16 and ctx.device.precision != "float32"
+
+    def compute(mask: Array | None, lengths: Array | None, out: Array, **arrays: Array) -> None:
+        operands = [
+            _on_int16_levels(arrays[name], arrays[f"{name}_max"]) if rounds else widen(arrays[name])
+            for name in "qkv"
+        ]
+        q, k, v, out = (x if heads_first else x.swapaxes(1, 2) for x in (*operands, out))
+        rule.attend(q, k, v, mask, lengths, out, int(INT16_LIMIT) * rounds)
+
+    # The lengths are data, so the cost is that of full ones.
+    first = n.keys - n.queries if lengths else offset
+    seen = rule.visible(first, first + n.queries, n.keys)
+    coverage = (seen.stop - seen.start) / max(1, n.keys)
+    reads: dict[str, Tensor | Region | None] = {"q": q, "mask": mask, "lengths": lengths}
+    reads |= {name: replace(x.region(), coverage=coverage) for name, x in (("k", k), ("v", v))}
+    work = _work(n, _mean_keys(rule, n, first), n.size + v.shape[3], q, out)
+    with ctx.guard() as guard:
+        if in_int16 and isinstance(ctx, XPUContext):
+            work = replace(work, dtype=int16)
+            for name, x in (("q", q), ("k", k), ("v", v)):
+                scratch = guard.alloc_l3_or_gm(ctx.spec.max_buffer_floats, float32, f"{name}_max")
+                maximum = enforce_not_null(scratch, guard.shortage)
+                enforce_success(xdnn.findmax(ctx, x.buffer, maximum, x.size))
+                reads[f"{name}_max"] = maximum.view(ctx.spec.max_buffer_floats)
+        ctx.submit("flash_attention", reads=reads, writes={"out": out}, work=work, compute=compute)
+    return out
+
+
+@register("attention_scores", EVERYWHERE, dtypes=FLOATS)
+def attention_scores(
+    ctx: Context,
+    q: Tensor,
+    k: Tensor,
+    mask: Tensor | None = None,
+    lengths: Tensor | None = None,
+    *,
+    stage: Stage = "weights",
+    scale: float | None = None,
+    softcap: float = 0.0,
+    causal: bool = False,
+    offset: int = 0,
+    left_window: int = -1,
+    right_window: int = -1,
+    heads_first: bool = True,
+) -> Tensor:
+    """The scores [batch, heads, queries, keys] inside `flash_attention`, at one of their stages."""
+    n = _checked_sizes(q, k, mask, lengths, heads_first)
+    rule = _rule(n, scale, softcap, causal, offset, left_window, right_window)
+    out = ctx.empty((n.batch, n.heads, n.queries, n.keys), q.dtype, name="out")
+
+    def compute(q: Array, k: Array, mask: Array | None, lengths: Array | None, out: Array) -> None:
+        q, k = (widen(x if heads_first else x.swapaxes(1, 2)) for x in (q, k))
+        rule.scores(q, k, mask, lengths, stage, out)
+
+    if out.size:
+        reads = {"q": q, "k": k, "mask": mask, "lengths": lengths}
+        work = _work(n, n.keys, n.size, q, out)
+        ctx.submit("attention_scores", reads=reads, writes={"out": out}, work=work, compute=compute)
+    return out
+
+
+def _work(n: _Sizes, keys: int, depth: int, q: Tensor, out: Tensor) -> Gemm | Streaming:
+    """Each score takes `depth` products. Heads that share their keys are rows of one matrix."""
+    if not keys:
+        return Streaming(out.size, out.dtype)
+    rows = n.queries * n.heads // n.kv_heads
+    return Gemm(rows, keys, depth, q.dtype, "q", "k", n.batch * n.kv_heads, trans_b=True)
+
+
+def _mean_keys(rule: Attention, n: _Sizes, first: int) -> int:
+    """How many keys a query is multiplied with, seen or not."""
+    products = 0
+    for row in range(0, n.queries, _QUERY_BLOCK):
+        rows = min(_QUERY_BLOCK, n.queries - row)
+        seen = rule.visible(first + row, first + row + rows, n.keys)
+        products += rows * (seen.stop - seen.start)
+    return -(-products // (n.queries * _KEY_STEP)) * _KEY_STEP
+
+
+def _on_int16_levels(x: Array, max_buffer: Array) -> Array:
+    limit = usable_max(max_buffer)
+    return np.asarray(int16_levels(x, limit, rounds=True) * (limit / INT16_LIMIT))
+
+
+def _rule(
+    n: _Sizes, scale: float | None, softcap: float, causal: bool, offset: int, left: int, right: int
+) -> Attention:
+    enforce(min(left, right) >= -1, f"A window must be -1 or more, not {min(left, right)}.")
+    return Attention(
+        n.size**-0.5 if scale is None else scale,
+        max(0, softcap),
+        offset,
+        None if left < 0 else left,
+        0 if causal else None if right < 0 else right,
+    )
+
+
+def _checked_sizes(
+    q: Tensor, k: Tensor, mask: Tensor | None, lengths: Tensor | None, heads_first: bool
+) -> _Sizes:
+    axes = "batch, heads, sequence, size" if heads_first else "batch, sequence, heads, size"
+    enforce_rank("q", q, axes)
+    enforce_rank("k", k, axes)
+    enforce_like("k", k, q.dtype)
+    (heads, queries), (kv_heads, keys) = (x.shape[1:3][:: 1 if heads_first else -1] for x in (q, k))
+    batch, size = q.shape[::3]
+    enforce(
+        k.shape[::3] == (batch, size) and size and kv_heads and heads % kv_heads == 0,
+        f"q, {list(q.shape)}, and k, {list(k.shape)}, as [{axes}], must agree in batch and in a "
+        "positive size, and the heads of k must divide those of q.",
+    )
+    enforce_like("lengths", lengths, int64, (batch,), "one for each item of the batch")
+    if mask:
+        rows = (batch, heads, queries)
+        enforce(
+            mask.ndim
+            and mask.shape[-1] <= keys
+            and checked_broadcast("The mask's rows and the scores'", mask.shape[:-1], rows) == rows,
+            f"mask, {list(mask.shape)}, must broadcast to {[*rows, keys]}.",
+        )
+    return _Sizes(batch, heads, kv_heads, queries, keys, size)

@@ -1,0 +1,148 @@
+"""Linear quantisation: an integer q stands for (q - zero_point) * scale."""
+
+from collections.abc import Callable
+from math import prod
+
+import numpy as np
+
+from xpusim.devices import Context
+from xpusim.devices.numerics.activations import SPECIAL_OPS
+from xpusim.devices.numerics.halves import widen
+from xpusim.devices.numerics.integers import saturate
+from xpusim.kernels.dispatch import register
+from xpusim.kernels.enforce import checked_axis, enforce, enforce_like
+from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, result_like
+from xpusim.memory import Tensor, as_dtype
+from xpusim.memory.dtypes import Array, DTypeLike, float32, int8, int16, int32, uint8, uint16
+from xpusim.sim import Reduction, Streaming
+
+_LEVELS = (int8, uint8, int16, uint16, int32)
+# A division, a rounding, the zero point and a clamp at each end.
+_QUANTISE_OPS = 1 + SPECIAL_OPS + 4
+
+
+@register("quantize_linear", EVERYWHERE, dtypes=[*FLOATS, int32])
+def quantize_linear(
+    ctx: Context,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    dtype: DTypeLike | None = None,
+    precision: DTypeLike = "float32",
+) -> Tensor:
+    """round(x / scale) + zero_point, half to even, saturated to its type, `dtype` or uint8.
+
+    The scale is one value, one for each entry of `axis`, or with `block_size` one for each block
+    along it. `precision` is the type in which x is divided.
+    """
+    levels = as_dtype(dtype) if dtype else zero_point.dtype if zero_point else uint8
+    division = as_dtype(precision)
+    enforce(levels in _LEVELS, f"The result must be one of {list(_LEVELS)}, not {levels}.")
+    enforce(division.is_float, f"precision must be a float type, not {division}.")
+    enforce_like("zero_point", zero_point, levels)
+    spread = _spreader(x, scale, zero_point, axis, block_size)
+    out = result_like(ctx, x, levels)
+
+    def compute(x: Array, scale: Array, zero_point: Array | None, out: Array) -> None:
+        x, scale = (each.astype(division.numpy, copy=False) for each in (x, scale))
+        ratio = widen(np.asarray(x / spread(scale)))
+        saturate(ratio, None if zero_point is None else spread(zero_point), out)
+
+    _stream(ctx, "quantize_linear", x, scale, zero_point, out, _QUANTISE_OPS, compute)
+    return out
+
+
+@register("dequantize_linear", EVERYWHERE, dtypes=_LEVELS)
+def dequantize_linear(
+    ctx: Context,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    """(x - zero_point) * scale, as `dtype` or the scale's type. See `quantize_linear`."""
+    enforce_like("zero_point", zero_point, x.dtype)
+    spread = _spreader(x, scale, zero_point, axis, block_size)
+    floats = as_dtype(dtype or scale.dtype)
+    enforce(floats.is_float, f"dtype must be a float type, not {floats}.")
+    out = result_like(ctx, x, floats)
+
+    def compute(x: Array, scale: Array, zero_point: Array | None, out: Array) -> None:
+        centred = x.astype(np.result_type(x, np.float32))
+        if zero_point is not None:
+            centred -= spread(zero_point)
+        np.multiply(centred, spread(widen(scale)), out=out, casting="unsafe")
+
+    _stream(ctx, "dequantize_linear", x, scale, zero_point, out, 3, compute)
+    return out
+
+
+@register(
+    "dynamic_quantize_linear", EVERYWHERE, dtypes=FLOATS, outputs=["out", "scale", "zero_point"]
+)
+def dynamic_quantize_linear(ctx: Context, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """x as uint8, with the scale and zero point that spread its range, and 0, over 0 to 255."""
+    scale = ctx.empty((), float32, name="scale")
+    zero_point = ctx.empty((), uint8, name="zero_point")
+
+    def compute(x: Array, scale: Array, zero_point: Array) -> None:
+        wide = widen(x)
+        low, high = wide.min(initial=0), wide.max(initial=0)
+        scale[...] = (high - low) / 255 or 1
+        saturate(np.asarray(-low / scale), None, zero_point)
+
+    ctx.submit(
+        "find_range",
+        reads={"x": x},
+        writes={"scale": scale, "zero_point": zero_point},
+        work=Reduction(1, x.size, x.dtype, 2),
+        compute=compute,
+    )
+    return quantize_linear(ctx, x, scale, zero_point), scale, zero_point
+
+
+def _spreader(
+    x: Tensor, scale: Tensor, zero_point: Tensor | None, axis: int, block_size: int
+) -> Callable[[Array], Array]:
+    """What makes the scale, or the zero point, broadcast to x."""
+    enforce(scale.dtype.is_float, f"scale must be a float, not {scale.dtype}.")
+    enforce(block_size >= 0, f"block_size must not be negative: {block_size}.")
+    if zero_point and not zero_point.size == scale.size == 1:
+        enforce_like("zero_point", zero_point, zero_point.dtype, scale.shape, "that of scale")
+    if scale.size == 1:
+        return lambda values: values.reshape(())
+    axis = checked_axis("axis", axis, x)
+    length, inner = prod(x.shape[axis : axis + 1]), x.shape[axis + 1 :]
+    if not block_size:
+        enforce_like("scale", scale, scale.dtype, (length,), f"axis {axis} of x; or one value")
+        return lambda values: values.reshape(length, *[1] * len(inner))
+    blocks = (*x.shape[:axis], -(-length // block_size), *inner)
+    enforce_like("scale", scale, scale.dtype, blocks, f"x in blocks of {block_size}")
+    return lambda values: values.take(np.arange(length) // block_size, axis)
+
+
+def _stream(
+    ctx: Context,
+    name: str,
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor | None,
+    out: Tensor,
+    ops: int,
+    compute: Callable[..., None],
+) -> None:
+    if out.size:
+        ctx.submit(
+            name,
+            reads={"x": x, "scale": scale, "zero_point": zero_point},
+            writes={"out": out},
+            work=Streaming(x.size, float32, ops),
+            compute=compute,
+            elementwise=True,
+        )
