@@ -42,6 +42,12 @@ def xpu_conv2d(ctx, dtype):
         yield from kernels.xpu_conv2d(ctx, y, weights, bias, y, y_max, weights_max, act_type="relu")
 
 
+def xpu_fc(ctx, dtype):
+    weight, bias = ctx.random((4, 4)), ctx.random(4)
+    y, y_max = kernels.call(ctx, "xpu_fc", ctx.random((2, 3, 4), dtype), weight, bias)
+    yield from kernels.call(ctx, "xpu_fc", x=y, weight=weight, x_max=y_max)
+
+
 def conv2d_fusion(ctx, dtype):
     for layout, channels in product(PLAIN, (3, 8)):
         x, bias = image(ctx, dtype, layout, channels, True), ctx.random(8, dtype)
@@ -118,7 +124,7 @@ def general(op, ctx, dtype):
         yield from tensors_in(kernels.call(ctx, op, **inputs, **attrs))
 
 
-BY_HAND = [unfold, unfold_grad, xpu_conv2d, conv2d_fusion, lrn, lrn_grad, transfer_layout]
+BY_HAND = [unfold, unfold_grad, xpu_conv2d, xpu_fc, conv2d_fusion, lrn, lrn_grad, transfer_layout]
 CALLS = {call.__name__: call for call in BY_HAND}
 # Products suit themselves to each device. Other general operators differ only by its kind.
 TUNED = ["conv2d", "linear", "matmul"]
