@@ -46,10 +46,10 @@ class Operation:
         return name
 
     def tensor_type(self) -> tuple[tuple[int, ...], DType]:
-        """That of its one result, with -1 for a dynamic dimension."""
+        """That of its one result. A dynamic dimension is negative, though not always -1."""
         match self.types:
             case [{"#": "0.t_dtensor", "D": [{"#": str(element)}, list(dims), *_]}] if all(
-                type(dim) is int and dim >= -1 for dim in dims
+                type(dim) is int for dim in dims
             ):
                 if element not in _DTYPES:
                     raise Unimplemented(

@@ -91,7 +91,7 @@ def _lower(builder: Builder, node: PaddleNode, step: Operation) -> list[Argument
 
 
 def _is_users(op: str) -> bool:
-    """A built-in operator may share Paddle's name without sharing its operands."""
+    """Built-ins do not count: one may share Paddle's name without sharing its operands."""
     registered = REGISTRY.canonical(op) in REGISTRY.names()
     return registered and not all(kernel.built_in for kernel in REGISTRY.kernels(op).values())
 
@@ -99,7 +99,9 @@ def _is_users(op: str) -> bool:
 def _by_name(operations: list[Operation], what: str) -> dict[str, Operation]:
     named: dict[str, Operation] = {}
     for each in operations:
-        if named.setdefault(each.name, each) is not each:
+        first = named.setdefault(each.name, each)
+        # A model that returns one tensor twice may fetch it twice under one name.
+        if first is not each and not (each.inputs and first.inputs == each.inputs):
             raise InvalidArgument(f"Two {what} are called '{each.name}'; export the model again.")
     return named
 

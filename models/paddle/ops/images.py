@@ -1,12 +1,30 @@
 """Convolutions, pools and resizing. The graph holds them as NCHW, and a pass picks the layout."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from math import nan
 
+import numpy as np
+
+from xpusim.devices import Unimplemented
 from xpusim.kernels.enforce import enforce
+from xpusim.kernels.ops.resize import scaled_size
+from xpusim.memory.buffer import as_shape
+from xpusim.memory.dtypes import Array, Shape, int64
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.ops.convolution import Axis, planar_attrs
 from xpusim.models.paddle.lowering import PaddleNode, lowers
+
+_INTERPOLATIONS = {
+    "nearest_interp": "nearest",
+    "linear_interp": "linear",
+    "bilinear_interp": "linear",
+    "trilinear_interp": "linear",
+    "bicubic_interp": "cubic",
+}
+# Paddle samples an axis of one output at the image's edge, as a boundless scale does.
+_AT_EDGE = 1e30
 
 
 def channels_first(b: Builder, node: PaddleNode, apply: Callable[[Value], Value]) -> Value:
@@ -52,17 +70,72 @@ def pool2d(b: Builder, node: PaddleNode) -> Value:
             return b.op("pool2d", x, pooling_type=kind, global_pooling=True)
         if node.attrs["adaptive"]:
             return b.op("pool2d", x, kernel_size=size, pooling_type=kind, adaptive=True)
-        return b.op(
-            "pool2d",
-            x,
-            kernel_size=size,
-            **planar_attrs(*_window(node, x, size)),
-            pooling_type=kind,
-            ceil_mode=node.attrs.get("ceil_mode", False),
-            exclusive=node.attrs.get("exclusive", True),
-        )
+        return _slide(b, node, x, _window(node, x, size), kind)
 
     return channels_first(b, node, pool)
+
+
+def _slide(b: Builder, node: PaddleNode, x: Value, axes: list[Axis], kind: str) -> Value:
+    ceil_mode, exclusive = node.attrs.get("ceil_mode", False), node.attrs.get("exclusive", True)
+    if kind == "avg" and not exclusive and any(axis.before != axis.after for axis in axes):
+        raise Unimplemented("An average that counts uneven padding is not supported; pad it first.")
+    attrs = {"pooling_type": kind, "ceil_mode": ceil_mode, "exclusive": exclusive}
+    out = b.op("pool2d", x, kernel_size=[a.kernel for a in axes], **planar_attrs(*axes), **attrs)
+    # Unlike others, Paddle keeps a last window that starts past the image and so holds nothing.
+    empty = [
+        1 - (a.span - a.before - pixels - a.after) // a.stride - size
+        for a, pixels, size in zip(axes, x.shape[2:], out.shape[2:], strict=True)
+    ]
+    if not (ceil_mode and any(empty)):
+        return out
+    from ml_dtypes import finfo  # NumPy's lacks bfloat16
+
+    value = float(finfo(x.dtype.numpy).min) if kind == "max" else nan if exclusive else 0
+    return b.op("pad", out, before=[0] * 4, after=[0, 0, *empty], value=value)
+
+
+@lowers(*_INTERPOLATIONS)
+def interpolate(b: Builder, node: PaddleNode) -> Value:
+    mode = _INTERPOLATIONS[node.op]
+    centred = mode == "cubic" or (mode == "linear" and node.attrs["align_mode"] == 0)
+    coordinates = "half_pixel" if centred else "asymmetric"
+    attrs = {"mode": mode, "coordinates": coordinates, "rounding": "floor"}
+    if node.attrs["align_corners"]:
+        attrs |= {"coordinates": "align_corners", "rounding": "round_prefer_ceil"}
+
+    def resize(x: Value) -> Value:
+        sizes, scales = _resized(b, node, x.shape[2:])
+        if mode == "nearest" and not node.attrs["align_corners"] and any(s % 1 for s in scales):
+            return _nearest(b, x, sizes, scales)
+        return b.op("resize", x, sizes=(*x.shape[:2], *sizes), scales=(1, 1, *scales), **attrs)
+
+    return channels_first(b, node, resize)
+
+
+def _nearest(b: Builder, x: Value, sizes: list[int], scales: list[float]) -> Value:
+    """Paddle multiplies by 1 / scale where `resize` divides, which picks other pixels at ties."""
+
+    def pixels(size: int, scale: float) -> Array:
+        return (np.arange(size, dtype=np.float32) * np.float32(1 / scale)).astype(np.int64)
+
+    for axis, (size, scale) in enumerate(zip(sizes, scales, strict=True), 2):
+        index = b.weight(b.layer, as_shape([size]), int64, partial(pixels, size, scale))
+        x = b.op("gather", x, index, axis=axis)
+    return x
+
+
+def _resized(b: Builder, node: PaddleNode, image: Shape) -> tuple[list[int], list[float]]:
+    """From a list of sizes, a tensor of them, scales or attributes: the first that is given."""
+    scales: list[float] = []
+    if node.has(1) or node.has(2):
+        sizes = node.ints(b, 2 if node.has(2) else 1)
+    elif scales := b.known(node[3]).ravel().tolist() if node.has(3) else node.attrs["scale"]:
+        scales = scales * len(image) if len(scales) == 1 else scales
+        sizes = [scaled_size(*each) for each in zip(image, scales, strict=True)]
+    else:
+        sizes = [node.attrs[name] for name in ("out_d", "out_h", "out_w")[-len(image) :]]
+    scales = scales or [size / pixels for size, pixels in zip(sizes, image, strict=True)]
+    return sizes, [_AT_EDGE if n == 1 else s for n, s in zip(sizes, scales, strict=True)]
 
 
 def _window(node: PaddleNode, x: Value, kernel: Sequence[int]) -> list[Axis]:
