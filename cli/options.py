@@ -18,6 +18,6 @@ Stack = Annotated[
     option(
         "--host",
         metavar="STACK",
-        help="The software stack: native, library, graph, eager, synchronous or serving.",
+        help="The software stack: native, library, graph, eager, synchronous, serving or lite.",
     ),
 ]

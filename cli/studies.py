@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from xpusim.studies.measurements import Table
 
 T = TypeVar("T")
-_HELP = "Folders or files of measured kernel latencies."
+_HELP = "Folders or files of measured latencies."
 
 
 def validate(

@@ -148,6 +148,8 @@ class Multiprocessors(Units):
     registers: Count = 65536
     max_threads: Count = 2048
     max_blocks: Count = 32
+    # GeForce cards hold float products with float32 sums to this share of the pipeline's rate.
+    tensor_cap: Fraction = 1.0
     tensor_alignment: Granule = 16
     unaligned_tensor_rate: Share = 0.0
     sustained_clock: PositiveRate = 1.0

@@ -52,4 +52,4 @@ def load_stack(name: str) -> Stack:
     calls = (
         {} if _described()[name].get("driver") else fitted_tables().get("stack", {}).get(name, {})
     )
-    return Stack.model_validate(_described()[name] | {"calls": calls})
+    return Stack.model_validate({"calls": calls} | _described()[name])

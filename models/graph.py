@@ -130,5 +130,6 @@ def map_args(
     args: Iterable[Argument], convert: Callable[[Value], T]
 ) -> tuple[T | tuple[T, ...] | None, ...]:
     return tuple(
-        tuple(map(convert, arg)) if isinstance(arg, tuple) else arg and convert(arg) for arg in args
+        convert(a) if isinstance(a, Value) else None if a is None else tuple(map(convert, a))
+        for a in args
     )

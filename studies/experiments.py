@@ -21,6 +21,8 @@ SOURCES = {
     "llmcompass": ("synchronous", "warm"),
     "aiconfigurator": ("graph", "rotating"),
     "vidur": ("serving", "warm"),
+    "timm": ("eager", "warm"),
+    "paddle-lite": ("lite", "warm"),
 }
 _BINARY = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
 _UNARY = ("relu", "gelu", "tanh", "sigmoid", "silu", "exp", "softmax", "layer_norm", "rms_norm")
@@ -46,6 +48,8 @@ def blaming(row: Row) -> Iterator[None]:
 
 
 def experiment_for(row: Row) -> Experiment:
+    if row.family == "model":
+        raise InvalidArgument("A spec is fitted to kernels, not to whole models; leave these out.")
     dtype = row.text("dtype")
     tf32 = {"tf32": True} if dtype == "tf32" and row.family != "memory_bound" else {}
 
@@ -114,6 +118,8 @@ class Rigs:
                 stack = source
             elif source and source not in SOURCES and not self._stack:
                 self.unknown_sources.add(source)
+            if source == "timm" and base.kind == "cpu":
+                stack = "native"  # its CPU rows are compiled
             overrides = {"host.stack": self._stack or stack, "cache": cache, "gm.size": _ROOMY}
             self._specs[folder, name, source] = load_spec(base, overrides)
         return self._specs[folder, name, source]

@@ -1,20 +1,23 @@
-"""Reading CSVs of measured kernel latencies."""
+"""Reading CSVs of measured latencies."""
 
 import csv
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from xpusim.configs.errors import suggest
 from xpusim.configs.kernel_figures import Family
 from xpusim.memory.errors import InvalidArgument
 
 MAX_FILE_BYTES = 64 * 2**20
-SHAPE_COLUMNS: dict[Family, tuple[str, ...]] = {
+Schema: TypeAlias = Family | Literal["model"]
+SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "gemm": ("batch", "m", "n", "k", "trans_a", "trans_b"),
     "convolution": ("n", "c", "h", "w", "k", "r", "s", "pad_h", "pad_w", "stride_h", "stride_w"),
     "memory_bound": ("op", "rows", "cols"),
+    "model": ("model", "batch", "image_size_or_seq"),
 }
 _FLAGS = {"true": "1", "false": "0"}
 
@@ -23,7 +26,7 @@ _FLAGS = {"true": "1", "false": "0"}
 class Row:
     """One measurement. `cells` are as in the file, and `values` are by lower-case column name."""
 
-    family: Family
+    family: Schema
     where: str
     cells: Sequence[str]
     values: Mapping[str, str]
@@ -58,7 +61,10 @@ class Table:
 
 
 def read_tables(paths: Sequence[Path]) -> list[Table]:
-    """The kernel CSVs among these files and folders, known by their columns."""
+    """The CSVs among these files and folders, known by their columns.
+
+    A table of whole models is slow to predict, and is read only where it is named.
+    """
     tables = []
     for path in paths:
         files = (
@@ -100,8 +106,10 @@ def _read_table(path: Path, required: bool) -> Table | None:
     names = [name.strip().lower() for name in header if name.strip()]
     family = max(SHAPE_COLUMNS, key=lambda each: len(set(SHAPE_COLUMNS[each]) & set(names)))
     missing = [name for name in ("dtype", *SHAPE_COLUMNS[family]) if name not in names]
+    if family == "model" and not required:
+        return None
     if len(missing) > len(SHAPE_COLUMNS[family]) // 2 + 1:
-        # Other tables, such as those of devices and of models, live beside these.
+        # Other tables, such as that of the devices, live beside these.
         if required or path.stem.lower() in ("gemm", "conv2d", "memory_bound"):
             raise InvalidArgument(
                 f"The first line of {path} is not a header of measurements. {_schemas()}"

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from xpusim import runner
+from xpusim.configs import DeviceSpec
 from xpusim.reports.spreadsheet import as_cell
 from xpusim.studies.experiments import Rigs, blaming, experiment_for
-from xpusim.studies.measurements import Table
+from xpusim.studies.measurements import Row, Table
 from xpusim.studies.scores import Prediction
 
 _ADDED = ("predicted_us", "low_us", "high_us")
@@ -17,11 +18,17 @@ _ADDED = ("predicted_us", "low_us", "high_us")
 def predict(table: Table, rigs: Rigs) -> Iterator[Prediction]:
     for row in table.rows:
         with blaming(row):
-            spec, job = rigs.spec(row, table.path.parent), experiment_for(row)
-            report = runner.estimate(
-                job.operator, spec, inputs=job.inputs, attrs=job.attrs, checks=False
-            )
-        yield Prediction(row, spec.name, report.latency_us, *report.latency_range_us)
+            yield _predict(row, rigs.spec(row, table.path.parent))
+
+
+def _predict(row: Row, spec: DeviceSpec) -> Prediction:
+    if row.family == "model":
+        from xpusim.studies.whole_models import predict_model  # kernels need no onnx
+
+        return predict_model(row, spec)
+    job = experiment_for(row)
+    report = runner.estimate(job.operator, spec, inputs=job.inputs, attrs=job.attrs, checks=False)
+    return Prediction(row, spec.name, report.latency_us, *report.latency_range_us)
 
 
 def with_predictions(table: Table, predictions: Sequence[Prediction]) -> str:

@@ -136,12 +136,15 @@ def tiled(
     loads = 64 / plan.m + 64 / plan.n
     reloads = 1 + loop.small_tile * (loads - (0.75 if on_tensor_cores else 1))
     idle = 1 + spec.sm.low_occupancy * np.maximum(0, 1 - resident * plan.warps / _ENOUGH_WARPS)
+    cap = spec.sm.tensor_cap if on_tensor_cores and work.dtype.is_float else 1
     block_cycles = (
-        (plan.m * plan.n * reloads / sustained(spec, rate, loop.efficiency))
+        (plan.m * plan.n * reloads / sustained(spec, rate / cap, loop.efficiency))
         * (depth + loop.prologue)
         * idle
         * slowdown
     )
+    if cap < 1:  # the loop's own losses hide behind the capped products
+        block_cycles = np.maximum(block_cycles, plan.m * plan.n * depth / rate)
     bill = in_waves(
         machine, engine, blocks, block_cycles, 2 * work.batch * work.m * work.n * work.k, rate
     )
