@@ -117,13 +117,14 @@ def rings():
 
 
 def lettering(shape):
-    """Lines of block letters, dark on light. Noise would leave the detector's map all but zero."""
+    """Block letters, which light up the detector, then noise, which saturates no softmax."""
     glyphs = {"T": "111010010010010", "E": "111100110100111", "H": "101101111101101"}
     bitmaps = [np.array(list(glyphs[letter]), int).reshape(5, 3) for letter in "THETEETH"]
     line = np.hstack([np.pad(bitmap, ((2, 1), (1, 0))) for bitmap in bitmaps])
     page = np.tile(np.kron(np.pad(line, ((0, 0), (2, 20))), np.ones((6, 6))), (2, 1))
-    noise = np.random.default_rng(0).normal(0, 0.05, shape)
-    return (0.9 - 1.8 * page[: shape[2], : shape[3]] + noise).astype(np.float32)
+    images = np.random.default_rng(0).normal(0, 0.05, shape)
+    images[0] += 0.9 - 1.8 * page[: shape[2], : shape[3]]
+    return images.astype(np.float32)
 
 
 @pytest.mark.parametrize("exporter", ["torchscript", "dynamo"])
@@ -156,6 +157,7 @@ def test_minilm(minilm, device, simulate, onnx_runtime, assert_close):
 
 def test_quantised_minilm(minilm, device, simulate, onnx_runtime, assert_close):
     path, inputs = minilm / "onnx/model_quantized.onnx", dict(np.load(minilm / "inputs.npz"))
+    # On another host a last bit may round an activation to the next of its 256 levels.
     assert_close(simulate(path, device, inputs), onnx_runtime(path, inputs), 5e-2)
 
 

@@ -31,7 +31,11 @@ def vision(name):
 
     # VGG's classifier alone would be 470 MB, and AlexNet has one like it.
     options = {"batch_norm": True, "num_classes": 0} if name == "vgg11" else {}
-    return getattr(models, name)(**options), normal(2, 3, VISION[name], VISION[name])
+    model = getattr(models, name)(**options)
+    if name == "alexnet":  # it has no norms, and its weights start too small to carry the input
+        for weight in model.parameters():
+            weight.set_value(weight * 3)
+    return model, normal(2, 3, VISION[name], VISION[name])
 
 
 def layer(forward, *parts):
@@ -191,6 +195,21 @@ def stored_types():
     return Model(), normal(2, 300)
 
 
+def fit_statistics(model, x):
+    """With arbitrary statistics the input fades away, and the output follows from the biases."""
+    import paddle
+
+    model.eval()
+    for norm in (each for each in model.sublayers() if hasattr(each, "_variance")):
+        norm._momentum, norm.training = 0.0, True
+        # A deep random net whose ReLUs are half off is chaotic, and magnifies every rounding.
+        norm.bias.set_value(norm.bias + 1)
+    if any(each.training for each in model.sublayers()):
+        with paddle.no_grad():
+            model(paddle.to_tensor(x))
+    model.eval()
+
+
 def export(build, folder):
     import paddle
 
@@ -198,13 +217,13 @@ def export(build, folder):
     model, x = build()
     rng = np.random.default_rng(0)
     for name, vector in model.named_parameters():
-        if vector.ndim == 1:  # fresh biases, gains and statistics are all 0 or 1
-            is_gain = name.endswith(("_variance", "weight", "scale"))
+        if vector.ndim == 1:  # fresh biases and gains are all 0 or 1
+            is_gain = name.endswith(("weight", "scale"))
             values = (
                 rng.uniform(0.5, 1.5, vector.shape) if is_gain else rng.normal(0, 0.1, vector.shape)
             )
             vector.set_value(values.astype(np.float32))
-    model.eval()
+    fit_statistics(model, x)
     spec = paddle.static.InputSpec([None, *x.shape[1:]], x.dtype, "x")
     paddle.jit.save(model, str(folder / "model"), input_spec=[spec])
     saved = paddle.jit.load(str(folder / "model"))
@@ -222,13 +241,15 @@ def check(cached, device, simulate, assert_close):
         folder = cached(f"paddle-{name}", lambda folder: export(build, folder), "paddle")
         outputs = simulate(folder / "model.json", device, {"x": np.load(folder / "x.npy")})
         assert_close(outputs, dict(np.load(folder / "outputs.npz")))
+        return outputs
 
     return run
 
 
 @pytest.mark.parametrize("name", VISION)
 def test_vision_model(name, check):
-    check(name, lambda: vision(name))
+    first, second = check(name, lambda: vision(name))["fetch_name_0"]
+    assert np.abs(first - second).max() > 0.01 * np.abs(first).max(), "the input must matter"
 
 
 @pytest.mark.parametrize("build", [encoder, layers, resizing, tensors, stored_types])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import nan
+from math import inf, nan
 
 import numpy as np
 
@@ -88,9 +88,8 @@ def _slide(b: Builder, node: PaddleNode, x: Value, axes: list[Axis], kind: str) 
     ]
     if not (ceil_mode and any(empty)):
         return out
-    from ml_dtypes import finfo  # NumPy's lacks bfloat16
-
-    value = float(finfo(x.dtype.numpy).min) if kind == "max" else nan if exclusive else 0
+    lowest = np.nextafter(np.array(-inf, x.dtype.numpy), np.array(0, x.dtype.numpy))
+    value = float(lowest) if kind == "max" else nan if exclusive else 0
     return b.op("pad", out, before=[0] * 4, after=[0, 0, *empty], value=value)
 
 

@@ -36,8 +36,12 @@ def batch_norm(b: Builder, node: PaddleNode) -> Value:
     testing = node.attrs["is_test"] and not node.attrs["trainable_statistics"]
     if not (testing or node.attrs["use_global_stats"]):
         raise Unimplemented("It is in training mode; export the model after model.eval().")
-    parameters = (node[1], node[2], node.optional(3), node.optional(4))
-    epsilon = node.attrs["epsilon"]
+    mean, epsilon = node[1], node.attrs["epsilon"]
+    scale, bias = (
+        node.optional(position) or b.op("full", shape=mean.shape, value=n, dtype=mean.dtype.name)
+        for position, n in [(3, 1), (4, 0)]
+    )
+    parameters = (mean, node[2], scale, bias)
     return channels_first(b, node, lambda x: b.op("batch_norm", x, *parameters, epsilon=epsilon))
 
 
