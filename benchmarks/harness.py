@@ -13,7 +13,7 @@ def compare(
     label: str,
     ours: Callable[[], object],
     peer: Callable[[], object],
-    target: float,
+    target: float | None,
     runs: int = 31,
 ) -> bool:
     """Print the ratio of median times over interleaved runs; True if it meets the target."""
@@ -24,6 +24,7 @@ def compare(
             function()
             samples.append(time.perf_counter() - start)
     mine, theirs = (statistics.median(samples[1:]) * 1e3 for samples in times)
-    verdict = "met" if mine <= target * theirs else "MISSED"
-    print(f"{label}: {mine:.1f} / {theirs:.1f} ms = {mine / theirs:.2f}x ({target}x {verdict})")
-    return verdict == "met"
+    met = target is None or mine <= target * theirs
+    verdict = f" ({target}x {'met' if met else 'MISSED'})" if target else ""
+    print(f"{label}: {mine:.1f} / {theirs:.1f} ms = {mine / theirs:.2f}x{verdict}")
+    return met

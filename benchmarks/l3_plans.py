@@ -49,6 +49,6 @@ if __name__ == "__main__":
             print(f"{name:14}{batch:5}{l3:>7}{times}{gains[-1]:7.1%}{gap:15.2%}")
     print(
         f"Over paddle, best gains {min(gains):.1%} to {max(gains):.1%}, "
-        f"{sum(gains) / len(gains):.1%} on average. It is at most {max(gaps):.2%} above the optimum."
+        f"{sum(gains) / len(gains):.1%} on average. It is within {max(gaps):.2%} of the optimum."
     )
     sys.exit(min(gains) < 0 or max(gaps) > 0.02)

@@ -1,4 +1,4 @@
-"""ResNet-50 at batch 1, from its file to its report, against one ONNX Runtime inference."""
+"""ResNet-50 at batch 1, run and estimated, against one ONNX Runtime inference."""
 
 import subprocess
 import sys
@@ -57,18 +57,24 @@ def main(folder: Path) -> bool:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     infer = partial(onnxruntime.InferenceSession(resnet, settings).run, None, inputs)
-    run = partial(afresh, runner.run, resnet, inputs=inputs)
     (expected,) = infer()
-    (got,) = run(XPU, precision="float32").outputs.values()
-    np.testing.assert_allclose(got, expected, atol=1e-4 * np.abs(expected).max())
-
     met = []
+    for device, precision, target in (
+        (XPU, "float32", 2.5),
+        (GPU, "float32", 2.5),
+        (XPU, "native", 5),
+    ):
+        run = partial(afresh, runner.Model(resnet, device, precision=precision).run, inputs)
+        (got,) = run().outputs.values()
+        tolerance = 1e-4 if precision == "float32" else 1e-2
+        np.testing.assert_allclose(got, expected, atol=tolerance * np.abs(expected).max())
+        met.append(compare(f"run, {device} at {precision}", run, infer, target, runs=11))
+        # ONNX Runtime's own loading and folding are not timed, so this one has no target.
+        run = partial(afresh, runner.run, resnet, device, precision=precision, inputs=inputs)
+        compare("  with reading, planning and folding", run, infer, None, runs=5)
     for device in (XPU, GPU):
-        at_float32 = partial(run, device, precision="float32")
-        met.append(compare(f"run at float32, {device}", at_float32, infer, 2.5, runs=11))
         estimate = partial(afresh, runner.estimate, resnet, device)
-        met.append(compare(f"estimate, {device}", estimate, infer, 2, runs=11))
-    met.append(compare(f"run at int16, {XPU}", partial(run, XPU), infer, 5, runs=11))
+        met.append(compare(f"estimate from the file, {device}", estimate, infer, 2, runs=11))
     for device, overrides in ((XPU, {"l3.size": "1 MiB"}), (GPU, {})):
         long, short = (
             partial(afresh, runner.estimate, residual_chain(blocks), device, overrides=overrides)

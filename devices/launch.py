@@ -132,6 +132,8 @@ def _flows(machine: Machine, request: Request) -> tuple[Flow, ...]:
 
 def _bytes_moved(machine: Machine, level: str, region: Region) -> int:
     """A strided region moves whole lines, used or not."""
+    if region.strides is None:
+        return round(region.span_bytes * region.coverage)
     run, repeats = region.runs()
     if not repeats:
         return round(run * region.coverage)

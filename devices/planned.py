@@ -15,6 +15,8 @@ from xpusim.memory.space import AddressSpace
 from xpusim.memory.tensor import Tensor
 
 _BOUNDLESS = 2**62
+# A model has one stream, and every result is checked to be written throughout.
+_MAX_READ_RUNS = 2**10
 
 
 def boundless(spec: DeviceSpec, *, values: bool, precision: Precision) -> Context:
@@ -28,6 +30,7 @@ def boundless(spec: DeviceSpec, *, values: bool, precision: Precision) -> Contex
 
 def follow(ctx: Context, tensors: Iterable[Place], scratch_offset: int | None) -> None:
     """Say where the next tensors go, and where guards' L3 scratch starts, if they get any."""
+    ctx.checks.max_read_runs = _MAX_READ_RUNS
     ctx._allocator.plan = iter(tensors)
     ctx._scratch.follow_plan(scratch_offset)
 

@@ -52,10 +52,10 @@ class Access:
     reads: bool
     writes: bool
     extent: Extent | None = None
+    allocation: Allocation = field(init=False)
 
-    @property
-    def allocation(self) -> Allocation:
-        return self.region.buffer.lease.allocation
+    def __post_init__(self) -> None:
+        self.allocation = self.region.buffer.lease.allocation
 
     @property
     def verb(self) -> str:

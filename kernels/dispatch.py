@@ -1,7 +1,7 @@
 """Registering a kernel, and calling an operator: look-up, inserted transforms, CPU fallback."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -11,10 +11,12 @@ from xpusim.kernels.registry import REGISTRY, Backend, Kernel, KernelKey
 from xpusim.kernels.transforms import cast, map_tensors, move, tensors_in
 from xpusim.memory.dtypes import DTypeLike, as_dtype
 from xpusim.memory.layouts import Layout, LayoutLike, as_layout
+from xpusim.memory.sites import attributed_to
 from xpusim.memory.tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_BACKENDS_BY_KIND = {kind: [b for b in Backend if b.kind == kind] for kind in ("xpu", "gpu", "cpu")}
 
 
 def register(
@@ -61,10 +63,10 @@ def call(ctx: Context, name: str, /, *args: object, **kwargs: object) -> Any:
 
 def search_order(ctx: Context, name: str) -> list[Backend]:
     """The backends that may serve an operator on this context."""
-    own = [backend for backend in Backend if backend.kind == ctx.kind]
+    own = list(_BACKENDS_BY_KIND[ctx.kind])
     if ctx.kind == "cpu":
         return own
-    if REGISTRY.canonical(name) in map(REGISTRY.canonical, ctx.blacklist):
+    if ctx.blacklist and REGISTRY.canonical(name) in map(REGISTRY.canonical, ctx.blacklist):
         if not any(key.backend is Backend.CPU for key in REGISTRY.kernels(name)):
             raise NotFound(f"{name} has no CPU kernel to fall back to; take it off the blacklist.")
         return [Backend.CPU]
@@ -107,7 +109,7 @@ def dispatch(
         if chosen is not kernel:
             kernel, (inputs, attributes) = chosen, chosen.signature.bind(args, kwargs)
 
-    with ctx.scope(kernel.name):
+    with ctx.scope(kernel.name), nullcontext() if kernel.built_in else attributed_to(None):
         target = ctx if key.backend.kind == ctx.kind else ctx.host
         if target is not ctx:
             ctx.note(

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property, reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
 from xpusim.configs.errors import suggest
@@ -26,7 +27,7 @@ class Backend(StrEnum):
     @property
     def kind(self) -> str:
         """The kind of device."""
-        return self.value[:3]
+        return self[:3]
 
 
 class KernelKey(NamedTuple):
@@ -60,12 +61,15 @@ class _Layer:
     prefix: str = ""
     kernels: dict[str, dict[KernelKey, Kernel]] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
+    # What `reachable` has answered while this was the top layer, and at which revision.
+    answers: dict[tuple[object, ...], dict[KernelKey, Kernel]] = field(default_factory=dict)
 
 
 class Registry:
     def __init__(self) -> None:
         self._layers: ContextVar[tuple[_Layer, ...]] = ContextVar("layers")
         self._lasting = (_Layer(),)
+        self._revision = 0
 
     @property
     def layers(self) -> tuple[_Layer, ...]:
@@ -92,6 +96,7 @@ class Registry:
         layer = next(each for each in reversed(self.layers) if module.startswith(each.prefix))
         layer.kernels[name] = _users_first(layer.kernels.get(name, {}), dict.fromkeys(keys, kernel))
         layer.aliases |= dict.fromkeys(aliases, name)
+        self._revision += 1
 
     def canonical(self, name: str) -> str:
         return next((layer.aliases[name] for layer in self.layers if name in layer.aliases), name)
@@ -115,6 +120,12 @@ class Registry:
 
     def reachable(self, name: str, backends: Sequence[Backend]) -> dict[KernelKey, Kernel]:
         """The operator's kernels on these backends, in their order; there is at least one."""
+        answers, question = self.layers[-1].answers, (self._revision, name, *backends)
+        if question not in answers:
+            answers[question] = self._reachable(name, backends)
+        return answers[question]
+
+    def _reachable(self, name: str, backends: Sequence[Backend]) -> dict[KernelKey, Kernel]:
         table = self.kernels(name)
         found = {
             key: kernel
@@ -138,8 +149,8 @@ class Registry:
         The type never falls back.
         """
         table = self.reachable(name, backends)
-        preferred = [KernelKey(b, each, dtype) for b in backends for each in (layout, Layout.ANY)]
-        for key in [*preferred, *table]:
+        preferred = (KernelKey(b, each, dtype) for b in backends for each in (layout, Layout.ANY))
+        for key in chain(preferred, table):
             if key in table and key.dtype == dtype:
                 return key, table[key]
         dtypes = list(dict.fromkeys(key.dtype for key in table))

@@ -25,8 +25,10 @@ class Signature:
         self.inputs = {p.name: p for p in parameters[1:] if p.kind is p.POSITIONAL_OR_KEYWORD}
         self.attributes = {p.name: p for p in parameters[1:] if p.kind is p.KEYWORD_ONLY}
         self._types: dict[str, Any] = {}
+        self._adapters: dict[str, TypeAdapter[Any] | None] = {}
         with suppress(NameError, TypeError):  # annotations that cannot be resolved check nothing
             self._types = get_type_hints(function)
+        self._single_tensors = {n for n, t in self._types.items() if t in (Tensor, Tensor | None)}
 
     def bind(
         self, args: Sequence[object], kwargs: Mapping[str, object]
@@ -45,7 +47,7 @@ class Signature:
         return {name: inputs[name] for name in self.inputs if name in inputs}, attributes
 
     def takes_one_tensor(self, name: str) -> bool:
-        return self._types.get(name) in (Tensor, Tensor | None)
+        return name in self._single_tensors
 
     def require_inputs(self, found: Sequence[str]) -> None:
         missing = [n for n, p in self.inputs.items() if p.default is p.empty and n not in found]
@@ -73,8 +75,11 @@ class Signature:
 
     def _convert(self, name: str, value: object) -> object:
         annotation = self._types.get(name)
-        adapter = None if annotation in (None, type(value)) else _adapter(annotation)
-        if adapter is None:
+        if annotation is None or annotation is type(value):
+            return value
+        if name not in self._adapters:
+            self._adapters[name] = _adapter(annotation)
+        if (adapter := self._adapters[name]) is None:
             return value
         if isinstance(value, np.ndarray | np.generic):
             value = value.tolist()

@@ -23,6 +23,8 @@ def map_tensors(value: Any, convert: Callable[[Tensor], Tensor]) -> Any:
 
 
 def tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, Tensor):
+        return [value]
     found: list[Tensor] = []
 
     def collect(tensor: Tensor) -> Tensor:

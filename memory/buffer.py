@@ -13,7 +13,7 @@ from xpusim.memory.allocation import Allocation
 from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape, as_dtype
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.layouts import Layout
-from xpusim.memory.ranges import Extent
+from xpusim.memory.ranges import MAX_RUNS, Extent
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 MAX_RANK = 32
@@ -21,7 +21,9 @@ MAX_RANK = 32
 
 def _integers(shape: ShapeLike) -> Shape:
     try:
-        dims = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        dims = tuple(
+            map(operator.index, shape if isinstance(shape, (tuple, Iterable)) else [shape])
+        )
     except TypeError:
         raise InvalidArgument(f"A shape or count is made of integers, not {shape!r}.") from None
     if len(dims) > MAX_RANK or (dims and min(dims) < 0):
@@ -148,7 +150,7 @@ class Region:
     def span_bytes(self) -> int:
         """From the first byte touched to just past the last."""
         if self.strides is None or 0 in self.shape:
-            return self.size * self.dtype.itemsize
+            return prod(self.shape) * self.buffer.dtype.itemsize
         last = sum((dim - 1) * step for dim, step in zip(self.shape, self.strides, strict=True))
         return (last + 1) * self.dtype.itemsize
 
@@ -172,9 +174,11 @@ class Region:
                 repeats.append((dim, step * itemsize))
         return run, repeats
 
-    def extent(self) -> Extent:
+    def extent(self, max_runs: int = MAX_RUNS) -> Extent:
         """The bytes touched, counted from the start of the allocation."""
-        return Extent.strided(self.buffer.byte_offset, *self.runs())
+        if self.strides is None:
+            return Extent(self.buffer.byte_offset, self.buffer.byte_offset + self.span_bytes)
+        return Extent.strided(self.buffer.byte_offset, *self.runs(), max_runs)
 
     @property
     def row_major(self) -> bool:

@@ -20,7 +20,7 @@ class DType:
     name: str
     itemsize: int
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return "float" in self.name
 

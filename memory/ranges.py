@@ -25,12 +25,14 @@ class Extent(NamedTuple):
     exact: bool = True
 
     @classmethod
-    def strided(cls, start: int, run: int, repeats: Sequence[tuple[int, int]]) -> "Extent":
+    def strided(
+        cls, start: int, run: int, repeats: Sequence[tuple[int, int]], max_runs: int = MAX_RUNS
+    ) -> "Extent":
         """`run` bytes, repeated along each (count, stride) axis."""
         end = start + run + sum((count - 1) * stride for count, stride in repeats)
         if not repeats:
             return cls(start, end)
-        if prod(count for count, _ in repeats) > MAX_RUNS or max(-start, end) >= 2**62:
+        if prod(count for count, _ in repeats) > max_runs or max(-start, end) >= 2**62:
             return cls(start, end, exact=False)
         starts = np.array([start])
         for count, stride in repeats:

@@ -2,6 +2,8 @@
 
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
@@ -29,16 +31,26 @@ def is_users(frame: FrameType) -> bool:
 
 def user_site() -> Site | None:
     """The innermost calling line outside xpusim; None when the command line called a built-in."""
+    if site := MODEL_SITE.get():
+        return site
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        module = frame.f_globals.get("__name__", "")
-        if not module.startswith("xpusim."):
-            if module != "contextlib":
-                return Site(frame.f_code.co_filename, frame.f_lineno)
-        elif module.startswith(("xpusim.cli", "xpusim.models")):
-            return MODEL_SITE.get()
+        if is_users(frame):
+            return Site(frame.f_code.co_filename, frame.f_lineno)
+        if frame.f_globals["__name__"].startswith("xpusim.cli"):
+            return None
         frame = frame.f_back
     return None
+
+
+@contextmanager
+def attributed_to(site: Site | None) -> Iterator[None]:
+    """Attribute what happens inside to a model's node, or with None to the user's lines again."""
+    token = MODEL_SITE.set(site)
+    try:
+        yield
+    finally:
+        MODEL_SITE.reset(token)
 
 
 def raising_site(error: BaseException) -> Site | None:

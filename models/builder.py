@@ -28,6 +28,8 @@ class Builder:
         self.nodes: list[Node] = []
         self.notes: list[str] = []
         self.layer = ""
+        # Whether the graph holds only for the values that its inputs now have.
+        self.has_read_inputs = False
 
     def op(self, op: str, /, *operands: Operand, **attrs: object) -> Value:
         """Call a registry operator, with its inputs by position. Gives its first result."""
@@ -78,6 +80,7 @@ class Builder:
         """The values of a constant, or of a small tensor that follows from the inputs given."""
         if value.cached is None and not value.constant:
             _require_small_sources(value)
+            self.has_read_inputs = True
         return evaluate(self.prober.evaluator, value)
 
     def ints(self, value: Value) -> list[int]:

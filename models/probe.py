@@ -17,13 +17,18 @@ from xpusim.kernels.dispatch import call
 from xpusim.kernels.transforms import tensors_in
 from xpusim.memory import DType, Tensor
 from xpusim.memory.allocation import Allocation
+from xpusim.memory.buffer import Buffer, Lease
 from xpusim.memory.dtypes import Shape
+from xpusim.memory.sites import Site, attributed_to
 from xpusim.models.graph import RESHAPE, Argument, Node, Value, map_args
 from xpusim.sim.costs import price
 from xpusim.sim.trace import Allocated, Launch, Released, Spill, TraceEvent
 
 # A slot is a position among a node's inputs and then its outputs, or this.
 SCRATCH = -1
+# Saves looking for a line of the user's behind each action.
+_NOWHERE = Site("", 0)
+_STAND_IN_SHIFT = 68
 
 
 class Output(NamedTuple):
@@ -85,6 +90,7 @@ class Prober:
         self._cpu_fallback = cpu_fallback
         self._blacklist = blacklist
         self._profiles: dict[object, Profile] = {}
+        self._by_node: dict[Node, Profile] = {}
         self._empty = self.context(values=False)
 
     def context(self, *, values: bool, precision: Precision | None = None) -> Context:
@@ -99,7 +105,9 @@ class Prober:
         return boundless(self.spec, values=True, precision="float32")
 
     def of(self, node: Node) -> Profile:
-        return self.profile(node.op, node.args, node.attrs)
+        if node not in self._by_node:
+            self._by_node[node] = self.profile(node.op, node.args, node.attrs)
+        return self._by_node[node]
 
     def profile(self, op: str, args: Sequence[Argument], attrs: Mapping[str, Any]) -> Profile:
         if op == RESHAPE:
@@ -109,12 +117,13 @@ class Prober:
         settings = tuple((name, value, type(value)) for name, value in attrs.items())
         key = (op, map_args(args, lambda value: (value.shape, value.dtype)), settings)
         if key not in self._profiles:
-            try:
-                self._profiles[key] = _observe(self._empty, op, args, attrs)
-            except PreconditionNotMet:
-                if not self._values:
-                    raise
-                self._profiles[key] = _observe(self.context(values=True), op, args, attrs)
+            with attributed_to(_NOWHERE):
+                try:
+                    self._profiles[key] = _observe(self._empty, op, args, attrs)
+                except PreconditionNotMet:
+                    if not self._values:
+                        raise
+                    self._profiles[key] = _observe(self.context(values=True), op, args, attrs)
         return self._profiles[key]
 
 
@@ -122,8 +131,11 @@ def _observe(ctx: Context, op: str, args: Sequence[Argument], attrs: Mapping[str
     inputs: list[Tensor] = []
 
     def stand_in(value: Value) -> Tensor:
-        inputs.append(ctx.empty(value.shape, value.dtype))
-        allocation = inputs[-1].buffer.allocation
+        # No allocator is asked, as that is slow. Each lies far above all that one gives.
+        address = (len(inputs) + 1) << _STAND_IN_SHIFT
+        allocation = Allocation(value.name, "gm", ctx.device.gm, address, value.nbytes, "tensor")
+        buffer = Buffer(Lease(allocation, ctx, None), value.dtype)
+        inputs.append(Tensor(value.shape, value.dtype, buffer))
         if ctx.device.values:
             allocation.bytes().fill(0)
         else:

@@ -1,7 +1,12 @@
 """A model made ready for one device and one set of input shapes."""
 
-from collections.abc import Callable, Mapping
+import gc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from xpusim.configs import XPUSpec
 from xpusim.devices import Context, EnforceNotMet
@@ -10,10 +15,11 @@ from xpusim.memory.placement import Strategy
 from xpusim.models import capacity
 from xpusim.models.accuracy import Comparison, LayerError
 from xpusim.models.builder import Builder
+from xpusim.models.evaluation import evaluate
 from xpusim.models.executor import Execution
 from xpusim.models.files import ModelFile
 from xpusim.models.graph import Graph, Value
-from xpusim.models.passes import Pipeline, pass_names
+from xpusim.models.passes import Pipeline, Saving, pass_names
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.planning import MemoryPlan, profile_nodes, profile_shapes
 from xpusim.models.probe import Prober
@@ -46,9 +52,10 @@ class Program:
         spec, builder = prober.spec, Builder(prober)
         outputs = file.lower(builder, {k: _as_declared(builder, v) for k, v in inputs.items()})
         self.notes = builder.notes
+        self._depends_on_values = builder.has_read_inputs
         self._lowered = Graph(list(inputs.values()), [], outputs).with_nodes(builder.nodes)
-        self.pipeline = Pipeline(self._lowered, prober, settings.precision)
-        self.graph = graph = self.pipeline.optimised(settings.skipped)
+        self._pipeline = Pipeline(self._lowered, prober, settings.precision)
+        self.graph = graph = self._pipeline.optimised(settings.skipped)
         leading = next((value.shape[0] for value in inputs.values() if value.ndim > 1), 0)
         self.batch = leading or None
         try:
@@ -63,6 +70,39 @@ class Program:
             self.plan.place(spec.l3.size, settings.l3_plan)
         capacity.require_fit(self.plan, spec, name, self.batch)
         self.errors: dict[str, LayerError] = {}
+
+    @cached_property
+    def savings(self) -> dict[str, Saving | None]:
+        with collector_paused():
+            return self._pipeline.savings(self.settings.skipped)
+
+    @cached_property
+    def l3_curve(self) -> dict[int, float]:
+        spec = self.prober.spec
+        if not isinstance(spec, XPUSpec):
+            return {}
+        with collector_paused():
+            return capacity.l3_curve(self.plan, spec.l3.size, self.settings.l3_plan)
+
+    @cached_property
+    def largest_batch(self) -> int | None:
+        batch = self.batch
+        return batch and max(batch, capacity.largest_batch(self.plan, self.prober.spec, batch))
+
+    def keep_weights(self) -> None:
+        """Compute them now, for every run to come."""
+        for value in self.plan.weights:
+            array = np.require(evaluate(self.prober.evaluator, value), None, ["C", "A", "W"])
+            value.source = array.view
+
+    def rebind(self, inputs: Mapping[str, Value]) -> bool:
+        """Take new values for the inputs, if the plan holds for them."""
+        pairs = list(zip(self.graph.inputs, inputs.values(), strict=True))
+        if self._depends_on_values or any(old.shape != new.shape for old, new in pairs):
+            return False
+        for old, new in pairs:
+            old.source, old.cached = new.source, None
+        return True
 
     def host_bytes(self, compare: bool) -> int:
         """About how much of this machine's memory a run takes."""
@@ -89,6 +129,18 @@ class Program:
         graph = Pipeline(self._lowered, self.prober, "float32").optimised(unfused)
         ctx = self.prober.context(values=True, precision="float32")
         return Execution(ctx, graph, self.name, self.prober.evaluator)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A graph is many small, lasting objects, which the collector would scan over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _as_declared(builder: Builder, given: Value) -> Value:

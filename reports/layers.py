@@ -3,7 +3,6 @@
 from collections import defaultdict
 
 from xpusim.configs import XPUSpec
-from xpusim.models import capacity
 from xpusim.models.graph import RESHAPE
 from xpusim.models.program import Program
 from xpusim.reports.schema import (
@@ -21,18 +20,14 @@ from xpusim.reports.summary import microseconds
 def describe_model(program: Program, report: Report, what_if: bool) -> ModelReport:
     plan, spec, settings = program.plan, program.prober.spec, program.settings
     usage = plan.usage()
-    savings = program.pipeline.savings(settings.skipped) if what_if else {}
-    curve = {}
-    if what_if and isinstance(spec, XPUSpec):
-        curve = capacity.l3_curve(plan, spec.l3.size, settings.l3_plan)
+    savings, curve = (program.savings, program.l3_curve) if what_if else ({}, {})
     return ModelReport(
         inputs={
             value.name: TensorReport(shape=list(value.shape), dtype=value.dtype.name, layout="NCHW")
             for value in program.graph.inputs
         },
         batch=program.batch,
-        largest_batch=program.batch
-        and max(program.batch, capacity.largest_batch(plan, spec, program.batch)),
+        largest_batch=program.largest_batch,
         weight_bytes=plan.weight_bytes,
         activation_bytes=max(each.activations for each in usage),
         scratch_bytes=max(each.scratch for each in usage),

@@ -1,8 +1,8 @@
 """One job from start to finish: load, upload, call, download, summarise."""
 
 import zlib
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, cast
@@ -43,6 +43,8 @@ from xpusim.runner.targets import (
 
 if TYPE_CHECKING:
     from onnx import ModelProto
+
+    from xpusim.runner.models import ModelJob
 
 TargetLike: TypeAlias = "str | Path | Callable[..., Any] | ModelProto"
 DeviceLike: TypeAlias = str | Path | DeviceSpec
@@ -87,13 +89,47 @@ def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) 
     return files + [spec.path for spec in specs]
 
 
-def start(what: TargetLike, device: DeviceLike | None, options: Options, *, values: bool) -> Result:
+class Model:
+    """A model to run many times. It is read and planned again only when its shapes change."""
+
+    def __init__(
+        self,
+        model: "str | Path | ModelProto",
+        device: DeviceLike | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        require_known(options)
+        self._model = Path(model) if isinstance(model, str) else model
+        self._spec = load_spec(device or USUAL_DEVICE["xpu"], options.get("overrides"))
+        self._options = options
+        self._job: ModelJob | None = None
+
+    def run(self, inputs: Mapping[str, Input]) -> Result:
+        from xpusim.runner.models import ModelJob
+
+        options = self._options | Options(inputs=inputs)
+        with _user_code(options):
+            if not (self._job and self._job.rebind(options)):
+                self._job = None  # the old weights go before the new ones come
+                self._job = ModelJob(self._model, self._spec, options, values=True)
+                self._job.program.keep_weights()
+            return _execute_model(self._job, self._spec, options, values=True)
+
+
+@contextmanager
+def _user_code(options: Options) -> Iterator[ExitStack]:
+    """The user's operators are registered inside, and only there."""
     require_known(options)
     with REGISTRY.temporary(scripts.MODULE_PREFIX), scripts.exit_refused(), ExitStack() as stack:
         for path in options.get("load", ()):
             stack.enter_context(scripts.loaded(Path(path)))
         for operator in options.get("on_cpu", ()):
             REGISTRY.kernels(operator)  # a misspelt name is an error
+        yield stack
+
+
+def start(what: TargetLike, device: DeviceLike | None, options: Options, *, values: bool) -> Result:
+    with _user_code(options) as stack:
         if callable(what):
             target: Target = FunctionTarget(getattr(what, "__name__", "function"), what)
         elif not isinstance(what, str | Path):
@@ -123,7 +159,10 @@ def _start_model(
     from xpusim.runner.models import ModelJob  # operators and scripts start without it
 
     spec = load_spec(device or USUAL_DEVICE["xpu"], options.get("overrides"))
-    job = ModelJob(model, spec, options, values=values)
+    return _execute_model(ModelJob(model, spec, options, values=values), spec, options, values)
+
+
+def _execute_model(job: "ModelJob", spec: DeviceSpec, options: Options, values: bool) -> Result:
     result = _execute(job.name, job.call, spec, options, values=values)
     job.describe(result.report)
     return result

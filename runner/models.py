@@ -11,7 +11,7 @@ from xpusim.memory.placement import Strategy
 from xpusim.models.files import ModelFile, mapped
 from xpusim.models.passes import pass_names
 from xpusim.models.probe import Prober
-from xpusim.models.program import Program, Settings
+from xpusim.models.program import Program, Settings, collector_paused
 from xpusim.reports import Report
 from xpusim.reports.layers import describe_model
 from xpusim.runner import model_inputs
@@ -72,15 +72,23 @@ class ModelJob:
             cpu_fallback=options.get("cpu_fallback", True),
             blacklist=frozenset(options.get("on_cpu", ())),
         )
-        self._program = Program(self.name, file, inputs, prober, settings)
+        with collector_paused():
+            self.program = Program(self.name, file, inputs, prober, settings)
+        self._declared = file.inputs
         if values:
-            require_host_memory(self._program.host_bytes(self._compare), f"Running {self.name}")
+            require_host_memory(self.program.host_bytes(self._compare), f"Running {self.name}")
             file.require_weights()
 
+    def rebind(self, options: Options) -> bool:
+        """Take other inputs, unless they need another plan."""
+        self._notes.clear()
+        inputs = model_inputs.bind(self.name, self._declared, options, self._notes.append)
+        return self.program.rebind(inputs)
+
     def call(self, ctx: Context) -> dict[str, Tensor]:
-        for note in (*self._notes, *self._program.notes):
+        for note in (*self._notes, *self.program.notes):
             ctx.note(note)
-        return self._program.run(ctx, self._options.get("progress"), self._compare)
+        return self.program.run(ctx, self._options.get("progress"), self._compare)
 
     def describe(self, report: Report) -> None:
-        report.model = describe_model(self._program, report, self._options.get("what_if", True))
+        report.model = describe_model(self.program, report, self._options.get("what_if", True))

@@ -13,6 +13,7 @@ from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.findings import Finding, FindingError, FindingWarning, Kind, as_kind
+from xpusim.memory.ranges import MAX_RUNS
 from xpusim.memory.sites import Site, user_site
 
 Mode: TypeAlias = Literal["raise", "collect", "off"]
@@ -26,6 +27,8 @@ class Checks:
             raise InvalidArgument(f"checks must be 'raise', 'collect' or 'off', not {mode!r}.")
         self.mode = mode
         self.enabled = mode != "off"
+        # A strided read of more runs than this is checked for its bounds and lifetime alone.
+        self.max_read_runs = MAX_RUNS
         self.faults = Faults(kind)
         self.races = Races(self)
         self._allowed: frozenset[Kind] = frozenset()

@@ -5,9 +5,10 @@ from itertools import combinations
 from xpusim.devices.checks.collector import Checks
 from xpusim.devices.device import Device
 from xpusim.devices.request import Access, Request
+from xpusim.memory.allocation import Allocation
 from xpusim.memory.buffer import Region
 from xpusim.memory.findings import Kind
-from xpusim.memory.ranges import Extent, RangeMap
+from xpusim.memory.ranges import MAX_RUNS, Extent, RangeMap
 from xpusim.sim.work import Convolution, Gemm, Permutation, Transfer
 
 _USE_AFTER = {
@@ -33,7 +34,7 @@ def check(checks: Checks, device: Device, request: Request) -> None:
             kind, when = _USE_AFTER[allocation.ended_by]
             checks.report(kind, f"{subject(request, access)} {when}.", allocation)
             continue
-        extent = region.extent()
+        extent = region.extent(MAX_RUNS if access.writes else checks.max_read_runs)
         if not region.in_bounds:
             _report_bounds(checks, request, access, extent)
         alignment = max(request.alignment, region.dtype.itemsize)
@@ -48,9 +49,14 @@ def check(checks: Checks, device: Device, request: Request) -> None:
             message = f"{subject(request, access)} over {elements:,} elements with 32-bit indices."
             checks.report(Kind.INT32_OVERFLOW, message, allocation)
         access.extent = extent.within(0, allocation.nbytes)
-    for first, second in combinations(request.accesses, 2):
-        if first.allocation is second.allocation and (first.writes or second.writes):
-            _check_overlap(checks, request, first, second)
+    sharing: dict[Allocation, list[Access]] = {}
+    for access in request.accesses:
+        sharing.setdefault(access.allocation, []).append(access)
+    for accesses in sharing.values():
+        if len(accesses) > 1 and any(access.writes for access in accesses):
+            for first, second in combinations(accesses, 2):
+                if first.writes or second.writes:
+                    _check_overlap(checks, request, first, second)
 
 
 def subject(request: Request, access: Access) -> str:
