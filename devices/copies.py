@@ -1,6 +1,6 @@
 """Copies: uploads and downloads, which are staging, and queued copies, which take time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from xpusim.devices.device import Device
 from xpusim.devices.launch import submit
 from xpusim.devices.request import Request
 from xpusim.memory.buffer import Region
-from xpusim.memory.dtypes import Array
+from xpusim.memory.dtypes import Array, uint8
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.layouts import MemoryDesc
 from xpusim.memory.tensor import Tensor
@@ -26,6 +26,16 @@ def upload(device: Device, tensor: Tensor, fill: Callable[[Array], None]) -> Non
 
     request = Request("upload", _staging(device, tensor.region(), to_device=True), store, "upload")
     submit(device, device.streams.host, request.on(writes={"dst": tensor}))
+
+
+def upload_held(device: Device, tensors: Sequence[Tensor]) -> None:
+    """Record one upload of tensors whose storage is already filled, such as a model's weights."""
+    nbytes = sum(tensor.nbytes for tensor in tensors)
+    on_cpu = device.spec.kind == "cpu"
+    work: Work = Streaming(nbytes, uint8, ops=0) if on_cpu else Transfer(nbytes, "to_device")
+    request = Request("upload", work, lambda **_: None, "upload")
+    writes = {f"dst{index}": tensor for index, tensor in enumerate(tensors)}
+    submit(device, device.streams.host, request.on(writes=writes))
 
 
 def download(device: Device, region: Region) -> Array | None:

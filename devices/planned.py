@@ -5,7 +5,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from xpusim.configs import DeviceSpec
-from xpusim.devices import copies
 from xpusim.devices.allocator import Place
 from xpusim.devices.backends import context_on
 from xpusim.devices.context import Context
@@ -35,15 +34,16 @@ def follow(ctx: Context, tensors: Iterable[Place], scratch_offset: int | None) -
     ctx._scratch.follow_plan(scratch_offset)
 
 
-def resident(ctx: Context, name: str, shape: Shape, dtype: DType, values: Array | None) -> Tensor:
-    """An uploaded tensor that takes over an array as its storage, or that has no values."""
+def holding(ctx: Context, name: str, shape: Shape, dtype: DType, values: Array | None) -> Tensor:
+    """A tensor that takes over an array as its storage, or that has no values.
+
+    The sanitizer takes it for unwritten until `copies.upload_held`.
+    """
     tensor = ctx.empty(shape, dtype, name=name)
     allocation = tensor.buffer.allocation
     if values is None:
         allocation.values_absent = True
     else:
-        allocation.storage = (
-            np.require(values, dtype.numpy, ["C", "A", "W"]).reshape(-1).view(np.uint8)
-        )
-    copies.upload(ctx.device, tensor, lambda _: None)
+        aligned = np.require(values, dtype.numpy, ["C", "A", "W"])
+        allocation.storage = aligned.reshape(-1).view(np.uint8)
     return tensor

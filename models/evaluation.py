@@ -1,7 +1,7 @@
 """Computing a value ahead of the run: a folded weight, or a shape that a node asks for."""
 
-from xpusim.devices import Context, Unimplemented
-from xpusim.devices.planned import resident
+from xpusim.devices import Context
+from xpusim.devices.planned import holding
 from xpusim.kernels.dispatch import call
 from xpusim.kernels.transforms import tensors_in
 from xpusim.memory.dtypes import Array
@@ -22,12 +22,8 @@ def evaluate(ctx: Context, wanted: Value) -> Array:
             known[value] = value.cached
         elif value in known:
             pass
-        elif source is None:
-            raise Unimplemented(
-                f"The values of the input '{value.name}' decide a shape, so they are needed: give "
-                f"them with --input {value.name}=FILE.npy or --inputs."
-            )
         elif not isinstance(source, Node):
+            assert source is not None
             _keep(known, value, source())
         elif missing := [each for each in source.inputs if each not in known]:
             pending += missing
@@ -48,7 +44,7 @@ def _keep(known: dict[Value, Array], value: Value, array: Array) -> None:
 def _compute(ctx: Context, node: Node, known: dict[Value, Array]) -> list[Array]:
     if node.op == RESHAPE:
         return [known[node.inputs[0]].reshape(node.output.shape)]
-    operands = map_args(node.args, lambda v: resident(ctx, v.name, v.shape, v.dtype, known[v]))
+    operands = map_args(node.args, lambda v: holding(ctx, v.name, v.shape, v.dtype, known[v]))
     results = tensors_in(call(ctx, node.op, *operands, **node.attrs))
     ctx.device.trace.reset()
     return [tensor.region().array() for tensor in results]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from xpusim.devices import Context
 from xpusim.devices.allocator import Place
 from xpusim.devices.checks.contents import forget_layout
-from xpusim.devices.planned import follow, resident
+from xpusim.devices.copies import upload_held
+from xpusim.devices.planned import follow, holding
 from xpusim.kernels.dispatch import call
 from xpusim.kernels.transforms import tensors_in
 from xpusim.memory import Tensor
@@ -39,7 +40,8 @@ class Execution:
         graph, tensors = self.graph, self.tensors
         for value in (*graph.weights(), *graph.inputs):
             with self._at(value.name, None):
-                tensors[value] = self._upload(value)
+                tensors[value] = self._hold(value)
+        upload_held(self._ctx.device, list(tensors.values()))
         kept = {*tensors, *graph.outputs.values()}
         last_reader = {value: node for node in graph.nodes for value in node.inputs}
         for node in graph.nodes:
@@ -54,13 +56,13 @@ class Execution:
     def outputs(self) -> dict[str, Tensor]:
         return {name: self.tensors[value] for name, value in self.graph.outputs.items()}
 
-    def _upload(self, value: Value) -> Tensor:
+    def _hold(self, value: Value) -> Tensor:
         values = None
         if self._ctx.device.values:
             values = evaluate(self._evaluator, value)
             # A kernel that wrongly writes to an input must not spoil the caller's copy.
             values = values if value.constant and value.cached is None else values.copy()
-        return resident(self._ctx, value.name, value.shape, value.dtype, values)
+        return holding(self._ctx, value.name, value.shape, value.dtype, values)
 
     def _call(self, node: Node) -> list[Tensor]:
         operands = map_args(node.args, self.tensors.__getitem__)

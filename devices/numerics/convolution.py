@@ -31,6 +31,9 @@ def convolve_nchw(x: Array, weights: Array, window: Window, groups: int = 1) -> 
     (batch, channels, height, width), filters = x.shape, len(weights)
     size, depth = window.output(height, width), prod(weights.shape[1:])
     by_group = weights.reshape(groups, filters // groups, depth)
+    if _is_pointwise(window):
+        planes = x.reshape(batch, groups, depth, height * width)
+        return np.matmul(by_group, planes).reshape(batch, filters, *size)
     out = np.empty((batch, groups, filters // groups, prod(size)), x.dtype)
     for band in _bands(batch, size, window, groups * depth, x.dtype):
         part = x[band.images]
@@ -49,6 +52,9 @@ def convolve_nhwc(x: Array, weights: Array, window: Window, groups: int = 1) -> 
         return out.transpose(0, 2, 3, 1)
     (batch, height, width, channels), filters = x.shape, len(weights)
     size, depth = window.output(height, width), prod(weights.shape[1:])
+    if _is_pointwise(window):
+        rows = x.reshape(batch * height * width, channels)
+        return np.matmul(rows, weights.reshape(filters, depth).T).reshape(batch, *size, filters)
     out = np.empty((batch, prod(size), filters), x.dtype)
     for band in _bands(batch, size, window, depth, x.dtype):
         part = x[band.images]
@@ -58,6 +64,11 @@ def convolve_nhwc(x: Array, weights: Array, window: Window, groups: int = 1) -> 
         target = out[band.images, band.pixels].reshape(pixels, filters)
         np.matmul(columns.reshape(pixels, depth), weights.reshape(filters, depth).T, out=target)
     return out.reshape(batch, *size, filters)
+
+
+def _is_pointwise(window: Window) -> bool:
+    """The image is then its own columns."""
+    return max(*window.kernel, *window.strides) == 1 and not any(window.pads)
 
 
 def _bands(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpusim.devices import Context, XPUContext, enforce_not_null, enforce_success, xdnn
+from xpusim.devices import Context, XPUContext
 from xpusim.devices.numerics.attention import Attention, Stage
 from xpusim.devices.numerics.halves import widen
 from xpusim.devices.numerics.products import int16_levels, usable_max
@@ -13,8 +13,9 @@ from xpusim.devices.numerics.quantisation import INT16_LIMIT
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enforce_rank
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS
+from xpusim.kernels.ops.products import find_max, multiplies_in_int16
 from xpusim.memory import Region, Tensor
-from xpusim.memory.dtypes import Array, float16, float32, int16, int64
+from xpusim.memory.dtypes import Array, int16, int64
 from xpusim.sim import Gemm, Streaming
 
 # A block of this many queries skips the keys that none of them sees, and takes the rest in whole
@@ -65,8 +66,8 @@ def flash_attention(
     out = ctx.empty((*q.shape[:3], v.shape[3]), q.dtype, name="out")
     if not out.size:
         return out
-    in_int16 = isinstance(ctx, XPUContext) and not ctx.spec.sdnn.macs_per_cycle.float32
-    in_int16 &= q.dtype in (float32, float16) and v.dtype is q.dtype and k.size > 0
+    in_int16 = isinstance(ctx, XPUContext) and multiplies_in_int16(ctx, q.dtype)
+    in_int16 &= v.dtype is q.dtype and k.size > 0
     rounds = in_int16 and ctx.device.precision != "float32"
 
     def compute(mask: Array | None, lengths: Array | None, out: Array, **arrays: Array) -> None:
@@ -88,9 +89,7 @@ def flash_attention(
         if in_int16 and isinstance(ctx, XPUContext):
             work = replace(work, dtype=int16)
             for name, x in (("q", q), ("k", k), ("v", v)):
-                scratch = guard.alloc_l3_or_gm(ctx.spec.max_buffer_floats, float32, f"{name}_max")
-                maximum = enforce_not_null(scratch, guard.shortage)
-                enforce_success(xdnn.findmax(ctx, x.buffer, maximum, x.size))
+                maximum = find_max(ctx, guard, x.region(), name)
                 reads[f"{name}_max"] = maximum.view(ctx.spec.max_buffer_floats)
         ctx.submit("flash_attention", reads=reads, writes={"out": out}, work=work, compute=compute)
     return out

@@ -98,21 +98,21 @@ def submit_product(
 
     if a.size == 0:  # nothing to multiply: only the epilogue is left
         submit(Streaming(out.size, out.dtype))
-    elif isinstance(ctx, XPUContext) and _multiplies_in_int16(ctx, work.dtype):
+    elif isinstance(ctx, XPUContext) and multiplies_in_int16(ctx, work.dtype):
         work = replace(work, dtype=int16)
         with ctx.guard() as guard:
             with ctx.preparing() if b_is_weight else nullcontext():
-                b_max = _find_max(ctx, guard, b, work.b)
-            submit(work, a_max=_find_max(ctx, guard, a, work.a), b_max=b_max)
+                b_max = find_max(ctx, guard, b, work.b)
+            submit(work, a_max=find_max(ctx, guard, a, work.a), b_max=b_max)
     else:
         submit(work)
 
 
-def _multiplies_in_int16(ctx: XPUContext, dtype: DType) -> bool:
+def multiplies_in_int16(ctx: XPUContext, dtype: DType) -> bool:
     return dtype in (float32, float16) and not ctx.spec.sdnn.macs_per_cycle.float32
 
 
-def _find_max(ctx: XPUContext, guard: Guard, operand: Region, name: str) -> Buffer:
+def find_max(ctx: XPUContext, guard: Guard, operand: Region, name: str) -> Buffer:
     scratch = guard.alloc_l3_or_gm(ctx.spec.max_buffer_floats, float32, f"{name}_max")
     maximum = enforce_not_null(scratch, guard.shortage)
     enforce_success(xdnn.findmax(ctx, operand.buffer, maximum, operand.size))

@@ -1,5 +1,6 @@
 """Work that touches each byte about once: streams, reductions, permutations, transfers."""
 
+from collections import Counter
 from collections.abc import Sequence
 from math import gcd, prod
 
@@ -124,8 +125,12 @@ def permutation(machine: Machine, work: Permutation, flows: Sequence[Flow]) -> B
 def transfer(machine: Machine, work: Transfer, flows: Sequence[Flow]) -> Cost:
     spec = machine.spec
     assert isinstance(spec, AcceleratorSpec)
+    moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
+    for flow in flows:
+        moved[flow.written][flow.level] += flow.nbytes
+    total = moved[False] + moved[True]
     levels = {
-        f.level: f.nbytes / machine.bandwidth(f.level) for f in flows if f.level in machine.levels
+        name: total[name] / machine.bandwidth(name) for name in machine.levels if name in total
     }
     units = {"link": work.nbytes / spec.link.bandwidth} | levels
     return Cost(
@@ -134,8 +139,8 @@ def transfer(machine: Machine, work: Transfer, flows: Sequence[Flow]) -> Cost:
         roofline_seconds=units["link"],
         unit_seconds=units,
         shared=levels,
-        read_bytes={flow.level: flow.nbytes for flow in flows if not flow.written},
-        written_bytes={flow.level: flow.nbytes for flow in flows if flow.written},
+        read_bytes=dict(moved[False]),
+        written_bytes=dict(moved[True]),
     )
 
 
