@@ -1,34 +1,53 @@
 """Progress on standard error, once a job has turned out to be long."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 
-_QUIET_SECONDS = 2
+_QUIET_SECONDS = 2.0
+_BAR_SECONDS = 0.1
 # A log, unlike a terminal, keeps every line.
-_LOG_SECONDS = 5
+_LOG_SECONDS = 5.0
 
 
 @contextmanager
 def shown(unit: str) -> Iterator[Callable[[int, int], None]]:
-    """A function to call with the steps done and their total."""
-    due = time.monotonic() + _QUIET_SECONDS
-    draw: Callable[[int, int], None] | None = None
+    """A function to call with the steps done and their total. Nothing is shown until it is called.
+
+    A thread does the showing, so that it goes on through a long step, such as loading weights.
+    """
+    start, finished = time.monotonic(), threading.Event()
+    steps: tuple[int, int] | None = None
 
     def update(done: int, total: int) -> None:
-        nonlocal due, draw
-        if time.monotonic() < due:
-            return
-        if sys.stderr.isatty():
-            draw = draw or stack.enter_context(_bar(unit))
-            draw(done, total)
-        else:
-            print(f"{done:,} of {total:,} {unit}", file=sys.stderr, flush=True)
-            due = time.monotonic() + _LOG_SECONDS
+        nonlocal steps
+        is_first, steps = steps is None, (done, total)
+        if is_first:
+            thread.start()
 
-    with ExitStack() as stack:
+    def log(done: int, total: int) -> None:
+        seconds = time.monotonic() - start
+        print(f"{done:,} of {total:,} {unit} after {seconds:.0f} s", file=sys.stderr, flush=True)
+
+    def show() -> None:
+        if finished.wait(max(0, start + _QUIET_SECONDS - time.monotonic())):
+            return
+        is_terminal = sys.stderr.isatty()
+        with _bar(unit) if is_terminal else nullcontext(log) as draw:
+            while steps:
+                draw(*steps)
+                if finished.wait(_BAR_SECONDS if is_terminal else _LOG_SECONDS):
+                    return
+
+    thread = threading.Thread(target=show, daemon=True)
+    try:
         yield update
+    finally:
+        finished.set()
+        if thread.is_alive():
+            thread.join()
 
 
 @contextmanager
@@ -40,7 +59,7 @@ def _bar(unit: str) -> Iterator[Callable[[int, int], None]]:
     columns = (progress.BarColumn(), progress.MofNCompleteColumn(), unit)
     with progress.Progress(
         *columns,
-        progress.TimeRemainingColumn(),
+        progress.TimeElapsedColumn(),
         console=make_console(stderr=True),
         transient=True,
         redirect_stdout=False,

@@ -1,6 +1,7 @@
 """What a model file offers, whatever its format, and opening one."""
 
 import mmap
+import stat
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -40,10 +41,17 @@ class ModelFile(Protocol):
 def mapped(path: Path) -> memoryview:
     """A file's bytes, read only as they are touched. Writing to them leaves the file as it is."""
     try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+            raise InvalidArgument(f"{path} is {kind}; name a model's .onnx or .json file.")
+        if not status.st_size:
+            return memoryview(b"")
         with path.open("rb") as file:
-            if not path.stat().st_size:
-                return memoryview(b"")
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+            try:
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+            except OSError:  # the system refuses a writable map that is larger than its memory
+                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except OSError as error:
         raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
 

@@ -42,14 +42,24 @@ def running_order(nodes: Sequence[NodeProto], defined: Container[str]) -> list[i
         raise InvalidArgument(f"The graph has a cycle: {shown}; export it again.") from None
 
 
-def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
+def every_graph(graph: GraphProto) -> Iterator[GraphProto]:
+    """A graph, and those inside its nodes."""
+    yield graph
+    for node in graph.node:
+        for inner in _subgraphs(node):
+            yield from every_graph(inner)
+
+
+def _subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def _reads(node: NodeProto) -> Iterator[str]:
     yield from node.input
-    if node.op_type == "If":
-        for graph in subgraphs(node):
-            yield from (output.name for output in graph.output)
-            for inner in graph.node:
-                yield from _reads(inner)
+    for graph in _subgraphs(node) if node.op_type == "If" else ():
+        # A branch's own names mean nothing outside it, where they may be used again.
+        own = {name for inner in graph.node for name in inner.output}
+        own.update(tensor.name for tensor in graph.initializer)
+        names = [name for inner in graph.node for name in _reads(inner)]
+        names += [output.name for output in graph.output]
+        yield from (name for name in names if name not in own)

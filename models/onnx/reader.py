@@ -1,7 +1,7 @@
 """An ONNX model: its inputs, its operators, and lowering it node by node."""
 
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,46 +12,48 @@ from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.files import Declared, at_node, refuse_unsupported
-from xpusim.models.graph import Node, Value
+from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode
 from xpusim.models.onnx.ops import LOWERINGS
-from xpusim.models.onnx.ordering import node_name, running_order, subgraphs
+from xpusim.models.onnx.ordering import every_graph, node_name, running_order
 from xpusim.models.onnx.tensors import Tensors, dtype_of
+from xpusim.models.onnx.text import repair_names
 from xpusim.models.onnx.wire import Skeleton
 
 OLDEST_OPSET = 7
 _STANDARD = ("", "ai.onnx")
 
 
+def external_files(data: memoryview, path: Path) -> list[Path]:
+    """The files beside it that a model keeps weights in."""
+    skeleton = Skeleton(data, str(path))
+    return Tensors(skeleton, path).external_files(_graphs(skeleton.model, path))
+
+
 class OnnxFile:
     def __init__(self, data: memoryview, path: Path) -> None:
         skeleton = Skeleton(data, str(path))
-        self._tensors = Tensors(skeleton, path)
-        model = skeleton.model
-        self._opset = _checked_opset(model, path)
-        if model.functions:
-            try:
-                model = inliner.inline_local_functions(model)
-            except (RuntimeError, checker.ValidationError) as error:
-                raise InvalidArgument(f"{path} has inconsistent functions: {error}") from None
-        self._graph = model.graph
+        graphs = _graphs(skeleton.model, path)
+        self._graph = graphs[0]
+        self._opset = _checked_opset(skeleton.model, graphs, path)
         self._schemas = checker.C.CheckerContext()
         self._schemas.ir_version = onnx.IR_VERSION
         self._schemas.opset_imports = {"": self._opset}
-        self._own_operators = set(REGISTRY.names())
+        own_operators = set(REGISTRY.names())
         unsupported: dict[str, list[str]] = defaultdict(list)
-        for index, node in _every_node(self._graph):
-            if not self._is_standard(node) and node.op_type not in self._own_operators:
+        for index, node in (each for graph in graphs for each in enumerate(graph.node)):
+            if not self._is_standard(node) and node.op_type not in own_operators:
                 op = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
                 unsupported[op].append(node_name(node, index))
         refuse_unsupported(str(path), unsupported)
+        self._tensors = Tensors(skeleton, path)
+        self.paths = [path, *self._tensors.external_files(graphs)]
         self._weights = self._weights_of(self._graph)
         self.inputs = {
             each.name: _declared(each)
             for each in self._graph.input
             if each.name not in self._weights
         }
-        self.paths = [path, *self._tensors.external]
 
     def require_weights(self) -> None:
         self._tensors.require_files()
@@ -81,9 +83,8 @@ class OnnxFile:
     ) -> list[Value]:
         nodes, own = list(graph.node), scope.maps[0]
         for index in running_order(nodes, own if len(scope.maps) == 1 else scope):
-            node, layer = nodes[index], node_name(nodes[index], index)
-            uses[layer] += 1
-            builder.layer = layer = layer if uses[layer] == 1 else f"{layer}#{uses[layer]}"
+            node = nodes[index]
+            builder.layer = layer = _unique(node_name(node, index), uses)
             inputs = [(own.get(name) or scope[name]) if name else None for name in node.input]
             with at_node(layer, node.op_type, inputs):
                 results = self._lower_node(builder, node, inputs, scope, uses)
@@ -93,8 +94,7 @@ class OnnxFile:
                         raise Unimplemented(f"Its output {position}, '{name}', is not supported.")
                     if value is not None and name:
                         own[name] = value
-                        is_new = not isinstance(value.source, Node) or value.source.layer == layer
-                        if is_new and value.name in (layer, ""):
+                        if value.name in (layer, "") and value not in inputs:
                             value.name = name
         for output in graph.output:
             if output.name not in scope:
@@ -117,6 +117,8 @@ class OnnxFile:
         described = OnnxNode(node.op_type, self._opset, inputs, attrs, node.output)
         if node.op_type == "If":
             branch = attrs["then_branch" if builder.known(described[0]).item() else "else_branch"]
+            if not isinstance(branch, GraphProto):
+                raise InvalidArgument("Its branch is no graph; export the model again.")
             return self._lower_graph(
                 builder, branch, scope.new_child(self._weights_of(branch)), uses
             )
@@ -142,27 +144,50 @@ class OnnxFile:
         return value.decode() if isinstance(value, bytes) else value
 
 
-def _checked_opset(model: onnx.ModelProto, path: Path) -> int:
+def _graphs(model: onnx.ModelProto, path: Path) -> list[GraphProto]:
+    """The model's graph, with its functions written out, and then the graphs inside that."""
     if not (model.graph.output and model.opset_import):
         raise InvalidArgument(
             f"{path} is empty, truncated or not an ONNX model: it has no "
             f"{'opset' if model.graph.output else 'outputs'}. Download or export it again."
         )
+    if model.functions:
+        try:
+            model = inliner.inline_local_functions(model, convert_version=True)
+        except (RuntimeError, ValueError, checker.ValidationError) as error:
+            raise InvalidArgument(
+                f"{path} has inconsistent functions ({error}); export it without them."
+            ) from None
+    graphs = list(every_graph(model.graph))
+    repair_names(graphs)
+    return graphs
+
+
+def _checked_opset(model: onnx.ModelProto, graphs: list[GraphProto], path: Path) -> int:
     newest = onnx.defs.onnx_opset_version()
-    opset = max((o.version for o in model.opset_import if o.domain in _STANDARD), default=newest)
-    if not OLDEST_OPSET <= opset <= newest:
-        fix = "upgrade the onnx package" if opset > newest else "use onnx.version_converter"
-        raise Unimplemented(
-            f"{path} has opset {opset}, and {OLDEST_OPSET} to {newest} can be read; {fix}."
+    for imports in (model.opset_import, *(each.opset_import for each in model.functions)):
+        if versions := [each.version for each in imports if each.domain in _STANDARD]:
+            if OLDEST_OPSET <= (opset := max(versions)) <= newest:
+                return int(opset)
+            fix = "upgrade the onnx package" if opset > newest else "use onnx.version_converter"
+            raise Unimplemented(
+                f"{path} has opset {opset}, and {OLDEST_OPSET} to {newest} can be read; {fix}."
+            )
+    if any(node.domain in _STANDARD for graph in graphs for node in graph.node):
+        raise InvalidArgument(
+            f"{path} is truncated or inconsistent: it has no opset for ONNX's own operators. "
+            "Download or export it again."
         )
-    return opset
+    return newest
 
 
-def _every_node(graph: GraphProto) -> Iterator[tuple[int, NodeProto]]:
-    for index, node in enumerate(graph.node):
-        yield index, node
-        for inner in subgraphs(node):
-            yield from _every_node(inner)
+def _unique(name: str, uses: Counter[str]) -> str:
+    unique = name
+    while unique in uses:
+        uses[name] += 1
+        unique = f"{name}#{uses[name]}"
+    uses[unique] = 1
+    return unique
 
 
 def _declared(info: ValueInfoProto) -> Declared:

@@ -1,22 +1,26 @@
 """ONNX's types and stored tensors, inside the file or beside it."""
 
+import os
+import re
+from collections.abc import Iterable
 from functools import partial
 from math import prod
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TensorProto, numpy_helper
+from onnx import GraphProto, TensorProto, numpy_helper
 
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import ALL_DTYPES, Array, DType, Shape
-from xpusim.models.files import mapped
 from xpusim.models.graph import Value
+from xpusim.models.onnx.text import as_text
 from xpusim.models.onnx.wire import Skeleton
 
 _SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
+_COUNT = re.compile(r"[0-9]{1,19}")
 _DTYPES = {
     TensorProto.DataType.Value(_SPELLINGS.get(dtype.name, dtype.name.upper())): dtype
     for dtype in ALL_DTYPES
@@ -35,26 +39,38 @@ def dtype_of(code: int, what: str = "A tensor") -> DType:
 
 
 class Tensors:
-    """`external` holds the bytes that the model needs of each file beside it."""
+    """Files beside the model are read piece by piece: there may be thousands, or a huge one."""
 
     def __init__(self, skeleton: Skeleton, path: Path) -> None:
         self._skeleton = skeleton
         self._path = path
         self._located: dict[str, Path] = {}
-        self._maps: dict[Path, memoryview] = {}
-        self.external: dict[Path, int] = {}
+        self._needed_bytes: dict[Path, int] = {}
+
+    def external_files(self, graphs: Iterable[GraphProto]) -> list[Path]:
+        """Refuses any that is outside the model's folder, whether or not it will be read."""
+        for graph in graphs:
+            constants = (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
+            for tensor in (*graph.initializer, *constants):
+                if tensor.data_location == TensorProto.EXTERNAL:
+                    self._file(_entries(tensor).get("location", ""), tensor.name)
+        return list(self._located.values())
 
     def value(self, tensor: TensorProto, name: str | None = None) -> Value:
         """A weight whose size has been checked, but whose values have not been read."""
         name = name or tensor.name
         dtype = dtype_of(tensor.data_type, f"The weight '{name}'")
-        if min(tensor.dims, default=0) < 0:
-            raise InvalidArgument(f"The weight '{name}' has the shape {list(tensor.dims)}.")
-        shape = as_shape(tensor.dims)
+        try:
+            shape = as_shape(tensor.dims)
+        except InvalidArgument:
+            raise InvalidArgument(
+                f"The weight '{name}' has the impossible shape {list(tensor.dims)}; export the "
+                "model again."
+            ) from None
         value = Value(name, shape, dtype, constant=True)
         payload = self._skeleton.payload(tensor)
         if tensor.data_location == TensorProto.EXTERNAL:
-            value.source = partial(self._read_external, *self._locate(tensor, value), shape, dtype)
+            value.source = partial(self._read, *self._locate(tensor, value), shape, dtype)
         elif payload and payload.raw is not None:
             _require_size(value, len(payload.raw))
             value.source = partial(_view, payload.raw, shape, dtype)
@@ -68,55 +84,67 @@ class Tensors:
         return value
 
     def require_files(self) -> None:
-        for path, needed in self.external.items():
-            self._map(path, needed)
+        for path, needed in self._needed_bytes.items():
+            self._require_bytes(path, needed)
 
     def _locate(self, tensor: TensorProto, value: Value) -> tuple[Path, int]:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        location = entries.get("location", "")
-        offset, length = entries.get("offset", "0"), entries.get("length", str(value.nbytes))
-        if not (location and offset.isdecimal() and length.isdecimal()) or "\0" in location:
+        entries = _entries(tensor)
+        offset, length = entries.get("offset", "0"), entries.get("length", "0")
+        if not (_COUNT.fullmatch(offset) and _COUNT.fullmatch(length)):
             raise InvalidArgument(
                 f"The weight {value} is external, but its place is given as {entries}; export "
                 "the model again."
             )
-        _require_size(value, int(length))
-        if location not in self._located:
-            self._located[location] = self._inside_folder(location, value)
-        path = self._located[location]
-        self.external[path] = max(self.external.get(path, 0), int(offset) + value.nbytes)
+        _require_size(value, int(length) or value.nbytes)
+        path, end = self._file(entries.get("location", ""), value.name), int(offset) + value.nbytes
+        self._needed_bytes[path] = max(self._needed_bytes.get(path, 0), end)
         return path, int(offset)
 
-    def _inside_folder(self, location: str, value: Value) -> Path:
-        path = self._path.parent / location
-        # A model hub's cache links both the model and its data into another folder.
-        homes = (self._path.parent.resolve(), self._path.resolve().parent)
-        absolute = PurePosixPath(location).is_absolute() or PureWindowsPath(location).anchor
-        if absolute or not any(map(path.resolve().is_relative_to, homes)):
-            raise InvalidArgument(
-                f"The weight '{value.name}' is kept in '{location}', which is outside the model's "
-                "folder or not relative to it. Save the model with its data beside it."
-            )
-        return path
-
-    def _read_external(self, path: Path, offset: int, shape: Shape, dtype: DType) -> Array:
-        end = offset + prod(shape) * dtype.itemsize
-        return _view(self._map(path, end)[offset:end], shape, dtype)
-
-    def _map(self, path: Path, needed: int) -> memoryview:
-        if path not in self._maps:
-            if not path.is_file():
+    def _file(self, location: str, weight: str) -> Path:
+        if location not in self._located:
+            if not self._is_inside_folder(location):
                 raise InvalidArgument(
-                    f"{self._path.name} keeps weights in {path}, which is not there. Put it beside "
-                    "the model; `xpusim estimate` needs only those that decide shapes."
+                    f"The weight '{weight}' is kept in '{location}', which is outside the model's "
+                    "folder or not relative to it. Save the model with its data beside it."
                 )
-            self._maps[path] = mapped(path)
-        if (size := len(self._maps[path])) < needed:
+            self._located[location] = self._path.parent / location
+        return self._located[location]
+
+    def _is_inside_folder(self, location: str) -> bool:
+        # Windows's rules see both kinds of slash, and drives.
+        climbs = PureWindowsPath(os.path.normpath(location)).parts[:1] == ("..",)
+        if not location or "\0" in location or climbs or PureWindowsPath(location).anchor:
+            return False
+        real = Path(os.path.realpath(self._path.parent / location))
+        # A model hub's cache links both the model and its data into another folder.
+        linked = real.parent == Path(os.path.realpath(self._path)).parent
+        return linked or real.is_relative_to(os.path.realpath(self._path.parent))
+
+    def _read(self, path: Path, offset: int, shape: Shape, dtype: DType) -> Array:
+        nbytes = prod(shape) * dtype.itemsize
+        self._require_bytes(path, offset + nbytes)
+        try:
+            return (
+                np.fromfile(path, np.uint8, nbytes, offset=offset).view(dtype.numpy).reshape(shape)
+            )
+        except OSError as error:
+            raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
+
+    def _require_bytes(self, path: Path, needed: int) -> None:
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for too long a name)
+            raise InvalidArgument(
+                f"{self._path.name} keeps weights in {path}, which is not there. Put it beside "
+                "the model; `xpusim estimate` needs only those that decide shapes."
+            )
+        if (size := path.stat().st_size) < needed:
             raise InvalidArgument(
                 f"{path} is truncated: it has {size:,} bytes, and the model needs {needed:,}. "
                 "Download or export it again."
             )
-        return self._maps[path]
+
+
+def _entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: as_text(entry.value) for entry in tensor.external_data}
 
 
 def _require_size(value: Value, nbytes: int) -> None:
@@ -136,7 +164,7 @@ def _decode(tensor: TensorProto | memoryview, label: str) -> Array:
         if isinstance(tensor, memoryview):
             tensor = onnx.TensorProto.FromString(bytes(tensor))
         return numpy_helper.to_array(tensor)
-    except (DecodeError, ValueError) as error:
+    except (DecodeError, ValueError, OverflowError) as error:
         raise InvalidArgument(
             f"The weight {label} does not hold that many values ({error}); export the model again."
         ) from None

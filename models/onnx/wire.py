@@ -22,7 +22,12 @@ _CHILDREN = {
     "node": {5: "attribute"},
     "attribute": {5: "tensor", 6: "graph"},
 }
-_FLOAT_DATA, _RAW_DATA, _DOUBLE_DATA, _DOC_STRING = 4, 9, 10, 12
+_DATA_TYPE, _FLOAT_DATA, _RAW_DATA, _DOUBLE_DATA, _DOC_STRING = 2, 4, 9, 10, 12
+# Other lists of numbers are varints, but these types' are stored as they are in memory.
+_PLAIN_LISTS: dict[int, int] = {
+    onnx.TensorProto.FLOAT: _FLOAT_DATA,
+    onnx.TensorProto.DOUBLE: _DOUBLE_DATA,
+}
 _PAYLOADS = (_FLOAT_DATA, 5, 6, 7, _RAW_DATA, _DOUBLE_DATA, 11)
 _MARK = "\0payload "
 
@@ -73,8 +78,9 @@ class Skeleton:
     def _strip_tensor(self, start: int, end: int) -> bytes:
         data, fields = self._data, list(self._fields(start, end))
         payloads = [field for field in fields if field.number in _PAYLOADS]
+        lists = [_PLAIN_LISTS.get(data[f.body]) for f in fields if f.number == _DATA_TYPE]
         raw = None
-        if len(payloads) == 1 and payloads[0].number in (_FLOAT_DATA, _RAW_DATA, _DOUBLE_DATA):
+        if len(payloads) == 1 and payloads[0].number in (_RAW_DATA, *lists):
             raw = data[payloads[0].body : payloads[0].end] if payloads[0].delimited else None
         mark = f"{_MARK}{len(self._payloads)}"
         self._payloads[mark] = Payload(data[start:end], raw)
