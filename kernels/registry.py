@@ -112,6 +112,10 @@ class Registry:
         if not table:
             known = [each for layer in self.layers for each in (*layer.kernels, *layer.aliases)]
             raise NotFound(f"There is no operator '{name}'. {suggest(name, known)}")
+        first, last = next(iter(table.values())), next(reversed(table.values()))
+        if last.built_in and not first.built_in and not first.signature.is_within(last.signature):
+            # It is another operator under the same name, to which the built-in is no fallback.
+            return {key: kernel for key, kernel in table.items() if not kernel.built_in}
         return table
 
     def _table(self, name: str) -> dict[KernelKey, Kernel]:

@@ -46,6 +46,12 @@ class Signature:
         self.require_inputs([name for name, value in inputs.items() if value is not None])
         return {name: inputs[name] for name in self.inputs if name in inputs}, attributes
 
+    def is_within(self, other: "Signature") -> bool:
+        """Whether the other has every input and attribute of this one."""
+        return self.inputs.keys() <= other.inputs.keys() and (
+            self.attributes.keys() <= other.attributes.keys()
+        )
+
     def takes_one_tensor(self, name: str) -> bool:
         return name in self._single_tensors
 

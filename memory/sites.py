@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 
 class Site(NamedTuple):
-    """A line of the user's code, or a node of their model."""
+    """A line of the user's code. A node of their model has no line, and is all in `file`."""
 
     file: str
     line: int
-    node: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}" if self.node is None else f"{self.file}, node {self.node}"
+        return f"{self.file}:{self.line}" if self.line else self.file
 
 
 # The node being run, to which built-in operators' actions are attributed.

@@ -78,7 +78,7 @@ class Execution:
     @contextmanager
     def _at(self, name: str, layer: str | None) -> Iterator[None]:
         trace = self._ctx.device.trace
-        token, trace.layer = MODEL_SITE.set(Site(self._file, 0, name)), layer
+        token, trace.layer = MODEL_SITE.set(Site(f"{self._file}, node {name}", 0)), layer
         try:
             yield
         finally:

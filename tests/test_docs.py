@@ -60,3 +60,25 @@ def test_ported_example_unshuffles():
     out = runner.run("pixel_unshuffle", inputs={"x": x}, load=load).outputs["out"]
     for c, i, j in np.ndindex(2, 2, 2):
         np.testing.assert_array_equal(out[0, c * 4 + i * 2 + j], x[0, c, i::2, j::2])
+
+
+def test_the_models_page_lists_every_operator():
+    from xpusim.models.onnx.ops import LOWERINGS
+
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "models.md").read_text()))
+    assert LOWERINGS.keys() <= words
+
+
+def test_decoding_with_a_cache_gives_onnx_runtimes_tokens(tmp_path, monkeypatch):
+    import onnxruntime
+
+    monkeypatch.syspath_prepend(ROOT / "examples" / "kv_cache")
+    import decoder
+    import generate
+
+    decoder.write(path := tmp_path / "decoder.onnx")
+    tokens = generate.generate(path, "xeon-8380", [5, 6, 7], 3)
+    session = onnxruntime.InferenceSession(path)
+    empty = np.zeros((1, decoder.HEADS, 0, decoder.HEAD_DIM), np.float32)
+    feed = {each.name: empty for each in session.get_inputs()} | {"input_ids": [tokens[:-1]]}
+    assert session.run(["logits"], feed)[0][0, 2:].argmax(-1).tolist() == tokens[3:]

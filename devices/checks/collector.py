@@ -104,7 +104,7 @@ class Checks:
         elif finding.severity == "error":
             raise FindingError(finding)
         else:
-            file, line, _ = finding.location or Site("xpusim", 0)
+            file, line = finding.location or ("xpusim", 0)
             warnings.warn_explicit(f"{kind}: {message}", FindingWarning, file, line)
 
     def adopt(self, finding: Finding) -> None:

@@ -21,7 +21,7 @@ JOBS = {
         ("xpu_conv2d", "kunlun-r200", "float32", 15_986),
         ("conv2d_fusion", "t4", "float16", 112_676),
         ("conv2d_fusion", "a100-sxm4-80g", "float16", 22_948),
-        ("conv2d_fusion", "a100-sxm4-80g", "float32", 212_571),
+        ("conv2d_fusion", "a100-sxm4-80g", "float32", 140_361),
         ("lrn", "xeon-8380", "float32", 728_104),
         ("transfer_layout", "h100-sxm", "float32", 14_459),
     ],

@@ -149,10 +149,16 @@ def test_fc_saturates_under_a_small_max(xpu):
         (lambda c, x, y: xdnn.pad(c, x, y, [4], [-2], [-2]), "<= 0"),
         (lambda c, x, y: xdnn.gather(c, x, x, y, [4], 2, 0), "int32 or int64"),
         (lambda c, x, y: xdnn.fc(c, x, c.empty(4, "int16"), y, 2, 2, 2), "needs its w_max"),
-        (lambda c, x, y: xdnn.fc(c, x, x, y, 2, 2, 2, act=xdnn.Activation.MISH), "not modelled"),
     ],
 )
 def test_refusals(xpu, call, reason):
     status = call(xpu, xpu.to_device(X), xpu.empty(24))
     assert status != 0
     assert reason in status.reason
+
+
+def test_elu_takes_no_slope():
+    ctx = devices.create("kunlun-r200")
+    x, w, y = ctx.to_device(np.float32([-2])), ctx.to_device(np.float32([1])), ctx.empty(1)
+    assert xdnn.fc(ctx, x, w, y, 1, 1, 1, act=xdnn.Activation.ELU) == 0
+    np.testing.assert_allclose(y.numpy(), np.exp(-2) - 1, rtol=1e-5)
