@@ -10,6 +10,9 @@ from xpusim.memory.dtypes import Array
 from xpusim.models.executor import Execution
 from xpusim.models.graph import Graph, Node, Value
 
+# Masks are written as -1e9, or as more.
+_MASK = 1e8
+
 
 class LayerError(NamedTuple):
     """The largest difference over the reference's peak, and how much of it its inputs lacked."""
@@ -64,7 +67,8 @@ def _relative_error(got: Array, expected: Array) -> float:
     """Masks are left out: huge in any type, they would hide every other difference."""
     a, b = widen(got).astype(np.float64), widen(expected).astype(np.float64)
     with np.errstate(all="ignore"):
-        ordinary = np.abs(b) < 1e30
+        ordinary = np.abs(b) < _MASK
+        if not np.isfinite(a[np.isfinite(b) & (b > -_MASK)]).all():
+            return 1.0
         peak = np.abs(b[ordinary]).max(initial=0) or 1
-        errors = np.abs(a[ordinary] - b[ordinary]) / peak
-    return float(np.nan_to_num(errors, nan=1, posinf=1).max(initial=0))
+        return float(np.abs(a[ordinary] - b[ordinary]).max(initial=0) / peak)

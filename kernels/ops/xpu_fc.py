@@ -5,6 +5,7 @@ from math import prod
 from xpusim.devices import XPUContext, enforce_success, xdnn
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like, enforce_rank
+from xpusim.kernels.ops.xpu_conv2d import quantize_filter
 from xpusim.kernels.registry import Backend
 from xpusim.memory import Tensor, float32, int16
 
@@ -51,6 +52,8 @@ def xpu_fc(
     for name, maximum in (("x_max", x_max), ("weight_max", weight_max)):
         enforce_like(name, maximum, float32, floats, "the card's max buffer")
 
+    if weight_max is None:
+        weight, weight_max = quantize_filter(ctx, weight)
     out = ctx.empty((*x.shape[:-1], n), float32, name="out")
     out_max = ctx.empty(floats, float32, name="out_max")
     status = xdnn.fc(

@@ -1,14 +1,17 @@
 """The passes, their order, and what each is worth."""
 
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from xpusim.configs.errors import suggest
 from xpusim.devices import InvalidArgument
+from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
-from xpusim.models.graph import Graph
+from xpusim.models.graph import RESHAPE, Graph
 from xpusim.models.passes import batch_norm, epilogues, layout, patterns, precision, vendor
 from xpusim.models.passes.precision import ModelPrecision
+from xpusim.models.passes.rewriting import Pinned, Rewriter
 from xpusim.models.probe import Prober
 
 PassName: TypeAlias = Literal[
@@ -38,6 +41,20 @@ def fold_constants(graph: Graph, _: Builder) -> Graph:
     return graph.with_nodes(node for node in graph.nodes if not node.output.constant)
 
 
+def _pinned_operators(prober: Prober) -> Pinned:
+    """Those that the user sends to the CPU or has a kernel for, which fusion would pass by."""
+    kind, blacklist = prober.spec.kind, prober.context(values=False).blacklist
+    on_cpu = set() if kind == "cpu" else set(map(REGISTRY.canonical, blacklist))
+
+    @cache
+    def pinned(op: str) -> bool:
+        kernels = {} if op == RESHAPE else REGISTRY.kernels(op)
+        own = (kernel for key, kernel in kernels.items() if key.backend.kind == kind)
+        return op in on_cpu or not all(kernel.built_in for kernel in own)
+
+    return pinned
+
+
 class Pipeline:
     """Runs that differ in a late pass share the work of the earlier ones."""
 
@@ -45,6 +62,7 @@ class Pipeline:
         self._graph = graph
         self._prober = prober
         self._precision = wanted
+        self._pinned = _pinned_operators(prober)
         self._done: dict[tuple[int, str], Graph] = {}
 
     def optimised(self, skipped: frozenset[str]) -> Graph:
@@ -83,20 +101,28 @@ class Pipeline:
         kind, wanted = self._prober.spec.kind, self._precision
         int16 = kind == "xpu" and wanted == "native"
         fused, fewest = kind == "gpu" and "conv-fusion" not in skipped, "layout" not in skipped
+        convert, fusing = partial(precision.convert, precision=wanted), self._fusing
+        assign = partial(layout.assign, pinned=self._pinned, fused=fused, fewest=fewest)
         stages: list[tuple[str, Stage, bool]] = [
             ("constants", fold_constants, True),
-            ("patterns", patterns.fuse, True),
-            ("batch-norm", batch_norm.fold, True),
-            ("precision", lambda graph, b: precision.convert(graph, b, wanted), True),
-            ("conv-fusion", epilogues.fuse_convolutions, True),
-            ("gemm-epilogues", epilogues.fuse_products, True),
-            ("xpu_conv2d", vendor.use_xpu_conv2d, int16 and "conv-fusion" not in skipped),
-            ("xpu_fc", vendor.use_xpu_fc, int16 and "gemm-epilogues" not in skipped),
-            (
-                f"layout {fused} {fewest}",
-                lambda graph, b: layout.assign(graph, b, fused=fused, fewest=fewest),
-                fused or fewest,
-            ),
-            ("conv2d_fusion", vendor.use_conv2d_fusion, fused),
+            ("patterns", fusing(patterns.fuse), True),
+            # Weights are folded while they are at their widest.
+            ("widening", convert, wanted == "float32"),
+            ("batch-norm", fusing(batch_norm.fold), True),
+            ("narrowing", convert, wanted != "float32"),
+            ("conv-fusion", fusing(epilogues.fuse_convolutions), True),
+            ("gemm-epilogues", fusing(epilogues.fuse_products), True),
+            ("xpu_conv2d", fusing(vendor.use_xpu_conv2d), int16 and "conv-fusion" not in skipped),
+            ("xpu_fc", fusing(vendor.use_xpu_fc), int16 and "gemm-epilogues" not in skipped),
+            (f"layout {fused} {fewest}", assign, fused or fewest),
+            ("conv2d_fusion", fusing(vendor.use_conv2d_fusion), fused),
         ]
         return [(name, stage) for name, stage, on in stages if on and name not in skipped]
+
+    def _fusing(self, rewrite: Callable[[Rewriter, Builder], None]) -> Stage:
+        def stage(graph: Graph, b: Builder) -> Graph:
+            rewriter = Rewriter(graph, self._pinned)
+            rewrite(rewriter, b)
+            return rewriter.result()
+
+        return stage

@@ -1,100 +1,127 @@
 """Folding batch norms, and other scales and shifts by channel, into the weights before them."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import pairwise
+from math import prod
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
+from xpusim.memory.dtypes import Array, DType
 from xpusim.models.builder import Builder
-from xpusim.models.graph import Graph, Node, Value
-from xpusim.models.passes.rewriting import Rewriter, derived, is_along, merged, other_operand
+from xpusim.models.graph import RESHAPE, Node, Value
+from xpusim.models.passes.rewriting import Rewriter, derived, is_along, other_operand
 
 
-def fold(graph: Graph, b: Builder) -> Graph:
-    rewriter = Rewriter(graph)
-    for node in rewriter.anchors("conv2d", "batch_norm"):
-        if not (node.output.dtype.is_float and all(each.constant for each in node.inputs[1:])):
+def fold(rewriter: Rewriter, b: Builder) -> None:
+    for node in rewriter.anchors("conv2d", "conv2d_transpose", "linear", "batch_norm"):
+        if not _has_constant_channels(node) or "activation" in node.attrs:
             continue
-        if node.attrs.get("data_format", "NCHW") != "NCHW" or "activation" in node.attrs:
+        if node.op == "linear" and node.output.ndim != 2:
             continue
         chain = [node]
         while follower := _scale_or_shift(rewriter, chain[-1].output):
             chain.append(follower)
-        if node.op == "batch_norm" and len(chain) > 1:
-            rewriter.replace(chain, _into_batch_norm(b, chain))
-        elif node.op == "conv2d" and any(each.op != "add" for each in chain[1:]):
-            rewriter.replace(chain, _into_convolution(b, chain))
-    return rewriter.result()
+        while chain[-1].op == RESHAPE:
+            chain.pop()
+        # A shift alone is left for the epilogue, where it costs no copy of the weights.
+        followers = {each.op for each in chain[1:]} - {RESHAPE}
+        if node.op == "batch_norm" and followers:
+            _into_batch_norm(rewriter, b, chain)
+        elif "batch_norm" in followers or (node.op != "linear" and followers - {"add"}):
+            _into_product(rewriter, b, chain)
+
+
+def _has_constant_channels(node: Node) -> bool:
+    """Whether its channels are axis 1, and all but its first operand are known."""
+    by_channel = node.attrs.get("data_format", "NCHW") == "NCHW" and node.output.dtype.is_float
+    no_residual = node.op == "batch_norm" or node.arg(3) is None
+    return bool(by_channel) and no_residual and all(each.constant for each in node.inputs[1:])
 
 
 def _scale_or_shift(rewriter: Rewriter, x: Value) -> Node | None:
+    """The next node, if it is one or if it only reshapes each channel."""
     node = rewriter.only_reader(x)
-    if node and node.op == "batch_norm":
-        by_channel = node.attrs.get("data_format", "NCHW") == "NCHW" and node.inputs[0] is x
-        return node if by_channel and all(each.constant for each in node.inputs[1:]) else None
-    if node and node.op in ("multiply", "add") and is_along(other_operand(node, x), x, 1):
-        return node
-    return None
+    if node is None:
+        return None
+    if node.op == RESHAPE:
+        fits = node.output.shape[:2] == x.shape[:2]
+    elif node.op == "batch_norm":
+        fits = node.inputs[0] is x and _has_constant_channels(node)
+    else:
+        fits = node.op in ("multiply", "add") and is_along(other_operand(node, x), x, 1)
+    return node if fits else None
 
 
 class _Affine:
-    """The scale and shift by channel that some nodes, applied to x in turn, come to."""
+    """The scale and shift by channel that the rest of a chain applies after its first node."""
 
-    def __init__(self, b: Builder, x: Value, nodes: Sequence[Node]) -> None:
-        self._b, self._x, self._nodes = b, x, nodes
-        self.parts = cache(self._parts)
+    def __init__(self, b: Builder, chain: Sequence[Node]) -> None:
+        self._b, self._chain = b, chain
 
-    def _parts(self) -> tuple[Array, Array]:
-        x = self._x
-        scale, shift = np.ones(x.shape[1]), np.zeros(x.shape[1])
-        for node in self._nodes:
-            constants = node.inputs[1:] if node.op == "batch_norm" else [other_operand(node, x)]
-            first, *rest = (self._b.known(c).astype(np.float64).reshape(-1) for c in constants)
+    @cached_property
+    def parts(self) -> tuple[Array, Array]:
+        channels = self._chain[0].output.shape[1]
+        scale, shift = np.ones(channels), np.zeros(channels)
+        for previous, node in pairwise(self._chain):
             if node.op == "add":
-                shift = shift + first
+                shift = shift + self._values(other_operand(node, previous.output))
             elif node.op == "multiply":
-                scale, shift = scale * first, shift * first
-            else:
-                variance, gain, bias = rest
-                with np.errstate(all="ignore"):
-                    factor = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
-                    scale, shift = scale * factor, (shift - first) * factor + bias
-            x = node.output
+                factor = self._values(other_operand(node, previous.output))
+                scale, shift = scale * factor, shift * factor
+            elif node.op == "batch_norm":
+                mean, variance = map(self._values, node.inputs[1:3])
+                gain, bias = self._values(node.arg(3), 1), self._values(node.arg(4), 0)
+                factor = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
+                scale, shift = scale * factor, (shift - mean) * factor + bias
         return scale, shift
 
+    def scaled(self, gain: Value | None, name: str, dtype: DType) -> Value:
+        return self._vector(gain, name, dtype, lambda: self._values(gain, 1) * self.parts[0])
 
-def _into_convolution(b: Builder, chain: list[Node]) -> Node:
-    conv = chain[0]
-    (x, weights), bias = conv.inputs[:2], conv.arg(2)
-    affine = _Affine(b, conv.output, chain[1:])
-    wide = np.float64 if weights.dtype.itemsize > 4 else np.float32
+    def shifted(self, bias: Value | None, name: str, dtype: DType) -> Value:
+        def values() -> Array:
+            return np.asarray(self._values(bias, 0) * self.parts[0] + self.parts[1])
+
+        return self._vector(bias, name, dtype, values)
+
+    def _vector(
+        self, old: Value | None, name: str, dtype: DType, load: Callable[[], Array]
+    ) -> Value:
+        first = self._chain[0]
+        name, dtype = (old.name, old.dtype) if old else (f"{first.layer}.{name}", dtype)
+        return derived(self._b, name, first.output.shape[1:2], dtype, load)
+
+    def _values(self, constant: Value | None, absent: float = 0) -> Array:
+        values = np.array(absent) if constant is None else self._b.known(constant)
+        return values.astype(np.float64).reshape(-1)
+
+
+def _into_product(rewriter: Rewriter, b: Builder, chain: list[Node]) -> None:
+    product, affine = chain[0], _Affine(b, chain)
+    x, weights = product.inputs[:2]
+    channels, wide = product.output.shape[1], np.result_type(np.float32, weights.dtype.numpy)
+    # The weights as [groups, inputs, output channels of a group, the rest].
+    if product.op == "conv2d_transpose":
+        groups = product.attrs.get("groups", 1)
+        dims = (groups, weights.shape[0] // groups, channels // groups, prod(weights.shape[2:]))
+    elif product.op == "linear" and not product.attrs.get("transpose_weight"):
+        dims = (1, weights.shape[0], channels, 1)
+    else:
+        dims = (1, 1, channels, prod(weights.shape[1:]))
 
     def scaled(values: Array) -> Array:
-        return np.multiply(values, affine.parts()[0][:, None, None, None], dtype=wide)
+        scale = affine.parts[0].reshape(dims[0], 1, dims[2], 1)
+        return np.multiply(values.reshape(dims), scale, dtype=wide).reshape(weights.shape)
 
-    def shifted(values: Array | float = 0.0) -> Array:
-        scale, shift = affine.parts()
-        return np.asarray(values, np.float64) * scale + shift
-
-    args = (
-        x,
-        derived(b, weights.name, weights.shape, x.dtype, scaled, weights),
-        derived(
-            b, f"{conv.layer}.bias", weights.shape[:1], x.dtype, shifted, *filter(None, [bias])
-        ),
-    )
-    return merged(chain, "conv2d", args, conv.attrs)
+    folded = derived(b, weights.name, weights.shape, weights.dtype, scaled, weights)
+    bias = affine.shifted(product.arg(2), "bias", x.dtype)
+    rewriter.absorb(chain, (x, folded, bias), product.attrs)
 
 
-def _into_batch_norm(b: Builder, chain: list[Node]) -> Node:
-    norm = chain[0]
-    x, mean, variance, gain, bias = norm.inputs
-    parts = _Affine(b, norm.output, chain[1:]).parts
-
-    def scaled(values: Array) -> Array:
-        return values.astype(np.float64) * parts()[0]
-
-    gain = derived(b, gain.name, gain.shape, gain.dtype, scaled, gain)
-    bias = derived(b, bias.name, bias.shape, bias.dtype, lambda v: scaled(v) + parts()[1], bias)
-    return merged(chain, "batch_norm", (x, mean, variance, gain, bias), norm.attrs)
+def _into_batch_norm(rewriter: Rewriter, b: Builder, chain: list[Node]) -> None:
+    norm, affine = chain[0], _Affine(b, chain)
+    x, mean, variance = norm.inputs[:3]
+    gain = affine.scaled(norm.arg(3), "scale", mean.dtype)
+    bias = affine.shifted(norm.arg(4), "bias", mean.dtype)
+    rewriter.absorb(chain, (x, mean, variance, gain, bias), norm.attrs)

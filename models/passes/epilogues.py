@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 
 from xpusim.models.builder import Builder
-from xpusim.models.graph import RESHAPE, Graph, Node, Value
+from xpusim.models.graph import RESHAPE, Node, Value
 from xpusim.models.passes.rewriting import (
     Rewriter,
     activation_of,
     as_vector,
     derived,
     is_along,
-    merged,
     other_operand,
+    view,
 )
 
 # What libraries offer in an epilogue.
@@ -22,38 +22,37 @@ _ACTIVATIONS = frozenset(
 )
 
 
-def fuse_convolutions(graph: Graph, b: Builder) -> Graph:
-    return _fuse(graph, b, "conv2d", channel_axis=1)
+def fuse_convolutions(rewriter: Rewriter, b: Builder) -> None:
+    for product in filter(_is_plain, rewriter.anchors("conv2d", "conv2d_transpose")):
+        _extend(rewriter, b, product, axis=1)
 
 
-def fuse_products(graph: Graph, b: Builder) -> Graph:
-    return _fuse(graph, b, "linear", channel_axis=-1)
+def fuse_products(rewriter: Rewriter, b: Builder) -> None:
+    for product in filter(_is_plain, rewriter.anchors("linear")):
+        _extend(rewriter, b, product, axis=-1)
 
 
-def _fuse(graph: Graph, b: Builder, op: str, channel_axis: int) -> Graph:
-    rewriter = Rewriter(graph)
-    for product in rewriter.anchors(op):
-        is_plain = "activation" not in product.attrs and product.arg(3) is None
-        first = product.attrs.get("data_format", "NCHW") == "NCHW"
-        if product.output.dtype.is_float and is_plain and first:
-            _extend(rewriter, b, product, channel_axis)
-    return rewriter.result()
+def _is_plain(product: Node) -> bool:
+    bare = "activation" not in product.attrs and product.arg(3) is None
+    channels_first = product.attrs.get("data_format", "NCHW") == "NCHW"
+    return bool(product.output.dtype.is_float and bare and channels_first)
 
 
 def _extend(rewriter: Rewriter, b: Builder, product: Node, axis: int) -> None:
+    """The channels of the product's result lie along `axis`."""
     chain, sums = [product], product.output
-    bias, residual, channels = product.arg(2), None, sums.shape[axis]
+    bias, residual = product.arg(2), None
     attrs: dict[str, Any] = dict(product.attrs)
+    ends = slice(-1, None) if axis < 0 else slice(axis + 1)  # what a reshape must leave alone
     while (node := rewriter.only_reader(x := chain[-1].output)) and "activation" not in attrs:
         if node.op in _ACTIVATIONS:
             attrs["activation"], attrs["activation_params"] = activation_of(node)
         elif node.op == "add" and node.output.shape == x.shape:
             addend = other_operand(node, x)
-            same_channels = x.ndim > 1 and x.shape[axis] == channels
-            same_channels &= axis < 0 or x.shape[0] == sums.shape[0]
+            same_channels = x.shape[ends] == sums.shape[ends]
             if same_channels and is_along(addend, x, axis) and (bias is None or bias.constant):
-                bias = _sum_of(b, bias, as_vector(b, addend, channels))
-            elif product.op == "conv2d" and not residual and addend.shape == x.shape == sums.shape:
+                bias = _sum_of(b, bias, as_vector(b, addend, sums.shape[axis]))
+            elif product.op == "conv2d" and not residual and addend.shape == x.shape:
                 residual = addend
             else:
                 break
@@ -62,16 +61,14 @@ def _extend(rewriter: Rewriter, b: Builder, product: Node, axis: int) -> None:
         chain.append(node)
     while chain[-1].op == RESHAPE:
         chain.pop()
-    if len(chain) == 1:
-        return
-    args = [*product.inputs[:2], bias, *filter(None, [residual])]
-    out = chain[-1].output
-    if out.shape == sums.shape:
-        rewriter.replace(chain, merged(chain, product.op, args, attrs))
-    else:
-        flat = Value(out.name, sums.shape, out.dtype)
-        view = Node(RESHAPE, (flat,), {"shape": out.shape}, (out,), product.layer)
-        rewriter.replace(chain, merged(chain, product.op, args, attrs, (flat,)), view)
+    views = []
+    if residual and residual.shape != sums.shape:
+        views.append(view(residual, Value(residual.name, sums.shape, sums.dtype), product.layer))
+        residual = views[0].output
+    if len(chain) > 1:
+        rewriter.absorb(
+            chain, [*product.inputs[:2], bias, *filter(None, [residual])], attrs, *views
+        )
 
 
 def _sum_of(b: Builder, bias: Value | None, addend: Value) -> Value:

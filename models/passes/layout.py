@@ -11,18 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from xpusim.devices.numerics.activations import ACTIVATIONS
+from xpusim.configs import DeviceSpec, GPUSpec
+from xpusim.devices.numerics.activations import ACTIVATIONS, UNARY_LOGIC
 from xpusim.devices.numerics.arithmetic import ARITHMETIC
+from xpusim.memory.dtypes import Shape
 from xpusim.memory.layouts import to_channels_last
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph, Node, Value, map_args
 from xpusim.models.passes.cuts import SINK, SOURCE, sink_side
-from xpusim.models.passes.rewriting import derived
+from xpusim.models.passes.rewriting import Pinned, derived, view
 from xpusim.models.passes.vendor import suits_conv2d_fusion
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
-_ELEMENTWISE = {*ACTIVATIONS, *ARITHMETIC, "cast", "clip", "where"}
-_REDUCTIONS = ("mean", "sum", "max", "min")
+_ELEMENTWISE = {*ACTIVATIONS, *UNARY_LOGIC, *ARITHMETIC, "cast", "where"}
+_REDUCTIONS = ("mean", "sum", "prod", "max", "min")
+_POSITIONS = ("argmax", "argmin")
+_QUANTISERS = ("quantize_linear", "dequantize_linear")
 # A transfer costs this, and a little more the larger its tensor, which only breaks ties.
 _LAUNCH = 2**14
 
@@ -33,40 +37,57 @@ def _each_axis(attrs: Attrs, *names: str) -> Attrs:
     return {name: to_channels_last(attrs[name]) for name in names}
 
 
+def _one_axis(default: int) -> Callable[[Attrs], Attrs]:
+    # A quantiser with one scale ignores its axis, which may then be out of range.
+    return lambda attrs: {"axis": _TO_FIRST[attrs.get("axis", default) % 4]}
+
+
 def _moved(axes: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(_TO_FIRST[axis] for axis in axes)
 
 
 # The attributes that change when an operator works in NHWC.
 _IN_NHWC: dict[str, Callable[[Attrs], Attrs]] = {
-    **dict.fromkeys(["conv2d", "pool2d", "batch_norm"], lambda _: {"data_format": "NHWC"}),
     **dict.fromkeys(
-        ["concat", "split", "softmax"], lambda a: {"axis": _TO_FIRST[a.get("axis", -1)]}
+        ["conv2d", "pool2d", "batch_norm", "group_norm"], lambda _: {"data_format": "NHWC"}
     ),
+    **dict.fromkeys(["concat", "split"], _one_axis(0)),
+    **dict.fromkeys(["softmax", "log_softmax", "cumsum", "topk", *_POSITIONS], _one_axis(-1)),
+    **dict.fromkeys(_QUANTISERS, _one_axis(1)),
     **dict.fromkeys(_REDUCTIONS, lambda a: {"axis": _moved(a.get("axis", ()))}),
     "slice": lambda a: {"axes": _moved(a["axes"])},
     "pad": lambda a: _each_axis(a, "before", "after"),
+    "tile": lambda a: _each_axis(a, "repeat_times"),
     "resize": lambda a: _each_axis(a, *(k for k, v in a.items() if isinstance(v, tuple) and v)),
 }
 
 
-def assign(graph: Graph, b: Builder, *, fused: bool, fewest: bool) -> Graph:
-    """`fused` says that conv2d_fusion is in use. Without `fewest`, only convolutions are NHWC."""
-    convolutions = [node for node in graph.nodes if node.op == "conv2d" and _takes_either(node)]
-    last = {node for node in convolutions if fused and suits_conv2d_fusion(node)}
-    if b.prober.spec.kind == "gpu":
-        last.update(filter(_uses_tensor_cores, convolutions if fused or fewest else ()))
-    if fewest and any(node.op in ("conv2d", "xpu_conv2d") for node in graph.nodes):
-        last.update(node for node in graph.nodes if _transposes(node))
-        if last:
-            last |= _best_in_nhwc(graph, last)
+def assign(graph: Graph, b: Builder, *, pinned: Pinned, fused: bool, fewest: bool) -> Graph:
+    """With `fused`, convolutions that are faster in NHWC use it. With `fewest`, others follow."""
+    if not any(node.op in ("conv2d", "xpu_conv2d") for node in graph.nodes):
+        return graph
+    movable = [node for node in graph.nodes if not pinned(node.op)]
+    either = list(filter(_takes_either, movable))
+    last = {
+        node
+        for node in either
+        if fused
+        and node.op == "conv2d"
+        and (suits_conv2d_fusion(node) or _uses_tensor_cores(node, b.prober.spec))
+    }
+    if fewest:
+        last.update(filter(_transposes, movable))
+    if fewest and last:
+        last |= _best_in_nhwc(graph, last, [node for node in either if node not in last])
     return _Relayout(b).run(graph, last) if last else graph
 
 
-def _uses_tensor_cores(conv: Node) -> bool:
+def _uses_tensor_cores(conv: Node, spec: DeviceSpec) -> bool:
     """In NCHW the library would transpose each of its operands itself."""
-    narrow = conv.attrs.get("tf32") or conv.inputs[0].dtype.itemsize < 4
-    return bool(narrow) and conv.inputs[1].shape[1] > 1
+    assert isinstance(spec, GPUSpec)
+    x, weights = conv.inputs[:2]
+    operands = "tf32" if conv.attrs.get("tf32") else x.dtype.name
+    return bool(getattr(spec.sm.tensor_macs_per_cycle, operands)) and weights.shape[1] > 1
 
 
 def _transposes(node: Node) -> bool:
@@ -75,23 +96,15 @@ def _transposes(node: Node) -> bool:
 
 
 def _takes_either(node: Node) -> bool:
-    if _is_elementwise(node):
-        operands_fit = all(v.ndim == 4 or v.size == 1 or v.constant for v in node.inputs)
-        return node.output.ndim == 4 and operands_fit
-    if node.op not in _IN_NHWC or node.inputs[0].ndim != 4:
+    if node.op in _ELEMENTWISE:
+        return node.output.ndim == 4
+    if node.op not in _IN_NHWC or node.inputs[0].ndim != 4 or node.attrs.get("block_size"):
         return False
-    if node.op in _REDUCTIONS and node.output.ndim < 4:
-        axes = {axis % 4 for axis in node.attrs.get("axis", ())}
-        return 1 in axes or axes >= {2, 3}  # what is left comes in the same order
+    if node.output.ndim < 4:  # a reduction, and what it leaves must come in the same order
+        named = node.attrs.get("axis", -1 if node.op in _POSITIONS else ())
+        axes = {axis % 4 for axis in np.atleast_1d(named)} or {0, 1, 2, 3}
+        return 1 in axes or axes >= {2, 3}
     return bool(node.attrs.get("data_format", "NCHW") == "NCHW")
-
-
-def _is_elementwise(node: Node) -> bool:
-    if node.op in ("quantize_linear", "dequantize_linear"):
-        return all(value.size == 1 for value in node.inputs[1:]) and not node.attrs.get(
-            "block_size"
-        )
-    return node.op in _ELEMENTWISE
 
 
 def _images(node: Node) -> list[Value]:
@@ -99,16 +112,21 @@ def _images(node: Node) -> list[Value]:
     if _transposes(node):
         return [node.inputs[0] if node.attrs["perm"] == _TO_LAST else node.output]
     values = [*node.inputs, *node.outputs]
-    broadcast = _is_elementwise(node)
+    broadcast = node.op in _ELEMENTWISE
     return [v for v in values if v.ndim == 4 or (broadcast and v.size != 1)]
 
 
 def _is_the_same_either_way(value: Value) -> bool:
-    return value.shape[1] == 1 or value.shape[2] * value.shape[3] == 1 or value.size == 0
+    _, channels, height, width = _as_image(value)
+    return channels == 1 or height * width == 1 or value.size == 0
 
 
-def _best_in_nhwc(graph: Graph, last: set[Node]) -> set[Node]:
-    free = [node for node in graph.nodes if node not in last and _takes_either(node)]
+def _as_image(value: Value) -> Shape:
+    """Its shape as it broadcasts to an image."""
+    return (1,) * (4 - value.ndim) + value.shape
+
+
+def _best_in_nhwc(graph: Graph, last: set[Node], free: list[Node]) -> set[Node]:
     vertices = {node: index for index, node in enumerate(free, start=2)}
     sides: dict[Value, set[int]] = defaultdict(set)
     for value in (*graph.inputs, *graph.outputs.values()):
@@ -122,7 +140,7 @@ def _best_in_nhwc(graph: Graph, last: set[Node]) -> set[Node]:
     groups = [
         (_LAUNCH + value.nbytes.bit_length(), members)
         for value, members in sides.items()
-        if value in made and value.ndim == 4 and not _is_the_same_either_way(value)
+        if value in made and value.ndim <= 4 and not _is_the_same_either_way(value)
     ]
     chosen = sink_side(len(free) + 2, groups)
     return {node for node, vertex in vertices.items() if vertex in chosen}
@@ -165,7 +183,7 @@ class _Relayout:
     def _twin(self, value: Value, layer: str) -> Value:
         if value not in self._twins:
             if value.constant and value not in self._made:
-                dims = (1,) * (4 - value.ndim) + value.shape
+                dims = _as_image(value)
 
                 def move(values: Any) -> Any:
                     return np.ascontiguousarray(values.reshape(dims).transpose(_TO_LAST))
@@ -181,9 +199,8 @@ class _Relayout:
     def _of_rank_four(self, value: Value, layer: str) -> Value:
         if value.ndim == 4:
             return value
-        view = Value(value.name, (1,) * (4 - value.ndim) + value.shape, value.dtype)
-        self._nodes.append(Node(RESHAPE, (value,), {"shape": view.shape}, (view,), layer))
-        return view
+        self._nodes.append(view(value, Value(value.name, _as_image(value), value.dtype), layer))
+        return self._nodes[-1].output
 
     def _settle(self, value: Value, layer: str) -> None:
         if self._owed.pop(value, None) is not None:

@@ -1,7 +1,8 @@
 """What the passes share: following chains of nodes, and swapping them for others."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,30 +11,65 @@ from xpusim.kernels.registry import REGISTRY
 from xpusim.memory.dtypes import Array, DType, Shape
 from xpusim.models.builder import Builder
 from xpusim.models.evaluation import evaluate
-from xpusim.models.graph import Argument, Graph, Node, Value
+from xpusim.models.graph import RESHAPE, Argument, Graph, Node, Value
+
+Pinned: TypeAlias = Callable[[str], bool]
 
 
 class Rewriter:
-    """A replacement takes the place of a chain's last node; the rest go if nothing reads them."""
+    """A replacement takes the place of a chain's last node; the rest go if nothing reads them.
 
-    def __init__(self, graph: Graph) -> None:
+    It offers no node whose operator is `pinned`.
+    """
+
+    def __init__(self, graph: Graph, pinned: Pinned) -> None:
         self.graph = graph
-        self.producers = graph.producers()
-        self.readers = graph.readers()
+        self._pinned = pinned
         self._taken: set[Node] = set()
         self._replacements: dict[Node, Sequence[Node]] = {}
 
+    @cached_property
+    def readers(self) -> Mapping[Value, list[Node | None]]:
+        return self.graph.readers()
+
+    @cached_property
+    def _producers(self) -> dict[Value, Node]:
+        return self.graph.producers()
+
     def anchors(self, *ops: str) -> Iterable[Node]:
-        return (node for node in self.graph.nodes if node.op in ops and node not in self._taken)
+        return (node for node in self.graph.nodes if node.op in ops and self._is_free(node))
+
+    def producer(self, value: Value) -> Node | None:
+        node = self._producers.get(value)
+        return node if node and not self._pinned(node.op) else None
 
     def only_reader(self, value: Value) -> Node | None:
         """The one node that reads a value, once, unless another chain has it."""
-        readers = self.readers[value]
-        return readers[0] if len(readers) == 1 and readers[0] not in self._taken else None
+        node, *others = self.readers[value] or [None]
+        return node if node and not others and self._is_free(node) else None
 
     def replace(self, chain: Sequence[Node], *nodes: Node) -> None:
         self._taken.update(chain)
         self._replacements[chain[-1]] = nodes
+
+    def absorb(
+        self,
+        chain: Sequence[Node],
+        args: Iterable[Argument],
+        attrs: Mapping[str, Any],
+        *before: Node,
+    ) -> None:
+        """The first node does the whole chain's work, and a view stands for any reshapes in it."""
+        first, out = chain[0], chain[-1].output
+        if out.shape == first.output.shape:
+            self.replace(chain, *before, merged(chain, first.op, args, attrs))
+        else:
+            own = Value(out.name, first.output.shape, out.dtype)
+            fused = merged(chain, first.op, args, attrs, (own,))
+            self.replace(chain, *before, fused, view(own, out, first.layer))
+
+    def _is_free(self, node: Node) -> bool:
+        return node not in self._taken and not self._pinned(node.op)
 
     def result(self) -> Graph:
         if not self._replacements:
@@ -56,15 +92,20 @@ def merged(
     return Node(op, tuple(args), attrs, outputs or chain[-1].outputs, first, fused)
 
 
+def view(source: Value, target: Value, layer: str) -> Node:
+    return Node(RESHAPE, (source,), {"shape": target.shape}, (target,), layer)
+
+
 def other_operand(node: Node, value: Value) -> Value:
     return node.inputs[node.inputs[0] is value]
 
 
 def is_along(constant: Value, x: Value, axis: int) -> bool:
     """Whether it is a constant that varies only along one axis of x, if at all."""
+    if not constant.constant or constant.ndim > x.ndim:
+        return False
     dims = (1,) * (x.ndim - constant.ndim) + constant.shape
-    along = constant.size == 1 or constant.size == dims[axis] == x.shape[axis]
-    return constant.constant and constant.ndim <= x.ndim and along
+    return constant.size == 1 or constant.size == dims[axis] == x.shape[axis]
 
 
 def scalar(b: Builder, value: Value) -> float | None:
@@ -90,7 +131,8 @@ def derived(
 
     def load() -> Array:
         arrays = (evaluate(prober.evaluator, source) for source in sources)
-        return formula(*arrays).astype(dtype.numpy, copy=False)
+        with np.errstate(all="ignore"):  # as on a device, an overflow is only an infinity
+            return formula(*arrays).astype(dtype.numpy, copy=False)
 
     return b.weight(name, shape, dtype, load)
 
@@ -107,5 +149,6 @@ def activation_of(node: Node) -> tuple[str, tuple[float, ...]]:
     """The name in ACTIVATIONS of what a node of one input computes, and its parameters."""
     if node.op == "gelu":
         return "gelu_tanh" if node.attrs.get("approximate") else "gelu", ()
-    attributes = next(iter(REGISTRY.kernels(node.op).values())).signature.attributes
+    kernel = next(each for each in REGISTRY.kernels(node.op).values() if each.built_in)
+    attributes = kernel.signature.attributes
     return node.op, tuple(node.attrs.get(name, each.default) for name, each in attributes.items())

@@ -12,7 +12,7 @@ from xpusim.kernels.ops.xpu_fc import ACTIVATIONS as FC_ACTIVATIONS
 from xpusim.memory import float16, float32, int16
 from xpusim.memory.dtypes import Array
 from xpusim.models.builder import Builder
-from xpusim.models.graph import RESHAPE, Graph, Node, Value
+from xpusim.models.graph import RESHAPE, Node, Value
 from xpusim.models.passes.rewriting import Rewriter, derived, merged
 
 _WINDOW = ("strides", "paddings", "dilations")
@@ -27,20 +27,20 @@ _CUTLASS_NAMES = {
 class _Int16:
     """Weights quantised on the host, as Paddle's fuse passes do, and chained max buffers."""
 
-    def __init__(self, graph: Graph, b: Builder) -> None:
+    def __init__(self, rewriter: Rewriter, b: Builder) -> None:
         assert isinstance(b.prober.spec, XPUSpec)
-        self.rewriter = Rewriter(graph)
+        self._rewriter = rewriter
         self.weights = cache(self._weights)
         self._b = b
         self._floats = b.prober.spec.max_buffer_floats
-        self._maxima = {n.output: n.outputs[1] for n in graph.nodes if n.op == "xpu_conv2d"}
+        self._maxima = {node.output: node.outputs[1] for node in rewriter.anchors("xpu_conv2d")}
 
     def takes(self, node: Node) -> bool:
         x, weights = node.inputs[:2]
         return x.dtype is float32 and weights.constant and x.size * node.output.size > 0
 
     def max_of(self, x: Value) -> Value | None:
-        while (node := self.rewriter.producers.get(x)) and node.op == RESHAPE:
+        while (node := self._rewriter.producer(x)) and node.op == RESHAPE:
             x = node.inputs[0]
         return self._maxima.get(x)
 
@@ -54,8 +54,7 @@ class _Int16:
 
         def levels(values: Array) -> Array:
             limits.append(max_magnitude(values))
-            with np.errstate(all="ignore"):
-                return quantise(values, limits[0])
+            return quantise(values, limits[0])
 
         def maximum() -> Array:
             return np.full(floats, limits[0] if limits else max_magnitude(b.known(weights)))
@@ -66,9 +65,9 @@ class _Int16:
         )
 
 
-def use_xpu_conv2d(graph: Graph, b: Builder) -> Graph:
-    fusion = _Int16(graph, b)
-    for node in fusion.rewriter.anchors("conv2d"):
+def use_xpu_conv2d(rewriter: Rewriter, b: Builder) -> None:
+    fusion = _Int16(rewriter, b)
+    for node in rewriter.anchors("conv2d"):
         act_type = {"identity": "linear", "relu": "relu"}.get(_activation(node))
         if act_type and fusion.takes(node) and _is_dense(node, "NCHW"):
             x, (weights, weights_max) = node.inputs[0], fusion.weights(node.inputs[1])
@@ -76,21 +75,19 @@ def use_xpu_conv2d(graph: Graph, b: Builder) -> Graph:
             attrs = {key: node.attrs[key] for key in _WINDOW if key in node.attrs}
             attrs["act_type"] = act_type
             fused = merged([node], "xpu_conv2d", args, attrs, fusion.outputs(node))
-            fusion.rewriter.replace([node], fused)
-    return fusion.rewriter.result()
+            rewriter.replace([node], fused)
 
 
-def use_xpu_fc(graph: Graph, b: Builder) -> Graph:
-    fusion = _Int16(graph, b)
-    for node in fusion.rewriter.anchors("linear"):
+def use_xpu_fc(rewriter: Rewriter, b: Builder) -> None:
+    fusion = _Int16(rewriter, b)
+    for node in rewriter.anchors("linear"):
         if _activation(node) in FC_ACTIVATIONS and fusion.takes(node):
             x, (weights, weights_max) = node.inputs[0], fusion.weights(node.inputs[1])
             args = (x, weights, node.arg(2), fusion.max_of(x), weights_max)
             transposed = node.attrs.get("transpose_weight", False)
             attrs = {"transpose_weight": transposed, "activation": _activation(node)}
             fused = merged([node], "xpu_fc", args, attrs, fusion.outputs(node))
-            fusion.rewriter.replace([node], fused)
-    return fusion.rewriter.result()
+            rewriter.replace([node], fused)
 
 
 def suits_conv2d_fusion(node: Node) -> bool:
@@ -107,8 +104,7 @@ def suits_conv2d_fusion(node: Node) -> bool:
     )
 
 
-def use_conv2d_fusion(graph: Graph, b: Builder) -> Graph:
-    rewriter = Rewriter(graph)
+def use_conv2d_fusion(rewriter: Rewriter, b: Builder) -> None:
     for node in rewriter.anchors("conv2d"):
         if _is_dense(node, "NHWC") and suits_conv2d_fusion(node):
             x, weights = node.inputs[:2]
@@ -120,7 +116,6 @@ def use_conv2d_fusion(graph: Graph, b: Builder) -> Graph:
                 (attrs["fuse_alpha"],) = node.attrs["activation_params"]
             args = (x, weights, bias, node.arg(3))
             rewriter.replace([node], merged([node], "conv2d_fusion", args, attrs))
-    return rewriter.result()
 
 
 def _activation(node: Node) -> str:
