@@ -64,5 +64,5 @@ def _bar(unit: str) -> Iterator[Callable[[int, int], None]]:
         transient=True,
         redirect_stdout=False,
     ) as bar:
-        task = bar.add_task("")
+        task = bar.add_task("", total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from copy import copy
 from heapq import heappop, heappush
 from itertools import accumulate, count
 from typing import NamedTuple
@@ -152,6 +153,13 @@ class _Scaled:
                 yield _Block(step, step, nbytes, True)
 
 
+def with_l3(plan: MemoryPlan, capacity: int, strategy: Strategy) -> MemoryPlan:
+    """The plan for another size of L3, found quickly."""
+    other = copy(plan)
+    other.offsets = placement.plan(plan.problem, usable(capacity), strategy, quick=True)
+    return other
+
+
 def l3_curve(plan: MemoryPlan, capacity: int, strategy: Strategy) -> dict[int, float]:
     """The seconds that the launches would take more, or less, with other sizes of L3."""
     problem = plan.problem
@@ -162,7 +170,7 @@ def l3_curve(plan: MemoryPlan, capacity: int, strategy: Strategy) -> dict[int, f
     own = problem.seconds(plan.offsets)
     curve = {capacity: 0.0}
     for size in sizes - {capacity}:
-        change = problem.seconds(placement.plan(problem, usable(size), strategy, quick=True)) - own
+        change = problem.seconds(with_l3(plan, size, strategy).offsets) - own
         # The quick planner may miss a little of what the full one finds.
         curve[size] = min(change, 0) if size > capacity and strategy == "best" else change
     return dict(sorted(curve.items()))

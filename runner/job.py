@@ -78,9 +78,9 @@ def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) 
     """The script or model, and the spec files, its host's included, that a job will read."""
     files = []
     if model := model_path(target):
-        from xpusim.runner.models import model_files
+        from xpusim.runner.model_files import files_of
 
-        files += model_files(model)
+        files += files_of(model)
     if script := scripts.split_target(target):
         files.append(script[0])
         device = device or scripts.named_device(script[0])

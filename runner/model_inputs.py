@@ -89,17 +89,22 @@ def deciding_shapes(inputs: Iterable[Value], note: Callable[[str], None]) -> Ite
             value.source = load
 
 
+def batch_of(inputs: Mapping[str, Value]) -> int:
+    return next((value.shape[0] for value in inputs.values() if value.ndim > 1), 0)
+
+
 def with_batch(
-    inputs: Mapping[str, Value], declared: Mapping[str, Declared], old: int, new: int
+    inputs: Mapping[str, Value], declared: Mapping[str, Declared], batch: int
 ) -> dict[str, Value]:
     """The inputs for a plan of another batch. A vector grows only if its length is open."""
+    old = batch_of(inputs)
 
     def resized(value: Value) -> Value:
         dims = declared[value.name].dims
         has_batch = value.ndim > 1 or (dims and not isinstance(dims[0], int))
         if not has_batch or value.shape[0] != old:
             return value
-        shape = (new, *value.shape[1:])
+        shape = (batch, *value.shape[1:])
         return replace(value, shape=shape, source=_Invented(value.name, shape, value.dtype, 0))
 
     return {name: resized(value) for name, value in inputs.items()}

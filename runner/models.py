@@ -1,18 +1,25 @@
 """A model as a target."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any, cast, get_args
 
-from xpusim.configs import DeviceSpec, XpusimError
-from xpusim.devices import Context, InvalidArgument, ResourceExhausted, Unimplemented
+from xpusim.configs import DeviceSpec, XpusimError, XPUSpec, load_spec
+from xpusim.devices import (
+    Context,
+    InvalidArgument,
+    PreconditionNotMet,
+    ResourceExhausted,
+)
 from xpusim.memory import Tensor
+from xpusim.memory.errors import External
 from xpusim.memory.host import require_host_memory
 from xpusim.memory.placement import Strategy
 from xpusim.models import capacity
-from xpusim.models.files import ModelFile, mapped
 from xpusim.models.graph import Value
 from xpusim.models.passes import pass_names
 from xpusim.models.planning import MemoryPlan
@@ -20,63 +27,14 @@ from xpusim.models.probe import Prober
 from xpusim.models.program import Program, Settings, collector_paused
 from xpusim.reports import Report
 from xpusim.reports.layers import describe_model
+from xpusim.reports.summary import microseconds
 from xpusim.runner import model_inputs
+from xpusim.runner.model_files import open_in_memory, open_model
 from xpusim.runner.options import Options, choice, device_precision, precision_of
+from xpusim.sim.timeline import replay
 
 if TYPE_CHECKING:
     from onnx import ModelProto
-
-_PADDLE_SUFFIXES = (".json", ".pdiparams", ".pdmodel")
-
-
-def model_files(path: Path) -> list[Path]:
-    """A model's own file, and those of its weights."""
-    if path.suffix.lower() in _PADDLE_SUFFIXES:
-        return [path, path.with_suffix(".pdiparams")]
-    from xpusim.models.onnx.reader import external_files
-
-    return [path, *external_files(mapped(path), path)]
-
-
-def open_model(path: Path) -> ModelFile:
-    suffix = path.suffix.lower()
-    if suffix == ".pdmodel":
-        raise Unimplemented(
-            f"{path} is in the format of Paddle 2; save it with Paddle 3, which writes a .json."
-        )
-    if suffix == ".pdiparams":
-        raise InvalidArgument(f"{path} holds only weights; name {path.with_suffix('.json')}.")
-    if suffix == ".json":
-        from xpusim.models.paddle.reader import PaddleFile
-
-        return PaddleFile(mapped(path), path)
-    return _open_onnx(mapped(path), path)
-
-
-def _open_onnx(data: memoryview, path: Path) -> ModelFile:
-    from xpusim.models.onnx.reader import OnnxFile  # onnx is slow to import
-
-    return OnnxFile(data, path)
-
-
-def _open_in_memory(model: "ModelProto") -> tuple[str, ModelFile]:
-    """Its external data, if it has any, is looked for in the working folder."""
-    from google.protobuf.message import EncodeError
-    from onnx import ModelProto
-
-    from xpusim.models.onnx.text import as_text
-
-    if not isinstance(model, ModelProto):
-        raise InvalidArgument(
-            f"A target is a name, a path, a function or an onnx.ModelProto, not {type(model)}."
-        )
-    try:
-        data = model.SerializeToString()
-    except (EncodeError, ValueError):
-        raise InvalidArgument(
-            "The model is over protobuf's 2 GiB; save it with external data, and give its path."
-        ) from None
-    return as_text(model.graph.name) or "model", _open_onnx(memoryview(data), Path("model"))
 
 
 class ModelJob:
@@ -88,7 +46,7 @@ class ModelJob:
         if isinstance(model, Path):
             self.name, file = str(model), open_model(model)
         else:
-            self.name, file = _open_in_memory(model)
+            self.name, file = open_in_memory(model)
         self._file, self._spec, self._options = file, spec, options
         self._compare = options.get("layer_errors", False)
         if self._compare and not values:
@@ -107,6 +65,10 @@ class ModelJob:
         except capacity.DoesNotFit as error:
             advice = self._how_to_fit(error.plan, error.batch)
             raise ResourceExhausted(f"{error.args[0]} {advice}") from None
+        except External as error:
+            # A card's library refuses a huge tensor before there is a plan to measure.
+            error.args = (f"{error.args[0]}{self._batch_that_works(inputs)}", *error.args[1:])
+            raise
         except InvalidArgument as error:
             # That the batch is not the exported one, say, may be the whole cause.
             error.args = (" ".join([error.args[0], *self._notes]), *error.args[1:])
@@ -132,21 +94,50 @@ class ModelJob:
             )
         if progress and graph.nodes:
             progress(0, len(graph.nodes))  # the weights load before the first node ends
-        return self.program.run(ctx, progress, self._compare)
+        try:
+            return self.program.run(ctx, progress, self._compare)
+        except ResourceExhausted as error:
+            if not ctx.device.failed_allocations:
+                raise
+            advice = self._how_to_fit(self.program.plan, self.program.batch)
+            raise ResourceExhausted(
+                f"{self.name} does not fit on {self._spec.name}, for the holes between its "
+                f"tensors. {error.args[0]} {advice}"
+            ) from None
 
     def describe(self, report: Report) -> None:
         report.model = describe_model(self.program, report, self._options.get("what_if", True))
         if self._options.get("what_if", True) and self._largest_batch:
             report.model.largest_batch = self._largest_batch
+        if report.host_us:
+            for point in report.model.l3_curve:
+                point.latency_us = self._replayed_curve.get(point.l3_bytes, point.latency_us)
 
-    def _planned(self, inputs: Mapping[str, Value], settings: Settings, *, values: bool) -> Program:
-        prober = Prober(
-            self._spec,
+    @cached_property
+    def _replayed_curve(self) -> dict[int, float]:
+        """A busy host hides part of the launches' time, so their sum is no guide to the latency."""
+        program, curve = copy(self.program), {}
+        for size in program.l3_curve.keys() - {cast(XPUSpec, self._spec).l3.size}:
+            program.plan = capacity.with_l3(self.program.plan, size, self._settings.l3_plan)
+            spec = load_spec(self._spec, {"l3.size": size})
+            ctx = self._prober(spec, values=False).context(values=False)
+            with suppress(PreconditionNotMet):  # a user's kernel may insist on values
+                program.run(ctx, None, compare=False)
+                timeline = replay(ctx.device.trace.events, spec)
+                curve[size] = microseconds(timeline.end - timeline.start)
+        return curve
+
+    def _prober(self, spec: DeviceSpec, *, values: bool) -> Prober:
+        return Prober(
+            spec,
             device_precision(self._options),
             values=values,
             cpu_fallback=self._options.get("cpu_fallback", True),
             blacklist=frozenset(self._options.get("on_cpu", ())),
         )
+
+    def _planned(self, inputs: Mapping[str, Value], settings: Settings, *, values: bool) -> Program:
+        prober = self._prober(self._spec, values=values)
         with collector_paused():
             return Program(self.name, self._file, inputs, prober, settings)
 
@@ -160,24 +151,35 @@ class ModelJob:
         """One plan cannot tell a folded mask, which grows, from a weight; a second one can."""
         if not any(capacity.may_grow(weight, batch) for weight in plan.weights):
             return None
-        other, declared = capacity.telling_batch(plan), self._file.inputs
+        other = capacity.telling_batch(plan)
+        trial = self._plan_at(other)
+        return capacity.largest_batch(trial, self._spec, other, telling=True) if trial else None
+
+    def _plan_at(self, batch: int) -> MemoryPlan | None:
+        declared, settings = self._file.inputs, self._settings
         inputs = model_inputs.bind(self.name, declared, self._options, lambda _: None)
-        settings = self._settings
         settings = replace(settings, l3_plan="paddle") if settings.l3_plan == "best" else settings
         try:
-            inputs = model_inputs.with_batch(inputs, declared, batch, other)
-            plan = self._planned(inputs, settings, values=False).plan
+            inputs = model_inputs.with_batch(inputs, declared, batch)
+            return self._planned(inputs, settings, values=False).plan
         except capacity.DoesNotFit as error:
-            plan = error.plan
+            return error.plan
         except XpusimError:  # the graph is written for one batch
             return None
-        return capacity.largest_batch(plan, self._spec, other, telling=True)
+
+    def _batch_that_works(self, inputs: Mapping[str, Value]) -> str:
+        plan = self._plan_at(1)
+        most = plan and self._most(plan, 1)
+        is_cause = most and most < model_inputs.batch_of(inputs)
+        return f". The largest batch that fits is {most:,}." if is_cause else ""
+
+    def _most(self, plan: MemoryPlan, batch: int) -> int:
+        most = self._largest_batch_by_trial(plan, batch)
+        return capacity.largest_batch(plan, self._spec, batch) if most is None else most
 
     def _how_to_fit(self, plan: MemoryPlan, batch: int | None) -> str:
-        if batch and batch > 1:
-            most = self._largest_batch_by_trial(plan, batch)
-            if most := most or capacity.largest_batch(plan, self._spec, batch):
-                return f"The largest batch that fits is {most:,}."
+        if batch and batch > 1 and 0 < (most := self._most(plan, batch)) < batch:
+            return f"The largest batch that fits is {most:,}."
         narrower = "--precision float16 or " * (self._settings.precision in ("native", "float32"))
         if plan.weight_bytes > self._spec.gm.size:
             return f"The weights alone do not fit; try {narrower}a larger device."

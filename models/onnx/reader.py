@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, checker, inliner
+from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, checker, defs, inliner
 
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.kernels.registry import REGISTRY
@@ -153,8 +153,15 @@ def _graphs(model: onnx.ModelProto, path: Path) -> list[GraphProto]:
         )
     if model.functions:
         try:
-            model = inliner.inline_local_functions(model, convert_version=True)
-        except (RuntimeError, ValueError, checker.ValidationError) as error:
+            _share_opset(model)
+            model = inliner.inline_local_functions(model)
+        except (
+            RuntimeError,
+            ValueError,
+            TypeError,
+            checker.ValidationError,
+            defs.SchemaError,
+        ) as error:
             raise InvalidArgument(
                 f"{path} has inconsistent functions ({error}); export it without them."
             ) from None
@@ -163,8 +170,23 @@ def _graphs(model: onnx.ModelProto, path: Path) -> list[GraphProto]:
     return graphs
 
 
+def _share_opset(model: onnx.ModelProto) -> None:
+    """A function may name another opset if its operators mean the same, but is not inlined so."""
+    shared = max((o.version for o in model.opset_import if o.domain in _STANDARD), default=0)
+    for function in model.functions:
+        for own in function.opset_import:
+            if shared and own.domain in _STANDARD and own.version != shared:
+                for op in (node.op_type for node in function.node if node.domain in _STANDARD):
+                    if (
+                        len({defs.get_schema(op, v).since_version for v in (own.version, shared)})
+                        > 1
+                    ):
+                        raise ValueError(f"{op} differs in opsets {own.version} and {shared}")
+                own.version = shared
+
+
 def _checked_opset(model: onnx.ModelProto, graphs: list[GraphProto], path: Path) -> int:
-    newest = onnx.defs.onnx_opset_version()
+    newest = defs.onnx_opset_version()
     for imports in (model.opset_import, *(each.opset_import for each in model.functions)):
         if versions := [each.version for each in imports if each.domain in _STANDARD]:
             if OLDEST_OPSET <= (opset := max(versions)) <= newest:
