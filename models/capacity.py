@@ -51,6 +51,8 @@ def require_fit(plan: MemoryPlan, spec: DeviceSpec, model: str, batch: int | Non
 
 def may_grow(weight: Value, batch: int) -> bool:
     """Whether it might be a mask or the like, folded from the input's shape."""
+    if not weight.size:
+        return False
     if weight.ndim == 3 and isinstance(weight.source, Node):  # batch and heads are often merged
         return weight.shape[0] % batch == 0
     return weight.ndim > 1 and weight.shape[0] == batch

@@ -104,6 +104,11 @@ def test_a_model_that_does_not_fit_says_by_how_much_and_where(xpusim, size, phra
     assert xpusim("estimate", "m.onnx", "-d", "t4", "--set", "gm.size=1MiB").status == 0
 
 
+def test_an_empty_weight_sets_no_limit_to_the_batch():
+    proto = model([node("Neg", ["x"], ["y"])], {"x": [1, 4]}, {"w": normal(1, 0)}, ["y", "w"])
+    assert runner.estimate(proto).model.largest_batch > 10**6
+
+
 def test_weights_that_do_not_fit_need_not_exist():
     with pytest.raises(ResourceExhausted, match=r"by 48 GiB.*weights alone"):
         runner.estimate(dense(external("w", [2**17, 2**17], "absent")), "t4")
