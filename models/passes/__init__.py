@@ -42,15 +42,17 @@ def fold_constants(graph: Graph, _: Builder) -> Graph:
 
 
 def _pinned_operators(prober: Prober) -> Pinned:
-    """Those that the user sends to the CPU or has a kernel for, which fusion would pass by."""
+    """Those that run on the CPU or in a user's kernel, which fusion would pass by."""
     kind, blacklist = prober.spec.kind, prober.context(values=False).blacklist
     on_cpu = set() if kind == "cpu" else set(map(REGISTRY.canonical, blacklist))
 
     @cache
     def pinned(op: str) -> bool:
-        kernels = {} if op == RESHAPE else REGISTRY.kernels(op)
-        own = (kernel for key, kernel in kernels.items() if key.backend.kind == kind)
-        return op in on_cpu or not all(kernel.built_in for kernel in own)
+        if op == RESHAPE:
+            return False
+        kernels = REGISTRY.kernels(op)
+        own = {kernel.built_in for key, kernel in kernels.items() if key.backend.kind == kind}
+        return op in on_cpu or own != {True}
 
     return pinned
 

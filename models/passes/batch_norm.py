@@ -7,7 +7,7 @@ from math import prod
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array, DType
+from xpusim.memory.dtypes import Array, DType, float32
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Node, Value
 from xpusim.models.passes.rewriting import Rewriter, derived, is_along, other_operand
@@ -76,21 +76,17 @@ class _Affine:
                 scale, shift = scale * factor, (shift - mean) * factor + bias
         return scale, shift
 
-    def scaled(self, gain: Value | None, name: str, dtype: DType) -> Value:
-        return self._vector(gain, name, dtype, lambda: self._values(gain, 1) * self.parts[0])
+    def scaled(self, gain: Value | None, dtype: DType) -> Value:
+        return self._vector("scale", dtype, lambda: self._values(gain, 1) * self.parts[0])
 
-    def shifted(self, bias: Value | None, name: str, dtype: DType) -> Value:
-        def values() -> Array:
-            return np.asarray(self._values(bias, 0) * self.parts[0] + self.parts[1])
+    def shifted(self, bias: Value | None, dtype: DType) -> Value:
+        return self._vector(
+            "bias", dtype, lambda: self._values(bias) * self.parts[0] + self.parts[1]
+        )
 
-        return self._vector(bias, name, dtype, values)
-
-    def _vector(
-        self, old: Value | None, name: str, dtype: DType, load: Callable[[], Array]
-    ) -> Value:
+    def _vector(self, name: str, dtype: DType, load: Callable[[], Array]) -> Value:
         first = self._chain[0]
-        name, dtype = (old.name, old.dtype) if old else (f"{first.layer}.{name}", dtype)
-        return derived(self._b, name, first.output.shape[1:2], dtype, load)
+        return derived(self._b, f"{first.layer}.{name}", first.output.shape[1:2], dtype, load)
 
     def _values(self, constant: Value | None, absent: float = 0) -> Array:
         values = np.array(absent) if constant is None else self._b.known(constant)
@@ -115,13 +111,13 @@ def _into_product(rewriter: Rewriter, b: Builder, chain: list[Node]) -> None:
         return np.multiply(values.reshape(dims), scale, dtype=wide).reshape(weights.shape)
 
     folded = derived(b, weights.name, weights.shape, weights.dtype, scaled, weights)
-    bias = affine.shifted(product.arg(2), "bias", x.dtype)
+    bias = affine.shifted(product.arg(2), x.dtype)
     rewriter.absorb(chain, (x, folded, bias), product.attrs)
 
 
 def _into_batch_norm(rewriter: Rewriter, b: Builder, chain: list[Node]) -> None:
     norm, affine = chain[0], _Affine(b, chain)
     x, mean, variance = norm.inputs[:3]
-    gain = affine.scaled(norm.arg(3), "scale", mean.dtype)
-    bias = affine.shifted(norm.arg(4), "bias", mean.dtype)
+    dtype = x.dtype if x.dtype.itemsize > 4 else float32
+    gain, bias = affine.scaled(norm.arg(3), dtype), affine.shifted(norm.arg(4), dtype)
     rewriter.absorb(chain, (x, mean, variance, gain, bias), norm.attrs)

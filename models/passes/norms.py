@@ -7,6 +7,7 @@ from xpusim.models.passes.rewriting import (
     Rewriter,
     as_vector,
     is_along,
+    is_built_in,
     merged,
     other_operand,
     scalar,
@@ -65,7 +66,8 @@ def fuse_norm(rewriter: Rewriter, b: Builder, variance: Node) -> None:
     op, nodes = "rms_norm", chain.nodes
     if mean and (centre := rewriter.producer(square.inputs[0])):
         op, nodes = "layer_norm", [mean, centre, *nodes]
-    rewriter.replace(nodes, merged(nodes, op, args, {"epsilon": epsilon}))
+    if is_built_in(op):
+        rewriter.replace(nodes, merged(nodes, op, args, {"epsilon": epsilon}))
 
 
 def _take_root(chain: _Chain) -> tuple[Value | None, Value | None]:

@@ -10,7 +10,7 @@ from xpusim.memory.dtypes import Array
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Node, Value
 from xpusim.models.passes.norms import fuse_norm
-from xpusim.models.passes.rewriting import Rewriter, activation_of, merged, scalar
+from xpusim.models.passes.rewriting import Rewriter, activation_of, is_built_in, merged, scalar
 
 # An activation has many spellings, so it is recognised by its values at these points. They lie on
 # no round grid, where rounding would go unseen.
@@ -52,7 +52,8 @@ def _fuse_activation(rewriter: Rewriter, b: Builder, last: Node) -> None:
             errors = {} if curve is None else {name: _error(curve, name) for name in _KNOWN}
             if errors and errors[best := min(errors, key=errors.__getitem__)] < tolerance:
                 op, attrs = _KNOWN[best]
-                rewriter.replace(chain, merged(chain, op, frontier, attrs))
+                if is_built_in(op):
+                    rewriter.replace(chain, merged(chain, op, frontier, attrs))
                 return
 
 

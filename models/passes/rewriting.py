@@ -145,6 +145,11 @@ def as_vector(b: Builder, constant: Value, length: int) -> Value:
     )
 
 
+def is_built_in(op: str) -> bool:
+    """False if a user has given its name to a different operator."""
+    return any(kernel.built_in for kernel in REGISTRY.kernels(op).values())
+
+
 def activation_of(node: Node) -> tuple[str, tuple[float, ...]]:
     """The name in ACTIVATIONS of what a node of one input computes, and its parameters."""
     if node.op == "gelu":

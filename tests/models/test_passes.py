@@ -335,8 +335,10 @@ import numpy as np
 from xpusim import kernels
 from xpusim.sim import Streaming
 
-@kernels.register("{name}", kernels.Backend.XPU, dtypes=["float32"], replace=True)
-def own(ctx, x, *, factor: float = 1.0):
+factor = 1
+
+@kernels.register("{name}", kernels.Backend.XPU, dtypes=["float32"])
+def own(ctx, x{attributes}):
     out = ctx.empty(x.shape, x.dtype, name="out")
     ctx.submit(
         "own",
@@ -350,9 +352,9 @@ def own(ctx, x, *, factor: float = 1.0):
 SUBMIT_LINE = KERNEL.splitlines().index("    ctx.submit(") + 1
 
 
-def kernel_file(folder, name, offset=0):
+def kernel_file(folder, name, offset=0, attributes=", *, factor: float = 1.0"):
     path = folder / "own.py"
-    path.write_text(KERNEL.format(name=name, offset=offset))
+    path.write_text(KERNEL.format(name=name, offset=offset, attributes=attributes))
     return path
 
 
@@ -380,6 +382,11 @@ def test_a_bug_in_a_users_kernel_is_found_at_its_line(n, tmp_path):
 
 
 def test_fusion_does_not_pass_by_a_users_kernel(n, tmp_path):
-    y, load = n.Relu(n.conv(n.input(1, 8, 4, 4))), [kernel_file(tmp_path, "relu")]
+    y, load = n.Relu(n.conv(n.input(1, 8, 4, 4))), [kernel_file(tmp_path, "relu", attributes="")]
     assert n.launches(y, R200, load=load) == f"findmax {XPU_CONV} own"
     assert n.launches(y, XEON, load=load) == "conv2d"
+
+
+def test_a_pattern_does_not_become_a_users_other_operator_of_that_name(n, tmp_path):
+    y, load = SPELLINGS["silu torch"](n, n.input(4)), [kernel_file(tmp_path, "silu")]
+    assert n.launches(y, R200, load=load) == "sigmoid multiply"

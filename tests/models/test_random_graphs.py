@@ -46,9 +46,11 @@ class RandomNet:
         self.pool = [self.n.input(*self.pick(shapes)) for _ in range(self.pick([1, 1, 2]))]
         steps = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
         steps += [self.add_conv] * 5 + [self.add_residual, self.add_affine, self.add_activation] * 2
-        for _ in range(self.random.randint(2, 14)):
+        # Only between convolutions do the other operators work in NHWC.
+        ends = [self.add_conv] * self.chance(0.6)
+        for step in [*ends, *self.random.choices(steps, k=self.random.randint(2, 10)), *ends]:
             x = self.pool[-1] if self.chance(0.8) else self.pick(self.pool)
-            self.keep(self.pick(steps)(x, self.n.shape(x)))
+            self.keep(step(x, self.n.shape(x)))
         outputs = [self.pool[-1], *(x for x in self.pool if self.chance(0.1))]
         if self.chance(0.1):
             outputs.append(self.n.Identity(self.pick(outputs)))
