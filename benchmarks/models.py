@@ -57,14 +57,14 @@ def main(folder: Path) -> bool:
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = 1
     infer = partial(onnxruntime.InferenceSession(resnet, settings).run, None, inputs)
-    (expected,) = infer()
+    (expected,) = infer()  # like that session, a Model is made once and then run
     met = []
     for device, precision, target in (
         (XPU, "float32", 2.5),
         (GPU, "float32", 2.5),
         (XPU, "native", 5),
     ):
-        run = partial(afresh, runner.Model(resnet, device, precision=precision).run, inputs)
+        run = partial(runner.Model(resnet, device, precision=precision).run, inputs)
         (got,) = run().outputs.values()
         tolerance = 1e-4 if precision == "float32" else 1e-2
         np.testing.assert_allclose(got, expected, atol=tolerance * np.abs(expected).max())

@@ -17,6 +17,7 @@ from xpusim.memory.ranges import MAX_RUNS, Extent
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 MAX_RANK = 32
+_MAX_ELEMENTS = 2**59
 
 
 def _integers(shape: ShapeLike) -> Shape:
@@ -35,8 +36,15 @@ def _integers(shape: ShapeLike) -> Shape:
 
 def as_shape(shape: ShapeLike) -> Shape:
     """A shape of Python integers, which cannot overflow."""
+    if type(shape) is tuple and len(shape) <= MAX_RANK:
+        for dim in shape:
+            if type(dim) is not int or dim < 1:
+                break
+        else:
+            if prod(shape) < _MAX_ELEMENTS:
+                return shape  # as nearly all are, and this is asked for every operand
     dims = _integers(shape)
-    if prod(filter(None, dims)) >= 2**59:
+    if prod(filter(None, dims)) >= _MAX_ELEMENTS:
         raise InvalidArgument(f"{list(dims)} is too large for 64-bit addresses.")
     return dims
 

@@ -49,6 +49,7 @@ class Program:
         self.name = name
         self.prober = prober
         self.settings = settings
+        self.channels_last = {name for name, value in inputs.items() if value.channels_last}
         spec, builder = prober.spec, Builder(prober)
         outputs = file.lower(builder, {k: _as_declared(builder, v) for k, v in inputs.items()})
         self.notes = builder.notes

@@ -23,7 +23,11 @@ def describe_model(program: Program, report: Report, what_if: bool) -> ModelRepo
     savings, curve = (program.savings, program.l3_curve) if what_if else ({}, {})
     return ModelReport(
         inputs={
-            value.name: TensorReport(shape=list(value.shape), dtype=value.dtype.name, layout="NCHW")
+            value.name: TensorReport(
+                shape=list(value.shape),
+                dtype=value.dtype.name,
+                layout="NHWC" if value.name in program.channels_last else "NCHW",
+            )
             for value in program.graph.inputs
         },
         batch=program.batch,

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, cast
@@ -158,10 +158,12 @@ def start(what: TargetLike, device: DeviceLike | None, options: Options, *, valu
 def _start_model(
     model: "Path | ModelProto", device: DeviceLike | None, options: Options, values: bool
 ) -> Result:
-    from xpusim.runner.models import ModelJob  # operators and scripts start without it
+    from xpusim.models.program import collector_paused  # operators and scripts start without it
+    from xpusim.runner.models import ModelJob
 
     spec = load_spec(device or USUAL_DEVICE["xpu"], options.get("overrides"))
-    return _execute_model(ModelJob(model, spec, options, values=values), spec, options, values)
+    with nullcontext() if values else collector_paused():
+        return _execute_model(ModelJob(model, spec, options, values=values), spec, options, values)
 
 
 def _execute_model(job: "ModelJob", spec: DeviceSpec, options: Options, values: bool) -> Result:

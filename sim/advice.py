@@ -29,7 +29,9 @@ _Option = tuple[str, Work, tuple[Flow, ...]]
 def advise(timed: TimedLaunch, spilled: Container[int]) -> list[Advice]:
     """`spilled` holds the addresses of scratch that was meant for L3."""
     launch = timed.launch
-    options = list(_for_tensor_cores(launch.machine, launch.work, timed.flows))
+    options = list(
+        _for_tensor_cores(launch.machine, launch.work, timed.flows, launch.layer is not None)
+    )
     in_l3 = tuple(
         flow._replace(level="l3") if address in spilled else flow
         for flow, address in zip(timed.flows, launch.addresses, strict=True)
@@ -46,13 +48,16 @@ def advise(timed: TimedLaunch, spilled: Container[int]) -> list[Advice]:
     return advice
 
 
-def _for_tensor_cores(machine: Machine, work: Work, flows: tuple[Flow, ...]) -> Iterator[_Option]:
+def _for_tensor_cores(
+    machine: Machine, work: Work, flows: tuple[Flow, ...], in_model: bool
+) -> Iterator[_Option]:
+    """In a model, --precision has already decided on TF32."""
     spec = machine.spec
     if not (isinstance(spec, GPUSpec) and isinstance(work, Gemm | Convolution) and machine.matrix):
         return
     fixed = isinstance(work, Gemm) and work.is_convolution
     if work.dtype == float32 and not work.tf32:
-        if "tf32" in machine.matrix.macs_per_cycle and not fixed:
+        if "tf32" in machine.matrix.macs_per_cycle and not (fixed or in_model):
             yield (
                 "Allow TF32 (tf32=True), which keeps 10 bits of mantissa",
                 replace(work, tf32=True),

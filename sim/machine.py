@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +78,8 @@ class Machine:
         """The share of an earlier launch's data still cached, `distance` bytes of traffic later."""
         cache = self.levels[self.cache or self.main]
         assert isinstance(cache, Cache)
+        if distance is inf:
+            return 0.0
         lost = (distance / capacity - cache.retention) / (2 * cache.fade)
         return np.minimum(np.maximum(1 - lost, 0), 1)
 

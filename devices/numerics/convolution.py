@@ -33,7 +33,7 @@ def convolve_nchw(x: Array, weights: Array, window: Window, groups: int = 1) -> 
     by_group = weights.reshape(groups, filters // groups, depth)
     if _is_pointwise(window):
         planes = x.reshape(batch, groups, depth, height * width)
-        return np.matmul(by_group, planes).reshape(batch, filters, *size)
+        return np.reshape(by_group @ planes, (batch, filters, *size))
     out = np.empty((batch, groups, filters // groups, prod(size)), x.dtype)
     for band in _bands(batch, size, window, groups * depth, x.dtype):
         part = x[band.images]
@@ -54,7 +54,7 @@ def convolve_nhwc(x: Array, weights: Array, window: Window, groups: int = 1) -> 
     size, depth = window.output(height, width), prod(weights.shape[1:])
     if _is_pointwise(window):
         rows = x.reshape(batch * height * width, channels)
-        return np.matmul(rows, weights.reshape(filters, depth).T).reshape(batch, *size, filters)
+        return np.reshape(rows @ weights.reshape(filters, depth).T, (batch, *size, filters))
     out = np.empty((batch, prod(size), filters), x.dtype)
     for band in _bands(batch, size, window, depth, x.dtype):
         part = x[band.images]

@@ -7,6 +7,7 @@ being compared, such as tile shapes; calibration adds a first axis over measured
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import reduce
+from math import ceil
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,7 +24,8 @@ SUM_BYTES = 4
 
 
 def ceil_div(numerator: Num, denominator: Num) -> Num:
-    return np.ceil(numerator / denominator)
+    quotient = numerator / denominator
+    return float(ceil(quotient)) if type(quotient) is float else np.ceil(quotient)
 
 
 def pad(value: Num, multiple: Num) -> Num:
@@ -40,7 +42,13 @@ def larger(a: Num, b: Num) -> Num:
     return np.maximum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else max(a, b)
 
 
+def smaller(a: Num, b: Num) -> Num:
+    return np.minimum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else min(a, b)
+
+
 def clamp(value: Num, low: Num, high: Num) -> Num:
+    if type(value) in (int, float) and type(low) is type(high) is int:
+        return min(max(value, low), high)
     return np.minimum(np.maximum(value, low), high)
 
 
@@ -129,7 +137,7 @@ class Bill:
             for written in (False, True):
                 self._count(level, count, written)
         seconds = reduce(
-            np.maximum, (2 * count / machine.bandwidth(level) for level, count in moved.items())
+            larger, (2 * count / machine.bandwidth(level) for level, count in moved.items())
         )
         self._serial[name] = seconds / efficiency
         self.delay((nbytes > 0) * launches * machine.spec.launch.start)

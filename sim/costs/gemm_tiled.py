@@ -8,7 +8,18 @@ from xpusim.configs.kernel_figures import MainLoop
 from xpusim.configs.specs import GPUSpec
 from xpusim.memory.dtypes import DType, float32, int8
 from xpusim.sim.costs import passes
-from xpusim.sim.costs.bill import SUM_BYTES, VECTOR_BYTES, Bill, Num, anywhere, ceil_div, kept, pad
+from xpusim.sim.costs.bill import (
+    SUM_BYTES,
+    VECTOR_BYTES,
+    Bill,
+    Num,
+    anywhere,
+    ceil_div,
+    kept,
+    larger,
+    pad,
+    smaller,
+)
 from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, FMA_TILES, TENSOR_TILES, plans
 from xpusim.sim.machine import Engine, Machine
 from xpusim.sim.work import Flow, Gemm, Streaming, Tile
@@ -155,7 +166,7 @@ def tiled(
 
     a = next((flow.nbytes / work.batch for flow in flows if flow.operand == work.a), 0)
     b = next((flow.nbytes for flow in flows if flow.operand == work.b), 0)
-    b = np.minimum(b, work.k * work.n * itemsize)
+    b = smaller(b, work.k * work.n * itemsize)
     group_rows, group_columns = np.minimum(rows, GROUP_ROWS), np.minimum(columns, GROUP_COLUMNS)
     down, across = group_rows / np.maximum(1, rows), group_columns / np.maximum(1, columns)
     output = work.m * work.n * itemsize
@@ -163,9 +174,11 @@ def tiled(
     in_step = kept(cache, (group_rows * plan.m + group_columns * plan.n) * plan.k * itemsize)
     # Slices of rows that straddle lines put a group's blocks out of step.
     astray = spec.sm.unaligned_misses * work.trans_b * (work.k * itemsize % spec.gm.line > 0)
+    # These first, while the totals are still plain numbers.
+    bill.move_once(flow for flow in flows if flow.operand not in (work.a, work.b))
     for flow in flows:
         if flow.operand == work.a:
-            requested = np.maximum(flow.nbytes, work.batch * work.m * work.k * itemsize) * columns
+            requested = larger(flow.nbytes, work.batch * work.m * work.k * itemsize) * columns
             groups, between = (
                 ceil_div(columns, GROUP_COLUMNS),
                 a * down + (b + output * down) * across,
@@ -174,7 +187,6 @@ def tiled(
             requested = work.batch * b * rows
             groups, between = ceil_div(rows, GROUP_ROWS), b + (a + output) * down
         else:
-            bill.move(flow)
             continue
         # Each group fetches the operand again unless the cache has kept it from the last.
         requested = np.maximum(requested, flow.nbytes)
