@@ -68,7 +68,9 @@ def search_order(ctx: Context, name: str) -> list[Backend]:
         return own
     if ctx.blacklist and REGISTRY.canonical(name) in map(REGISTRY.canonical, ctx.blacklist):
         if not any(key.backend is Backend.CPU for key in REGISTRY.kernels(name)):
-            raise NotFound(f"{name} has no CPU kernel to fall back to; take it off the blacklist.")
+            raise NotFound(
+                f"{name} has no CPU kernel to fall back to; take it off the blacklist (--on-cpu)."
+            )
         return [Backend.CPU]
     return [*own, Backend.CPU] if ctx.cpu_fallback else own
 

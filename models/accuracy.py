@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpusim.devices import Context
 from xpusim.devices.numerics.halves import widen
 from xpusim.memory.dtypes import Array
+from xpusim.models.evaluation import compute_node
 from xpusim.models.executor import Execution
 from xpusim.models.graph import Graph, Node, Value
 
@@ -15,7 +17,7 @@ _MASK = 1e8
 
 
 class LayerError(NamedTuple):
-    """The largest difference over the reference's peak, and how much of it its inputs lacked."""
+    """The largest difference over the reference's peak; `added` is the layer's own."""
 
     total: float
     added: float
@@ -24,29 +26,52 @@ class LayerError(NamedTuple):
 class Comparison:
     """The reference runs only as far ahead as it must, so that few of its results are held."""
 
-    def __init__(self, graph: Graph, reference: Execution) -> None:
+    def __init__(self, graph: Graph, reference: Execution, evaluator: Context) -> None:
         self._reference = reference
+        self._evaluator = evaluator
         self._steps = reference.steps({})
-        available = {_origin(value) for node in reference.graph.nodes for value in node.outputs}
+        self._producers = reference.graph.producers()
+        self._twins = {_origin(value): value for value in self._producers}
         made = (_origin(value) for node in graph.nodes for value in node.outputs)
-        self._wanted = Counter(value for value in made if value in available)
+        self._wanted = Counter(value for value in made if value in self._twins)
         self._ahead: dict[Value, Array] = {}
-        self._errors: dict[Value, float] = {}
         self.layers: dict[str, LayerError] = {}
 
     def observe(self, node: Node, run: Execution) -> None:
-        inherited = max((self._errors.get(value, 0.0) for value in node.inputs), default=0.0)
         for value in node.outputs:
-            expected = self._expected(_origin(value))
-            if expected is None:
-                self._errors[value] = inherited if value is node.output else 0.0
+            if (expected := self._expected(_origin(value))) is not None:
+                got = _held(run, value).reshape(expected.shape)
+                alone = self._from_own_inputs(node, value, run)
+                before = self.layers.get(node.layer, LayerError(0.0, 0.0))
+                self.layers[node.layer] = LayerError(
+                    max(before.total, _relative_error(got, expected)),
+                    max(before.added, _relative_error(got, alone)),
+                )
+
+    def _from_own_inputs(self, node: Node, value: Value, run: Execution) -> Array:
+        """What the reference makes of the run's own tensors, error and all."""
+        live = {
+            self._twins[_origin(each)]: each
+            for each in run.tensors
+            if _origin(each) in self._twins and each not in node.outputs
+        }
+        wanted, known = self._twins[_origin(value)], dict[Value, Array]()
+        pending = [wanted]
+        while pending:
+            twin = pending[-1]
+            maker = self._producers.get(twin)
+            if twin in live:
+                known[twin] = _held(run, live[twin]).astype(twin.dtype.numpy).reshape(twin.shape)
+            elif maker is None:
+                known[twin] = _held(self._reference, twin)
+            elif missing := [each for each in maker.inputs if each not in known]:
+                pending += missing
                 continue
-            got = run.tensors[value].region().array()
-            got = got.transpose(0, 3, 1, 2) if value.channels_last else got
-            self._errors[value] = error = _relative_error(got.reshape(expected.shape), expected)
-            before = self.layers.get(node.layer, LayerError(0.0, 0.0))
-            added = before.added + max(0.0, error - inherited)
-            self.layers[node.layer] = LayerError(max(before.total, error), added)
+            elif twin not in known:
+                results = compute_node(self._evaluator, maker, known)
+                known.update(zip(maker.outputs, results, strict=True))
+            pending.pop()
+        return known[wanted]
 
     def _expected(self, origin: Value) -> Array | None:
         if not self._wanted[origin]:
@@ -54,9 +79,14 @@ class Comparison:
         while origin not in self._ahead:
             for value in next(self._steps).outputs:
                 if self._wanted[_origin(value)]:
-                    self._ahead[_origin(value)] = self._reference.tensors[value].region().array()
+                    self._ahead[_origin(value)] = _held(self._reference, value)
         self._wanted[origin] -= 1
         return self._ahead[origin] if self._wanted[origin] else self._ahead.pop(origin)
+
+
+def _held(execution: Execution, value: Value) -> Array:
+    array = execution.tensors[value].region().array()
+    return array.transpose(0, 3, 1, 2) if value.channels_last else array
 
 
 def _origin(value: Value) -> Value:

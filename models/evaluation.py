@@ -29,7 +29,7 @@ def evaluate(ctx: Context, wanted: Value) -> Array:
             pending += missing
             continue
         else:
-            for output, array in zip(source.outputs, _compute(ctx, source, known), strict=True):
+            for output, array in zip(source.outputs, compute_node(ctx, source, known), strict=True):
                 _keep(known, output, array)
         pending.pop()
     return known[wanted]
@@ -41,7 +41,7 @@ def _keep(known: dict[Value, Array], value: Value, array: Array) -> None:
         value.cached = array
 
 
-def _compute(ctx: Context, node: Node, known: dict[Value, Array]) -> list[Array]:
+def compute_node(ctx: Context, node: Node, known: dict[Value, Array]) -> list[Array]:
     if node.op == RESHAPE:
         return [known[node.inputs[0]].reshape(node.output.shape)]
     operands = map_args(node.args, lambda v: holding(ctx, v.name, v.shape, v.dtype, known[v]))

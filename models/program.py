@@ -116,7 +116,9 @@ class Program:
     ) -> dict[str, Tensor]:
         """With `compare`, it also fills `errors`."""
         execution = Execution(ctx, self.graph, self.name, self.prober.evaluator)
-        comparison = Comparison(self.graph, self._reference()) if compare else None
+        comparison = (
+            Comparison(self.graph, self._reference(), self.prober.evaluator) if compare else None
+        )
         for done, node in enumerate(execution.steps(self.plan.placements()), start=1):
             if comparison:
                 comparison.observe(node, execution)

@@ -91,8 +91,8 @@ class TensorReport(Record):
 class LayerReport(Record):
     """One node of a model, with those `fused` into it. Its bytes are those live while it runs.
 
-    `error` is its largest difference from full precision over the peak, and `added_error` the part
-    that its inputs did not have.
+    `error` is its largest difference from full precision over the peak, and `added_error` the same
+    with both given this run's inputs.
     """
 
     name: str

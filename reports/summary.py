@@ -73,7 +73,7 @@ def _notes(device: Device, events: Sequence[TraceEvent]) -> list[str]:
     if int16_only and device.precision == "float32":
         notes.append(
             f"The values are reference arithmetic, not the card's: {spec.name} has no float "
-            "multiplier. The time is that of its int16 path."
+            "multiplier. Products are timed in int16, from operands stored as floats."
         )
     return list(dict.fromkeys(notes))
 

@@ -10,7 +10,6 @@ from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.schema import LayerReport, ModelReport, Report
 
 _MAX_ROWS = 8
-_NAME_WIDTH = 28
 _SPARK_WIDTH = 56
 _SPARKS = "_.:-=+*#"
 
@@ -21,7 +20,7 @@ def model_headline(report: Report, model: ModelReport) -> Iterator[tuple[str, st
         yield (
             "Batch",
             f"{model.batch:,}, at {rate:,.{0 if rate >= 100 else 2}f} a second; "
-            f"up to {model.largest_batch:,} would fit",
+            f"there is memory for {model.largest_batch:,}",
         )
     yield (
         "Holds",
@@ -69,11 +68,6 @@ def _signed(nbytes: int) -> str:
     return "-" * (nbytes < 0) + format_size(abs(nbytes))
 
 
-def _short(name: str) -> str:
-    """Exporters' names differ at the end."""
-    return name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"
-
-
 def _over_time(layers: list[LayerReport]) -> str:
     peak = max(layers, key=lambda layer: layer.activation_bytes)
     end = max(layer.start_us + layer.duration_us for layer in layers)
@@ -86,7 +80,7 @@ def _over_time(layers: list[LayerReport]) -> str:
         level = layer.activation_bytes * (len(_SPARKS) - 1) // max(1, peak.activation_bytes)
         columns[first : last + 1] = [max(level, old) for old in columns[first : last + 1]]
     line = "".join(_SPARKS[level] for level in columns)
-    return f"{line}\nover time; the peak is at {_short(peak.name)}"
+    return f"{line}\nover time; the peak is at {peak.name}"
 
 
 def _operators(report: Report) -> RenderableType:
@@ -114,7 +108,7 @@ def _layers(layers: list[LayerReport]) -> RenderableType:
         ["Layer", "Operators", ">Time", "Bound by"],
         [
             [
-                _short(each.name),
+                each.name,
                 ", ".join(each.operators),
                 format_us(each.duration_us),
                 each.bound_by,
@@ -134,7 +128,7 @@ def _errors(layers: list[LayerReport]) -> RenderableType:
         table(
             ["Layer", ">Error added", ">Error"],
             [
-                [_short(layer.name), f"{layer.added_error:.1e}", f"{layer.error:.1e}"]
+                [layer.name, f"{layer.added_error:.1e}", f"{layer.error:.1e}"]
                 for layer in layers
                 if layer.name in shown
             ],

@@ -9,6 +9,7 @@ from xpusim.kernels.registry import Backend
 from xpusim.memory import Layout, Tensor, float32, int16
 
 _ACTIVATIONS = {"linear": xdnn.Activation.LINEAR, "relu": xdnn.Activation.RELU}
+_ACTIVATIONS |= {str(code.value): code for code in xdnn.Activation}
 
 
 def quantize_filter(ctx: XPUContext, filter: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,6 +45,7 @@ def xpu_conv2d(
     dilations: Sequence[int] = (1, 1),
     groups: int = 1,
     act_type: str = "linear",
+    act_param: float = 0.0,
     filter_type: str = "int16",
 ) -> tuple[Tensor, Tensor]:
     """act(conv(input, filter) + bias + branch) in int16, and the max buffer of that output.
@@ -56,7 +58,10 @@ def xpu_conv2d(
     enforce_rank("filter", filter, "oc, ic, kh, kw")
     enforce(groups == 1, f"groups must be 1, not {groups}.")
     enforce(filter_type == "int16", f"filter_type must be int16, not {filter_type}.")
-    enforce(act_type.lower() in _ACTIVATIONS, f"act_type '{act_type}' is not linear or relu.")
+    enforce(
+        act_type.lower() in _ACTIVATIONS,
+        f"act_type '{act_type}' is not linear or relu; give others by XDNN's number for them.",
+    )
     (n, c, h, w), (f, _, kh, kw) = input.shape, filter.shape
     window, (oh, ow) = conv_window((h, w), (kh, kw), strides, paddings, dilations)
     is_quantised = filter.dtype == int16
@@ -105,6 +110,7 @@ def xpu_conv2d(
         bias=bias,
         branch=branch,
         act=_ACTIVATIONS[act_type.lower()],
+        act_param=act_param,
     )
     enforce_success(status)
     return output, output_max

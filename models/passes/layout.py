@@ -73,7 +73,7 @@ def assign(graph: Graph, b: Builder, *, pinned: Pinned, fused: bool, fewest: boo
         for node in either
         if fused
         and node.op == "conv2d"
-        and (suits_conv2d_fusion(node) or _uses_tensor_cores(node, b.prober.spec))
+        and (suits_conv2d_fusion(node, b.prober.spec) or _uses_tensor_cores(node, b.prober.spec))
     }
     if fewest:
         last.update(filter(_transposes, movable))

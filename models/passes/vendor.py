@@ -4,10 +4,11 @@ from functools import cache, partial
 
 import numpy as np
 
-from xpusim.configs import XPUSpec
+from xpusim.configs import DeviceSpec, GPUSpec, XPUSpec
+from xpusim.devices import xdnn
 from xpusim.devices.numerics.quantisation import max_magnitude, quantise
 from xpusim.devices.vendor.cuda import HALF_ALIGNMENT
-from xpusim.devices.vendor.cutlass import MAX_KERNEL
+from xpusim.devices.vendor.cutlass import LEAST_CAPABILITY, MAX_KERNEL
 from xpusim.kernels.ops.xpu_fc import ACTIVATIONS as FC_ACTIVATIONS
 from xpusim.memory import float16, float32, int16
 from xpusim.memory.dtypes import Array
@@ -68,14 +69,24 @@ class _Int16:
 def use_xpu_conv2d(rewriter: Rewriter, b: Builder) -> None:
     fusion = _Int16(rewriter, b)
     for node in rewriter.anchors("conv2d"):
-        act_type = {"identity": "linear", "relu": "relu"}.get(_activation(node))
-        if act_type and fusion.takes(node) and _is_dense(node, "NCHW"):
+        activation = _xdnn_activation(node)
+        if activation and fusion.takes(node) and _is_dense(node, "NCHW"):
             x, (weights, weights_max) = node.inputs[0], fusion.weights(node.inputs[1])
             args = (x, weights, node.arg(2), node.arg(3), fusion.max_of(x), weights_max)
             attrs = {key: node.attrs[key] for key in _WINDOW if key in node.attrs}
-            attrs["act_type"] = act_type
+            attrs["act_type"], attrs["act_param"] = activation
             fused = merged([node], "xpu_conv2d", args, attrs, fusion.outputs(node))
             rewriter.replace([node], fused)
+
+
+def _xdnn_activation(node: Node) -> tuple[str, float] | None:
+    """Its code and its slope, if XDNN has it."""
+    name, parameters = _activation(node), node.attrs.get("activation_params", ())
+    if name == "leaky_relu":
+        return str(xdnn.Activation.LEAKY_RELU.value), parameters[0]
+    if name == "hardsigmoid" and parameters[1] == 0.5:
+        return str(xdnn.Activation.HARD_SIGMOID.value), parameters[0]
+    return (str(FC_ACTIVATIONS[name].value), 0.0) if name in FC_ACTIVATIONS else None
 
 
 def use_xpu_fc(rewriter: Rewriter, b: Builder) -> None:
@@ -90,12 +101,13 @@ def use_xpu_fc(rewriter: Rewriter, b: Builder) -> None:
             rewriter.replace([node], fused)
 
 
-def suits_conv2d_fusion(node: Node) -> bool:
+def suits_conv2d_fusion(node: Node, spec: DeviceSpec) -> bool:
     """Whether it would take this convolution in NHWC, and for halves, hand it to CUTLASS."""
     last = node.attrs.get("data_format") == "NHWC"
     x, weights, activation = node.inputs[0], node.inputs[1], _activation(node)
     channels, kernel = x.shape[3 if last else 1], weights.shape[1:3] if last else weights.shape[2:]
     aligned = not (channels % HALF_ALIGNMENT or weights.shape[0] % HALF_ALIGNMENT)
+    aligned &= isinstance(spec, GPUSpec) and spec.compute_capability >= LEAST_CAPABILITY
     return (
         node.attrs.get("groups", 1) == 1
         and x.size > 0
@@ -106,7 +118,7 @@ def suits_conv2d_fusion(node: Node) -> bool:
 
 def use_conv2d_fusion(rewriter: Rewriter, b: Builder) -> None:
     for node in rewriter.anchors("conv2d"):
-        if _is_dense(node, "NHWC") and suits_conv2d_fusion(node):
+        if _is_dense(node, "NHWC") and suits_conv2d_fusion(node, b.prober.spec):
             x, weights = node.inputs[:2]
             shape, name = weights.shape[:1], f"{node.layer}.bias"
             bias = node.arg(2) or derived(b, name, shape, x.dtype, partial(np.zeros, shape))

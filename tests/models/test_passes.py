@@ -72,7 +72,9 @@ def test_a_fused_layer_names_the_nodes_in_it(n):
     [
         (R200, "native", lambda n, x: n.Relu(n.conv(x)), "xpu_conv2d"),
         (R200, "native", lambda n, x: n.Relu(n.conv(x, group=2)), "conv2d"),
-        (R200, "native", lambda n, x: n.Sigmoid(n.conv(x)), "conv2d"),
+        (R200, "native", lambda n, x: n.Sigmoid(n.conv(x)), "xpu_conv2d"),
+        (R200, "native", lambda n, x: n.HardSigmoid(n.conv(x), beta=0.25), "conv2d"),
+        ("v100-sxm2", "float16", lambda n, x: n.Relu(n.conv(x)), "conv2d"),
         (R200, "native", lambda n, x: n.Conv(x, n.input(8, 8, 1, 1)), "conv2d"),
         (R200, "float32", lambda n, x: n.Relu(n.conv(x)), "conv2d"),
         (A100, "float16", lambda n, x: n.LeakyRelu(n.conv(x), alpha=0.3), "conv2d_fusion"),
