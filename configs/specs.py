@@ -129,6 +129,9 @@ class Clusters(Units):
     macs_per_cycle: VectorRates
     local_memory: PositiveSize = 8 * 2**10
     shared_memory: PositiveSize = 256 * 2**10
+    copy_alignment: Granule = 32
+    # The port's cycles to start each DMA transfer.
+    dma_cycles: Rate = 4
 
 
 class SDNNEngines(Units):
@@ -151,6 +154,7 @@ class Multiprocessors(Units):
     # GeForce cards hold float products with float32 sums to this share of the pipeline's rate.
     tensor_cap: Fraction = 1.0
     tensor_alignment: Granule = 16
+    copy_alignment: Granule = 16
     unaligned_tensor_rate: Share = 0.0
     sustained_clock: PositiveRate = 1.0
     l2_bytes_per_cycle: PositiveRate = 32

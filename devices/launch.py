@@ -65,6 +65,8 @@ def submit(device: Device, stream: Stream, request: Request) -> None:
 
 
 def _compute(device: Device, request: Request) -> None:
+    if request.compute is None:
+        return
     computable = all(_has_values(device, access) for access in request.accesses)
     for access in request.accesses:
         if access.writes:

@@ -68,11 +68,11 @@ class Access:
 
 @dataclass(slots=True)
 class Request:
-    """`absent` names the optional operands that were None."""
+    """`absent` names the optional operands that were None. With no `compute`, it has run."""
 
     name: str
     work: Work
-    compute: Compute
+    compute: Compute | None
     phase: Phase = "compute"
     operator: str | None = None
     alignment: int = 1

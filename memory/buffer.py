@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Protocol, SupportsIndex, TypeAlias
 
@@ -209,3 +209,13 @@ class Region:
     def numpy(self) -> Array:
         """Wait for these elements and copy them to the host."""
         return self.buffer.lease.home.to_host(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint(Region):
+    """A buffer, of which only some bytes are touched."""
+
+    touched: Extent = field(kw_only=True)
+
+    def extent(self, max_runs: int = MAX_RUNS) -> Extent:
+        return self.touched

@@ -35,6 +35,11 @@ class Kind(StrEnum):
     READ_WRITE_RACE = "read-write-race"
     SCRATCH_RACE = "scratch-race"
     MISSING_WAIT = "missing-wait"
+    ON_CHIP_OVERFLOW = "on-chip-overflow"
+    MISSING_BARRIER = "missing-barrier"
+    COPY_NOT_AWAITED = "copy-not-awaited"
+    COPY_SOURCE_OVERWRITTEN = "copy-source-overwritten"
+    STEP_LIMIT = "step-limit"
     INT16_SATURATION = "int16-saturation"
     NON_FINITE = "non-finite"
 
@@ -70,8 +75,25 @@ _HINTS = {
     Kind.SCRATCH_RACE: "A guard's exit waits for nothing. Order the streams, keep both buffers "
     "in one guard, or give each stream its own context.",
     Kind.MISSING_WAIT: "Call ctx.synchronize before the host touches it.",
+    Kind.ON_CHIP_OVERFLOW: "Use smaller tiles or fewer stages, and allocate outside loops.",
+    Kind.MISSING_BARRIER: "Call tiles.barrier() between the two, and after waiting for a copy.",
+    Kind.COPY_NOT_AWAITED: "Call the copy's wait(), or tiles.fence(), first.",
+    Kind.COPY_SOURCE_OVERWRITTEN: "Wait for the copy first, or fill a second buffer meanwhile.",
+    Kind.STEP_LIMIT: "Check the loop's condition. A program cannot wait for a later one, which "
+    "may not have started. If it is only long, raise max_steps.",
     Kind.INT16_SATURATION: "Give the tensor's true max, such as findmax's.",
     Kind.NON_FINITE: "Look for overflow, a division by zero or the root of a negative number.",
+}
+# Where the finding is in a tile kernel's program.
+_PROGRAM_RACE_HINT = "Give each element to one program, use atomics, or split the launch in two."
+_PROGRAM_BOUNDS_HINT = "Mask the lanes that fall outside, as in mask=(i >= 0) & (i < n)."
+_PROGRAM_HINTS = {
+    Kind.OUT_OF_BOUNDS_READ: _PROGRAM_BOUNDS_HINT,
+    Kind.OUT_OF_BOUNDS_WRITE: _PROGRAM_BOUNDS_HINT,
+    Kind.WRITE_WRITE_RACE: _PROGRAM_RACE_HINT,
+    Kind.READ_WRITE_RACE: _PROGRAM_RACE_HINT,
+    Kind.INT32_OVERFLOW: "Widen first: tiles.program_id(0).to(tiles.int64). Hash in uint32.",
+    Kind.MISALIGNED: "Pad the rows to the alignment, or load and store instead of copying.",
 }
 
 
@@ -95,6 +117,8 @@ class Finding:
     allocated_at: Site | None = None
     released_at: Site | None = None
     count: int = 1
+    # The ids of the first program that it happened in, if that was in a tile kernel.
+    program: tuple[int, ...] | None = None
 
     @property
     def severity(self) -> Literal["error", "warning"]:
@@ -102,7 +126,7 @@ class Finding:
 
     @property
     def hint(self) -> str:
-        return _HINTS[self.kind]
+        return (self.program and _PROGRAM_HINTS.get(self.kind)) or _HINTS[self.kind]
 
     def __str__(self) -> str:
         details = {

@@ -41,6 +41,15 @@ class Extent(NamedTuple):
         apart = np.flatnonzero(np.diff(starts) > run)
         return cls(start, end, (starts[np.r_[0, apart + 1]], starts[np.r_[apart, -1]] + run))
 
+    @classmethod
+    def union(cls, starts: Array, ends: Array) -> "Extent":
+        """Ranges in any order, which may overlap."""
+        order = np.argsort(starts, kind="stable")
+        starts, reach = starts[order], np.maximum.accumulate(ends[order])
+        apart = np.flatnonzero(starts[1:] > reach[:-1])
+        runs = (starts[np.r_[0, apart + 1]], reach[np.r_[apart, -1]]) if len(apart) else None
+        return cls(int(starts[0]), int(reach[-1]), runs)
+
     @property
     def nbytes(self) -> int:
         return int((self.runs[1] - self.runs[0]).sum()) if self.runs else self.end - self.start
@@ -105,6 +114,11 @@ class RangeMap(Generic[V]):
             bounds.frombytes(points[changes].tobytes())
             tags.frombytes(current[changes].tobytes())
         self._bounds[low:high], self._tags[low:high] = bounds, tags
+
+    def gaps(self, end: int) -> list[tuple[int, int]]:
+        """The ranges below `end` that have no value."""
+        ranges = zip(self._bounds, [*self._bounds[1:], end], self._tags, strict=True)
+        return [(low, high) for low, high, tag in ranges if not tag and low < end]
 
     def relabel(self, change: Callable[[V], V]) -> None:
         """Replace every value."""

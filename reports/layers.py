@@ -13,8 +13,8 @@ from xpusim.reports.schema import (
     PassReport,
     Report,
     TensorReport,
+    microseconds,
 )
-from xpusim.reports.summary import microseconds
 
 
 def describe_model(program: Program, report: Report, what_if: bool) -> ModelReport:

@@ -7,6 +7,10 @@ from pydantic import BaseModel, ConfigDict
 from xpusim.sim.trust import Basis
 
 
+def microseconds(seconds: float) -> float:
+    return round(seconds * 1e6, 6)
+
+
 class Record(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
@@ -33,6 +37,52 @@ class AdviceReport(Record):
     measured: bool
 
 
+class LineReport(Record):
+    """One line of a tile kernel, over all its programs. Ratios are None where they do not apply.
+
+    `coalescing` is the share of the sectors' bytes that are used, and `cache_hits` the share that
+    do not come from memory. `bank_conflicts` is 1 where there are none.
+    """
+
+    file: str
+    line: int
+    time_us: float
+    steps: int = 0
+    operations: int = 0
+    used_bytes: int = 0
+    requests: int = 0
+    sectors: int = 0
+    transfers: int = 0
+    sectors_per_request: float | None = None
+    coalescing: float | None = None
+    cache_hits: float | None = None
+    transfer_bytes: float | None = None
+    bank_conflicts: float | None = None
+
+
+class SpanReport(Record):
+    """Work on the busiest unit's `compute` or `memory` track, timed from the launch's start."""
+
+    track: str
+    name: str
+    line: int
+    start_us: float
+    duration_us: float
+
+
+class KernelReport(Record):
+    """A tile kernel. `overlap_us` is how long its busiest unit computes with data on its way."""
+
+    file: str
+    first_line: int
+    last_line: int
+    programs: int
+    sector_bytes: int
+    overlap_us: float
+    lines: list[LineReport]
+    spans: list[SpanReport]
+
+
 class LaunchReport(Record):
     """`unit_us` is how long each unit is busy, and `plan` the tiles and waves chosen.
 
@@ -56,6 +106,7 @@ class LaunchReport(Record):
     basis: Basis
     advice: list[AdviceReport]
     location: str | None
+    kernel: KernelReport | None = None
 
 
 class SpillReport(Record):
@@ -80,6 +131,7 @@ class FindingReport(Record):
     buffer: str | None
     allocated_at: str | None
     released_at: str | None
+    program: list[int] | None = None
 
 
 class TensorReport(Record):
@@ -170,12 +222,17 @@ class Report(Record):
     notes: list[str]
     outputs: dict[str, TensorReport] = {}
     model: ModelReport | None = None
+    # The lines of tile kernels, and those around findings, by file and number.
+    sources: dict[str, dict[int, str]] = {}
     # The error that ended the program early, where a finding explains it.
     stopped_by: str | None = None
 
     @property
     def errors(self) -> list[FindingReport]:
         return [finding for finding in self.findings if finding.severity == "error"]
+
+    def source_line(self, file: str, line: int) -> str:
+        return self.sources.get(file, {}).get(line, "")
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2) + "\n"

@@ -1,11 +1,13 @@
 """A context's trace, replayed and added up into a report."""
 
+import linecache
 from collections import Counter
 from collections.abc import Container, Sequence
 
 from xpusim.configs import XPUSpec
 from xpusim.devices import Context, Device, Finding, Measurement
 from xpusim.memory.sites import Site
+from xpusim.reports.lines import describe_kernel
 from xpusim.reports.schema import (
     AdviceReport,
     FindingReport,
@@ -14,11 +16,15 @@ from xpusim.reports.schema import (
     Report,
     SpillReport,
     Traffic,
+    microseconds,
 )
 from xpusim.sim.advice import advise
+from xpusim.sim.programs import Programs
 from xpusim.sim.timeline import TimedLaunch, replay
 from xpusim.sim.trace import Allocated, Note, Released, Spill, TraceEvent
 from xpusim.sim.trust import launch_trust, overall_trust
+
+_CONTEXT_LINES = 2
 
 
 def summarize(source: Context | Measurement) -> Report:
@@ -42,6 +48,7 @@ def summarize(source: Context | Measurement) -> Report:
     trust = overall_trust(spec, counted)
     spills = [event for event in events if isinstance(event, Spill)]
     spilled = {spill.allocation.address for spill in spills}
+    launches = [_launch(each, origin, spec.clock, spilled) for each in counted]
     return Report(
         device=spec.name,
         overrides=spec.overrides,
@@ -59,7 +66,8 @@ def summarize(source: Context | Measurement) -> Report:
         },
         memory=_memory(device, live, events, counted),
         operations=dict(+operations),
-        launches=[_launch(each, origin, spec.clock, spilled) for each in counted],
+        launches=launches,
+        sources=_sources(launches, findings),
         staging=staging,
         spills=[_spill(spill) for spill in spills],
         findings=[_finding(finding) for finding in findings],
@@ -78,8 +86,22 @@ def _notes(device: Device, events: Sequence[TraceEvent]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
-def microseconds(seconds: float) -> float:
-    return round(seconds * 1e6, 6)
+def _sources(
+    launches: Sequence[LaunchReport], findings: Sequence[Finding]
+) -> dict[str, dict[int, str]]:
+    wanted: set[tuple[str, int, int]] = set()
+    for kernel in (launch.kernel for launch in launches if launch.kernel):
+        wanted.add((kernel.file, kernel.first_line, kernel.last_line))
+        wanted.update((each.file, each.line, each.line) for each in kernel.lines)
+    for file, line in (each.location for each in findings if each.location and each.location.line):
+        wanted.add((file, line - _CONTEXT_LINES, line + _CONTEXT_LINES))
+    sources: dict[str, dict[int, str]] = {}
+    for file, first, last in sorted(wanted):
+        if file not in sources:
+            linecache.checkcache(file)
+        texts = ((n, linecache.getline(file, n)) for n in range(first, last + 1))
+        sources.setdefault(file, {}).update((n, text.rstrip()) for n, text in texts if text)
+    return sources
 
 
 def _launch(
@@ -115,6 +137,11 @@ def _launch(
             for text, saved, measured in advise(timed, spilled)
         ],
         location=_line(launch.site),
+        kernel=describe_kernel(
+            launch.work, cost.programs, launch.machine.spec.gm.line, cost.fixed_seconds
+        )
+        if cost.programs and isinstance(launch.work, Programs)
+        else None,
     )
 
 
@@ -135,6 +162,7 @@ def _finding(finding: Finding) -> FindingReport:
         buffer=finding.buffer,
         allocated_at=_line(finding.allocated_at),
         released_at=_line(finding.released_at),
+        program=list(finding.program) if finding.program else None,
     )
 
 

@@ -9,11 +9,13 @@ from rich.console import Console, Group, RenderableType
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.schema import LaunchReport, Report
+from xpusim.reports.terminal_kernel import kernel_lines
 from xpusim.reports.terminal_model import model_headline, model_sections
 
 _MAX_LAUNCHES = 20
 _MAX_REMARKS = 10
 _MAX_FINDINGS = 20
+_MAX_KERNELS = 4
 _BASIS = {
     "validated": "90%; validated against this device",
     "extrapolated": "90%; extrapolated from other devices",
@@ -53,6 +55,12 @@ def _sections(report: Report, explain: bool) -> Iterator[RenderableType]:
         yield from model_sections(report, report.model)
     elif report.launches:
         yield _launches(report.launches)
+    tiled = [(launch, launch.kernel) for launch in report.launches if launch.kernel]
+    slowest = {each[0].name: each for each in sorted(tiled, key=lambda each: each[0].duration_us)}
+    for launch, kernel in sorted(
+        list(slowest.values())[-_MAX_KERNELS:], key=lambda each: each[0].start_us
+    ):
+        yield kernel_lines(report, launch, kernel)
     if explain:
         yield from map(_explanation, _longest(report.launches))
     if remarks := list(_remarks(report)):

@@ -8,6 +8,7 @@ from xpusim.configs.kernel_figures import Family
 from xpusim.memory.dtypes import float64
 from xpusim.sim.costs.convolution import is_aligned
 from xpusim.sim.costs.gemm_tiled import engine_for, tensor_rate
+from xpusim.sim.programs import Programs
 from xpusim.sim.timeline import TimedLaunch
 from xpusim.sim.work import Convolution, Gemm, Permutation, Transfer, Work
 
@@ -31,7 +32,7 @@ def family_of(work: Work) -> Family | None:
         return "convolution" if work.is_convolution else "gemm"
     if isinstance(work, Convolution):
         return "convolution"
-    return None if isinstance(work, Transfer) else "memory_bound"
+    return None if isinstance(work, Transfer | Programs) else "memory_bound"
 
 
 def launch_trust(timed: TimedLaunch) -> Trust:

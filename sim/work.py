@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from xpusim.memory.dtypes import DType, Shape
+from xpusim.sim.programs import Programs
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,7 +119,7 @@ class Transfer:
     direction: Literal["to_device", "to_host"]
 
 
-Work: TypeAlias = Streaming | Reduction | Permutation | Gemm | Convolution | Transfer
+Work: TypeAlias = Streaming | Reduction | Permutation | Gemm | Convolution | Transfer | Programs
 
 
 class Flow(NamedTuple):

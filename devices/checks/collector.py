@@ -90,10 +90,12 @@ class Checks:
         message: str,
         allocation: Allocation | None = None,
         site: Site | None = None,
+        program: tuple[int, ...] | None = None,
     ) -> None:
         if not self.wants(kind):
             return
         finding = self._describe(kind, message, allocation, site)
+        finding.program = program
         if finding.severity == "warning" and self._launch_is_faulty:
             return  # its values are garbage, for a reason already given
         self._launch_is_faulty = self._launch is not None and finding.severity == "error"

@@ -30,16 +30,17 @@ def compute_watching(checks: Checks, request: Request, arrays: Mapping[str, Arra
     inputs = floats(reads) if outputs else []
     # Inputs are looked at only once an output is bad, except those about to be overwritten.
     overwritten = {access.allocation for access in writes}
-    before = {a.operand: _oddities(array) for a, array in inputs if a.allocation in overwritten}
+    before = {a.operand: oddities(array) for a, array in inputs if a.allocation in overwritten}
     flags: set[str] = set()
     with np.errstate(
         all="ignore", over="call", divide="call", call=lambda flag, _: flags.add(flag)
     ):
+        assert request.compute is not None
         request.compute(**arrays)
     for access, array in outputs:
-        if made := _oddities(array):
+        if made := oddities(array):
             given = set[str]().union(
-                *(before[a.operand] if a.operand in before else _oddities(x) for a, x in inputs)
+                *(before[a.operand] if a.operand in before else oddities(x) for a, x in inputs)
             )
             if given - {"-inf"}:
                 return
@@ -54,7 +55,7 @@ def compute_watching(checks: Checks, request: Request, arrays: Mapping[str, Arra
                 return
 
 
-def _oddities(array: Array) -> set[str]:
+def oddities(array: Array) -> set[str]:
     if exponent := _EXPONENT.get(array.dtype.name):
         finite = (array.view(np.uint16) & 0x7FFF).max(initial=0) < exponent
     else:

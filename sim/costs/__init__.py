@@ -8,7 +8,9 @@ import numpy as np
 from xpusim.configs.specs import GPUSpec
 from xpusim.sim.costs import convolution, gemm_partitioned, gemm_tiled, passes
 from xpusim.sim.costs.bill import Bill, Cost
+from xpusim.sim.costs.programs import price_programs
 from xpusim.sim.machine import Machine
+from xpusim.sim.programs import Programs
 from xpusim.sim.work import (
     Convolution,
     Flow,
@@ -62,6 +64,8 @@ def price(machine: Machine, work: Work, flows: tuple[Flow, ...], slowdown: float
     """The cost of the fastest plan, with the machine to itself."""
     if isinstance(work, Transfer):
         return passes.transfer(machine, work, flows)
+    if isinstance(work, Programs):
+        return price_programs(machine, work, flows)
     timed = [(np.ravel(bill.close(slowdown)), bill) for bill in bills(machine, work, flows)]
     seconds, bill = min(timed, key=lambda pair: pair[0].min())
     return bill.cost(int(seconds.argmin()))
@@ -75,6 +79,10 @@ def price_placements(
     count = max((bit + 1 for bit in bits if bit is not None), default=0)
     if count == 0 or isinstance(work, Transfer):
         return [price(machine, work, flows).seconds] * 2**count
+    if isinstance(work, Programs):
+        return [
+            price(machine, work, _placed(flows, bits, choice)).seconds for choice in range(2**count)
+        ]
     choices = np.arange(2**count)[:, None]
     placed = [
         flow if bit is None else flow._replace(in_l3=choices >> bit & 1)
@@ -83,3 +91,10 @@ def price_placements(
     fastest = [bill.close().min(axis=1) for bill in bills(machine, work, placed)]
     seconds: list[float] = np.min(fastest, axis=0).tolist()
     return seconds
+
+
+def _placed(flows: tuple[Flow, ...], bits: tuple[int | None, ...], choice: int) -> tuple[Flow, ...]:
+    return tuple(
+        flow._replace(level="l3") if bit is not None and choice >> bit & 1 else flow
+        for flow, bit in zip(flows, bits, strict=True)
+    )

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xpusim.sim.machine import Engine, Machine
+from xpusim.sim.programs import ProgramCosts
 from xpusim.sim.work import Flow
 
 Num: TypeAlias = Any
@@ -78,6 +79,7 @@ class Cost:
     cached_bytes: dict[str, int] = field(default_factory=dict)
     operations: dict[str, int] = field(default_factory=dict)
     plan: dict[str, int | str] = field(default_factory=dict)
+    programs: ProgramCosts | None = None
 
     @property
     def seconds(self) -> float:

@@ -143,19 +143,11 @@ def tiled(
 
     per_sm = ceil_div(blocks, spec.sm.count)
     resident = np.minimum(per_sm, plan.resident)
-    # A small tile loads more from shared memory for each product than the largest does.
-    loads = 64 / plan.m + 64 / plan.n
-    reloads = 1 + loop.small_tile * (loads - (0.75 if on_tensor_cores else 1))
     idle = 1 + spec.sm.low_occupancy * np.maximum(0, 1 - resident * plan.warps / _ENOUGH_WARPS)
-    cap = spec.sm.tensor_cap if on_tensor_cores and work.dtype.is_float else 1
-    block_cycles = (
-        (plan.m * plan.n * reloads / sustained(spec, rate / cap, loop.efficiency))
-        * (depth + loop.prologue)
-        * idle
-        * slowdown
+    spent = (depth + loop.prologue) * idle * slowdown
+    block_cycles = loop_cycles(
+        spec, on_tensor_cores, work.dtype, rate, loop, plan.m, plan.n, depth, spent
     )
-    if cap < 1:  # the loop's own losses hide behind the capped products
-        block_cycles = np.maximum(block_cycles, plan.m * plan.n * depth / rate)
     bill = in_waves(
         machine, engine, blocks, block_cycles, 2 * work.batch * work.m * work.n * work.k, rate
     )
@@ -208,6 +200,37 @@ def tiled(
     return bill
 
 
+def loop_cycles(
+    spec: GPUSpec,
+    on_tensor_cores: bool,
+    dtype: DType,
+    rate: float,
+    loop: MainLoop,
+    m: Num,
+    n: Num,
+    depth: Num,
+    spent: Num,
+) -> Num:
+    """An SM's cycles for an m by n tile of this depth, which with its overheads costs as `spent`."""
+    # A small tile loads more from shared memory for each product than the largest does.
+    reloads = 1 + loop.small_tile * (64 / m + 64 / n - (0.75 if on_tensor_cores else 1))
+    cap = spec.sm.tensor_cap if on_tensor_cores and dtype.is_float else 1
+    cycles = m * n * reloads / sustained(spec, rate / cap, loop.efficiency) * spent
+    # The loop's own losses hide behind capped products.
+    return np.maximum(cycles, m * n * depth / rate) if cap < 1 else cycles
+
+
+def power_slowdown(machine: Machine, engine: Engine, active: Num) -> Num:
+    """How much the clock has fallen once the active SMs have been busy for long."""
+    spec = machine.spec
+    assert isinstance(spec, GPUSpec)
+    if not spec.power:
+        return 1
+    limit = spec.throttle
+    each = limit.tensor_watts if engine is machine.matrix else limit.fma_watts
+    return np.maximum(1, active * (each * spec.clock / 1e9 / spec.power)) ** limit.exponent
+
+
 def sustained(spec: GPUSpec, rate: float, efficiency: float) -> float:
     """A card may boost past its rating, but is never credited with more than its rated peak."""
     return rate * min(1, efficiency * spec.sm.sustained_clock)
@@ -224,11 +247,8 @@ def in_waves(
     rounds = mean + spec.sm.tail * (np.ceil(mean) - mean)
     cycles = rounds * block_cycles
     active = np.minimum(blocks, spec.sm.count)
-    if spec.power:
-        limit = spec.throttle
-        each = limit.tensor_watts if engine is machine.matrix else limit.fma_watts
-        slowdown = np.maximum(1, active * (each * spec.clock / 1e9 / spec.power)) ** limit.exponent
-        cycles = cycles * (1 + (slowdown - 1) * cycles / (cycles + limit.onset * spec.clock))
+    onset = cycles / (cycles + spec.throttle.onset * spec.clock)
+    cycles = cycles * (1 + (power_slowdown(machine, engine, active) - 1) * onset)
     bill = Bill(machine, engine, active, rounds / mean)
     bill.compute(cycles, operations, 2 * rate)
     return bill

@@ -1,0 +1,136 @@
+"""The tile language: a plain Python function, run over a grid on a virtual device."""
+
+from typing import Any
+
+from xpusim.kernels.tiles.access import (
+    atomic_add,
+    atomic_cas,
+    atomic_max,
+    atomic_min,
+    atomic_xchg,
+    load,
+    store,
+)
+from xpusim.kernels.tiles.copies import copy, fence
+from xpusim.kernels.tiles.functions import absolute as abs
+from xpusim.kernels.tiles.functions import (
+    arange,
+    argmax,
+    argmin,
+    cdiv,
+    ceil,
+    cos,
+    cumsum,
+    dot,
+    erf,
+    exp,
+    exp2,
+    floor,
+    full,
+    log,
+    log2,
+    maximum,
+    minimum,
+    rsqrt,
+    sigmoid,
+    sin,
+    sqrt,
+    tanh,
+    trans,
+    where,
+    zeros,
+)
+from xpusim.kernels.tiles.functions import reduce_max as max
+from xpusim.kernels.tiles.functions import reduce_min as min
+from xpusim.kernels.tiles.functions import reduce_sum as sum
+from xpusim.kernels.tiles.launching import kernel
+from xpusim.kernels.tiles.pointers import Ref
+from xpusim.kernels.tiles.programs import (
+    barrier,
+    ds,
+    local,
+    num_programs,
+    num_threads,
+    program_id,
+    shared,
+)
+from xpusim.kernels.tiles.tuning import autotune
+from xpusim.kernels.tiles.values import Tile
+from xpusim.memory.dtypes import (
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint32,
+)
+
+# An annotation that Triton needs, and that here changes nothing.
+constexpr = Any
+
+__all__ = [
+    "Ref",
+    "Tile",
+    "abs",
+    "arange",
+    "argmax",
+    "argmin",
+    "atomic_add",
+    "atomic_cas",
+    "atomic_max",
+    "atomic_min",
+    "atomic_xchg",
+    "autotune",
+    "barrier",
+    "bfloat16",
+    "cdiv",
+    "ceil",
+    "constexpr",
+    "copy",
+    "cos",
+    "cumsum",
+    "dot",
+    "ds",
+    "erf",
+    "exp",
+    "exp2",
+    "fence",
+    "float16",
+    "float32",
+    "float64",
+    "floor",
+    "full",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "kernel",
+    "load",
+    "local",
+    "log",
+    "log2",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "num_programs",
+    "num_threads",
+    "program_id",
+    "rsqrt",
+    "shared",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "store",
+    "sum",
+    "tanh",
+    "trans",
+    "uint8",
+    "uint32",
+    "where",
+    "zeros",
+]

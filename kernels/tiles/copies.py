@@ -1,0 +1,127 @@
+"""Asynchronous copies between on-chip memory and global memory or L3."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from xpusim.devices import InvalidArgument
+from xpusim.kernels.tiles.access import as_pointers, as_whole_tile, record
+from xpusim.kernels.tiles.memories import Touch
+from xpusim.kernels.tiles.on_chip import OnChipMemory
+from xpusim.kernels.tiles.patterns import Selection
+from xpusim.kernels.tiles.pointers import Pointers
+from xpusim.kernels.tiles.running import Running, current, line
+from xpusim.kernels.tiles.values import Operand
+from xpusim.memory.dtypes import Array
+from xpusim.memory.findings import Kind
+from xpusim.memory.sites import Site
+from xpusim.sim.programs import Wait, Way
+
+
+@dataclass(eq=False, repr=False)
+class Copy:
+    """A copy in flight. Its values land only when it is waited for."""
+
+    source: Touch
+    target: Touch
+    values: Array | None
+    site: Site
+    number: int
+
+    def wait(self) -> None:
+        running = current()
+        if self in running.in_flight:
+            running.in_flight.remove(self)
+            running.step(Wait(running.copies_issued - self.number))
+            self.land(running)
+
+    def land(self, running: Running) -> None:
+        """Each thread has waited for its own part alone, so others still need a barrier."""
+        self.target.write(self.values)
+        for touch, way in ((self.target, Way.COPY_OUT), (self.source, Way.COPY_IN)):
+            if isinstance(touch.memory, OnChipMemory) and touch.chosen.count:
+                touch.memory.landed(running, touch, way, self.site)
+
+
+def copy(destination: Pointers, source: Pointers, mask: Any = None, other: Operand = 0) -> Copy:
+    """Start a copy into or out of on-chip memory. On the way in, masked-out lanes get `other`."""
+    running, site = current(), line()
+    destination, source = as_pointers(destination), as_pointers(source)
+    inward = isinstance(destination.memory, OnChipMemory)
+    if inward == isinstance(source.memory, OnChipMemory):
+        raise InvalidArgument(
+            "A copy goes between on-chip memory and a kernel's argument; for others, load and store."
+        )
+    if destination.dtype is not source.dtype:
+        raise InvalidArgument(
+            f"A copy converts nothing, but goes from {source.dtype} to {destination.dtype}."
+        )
+    origin = source.touch(running, mask, Way.COPY_IN)
+    target = destination.touch(running, None if inward else mask, Way.COPY_OUT)
+    if origin.chosen.shape != target.chosen.shape:
+        raise InvalidArgument(
+            f"A copy's source, {list(origin.chosen.shape)}, and its destination, "
+            f"{list(target.chosen.shape)}, must have one shape."
+        )
+    near, far = (target, origin) if inward else (origin, target)
+    if running.checking:
+        _check_alignment(running, near, far)
+    record(running, origin, Way.COPY_IN, site)
+    record(running, target, Way.COPY_OUT, site)
+    values = as_whole_tile(origin.chosen, origin.read(), other, source.dtype)
+    if values is not None:
+        values = values.reshape(-1)[target.chosen.positions]
+    started = Copy(origin, target, values, Site(*site), running.copies_issued)
+    running.copies_issued += 1
+    running.in_flight.append(started)
+    return started
+
+
+def fence() -> None:
+    """Wait for every copy that this program has started."""
+    running = current()
+    running.step(Wait(0))
+    landing, running.in_flight = running.in_flight, []
+    for each in landing:
+        each.land(running)
+
+
+def finish_copies(running: Running) -> None:
+    """The program has ended, and the next one will reuse its on-chip memory."""
+    for each in running.in_flight:
+        if each.target.memory.allocation and each.target.chosen.count:
+            running.report(
+                Kind.COPY_NOT_AWAITED,
+                f"ends without waiting for its copy to '{each.target.memory.name}'",
+                each.target.memory.allocation,
+                each.site,
+            )
+            each.target.write(each.values)
+
+
+def _check_alignment(running: Running, near: Touch, far: Touch) -> None:
+    """Each contiguous piece must start aligned: on chip, and for a GPU in global memory too."""
+    alignment, itemsize = running.lanes.copy_alignment, near.memory.dtype.itemsize
+    for side, touch in enumerate((near, far) if running.lanes.is_gpu else (near,)):
+        excess = (touch.memory.address + touch.start * itemsize) % alignment
+        key = ("alignment", far.chosen, side, excess, itemsize)
+        if key not in near.chosen.derived:
+            offsets = _piece_starts(near.chosen, far.chosen)[side]
+            near.chosen.derived[key] = offsets[(offsets * itemsize + excess) % alignment != 0][:1]
+        for offset in near.chosen.derived[key].tolist():
+            running.report(
+                Kind.MISALIGNED,
+                f"copies a piece that starts at element {touch.memory.element(touch.start + offset)} "
+                f"of '{touch.memory.name}', {(offset * itemsize + excess) % alignment} bytes past "
+                f"a multiple of {alignment}",
+                touch.memory.allocation,
+            )
+            return
+
+
+def _piece_starts(near: Selection, far: Selection) -> tuple[Array, Array]:
+    _, in_near, in_far = np.intersect1d(near.positions, far.positions, True, return_indices=True)
+    a, b = near.offsets[in_near], far.offsets[in_far]
+    starts = (np.diff(a, prepend=-2) != 1) | (np.diff(b, prepend=-2) != 1)
+    return a[starts], b[starts]

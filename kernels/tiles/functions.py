@@ -1,0 +1,186 @@
+"""Making tiles, and computing with them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xpusim.devices import InvalidArgument, XPUContext
+from xpusim.devices.numerics.activations import ACTIVATIONS, SPECIAL_OPS
+from xpusim.devices.numerics.halves import widen
+from xpusim.devices.numerics.products import int16_levels, int16_sums, native_sums, usable_max
+from xpusim.devices.vendor.cuda import rounds_to_tf32
+from xpusim.kernels.ops.products import multiplies_in_int16
+from xpusim.kernels.tiles.indices import counting
+from xpusim.kernels.tiles.running import current
+from xpusim.kernels.tiles.scalars import is_wide
+from xpusim.kernels.tiles.values import (
+    Operand,
+    Tile,
+    as_tile,
+    charge,
+    common_shape,
+    common_type,
+    mapped,
+    require_size,
+    values_as,
+)
+from xpusim.memory import as_dtype, float32, float64, int8, int16, int32, int64
+from xpusim.memory.buffer import ShapeLike, as_shape
+from xpusim.memory.dtypes import Array, DTypeLike
+from xpusim.sim.programs import Product
+
+
+def arange(start: int, end: int | None = None) -> Tile:
+    """The int32s from `start` up to `end`, or from 0 up to its one argument."""
+    first, last = (0, start) if end is None else (start, end)
+    wide = is_wide(first) or is_wide(last - 1)
+    return counting(int(first), int(last) - int(first), 1, int64 if wide else int32)
+
+
+def full(shape: ShapeLike, value: Operand, dtype: DTypeLike = float32) -> Tile:
+    dims, element = require_size(as_shape(shape)), as_dtype(dtype)
+    if isinstance(value, Tile):
+        return value.to(element).broadcast_to(dims)
+    return Tile(np.full(dims, values_as(value, element)), dims, element)
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike = float32) -> Tile:
+    return full(shape, 0, dtype)
+
+
+def cdiv(a: int, b: int) -> int:
+    """a / b, rounded up."""
+    return (a + b - 1) // b
+
+
+def _function(formula: Callable[[Array], Array], ops: int) -> Callable[[Operand], Tile]:
+    def apply(x: Operand) -> Tile:
+        tile = as_tile(x)
+        dtype = tile.dtype if tile.dtype.is_float else float32
+        wide = float64 if dtype is float64 else float32
+        return mapped(tile, lambda values: formula(values.astype(wide.numpy)), dtype, ops)
+
+    return apply
+
+
+def _activation(name: str) -> Callable[[Operand], Tile]:
+    def formula(values: Array) -> Array:
+        ACTIVATIONS[name].apply(values, values)
+        return values
+
+    return _function(formula, ACTIVATIONS[name].ops)
+
+
+exp, log, sqrt, tanh, sigmoid, erf, sin, cos, floor, ceil = map(
+    _activation, ["exp", "log", "sqrt", "tanh", "sigmoid", "erf", "sin", "cos", "floor", "ceil"]
+)
+exp2, log2 = _function(np.exp2, SPECIAL_OPS), _function(np.log2, SPECIAL_OPS)
+rsqrt = _function(lambda values: 1 / np.sqrt(values), SPECIAL_OPS)
+
+
+def absolute(x: Operand) -> Tile:
+    return as_tile(x).__abs__()
+
+
+def maximum(x: Operand, y: Operand) -> Any:
+    return _extreme(np.maximum, max, x, y)
+
+
+def minimum(x: Operand, y: Operand) -> Any:
+    return _extreme(np.minimum, min, x, y)
+
+
+def _extreme(ufunc: np.ufunc, of_numbers: Callable[..., Any], x: Operand, y: Operand) -> Any:
+    if isinstance(x, Tile):
+        return x.combine(ufunc, y)
+    return y.combine(ufunc, x) if isinstance(y, Tile) else of_numbers(x, y)
+
+
+def where(condition: Operand, x: Operand, y: Operand) -> Tile:
+    """x where the condition holds, and y elsewhere. Both have been computed."""
+    tiles = chooser, first, second = as_tile(condition), as_tile(x), as_tile(y)
+    dtype = common_type(first, y) if isinstance(x, Tile) else common_type(second, x)
+    shape = common_shape(chooser.shape, common_shape(first.shape, second.shape))
+    test, a, b = chooser.values, values_as(x, dtype), values_as(y, dtype)
+    from_memory = any(each.from_memory for each in tiles)
+    if from_memory or dtype.is_float:
+        charge(shape, dtype, 1)
+    values = None if test is None or a is None or b is None else np.where(test, a, b)
+    return Tile(values, shape, dtype, from_memory)
+
+
+def _reduction(formula: Callable[..., Any], gives_index: bool = False) -> Callable[..., Tile]:
+    def reduce(x: Tile, axis: int | None = None, keep_dims: bool = False) -> Tile:
+        tile = as_tile(x)
+        rank = len(tile.shape)
+        if axis is not None and not -rank <= axis < rank:
+            raise InvalidArgument(f"A tile of shape {list(tile.shape)} has no axis {axis}.")
+        axes = range(rank) if axis is None else [axis % rank]
+        shape = tuple(
+            1 if i in axes else n for i, n in enumerate(tile.shape) if keep_dims or i not in axes
+        )
+        widens = formula is np.sum and not tile.dtype.is_float and tile.dtype.itemsize < 4
+        dtype = int32 if gives_index or widens else tile.dtype
+        charge(tile.shape, tile.dtype, 1 + gives_index)
+        values = tile.values
+        if values is not None:
+            values = np.asarray(formula(widen(values), axis)).astype(dtype.numpy).reshape(shape)
+        return Tile(values, shape, dtype, tile.from_memory)
+
+    return reduce
+
+
+reduce_sum, reduce_max, reduce_min = map(_reduction, (np.sum, np.max, np.min))
+argmax, argmin = _reduction(np.argmax, True), _reduction(np.argmin, True)
+
+
+def cumsum(x: Tile, axis: int = 0) -> Tile:
+    dtype = x.dtype if x.dtype.is_float or x.dtype.itemsize >= 4 else int32
+    return mapped(x, lambda values: np.cumsum(widen(values), axis), dtype, 2)
+
+
+def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Tile:
+    """a @ b + acc on the matrix units. Sums are float32, or int32 for int8.
+
+    A card with no float multiplier rounds each tile to int16 by its own largest magnitude.
+    """
+    running, a, b = current(), as_tile(a), as_tile(b)
+    if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[0]:
+        raise InvalidArgument(
+            f"dot takes [m, k] and [k, n], not {list(a.shape)} and {list(b.shape)}."
+        )
+    if a.dtype is not b.dtype or not (a.dtype.is_float or a.dtype is int8):
+        raise InvalidArgument(
+            f"dot takes two tiles of one float type or of int8, not {a.dtype} and {b.dtype}; "
+            "convert with .to()."
+        )
+    ctx, (m, k), n = running.ctx, a.shape, b.shape[1]
+    dtype = int32 if a.dtype is int8 else float64 if a.dtype is float64 else float32
+    if acc is not None and (acc.shape, acc.dtype) != ((m, n), dtype):
+        raise InvalidArgument(f"acc must be {dtype}{[m, n]}, not {acc.dtype}{list(acc.shape)}.")
+    for each in (a, b):
+        if each.origin:
+            each.origin()
+    tf32 = tf32 and rounds_to_tf32(ctx, a.dtype)
+    in_int16 = isinstance(ctx, XPUContext) and multiplies_in_int16(ctx, a.dtype)
+    running.step(Product(m, n, k, int16 if in_int16 else a.dtype, tf32))
+    left, right, values = a.values, b.values, None
+    if left is not None and right is not None and (acc is None or acc.values is not None):
+        if in_int16 and ctx.device.precision != "float32":
+            values = int16_sums(np.matmul, *_on_int16_levels(left), *_on_int16_levels(right))
+        else:
+            values = native_sums(np.matmul, np.ascontiguousarray(left), right, tf32)
+        if acc is not None:
+            values += acc.values
+    from_memory = a.from_memory or b.from_memory or (acc is not None and acc.from_memory)
+    return Tile(values, require_size((m, n)), dtype, from_memory)
+
+
+def _on_int16_levels(values: Array) -> tuple[Array, np.float32]:
+    limit = usable_max(widen(values))
+    return int16_levels(values, limit, rounds=True), limit
+
+
+def trans(x: Tile) -> Tile:
+    return x.T

@@ -1,0 +1,131 @@
+"""Which thread has which element of a tile, and the sectors and bank conflicts that follow."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from xpusim.configs import CPUSpec, DeviceSpec, GPUSpec, XPUSpec
+from xpusim.devices import InvalidArgument, ResourceExhausted
+from xpusim.kernels.tiles.patterns import Selection
+from xpusim.memory.dtypes import Array
+from xpusim.sim.costs.tiles import WARP
+from xpusim.sim.programs import OnChip, Spread
+
+_BANKS, _BANK_BYTES = 32, 4
+_MAX_THREADS = 1024
+# Stands for more than one thread.
+MANY = -1
+
+
+class Block(NamedTuple):
+    """An access's spread. Two with one `sectors_id` from the same first sector touch the same."""
+
+    spread: Spread
+    sectors_id: int
+
+
+class Lanes:
+    """On a GPU element k of a tile is thread k % threads's. An XPU's cores take equal parts."""
+
+    def __init__(self, spec: DeviceSpec, num_warps: int) -> None:
+        self.is_gpu = isinstance(spec, GPUSpec)
+        self.sector = spec.gm.line
+        self.local_bytes = 0
+        if isinstance(spec, GPUSpec):
+            if not isinstance(num_warps, int) or num_warps < 1:
+                raise InvalidArgument(
+                    f"num_warps must be a whole number from 1, not {num_warps!r}."
+                )
+            self.threads, self.noun = num_warps * WARP, "thread"
+            if self.threads > (most := min(_MAX_THREADS, spec.sm.max_threads)):
+                raise ResourceExhausted(
+                    f"A program on {spec.name} has at most {most // WARP} warps, not {num_warps}."
+                )
+            self.shared_bytes, self.copy_alignment = spec.sm.shared_memory, spec.sm.copy_alignment
+        elif isinstance(spec, XPUSpec):
+            cluster = spec.cluster
+            self.threads, self.noun, self.copy_alignment = (
+                cluster.cores,
+                "core",
+                cluster.copy_alignment,
+            )
+            self.shared_bytes, self.local_bytes = cluster.shared_memory, cluster.local_memory
+        else:
+            assert isinstance(spec, CPUSpec)
+            self.threads, self.noun, self.copy_alignment = 1, "thread", 1
+            self.shared_bytes = spec.core.cache
+
+    def owners(self, chosen: Selection) -> Array:
+        """For each distinct element, its thread counted from 1, or MANY."""
+        if "owners" not in chosen.derived:
+            threads = self._threads(chosen) + 1
+            which = np.searchsorted(chosen.distinct, chosen.offsets)
+            owners = np.zeros(len(chosen.distinct), np.int16)
+            owners[which] = threads
+            owners[which[owners[which] != threads]] = MANY
+            chosen.derived["owners"] = owners
+        found: Array = chosen.derived["owners"]
+        return found
+
+    def block(self, chosen: Selection, itemsize: int, address: int, atomic: bool) -> Block:
+        """`address` is that of its lowest element. Atomics on one element go one after another."""
+        key = (itemsize, address % self.sector, atomic)
+        if key not in chosen.derived:
+            sectors = (chosen.offsets * itemsize + key[1]) // self.sector
+            requests, distinct = self._requests(chosen), np.unique(sectors)
+            if atomic:
+                (groups, offsets), repeats = _pairs(requests, chosen.offsets)
+                within = (offsets * itemsize + key[1]) // self.sector
+                count = int(_largest(groups * (int(distinct[-1]) + 1) + within, repeats).sum())
+            else:
+                count = len(_pairs(requests, sectors)[1])
+            pieces = 1 + int(np.count_nonzero(np.diff(chosen.offsets) != 1))
+            spread = Spread(
+                chosen.count * itemsize, len(np.unique(requests)), count, len(distinct), pieces
+            )
+            chosen.derived[key] = Block(spread, hash(distinct.tobytes()))
+        found: Block = chosen.derived[key]
+        return found
+
+    def banks(self, chosen: Selection, itemsize: int, address: int, atomic: bool) -> OnChip:
+        """A warp takes a pass for each word that it wants of its busiest bank."""
+        key = ("banks", itemsize, address % _BANK_BYTES, atomic)
+        if key not in chosen.derived:
+            wavefronts = ideal = 0
+            if self.is_gpu:
+                each = max(1, itemsize // _BANK_BYTES)
+                first = (chosen.offsets * itemsize + key[2]) // _BANK_BYTES
+                words = np.add.outer(first, np.arange(each)).reshape(-1)
+                warps = np.repeat(self._requests(chosen), each)
+                if not atomic:  # threads that read one word share a broadcast
+                    (warps, words), _ = _pairs(warps, words)
+                per_bank = np.bincount(
+                    warps * _BANKS + words % _BANKS, minlength=(int(warps.max()) + 1) * _BANKS
+                ).reshape(-1, _BANKS)
+                wavefronts = int(per_bank.max(axis=1).sum())
+                ideal = int((-(-per_bank.sum(axis=1) // _BANKS)).sum())
+            chosen.derived[key] = OnChip(chosen.count * itemsize, wavefronts, ideal)
+        found: OnChip = chosen.derived[key]
+        return found
+
+    def _threads(self, chosen: Selection) -> Array:
+        if self.is_gpu:
+            return chosen.positions % self.threads
+        return chosen.positions * min(self.threads, chosen.size) // chosen.size
+
+    def _requests(self, chosen: Selection) -> Array:
+        """A warp asks once for 32 elements in a row, and a core once for its part."""
+        return chosen.positions // WARP if self.is_gpu else self._threads(chosen)
+
+
+def _pairs(groups: Array, values: Array) -> tuple[tuple[Array, Array], Array]:
+    """Each distinct (group, value), and how often it comes."""
+    width = int(values.max()) + 1
+    keys, repeats = np.unique(groups * width + values, return_counts=True)
+    return (keys // width, keys % width), repeats
+
+
+def _largest(keys: Array, values: Array) -> Array:
+    """The largest value under each key; the keys are in order."""
+    starts = np.r_[0, np.flatnonzero(np.diff(keys)) + 1]
+    return np.maximum.reduceat(values, starts)

@@ -1,0 +1,171 @@
+"""Running a Python function over a grid, as one launch."""
+
+import inspect
+from array import array
+from collections.abc import Callable, Mapping
+from functools import partial, update_wrapper
+from itertools import product
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xpusim.configs import XpusimError
+from xpusim.devices import Context, FindingError, InvalidArgument
+from xpusim.devices.checks.values import oddities
+from xpusim.devices.recorded import recording
+from xpusim.devices.request import Access, as_region
+from xpusim.kernels.tiles.copies import finish_copies
+from xpusim.kernels.tiles.lanes import Lanes
+from xpusim.kernels.tiles.off_chip import OffChipMemory
+from xpusim.kernels.tiles.pointers import Ref
+from xpusim.kernels.tiles.running import CURRENT, Running
+from xpusim.kernels.tiles.watchdog import watching
+from xpusim.memory import Buffer, Region, Tensor
+from xpusim.memory.buffer import ShapeLike, as_shape
+from xpusim.memory.dtypes import Shape
+from xpusim.sim.programs import Programs
+
+Grid: TypeAlias = ShapeLike | Callable[[Mapping[str, Any]], ShapeLike]
+
+MAX_PROGRAMS = 2**24
+_MAX_STEPS = 200_000
+
+
+class Kernel:
+    """`kernel[grid](ctx, *arguments)` launches it. Inside another kernel it is a plain function."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._signature = inspect.signature(function)
+        self.name: str = function.__name__
+        update_wrapper(self, function)
+
+    def __getitem__(self, grid: Grid) -> Callable[..., None]:
+        return partial(self._launch, grid)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if CURRENT.get() is None:
+            raise InvalidArgument(f"Launch a kernel with a grid: {self.name}[grid](ctx, ...).")
+        return self._function(*args, **kwargs)
+
+    def _launch(
+        self,
+        grid: Grid,
+        ctx: Context,
+        /,
+        *args: Any,
+        num_warps: int = 4,
+        max_steps: int = _MAX_STEPS,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(ctx, Context):
+            raise InvalidArgument(
+                f"{self.name}[grid] takes a context first, not {type(ctx).__name__}."
+            )
+        if CURRENT.get() is not None:
+            raise InvalidArgument(f"A kernel cannot launch another; call {self.name}(...) instead.")
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise InvalidArgument(f"{self.name}: {error}.") from None
+        bound.apply_defaults()
+        sizes = _checked_grid(grid(bound.arguments) if callable(grid) else grid)
+        running = Running(ctx, self.name, sizes, Lanes(ctx.spec, num_warps), max_steps)
+        with recording(ctx, self.name) as recorder:
+            memories: dict[object, OffChipMemory] = {}
+            for name, value in bound.arguments.items():
+                bound.arguments[name] = _as_argument(ctx, memories, name, value)
+            running.has_odd_inputs = partial(_has_odd_values, list(memories.values()))
+            work = self._run(running, partial(self._function, *bound.args, **bound.kwargs))
+            if running.data_dependent:
+                ctx.note(
+                    f"The cost of {self.name} holds for these inputs alone: data decides an "
+                    f"address, a mask or a branch at {running.data_dependent}."
+                )
+            recorder.finish(work, _accesses(ctx, list(memories.values())))
+
+    def _run(self, running: Running, program: Callable[[], Any]) -> Programs:
+        scripts: dict[tuple[int, ...], int] = {}
+        script_of = array("q")
+        token = CURRENT.set(running)
+        try:
+            with np.errstate(all="ignore"), watching(running):  # devices overflow in silence
+                for number, ids in enumerate(product(*map(range, running.grid[::-1]))):
+                    running.begin(number, ids[::-1])
+                    program()
+                    if running.in_flight:
+                        finish_copies(running)
+                    script_of.append(scripts.setdefault(tuple(running.script), len(scripts)))
+        except FindingError:
+            raise
+        except Exception as error:
+            where = f"In program {running.label()} of {self.name}"
+            if isinstance(error, XpusimError):
+                error.args = (f"{where}: {error.args[0]}", *error.args[1:])
+            else:
+                error.add_note(f"{where}.")
+            raise
+        finally:
+            CURRENT.reset(token)
+        code = self._function.__code__
+        last = max((line for *_, line in code.co_lines() if line), default=code.co_firstlineno)
+        return Programs(
+            grid=running.grid,
+            threads=running.lanes.threads,
+            on_chip_bytes=running.most_on_chip,
+            steps=running.steps,
+            scripts=tuple(scripts),
+            script_of=np.array(script_of),
+            blocks=np.array(running.blocks),
+            source=(code.co_filename, range(code.co_firstlineno, last + 1)),
+        )
+
+
+def kernel(function: Callable[..., Any]) -> Kernel:
+    """Make a plain function into a tile kernel. Its tensors and buffers arrive as references."""
+    return Kernel(function)
+
+
+def _checked_grid(grid: ShapeLike) -> Shape:
+    sizes = as_shape(grid)
+    if not 1 <= len(sizes) <= 3 or prod(sizes) > MAX_PROGRAMS:
+        raise InvalidArgument(
+            f"A grid has one to three axes and at most {MAX_PROGRAMS:,} programs, not {list(sizes)}."
+        )
+    return sizes
+
+
+def _as_argument(ctx: Context, memories: dict[object, OffChipMemory], name: str, value: Any) -> Any:
+    if type(value) in (tuple, list):
+        items = (_as_argument(ctx, memories, f"{name}[{i}]", v) for i, v in enumerate(value))
+        return type(value)(items)
+    if not isinstance(value, Tensor | Buffer | Region | np.ndarray):
+        return value.item() if isinstance(value, np.generic) else value
+    region = as_region(value, name)  # type: ignore[arg-type]
+    pointer, itemsize = region.buffer, region.dtype.itemsize
+    key = (pointer.allocation, region.dtype, pointer.byte_offset % itemsize)
+    if key not in memories:
+        memories[key] = OffChipMemory(ctx.device, name, pointer)
+    return Ref(memories[key], pointer.byte_offset // itemsize, region.shape, region.strides)
+
+
+def _has_odd_values(memories: list[OffChipMemory]) -> bool:
+    return any(
+        oddities(each.flat if each.unwritten is None else each.flat[~each.unwritten]) - {"-inf"}
+        for each in memories
+        if each.flat is not None and each.dtype.is_float and each.has_been_read
+    )
+
+
+def _accesses(ctx: Context, memories: list[OffChipMemory]) -> list[Access]:
+    accesses = []
+    for memory in memories:
+        for written in (False, True):
+            if footprint := memory.footprint(written, ctx.spec.gm.line):
+                accesses.append(Access(memory.operand, footprint, not written, written))
+                allocation = footprint.buffer.allocation
+                if written:
+                    allocation.unrounded = None
+                    allocation.values_absent |= memory.flat is None and not ctx.device.values
+    return accesses

@@ -1,0 +1,144 @@
+"""One unit's programs on SimPy: they share its lanes and its path to memory, and overlap them."""
+
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+
+import simpy
+
+from xpusim.sim.costs.programs.units import Demand
+from xpusim.sim.programs import Barrier, Idle, OffChip, Span, Step, Wait, Way
+
+_Process = Generator[simpy.Event, object, None]
+_MAX_SPANS = 400
+COMPUTE, MEMORY = "compute", "memory"
+
+
+class Schedule:
+    """Both resources serve in order of arrival.
+
+    Loads in a row are in flight together, and are waited for at the program's next other step.
+    A copy is waited for only where the program says so.
+    """
+
+    def __init__(self, steps: Sequence[Step], demands: Sequence[Demand]) -> None:
+        self._steps = steps
+        self._demands = demands
+        self._env = simpy.Environment()
+        self._lanes_free = self._path_free = self._done = 0.0
+        self._busy: dict[str, list[tuple[float, float, Step]]] = {COMPUTE: [], MEMORY: []}
+        self._units: dict[str, float] = defaultdict(float)
+        self._moving = 0.0
+        self.computing = 0.0
+
+    def run(self, scripts: Sequence[Sequence[int]], resident: int) -> float:
+        """The seconds until the last program has ended and its last write has left."""
+        waiting = iter(scripts)
+        for _ in range(resident):
+            self._env.process(self._slot(waiting))
+        self._env.run()
+        return max(self._env.now, self._path_free, self._done)
+
+    @property
+    def unit_seconds(self) -> dict[str, float]:
+        """`latency` is the time for which neither resource has anything to do."""
+        end = max(self._env.now, self._path_free, self._done)
+        return {**self._units, "latency": max(0.0, end - self.computing - self._moving)}
+
+    @property
+    def spans(self) -> list[Span]:
+        spans = [Span(track, *each) for track, busy in self._busy.items() for each in busy]
+        return sorted(spans, key=lambda span: span.start)[:_MAX_SPANS]
+
+    @property
+    def overlap(self) -> float:
+        """The seconds in which the lanes compute while data is on its way."""
+        total, transfers, index = 0.0, self._busy[MEMORY], 0
+        for start, end, _ in self._busy[COMPUTE]:
+            while index < len(transfers) and transfers[index][0] < end:
+                begins, ends, _ = transfers[index]
+                total += max(0.0, min(end, ends) - max(start, begins))
+                if ends > end:
+                    break
+                index += 1
+        return total
+
+    def _slot(self, scripts: Iterator[Sequence[int]]) -> _Process:
+        for script in scripts:
+            yield from self._program(script)
+
+    def _program(self, script: Sequence[int]) -> _Process:
+        phase: list[int] = []
+        loaded, copies = 0.0, list[float]()
+        for code in script:
+            action, demand = self._steps[code].action, self._demands[code]
+            if isinstance(action, Idle):
+                copies += [0.0] * action.is_copy
+                continue
+            way = action.way if isinstance(action, OffChip) else None
+            if loaded and way not in (Way.LOAD, Way.COPY_IN):
+                yield from self._until(loaded)
+                loaded = 0.0
+            if way is None and not isinstance(action, Wait | Barrier):
+                phase.append(code)
+                continue
+            if phase:
+                yield from self._until(self._compute(phase))
+                phase = []
+            if way is not None:
+                arrival = self._transfer(code)
+                if way.is_copy:
+                    copies.append(arrival)
+                elif way is Way.LOAD:
+                    loaded = max(loaded, arrival)
+            elif isinstance(action, Wait):
+                yield from self._until(
+                    copies[-action.ago] if action.ago else max(copies, default=0)
+                )
+                copies = copies if action.ago else copies[:0]
+            else:
+                yield from self._until(self._env.now + demand.alone)
+        yield from self._until(max(loaded, self._compute(phase), *copies))
+
+    def _compute(self, phase: list[int]) -> float:
+        if not phase:
+            return 0.0
+        lanes: dict[str, float] = {}
+        alone = 0.0
+        for code in phase:
+            alone += self._demands[code].alone
+            for name, seconds in self._demands[code].lanes.items():
+                lanes[name] = lanes.get(name, 0) + seconds
+        start, end = self._take_lanes(lanes)
+        longest = max(phase, key=lambda code: self._demands[code].weight(1))
+        self._mark(COMPUTE, start, end, longest)
+        return max(end, start + alone)
+
+    def _take_lanes(self, lanes: dict[str, float]) -> tuple[float, float]:
+        start, seconds = max(self._env.now, self._lanes_free), max(lanes.values(), default=0)
+        self._lanes_free = start + seconds
+        self.computing += seconds
+        for name, own in lanes.items():
+            self._units[name] += own
+        return start, self._lanes_free
+
+    def _transfer(self, code: int) -> float:
+        demand, now = self._demands[code], self._env.now
+        issued = self._take_lanes(demand.lanes)[1] if demand.lanes else now
+        start = max(now, self._path_free)
+        self._path_free = start + demand.path
+        self._units[demand.bottleneck] += demand.path
+        self._moving += demand.path
+        arrival = max(issued, self._path_free if demand.path else now) + demand.latency
+        self._done = max(self._done, arrival)
+        self._mark(MEMORY, start, arrival, code)
+        return arrival
+
+    def _mark(self, track: str, start: float, end: float, code: int) -> None:
+        busy = self._busy[track]
+        start = max(start, busy[-1][1]) if busy else start
+        if end > start:
+            busy.append((start, end, self._steps[code]))
+
+    def _until(self, time: float) -> _Process:
+        if time > self._env.now:
+            yield self._env.timeout(time - self._env.now)

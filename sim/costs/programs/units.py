@@ -1,0 +1,163 @@
+"""What each step of a program asks of the SM, cluster or core that runs it."""
+
+from dataclasses import dataclass, field
+
+from xpusim.configs import CPUSpec, GPUSpec, XPUSpec
+from xpusim.memory.dtypes import float32
+from xpusim.memory.space import round_up
+from xpusim.sim.costs import gemm_tiled
+from xpusim.sim.machine import Machine
+from xpusim.sim.programs import Action, Arithmetic, Barrier, OffChip, OnChip, Product, Programs, Way
+
+# Assumed, for every device: a barrier, and the latency of the unit's own cache.
+_BARRIER_CYCLES = 30
+_NEAR_CYCLES = 30
+# A thread's registers: pointers and counters, then its share of the largest tile.
+_BASE_REGISTERS, _MAX_REGISTERS = 32, 255
+_MATRIX_STEP = 16
+_WAVEFRONT_BYTES = 128
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """`lanes` is the seconds of each of the unit's own pipes, which work side by side.
+
+    One program cannot do that in less than `alone`. `path` is the seconds of the way to memory,
+    whose narrowest part is `bottleneck`; the data is there `latency` later. `least` is the step's
+    arithmetic at the whole device's peak.
+    """
+
+    lanes: dict[str, float] = field(default_factory=dict)
+    alone: float = 0
+    path: float = 0
+    bottleneck: str = ""
+    latency: float = 0
+    moved: dict[str, float] = field(default_factory=dict)
+    engine: str = ""
+    operations: float = 0
+    least: float = 0
+
+    def weight(self, resident: int) -> float:
+        """Roughly its part in the launch's time: other programs hide what it only waits for."""
+        return (
+            max([self.path, *self.lanes.values(), self.alone / resident]) + self.latency / resident
+        )
+
+
+def resident_programs(machine: Machine, work: Programs) -> int:
+    spec = machine.spec
+    if not isinstance(spec, GPUSpec):
+        return 1
+    tiles = (
+        step.action.elements
+        if isinstance(step.action, Arithmetic)
+        else step.action.m * step.action.n
+        for step in work.steps
+        if isinstance(step.action, Arithmetic | Product)
+    )
+    registers = min(_MAX_REGISTERS, _BASE_REGISTERS + max(tiles, default=0) // work.threads)
+    sm = spec.sm
+    limits = (
+        sm.max_blocks,
+        sm.max_threads // work.threads,
+        sm.registers // (registers * work.threads),
+        sm.shared_memory // max(1, work.on_chip_bytes),
+    )
+    return max(1, min(limits))
+
+
+class Rates:
+    """For one of `active` units, which has one part in `sharers` of each bus, for about `seconds`."""
+
+    def __init__(
+        self, machine: Machine, threads: int, active: int, sharers: float, seconds: float
+    ) -> None:
+        self._machine = machine
+        self._threads = threads
+        self._active = active
+        self._sharers = sharers
+        self._seconds = seconds
+
+    def on_chip(self, action: Action) -> Demand:
+        machine, engine = self._machine, self._machine.vector
+        if isinstance(action, Arithmetic):
+            rate = engine.lane_rate(action.dtype)
+            cycles = action.operations / rate
+            # A GPU's thread issues one instruction a cycle; other units' lanes are all one program's.
+            alone = action.operations / self._threads if isinstance(machine.spec, GPUSpec) else 0
+            return Demand(
+                {engine.name: machine.seconds(cycles)},
+                machine.seconds(alone),
+                engine=engine.name,
+                operations=action.operations,
+                least=machine.seconds(cycles / engine.units),
+            )
+        if isinstance(action, Product):
+            return self._product(action)
+        if isinstance(action, OnChip):
+            cycles = action.wavefronts
+            if not isinstance(machine.spec, GPUSpec):  # each lane moves a word a cycle
+                cycles = action.nbytes / float32.itemsize / engine.lane_rate(float32)
+            return Demand({"on_chip_memory": machine.seconds(cycles)})
+        return Demand(alone=machine.seconds(_BARRIER_CYCLES * isinstance(action, Barrier)))
+
+    def off_chip(self, action: OffChip, level: str, requested: float, missed: float) -> Demand:
+        """`requested` bytes leave the unit, and `missed` of them pass any shared cache."""
+        machine, engine, spread = self._machine, self._machine.vector, action.spread
+        spec = machine.spec
+        moved = {machine.cache: requested, level: missed} if machine.cache else {level: requested}
+        port = requested / engine.bytes_per_cycle
+        if near := engine.private_cache:
+            port = (
+                missed / engine.bytes_per_cycle + (requested - missed) / near.shared_bytes_per_cycle
+            )
+        if isinstance(spec, XPUSpec):
+            port += spread.runs * spec.cluster.dma_cycles
+        seconds = {name: n * self._sharers / machine.bandwidth(name) for name, n in moved.items()}
+        seconds[f"{engine.name}_port"] = machine.seconds(port)
+        bottleneck = max(seconds, key=seconds.__getitem__)
+        latency = machine.seconds(_NEAR_CYCLES)
+        if requested:
+            far = min(1, missed / requested) if machine.cache else 1
+            latency = far * machine.levels[level].latency
+            latency += (1 - far) * machine.levels[machine.cache or level].latency
+        lanes = {}
+        if isinstance(spec, GPUSpec) and not action.way.is_copy:
+            passes = max(spread.requests, spread.sectors * spec.gm.line / _WAVEFRONT_BYTES)
+            lanes["load_store_unit"] = machine.seconds(passes)
+        waits = action.way in (Way.LOAD, Way.COPY_IN, Way.COPY_OUT)
+        return Demand(lanes, 0, seconds[bottleneck], bottleneck, latency * waits, moved)
+
+    def _product(self, dot: Product) -> Demand:
+        """At the rate that the library's own main loop reaches on a tile of this shape."""
+        machine, spec = self._machine, self._machine.spec
+        engine, matrix = machine.vector, machine.matrix
+        padded = [round_up(size, _MATRIX_STEP) for size in (dot.m, dot.n, dot.k)]
+        macs = dot.m * dot.n * dot.k
+        if isinstance(spec, GPUSpec):
+            peak = gemm_tiled.tensor_rate(machine, dot.dtype, dot.tf32, aligned=True)
+            if peak and matrix:
+                engine, loop, (m, n, k) = matrix, spec.tensor_gemm, padded
+            else:
+                peak, loop = gemm_tiled.fma_rate(machine, dot.dtype), spec.fma_gemm
+                m, n, k = dot.m, dot.n, dot.k
+            cycles = gemm_tiled.loop_cycles(
+                spec, engine is matrix, dot.dtype, peak, loop, m, n, k, k
+            )
+            cycles = max(cycles, m * n * k / peak)
+            heat = self._seconds / (self._seconds + spec.throttle.onset) if self._seconds else 0
+            cycles *= 1 + (gemm_tiled.power_slowdown(machine, engine, self._active) - 1) * heat
+        else:
+            assert isinstance(spec, XPUSpec | CPUSpec)
+            peak, done, share = engine.lane_rate(dot.dtype), macs, 1.0
+            if matrix and matrix.supports(dot.dtype):
+                engine, peak = matrix, matrix.macs_per_cycle[dot.dtype.name]
+                done, share = padded[0] * padded[1] * padded[2], min(1, matrix.units / self._active)
+            reloads = 1 + spec.gemm.small_tile * (64 / dot.m + 64 / dot.n)
+            cycles = done * reloads / (peak * share * spec.gemm.efficiency)
+        return Demand(
+            {engine.name: machine.seconds(float(cycles))},
+            engine=engine.name,
+            operations=2 * macs,
+            least=machine.seconds(macs / peak / engine.units),
+        )

@@ -1,0 +1,141 @@
+"""What a tile kernel's programs did, as they recorded it while they ran."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, TypeAlias
+
+from xpusim.memory.dtypes import Array, DType, Shape
+
+
+class Arithmetic(NamedTuple):
+    """`operations` lane operations, on a tile of `elements`."""
+
+    operations: int
+    elements: int
+    dtype: DType
+
+
+class Product(NamedTuple):
+    m: int
+    n: int
+    k: int
+    dtype: DType
+    tf32: bool
+
+
+class OnChip(NamedTuple):
+    """An access takes `wavefronts` passes through the banks; with no conflict it takes `ideal`."""
+
+    nbytes: int
+    wavefronts: int
+    ideal: int
+
+
+class Spread(NamedTuple):
+    """How one access lies in memory. `sectors` sums each request's; `distinct` counts each once.
+
+    `runs` is the contiguous pieces, each of which is one transfer for a DMA engine.
+    """
+
+    nbytes: int
+    requests: int
+    sectors: int
+    distinct: int
+    runs: int
+
+
+class Way(StrEnum):
+    LOAD = "load"
+    STORE = "store"
+    ATOMIC = "atomic"
+    COPY_IN = "copy in"
+    COPY_OUT = "copy out"
+
+    @property
+    def writes(self) -> bool:
+        return self not in (Way.LOAD, Way.COPY_IN)
+
+    @property
+    def is_copy(self) -> bool:
+        return self in (Way.COPY_IN, Way.COPY_OUT)
+
+
+class OffChip(NamedTuple):
+    """An access to global memory or L3."""
+
+    way: Way
+    operand: str
+    spread: Spread
+
+
+@dataclass(frozen=True)
+class Wait:
+    """For the copy that was issued this many copies ago; 0 is a fence, for all of them."""
+
+    ago: int
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """Every thread waits for the others."""
+
+
+@dataclass(frozen=True)
+class Idle:
+    """An access with every lane masked out. A copy still counts among those issued."""
+
+    is_copy: bool
+
+
+Action: TypeAlias = Arithmetic | Product | OnChip | OffChip | Wait | Barrier | Idle
+
+
+class Step(NamedTuple):
+    file: str
+    line: int
+    action: Action
+
+
+@dataclass(frozen=True, eq=False)
+class Programs:
+    """A script is a program's steps in order, by their index in `steps`. Many share one.
+
+    `blocks` has a number for each off-chip step of each program in turn; those that touch the same
+    sectors have the same number. `source` is the file and the lines of the kernel's function.
+    """
+
+    grid: Shape
+    threads: int
+    on_chip_bytes: int
+    steps: tuple[Step, ...]
+    scripts: tuple[tuple[int, ...], ...]
+    script_of: Array
+    blocks: Array
+    source: tuple[str, range]
+
+
+class Span(NamedTuple):
+    """When a unit's lanes, or its path to memory, worked for a line. Seconds are from the start."""
+
+    track: str
+    start: float
+    end: float
+    step: Step
+
+
+class StepCost(NamedTuple):
+    """All the executions of one step. Of the bytes it asks of the cache, `missed` go to memory."""
+
+    step: Step
+    count: int
+    seconds: float
+    requested: float = 0
+    missed: float = 0
+
+
+class ProgramCosts(NamedTuple):
+    """`spans` are the first on the busiest unit, where both tracks work for `overlap` seconds."""
+
+    steps: tuple[StepCost, ...]
+    spans: tuple[Span, ...]
+    overlap: float
