@@ -26,5 +26,5 @@ def compare(
     mine, theirs = (statistics.median(samples[1:]) * 1e3 for samples in times)
     met = target is None or mine <= target * theirs
     verdict = f" ({target}x {'met' if met else 'MISSED'})" if target else ""
-    print(f"{label}: {mine:.1f} / {theirs:.1f} ms = {mine / theirs:.2f}x{verdict}")
+    print(f"{label}: {mine:.1f} / {theirs:.1f} ms = {mine / theirs:.3g}x{verdict}")
     return met

@@ -27,7 +27,7 @@ from xpusim.models.probe import Prober
 from xpusim.models.program import Program, Settings, collector_paused
 from xpusim.reports import Report
 from xpusim.reports.layers import describe_model
-from xpusim.reports.summary import microseconds
+from xpusim.reports.schema import microseconds
 from xpusim.runner import model_inputs
 from xpusim.runner.model_files import open_in_memory, open_model
 from xpusim.runner.options import Options, choice, device_precision, precision_of

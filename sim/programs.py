@@ -127,7 +127,7 @@ class StepCost(NamedTuple):
     """All the executions of one step. Of the bytes it asks of the cache, `missed` go to memory."""
 
     step: Step
-    count: int
+    times: int
     seconds: float
     requested: float = 0
     missed: float = 0

@@ -51,7 +51,7 @@ def copy(destination: Pointers, source: Pointers, mask: Any = None, other: Opera
     inward = isinstance(destination.memory, OnChipMemory)
     if inward == isinstance(source.memory, OnChipMemory):
         raise InvalidArgument(
-            "A copy goes between on-chip memory and a kernel's argument; for others, load and store."
+            "A copy goes between on-chip memory and a kernel's argument; else load and store."
         )
     if destination.dtype is not source.dtype:
         raise InvalidArgument(
@@ -112,7 +112,7 @@ def _check_alignment(running: Running, near: Touch, far: Touch) -> None:
         for offset in near.chosen.derived[key].tolist():
             running.report(
                 Kind.MISALIGNED,
-                f"copies a piece that starts at element {touch.memory.element(touch.start + offset)} "
+                f"copies a piece from element {touch.memory.element(touch.start + offset)} "
                 f"of '{touch.memory.name}', {(offset * itemsize + excess) % alignment} bytes past "
                 f"a multiple of {alignment}",
                 touch.memory.allocation,

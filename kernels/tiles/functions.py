@@ -131,7 +131,7 @@ def _reduction(formula: Callable[..., Any], gives_index: bool = False) -> Callab
     return reduce
 
 
-reduce_sum, reduce_max, reduce_min = map(_reduction, (np.sum, np.max, np.min))
+reduce_sum, reduce_max, reduce_min = _reduction(np.sum), _reduction(np.max), _reduction(np.min)
 argmax, argmin = _reduction(np.argmax, True), _reduction(np.argmin, True)
 
 

@@ -111,7 +111,7 @@ class Lanes:
     def _threads(self, chosen: Selection) -> Array:
         if self.is_gpu:
             return chosen.positions % self.threads
-        return chosen.positions * min(self.threads, chosen.size) // chosen.size
+        return np.asarray(chosen.positions * min(self.threads, chosen.size) // chosen.size)
 
     def _requests(self, chosen: Selection) -> Array:
         """A warp asks once for 32 elements in a row, and a core once for its part."""

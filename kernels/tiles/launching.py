@@ -131,7 +131,7 @@ def _checked_grid(grid: ShapeLike) -> Shape:
     sizes = as_shape(grid)
     if not 1 <= len(sizes) <= 3 or prod(sizes) > MAX_PROGRAMS:
         raise InvalidArgument(
-            f"A grid has one to three axes and at most {MAX_PROGRAMS:,} programs, not {list(sizes)}."
+            f"A grid has 1 to 3 axes and at most {MAX_PROGRAMS:,} programs, not {list(sizes)}."
         )
     return sizes
 

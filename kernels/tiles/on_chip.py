@@ -60,16 +60,10 @@ class OnChipMemory(Memory):
         self._sites: dict[bool, list[tuple[Touch, tuple[str, int]]]] = {False: [], True: []}
 
     def element(self, index: int) -> str:
-        if self.is_local:
-            core, index = divmod(index, self.pitch)
-            position = (
-                (core, *np.unravel_index(index, self.shape))
-                if index < prod(self.shape)
-                else (core, index)
-            )
-        else:
-            position = np.unravel_index(index, self.shape) if 0 <= index < self.size else (index,)
-        return str(list(map(int, position)))
+        core, within = divmod(index, self.pitch) if self.is_local else (0, index)
+        if not 0 <= within < prod(self.shape):
+            return f"{index:,}"
+        return str([core] * self.is_local + [int(i) for i in np.unravel_index(within, self.shape)])
 
     def forget_values(self) -> None:
         self.flat = None

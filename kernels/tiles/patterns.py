@@ -29,7 +29,7 @@ class Pattern:
         """Its elements that are not masked out."""
         key = None if mask is None or (mask.low and mask.shape == self.shape) else mask
         if (found := self.derived.get(key)) is None:
-            found = self.derived[key] = Selection(self.values, key and key.values)
+            found = self.derived[key] = Selection(self.values, None if key is None else key.values)
         assert isinstance(found, Selection)
         return found
 

@@ -26,7 +26,7 @@ class Stray(NamedTuple):
 
 
 class Pointers:
-    """A tile of pointers into one buffer. Adding to it is unchecked, as in C; using it is checked."""
+    """A tile of pointers into one buffer. As in C, adding to it is unchecked; its use is."""
 
     __slots__ = ("base", "memory", "pattern", "strays")
     __array_ufunc__ = None
@@ -54,7 +54,7 @@ class Pointers:
     __radd__ = __add__
 
     def __sub__(self, offsets: Any) -> "Pointers":
-        return self + -offsets
+        return self.__add__(-offsets)
 
     def __getitem__(self, key: Any) -> Any:
         """New axes, as in `rows[:, None]`."""

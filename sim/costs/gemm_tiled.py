@@ -211,7 +211,7 @@ def loop_cycles(
     depth: Num,
     spent: Num,
 ) -> Num:
-    """An SM's cycles for an m by n tile of this depth, which with its overheads costs as `spent`."""
+    """An SM's cycles for an m by n tile of this depth, which its overheads make `spent`."""
     # A small tile loads more from shared memory for each product than the largest does.
     reloads = 1 + loop.small_tile * (64 / m + 64 / n - (0.75 if on_tensor_cores else 1))
     cap = spec.sm.tensor_cap if on_tensor_cores and dtype.is_float else 1

@@ -67,7 +67,7 @@ def resident_programs(machine: Machine, work: Programs) -> int:
 
 
 class Rates:
-    """For one of `active` units, which has one part in `sharers` of each bus, for about `seconds`."""
+    """For one of `active` units, with one part in `sharers` of each bus for about `seconds`."""
 
     def __init__(
         self, machine: Machine, threads: int, active: int, sharers: float, seconds: float
@@ -83,7 +83,7 @@ class Rates:
         if isinstance(action, Arithmetic):
             rate = engine.lane_rate(action.dtype)
             cycles = action.operations / rate
-            # A GPU's thread issues one instruction a cycle; other units' lanes are all one program's.
+            # A GPU's thread issues one instruction a cycle; elsewhere a program has every lane.
             alone = action.operations / self._threads if isinstance(machine.spec, GPUSpec) else 0
             return Demand(
                 {engine.name: machine.seconds(cycles)},
