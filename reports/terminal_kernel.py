@@ -1,40 +1,56 @@
 """A tile kernel's lines in the terminal."""
 
+from pathlib import Path
+
 from rich.console import Group, RenderableType
 
 from xpusim.reports.console import format_us, plain, table
 from xpusim.reports.schema import KernelReport, LaunchReport, LineReport, Report
 
 _MAX_LINES = 12
-_SOURCE_WIDTH = 36
+# A line with no figures is left out if its share of the time would show as 0%.
+_LEAST_SHARE = 0.005
 
 
 def kernel_lines(report: Report, launch: LaunchReport, kernel: KernelReport) -> RenderableType:
     has_dma = "l3" in report.memory
     total = sum(line.time_us for line in kernel.lines) or 1
-    longest = sorted(kernel.lines, key=lambda line: -line.time_us)[:_MAX_LINES]
+    telling = [
+        line
+        for line in kernel.lines
+        if line.time_us / total >= _LEAST_SHARE or any(line_figures(line, has_dma))
+    ]
+    longest = sorted(telling, key=lambda line: -line.time_us)[:_MAX_LINES]
     rows = [
         [
-            line.line,
-            _short(report.source_line(line.file, line.line)),
-            f"{line.time_us / total:.0%}",
+            f"{'' if line.file == kernel.file else Path(line.file).name + ':'}{line.line}",
+            report.source_line(line.file, line.line).strip(),
+            f"{share:.0%}" if (share := line.time_us / total) >= _LEAST_SHARE else "<1%",
             *line_figures(line, has_dma),
         ]
-        for line in kernel.lines
+        for line in telling
         if line in longest
     ]
     headers = [">Line", "Source", ">Time", *(f">{name}" for name in figure_names(has_dma))]
-    return Group(
-        plain(f"{launch.name}: {launch_summary(launch, kernel)}", "bold"), table(headers, rows)
-    )
+    # Only a warp's request has a textbook count of sectors.
+    hidden = () if "occupancy" in launch.plan else (">Sectors",)
+    kept = [i for i, name in enumerate(headers) if name not in hidden and any(r[i] for r in rows)]
+    parts: list[RenderableType] = [
+        plain(f"{launch.name}: {launch_summary(launch, kernel)}", "bold")
+    ]
+    if rows:
+        parts.append(table([headers[i] for i in kept], ([row[i] for i in kept] for row in rows)))
+    if more := len(telling) - len(rows):
+        parts.append(plain(f"and {_counted(more, 'quicker line')}, which --json lists", "dim"))
+    return Group(*parts)
 
 
 def launch_summary(launch: LaunchReport, kernel: KernelReport) -> str:
     plan = launch.plan
-    parts = [f"{kernel.programs:,} programs in {plan['waves']:,} wave{'s' * (plan['waves'] != 1)}"]
+    parts = [f"{_counted(kernel.programs, 'program')} in {_counted(int(plan['waves']), 'wave')}"]
     if "occupancy" in plan:
         parts.append(f"occupancy {plan['occupancy']}")
-    parts.append(f"overlap {format_us(kernel.overlap_us)}")
+    parts.append(f"overlap {format_us(kernel.overlap_us)}" if kernel.overlap_us else "no overlap")
     return ", ".join(parts)
 
 
@@ -53,10 +69,9 @@ def line_figures(line: LineReport, has_dma: bool) -> list[str]:
         shown(line.sectors_per_request, ".3g"),
         used,
         shown(line.cache_hits, ".0%"),
-        shown(line.bank_conflicts, ".3g", "-way"),
+        "ok" if line.bank_conflicts == 1 else shown(line.bank_conflicts, ".3g", "-way"),
     ]
 
 
-def _short(source: str) -> str:
-    text = source.strip()
-    return text if len(text) <= _SOURCE_WIDTH else f"{text[: _SOURCE_WIDTH - 3]}..."
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -6,7 +6,7 @@ import numpy as np
 
 from xpusim.configs import CPUSpec, DeviceSpec, GPUSpec, XPUSpec
 from xpusim.devices import InvalidArgument, ResourceExhausted
-from xpusim.kernels.tiles.patterns import Selection
+from xpusim.kernels.tiles.patterns import Selection, distinct_values
 from xpusim.memory.dtypes import Array
 from xpusim.sim.costs.tiles import WARP
 from xpusim.sim.programs import OnChip, Spread
@@ -72,16 +72,21 @@ class Lanes:
         key = (itemsize, address % self.sector, atomic)
         if key not in chosen.derived:
             sectors = (chosen.offsets * itemsize + key[1]) // self.sector
-            requests, distinct = self._requests(chosen), np.unique(sectors)
+            requests, distinct = self._requests(chosen), distinct_values(sectors)
             if atomic:
                 (groups, offsets), repeats = _pairs(requests, chosen.offsets)
                 within = (offsets * itemsize + key[1]) // self.sector
                 count = int(_largest(groups * (int(distinct[-1]) + 1) + within, repeats).sum())
             else:
-                count = len(_pairs(requests, sectors)[1])
-            pieces = 1 + int(np.count_nonzero(np.diff(chosen.offsets) != 1))
+                count = len(distinct_values(requests * (int(distinct[-1]) + 1) + sectors))
+            # Each request is a transfer of its own, even where it adjoins the last.
+            pieces = 1 + int(np.count_nonzero((np.diff(chosen.offsets) - 1) | np.diff(requests)))
             spread = Spread(
-                chosen.count * itemsize, len(np.unique(requests)), count, len(distinct), pieces
+                chosen.count * itemsize,
+                len(distinct_values(requests)),
+                count,
+                len(distinct),
+                pieces,
             )
             chosen.derived[key] = Block(spread, hash(distinct.tobytes()))
         found: Block = chosen.derived[key]

@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Sequence
+from math import hypot
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from xpusim.configs import GPUSpec
 from xpusim.memory.dtypes import Array
 from xpusim.sim.costs.bill import Cost
 from xpusim.sim.costs.programs import caches, units
+from xpusim.sim.costs.programs.pipelining import pipeline
 from xpusim.sim.costs.programs.schedule import Schedule
 from xpusim.sim.costs.programs.units import Demand, Rates
 from xpusim.sim.machine import Machine
@@ -19,22 +21,30 @@ from xpusim.sim.work import Flow
 
 def price_programs(machine: Machine, work: Programs, flows: Sequence[Flow]) -> Cost:
     spec, total, count = machine.spec, len(work.script_of), machine.vector.units
-    resident = min(units.resident_programs(machine, work), -(-total // count))
+    ahead = pipeline(machine, work)
+    resident = min(units.resident_programs(machine, work, ahead.nbytes), -(-total // count))
     active = min(total, count)
     uses = np.bincount(work.script_of)
     counts = np.zeros(len(work.steps))
     for script, programs in zip(work.scripts, uses, strict=True):
         counts += programs * np.bincount(np.array(script, int), minlength=len(counts))
     traffic = caches.traffic(machine, work, flows, counts, resident)
+    contention = caches.contention(work)
     levels = {flow.operand: flow.level for flow in flows}
 
     def demands(sharers: float, seconds: float) -> list[Demand]:
         rates = Rates(machine, work.threads, active, sharers, seconds)
         return [
-            rates.off_chip(step.action, levels.get(step.action.operand, machine.main), *moved)
+            rates.off_chip(
+                step.action,
+                levels.get(step.action.operand, machine.main),
+                *traffic[code],
+                contention=contention.get(code, 0),
+                ahead=code in ahead.loads,
+            )
             if isinstance(step.action, OffChip)
             else rates.on_chip(step.action)
-            for step, moved in zip(work.steps, traffic, strict=True)
+            for code, step in enumerate(work.steps)
         ]
 
     even = [demand.weight(resident) for demand in demands(active, 0)]
@@ -44,6 +54,7 @@ def price_programs(machine: Machine, work: Programs, flows: Sequence[Flow]) -> C
     needs = demands(sharers, sum(weights[index] for index in mine))
     schedule = Schedule(work.steps, needs)
     busy = schedule.run([work.scripts[index] for index in mine], resident)
+    busy += spec.launch.stall * _clashing(schedule.computing, schedule.moving, busy)
 
     moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
     operations: Counter[str] = Counter()
@@ -93,6 +104,16 @@ def price_programs(machine: Machine, work: Programs, flows: Sequence[Flow]) -> C
             schedule.overlap,
         ),
     )
+
+
+def _clashing(compute: float, memory: float, end: float) -> float:
+    """As for a library kernel, the shorter hides behind the longer least well when they are alike.
+
+    Only the part that the schedule has hidden counts.
+    """
+    shorter, longer = sorted((compute, memory))
+    hidden = max(0.0, compute + memory - end)
+    return (hypot(compute, memory) - longer) * hidden / shorter if shorter else 0.0
 
 
 def _busiest(script_of: Array, weights: list[float], count: int) -> tuple[list[int], float]:

@@ -69,6 +69,18 @@ def traffic(
     return result
 
 
+def contention(work: Programs) -> dict[int, float]:
+    """For each atomic step, the share of its executions that fall on its most wanted block."""
+    ways = {c: s.action.way for c, s in enumerate(work.steps) if isinstance(s.action, OffChip)}
+    atomics = [code for code, way in ways.items() if way is Way.ATOMIC]
+    if not atomics:
+        return {}
+    moves = [np.array([code for code in script if code in ways], int) for script in work.scripts]
+    codes = np.concatenate([moves[script] for script in work.script_of.tolist()])
+    turns = {code: np.unique(work.blocks[codes == code], return_counts=True)[1] for code in atomics}
+    return {code: float(counts.max() / counts.sum()) for code, counts in turns.items()}
+
+
 def _cold_bytes(machine: Machine, flow: Flow) -> float:
     kept = machine.retained(flow.distance, machine.cache_bytes) if machine.cache else 0
     return float(flow.nbytes * (1 - kept))

@@ -5,8 +5,8 @@ from collections.abc import Generator, Iterator, Sequence
 
 import simpy
 
-from xpusim.sim.costs.programs.units import Demand
-from xpusim.sim.programs import Barrier, Idle, OffChip, Span, Step, Wait, Way
+from xpusim.sim.costs.programs.units import Awaited, Demand
+from xpusim.sim.programs import Barrier, Idle, OffChip, Span, Step, Wait
 
 _Process = Generator[simpy.Event, object, None]
 _MAX_SPANS = 400
@@ -27,8 +27,7 @@ class Schedule:
         self._lanes_free = self._path_free = self._done = 0.0
         self._busy: dict[str, list[tuple[float, float, Step]]] = {COMPUTE: [], MEMORY: []}
         self._units: dict[str, float] = defaultdict(float)
-        self._moving = 0.0
-        self.computing = 0.0
+        self.computing = self.moving = 0.0
 
     def run(self, scripts: Sequence[Sequence[int]], resident: int) -> float:
         """The seconds until the last program has ended and its last write has left."""
@@ -42,7 +41,7 @@ class Schedule:
     def unit_seconds(self) -> dict[str, float]:
         """`latency` is the time for which neither resource has anything to do."""
         end = max(self._env.now, self._path_free, self._done)
-        return {**self._units, "latency": max(0.0, end - self.computing - self._moving)}
+        return {**self._units, "latency": max(0.0, end - self.computing - self.moving)}
 
     @property
     def spans(self) -> list[Span]:
@@ -68,36 +67,40 @@ class Schedule:
 
     def _program(self, script: Sequence[int]) -> _Process:
         phase: list[int] = []
-        loaded, copies = 0.0, list[float]()
+        # When all that the next computation needs is there.
+        ready, copies = 0.0, list[float]()
         for code in script:
             action, demand = self._steps[code].action, self._demands[code]
             if isinstance(action, Idle):
                 copies += [0.0] * action.is_copy
                 continue
-            way = action.way if isinstance(action, OffChip) else None
-            if loaded and way not in (Way.LOAD, Way.COPY_IN):
-                yield from self._until(loaded)
-                loaded = 0.0
-            if way is None and not isinstance(action, Wait | Barrier):
+            fetches = isinstance(action, OffChip) and not action.way.writes
+            if ready and not fetches:
+                yield from self._until(ready)
+                ready = 0.0
+            if not isinstance(action, OffChip | Wait | Barrier):
                 phase.append(code)
                 continue
             if phase:
-                yield from self._until(self._compute(phase))
-                phase = []
-            if way is not None:
-                arrival = self._transfer(code)
-                if way.is_copy:
-                    copies.append(arrival)
-                elif way is Way.LOAD:
-                    loaded = max(loaded, arrival)
-            elif isinstance(action, Wait):
+                ready, phase = self._compute(phase), []
+                if demand.awaited is not Awaited.AHEAD:
+                    yield from self._until(ready)
+            if isinstance(action, Wait):
                 yield from self._until(
                     copies[-action.ago] if action.ago else max(copies, default=0)
                 )
-                copies = copies if action.ago else copies[:0]
-            else:
+                copies = copies if action.ago else []
+            elif isinstance(action, Barrier):
                 yield from self._until(self._env.now + demand.alone)
-        yield from self._until(max(loaded, self._compute(phase), *copies))
+            else:
+                arrival = self._transfer(code)
+                if demand.awaited is Awaited.ON_REQUEST:
+                    copies.append(arrival)
+                elif demand.awaited is Awaited.AT_ONCE:
+                    yield from self._until(arrival)
+                elif demand.awaited is not Awaited.NEVER:
+                    ready = max(ready, arrival)
+        yield from self._until(max(ready, self._compute(phase), *copies))
 
     def _compute(self, phase: list[int]) -> float:
         if not phase:
@@ -127,7 +130,7 @@ class Schedule:
         start = max(now, self._path_free)
         self._path_free = start + demand.path
         self._units[demand.bottleneck] += demand.path
-        self._moving += demand.path
+        self.moving += demand.path
         arrival = max(issued, self._path_free if demand.path else now) + demand.latency
         self._done = max(self._done, arrival)
         self._mark(MEMORY, start, arrival, code)

@@ -1,0 +1,40 @@
+"""Loads that a compiler moves ahead of the `dot` before them, as Triton's stages do."""
+
+from typing import NamedTuple
+
+from xpusim.configs import XPUSpec
+from xpusim.sim.machine import Machine
+from xpusim.sim.programs import Barrier, OffChip, Product, Programs, Wait, Way
+
+_STAGES = 2
+
+
+class Pipeline(NamedTuple):
+    """The steps that are fetched ahead, and the bytes that their stages take on chip."""
+
+    loads: frozenset[int] = frozenset()
+    nbytes: int = 0
+
+
+def pipeline(machine: Machine, work: Programs) -> Pipeline:
+    """The loads between one `dot` and the next, if nothing orders them and their stages fit."""
+    if not any(isinstance(step.action, Product) for step in work.steps):
+        return Pipeline()
+    loads, stage = set[int](), 0
+    for script in work.scripts:
+        follows_dot, between, nbytes = False, list[int](), 0
+        for code in script:
+            action = work.steps[code].action
+            if isinstance(action, Product):
+                loads.update(between)
+                follows_dot, between, stage, nbytes = True, [], max(stage, nbytes), 0
+            elif follows_dot and isinstance(action, OffChip) and action.way is Way.LOAD:
+                between.append(code)
+                nbytes += action.spread.nbytes
+            elif isinstance(action, OffChip | Wait | Barrier):
+                follows_dot, between, nbytes = False, [], 0
+    spec = machine.spec
+    room = machine.unit_memory - work.on_chip_bytes
+    if isinstance(spec, XPUSpec):  # they go straight to the matrix engine
+        room = spec.sdnn.weight_memory
+    return Pipeline(frozenset(loads), _STAGES * stage) if _STAGES * stage <= room else Pipeline()
