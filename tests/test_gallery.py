@@ -21,21 +21,26 @@ def device_of(script):
 
 
 def marks(script):
-    """The (kind, line) pairs of the comments `# fault: KIND` and `# fault: KIND, KIND`."""
-    return {
-        (Kind(kind), f"{script.name}:{number}")
-        for number, line in enumerate(script.read_text().splitlines(), 1)
-        if "# fault: " in line
-        for kind in line.partition("# fault: ")[2].split(", ")
-    }
+    """The (kind, line, program) of each comment `# fault: KIND, KIND in program X, Y`."""
+    found = set()
+    for number, line in enumerate(script.read_text().splitlines(), 1):
+        if "# fault: " in line:
+            kinds, _, ids = line.partition("# fault: ")[2].partition(" in program ")
+            program = tuple(int(each) for each in ids.split(", ") if each)
+            found |= {
+                (Kind(kind), f"{script.name}:{number}", program) for kind in kinds.split(", ")
+            }
+    return found
 
 
 def check(xpusim, command, script):
-    """The exit status, and the (kind, line) pairs of the findings."""
+    """The exit status, and the (kind, line, program) of the findings."""
     outcome = xpusim(command, script, "-d", device_of(script), "--json", "-")
     assert outcome.out, outcome.err
-    findings = json.loads(outcome.out)["findings"]
-    return outcome.status, {(Kind(f["kind"]), Path(f["location"]).name) for f in findings}
+    return outcome.status, {
+        (Kind(f["kind"]), Path(f["location"]).name, tuple(f["program"] or ()))
+        for f in json.loads(outcome.out)["findings"]
+    }
 
 
 @every_fault
@@ -44,15 +49,17 @@ def test_run_finds_the_marked_faults(script, xpusim):
     assert status == 1
     assert marks(script)
     assert marks(script) <= found
+    if script.name.startswith("tile_"):  # one bug does not bury itself in other errors
+        assert {each for each in found if each[0] is not Kind.NON_FINITE} == marks(script)
 
 
 @every_fault
 def test_estimate_finds_those_that_need_no_values(script, xpusim):
-    expected = {(kind, line) for kind, line in marks(script) if kind not in NEED_VALUES}
+    expected = {mark for mark in marks(script) if mark[0] not in NEED_VALUES}
     status, found = check(xpusim, "estimate", script)
     assert status == (1 if expected else 0)
     assert expected <= found
-    assert not {kind for kind, _ in found} & NEED_VALUES
+    assert not {kind for kind, *_ in found} & NEED_VALUES
 
 
 @every_fault
@@ -69,4 +76,4 @@ def test_every_twin_has_a_fault():
 
 
 def test_every_kind_is_shown():
-    assert {kind for script in FAULTS for kind, _ in marks(script)} == set(Kind)
+    assert {kind for script in FAULTS for kind, *_ in marks(script)} == set(Kind)
