@@ -52,7 +52,10 @@ def busy_us(report, device):
     ],
 )
 def test_sectors_of_a_warps_load(dtype, start, stride, sectors, used):
-    report = launch(lambda x: x[start + stride * tl.arange(32)], dtype=dtype)
+    def read(x):
+        x[start + stride * tl.arange(32)]
+
+    report = launch(read, dtype=dtype)
     (line,) = report.kernel.lines
     assert (line.requests, line.sectors_per_request, line.coalescing) == (1, sectors, used)
     assert report.traffic["gm"].read_bytes == 32 * sectors
@@ -187,7 +190,11 @@ def test_programs_reuse_what_the_cache_can_keep(l2, fetches):
 
 
 def test_a_launch_finds_what_the_last_one_read():
-    ctx, kernel = estimating(A100), tl.kernel(lambda x: x[tl.program_id(0)])
+    @tl.kernel
+    def kernel(x):
+        x[tl.program_id(0)]
+
+    ctx = estimating(A100)
     x = ctx.random((64, 1024))
     kernel[64](ctx, x)
     kernel[64](ctx, x)
@@ -266,7 +273,7 @@ def test_one_warp_has_a_quarter_of_the_tensor_cores():
     np.testing.assert_allclose([one / 4, eight], four, rtol=1e-4)
 
 
-@pytest.mark.parametrize("function", [lambda x: None, lambda x: tl.load(x, False)])
+@pytest.mark.parametrize("function", [lambda x: None, lambda x: tl.store(x, 0, False)])
 def test_a_kernel_that_does_nothing_costs_its_launch(function):
     ctx = estimating(A100)
     tl.kernel(function)[3](ctx, ctx.random(4))
