@@ -1,7 +1,5 @@
 """The tile language: a plain Python function, run over a grid on a virtual device."""
 
-from typing import Any
-
 from xpusim.kernels.tiles.access import (
     atomic_add,
     atomic_cas,
@@ -39,12 +37,12 @@ from xpusim.kernels.tiles.functions import (
     trans,
     where,
     zeros,
+    zeros_like,
 )
 from xpusim.kernels.tiles.functions import reduce_max as max
 from xpusim.kernels.tiles.functions import reduce_min as min
 from xpusim.kernels.tiles.functions import reduce_sum as sum
 from xpusim.kernels.tiles.launching import kernel
-from xpusim.kernels.tiles.pointers import Ref
 from xpusim.kernels.tiles.programs import (
     barrier,
     ds,
@@ -54,6 +52,13 @@ from xpusim.kernels.tiles.programs import (
     program_id,
     shared,
 )
+from xpusim.kernels.tiles.references import Ref
+from xpusim.kernels.tiles.spellings import assume as assume
+from xpusim.kernels.tiles.spellings import constexpr as constexpr
+from xpusim.kernels.tiles.spellings import debug_barrier as debug_barrier
+from xpusim.kernels.tiles.spellings import multiple_of as multiple_of
+from xpusim.kernels.tiles.spellings import range as range
+from xpusim.kernels.tiles.spellings import static_range as static_range
 from xpusim.kernels.tiles.tuning import autotune
 from xpusim.kernels.tiles.values import Tile
 from xpusim.memory.dtypes import (
@@ -68,9 +73,6 @@ from xpusim.memory.dtypes import (
     uint8,
     uint32,
 )
-
-# An annotation that Triton needs, and that here changes nothing.
-constexpr = Any
 
 __all__ = [
     "Ref",
@@ -89,7 +91,6 @@ __all__ = [
     "bfloat16",
     "cdiv",
     "ceil",
-    "constexpr",
     "copy",
     "cos",
     "cumsum",
@@ -133,4 +134,5 @@ __all__ = [
     "uint32",
     "where",
     "zeros",
+    "zeros_like",
 ]

@@ -1,6 +1,7 @@
 """Loads, stores and atomics."""
 
 from functools import partial
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -10,36 +11,38 @@ from xpusim.devices.checks.values import oddities
 from xpusim.kernels.tiles.memories import VERBS, Touch
 from xpusim.kernels.tiles.on_chip import OnChipMemory
 from xpusim.kernels.tiles.patterns import Selection
-from xpusim.kernels.tiles.pointers import Pointers, Ref
-from xpusim.kernels.tiles.running import Running, current, line
-from xpusim.kernels.tiles.values import Operand, Tile, as_tile, values_as
+from xpusim.kernels.tiles.pointers import Pointers
+from xpusim.kernels.tiles.running import Line, Running, current, line
+from xpusim.kernels.tiles.values import Operand, Tile, as_operand, values_as
 from xpusim.memory.allocation import poison
-from xpusim.memory.dtypes import Array, DType
+from xpusim.memory.dtypes import Array, DType, Shape
 from xpusim.memory.findings import Kind
 from xpusim.sim.programs import Idle, Way
 
+# Looking a member up in an enum is slow.
+_LOAD, _STORE, _ATOMIC = Way.LOAD, Way.STORE, Way.ATOMIC
 
-def load(pointers: Pointers, mask: Any = None, other: Operand = 0) -> Tile:
+
+def load(pointers: Pointers, mask: Any = None, other: "Operand | None" = 0) -> Tile:
     """The elements pointed to, and `other` in the lanes that are masked out."""
-    running, site = current(), line()
-    touch = as_pointers(pointers).touch(running, mask, Way.LOAD)
+    running = current()
+    touch = as_pointers(pointers).touch(running, mask, _LOAD)
     memory, chosen = touch.memory, touch.chosen
-    record(running, touch, Way.LOAD, site)
+    record(running, touch, _LOAD, line())
     origin = None
-    if isinstance(memory, OnChipMemory) and chosen.count:
-        origin = partial(memory.read_by_all, running, touch, memory.barriers)
+    if type(memory) is OnChipMemory and chosen.count:
+        origin = partial(memory.read_by_all, running, touch, running.barriers)
     values = as_whole_tile(chosen, touch.read(), other, memory.dtype)
     return Tile(values, chosen.shape, memory.dtype, True, origin)
 
 
 def store(pointers: Pointers, value: Operand, mask: Any = None) -> None:
     """Write a tile, converted to the memory's type, in the lanes that are not masked out."""
-    running, site = current(), line()
-    touch = as_pointers(pointers).touch(running, mask, Way.STORE)
+    running = current()
+    touch = as_pointers(pointers).touch(running, mask, _STORE)
     values = in_lanes(touch.chosen, value, touch.memory.dtype)
-    record(running, touch, Way.STORE, site)
-    if running.checking and values is not None and touch.memory.allocation:
-        _check_finite(running, touch, values)
+    record(running, touch, _STORE, line())
+    check_finite(running, touch, values)
     touch.write(values)
 
 
@@ -66,16 +69,17 @@ def atomic_cas(pointers: Pointers, expected: Operand, value: Operand, mask: Any 
 
 
 def _atomic(formula: Any, pointers: Pointers, mask: Any, *operands: Operand) -> Tile:
-    running, site = current(), line()
-    touch = as_pointers(pointers).touch(running, mask, Way.ATOMIC)
+    running = current()
+    touch = as_pointers(pointers).touch(running, mask, _ATOMIC)
     memory, chosen = touch.memory, touch.chosen
     given = [in_lanes(chosen, operand, memory.dtype) for operand in operands]
-    record(running, touch, Way.ATOMIC, site)
+    record(running, touch, _ATOMIC, line())
+    check_finite(running, touch, given[-1])
     if chosen.count == 1 and memory.allocation:
-        running.ordering.exchange((memory, touch.start))
+        running.ordering.exchange(running.number, (memory, touch.start))
     arrays, old = [each for each in given if each is not None], None
     if memory.flat is None or len(arrays) < len(given):
-        memory.forget_values()
+        touch.write(None)
     else:
         old = _in_turns(formula, memory.flat[touch.start :], chosen, arrays)
     return Tile(as_whole_tile(chosen, old, 0, memory.dtype), chosen.shape, memory.dtype, True)
@@ -106,90 +110,94 @@ def _in_turns(formula: Any, flat: Array, chosen: Selection, operands: list[Array
 
 
 def as_pointers(pointers: object) -> Pointers:
-    """An on-chip array stands for all of itself, and any other reference for its first element."""
-    if isinstance(pointers, Ref) and isinstance(pointers.memory, OnChipMemory):
-        return pointers.index(...)
-    if not isinstance(pointers, Pointers):
-        raise InvalidArgument(
-            f"Expected pointers, such as `x + offsets` or `x.at[rows, columns]`, not "
-            f"{type(pointers).__name__}. `x[rows, columns]` has already loaded the values."
-        )
-    return pointers
+    if isinstance(pointers, Pointers):
+        return pointers
+    hint = "They come from the kernel's arguments, which are tensors or buffers at the launch."
+    if isinstance(pointers, Tile):
+        hint = "`x[rows, columns]` has already loaded the values."
+    raise InvalidArgument(
+        "Expected pointers, such as `x + offsets` or `x.at[rows, columns]`, not "
+        f"{'a tile' if isinstance(pointers, Tile) else type(pointers).__name__}. {hint}"
+    )
 
 
-def record(running: Running, touch: Touch, way: Way, site: tuple[str, int]) -> None:
+def record(running: Running, touch: Touch, way: Way, site: Line) -> None:
     """Check an access and charge for it."""
     if touch.chosen.count:
-        memory = touch.memory
-        if running.checking:
-            if running.in_flight:
-                _check_in_flight(running, touch, way)
-            memory.check_written(running, touch, way)
-            memory.check(running, touch, way, site)
-        memory.charge(running, touch, way, site)
+        if running.in_flight and running.checking:
+            _check_in_flight(running, touch, way)
+        touch.memory.access(running, touch, way, site)
     else:
         running.step(Idle(way.is_copy and touch.memory.allocation is not None), site)
 
 
 def _check_in_flight(running: Running, touch: Touch, way: Way) -> None:
-    for copy in running.in_flight:
-        if touch.meets(copy.target):
-            kind, role = Kind.COPY_NOT_AWAITED, "writing"
-        elif way.writes and touch.meets(copy.source):
-            kind, role = Kind.COPY_SOURCE_OVERWRITTEN, "reading"
-        else:
-            continue
-        running.report(
-            kind,
-            f"{VERBS[way]} '{touch.memory.name}' while the copy started at {copy.site} may still "
-            f"be {role} it",
-            touch.memory.allocation,
-        )
+    memory = touch.memory
+    hazards = [(memory.arriving, Kind.COPY_NOT_AWAITED, "writing")]
+    if way.writes:
+        hazards.append((memory.leaving, Kind.COPY_SOURCE_OVERWRITTEN, "reading"))
+    for copies, kind, role in hazards:
+        if copy := next((each for each, other in copies.items() if touch.meets(other)), None):
+            running.report(
+                kind,
+                f"{VERBS[way]} '{memory.name}' while the copy started at {copy.site} may still "
+                f"be {role} it",
+                memory.allocation,
+            )
 
 
 def in_lanes(chosen: Selection, value: Any, dtype: DType) -> Array | None:
     """The values for the lanes that take part."""
-    tile = as_tile(value)
-    values = values_as(value if isinstance(value, int | float) else tile, dtype)
-    if tile.shape != chosen.shape:
-        pairs = zip(reversed(tile.shape), reversed(chosen.shape), strict=False)
-        if len(tile.shape) > len(chosen.shape) or any(a not in (1, b) for a, b in pairs):
-            raise InvalidArgument(
-                f"A tile of shape {list(tile.shape)} does not fit pointers of {list(chosen.shape)}."
-            )
-        values = None if values is None else np.broadcast_to(values, chosen.shape)
+    values = _spread(value, chosen.shape, dtype)
     if values is None:
         return None
-    return values.reshape(-1) if chosen.lanes is None else values.reshape(-1)[chosen.lanes]
+    return values.ravel() if chosen.lanes is None else values.ravel()[chosen.lanes]
 
 
 def as_whole_tile(
     chosen: Selection, values: Array | None, other: Any, dtype: DType
 ) -> Array | None:
     """Lanes that were masked out hold `other`, and those out of bounds NaN."""
-    if values is None or chosen.lanes is None:
+    if chosen.lanes is None:
         return None if values is None else values.reshape(chosen.shape)
-    filler = values_as(other if isinstance(other, int | float) else as_tile(other), dtype)
-    if filler is None:
+    filler = _spread(0 if other is None else other, chosen.shape, dtype)
+    if values is None or filler is None:
         return None
-    whole = np.broadcast_to(filler, chosen.shape).flatten()
+    whole = filler.flatten()
     whole[chosen.lanes] = values
     if (strayed := chosen.derived.get("strayed")) is not None:
         whole[strayed] = poison(dtype.itemsize).view(dtype.numpy)
     return whole.reshape(chosen.shape)
 
 
-def _check_finite(running: Running, touch: Touch, values: Array) -> None:
-    """Minus infinity is left alone, as masks are made of it."""
-    if (
-        touch.memory.dtype.is_float
-        and running.watches_values
-        and (made := oddities(values) - {"-inf"})
+def _spread(value: Any, shape: Shape, dtype: DType) -> Array | None:
+    """A value for each lane, in the memory's type."""
+    operand = value if type(value) is Tile else as_operand(value)
+    values, given = values_as(operand, dtype), getattr(operand, "shape", ())
+    if given == shape:
+        return values
+    pairs = zip(reversed(given), reversed(shape), strict=False)
+    if len(given) > len(shape) or any(a not in (1, b) for a, b in pairs):
+        raise InvalidArgument(
+            f"A tile of shape {list(given)} does not fit pointers of {list(shape)}."
+        )
+    return None if values is None else np.full(shape, values)
+
+
+def check_finite(running: Running, touch: Touch, values: Array | None) -> None:
+    """Of values on their way off chip. Minus infinity is left alone, as masks are made of it."""
+    memory = touch.memory
+    if values is None or not (
+        running.watches_values and memory.allocation and memory.dtype.is_float
     ):
+        return
+    if values.itemsize > 2 and isfinite(values.dot(values)):  # far quicker than np.isfinite
+        return
+    if made := oddities(values) - {"-inf"}:
         running.watches_values = False
         if not running.has_odd_inputs():
             running.report(
                 Kind.NON_FINITE,
-                f"stores {' and '.join(sorted(made))} in '{touch.memory.name}', from finite inputs",
-                touch.memory.allocation,
+                f"stores {' and '.join(sorted(made))} in '{memory.name}', from finite inputs",
+                memory.allocation,
             )

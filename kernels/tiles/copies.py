@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from xpusim.devices import InvalidArgument
-from xpusim.kernels.tiles.access import as_pointers, as_whole_tile, record
+from xpusim.kernels.tiles.access import as_pointers, as_whole_tile, check_finite, record
 from xpusim.kernels.tiles.memories import Touch
 from xpusim.kernels.tiles.on_chip import OnChipMemory
 from xpusim.kernels.tiles.patterns import Selection
@@ -32,15 +32,16 @@ class Copy:
     def wait(self) -> None:
         running = current()
         if self in running.in_flight:
-            running.in_flight.remove(self)
             running.step(Wait(running.copies_issued - self.number))
             self.land(running)
 
     def land(self, running: Running) -> None:
         """Each thread has waited for its own part alone, so others still need a barrier."""
+        del running.in_flight[self], self.target.memory.arriving[self]
+        del self.source.memory.leaving[self]
         self.target.write(self.values)
         for touch, way in ((self.target, Way.COPY_OUT), (self.source, Way.COPY_IN)):
-            if isinstance(touch.memory, OnChipMemory) and touch.chosen.count:
+            if touch.chosen.count:
                 touch.memory.landed(running, touch, way, self.site)
 
 
@@ -72,9 +73,11 @@ def copy(destination: Pointers, source: Pointers, mask: Any = None, other: Opera
     values = as_whole_tile(origin.chosen, origin.read(), other, source.dtype)
     if values is not None:
         values = values.reshape(-1)[target.chosen.positions]
+    check_finite(running, target, values)
     started = Copy(origin, target, values, Site(*site), running.copies_issued)
     running.copies_issued += 1
-    running.in_flight.append(started)
+    running.in_flight[started] = None
+    source.memory.leaving[started], destination.memory.arriving[started] = origin, target
     return started
 
 
@@ -82,14 +85,13 @@ def fence() -> None:
     """Wait for every copy that this program has started."""
     running = current()
     running.step(Wait(0))
-    landing, running.in_flight = running.in_flight, []
-    for each in landing:
+    for each in list(running.in_flight):
         each.land(running)
 
 
 def finish_copies(running: Running) -> None:
     """The program has ended, and the next one will reuse its on-chip memory."""
-    for each in running.in_flight:
+    for each in list(running.in_flight):
         if each.target.memory.allocation and each.target.chosen.count:
             running.report(
                 Kind.COPY_NOT_AWAITED,
@@ -97,7 +99,7 @@ def finish_copies(running: Running) -> None:
                 each.target.memory.allocation,
                 each.site,
             )
-            each.target.write(each.values)
+        each.land(running)
 
 
 def _check_alignment(running: Running, near: Touch, far: Touch) -> None:

@@ -11,35 +11,38 @@ from xpusim.devices.numerics.halves import widen
 from xpusim.devices.numerics.products import int16_levels, int16_sums, native_sums, usable_max
 from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.kernels.ops.products import multiplies_in_int16
-from xpusim.kernels.tiles.indices import counting
+from xpusim.kernels.tiles.indices import Index, as_integer, counting
+from xpusim.kernels.tiles.promotion import common_shape, common_type, require_size
 from xpusim.kernels.tiles.running import current
-from xpusim.kernels.tiles.scalars import is_wide
+from xpusim.kernels.tiles.scalars import Int64, is_wide, narrowed
 from xpusim.kernels.tiles.values import (
     Operand,
     Tile,
+    as_operand,
     as_tile,
     charge,
-    common_shape,
-    common_type,
     mapped,
-    require_size,
     values_as,
 )
 from xpusim.memory import as_dtype, float32, float64, int8, int16, int32, int64
 from xpusim.memory.buffer import ShapeLike, as_shape
-from xpusim.memory.dtypes import Array, DTypeLike
+from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape
 from xpusim.sim.programs import Product
 
 
 def arange(start: int, end: int | None = None) -> Tile:
     """The int32s from `start` up to `end`, or from 0 up to its one argument."""
-    first, last = (0, start) if end is None else (start, end)
-    wide = is_wide(first) or is_wide(last - 1)
-    return counting(int(first), int(last) - int(first), 1, int64 if wide else int32)
+    running, (first, last) = current(), (0, start) if end is None else (start, end)
+    wide = type(first) is Int64
+    if type(first) is not int or type(last) is not int:
+        first, last = as_integer(first, "arange's start"), as_integer(last, "arange's end")
+    dtype = int64 if wide or is_wide(first) or is_wide(last - 1) else int32
+    return Index(counting(running.patterns, last - first), first, dtype, running.program)
 
 
 def full(shape: ShapeLike, value: Operand, dtype: DTypeLike = float32) -> Tile:
-    dims, element = require_size(as_shape(shape)), as_dtype(dtype)
+    current()
+    dims, element, value = require_size(as_shape(shape)), as_dtype(dtype), as_operand(value)
     if isinstance(value, Tile):
         return value.to(element).broadcast_to(dims)
     return Tile(np.full(dims, values_as(value, element)), dims, element)
@@ -47,6 +50,10 @@ def full(shape: ShapeLike, value: Operand, dtype: DTypeLike = float32) -> Tile:
 
 def zeros(shape: ShapeLike, dtype: DTypeLike = float32) -> Tile:
     return full(shape, 0, dtype)
+
+
+def zeros_like(x: Tile) -> Tile:
+    return full(x.shape, 0, x.dtype)
 
 
 def cdiv(a: int, b: int) -> int:
@@ -92,6 +99,7 @@ def minimum(x: Operand, y: Operand) -> Any:
 
 
 def _extreme(ufunc: np.ufunc, of_numbers: Callable[..., Any], x: Operand, y: Operand) -> Any:
+    x, y = as_operand(x), as_operand(y)
     if isinstance(x, Tile):
         return x.combine(ufunc, y)
     return y.combine(ufunc, x) if isinstance(y, Tile) else of_numbers(x, y)
@@ -99,8 +107,12 @@ def _extreme(ufunc: np.ufunc, of_numbers: Callable[..., Any], x: Operand, y: Ope
 
 def where(condition: Operand, x: Operand, y: Operand) -> Tile:
     """x where the condition holds, and y elsewhere. Both have been computed."""
+    x, y = as_operand(x), as_operand(y)
     tiles = chooser, first, second = as_tile(condition), as_tile(x), as_tile(y)
-    dtype = common_type(first, y) if isinstance(x, Tile) else common_type(second, x)
+    if isinstance(y, Tile):
+        dtype = common_type(y.dtype, x.dtype if isinstance(x, Tile) else x)
+    else:
+        dtype = common_type(first.dtype, y)
     shape = common_shape(chooser.shape, common_shape(first.shape, second.shape))
     test, a, b = chooser.values, values_as(x, dtype), values_as(y, dtype)
     from_memory = any(each.from_memory for each in tiles)
@@ -111,24 +123,41 @@ def where(condition: Operand, x: Operand, y: Operand) -> Tile:
 
 
 def _reduction(formula: Callable[..., Any], gives_index: bool = False) -> Callable[..., Tile]:
-    def reduce(x: Tile, axis: int | None = None, keep_dims: bool = False) -> Tile:
-        tile = as_tile(x)
-        rank = len(tile.shape)
-        if axis is not None and not -rank <= axis < rank:
-            raise InvalidArgument(f"A tile of shape {list(tile.shape)} has no axis {axis}.")
-        axes = range(rank) if axis is None else [axis % rank]
+    def reduce(
+        x: Tile, axis: int | None = None, keep_dims: bool = False, *, keepdims: bool = False
+    ) -> Tile:
+        tile, keeps = as_tile(x), keep_dims or keepdims
+        axes = range(tile.ndim) if axis is None else [_checked_axis(tile, axis)]
         shape = tuple(
-            1 if i in axes else n for i, n in enumerate(tile.shape) if keep_dims or i not in axes
+            1 if i in axes else n for i, n in enumerate(tile.shape) if keeps or i not in axes
         )
-        widens = formula is np.sum and not tile.dtype.is_float and tile.dtype.itemsize < 4
-        dtype = int32 if gives_index or widens else tile.dtype
+        dtype = int32 if gives_index else _sum_type(tile) if formula is np.sum else tile.dtype
         charge(tile.shape, tile.dtype, 1 + gives_index)
-        values = tile.values
-        if values is not None:
-            values = np.asarray(formula(widen(values), axis)).astype(dtype.numpy).reshape(shape)
-        return Tile(values, shape, dtype, tile.from_memory)
+        return _result(tile, lambda values: formula(values, axis), shape, dtype)
 
     return reduce
+
+
+def _checked_axis(tile: Tile, axis: object) -> int:
+    if not isinstance(axis, int | np.integer) or not -tile.ndim <= axis < tile.ndim:
+        hint = "; tiles.maximum and tiles.minimum compare two" if isinstance(axis, Tile) else ""
+        shown = "that is a tile" if hint else repr(axis)
+        raise InvalidArgument(f"A tile of shape {list(tile.shape)} has no axis {shown}{hint}.")
+    return int(axis) % tile.ndim
+
+
+def _sum_type(tile: Tile) -> DType:
+    return tile.dtype if tile.dtype.is_float or tile.dtype.itemsize >= 4 else int32
+
+
+def _result(tile: Tile, formula: Callable[[Array], Any], shape: Shape, dtype: DType) -> Tile:
+    values = tile.values
+    if values is not None:
+        values = np.asarray(formula(widen(values))).reshape(shape)
+        if dtype is int32:  # NumPy has summed in 64 bits
+            values, dtype = narrowed(values.astype(np.int64))
+        values = values.astype(dtype.numpy, copy=False)
+    return Tile(values, shape, dtype, tile.from_memory)
 
 
 reduce_sum, reduce_max, reduce_min = _reduction(np.sum), _reduction(np.max), _reduction(np.min)
@@ -136,8 +165,10 @@ argmax, argmin = _reduction(np.argmax, True), _reduction(np.argmin, True)
 
 
 def cumsum(x: Tile, axis: int = 0) -> Tile:
-    dtype = x.dtype if x.dtype.is_float or x.dtype.itemsize >= 4 else int32
-    return mapped(x, lambda values: np.cumsum(widen(values), axis), dtype, 2)
+    tile = as_tile(x)
+    along = _checked_axis(tile, axis)
+    charge(tile.shape, tile.dtype, 2)
+    return _result(tile, lambda values: np.cumsum(values, along), tile.shape, _sum_type(tile))
 
 
 def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Tile:
@@ -146,6 +177,7 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
     A card with no float multiplier rounds each tile to int16 by its own largest magnitude.
     """
     running, a, b = current(), as_tile(a), as_tile(b)
+    acc = None if acc is None else as_tile(acc)
     if len(a.shape) != 2 or len(b.shape) != 2 or a.shape[1] != b.shape[0]:
         raise InvalidArgument(
             f"dot takes [m, k] and [k, n], not {list(a.shape)} and {list(b.shape)}."
@@ -156,6 +188,7 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
             "convert with .to()."
         )
     ctx, (m, k), n = running.ctx, a.shape, b.shape[1]
+    require_size((m, n))
     dtype = int32 if a.dtype is int8 else float64 if a.dtype is float64 else float32
     if acc is not None and (acc.shape, acc.dtype) != ((m, n), dtype):
         raise InvalidArgument(f"acc must be {dtype}{[m, n]}, not {acc.dtype}{list(acc.shape)}.")
@@ -174,7 +207,7 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
         if acc is not None:
             values += acc.values
     from_memory = a.from_memory or b.from_memory or (acc is not None and acc.from_memory)
-    return Tile(values, require_size((m, n)), dtype, from_memory)
+    return Tile(values, (m, n), dtype, from_memory)
 
 
 def _on_int16_levels(values: Array) -> tuple[Array, np.float32]:
@@ -183,4 +216,4 @@ def _on_int16_levels(values: Array) -> tuple[Array, np.float32]:
 
 
 def trans(x: Tile) -> Tile:
-    return x.T
+    return as_tile(x).T

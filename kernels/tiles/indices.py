@@ -6,118 +6,125 @@ from typing import Any
 import numpy as np
 
 from xpusim.devices import InvalidArgument
-from xpusim.kernels.tiles.patterns import Pattern
-from xpusim.kernels.tiles.running import current
-from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, is_wide, report_overflow
-from xpusim.kernels.tiles.values import (
-    COMPARISONS,
-    Operand,
-    Tile,
-    as_tile,
-    common_shape,
-    require_size,
-)
+from xpusim.kernels.tiles.patterns import Pattern, Patterns
+from xpusim.kernels.tiles.promotion import COMPARISONS, LOGIC, common_shape, require_size
+from xpusim.kernels.tiles.running import CURRENT, current, outlived
+from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int64, is_wide, report_overflow
+from xpusim.kernels.tiles.values import Operand, Tile, as_tile, moved
 from xpusim.memory.dtypes import Array, DType, DTypeLike, as_dtype, bool_, int32, int64
 
-_MASK_LOGIC = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
-_INEXACT = (np.true_divide, np.power)
+_BY_VALUE = frozenset((np.true_divide, np.power, np.left_shift))
+# Patterns are differences of int64s, and must not wrap.
+_LARGEST = 2**61
 
 
 class Index(Tile):
     """`pattern` plus `base`. It depends on no data, so an estimate has its values too."""
 
     __slots__ = ("base", "pattern")
+    from_memory, origin = False, None
 
-    def __init__(self, pattern: Pattern, base: int, dtype: DType) -> None:
+    def __init__(self, pattern: Pattern, base: int, dtype: DType, program: object) -> None:
         if dtype is int32 and not INT32_MIN - pattern.low <= base <= INT32_MAX - pattern.high:
-            report_overflow(base + (pattern.high if base + pattern.high > 0 else pattern.low))
+            report_overflow(
+                base + (pattern.high if base + pattern.high > INT32_MAX else pattern.low)
+            )
             dtype = int64  # one finding, not a trail of stray accesses after it
         self.pattern = pattern
         self.base = base
         self.shape = pattern.shape
         self.dtype = dtype
-        self.from_memory = False
-        self.origin = None
+        self.program = program
 
     @property
     def values(self) -> Array:
+        if (running := CURRENT.get()) and running.program is not self.program:
+            raise outlived("A tile")
         if self.dtype is bool_:
             return self.pattern.values
         return np.asarray(self.pattern.values + self.base, self.dtype.numpy)
 
     def combine(self, ufunc: np.ufunc, other: Operand, swapped: bool = False) -> Tile:
+        own, program = self.pattern, self.program
         if isinstance(other, int):
-            pattern, base, wide = None, int(other), is_wide(other)
-            is_mask = isinstance(other, bool)
-        elif isinstance(other, Index):
-            pattern, base, wide = other.pattern, other.base, other.dtype is int64
-            is_mask = other.dtype is bool_
+            pattern, base = None, int(other)
+            dtype = bool_ if type(other) is bool else int64 if is_wide(other) else int32
+        elif isinstance(other, Index) and other.program is program:
+            pattern, base, dtype = other.pattern, other.base, other.dtype
         else:
             return super().combine(ufunc, other, swapped)
-        own = self.pattern
-        if self.dtype is bool_ or is_mask or ufunc in _INEXACT:
-            if self.dtype is bool_ and is_mask and ufunc in _MASK_LOGIC:
-                return Index(_made(ufunc, own, 0, pattern, bool(base))[0], 0, bool_)
-            return super().combine(ufunc, other, swapped)
-        dtype = int64 if wide else self.dtype
+        if ufunc is np.left_shift and pattern is None and not swapped and 0 <= base < 31:
+            return self.combine(np.multiply, Int64(1 << base) if dtype is int64 else 1 << base)
+        if dtype is not int32 or self.dtype is not int32 or ufunc in _BY_VALUE:
+            if dtype is self.dtype is bool_ and ufunc in LOGIC:
+                return Index(_made(ufunc, own, 0, pattern, bool(base))[0], 0, bool_, program)
+            a, b = _magnitude(own, self.base), _magnitude(pattern, base)
+            is_huge = max(a, b, a * b * (ufunc is np.multiply)) > _LARGEST
+            if bool_ in (dtype, self.dtype) or ufunc in _BY_VALUE or is_huge:
+                return super().combine(ufunc, other, swapped)
+            dtype = int64
         if ufunc is np.add:
-            return Index(added(own, pattern) if pattern else own, self.base + base, dtype)
+            return Index(added(own, pattern) if pattern else own, self.base + base, dtype, program)
+        if ufunc in COMPARISONS:
+            # Every limit that lies beyond the pattern gives the same mask.
+            low, high = own.low - 1, own.high + 1
+            if pattern:
+                low, high = low - pattern.high, high - pattern.low
+            limit = base - self.base
+            limit = high if limit > high else low if limit < low else limit
+            return Index(_made(ufunc, own, 0, pattern, limit, swapped)[0], 0, bool_, program)
         if ufunc is np.multiply and pattern is None:
-            return Index(scaled(own, base), self.base * base, dtype)
+            return Index(scaled(own, base), self.base * base, dtype, program)
         if ufunc is np.subtract:
             difference = added(own, scaled(pattern, -1)) if pattern else own
             sign = -1 if swapped else 1
-            return Index(scaled(difference, sign), sign * (self.base - base), dtype)
-        if ufunc in COMPARISONS:
-            # Every limit that lies beyond the pattern gives the same mask.
-            low = own.low - (pattern.high if pattern else 0) - 1
-            high = own.high - (pattern.low if pattern else 0) + 1
-            limit = min(max(base - self.base, low), high)
-            return Index(_made(ufunc, own, 0, pattern, limit)[0], 0, bool_)
-        if (
-            pattern is None
-            and not swapped
-            and ufunc in (np.floor_divide, np.remainder)
-            and base > 0
-        ):
+            return Index(scaled(difference, sign), sign * (self.base - base), dtype, program)
+        if ufunc in (np.floor_divide, np.remainder) and not (pattern or swapped) and base > 0:
             whole, rest = divmod(self.base, base)
+            if rest + own.low >= 0 and rest + own.high < base:  # all lanes have one quotient
+                if ufunc is np.remainder:
+                    return Index(own, rest, dtype, program)
+                return Index(scaled(own, 0), whole, dtype, program)
             result, start = _made(ufunc, own, rest, None, base)
-            return Index(result, start + whole * (ufunc is np.floor_divide), dtype)
-        return Index(*_made(ufunc, own, self.base, pattern, base, swapped), dtype)
+            return Index(result, start + whole * (ufunc is np.floor_divide), dtype, program)
+        return Index(*_made(ufunc, own, self.base, pattern, base, swapped), dtype, program)
 
     def rearranged(self, move: Callable[[Array], Array]) -> Tile:
-        moved = np.asarray(move(self.pattern.values))
-        require_size(moved.shape)
-        pattern, start = current().patterns.of(moved)
-        return Index(pattern, self.base + start, self.dtype)
+        if (running := CURRENT.get()) is None:  # in a post-mortem
+            return super().rearranged(move)
+        pattern, start = running.patterns.of(moved(self.pattern.values, move))
+        return Index(pattern, self.base + start, self.dtype, self.program)
 
     def __getitem__(self, key: Any) -> Tile:
-        if not (isinstance(key, tuple) and all(map(_is_new_or_whole_axis, key))):
+        if not (type(key) is tuple and all(map(_is_new_or_whole_axis, key)) and CURRENT.get()):
             return super().__getitem__(key)
         name = ("axes", *[part is None for part in key])
         if (pattern := self.pattern.derived.get(name)) is None:
-            pattern = self.pattern.derived[name] = current().patterns.of(self.pattern.values[key])[
-                0
-            ]
-        return Index(pattern, self.base, self.dtype)
+            values = np.asarray(self.pattern.values[key])
+            pattern = self.pattern.derived[name] = current().patterns.of(values)[0]
+        return Index(pattern, self.base, self.dtype, self.program)
 
     def to(self, dtype: DTypeLike) -> Tile:
         element = as_dtype(dtype)
         if self.dtype is not bool_ and element in (int32, int64):
-            return Index(self.pattern, self.base, element)
+            return Index(self.pattern, self.base, element, self.program)
         return super().to(element)
+
+
+def _magnitude(pattern: Pattern | None, base: int) -> int:
+    return abs(base) + (pattern.high - pattern.low if pattern else 0)
 
 
 def _is_new_or_whole_axis(part: object) -> bool:
     return part is None or (type(part) is slice and part.start is part.stop is part.step is None)
 
 
-def counting(start: int, count: int, step: int = 1, dtype: DType = int32) -> Index:
-    patterns = current().patterns
-    if (pattern := patterns.made.get((count, step))) is None:
+def counting(patterns: Patterns, count: int, step: int = 1) -> Pattern:
+    found: Pattern | None = patterns.made.get((count, step))
+    if found is None:
         require_size((count,))
-        pattern = patterns.made[count, step] = patterns.of(np.arange(count) * step)[0]
-    return Index(pattern, start, dtype)
+        found = patterns.made[count, step] = patterns.of(np.arange(count) * step)[0]
+    return found
 
 
 def added(a: Pattern, b: Pattern) -> Pattern:
@@ -154,22 +161,33 @@ def _made(
 
 def as_offsets(value: Any) -> tuple[Pattern | None, int]:
     """What is added to a pointer, or indexes an axis: a pattern, unless it is one number."""
+    if type(value) is Index and value.dtype is not bool_ and value.shape:
+        if value.program is not current().program:
+            raise outlived("A tile")
+        return value.pattern, value.base
     if isinstance(value, (int, np.integer)):
         return None, int(value)
     tile = as_tile(value)
     if tile.dtype.is_float or tile.dtype is bool_:
-        raise InvalidArgument(f"An index must be an integer, not {tile.dtype}; use .to(int32).")
-    if isinstance(tile, Index):
-        return tile.pattern, tile.base
-    return current().patterns.of(tile.deciding("An address"))
+        raise InvalidArgument(
+            f"An index must be an integer, not {tile.dtype}. Divide with //, convert with "
+            ".to(tiles.int32), and give a mask to load or store."
+        )
+    values = tile.deciding("An address")
+    return current().patterns.of(values) if tile.shape else (None, int(values))
 
 
-def as_mask(value: Any) -> Pattern | None:
-    if value is None:
-        return None
+def as_mask(value: Any) -> Pattern:
+    if type(value) is Index and value.dtype is bool_ and value.program is current().program:
+        return value.pattern
     tile = as_tile(value)
     if tile.dtype is not bool_:
         raise InvalidArgument(f"A mask must be bool, as a comparison gives, not {tile.dtype}.")
-    if isinstance(tile, Index):
-        return tile.pattern
     return current().patterns.of(tile.deciding("A mask"))[0]
+
+
+def as_integer(value: Any, what: str) -> int:
+    try:
+        return int(value.__index__())
+    except AttributeError:
+        raise InvalidArgument(f"{what} must be an integer, not {value!r}.") from None

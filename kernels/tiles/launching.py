@@ -12,13 +12,12 @@ import numpy as np
 
 from xpusim.configs import XpusimError
 from xpusim.devices import Context, FindingError, InvalidArgument
-from xpusim.devices.checks.values import oddities
 from xpusim.devices.recorded import recording
 from xpusim.devices.request import Access, as_region
 from xpusim.kernels.tiles.copies import finish_copies
 from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.off_chip import OffChipMemory
-from xpusim.kernels.tiles.pointers import Ref
+from xpusim.kernels.tiles.references import Ref
 from xpusim.kernels.tiles.running import CURRENT, Running
 from xpusim.kernels.tiles.watchdog import watching
 from xpusim.memory import Buffer, Region, Tensor
@@ -29,13 +28,15 @@ from xpusim.sim.programs import Programs
 Grid: TypeAlias = ShapeLike | Callable[[Mapping[str, Any]], ShapeLike]
 
 MAX_PROGRAMS = 2**24
-_MAX_STEPS = 200_000
+_MAX_STEPS = 100_000
 
 
 class Kernel:
     """`kernel[grid](ctx, *arguments)` launches it. Inside another kernel it is a plain function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        if not inspect.isfunction(function):
+            raise InvalidArgument(f"@tiles.kernel takes a function, not {type(function).__name__}.")
         self._function = function
         self._signature = inspect.signature(function)
         self.name: str = function.__name__
@@ -52,7 +53,7 @@ class Kernel:
     def _launch(
         self,
         grid: Grid,
-        ctx: Context,
+        ctx: Context | None = None,
         /,
         *args: Any,
         num_warps: int = 4,
@@ -65,6 +66,8 @@ class Kernel:
             )
         if CURRENT.get() is not None:
             raise InvalidArgument(f"A kernel cannot launch another; call {self.name}(...) instead.")
+        if not isinstance(max_steps, int | float) or not max_steps >= 1:
+            raise InvalidArgument(f"max_steps must be a number from 1, not {max_steps!r}.")
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -75,8 +78,10 @@ class Kernel:
         with recording(ctx, self.name) as recorder:
             memories: dict[object, OffChipMemory] = {}
             for name, value in bound.arguments.items():
-                bound.arguments[name] = _as_argument(ctx, memories, name, value)
-            running.has_odd_inputs = partial(_has_odd_values, list(memories.values()))
+                bound.arguments[name] = _as_argument(running, memories, name, value)
+            running.has_odd_inputs = lambda: any(
+                each.has_odd_inputs() for each in memories.values()
+            )
             work = self._run(running, partial(self._function, *bound.args, **bound.kwargs))
             if running.data_dependent:
                 ctx.note(
@@ -87,13 +92,15 @@ class Kernel:
 
     def _run(self, running: Running, program: Callable[[], Any]) -> Programs:
         scripts: dict[tuple[int, ...], int] = {}
-        script_of = array("q")
+        script_of, code = array("q"), inspect.unwrap(self._function).__code__
         token = CURRENT.set(running)
         try:
-            with np.errstate(all="ignore"), watching(running):  # devices overflow in silence
+            # Devices overflow in silence.
+            with np.errstate(all="ignore"), watching(running, code.co_filename):
                 for number, ids in enumerate(product(*map(range, running.grid[::-1]))):
                     running.begin(number, ids[::-1])
-                    program()
+                    if program() is not None:
+                        raise InvalidArgument("A kernel returns nothing; store to an argument.")
                     if running.in_flight:
                         finish_copies(running)
                     script_of.append(scripts.setdefault(tuple(running.script), len(scripts)))
@@ -108,7 +115,6 @@ class Kernel:
             raise
         finally:
             CURRENT.reset(token)
-        code = self._function.__code__
         last = max((line for *_, line in code.co_lines() if line), default=code.co_firstlineno)
         return Programs(
             grid=running.grid,
@@ -136,26 +142,22 @@ def _checked_grid(grid: ShapeLike) -> Shape:
     return sizes
 
 
-def _as_argument(ctx: Context, memories: dict[object, OffChipMemory], name: str, value: Any) -> Any:
+def _as_argument(
+    running: Running, memories: dict[object, OffChipMemory], name: str, value: Any
+) -> Any:
     if type(value) in (tuple, list):
-        items = (_as_argument(ctx, memories, f"{name}[{i}]", v) for i, v in enumerate(value))
+        items = (_as_argument(running, memories, f"{name}[{i}]", v) for i, v in enumerate(value))
         return type(value)(items)
+    if type(value) is dict:
+        return {k: _as_argument(running, memories, f"{name}[{k!r}]", v) for k, v in value.items()}
     if not isinstance(value, Tensor | Buffer | Region | np.ndarray):
         return value.item() if isinstance(value, np.generic) else value
     region = as_region(value, name)  # type: ignore[arg-type]
     pointer, itemsize = region.buffer, region.dtype.itemsize
     key = (pointer.allocation, region.dtype, pointer.byte_offset % itemsize)
     if key not in memories:
-        memories[key] = OffChipMemory(ctx.device, name, pointer)
+        memories[key] = OffChipMemory(running, name, pointer)
     return Ref(memories[key], pointer.byte_offset // itemsize, region.shape, region.strides)
-
-
-def _has_odd_values(memories: list[OffChipMemory]) -> bool:
-    return any(
-        oddities(each.flat if each.unwritten is None else each.flat[~each.unwritten]) - {"-inf"}
-        for each in memories
-        if each.flat is not None and each.dtype.is_float and each.has_been_read
-    )
 
 
 def _accesses(ctx: Context, memories: list[OffChipMemory]) -> list[Access]:

@@ -1,16 +1,19 @@
 """What global and on-chip memory share, as programs see them."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xpusim.kernels.tiles.patterns import Selection
-from xpusim.kernels.tiles.running import Running
+from xpusim.kernels.tiles.running import Line, Running
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.dtypes import Array, DType
 from xpusim.memory.findings import Kind
 from xpusim.sim.programs import Way
+
+if TYPE_CHECKING:
+    from xpusim.kernels.tiles.copies import Copy
 
 VERBS = {
     Way.LOAD: "reads",
@@ -19,80 +22,88 @@ VERBS = {
     Way.COPY_IN: "copies from",
     Way.COPY_OUT: "copies to",
 }
+# The modes of access, as messages tell of an earlier one.
+READ, WRITE, ATOMIC = "read", "wrote", "updated"
+MODES = {
+    Way.LOAD: READ,
+    Way.COPY_IN: READ,
+    Way.STORE: WRITE,
+    Way.COPY_OUT: WRITE,
+    Way.ATOMIC: ATOMIC,
+}
+CONFLICTS = {READ: (WRITE, ATOMIC), WRITE: (WRITE, ATOMIC, READ), ATOMIC: (WRITE, READ)}
 
 
 class Memory(ABC):
     """`size` elements. `flat` holds their values, unless this is an estimate.
 
-    `unwritten` marks those that hold nothing yet, and is None where there are none.
+    `scope` is the launch or the program that may use it.
     """
 
-    name: str
-    dtype: DType
     size: int
-    address: int
-    flat: Array | None
-    unwritten: Array | None
+    address = 0
+    flat: Array | None = None
     allocation: Allocation | None = None
+    is_local = False
+
+    def __init__(self, name: str, dtype: DType, scope: object) -> None:
+        self.name, self.dtype, self.scope = name, dtype, scope
+        # The copies in flight to it, and from it, with what each touches of it.
+        self.arriving: dict[Copy, Touch] = {}
+        self.leaving: dict[Copy, Touch] = {}
 
     @abstractmethod
-    def check(self, running: Running, touch: "Touch", way: Way, site: tuple[str, int]) -> None:
-        """Look for races, and remember the access."""
+    def access(self, running: Running, touch: "Touch", way: Way, site: Line) -> None:
+        """Check an access, remember it, and record its step."""
 
     @abstractmethod
-    def charge(self, running: Running, touch: "Touch", way: Way, site: tuple[str, int]) -> None:
-        """Record the step."""
-
-    @abstractmethod
-    def forget_values(self) -> None:
-        """An estimate has written values that it does not have."""
+    def landed(self, running: Running, touch: "Touch", way: Way, site: Line) -> None:
+        """A copy ends. Barriers and atomics that came while it was in flight did not cover it."""
 
     def element(self, index: int) -> str:
         return f"{index:,}"
 
-    def check_written(self, running: Running, touch: "Touch", way: Way) -> None:
-        if self.unwritten is None:
-            return
-        marks, index = self.unwritten[touch.start :], touch.chosen.index
-        if way not in (Way.STORE, Way.COPY_OUT) and (missing := marks[index]).any():
+    def report_unwritten(self, running: Running, touch: "Touch", way: Way, missing: Array) -> None:
+        if np.count_nonzero(missing):
             running.report(
                 Kind.UNINITIALIZED_READ,
                 f"{VERBS[way]} {touch.describe(missing)}, which nothing has written",
                 self.allocation,
             )
-        if way.writes:
-            marks[index] = False
 
 
-class Touch(NamedTuple):
+class Touch:
     """The elements of one access; `start` is the lowest."""
 
-    memory: Memory
-    chosen: Selection
-    start: int
+    __slots__ = ("chosen", "memory", "start")
+
+    def __init__(self, memory: Memory, chosen: Selection, start: int) -> None:
+        self.memory = memory
+        self.chosen = chosen
+        self.start = start
 
     def describe(self, flagged: Array, offsets: Array | None = None) -> str:
         """The first flagged element, and how many more there are."""
-        elements = (self.chosen.offsets if offsets is None else offsets)[flagged]
-        more = len(np.unique(elements)) - 1
-        first = self.memory.element(self.start + int(elements[0]))
+        elements = (self.chosen.offsets if offsets is None else offsets)[flagged].tolist()
+        more = len(set(elements)) - 1
+        first = self.memory.element(self.start + elements[0])
         return f"element {first}{f' (and {more:,} more)' if more else ''} of '{self.memory.name}'"
 
     def read(self) -> Array | None:
         """The values, in the order of the lanes."""
-        flat, index = self.memory.flat, self.chosen.index
+        flat, chosen = self.memory.flat, self.chosen
         if flat is None:
             return None
-        part = flat[self.start :]
-        return part[index].copy() if isinstance(index, slice) else part.take(index)
+        part = flat[self.start : self.start + chosen.span]
+        return part.copy() if chosen.is_contiguous else part.take(chosen.offsets)
 
     def write(self, values: Array | None) -> None:
+        """An estimate that writes values which it does not have forgets the memory's others."""
         flat = self.memory.flat
         if values is None:
-            self.memory.forget_values()
+            self.memory.flat = None
         elif flat is not None:
             flat[self.start :][self.chosen.index] = values
 
     def meets(self, other: "Touch") -> bool:
-        same = self.memory is other.memory
-        return same and self.chosen.meets(other.chosen, other.start - self.start)
+        return self.chosen.meets(other.chosen, other.start - self.start)

@@ -4,11 +4,21 @@ from collections import defaultdict
 
 import numpy as np
 
-from xpusim.devices import Device
-from xpusim.kernels.tiles.memories import VERBS, Memory, Touch
+from xpusim.devices.checks.values import oddities
+from xpusim.kernels.tiles.histories import History
+from xpusim.kernels.tiles.memories import (
+    ATOMIC,
+    CONFLICTS,
+    MODES,
+    READ,
+    VERBS,
+    WRITE,
+    Memory,
+    Touch,
+)
 from xpusim.kernels.tiles.patterns import Selection
-from xpusim.kernels.tiles.running import Running
-from xpusim.memory.allocation import poison
+from xpusim.kernels.tiles.running import Line, Running
+from xpusim.memory.allocation import Allocation, poison
 from xpusim.memory.buffer import Buffer, Footprint
 from xpusim.memory.dtypes import Array
 from xpusim.memory.findings import Kind
@@ -16,135 +26,111 @@ from xpusim.memory.ranges import Extent
 from xpusim.memory.sites import Site
 from xpusim.sim.programs import OffChip, Way
 
-READ, WRITE, ATOMIC = "read", "wrote", "updated"
-_MODES = {
-    Way.LOAD: READ,
-    Way.COPY_IN: READ,
-    Way.STORE: WRITE,
-    Way.COPY_OUT: WRITE,
-    Way.ATOMIC: ATOMIC,
-}
-_CONFLICTS = {READ: (WRITE, ATOMIC), WRITE: (WRITE, ATOMIC, READ), ATOMIC: (WRITE, READ)}
-
 
 class OffChipMemory(Memory):
     """A whole allocation, as one type. `operand` is the first argument that points into it."""
 
-    def __init__(self, device: Device, operand: str, pointer: Buffer) -> None:
-        self.operand = operand
-        self.dtype = dtype = pointer.dtype
-        self.allocation = allocation = pointer.allocation
-        self.name = allocation.name
+    allocation: Allocation
+
+    def __init__(self, running: Running, operand: str, pointer: Buffer) -> None:
+        allocation, dtype = pointer.allocation, pointer.dtype
+        super().__init__(allocation.name, dtype, running)
+        self.operand, self.allocation = operand, allocation
         self._base = Buffer(pointer.lease, dtype, pointer.byte_offset % dtype.itemsize)
         self.size, self.address = self._base.size, self._base.address
-        self.flat = None
-        if device.computes(dtype, allocation.nbytes) and not allocation.values_absent:
+        if running.ctx.device.computes(dtype, allocation.nbytes) and not allocation.values_absent:
             storage = allocation.bytes() if allocation.live else poison(allocation.nbytes)
             self.flat = self._base.view(self.size).array_over(storage, self._base.byte_offset)
-        self.unwritten = (
-            self._find_unwritten() if device.checks.enabled and allocation.live else None
-        )
-        # The stamp of each distinct access's first execution.
-        self._log: dict[str, dict[tuple[Selection, int], int]] = {READ: {}, WRITE: {}, ATOMIC: {}}
-        # For each element, the stamp of an access that not every later program is ordered after.
-        self._marks: dict[str, Array] = {}
+        self._gaps = self._find_gaps() if running.checking and allocation.live else None
+        # What this launch has written, kept from the first read of a buffer with gaps.
+        self._written: Array | None = None
+        self._histories: dict[str, History] = {}
 
-    @property
-    def has_been_read(self) -> bool:
-        return bool(self._log[READ])
+    def access(self, running: Running, touch: Touch, way: Way, site: Line) -> None:
+        mode, histories, chosen = MODES[way], self._histories, touch.chosen
+        if running.checking:
+            if mode is not WRITE and self._gaps is not None:
+                self.report_unwritten(running, touch, way, self._unwritten(touch, self._gaps))
+            if mode is not READ and self._written is not None:
+                self._written[touch.start :][chosen.index] = True
+            for other in CONFLICTS[mode]:
+                if other in histories:
+                    self._check_race(running, touch, way, other)
+        if mode not in histories:
+            histories[mode] = History(self.size)
+        histories[mode].add(running, touch, site)
 
-    def forget_values(self) -> None:
-        self.flat = None
+        address = self.address + touch.start * self.dtype.itemsize
+        sector, excess = divmod(address, running.lanes.sector)
+        if (known := chosen.derived.get(key := (self, way, site, excess))) is None:
+            spread, sectors = running.lanes.block(
+                chosen, self.dtype.itemsize, address, mode is ATOMIC
+            )
+            code = running.code(OffChip(way, self.operand, spread), site)
+            known = chosen.derived[key] = code, (sectors, way.writes)
+        numbers = running.block_numbers
+        running.blocks.append(numbers.setdefault((sector, known[1]), len(numbers)))
+        running.take(known[0])
 
-    def charge(self, running: Running, touch: Touch, way: Way, site: tuple[str, int]) -> None:
-        lanes, itemsize = running.lanes, self.dtype.itemsize
-        address = self.address + touch.start * itemsize
-        spread, sectors = lanes.block(touch.chosen, itemsize, address, way is Way.ATOMIC)
-        numbers, key = running.block_numbers, (address // lanes.sector, sectors, way.writes)
-        running.blocks.append(numbers.setdefault(key, len(numbers)))
-        running.step(OffChip(way, self.operand, spread), site)
-        stamp = running.ordering.stamp(site)
-        self._log[_MODES[way]].setdefault((touch.chosen, touch.start), stamp)
+    def landed(self, running: Running, touch: Touch, way: Way, site: Line) -> None:
+        if running.ordering.is_published(running.number, 0):
+            self._histories[MODES[way]].add(running, touch, site)
 
-    def check(self, running: Running, touch: Touch, way: Way, site: tuple[str, int]) -> None:
-        mode, marks = _MODES[way], self._marks
-        if mode not in marks:
-            if mode == READ and not marks:
-                return  # until something writes, the log of reads is enough
-            for each in (mode, READ):
-                if each not in marks and (each == mode or self._log[READ]):
-                    marks[each] = self._replayed(each)
-        ordering, index = running.ordering, touch.chosen.index
-        own = marks[mode][touch.start :]
-        before, reported = own[index], set[Kind]()
-        for other in _CONFLICTS[mode]:
-            if other in marks and (stamps := marks[other][touch.start :][index]).any():
-                kind = Kind.READ_WRITE_RACE if READ in (mode, other) else Kind.WRITE_WRITE_RACE
-                racing = (stamps != 0) & (stamps < ordering.first) & ~_ordered(running, stamps)
-                if kind not in reported and racing.any():
-                    reported.add(kind)
-                    earlier = ordering.stamps[stamps[racing][0]]
-                    running.report(
-                        kind,
-                        f"{VERBS[way]} {touch.describe(racing)}, which program "
-                        f"{running.label(earlier.program)} {other} at "
-                        f"{Site(earlier.file, earlier.line)}; nothing orders the two",
-                        self.allocation,
-                    )
-        stamp = ordering.stamp(site)
-        if before.any():
-            replaced = (before == 0) | (before >= ordering.first) | _ordered(running, before)
-            own[index] = np.where(replaced, stamp, before)
-        else:
-            own[index] = stamp
+    def has_odd_inputs(self) -> bool:
+        """Whether it has been read, and came with a NaN or an infinity."""
+        if self.flat is None or not self.dtype.is_float or self._histories.keys() <= {WRITE}:
+            return False
+        given = [self.flat] if self._gaps is None else np.split(self.flat, self._gaps)[::2]
+        return bool(oddities(np.concatenate(given)) - {"-inf"})
 
     def footprint(self, written: bool, sector: int) -> Footprint | None:
         """All that was read, or all that was written."""
-        bases: dict[Selection, list[int]] = defaultdict(list)
-        for mode in (WRITE if written else READ, ATOMIC):
-            for chosen, start in self._log[mode]:
-                bases[chosen].append(start)
+        bases: dict[Selection, set[int]] = defaultdict(set)
+        for chosen, start in self._visited(WRITE if written else READ):
+            bases[chosen].add(start)
         if not bases:
             return None
         itemsize, offset = self.dtype.itemsize, self._base.byte_offset
-        starts, ends = (
-            np.concatenate([np.add.outer(at, c.runs[edge]).ravel() for c, at in bases.items()])
-            * itemsize
-            + offset
-            for edge in (0, 1)
-        )
-        touched = Extent.union(starts, ends)
+        runs = [
+            np.add.outer(chosen.runs(), list(at)).reshape(2, -1) for chosen, at in bases.items()
+        ]
+        touched = Extent.union(*(np.concatenate(runs, axis=1) * itemsize + offset))
+        starts, ends = touched.runs or np.array([[touched.start], [touched.end]])
         shift = (self.address - offset) % sector
         sectors = Extent.union((starts + shift) // sector, -(-(ends + shift) // sector)).nbytes
         coverage = sectors * sector / (self.size * itemsize)
         return Footprint(self._base, (self.size,), coverage=coverage, touched=touched)
 
-    def _replayed(self, mode: str) -> Array:
-        marks = np.zeros(self.size, np.int32)
-        for (chosen, start), stamp in reversed(self._log[mode].items()):
-            marks[start:][chosen.index] = stamp
-        return marks
+    def _visited(self, mode: str) -> list[tuple[Selection, int]]:
+        """Atomics both read and write."""
+        histories = [self._histories[each] for each in (mode, ATOMIC) if each in self._histories]
+        return [visit[:2] for history in histories for visit in history.visits]
 
-    def _find_unwritten(self) -> Array | None:
-        assert self.allocation is not None
+    def _check_race(self, running: Running, touch: Touch, way: Way, other: str) -> None:
+        if race := self._histories[other].race(running, touch):
+            racing, (_, _, program, _, site) = race
+            running.report(
+                Kind.READ_WRITE_RACE if READ in (MODES[way], other) else Kind.WRITE_WRITE_RACE,
+                f"{VERBS[way]} {touch.describe(racing)}, which program {running.label(program)} "
+                f"{other} at {Site(*site)}; nothing orders the two",
+                self.allocation,
+            )
+
+    def _unwritten(self, touch: Touch, gaps: Array) -> Array:
+        if self._written is None:
+            self._written = np.zeros(self.size, bool)
+            for chosen, start in self._visited(WRITE):
+                self._written[start:][chosen.index] = True
+        missing = ~self._written[touch.start :][touch.chosen.index]
+        if np.count_nonzero(missing):
+            missing &= gaps.searchsorted(touch.chosen.offsets + touch.start, "right") % 2 == 1
+        return missing
+
+    def _find_gaps(self) -> Array | None:
+        """The starts and ends, by turns, of the elements that were unwritten at the launch."""
         gaps = self.allocation.shadow.contents.gaps(self.allocation.nbytes)
         if not gaps:
             return None
-        unwritten, itemsize, offset = (
-            np.zeros(self.size, bool),
-            self.dtype.itemsize,
-            self._base.byte_offset,
-        )
-        for start, end in gaps:
-            unwritten[max(0, start - offset) // itemsize : -(-(end - offset) // itemsize)] = True
-        return unwritten
-
-
-def _ordered(running: Running, stamps: Array) -> Array:
-    ordering = running.ordering
-    if not ordering.has_acquired:
-        return np.zeros(stamps.shape, bool)
-    earlier = [
-        s for s in np.unique(stamps).tolist() if 0 < s < ordering.first and ordering.precedes(s)
-    ]
-    return np.isin(stamps, earlier)
+        itemsize = self.dtype.itemsize
+        edges = (np.array(gaps) - self._base.byte_offset + [0, itemsize - 1]) // itemsize
+        return np.maximum.accumulate(np.maximum(edges.ravel(), 0))

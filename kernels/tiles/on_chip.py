@@ -7,9 +7,18 @@ import numpy as np
 from xpusim.configs.units import format_size
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.tiles.lanes import MANY
-from xpusim.kernels.tiles.memories import VERBS, Memory, Touch
-from xpusim.kernels.tiles.running import Running, line
-from xpusim.kernels.tiles.values import require_size
+from xpusim.kernels.tiles.memories import (
+    ATOMIC,
+    CONFLICTS,
+    MODES,
+    READ,
+    VERBS,
+    WRITE,
+    Memory,
+    Touch,
+)
+from xpusim.kernels.tiles.promotion import require_size
+from xpusim.kernels.tiles.running import Line, Running, line
 from xpusim.memory.allocation import poison
 from xpusim.memory.dtypes import Array, DType, Shape
 from xpusim.memory.findings import Kind
@@ -17,7 +26,24 @@ from xpusim.memory.sites import Site
 from xpusim.memory.space import round_up
 from xpusim.sim.programs import Way
 
-_ALIGNMENT = 64
+_SHARED_ALIGNMENT, _LOCAL_ALIGNMENT = 16, 64
+
+
+class _Marks:
+    """One mode's accesses since the last barrier: for each element, the thread that made them."""
+
+    def __init__(self, size: int) -> None:
+        self.threads = np.zeros(size, np.int16)
+        self.accesses: list[tuple[Touch, Array, Line]] = []
+
+    def blame(self, element: int, thread: int) -> Line:
+        """The latest line at which some other thread touched the element."""
+        return next(
+            site
+            for touch, owners, site in reversed(self.accesses)
+            for owner in owners[touch.chosen.distinct == element - touch.start]
+            if owner != thread or thread == MANY
+        )
 
 
 class OnChipMemory(Memory):
@@ -32,32 +58,32 @@ class OnChipMemory(Memory):
                 f"Only an XPU has local memory, which {running.ctx.spec.name} is not; use "
                 "tiles.shared, or keep the values in a tile."
             )
-        self.shape, self.dtype, self.is_local = require_size(shape), dtype, is_local
-        self.name = name or f"{kind} buffer of line {line()[1]}"
-        self.nbytes = round_up(prod(shape) * dtype.itemsize, _ALIGNMENT if is_local else 16)
+        super().__init__(name or f"{kind} buffer of line {line()[1]}", dtype, running.program)
+        self.shape, self.is_local = shape, is_local
+        alignment = _LOCAL_ALIGNMENT if is_local else _SHARED_ALIGNMENT
+        nbytes, copies = round_up(prod(shape) * dtype.itemsize, alignment), 1
         # A gap between cores keeps a copy from running on from one's memory into the next's.
-        self.pitch = (self.nbytes + _ALIGNMENT) // dtype.itemsize
-        self.size = lanes.threads * self.pitch if is_local else prod(shape)
-        self.address = 0
-        used = self.nbytes + sum(m.nbytes for m in running.on_chip if m.is_local == is_local)
-        capacity = lanes.local_bytes if is_local else lanes.shared_bytes
+        self.pitch = (nbytes + alignment) // dtype.itemsize
+        self.size, capacity = prod(shape), lanes.shared_bytes
+        if is_local:
+            copies = lanes.threads
+            self.size, capacity = copies * self.pitch, lanes.local_bytes
+        used = running.on_chip_bytes[kind] = running.on_chip_bytes.get(kind, 0) + nbytes
         if used > capacity:
             running.report(
                 Kind.ON_CHIP_OVERFLOW,
                 f"holds {format_size(used)} of {kind} memory{' in each core' * is_local} with "
                 f"'{self.name}', but {running.ctx.spec.name} has {format_size(capacity)}",
             )
-        running.most_on_chip = max(running.most_on_chip, used * (lanes.threads if is_local else 1))
-        running.on_chip.append(self)
-        has_values = running.ctx.device.values or not dtype.is_float
-        self.flat = poison(self.size * dtype.itemsize).view(dtype.numpy) if has_values else None
-        self.unwritten = np.ones(self.size, bool) if running.checking else None
+        require_size((copies, *shape) if is_local else shape)
+        running.most_on_chip = max(running.most_on_chip, used * copies)
+        if running.ctx.device.values or not dtype.is_float:
+            self.flat = poison(self.size * dtype.itemsize).view(dtype.numpy)
+        self._unwritten = np.ones(self.size, bool)
         self._is_watched = running.checking and not is_local and lanes.threads > 1
-        self.barriers = 0
-        # By element: the thread that has written it, and read it, since the last barrier.
-        self._marks: dict[bool, Array] = {}
-        self._atomic: Array | None = None
-        self._sites: dict[bool, list[tuple[Touch, tuple[str, int]]]] = {False: [], True: []}
+        self._barriers = running.barriers
+        self._marks: dict[str, _Marks] = {}
+        self._complaints: dict[Line, str] = {}
 
     def element(self, index: int) -> str:
         core, within = divmod(index, self.pitch) if self.is_local else (0, index)
@@ -65,86 +91,70 @@ class OnChipMemory(Memory):
             return f"{index:,}"
         return str([core] * self.is_local + [int(i) for i in np.unravel_index(within, self.shape)])
 
-    def forget_values(self) -> None:
-        self.flat = None
-
-    def charge(self, running: Running, touch: Touch, way: Way, site: tuple[str, int]) -> None:
-        if not way.is_copy:
+    def access(self, running: Running, touch: Touch, way: Way, site: Line) -> None:
+        mode, chosen, is_copy = MODES[way], touch.chosen, way.is_copy
+        if running.checking:
+            unwritten = self._unwritten[touch.start :]
+            if mode is not WRITE:
+                self.report_unwritten(running, touch, way, unwritten[chosen.index])
+            if mode is not READ:
+                unwritten[chosen.index] = False
+        if self._is_watched:
+            owners = running.lanes.owners(chosen)
+            self._check(running, touch, mode, owners, site, VERBS[way])
+            if not is_copy:
+                self._mark(running, touch, mode, owners, site)
+        if not is_copy:
             itemsize = self.dtype.itemsize
-            banks = running.lanes.banks(
-                touch.chosen, itemsize, touch.start * itemsize, way is Way.ATOMIC
-            )
+            banks = running.lanes.banks(chosen, itemsize, touch.start * itemsize, mode is ATOMIC)
             running.step(banks, site)
 
-    def barrier(self) -> None:
-        self.barriers += 1
-        self._marks, self._atomic, self._sites = {}, None, {False: [], True: []}
-
-    def check(self, running: Running, touch: Touch, way: Way, site: tuple[str, int]) -> None:
+    def landed(self, running: Running, touch: Touch, way: Way, site: Line) -> None:
         if self._is_watched:
-            owners = running.lanes.owners(touch.chosen)
-            self._check(running, touch, way, owners, site, VERBS[way])
-            if not way.is_copy:
-                self._mark(touch, way, owners, site)
-
-    def landed(self, running: Running, touch: Touch, way: Way, site: tuple[str, int]) -> None:
-        """A copy ends. Barriers that were passed while it was in flight did not cover it."""
-        if self._is_watched:
-            self._mark(touch, way, running.lanes.owners(touch.chosen), site)
+            self._mark(running, touch, MODES[way], running.lanes.owners(touch.chosen), site)
 
     def read_by_all(self, running: Running, touch: Touch, barriers: int) -> None:
         """Every thread of a `dot` reads all of its operands, unless they left before a barrier."""
-        if self._is_watched and barriers == self.barriers:
-            owners = np.full(len(touch.chosen.distinct), MANY, np.int16)
-            self._check(running, touch, Way.LOAD, owners, line(), "multiplies")
-            self._mark(touch, Way.LOAD, owners, line())
+        if self._is_watched and barriers == running.barriers:
+            owners, site = np.full(len(touch.chosen.distinct), MANY, np.int16), line()
+            self._check(running, touch, READ, owners, site, "multiplies")
+            self._mark(running, touch, READ, owners, site)
+
+    def _since_barrier(self, running: Running) -> dict[str, _Marks]:
+        if self._barriers != running.barriers:
+            self._barriers, self._marks = running.barriers, {}
+        return self._marks
 
     def _check(
-        self,
-        running: Running,
-        touch: Touch,
-        way: Way,
-        owners: Array,
-        site: tuple[str, int],
-        verb: str,
+        self, running: Running, touch: Touch, mode: str, owners: Array, site: Line, verb: str
     ) -> None:
-        elements, writes, noun = touch.chosen.distinct + touch.start, way.writes, running.lanes.noun
-        for wrote in (True, False) if writes else (True,):
-            if wrote not in self._marks:
+        marks, distinct = self._since_barrier(running), touch.chosen.distinct
+        noun = running.lanes.noun
+        for other in CONFLICTS[mode]:
+            if other not in marks:
                 continue
-            others = self._marks[wrote][elements]
+            others = marks[other].threads[touch.start :].take(distinct)
             clash = (others != 0) & ((others != owners) | (owners == MANY))
-            if wrote and way is Way.ATOMIC and self._atomic is not None:
-                clash &= ~self._atomic[elements]
-            if clash.any():
-                element = int(elements[clash][0])
-                earlier = next(
-                    at
-                    for each, at in reversed(self._sites[wrote])
-                    if element - each.start in each.chosen.distinct
-                )
-                running.report(
-                    Kind.MISSING_BARRIER,
-                    f"{verb} {touch.describe(clash, touch.chosen.distinct)}, which another {noun} "
-                    f"{'wrote' if wrote else 'read'} at {Site(*earlier)}, with no barrier between",
-                    site=Site(*site),
-                )
+            if np.count_nonzero(clash):
+                if site not in self._complaints:  # blaming searches, and repeats are folded anyway
+                    earlier = marks[other].blame(touch.start + distinct[clash][0], owners[clash][0])
+                    self._complaints[site] = (
+                        f"{verb} {touch.describe(clash, distinct)}, which another {noun} {other} "
+                        f"at {Site(*earlier)}, with no barrier between"
+                    )
+                running.report(Kind.MISSING_BARRIER, self._complaints[site])
                 break
-        if writes and way is not Way.ATOMIC and (shared := owners == MANY).any():
-            what = touch.describe(shared, touch.chosen.distinct)
-            running.report(
-                Kind.WRITE_WRITE_RACE, f"has several {noun}s write {what} at once", site=Site(*site)
-            )
+        if mode is WRITE and len(distinct) < touch.chosen.count and (owners == MANY).any():
+            what = touch.describe(owners == MANY, distinct)
+            running.report(Kind.WRITE_WRITE_RACE, f"has several {noun}s write {what} at once")
 
-    def _mark(self, touch: Touch, way: Way, owners: Array, site: tuple[str, int]) -> None:
-        elements, writes = touch.chosen.distinct + touch.start, way.writes
-        if way is Way.ATOMIC and self._atomic is None:
-            self._atomic = np.zeros(self.size, bool)
-        if writes not in self._marks:
-            self._marks[writes] = np.zeros(self.size, np.int16)
-        marks = self._marks[writes]
-        before = marks[elements]
-        if writes and self._atomic is not None:
-            self._atomic[elements] = way is Way.ATOMIC
-        marks[elements] = np.where((before == 0) | (before == owners), owners, MANY)
-        self._sites[writes].append((touch, site))
+    def _mark(self, running: Running, touch: Touch, mode: str, owners: Array, site: Line) -> None:
+        marks, distinct = self._since_barrier(running), touch.chosen.distinct
+        if mode in marks:
+            threads = marks[mode].threads[touch.start :]
+            before = threads.take(distinct)
+            threads[distinct] = np.where((before == 0) | (before == owners), owners, MANY)
+        else:
+            marks[mode] = _Marks(self.size)
+            marks[mode].threads[touch.start :][distinct] = owners
+        marks[mode].accesses.append((touch, owners, site))

@@ -1,74 +1,79 @@
 """The order that atomics put between programs, which otherwise run in any order or all at once."""
 
-from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Hashable
+from heapq import heappop, heappush
 from typing import NamedTuple
 
-# For each flag, how many of the atomics on it are known to have happened.
-_Known = dict[Hashable, int]
 
-
-class Stamp(NamedTuple):
-    """An access: by which program, after how many of its atomics, and at which line."""
+class Event(NamedTuple):
+    """An atomic on a flag, or with no flag a branch. It comes after its `causes`, by number."""
 
     program: int
-    epoch: int
-    file: str
-    line: int
+    flag: Hashable
+    causes: tuple[int, ...]
 
 
 class Ordering:
     """An atomic on one element publishes all that its program has done before.
 
     A later one on that element acquires it, but only once its program branches on data: until then
-    nothing has made it wait. Stamps are numbered from 1, and a program's follow one another.
+    nothing has made it wait. The time of an access is the number of events before it. Their graph
+    is searched on demand, since vector clocks would grow with the square of a chain of programs.
     """
 
     def __init__(self) -> None:
-        self.stamps = [Stamp(-1, 0, "", 0)]
-        self._published: dict[Hashable, _Known] = {}
-        self._releases: dict[int, list[tuple[int, Hashable, int]]] = defaultdict(list)
+        self.events: list[Event] = []
+        # The latest atomic: on each flag, of each program, and of each program on each flag.
+        self._on_flag: dict[Hashable, int] = {}
+        self._of_program: dict[int, int] = {}
+        self._of_both: dict[tuple[int, Hashable], int] = {}
+        self._program = -1
 
-    def begin(self, program: int) -> None:
-        self._program, self._epoch = program, 0
-        self._own: dict[tuple[str, int], int] = {}
-        self._known: _Known = {}
-        self._pending: _Known = {}
-        self.first = len(self.stamps)
+    def _enter(self, program: int) -> None:
+        if program != self._program:
+            self._program = program
+            self._pending: set[int] = set()
+            self._acquired: tuple[int, ...] = ()
+            # The search so far: each program's latest event found, and a heap of those to visit.
+            self._reached: dict[int, int] = {}
+            self._frontier: list[int] = []
+            self._seen: set[int] = set()
 
-    def stamp(self, site: tuple[str, int]) -> int:
-        if (number := self._own.get(site)) is None:
-            number = self._own[site] = len(self.stamps)
-            self.stamps.append(Stamp(self._program, self._epoch, *site))
-        return number
+    def exchange(self, program: int, flag: Hashable) -> None:
+        self._enter(program)
+        previous = (self._on_flag[flag],) if flag in self._on_flag else ()
+        self._pending.update(previous)
+        number = len(self.events)
+        self._on_flag[flag] = self._of_program[program] = self._of_both[program, flag] = number
+        self.events.append(Event(program, flag, previous + self._acquired))
 
-    def exchange(self, flag: Hashable) -> None:
-        published = self._published.setdefault(flag, {})
-        _merge(self._pending, published)
-        _merge(published, self._known)
-        published[flag] = published.get(flag, 0) + 1
-        self._releases[self._program].append((self._epoch, flag, published[flag]))
-        self._epoch, self._own = self._epoch + 1, {}
+    def branch(self, program: int) -> None:
+        if program == self._program and self._pending:
+            self.events.append(Event(program, None, (*self._pending, *self._acquired)))
+            self._acquired, self._pending = (len(self.events) - 1,), set()
+            heappush(self._frontier, -self._acquired[0])
 
-    def branch(self) -> None:
-        if self._pending:
-            _merge(self._known, self._pending)
-            self._pending = {}
+    def has_acquired(self, program: int) -> bool:
+        return program == self._program and bool(self._acquired)
 
-    @property
-    def has_acquired(self) -> bool:
-        return bool(self._known)
+    def is_published(self, program: int, time: int) -> bool:
+        return self._of_program.get(program, -1) >= time
 
-    def precedes(self, number: int) -> bool:
-        """Whether another program's access is sure to have happened by now."""
-        stamp = self.stamps[number]
-        releases = self._releases.get(stamp.program, [])
-        later = releases[bisect_left(releases, stamp.epoch, key=lambda release: release[0]) :]
-        return any(self._known.get(flag, 0) >= count for _, flag, count in later)
-
-
-def _merge(into: _Known, other: _Known) -> None:
-    for flag, count in other.items():
-        if count > into.get(flag, 0):
-            into[flag] = count
+    def precedes(self, program: int, time: int, later: int) -> bool:
+        """Whether an access is sure to have happened for the program that is running."""
+        if program == later:
+            return True
+        if later != self._program or not self.is_published(program, time):
+            return False
+        reached, frontier = self._reached, self._frontier
+        while reached.get(program, -1) < time and frontier and -frontier[0] >= time:
+            number = -heappop(frontier)
+            owner, flag, causes = self.events[number]
+            reached[owner] = max(reached.get(owner, -1), number)
+            if owner > program:  # a short cut past the flag's other users
+                on_flag = self._of_both.get((program, flag), -1)
+                reached[program] = max(reached.get(program, -1), on_flag)
+            for cause in set(causes) - self._seen:
+                self._seen.add(cause)
+                heappush(frontier, -cause)
+        return reached.get(program, -1) >= time

@@ -12,6 +12,10 @@ import numpy as np
 
 from xpusim.memory.dtypes import Array, Shape
 
+# Patterns that data decides seldom come again, so all are forgotten once they take this much.
+_MOST_BYTES = 2**25
+_OVERHEAD_BYTES = 512
+
 
 class Pattern:
     """int64 values whose first is 0, or a mask. `derived` remembers what has been made from it."""
@@ -21,16 +25,15 @@ class Pattern:
     def __init__(self, values: Array) -> None:
         self.values = values
         self.shape: Shape = values.shape
-        self.low = int(values.min()) if values.size else 0
-        self.high = int(values.max()) if values.size else 0
+        self.low, self.high = int(values.min()), int(values.max())
         self.derived: dict[Hashable, Any] = {}
 
     def select(self, mask: "Pattern | None") -> "Selection":
         """Its elements that are not masked out."""
-        key = None if mask is None or (mask.low and mask.shape == self.shape) else mask
-        if (found := self.derived.get(key)) is None:
+        key = None if mask is None or (mask.low and mask.shape in (self.shape, ())) else mask
+        found: Selection | None = self.derived.get(key)
+        if found is None:
             found = self.derived[key] = Selection(self.values, None if key is None else key.values)
-        assert isinstance(found, Selection)
         return found
 
 
@@ -39,20 +42,33 @@ class Patterns:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Shape, bool, bytes], Pattern] = {}
+        self._nbytes = 0
         self.made: dict[Hashable, Any] = {}
+        # That of a single pointer.
+        self.single = Pattern(np.zeros((), np.int64))
 
     def of(self, values: Array) -> tuple[Pattern, int]:
         """The pattern, and what to add to it."""
         is_mask, base = values.dtype == np.bool_, 0
-        if not is_mask and values.size:
+        if not is_mask:
             values = values.astype(np.int64, copy=False)
             base = int(values.flat[0])
             values = values - base
         data = values.tobytes()
         key = (values.shape, is_mask, data)
         if key not in self._known:
+            self._nbytes += len(data) + _OVERHEAD_BYTES
+            if self._nbytes > _MOST_BYTES + 16 * len(data):
+                self._forget()
             self._known[key] = Pattern(np.frombuffer(data, values.dtype).reshape(values.shape))
         return self._known[key], base
+
+    def _forget(self) -> None:
+        for pattern in (self.single, *self._known.values()):
+            pattern.derived.clear()
+        self._known.clear()
+        self.made.clear()
+        self._nbytes = 0
 
 
 class Selection:
@@ -73,8 +89,8 @@ class Selection:
         self.low = int(offsets.min()) if self.count else 0
         self.offsets: Array = offsets - self.low
         self.span = int(self.offsets.max()) + 1 if self.count else 0
-        in_order = self.span == self.count and bool((np.diff(offsets) == 1).all())
-        self.index: slice | Array = slice(self.count) if in_order else self.offsets
+        self.is_contiguous = self.span == self.count and bool((np.diff(offsets) == 1).all())
+        self.index: slice | Array = slice(self.count) if self.is_contiguous else self.offsets
         self.derived: dict[Hashable, Any] = {}
 
     @property
@@ -83,14 +99,16 @@ class Selection:
 
     @cached_property
     def distinct(self) -> Array:
-        return self.offsets if isinstance(self.index, slice) else np.unique(self.offsets)
+        return self.offsets if self.is_contiguous else distinct_values(self.offsets)
 
-    @cached_property
-    def runs(self) -> tuple[Array, Array]:
-        """The starts and the ends of its contiguous pieces, in order of address."""
-        offsets = self.distinct
-        breaks = np.flatnonzero(np.diff(offsets) > 1)
-        return offsets[np.r_[0, breaks + 1]], offsets[np.r_[breaks, -1]] + 1
+    def runs(self) -> Array:
+        """The starts, and below them the ends, of its contiguous pieces."""
+        if self.is_contiguous:
+            return np.array([[0], [self.count]])
+        offsets = distinct_values(self.offsets)
+        is_break = np.ones(len(offsets) + 1, bool)
+        is_break[1:-1] = offsets[1:] - offsets[:-1] > 1
+        return np.array([offsets[is_break[:-1]], offsets[is_break[1:]] + 1])
 
     def without(self, dropped: Array) -> "Selection":
         """Less some of its elements. Offsets count from the same base as before."""
@@ -102,6 +120,15 @@ class Selection:
         """Whether they share an element, when the other's lowest lies this far above its own."""
         if not -other.span < distance < self.span:
             return False
+        if self.is_contiguous and other.is_contiguous:
+            return bool(self.count and other.count)
         if (key := (other, distance)) not in self.derived:
             self.derived[key] = bool(np.isin(other.distinct + distance, self.distinct).any())
         return bool(self.derived[key])
+
+
+def distinct_values(values: Array) -> Array:
+    """np.unique, which hashes, and takes several times as long on a tile."""
+    ordered, is_first = np.sort(values), np.ones(len(values), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]

@@ -4,7 +4,7 @@ from math import prod
 
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.tiles.on_chip import OnChipMemory
-from xpusim.kernels.tiles.pointers import Ref
+from xpusim.kernels.tiles.references import Ref
 from xpusim.kernels.tiles.running import current
 from xpusim.kernels.tiles.scalars import Int32
 from xpusim.memory import as_dtype, float32
@@ -49,11 +49,10 @@ def barrier() -> None:
     """Hold each thread until all have come, so that they see one another's shared memory."""
     running = current()
     running.step(Barrier())
-    for memory in running.on_chip:
-        memory.barrier()
+    running.barriers += 1
 
 
 def _on_axis(values: Shape, axis: int, beyond: int) -> int:
-    if axis not in (0, 1, 2):
+    if not isinstance(axis, int) or not 0 <= axis <= 2:
         raise InvalidArgument(f"A grid's axes are 0, 1 and 2, not {axis!r}.")
     return values[axis] if axis < len(values) else beyond

@@ -1,13 +1,20 @@
 """The state of a launch while its programs run, one after another."""
 
+import os
 import sys
 from array import array
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
-from xpusim.devices import Context, ExecutionTimeout, FindingError, PreconditionNotMet
+from xpusim.devices import (
+    Context,
+    ExecutionTimeout,
+    FindingError,
+    InvalidArgument,
+    PreconditionNotMet,
+)
 from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.ordering import Ordering
 from xpusim.kernels.tiles.patterns import Patterns
@@ -19,13 +26,15 @@ from xpusim.sim.programs import Action, Step
 
 if TYPE_CHECKING:
     from xpusim.kernels.tiles.copies import Copy
-    from xpusim.kernels.tiles.on_chip import OnChipMemory
 
-_OWN_FILES = str(Path(__file__).parent)
+# A file and a line in it: a Site, but quicker to make.
+Line: TypeAlias = tuple[str, int]
+
+_OWN_FILES = f"{Path(__file__).parent}{os.sep}"
 
 
 class Running:
-    """`script` is what the current program has done so far, by the numbers in `codes`."""
+    """`script` is what the current program has done so far, by the steps' codes."""
 
     def __init__(self, ctx: Context, name: str, grid: Shape, lanes: Lanes, max_steps: int) -> None:
         self.ctx = ctx
@@ -36,7 +45,7 @@ class Running:
         self.checking = ctx.checks.enabled
         self.patterns = Patterns()
         self.ordering = Ordering()
-        self.codes: dict[tuple[str, int, Action], int] = {}
+        self._codes: dict[tuple[Line, Action], int] = {}
         self.block_numbers: dict[Hashable, int] = {}
         self.blocks = array("q")
         self.most_on_chip = 0
@@ -49,23 +58,27 @@ class Running:
 
     def begin(self, number: int, ids: Shape) -> None:
         self.number, self.ids = number, ids
+        # Stands for this one program, in its tiles and on-chip arrays.
+        self.program = object()
         self.script: list[int] = []
-        self.on_chip: list[OnChipMemory] = []
-        self.in_flight: list[Copy] = []
-        self.copies_issued = 0
-        self.ordering.begin(number)
+        self.on_chip_bytes: dict[str, int] = {}
+        self.in_flight: dict[Copy, None] = {}
+        self.copies_issued = self.barriers = 0
 
-    def step(self, action: Action, site: tuple[str, int] | None = None) -> None:
-        key = (*(site or line()), action)
-        if (code := self.codes.get(key)) is None:
-            code = self.codes[key] = len(self.codes)
+    def code(self, action: Action, site: Line) -> int:
+        return self._codes.setdefault((site, action), len(self._codes))
+
+    def take(self, code: int) -> None:
         self.script.append(code)
         if len(self.script) > self.max_steps:
             self.stop(f"has taken {self.max_steps:,} steps")
 
+    def step(self, action: Action, site: Line | None = None) -> None:
+        self.take(self.code(action, site or line()))
+
     @property
     def steps(self) -> tuple[Step, ...]:
-        return tuple(Step(*key) for key in self.codes)
+        return tuple(Step(*site, action) for site, action in self._codes)
 
     def label(self, number: int | None = None) -> str:
         """A program's ids, as they are written in messages."""
@@ -82,13 +95,13 @@ class Running:
         message = f"Program {self.label()} of {self.name} {what}."
         self.ctx.checks.report(kind, message, allocation, site or Site(*line()), self.ids)
 
-    def stop(self, why: str) -> NoReturn:
-        what = f"{why}, and is still running"
-        checks = self.ctx.checks
-        self.report(Kind.STEP_LIMIT, what)
+    def stop(self, why: str, site: Site | None = None) -> NoReturn:
+        what, site, checks = f"{why}, and is still running", site or Site(*line()), self.ctx.checks
+        self.report(Kind.STEP_LIMIT, what, site=site)
         if checks.wants(Kind.STEP_LIMIT):
-            raise FindingError(next(f for f in checks.findings[::-1] if f.kind is Kind.STEP_LIMIT))
-        raise ExecutionTimeout(f"{self.name} {what}, at {Site(*line())}; max_steps= allows more.")
+            here = (Kind.STEP_LIMIT, site)
+            raise FindingError(next(f for f in checks.findings if (f.kind, f.location) == here))
+        raise ExecutionTimeout(f"It {what}, at {site}; max_steps= allows more steps.")
 
 
 CURRENT: ContextVar[Running | None] = ContextVar("running", default=None)
@@ -104,7 +117,14 @@ def current() -> Running:
     return running
 
 
-def line() -> tuple[str, int]:
+def outlived(what: str) -> InvalidArgument:
+    return InvalidArgument(
+        f"{what} was kept from another program or launch. Programs share nothing but the memory "
+        "of their arguments: store it there."
+    )
+
+
+def line() -> Line:
     """The innermost line that is not the language's own."""
     frame = sys._getframe(2)
     while (file := frame.f_code.co_filename).startswith(_OWN_FILES) and frame.f_back:

@@ -56,6 +56,9 @@ def autotune(
     """
     if isinstance(configs, Mapping):
         names = list(configs)
+        for name, choices in configs.items():
+            if isinstance(choices, str) or not isinstance(choices, Iterable):
+                raise InvalidArgument(f"Give {name} a list of choices, such as [{choices!r}].")
         configs = (dict(zip(names, each, strict=True)) for each in product(*configs.values()))
     candidates = list(islice(configs, _MAX_CONFIGS + 1))
     if len(candidates) > _MAX_CONFIGS:

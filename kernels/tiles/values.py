@@ -2,36 +2,32 @@
 
 from collections.abc import Callable
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from xpusim.devices import InvalidArgument, PreconditionNotMet
 from xpusim.devices.numerics.activations import EXP_OPS, SPECIAL_OPS
-from xpusim.devices.numerics.arithmetic import broadcast_shape
-from xpusim.kernels.tiles.running import CURRENT, current, line
-from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, is_wide, report_overflow
-from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import (
-    Array,
-    DType,
-    DTypeLike,
-    Shape,
-    as_dtype,
-    bool_,
-    float32,
-    int32,
-    int64,
+from xpusim.kernels.tiles.operators import Operators
+from xpusim.kernels.tiles.promotion import (
+    COMPARISONS,
+    Number,
+    common_shape,
+    operating_type,
+    require_size,
+    type_of,
 )
+from xpusim.kernels.tiles.running import CURRENT, current, line, outlived
+from xpusim.kernels.tiles.scalars import narrowed, wrapped
+from xpusim.memory import Buffer, Region, Tensor
+from xpusim.memory.buffer import as_shape
+from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape, as_dtype, bool_, int32, int64
 from xpusim.memory.sites import Site
 from xpusim.sim.programs import Arithmetic
 
-Number: TypeAlias = bool | int | float
 Operand: TypeAlias = "Tile | Number"
 
-MAX_ELEMENTS = 2**22
-COMPARISONS = (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
-_GROWING = (np.add, np.subtract, np.multiply, np.left_shift)
+_GROWING = frozenset((np.add, np.subtract, np.multiply, np.left_shift))
 _OPS: dict[np.ufunc, int] = {
     np.true_divide: 1 + SPECIAL_OPS,
     np.floor_divide: 4 * SPECIAL_OPS,
@@ -40,27 +36,14 @@ _OPS: dict[np.ufunc, int] = {
 }
 
 
-def _binary(ufunc: np.ufunc, swapped: bool = False) -> Callable[["Tile", Any], Any]:
-    def method(self: "Tile", other: Any) -> Any:
-        if isinstance(other, np.generic):
-            other = other.item()
-        if not isinstance(other, (Tile, int, float)):
-            return NotImplemented
-        return self.combine(ufunc, other, swapped)
-
-    return method
-
-
-class Tile:
+class Tile(Operators):
     """Operators work as NumPy's do, but numbers take the tile's type, and integers the float's.
 
     In an estimate `values` is None for a tile that comes `from_memory`. `origin` is the read of
     shared memory that gave it, if one did.
     """
 
-    __slots__ = ("_values", "dtype", "from_memory", "origin", "shape")
-    __array_ufunc__ = None  # NumPy's functions would compute at no cost
-    __hash__ = None  # type: ignore[assignment]
+    __slots__ = ("_values", "dtype", "from_memory", "origin", "program", "shape")
 
     def __init__(
         self,
@@ -75,10 +58,18 @@ class Tile:
         self.dtype = dtype
         self.from_memory = from_memory
         self.origin = origin
+        running = CURRENT.get()
+        self.program = running and running.program
 
     @property
     def values(self) -> Array | None:
+        if (running := CURRENT.get()) and running.program is not self.program:
+            raise outlived("A tile")
         return self._values
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
 
     def deciding(self, what: str) -> Array:
         """Its values, where they decide an address, a mask or a branch."""
@@ -94,32 +85,30 @@ class Tile:
         return values
 
     def combine(self, ufunc: np.ufunc, other: Operand, swapped: bool = False) -> "Tile":
-        dtype = common_type(self, other)
-        if ufunc is np.true_divide and not dtype.is_float:
-            dtype = float32
-        elif dtype is bool_ and ufunc in _GROWING:
-            dtype = int32
-        shape = common_shape(self.shape, other.shape) if isinstance(other, Tile) else self.shape
+        if isinstance(other, Tile):
+            dtype = operating_type(ufunc, self.dtype, other.dtype)
+            shape = common_shape(self.shape, other.shape)
+            from_memory = self.from_memory or other.from_memory
+        else:
+            dtype = operating_type(ufunc, self.dtype, other)
+            shape, from_memory = self.shape, self.from_memory
         # int32 arithmetic is done in 64 bits, to see whether it overflows.
         wide = int64 if dtype is int32 and ufunc in _GROWING else dtype
         a, b, values = values_as(self, wide), values_as(other, wide), None
+        if from_memory or dtype.is_float:
+            charge(shape, dtype, _OPS.get(ufunc, 1))
         if a is not None and b is not None:
             values = np.asarray(ufunc(b, a) if swapped else ufunc(a, b))
             if wide is not dtype:
-                values = _narrowed(values)
-                dtype = int32 if values.itemsize == 4 else int64
-        from_memory = self.from_memory or (isinstance(other, Tile) and other.from_memory)
-        if from_memory or dtype.is_float:
-            charge(shape, dtype, _OPS.get(ufunc, 1))
+                values, dtype = narrowed(values)
         return Tile(values, shape, bool_ if ufunc in COMPARISONS else dtype, from_memory)
 
     def rearranged(self, move: Callable[[Array], Array]) -> "Tile":
         """The same elements in another shape or order, which is free."""
         values = self.values
-        moved = move(np.broadcast_to(0, self.shape) if values is None else values)
-        require_size(moved.shape)
-        kept = None if values is None else np.asarray(moved)
-        return Tile(kept, moved.shape, self.dtype, self.from_memory, self.origin)
+        result = moved(np.broadcast_to(0, self.shape) if values is None else values, move)
+        kept = None if values is None else result
+        return Tile(kept, result.shape, self.dtype, self.from_memory, self.origin)
 
     def to(self, dtype: DTypeLike) -> "Tile":
         """Converted to another type. Floats become integers by rounding toward zero."""
@@ -128,7 +117,13 @@ class Tile:
             return self
         if self.from_memory:
             charge(self.shape, max(element, self.dtype, key=lambda each: each.itemsize), 1)
+        elif self.dtype is int64 and element is int32:  # an index, which must fit
+            values, element = narrowed(self.deciding("An index"))
+            return Tile(values, self.shape, element)
         return Tile(values_as(self, element), self.shape, element, self.from_memory, self.origin)
+
+    def astype(self, dtype: DTypeLike) -> "Tile":
+        return self.to(dtype)
 
     def reshape(self, *shape: Any) -> "Tile":
         return self.rearranged(lambda values: values.reshape(*shape))
@@ -143,12 +138,18 @@ class Tile:
 
     def __getitem__(self, key: Any) -> "Tile":
         parts = key if isinstance(key, tuple) else (key,)
-        if any(isinstance(part, Tile) for part in parts):
+        if any(isinstance(part, Tile | list | np.ndarray) for part in parts):
             raise InvalidArgument(
                 "A tile is indexed by None, slices and numbers. To gather from it, store it in "
                 "tiles.shared memory and index that."
             )
-        return self.rearranged(lambda values: np.asarray(values[key]))
+        return self.rearranged(lambda values: values[key])
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        raise InvalidArgument(
+            "A tile is a value in registers, and cannot be written to. Store through an argument, "
+            "as in out[i, j] = tile, or make a new tile with tiles.where."
+        )
 
     def item(self) -> Any:
         """The Python number in a tile of one element, for a branch or a loop's bound."""
@@ -159,7 +160,7 @@ class Tile:
             )
         values = self.deciding("A branch or a loop")
         if self.from_memory and (running := CURRENT.get()):
-            running.ordering.branch()
+            running.ordering.branch(running.number)
         return values.item()
 
     def __bool__(self) -> bool:
@@ -191,90 +192,69 @@ class Tile:
         return repr(self)
 
     def __neg__(self) -> "Tile":
-        return self.combine(np.multiply, -1)
+        return (
+            self.combine(np.multiply, -1)
+            if self.dtype.is_float
+            else self.combine(np.subtract, 0, True)
+        )
 
     def __abs__(self) -> "Tile":
         return mapped(self, np.abs, self.dtype, 1)
 
     def __invert__(self) -> "Tile":
-        return self.combine(np.bitwise_xor, True if self.dtype is bool_ else -1)
+        ones = 256**self.dtype.itemsize - 1 if "u" in self.dtype.name else -1
+        return self.combine(np.bitwise_xor, True if self.dtype is bool_ else ones)
 
-    __add__ = __radd__ = _binary(np.add)
-    __mul__ = __rmul__ = _binary(np.multiply)
-    __and__ = __rand__ = _binary(np.bitwise_and)
-    __or__ = __ror__ = _binary(np.bitwise_or)
-    __xor__ = __rxor__ = _binary(np.bitwise_xor)
-    __sub__, __rsub__ = _binary(np.subtract), _binary(np.subtract, True)
-    __truediv__, __rtruediv__ = _binary(np.true_divide), _binary(np.true_divide, True)
-    __floordiv__, __rfloordiv__ = _binary(np.floor_divide), _binary(np.floor_divide, True)
-    __mod__, __rmod__ = _binary(np.remainder), _binary(np.remainder, True)
-    __pow__, __rpow__ = _binary(np.power), _binary(np.power, True)
-    __lshift__, __rlshift__ = _binary(np.left_shift), _binary(np.left_shift, True)
-    __rshift__, __rrshift__ = _binary(np.right_shift), _binary(np.right_shift, True)
-    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
-    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
-    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
+
+def as_operand(value: Any) -> Operand:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, Tile | int | float):
+        return value
+    hint = "; load it first" if hasattr(value, "memory") else ""
+    if isinstance(value, np.ndarray | list):
+        hint = "; upload it with ctx.to_device, pass that to the kernel, and load from it"
+    elif isinstance(value, Tensor | Buffer | Region):
+        hint = "; pass it to the kernel as an argument, and load from that"
+    raise InvalidArgument(f"Expected a tile or a number, not {type(value).__name__}{hint}.")
 
 
 def as_tile(value: Any) -> Tile:
     if isinstance(value, Tile):
         return value
-    if isinstance(value, np.generic):
-        value = value.item()
-    if not isinstance(value, int | float):
-        hint = "; load it first" if hasattr(value, "memory") else ""
-        raise InvalidArgument(f"Expected a tile or a number, not {type(value).__name__}{hint}.")
-    dtype = bool_ if isinstance(value, bool) else float32 if isinstance(value, float) else int32
-    dtype = int64 if dtype is int32 and is_wide(int(value)) else dtype
-    return Tile(np.asarray(value, dtype.numpy), (), dtype)
-
-
-def common_type(tile: Tile, other: Operand) -> DType:
-    own = tile.dtype
-    if not isinstance(other, Tile):
-        if own.is_float or isinstance(other, bool):
-            return own
-        if isinstance(other, float):
-            return float32
-        if own is bool_ or own is int32:
-            return int64 if is_wide(other) else int32
-        return own
-    theirs = other.dtype
-    if own is theirs:
-        return own
-    if own.is_float != theirs.is_float:
-        return own if own.is_float else theirs
-    if own.is_float and own.itemsize == theirs.itemsize:
-        return float32
-    return max(own, theirs, key=lambda each: (each is not bool_, each.itemsize, "u" in each.name))
-
-
-def common_shape(a: Shape, b: Shape) -> Shape:
-    if a == b:
-        return a
-    shape = broadcast_shape(a, b)
-    if shape is None:
-        raise InvalidArgument(f"Tiles of shapes {list(a)} and {list(b)} do not broadcast.")
-    return require_size(shape)
-
-
-def require_size(shape: Shape) -> Shape:
-    if not 0 < prod(shape) <= MAX_ELEMENTS:
-        raise InvalidArgument(
-            f"A tile has from 1 to {MAX_ELEMENTS:,} elements, not {list(shape)}; loop over parts."
-        )
-    return shape
+    number = as_operand(value)
+    assert not isinstance(number, Tile)
+    dtype = type_of(number)
+    return Tile(values_as(number, dtype), (), dtype)
 
 
 def values_as(operand: Operand, dtype: DType) -> Array | None:
     """Integers wrap, as in C."""
-    values = operand.values if isinstance(operand, Tile) else np.asarray(operand)
-    return None if values is None else values.astype(dtype.numpy, copy=False)
+    if isinstance(operand, Tile):
+        values = operand.values
+        if values is None or operand.dtype is dtype:
+            return values
+    elif dtype.is_float:
+        values = np.asarray(float(operand))
+    else:
+        values = np.asarray(operand if isinstance(operand, float) else wrapped(operand))
+    return values.astype(dtype.numpy)
+
+
+def moved(values: Array, move: Callable[[Array], Array]) -> Array:
+    try:
+        result = np.asarray(move(values))
+    except ValueError as error:
+        raise InvalidArgument(
+            f"A tile of shape {list(values.shape)} does not fit: {error}"
+        ) from None
+    require_size(result.shape)
+    return result
 
 
 def charge(shape: Shape, dtype: DType, ops: int) -> None:
     elements = prod(shape)
-    current().step(Arithmetic(elements * ops, elements, dtype))
+    current().step(Arithmetic(elements * ops, elements, dtype), line())
 
 
 def mapped(x: Tile, formula: Callable[[Array], Any], dtype: DType, ops: int) -> Tile:
@@ -282,12 +262,3 @@ def mapped(x: Tile, formula: Callable[[Array], Any], dtype: DType, ops: int) -> 
     charge(x.shape, x.dtype, ops)
     result = None if values is None else np.asarray(formula(values)).astype(dtype.numpy, copy=False)
     return Tile(result, x.shape, dtype, x.from_memory)
-
-
-def _narrowed(wide: Array) -> Array:
-    """As int32, unless that overflows: then it is reported, and stays right."""
-    for extreme in (int(wide.min()), int(wide.max())):
-        if not INT32_MIN <= extreme <= INT32_MAX:
-            report_overflow(extreme)
-            return wide
-    return wide.astype(np.int32)

@@ -1,0 +1,93 @@
+"""Which programs have touched each element of a buffer, to find those that race."""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from xpusim.kernels.tiles.memories import Touch
+from xpusim.kernels.tiles.patterns import Selection
+from xpusim.kernels.tiles.running import Line, Running
+from xpusim.memory.dtypes import Array
+
+# The elements and their start; the program, its time in the ordering, and its line.
+Visit: TypeAlias = tuple[Selection, int, int, int, Line]
+
+
+class History:
+    """The accesses of one mode. They are only listed until another falls among their addresses.
+
+    Then each element is marked with a chain of the visits that a later program might race with.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.visits: list[Visit] = []
+        self._size = size
+        self._low, self._high = size, 0
+        # The latest program to visit, and the addresses and the count of the visits before it.
+        self._program, self._before = -1, (size, 0, 0)
+        self._marks: Array | None = None
+        self._marked = 0
+        # By mark: a visit, and the mark of the rest of its chain. Mark 0 is the empty chain.
+        self._links: dict[int, tuple[Visit, int]] = {}
+
+    def add(self, running: Running, touch: Touch, site: Line) -> None:
+        program, chosen, start = running.number, touch.chosen, touch.start
+        if program != self._program:
+            self._program, self._before = program, (self._low, self._high, len(self.visits))
+        self.visits.append((chosen, start, program, len(running.ordering.events), site))
+        if start < self._low:
+            self._low = start
+        if start + chosen.span > self._high:
+            self._high = start + chosen.span
+        # Only now is it known which visits this one comes after, and so can stand for.
+        if self._marks is not None and running.ordering.has_acquired(program):
+            self._mark_up_to(running, len(self.visits))
+
+    def race(self, running: Running, touch: Touch) -> tuple[Array, Visit] | None:
+        """The lanes that meet another program's visit in no order, and the first one's visit."""
+        if running.number == self._program:
+            low, high, count = self._before
+        else:
+            low, high, count = self._low, self._high, len(self.visits)
+        if touch.start >= high or touch.start + touch.chosen.span <= low:
+            return None
+        marks = self._mark_up_to(running, count)[touch.start :][touch.chosen.index]
+        if not np.count_nonzero(marks):
+            return None
+        heads = {mark: self._unordered(running, mark) for mark in set(marks.tolist())}
+        if not any(heads.values()):
+            return None
+        racing = np.isin(marks, [mark for mark, head in heads.items() if head])
+        return racing, self._links[heads[int(marks[racing][0])]][0]
+
+    def _unordered(self, running: Running, mark: int) -> int:
+        """The chain, from its first visit that may not have happened yet."""
+        while mark:
+            (_, _, program, time, _), rest = self._links[mark]
+            if not running.ordering.precedes(program, time, running.number):
+                break
+            mark = rest
+        return mark
+
+    def _mark_up_to(self, running: Running, count: int) -> Array:
+        if self._marks is None:
+            self._marks = np.zeros(self._size, np.int32)
+        for number in range(self._marked, count):
+            chosen, start, program, time, _ = visit = self.visits[number]
+            marks, is_own = self._marks[start:], program == running.number
+            if not (is_own or running.ordering.is_published(program, time)):
+                marks[chosen.index] = self._link(visit, 0)  # it races with all that the rest would
+                continue
+            old = marks[chosen.index].tolist()
+            is_now = is_own and number == len(self.visits) - 1
+            new = {
+                mark: self._link(visit, self._unordered(running, mark) if is_now else mark)
+                for mark in set(old)
+            }
+            marks[chosen.index] = new[old[0]] if len(new) == 1 else [new[mark] for mark in old]
+        self._marked = max(self._marked, count)
+        return self._marks
+
+    def _link(self, visit: Visit, rest: int) -> int:
+        self._links[len(self._links) + 1] = visit, rest
+        return len(self._links)
