@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from xpusim.kernels.registry import REGISTRY
+from xpusim.runner.scripts import MODULE_PREFIX
 from xpusim.testing.cases import Case, Setting
 
 
@@ -43,4 +44,4 @@ def code_for(case: Case, setting: Setting) -> str:
 def _importable(function: Callable[..., Any]) -> bool:
     module = getattr(function, "__module__", None)
     at_top_level = hasattr(sys.modules.get(module or ""), getattr(function, "__qualname__", "?"))
-    return at_top_level and module != "__main__"
+    return at_top_level and module != "__main__" and not str(module).startswith(MODULE_PREFIX)
