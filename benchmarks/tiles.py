@@ -64,6 +64,29 @@ def matmul(a, b, c, N, BLOCK):
     tiles.store(c + rows * N + columns, total, (rows < N) & (columns < N))
 
 
+@tiles.kernel
+def add_by_parts(x, y, out, n, BLOCK):
+    """Each program has masks of its own."""
+    i = tiles.program_id(0) * BLOCK + tiles.arange(0, BLOCK)
+    chosen = (i.to(tiles.uint32) * i * 2654435761 >> 20) % 2 == 0
+    for mask in (chosen, ~chosen):
+        tiles.store(out + i, tiles.load(x + i, mask) + tiles.load(y + i, mask), mask)
+
+
+@tiles.kernel
+def gather(x, y, out, n, BLOCK):
+    i = tiles.program_id(0) * BLOCK + tiles.arange(0, BLOCK)
+    out[i] = x[(y[i] * 1e7).to(tiles.int32) % n]
+
+
+@tiles.kernel
+def total(x, y, out, n, BLOCK):
+    """Every program updates one address."""
+    i = tiles.program_id(0) * BLOCK + tiles.arange(0, BLOCK)
+    out[i] = x[i]
+    tiles.atomic_add(y, tiles.sum(x[i]))
+
+
 def ours(device, kernel, grid, first, second, *sizes):
     """Everything a user pays for: a new device, uploads, the download and the report."""
     ctx = devices.create(device)
@@ -92,8 +115,11 @@ if __name__ == "__main__":
             job = partial(ours, device, own, *arguments)
             np.testing.assert_allclose(job(), peer(), atol=1e-3)
             met.append(compare(f"{name} on {device} / Triton", job, peer, 1 / 20, runs=5))
-    large, small = (
-        partial(ours, "a100-sxm4-80g", add, n // 64, X[:n], Y[:n], n, 64) for n in (960_000, 96_000)
-    )
-    met.append(compare("15,000 programs / 1,500", large, small, 12, runs=5))
+    for kernel, few in ((add, 1500), (add_by_parts, 150), (gather, 300), (total, 500)):
+        large, small = (
+            partial(ours, "a100-sxm4-80g", kernel, n // 64, X[:n], Y[:n], n, 64)
+            for n in (640 * few, 64 * few)
+        )
+        label = f"{kernel.name}, {10 * few:,} programs / {few:,}"
+        met.append(compare(label, large, small, 12, runs=9))
     sys.exit(not all(met))

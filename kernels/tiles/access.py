@@ -12,7 +12,7 @@ from xpusim.kernels.tiles.memories import VERBS, Touch
 from xpusim.kernels.tiles.on_chip import OnChipMemory
 from xpusim.kernels.tiles.patterns import Selection
 from xpusim.kernels.tiles.pointers import Pointers
-from xpusim.kernels.tiles.running import Line, Running, current, line
+from xpusim.kernels.tiles.running import CURRENT, Line, Running, current, line
 from xpusim.kernels.tiles.values import Operand, Tile, as_operand, values_as
 from xpusim.memory.allocation import poison
 from xpusim.memory.dtypes import Array, DType, Shape
@@ -25,20 +25,22 @@ _LOAD, _STORE, _ATOMIC = Way.LOAD, Way.STORE, Way.ATOMIC
 
 def load(pointers: Pointers, mask: Any = None, other: "Operand | None" = 0) -> Tile:
     """The elements pointed to, and `other` in the lanes that are masked out."""
-    running = current()
+    running = CURRENT.get() or current()
     touch = as_pointers(pointers).touch(running, mask, _LOAD)
     memory, chosen = touch.memory, touch.chosen
     record(running, touch, _LOAD, line())
     origin = None
     if type(memory) is OnChipMemory and chosen.count:
         origin = partial(memory.read_by_all, running, touch, running.barriers)
-    values = as_whole_tile(chosen, touch.read(), other, memory.dtype)
+    values = touch.read()
+    if chosen.lanes is not None or len(chosen.shape) != 1:
+        values = as_whole_tile(chosen, values, other, memory.dtype)
     return Tile(values, chosen.shape, memory.dtype, True, origin)
 
 
 def store(pointers: Pointers, value: Operand, mask: Any = None) -> None:
     """Write a tile, converted to the memory's type, in the lanes that are not masked out."""
-    running = current()
+    running = CURRENT.get() or current()
     touch = as_pointers(pointers).touch(running, mask, _STORE)
     values = in_lanes(touch.chosen, value, touch.memory.dtype)
     record(running, touch, _STORE, line())
@@ -148,7 +150,8 @@ def _check_in_flight(running: Running, touch: Touch, way: Way) -> None:
 
 def in_lanes(chosen: Selection, value: Any, dtype: DType) -> Array | None:
     """The values for the lanes that take part."""
-    values = _spread(value, chosen.shape, dtype)
+    fits = type(value) is Tile and value.dtype is dtype and value.shape == chosen.shape
+    values = value.values if fits else _spread(value, chosen.shape, dtype)
     if values is None:
         return None
     return values.ravel() if chosen.lanes is None else values.ravel()[chosen.lanes]
@@ -172,7 +175,7 @@ def as_whole_tile(
 
 def _spread(value: Any, shape: Shape, dtype: DType) -> Array | None:
     """A value for each lane, in the memory's type."""
-    operand = value if type(value) is Tile else as_operand(value)
+    operand = as_operand(value)
     values, given = values_as(operand, dtype), getattr(operand, "shape", ())
     if given == shape:
         return values

@@ -12,9 +12,10 @@ from xpusim.devices.numerics.products import int16_levels, int16_sums, native_su
 from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.kernels.ops.products import multiplies_in_int16
 from xpusim.kernels.tiles.indices import Index, as_integer, counting
-from xpusim.kernels.tiles.promotion import common_shape, common_type, require_size
-from xpusim.kernels.tiles.running import current
-from xpusim.kernels.tiles.scalars import Int64, is_wide, narrowed
+from xpusim.kernels.tiles.promotion import common_type
+from xpusim.kernels.tiles.running import CURRENT, current, line
+from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int64, narrowed
+from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import (
     Operand,
     Tile,
@@ -32,11 +33,13 @@ from xpusim.sim.programs import Product
 
 def arange(start: int, end: int | None = None) -> Tile:
     """The int32s from `start` up to `end`, or from 0 up to its one argument."""
-    running, (first, last) = current(), (0, start) if end is None else (start, end)
-    wide = type(first) is Int64
+    running = CURRENT.get() or current()
+    first, last = (0, start) if end is None else (start, end)
+    dtype = int64 if type(first) is Int64 else int32
     if type(first) is not int or type(last) is not int:
         first, last = as_integer(first, "arange's start"), as_integer(last, "arange's end")
-    dtype = int64 if wide or is_wide(first) or is_wide(last - 1) else int32
+    if first < INT32_MIN or last - 1 > INT32_MAX:
+        dtype = int64
     return Index(counting(running.patterns, last - first), first, dtype, running.program)
 
 
@@ -197,11 +200,13 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
             each.origin()
     tf32 = tf32 and rounds_to_tf32(ctx, a.dtype)
     in_int16 = isinstance(ctx, XPUContext) and multiplies_in_int16(ctx, a.dtype)
-    running.step(Product(m, n, k, int16 if in_int16 else a.dtype, tf32))
+    running.step(Product(m, n, k, int16 if in_int16 else a.dtype, tf32), line())
     left, right, values = a.values, b.values, None
     if left is not None and right is not None and (acc is None or acc.values is not None):
         if in_int16 and ctx.device.precision != "float32":
             values = int16_sums(np.matmul, *_on_int16_levels(left), *_on_int16_levels(right))
+        elif a.dtype is float32 and not tf32:
+            values = np.ascontiguousarray(left) @ right
         else:
             values = native_sums(np.matmul, np.ascontiguousarray(left), right, tf32)
         if acc is not None:

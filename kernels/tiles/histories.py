@@ -1,6 +1,7 @@
 """Which programs have touched each element of a buffer, to find those that race."""
 
-from typing import TypeAlias
+from collections.abc import Iterator
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from xpusim.memory.dtypes import Array
 
 # The elements and their start; the program, its time in the ordering, and its line.
 Visit: TypeAlias = tuple[Selection, int, int, int, Line]
+_FIELDS = 5
 
 
 class History:
@@ -20,10 +22,11 @@ class History:
     """
 
     def __init__(self, size: int) -> None:
-        self.visits: list[Visit] = []
+        # The visits' fields, end to end: a tuple for each would keep the garbage collector busy.
+        self._log: list[Any] = []
         self._size = size
         self._low, self._high = size, 0
-        # The latest program to visit, and the addresses and the count of the visits before it.
+        # The latest program to visit, and the range of addresses and the log's length before it.
         self._program, self._before = -1, (size, 0, 0)
         self._marks: Array | None = None
         self._marked = 0
@@ -33,25 +36,28 @@ class History:
     def add(self, running: Running, touch: Touch, site: Line) -> None:
         program, chosen, start = running.number, touch.chosen, touch.start
         if program != self._program:
-            self._program, self._before = program, (self._low, self._high, len(self.visits))
-        self.visits.append((chosen, start, program, len(running.ordering.events), site))
+            self._program, self._before = program, (self._low, self._high, len(self._log))
+        self._log += chosen, start, program, len(running.ordering.events), site
         if start < self._low:
             self._low = start
         if start + chosen.span > self._high:
             self._high = start + chosen.span
         # Only now is it known which visits this one comes after, and so can stand for.
         if self._marks is not None and running.ordering.has_acquired(program):
-            self._mark_up_to(running, len(self.visits))
+            self._mark_up_to(running, len(self._log))
+
+    def places(self) -> Iterator[tuple[Selection, int]]:
+        return zip(self._log[::_FIELDS], self._log[1::_FIELDS], strict=True)
 
     def race(self, running: Running, touch: Touch) -> tuple[Array, Visit] | None:
         """The lanes that meet another program's visit in no order, and the first one's visit."""
         if running.number == self._program:
-            low, high, count = self._before
+            low, high, length = self._before
         else:
-            low, high, count = self._low, self._high, len(self.visits)
+            low, high, length = self._low, self._high, len(self._log)
         if touch.start >= high or touch.start + touch.chosen.span <= low:
             return None
-        marks = self._mark_up_to(running, count)[touch.start :][touch.chosen.index]
+        marks = self._mark_up_to(running, length)[touch.start :][touch.chosen.index]
         if not np.count_nonzero(marks):
             return None
         heads = {mark: self._unordered(running, mark) for mark in set(marks.tolist())}
@@ -69,23 +75,24 @@ class History:
             mark = rest
         return mark
 
-    def _mark_up_to(self, running: Running, count: int) -> Array:
+    def _mark_up_to(self, running: Running, length: int) -> Array:
         if self._marks is None:
             self._marks = np.zeros(self._size, np.int32)
-        for number in range(self._marked, count):
-            chosen, start, program, time, _ = visit = self.visits[number]
+        for number in range(self._marked, length, _FIELDS):
+            chosen, start, program, time, site = self._log[number : number + _FIELDS]
+            visit = chosen, start, program, time, site
             marks, is_own = self._marks[start:], program == running.number
             if not (is_own or running.ordering.is_published(program, time)):
                 marks[chosen.index] = self._link(visit, 0)  # it races with all that the rest would
                 continue
             old = marks[chosen.index].tolist()
-            is_now = is_own and number == len(self.visits) - 1
+            is_now = is_own and number == len(self._log) - _FIELDS
             new = {
                 mark: self._link(visit, self._unordered(running, mark) if is_now else mark)
                 for mark in set(old)
             }
             marks[chosen.index] = new[old[0]] if len(new) == 1 else [new[mark] for mark in old]
-        self._marked = max(self._marked, count)
+        self._marked = max(self._marked, length)
         return self._marks
 
     def _link(self, visit: Visit, rest: int) -> int:

@@ -7,9 +7,10 @@ import numpy as np
 
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.tiles.patterns import Pattern, Patterns
-from xpusim.kernels.tiles.promotion import COMPARISONS, LOGIC, common_shape, require_size
-from xpusim.kernels.tiles.running import CURRENT, current, outlived
-from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int64, is_wide, report_overflow
+from xpusim.kernels.tiles.promotion import COMPARISONS, LOGIC
+from xpusim.kernels.tiles.running import CURRENT, Running, current, outlived
+from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int64, report_overflow
+from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import Operand, Tile, as_tile, moved
 from xpusim.memory.dtypes import Array, DType, DTypeLike, as_dtype, bool_, int32, int64
 
@@ -48,7 +49,8 @@ class Index(Tile):
         own, program = self.pattern, self.program
         if isinstance(other, int):
             pattern, base = None, int(other)
-            dtype = bool_ if type(other) is bool else int64 if is_wide(other) else int32
+            is_long = type(other) is Int64 or not INT32_MIN <= base <= INT32_MAX
+            dtype = int64 if is_long else bool_ if type(other) is bool else int32
         elif isinstance(other, Index) and other.program is program:
             pattern, base, dtype = other.pattern, other.base, other.dtype
         else:
@@ -96,9 +98,16 @@ class Index(Tile):
         return Index(pattern, self.base + start, self.dtype, self.program)
 
     def __getitem__(self, key: Any) -> Tile:
-        if not (type(key) is tuple and all(map(_is_new_or_whole_axis, key)) and CURRENT.get()):
+        if type(key) is not tuple or CURRENT.get() is None:
             return super().__getitem__(key)
-        name = ("axes", *[part is None for part in key])
+        name = "axes "  # a letter for each, new or whole
+        for part in key:
+            if part is None:
+                name += "n"
+            elif type(part) is slice and part.start is part.stop is part.step is None:
+                name += "w"
+            else:
+                return super().__getitem__(key)
         if (pattern := self.pattern.derived.get(name)) is None:
             values = np.asarray(self.pattern.values[key])
             pattern = self.pattern.derived[name] = current().patterns.of(values)[0]
@@ -113,10 +122,6 @@ class Index(Tile):
 
 def _magnitude(pattern: Pattern | None, base: int) -> int:
     return abs(base) + (pattern.high - pattern.low if pattern else 0)
-
-
-def _is_new_or_whole_axis(part: object) -> bool:
-    return part is None or (type(part) is slice and part.start is part.stop is part.step is None)
 
 
 def counting(patterns: Patterns, count: int, step: int = 1) -> Pattern:
@@ -162,7 +167,7 @@ def _made(
 def as_offsets(value: Any) -> tuple[Pattern | None, int]:
     """What is added to a pointer, or indexes an axis: a pattern, unless it is one number."""
     if type(value) is Index and value.dtype is not bool_ and value.shape:
-        if value.program is not current().program:
+        if value.program is not (CURRENT.get() or current()).program:
             raise outlived("A tile")
         return value.pattern, value.base
     if isinstance(value, (int, np.integer)):
@@ -177,13 +182,13 @@ def as_offsets(value: Any) -> tuple[Pattern | None, int]:
     return current().patterns.of(values) if tile.shape else (None, int(values))
 
 
-def as_mask(value: Any) -> Pattern:
-    if type(value) is Index and value.dtype is bool_ and value.program is current().program:
+def as_mask(running: Running, value: Any) -> Pattern:
+    if type(value) is Index and value.dtype is bool_ and value.program is running.program:
         return value.pattern
     tile = as_tile(value)
     if tile.dtype is not bool_:
         raise InvalidArgument(f"A mask must be bool, as a comparison gives, not {tile.dtype}.")
-    return current().patterns.of(tile.deciding("A mask"))[0]
+    return running.patterns.of(tile.deciding("A mask"))[0]
 
 
 def as_integer(value: Any, what: str) -> int:

@@ -164,7 +164,7 @@ def _accesses(ctx: Context, memories: list[OffChipMemory]) -> list[Access]:
     accesses = []
     for memory in memories:
         for written in (False, True):
-            if footprint := memory.footprint(written, ctx.spec.gm.line):
+            if footprint := memory.footprint(written):
                 accesses.append(Access(memory.operand, footprint, not written, written))
                 allocation = footprint.buffer.allocation
                 if written:

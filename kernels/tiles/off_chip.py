@@ -1,11 +1,13 @@
 """A buffer in global memory or L3: races between programs, and what a launch touched of it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 
 from xpusim.devices.checks.values import oddities
-from xpusim.kernels.tiles.histories import History
+from xpusim.kernels.tiles.histories import History, Visit
 from xpusim.kernels.tiles.memories import (
     ATOMIC,
     CONFLICTS,
@@ -36,6 +38,7 @@ class OffChipMemory(Memory):
         allocation, dtype = pointer.allocation, pointer.dtype
         super().__init__(allocation.name, dtype, running)
         self.operand, self.allocation = operand, allocation
+        self._itemsize, self._sector = dtype.itemsize, running.lanes.sector
         self._base = Buffer(pointer.lease, dtype, pointer.byte_offset % dtype.itemsize)
         self.size, self.address = self._base.size, self._base.address
         if running.ctx.device.computes(dtype, allocation.nbytes) and not allocation.values_absent:
@@ -54,23 +57,21 @@ class OffChipMemory(Memory):
             if mode is not READ and self._written is not None:
                 self._written[touch.start :][chosen.index] = True
             for other in CONFLICTS[mode]:
-                if other in histories:
-                    self._check_race(running, touch, way, other)
-        if mode not in histories:
-            histories[mode] = History(self.size)
-        histories[mode].add(running, touch, site)
-
-        address = self.address + touch.start * self.dtype.itemsize
-        sector, excess = divmod(address, running.lanes.sector)
+                if other in histories and (race := histories[other].race(running, touch)):
+                    self._report_race(running, touch, way, other, *race)
+        sector, excess = divmod(self.address + touch.start * self._itemsize, self._sector)
         if (known := chosen.derived.get(key := (self, way, site, excess))) is None:
-            spread, sectors = running.lanes.block(
-                chosen, self.dtype.itemsize, address, mode is ATOMIC
+            spread, sectors = running.lanes.block(chosen, self._itemsize, excess, mode is ATOMIC)
+            known = chosen.derived[key] = (
+                running.code(OffChip(way, self.operand, spread), site),
+                running.block_numbers[sectors, way.writes],
+                histories.setdefault(mode, History(self.size)),
+                site,
             )
-            code = running.code(OffChip(way, self.operand, spread), site)
-            known = chosen.derived[key] = code, (sectors, way.writes)
-        numbers = running.block_numbers
-        running.blocks.append(numbers.setdefault((sector, known[1]), len(numbers)))
-        running.take(known[0])
+        code, block_numbers, history, site = known
+        history.add(running, touch, site)
+        running.blocks.append(block_numbers[sector])
+        running.take(code)
 
     def landed(self, running: Running, touch: Touch, way: Way, site: Line) -> None:
         if running.ordering.is_published(running.number, 0):
@@ -83,14 +84,14 @@ class OffChipMemory(Memory):
         given = [self.flat] if self._gaps is None else np.split(self.flat, self._gaps)[::2]
         return bool(oddities(np.concatenate(given)) - {"-inf"})
 
-    def footprint(self, written: bool, sector: int) -> Footprint | None:
+    def footprint(self, written: bool) -> Footprint | None:
         """All that was read, or all that was written."""
         bases: dict[Selection, set[int]] = defaultdict(set)
         for chosen, start in self._visited(WRITE if written else READ):
             bases[chosen].add(start)
         if not bases:
             return None
-        itemsize, offset = self.dtype.itemsize, self._base.byte_offset
+        itemsize, sector, offset = self._itemsize, self._sector, self._base.byte_offset
         runs = [
             np.add.outer(chosen.runs(), list(at)).reshape(2, -1) for chosen, at in bases.items()
         ]
@@ -101,20 +102,21 @@ class OffChipMemory(Memory):
         coverage = sectors * sector / (self.size * itemsize)
         return Footprint(self._base, (self.size,), coverage=coverage, touched=touched)
 
-    def _visited(self, mode: str) -> list[tuple[Selection, int]]:
+    def _visited(self, mode: str) -> Iterable[tuple[Selection, int]]:
         """Atomics both read and write."""
         histories = [self._histories[each] for each in (mode, ATOMIC) if each in self._histories]
-        return [visit[:2] for history in histories for visit in history.visits]
+        return chain.from_iterable(history.places() for history in histories)
 
-    def _check_race(self, running: Running, touch: Touch, way: Way, other: str) -> None:
-        if race := self._histories[other].race(running, touch):
-            racing, (_, _, program, _, site) = race
-            running.report(
-                Kind.READ_WRITE_RACE if READ in (MODES[way], other) else Kind.WRITE_WRITE_RACE,
-                f"{VERBS[way]} {touch.describe(racing)}, which program {running.label(program)} "
-                f"{other} at {Site(*site)}; nothing orders the two",
-                self.allocation,
-            )
+    def _report_race(
+        self, running: Running, touch: Touch, way: Way, other: str, racing: Array, visit: Visit
+    ) -> None:
+        _, _, program, _, site = visit
+        running.report(
+            Kind.READ_WRITE_RACE if READ in (MODES[way], other) else Kind.WRITE_WRITE_RACE,
+            f"{VERBS[way]} {touch.describe(racing)}, which program {running.label(program)} "
+            f"{other} at {Site(*site)}; nothing orders the two",
+            self.allocation,
+        )
 
     def _unwritten(self, touch: Touch, gaps: Array) -> Array:
         if self._written is None:

@@ -17,8 +17,8 @@ from xpusim.kernels.tiles.memories import (
     Memory,
     Touch,
 )
-from xpusim.kernels.tiles.promotion import require_size
 from xpusim.kernels.tiles.running import Line, Running, line
+from xpusim.kernels.tiles.shapes import require_size
 from xpusim.memory.allocation import poison
 from xpusim.memory.dtypes import Array, DType, Shape
 from xpusim.memory.findings import Kind

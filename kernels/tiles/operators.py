@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from xpusim.devices import InvalidArgument
+from xpusim.memory import Buffer, Region, Tensor
 
 _OPERATORS: set[np.ufunc] = set()
 
@@ -17,6 +18,8 @@ def _binary(ufunc: np.ufunc, swapped: bool = False) -> Callable[[Any, Any], Any]
             return self.combine(ufunc, other, swapped)
         if isinstance(other, np.generic):
             return self.combine(ufunc, other.item(), swapped)
+        if isinstance(other, Tensor | Buffer | Region):
+            raise InvalidArgument(f"A kernel reaches only its arguments; pass it {other!r}.")
         return NotImplemented
 
     _OPERATORS.add(ufunc)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from xpusim.kernels.tiles.shapes import common_shape
 from xpusim.memory.dtypes import Array, Shape
 
 # Patterns that data decides seldom come again, so all are forgotten once they take this much.
@@ -30,10 +31,13 @@ class Pattern:
 
     def select(self, mask: "Pattern | None") -> "Selection":
         """Its elements that are not masked out."""
-        key = None if mask is None or (mask.low and mask.shape in (self.shape, ())) else mask
-        found: Selection | None = self.derived.get(key)
+        found: Selection | None = self.derived.get(mask)
         if found is None:
-            found = self.derived[key] = Selection(self.values, None if key is None else key.values)
+            if mask and common_shape(self.shape, mask.shape) == self.shape and mask.low:
+                found = self.select(None)
+            else:
+                found = Selection(self.values, mask.values if mask else None)
+            self.derived[mask] = found
         return found
 
 

@@ -5,14 +5,13 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from xpusim.devices import InvalidArgument
-from xpusim.kernels.tiles.indices import added, as_mask, as_offsets, scaled
+from xpusim.kernels.tiles.indices import Index, added, as_mask, as_offsets, scaled
 from xpusim.kernels.tiles.memories import VERBS, Memory, Touch
 from xpusim.kernels.tiles.patterns import Pattern
-from xpusim.kernels.tiles.promotion import common_shape
 from xpusim.kernels.tiles.running import Running, current, outlived
 from xpusim.kernels.tiles.scalars import wrapped
 from xpusim.kernels.tiles.values import moved
-from xpusim.memory.dtypes import DType
+from xpusim.memory.dtypes import DType, int64
 from xpusim.memory.findings import Kind
 from xpusim.sim.programs import Way
 
@@ -45,20 +44,21 @@ class Pointers:
         return self.memory.dtype
 
     def __add__(self, offsets: Any) -> "Pointers":
-        return self._shifted(*as_offsets(offsets))
+        memory, pattern = self.memory, self.pattern
+        if memory.is_local:
+            raise InvalidArgument("Local memory is each core's own; index it, as in buffer[:, i].")
+        further, base = as_offsets(offsets)
+        if further is not None:
+            pattern = further if pattern is None else added(pattern, further)
+        return Pointers(memory, pattern, self.base + base)
 
     __radd__ = __add__
 
     def __sub__(self, offsets: Any) -> "Pointers":
         pattern, base = as_offsets(offsets)
-        return self._shifted(pattern and scaled(pattern, -1), -base)
-
-    def _shifted(self, pattern: Pattern | None, base: int) -> "Pointers":
-        if self.memory.is_local:
-            raise InvalidArgument("Local memory is each core's own; index it, as in buffer[:, i].")
-        if self.pattern is not None:
-            pattern = self.pattern if pattern is None else added(self.pattern, pattern)
-        return Pointers(self.memory, pattern, self.base + base)
+        if pattern is None:
+            return self + -base
+        return self + Index(scaled(pattern, -1), -base, int64, current().program)
 
     def _not_loaded(self, *_: Any) -> NoReturn:
         raise InvalidArgument(
@@ -97,10 +97,7 @@ class Pointers:
         memory, pattern = self.memory, self.pattern or running.patterns.single
         if memory.scope is not running and memory.scope is not running.program:
             raise outlived(f"'{memory.name}'")
-        masked = None if mask is None else as_mask(mask)
-        if masked is not None and masked.shape != pattern.shape:
-            common_shape(pattern.shape, masked.shape)
-        chosen = pattern.select(masked)
+        chosen = pattern.select(None if mask is None else as_mask(running, mask))
         start = self.base + chosen.low
         touch = Touch(memory, chosen, start)
         if self.strays or start < 0 or start + chosen.span > memory.size:

@@ -14,11 +14,11 @@ from xpusim.sim.programs import Barrier
 
 
 def program_id(axis: int = 0) -> Int32:
-    return Int32(_on_axis(current().ids, axis, 0))
+    return _on_axis(current().ids, axis, 0)
 
 
 def num_programs(axis: int = 0) -> Int32:
-    return Int32(_on_axis(current().grid, axis, 1))
+    return _on_axis(current().grid, axis, 1)
 
 
 def num_threads() -> int:
@@ -52,7 +52,7 @@ def barrier() -> None:
     running.barriers += 1
 
 
-def _on_axis(values: Shape, axis: int, beyond: int) -> int:
+def _on_axis(values: Shape, axis: int, beyond: int) -> Int32:
     if not isinstance(axis, int) or not 0 <= axis <= 2:
         raise InvalidArgument(f"A grid's axes are 0, 1 and 2, not {axis!r}.")
-    return values[axis] if axis < len(values) else beyond
+    return Int32(values[axis] if axis < len(values) else beyond)

@@ -1,18 +1,15 @@
-"""The type and the shape that two operands have in common."""
+"""The type that two operands have in common."""
 
-from math import prod
 from typing import TypeAlias
 
 import numpy as np
 
-from xpusim.devices import InvalidArgument, ResourceExhausted
-from xpusim.devices.numerics.arithmetic import broadcast_shape
+from xpusim.devices import InvalidArgument
 from xpusim.kernels.tiles.scalars import Int32, is_wide
-from xpusim.memory.dtypes import DType, Shape, bool_, float32, int32, int64
+from xpusim.memory.dtypes import DType, bool_, float32, int32, int64
 
 Number: TypeAlias = bool | int | float
 
-MAX_ELEMENTS = 2**22
 COMPARISONS = frozenset(
     (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal)
 )
@@ -55,25 +52,6 @@ def operating_type(ufunc: np.ufunc, own: DType, other: DType | Number) -> DType:
     if ufunc is np.true_divide:
         return float32
     return int32 if dtype is bool_ and ufunc not in _ON_MASKS else dtype
-
-
-def common_shape(a: Shape, b: Shape) -> Shape:
-    if a == b:
-        return a
-    shape = broadcast_shape(a, b)
-    if shape is None:
-        raise InvalidArgument(f"Tiles of shapes {list(a)} and {list(b)} do not broadcast.")
-    return require_size(shape)
-
-
-def require_size(shape: Shape) -> Shape:
-    if shape and min(shape) < 1:
-        raise InvalidArgument(f"A tile cannot be empty, as {list(shape)} is; use a mask.")
-    if prod(shape) > MAX_ELEMENTS:
-        raise ResourceExhausted(
-            f"A tile has at most {MAX_ELEMENTS:,} elements, not {list(shape)}; loop over parts."
-        )
-    return shape
 
 
 def _holds(dtype: DType, number: int) -> bool:

@@ -9,8 +9,8 @@ from xpusim.kernels.tiles.indices import added, as_integer, as_offsets, counting
 from xpusim.kernels.tiles.memories import Memory, Touch
 from xpusim.kernels.tiles.patterns import Pattern, Patterns
 from xpusim.kernels.tiles.pointers import Pointers, Stray
-from xpusim.kernels.tiles.promotion import common_shape, require_size
 from xpusim.kernels.tiles.running import Running, current
+from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import Tile
 from xpusim.memory.dtypes import Shape
 from xpusim.sim.programs import Way
@@ -61,6 +61,10 @@ class Ref(Pointers):
 
     def index(self, key: Any) -> Pointers:
         """Each slice gives an axis. The tiles broadcast together, in the place of the first."""
+        if self.strides == (1,) and isinstance(key, (Tile, int)):  # the commonest case, briefly
+            pattern, first = as_offsets(key)
+            strays = _strays(0, self.shape[0], pattern, first)
+            return Pointers(self.memory, pattern, self.base + first, strays)
         parts = self._one_for_each_axis(key)
         patterns = current().patterns
         offsets = [
@@ -74,13 +78,11 @@ class Ref(Pointers):
         if (arranged := made.get(name)) is None:
             arranged = made[name] = _arranged(layout, self.strides)
         whole, spread = arranged
-        base, strays = self.base, []
+        base, strays = self.base, ()
         for axis, ((_, first), pattern) in enumerate(zip(offsets, spread, strict=True)):
             base += first * self.strides[axis]
-            low, high = (pattern.low, pattern.high) if pattern else (0, 0)
-            if first + low < 0 or first + high >= self.shape[axis]:
-                strays.append(Stray(axis, self.shape[axis], pattern, first))
-        return Pointers(self.memory, whole, base, tuple(strays))
+            strays += _strays(axis, self.shape[axis], pattern, first)
+        return Pointers(self.memory, whole, base, strays)
 
     def _one_for_each_axis(self, key: Any) -> list[Any]:
         parts = list(key) if isinstance(key, tuple) else [key]
@@ -107,6 +109,11 @@ class _At(NamedTuple):
 
     def __getitem__(self, key: Any) -> Pointers:  # type: ignore[override]
         return self.ref.index(key)
+
+
+def _strays(axis: int, length: int, pattern: Pattern | None, first: int) -> tuple[Stray, ...]:
+    low, high = (first + pattern.low, first + pattern.high) if pattern else (first, first)
+    return () if low >= 0 and high < length else (Stray(axis, length, pattern, first),)
 
 
 def _along(patterns: Patterns, part: Any, length: int) -> tuple[Pattern | None, int]:

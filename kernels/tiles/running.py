@@ -1,11 +1,12 @@
 """The state of a launch while its programs run, one after another."""
 
-import os
 import sys
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from pathlib import Path
+from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, NoReturn, TypeAlias
 
 from xpusim.devices import (
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
 # A file and a line in it: a Site, but quicker to make.
 Line: TypeAlias = tuple[str, int]
 
-_OWN_FILES = f"{Path(__file__).parent}{os.sep}"
-
 
 class Running:
     """`script` is what the current program has done so far, by the steps' codes."""
@@ -46,7 +45,12 @@ class Running:
         self.patterns = Patterns()
         self.ordering = Ordering()
         self._codes: dict[tuple[Line, Action], int] = {}
-        self.block_numbers: dict[Hashable, int] = {}
+        # Codes again, under keys that are quicker to make than their actions.
+        self.known_codes: dict[Hashable, int] = {}
+        # By the sectors that an access touches, and then by the first of them.
+        self.block_numbers: dict[Hashable, defaultdict[int, int]] = defaultdict(
+            partial(defaultdict, count().__next__)
+        )
         self.blocks = array("q")
         self.most_on_chip = 0
         # Only the first NaN or infinity is looked into.
@@ -108,6 +112,7 @@ CURRENT: ContextVar[Running | None] = ContextVar("running", default=None)
 
 
 def current() -> Running:
+    """The busiest callers save this call with `CURRENT.get() or current()`."""
     running = CURRENT.get()
     if running is None:
         raise PreconditionNotMet(
@@ -124,9 +129,9 @@ def outlived(what: str) -> InvalidArgument:
     )
 
 
-def line() -> Line:
-    """The innermost line that is not the language's own."""
-    frame = sys._getframe(2)
-    while (file := frame.f_code.co_filename).startswith(_OWN_FILES) and frame.f_back:
+def line(own_calls: int = 1) -> Line:
+    """The innermost line that is not the language's own, as at least `own_calls` callers are."""
+    frame = sys._getframe(own_calls + 1)
+    while frame.f_globals.get("__package__") == __package__ and frame.f_back:
         frame = frame.f_back
-    return file, frame.f_lineno
+    return frame.f_code.co_filename, frame.f_lineno

@@ -40,13 +40,12 @@ def _checked(number: int) -> "Int32":
 
 def _keeping_width(formula: Callable[[int, int], Any]) -> Callable[["Int32", Any], Any]:
     def method(self: "Int32", other: Any) -> Any:
-        if isinstance(other, np.integer):
-            other = int(other)
-        elif not isinstance(other, int):
-            return NotImplemented
-        if type(self) is Int64 or is_wide(other):
-            return Int64(wrapped(formula(self, other)))
-        return _checked(formula(self, other))
+        if not isinstance(other, int):
+            return method(self, int(other)) if isinstance(other, np.integer) else NotImplemented
+        result = formula(self, other)
+        if type(self) is Int64 or type(other) is Int64 or not INT32_MIN <= other <= INT32_MAX:
+            return Int64(wrapped(result))
+        return Int32(result) if INT32_MIN <= result <= INT32_MAX else _checked(result)
 
     return method
 

@@ -9,16 +9,10 @@ import numpy as np
 from xpusim.devices import InvalidArgument, PreconditionNotMet
 from xpusim.devices.numerics.activations import EXP_OPS, SPECIAL_OPS
 from xpusim.kernels.tiles.operators import Operators
-from xpusim.kernels.tiles.promotion import (
-    COMPARISONS,
-    Number,
-    common_shape,
-    operating_type,
-    require_size,
-    type_of,
-)
-from xpusim.kernels.tiles.running import CURRENT, current, line, outlived
+from xpusim.kernels.tiles.promotion import COMPARISONS, Number, operating_type, type_of
+from xpusim.kernels.tiles.running import CURRENT, Running, current, line, outlived
 from xpusim.kernels.tiles.scalars import narrowed, wrapped
+from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.memory import Buffer, Region, Tensor
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape, as_dtype, bool_, int32, int64
@@ -27,6 +21,7 @@ from xpusim.sim.programs import Arithmetic
 
 Operand: TypeAlias = "Tile | Number"
 
+_PLAIN = frozenset((np.add, np.subtract, np.multiply, np.maximum, np.minimum))
 _GROWING = frozenset((np.add, np.subtract, np.multiply, np.left_shift))
 _OPS: dict[np.ufunc, int] = {
     np.true_divide: 1 + SPECIAL_OPS,
@@ -85,6 +80,14 @@ class Tile(Operators):
         return values
 
     def combine(self, ufunc: np.ufunc, other: Operand, swapped: bool = False) -> "Tile":
+        if type(other) is type(self) is Tile and ufunc in _PLAIN:  # the commonest case, briefly
+            dtype, a, b = self.dtype, self._values, other._values
+            is_alike = other.dtype is dtype and other.shape == self.shape != ()
+            if is_alike and dtype.is_float and other.program is self.program:
+                if charge(self.shape, dtype, 1, own_calls=3).program is not self.program:
+                    raise outlived("A tile")
+                values = None if a is None or b is None else ufunc(b, a) if swapped else ufunc(a, b)
+                return Tile(values, self.shape, dtype, self.from_memory or other.from_memory)
         if isinstance(other, Tile):
             dtype = operating_type(ufunc, self.dtype, other.dtype)
             shape = common_shape(self.shape, other.shape)
@@ -252,9 +255,13 @@ def moved(values: Array, move: Callable[[Array], Array]) -> Array:
     return result
 
 
-def charge(shape: Shape, dtype: DType, ops: int) -> None:
-    elements = prod(shape)
-    current().step(Arithmetic(elements * ops, elements, dtype), line())
+def charge(shape: Shape, dtype: DType, ops: int, own_calls: int = 2) -> Running:
+    running, site = CURRENT.get() or current(), line(own_calls)
+    if (code := running.known_codes.get(key := (site, shape, dtype, ops))) is None:
+        action = Arithmetic(prod(shape) * ops, prod(shape), dtype)
+        code = running.known_codes[key] = running.code(action, site)
+    running.take(code)
+    return running
 
 
 def mapped(x: Tile, formula: Callable[[Array], Any], dtype: DType, ops: int) -> Tile:

@@ -412,6 +412,7 @@ HOST = np.ones(4, np.float32)
         (lambda x: tl.store(x[:], 1), "already loaded"),
         (lambda x: operator.setitem(x[:], 0, 1), "cannot be written to"),
         (lambda x: operator.setitem(x + 1, 0, 1), "tiles.store"),
+        (lambda x: devices.create(GPU).empty(4) + tl.arange(4), "only its arguments"),
         (lambda x: x * 2, "not values"),
         (lambda x: tl.exp(x), "load it first"),
         (lambda x: x[tl.arange(4) / 2], "Divide with //"),
