@@ -50,7 +50,7 @@ def test_examples_run(page, xpusim, tmp_path, capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"`[^`]*`", "", page.read_text()))
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 

@@ -1,10 +1,13 @@
 """Making tiles, and computing with them."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 import numpy as np
 
+from xpusim.configs import GPUSpec, XPUSpec
+from xpusim.configs.units import format_size
 from xpusim.devices import InvalidArgument, XPUContext
 from xpusim.devices.numerics.activations import ACTIVATIONS, SPECIAL_OPS
 from xpusim.devices.numerics.halves import widen
@@ -13,7 +16,7 @@ from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.kernels.ops.products import multiplies_in_int16
 from xpusim.kernels.tiles.indices import Index, as_integer, counting
 from xpusim.kernels.tiles.promotion import common_type
-from xpusim.kernels.tiles.running import CURRENT, current, line
+from xpusim.kernels.tiles.running import CURRENT, Running, current, line
 from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int64, narrowed
 from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import (
@@ -28,6 +31,7 @@ from xpusim.kernels.tiles.values import (
 from xpusim.memory import as_dtype, float32, float64, int8, int16, int32, int64
 from xpusim.memory.buffer import ShapeLike, as_shape
 from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape
+from xpusim.memory.findings import Kind
 from xpusim.sim.programs import Product
 
 
@@ -198,6 +202,7 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
     for each in (a, b):
         if each.origin:
             each.origin()
+    _require_room(running, a, b)
     tf32 = tf32 and rounds_to_tf32(ctx, a.dtype)
     in_int16 = isinstance(ctx, XPUContext) and multiplies_in_int16(ctx, a.dtype)
     running.step(Product(m, n, k, int16 if in_int16 else a.dtype, tf32), line())
@@ -213,6 +218,23 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
             values += acc.values
     from_memory = a.from_memory or b.from_memory or (acc is not None and acc.from_memory)
     return Tile(values, (m, n), dtype, from_memory)
+
+
+def _require_room(running: Running, *operands: Tile) -> None:
+    """A GPU stages both operands in shared memory, and an XPU's engine holds each in its own."""
+    spec, sizes = running.ctx.spec, [prod(each.shape) * each.dtype.itemsize for each in operands]
+    if isinstance(spec, GPUSpec):
+        needed, capacity = sum(sizes), spec.sm.shared_memory
+    elif isinstance(spec, XPUSpec):
+        needed, capacity = max(sizes), spec.sdnn.weight_memory
+    else:
+        return
+    if needed > capacity:
+        running.report(
+            Kind.ON_CHIP_OVERFLOW,
+            f"needs {format_size(needed)} on chip for a dot's operands, but {spec.name} has "
+            f"{format_size(capacity)}",
+        )
 
 
 def _on_int16_levels(values: Array) -> tuple[Array, np.float32]:

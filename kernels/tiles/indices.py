@@ -187,7 +187,10 @@ def as_mask(running: Running, value: Any) -> Pattern:
         return value.pattern
     tile = as_tile(value)
     if tile.dtype is not bool_:
-        raise InvalidArgument(f"A mask must be bool, as a comparison gives, not {tile.dtype}.")
+        raise InvalidArgument(
+            f"A mask must be bool, as a comparison gives, not {tile.dtype}. To negate a "
+            "comparison of plain numbers, use `not`, since ~True is -2."
+        )
     return running.patterns.of(tile.deciding("A mask"))[0]
 
 

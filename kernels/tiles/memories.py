@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xpusim.kernels.tiles.lanes import MANY
 from xpusim.kernels.tiles.patterns import Selection
 from xpusim.kernels.tiles.running import Line, Running
 from xpusim.memory.allocation import Allocation
@@ -62,6 +63,14 @@ class Memory(ABC):
 
     def element(self, index: int) -> str:
         return f"{index:,}"
+
+    def check_one_writer(self, running: Running, touch: "Touch") -> None:
+        """Of a store whose lanes do not all have an element of their own."""
+        lanes = running.lanes
+        if (shared := lanes.owners(touch.chosen) == MANY).any():
+            what = touch.describe(shared, touch.chosen.distinct)
+            message = f"has several {lanes.noun}s write {what} at once"
+            running.report(Kind.WRITE_WRITE_RACE, message, self.allocation)
 
     def report_unwritten(self, running: Running, touch: "Touch", way: Way, missing: Array) -> None:
         if np.count_nonzero(missing):

@@ -56,6 +56,8 @@ class OffChipMemory(Memory):
                 self.report_unwritten(running, touch, way, self._unwritten(touch, self._gaps))
             if mode is not READ and self._written is not None:
                 self._written[touch.start :][chosen.index] = True
+            if mode is WRITE and len(chosen.distinct) < chosen.count:
+                self.check_one_writer(running, touch)
             for other in CONFLICTS[mode]:
                 if other in histories and (race := histories[other].race(running, touch)):
                     self._report_race(running, touch, way, other, *race)

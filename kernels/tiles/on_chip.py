@@ -144,9 +144,8 @@ class OnChipMemory(Memory):
                     )
                 running.report(Kind.MISSING_BARRIER, self._complaints[site])
                 break
-        if mode is WRITE and len(distinct) < touch.chosen.count and (owners == MANY).any():
-            what = touch.describe(owners == MANY, distinct)
-            running.report(Kind.WRITE_WRITE_RACE, f"has several {noun}s write {what} at once")
+        if mode is WRITE and len(distinct) < touch.chosen.count:
+            self.check_one_writer(running, touch)
 
     def _mark(self, running: Running, touch: Touch, mode: str, owners: Array, site: Line) -> None:
         marks, distinct = self._since_barrier(running), touch.chosen.distinct

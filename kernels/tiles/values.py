@@ -1,7 +1,7 @@
 """Tiles: small arrays that live in a program's registers."""
 
 from collections.abc import Callable
-from math import prod
+from math import isinf, prod
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -239,6 +239,9 @@ def values_as(operand: Operand, dtype: DType) -> Array | None:
             return values
     elif dtype.is_float:
         values = np.asarray(float(operand))
+    elif isinstance(operand, float) and isinf(operand) and dtype is not bool_:
+        limits = np.iinfo(dtype.numpy)  # as `other=float("inf")` is meant
+        return np.asarray(limits.max if operand > 0 else limits.min, dtype.numpy)
     else:
         values = np.asarray(operand if isinstance(operand, float) else wrapped(operand))
     return values.astype(dtype.numpy)

@@ -170,7 +170,7 @@ class Checker:
                     self.found("missing-barrier")
                 elif not memory.on_chip and who[0] != self.p and who not in self.known:
                     self.found("read-write-race" if "read" in (mode, other) else "write-write-race")
-        if memory.on_chip and mode == "write" and any(len(each) > 1 for each in writers.values()):
+        if mode == "write" and any(len(each) > 1 for each in writers.values()):
             self.found("write-write-race")
         for _, element in touched:
             memory.written[element] |= mode != "read"

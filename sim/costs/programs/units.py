@@ -8,6 +8,7 @@ from xpusim.configs import CPUSpec, GPUSpec, XPUSpec
 from xpusim.memory.dtypes import float32
 from xpusim.memory.space import round_up
 from xpusim.sim.costs import gemm_tiled
+from xpusim.sim.costs.bill import SUM_BYTES
 from xpusim.sim.costs.tiles import WARP
 from xpusim.sim.machine import Machine
 from xpusim.sim.programs import Action, Arithmetic, Barrier, OffChip, OnChip, Product, Programs, Way
@@ -183,7 +184,7 @@ class Rates:
         machine, spec = self._machine, self._machine.spec
         engine, matrix = machine.vector, machine.matrix
         padded = [round_up(size, _MATRIX_STEP) for size in (dot.m, dot.n, dot.k)]
-        macs, used = dot.m * dot.n * dot.k, 1.0
+        macs, used, spills = dot.m * dot.n * dot.k, 1.0, {}
         if isinstance(spec, GPUSpec):
             peak = gemm_tiled.tensor_rate(machine, dot.dtype, dot.tf32, aligned=True)
             if peak and matrix:
@@ -198,6 +199,12 @@ class Rates:
                 * (m * n / prod(tile))
                 for tile in ((m, n), largest)
             )
+            # Sums that do not fit the registers go out through the port and back at each step.
+            room = min(_MAX_REGISTERS, spec.sm.registers // self._threads) - _BASE_REGISTERS
+            if (spilt := (dot.m * dot.n - room * self._threads) * SUM_BYTES) > 0:
+                steps = padded[2] // _MATRIX_STEP
+                port = 2 * spilt * steps / machine.vector.bytes_per_cycle
+                spills["register_spills"] = machine.seconds(port)
             used = min(1, self._threads / WARP / _PARTITIONS)
             heat = self._seconds / (self._seconds + spec.throttle.onset) if self._seconds else 0
             cycles *= 1 + (gemm_tiled.power_slowdown(machine, engine, self._active) - 1) * heat
@@ -210,7 +217,7 @@ class Rates:
             reloads = 1 + spec.gemm.small_tile * (64 / dot.m + 64 / dot.n)
             cycles = done * reloads / (peak * share * spec.gemm.efficiency)
         return Demand(
-            {engine.name: machine.seconds(float(cycles))},
+            {engine.name: machine.seconds(float(cycles)), **spills},
             machine.seconds(float(cycles) / used),
             engine=engine.name,
             operations=2 * macs,
