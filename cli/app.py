@@ -11,6 +11,7 @@ import typer
 
 from xpusim.cli.failures import BAD_INPUT, explain
 from xpusim.cli.jobs import job
+from xpusim.cli.stored import compare, report
 from xpusim.cli.studies import calibrate, validate
 
 app = typer.Typer(
@@ -23,6 +24,8 @@ app = typer.Typer(
 )
 app.command("run", help="Give a target's values, its bugs and its cost.")(job)
 app.command("estimate", help="Give a target's cost, and the bugs that show, from shapes.")(job)
+app.command()(report)
+app.command()(compare)
 app.command()(validate)
 app.command()(calibrate)
 
@@ -84,6 +87,17 @@ def kernels(
         make_console().print(
             catalogue.operator_details(name) if name else catalogue.operator_list()
         )
+
+
+@app.command()
+def examples(
+    folder: Annotated[Path, typer.Argument(help="Where to put them; it is made if need be.")],
+) -> None:
+    """Copy out the examples and the course."""
+    from xpusim.runner.examples import copy_examples
+
+    count = copy_examples(folder)
+    print(f"Copied {count} files. The course starts at {folder / 'course' / 'README.md'}.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

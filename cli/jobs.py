@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -11,11 +11,10 @@ from typing import Annotated
 import typer
 
 from xpusim.cli.failures import FOUND_ERRORS, explain
-from xpusim.cli.options import Device, Stack, option
+from xpusim.cli.options import Csv, Device, Explain, Html, Json, Stack, Trace, option
 from xpusim.cli.progress import shown
 
 Many = list[str] | None
-_STDOUT = Path("-")
 
 
 def job(
@@ -69,9 +68,7 @@ def job(
         str | None,
         option("--cache", metavar="STATE", help="The caches at the start: cold, warm or rotating."),
     ] = None,
-    explain_launches: Annotated[
-        bool, typer.Option("--explain", help="Show each launch's plan and units.")
-    ] = False,
+    explain_launches: Explain = False,
     seed: Annotated[int, typer.Option(help="Seeds the inputs given by shape.")] = 0,
     no_fallback: Annotated[
         bool, typer.Option("--no-fallback", help="Fail rather than run on the host CPU.")
@@ -92,19 +89,28 @@ def job(
     output: Annotated[
         Path | None, option("--output", metavar="FILE.npz", help="Save the outputs (run only).")
     ] = None,
-    json: Annotated[
-        Path | None, option("--json", metavar="FILE", help="Save the report; - prints it.")
+    max_latency: Annotated[
+        str | None, option("--max-latency", metavar="TIME", help="Exit 1 above this: 2ms.")
     ] = None,
-    csv: Annotated[
-        Path | None, option("--csv", metavar="FILE", help="Save the launches; - prints them.")
+    max_memory: Annotated[
+        Many, option("--max-memory", metavar="LEVEL=SIZE", help="A budget for the peak: gm=4GiB.")
     ] = None,
+    max_traffic: Annotated[
+        Many, option("--max-traffic", metavar="LEVEL=SIZE", help="One for bytes read and written.")
+    ] = None,
+    json: Json = None,
+    csv: Csv = None,
+    html: Html = None,
+    trace: Trace = None,
 ) -> None:
     from xpusim.cli import values
+    from xpusim.cli.destinations import STDOUT, for_report
     from xpusim.configs import XpusimError
     from xpusim.configs.files import expand_home
     from xpusim.devices import InvalidArgument
-    from xpusim.reports import Report, terminal
-    from xpusim.reports.console import make_console
+    from xpusim.reports import terminal
+    from xpusim.reports.budgets import Budgets, budget_text
+    from xpusim.reports.console import plain, show
     from xpusim.runner import job, outputs
     from xpusim.runner.inputs import open_npz
     from xpusim.runner.options import Options
@@ -114,17 +120,14 @@ def job(
         raise InvalidArgument(
             "--output and --expect go only with `run`: an estimate has no values."
         )
-    if output == _STDOUT:
+    if output == STDOUT:
         raise InvalidArgument("--output takes a file, not standard output.")
-    json, csv = (_STDOUT if path == Path("/dev/stdout") else path for path in (json, csv))
-    formats: dict[str, tuple[Path | None, Callable[[Report], str]]] = {
-        "--json": (json, Report.to_json),
-        "--csv": (csv, Report.to_csv),
-    }
-    printed = [render for path, render in formats.values() if path == _STDOUT]
-    if len(printed) > 1:
-        raise InvalidArgument("Only one report can go to standard output; give the other a file.")
-    saved = {flag: (p, render) for flag, (p, render) in formats.items() if p and p != _STDOUT}
+    destinations = for_report(json, csv, html, trace)
+    budgets = Budgets.parse(
+        max_latency,
+        values.pairs("--max-traffic", max_traffic),
+        values.pairs("--max-memory", max_memory),
+    )
 
     input_files, overrides = values.pairs("--input", files), values.pairs("--set", settings)
     overrides |= {
@@ -137,8 +140,7 @@ def job(
         *(expand_home(file) for file in input_files.values()),
     ]
     outputs.check_destinations(
-        {flag: path for flag, (path, _) in saved.items()}
-        | ({"--output": output} if output else {}),
+        destinations.paths | ({"--output": output} if output else {}),
         [*sources, *job.files_behind(target, device, overrides)],
     )
     options = Options(
@@ -164,27 +166,28 @@ def job(
     )
     if l3_plan:
         options["l3_plan"] = l3_plan
-    with _stdout_kept_clear() if printed else nullcontext(), shown("nodes") as progress:
+    with _stdout_kept_clear() if destinations.prints else nullcontext(), shown("nodes") as progress:
         options["progress"] = progress
         result = job.start(target, device, options, values=is_run)
 
-    writers: list[tuple[Path, outputs.Writer]] = [
-        (path, outputs.text_writer(render(result.report))) for path, render in saved.values()
-    ]
+    report = result.report
+    report.budgets = budgets.check(report)
+    writers: list[tuple[Path, outputs.Writer]] = []
     if output and result.error is None:
         if not result.outputs:
             raise InvalidArgument(f"{target} returned no tensor for --output to save.")
         writers.append((output, partial(outputs.write_npz, result.outputs)))
-    outputs.write_all(writers)
-    if printed:
-        sys.stdout.write(printed[0](result.report))
-    else:
-        make_console().print(terminal.render(result.report, explain_launches))
+    destinations.write(report, writers)
+    if not destinations.prints:
+        show(terminal.render(report, explain_launches))
     if result.error is not None and not isinstance(result.error, XpusimError):
         print(explain(result.error), file=sys.stderr)
-    if result.report.errors:
-        if printed:
-            make_console(stderr=True).print(*terminal.findings(result.report))
+    over = [plain(f"Over budget: {budget_text(each)}.") for each in report.budgets if not each.met]
+    if report.errors or over:
+        if destinations.prints:
+            show(*terminal.findings(report), stderr=True)
+        for line in over:
+            show(line, stderr=True)
         raise typer.Exit(FOUND_ERRORS)
 
 

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,3 +22,12 @@ Stack = Annotated[
         help="The software stack: native, library, graph, eager, synchronous, serving or lite.",
     ),
 ]
+Explain = Annotated[bool, typer.Option("--explain", help="Show each launch's plan and units.")]
+Json = Annotated[
+    Path | None, option("--json", metavar="FILE", help="Save the report; - prints it.")
+]
+Csv = Annotated[Path | None, option("--csv", metavar="FILE", help="Save the launches as CSV.")]
+Html = Annotated[
+    Path | None, option("--html", metavar="FILE", help="Save a page that works offline.")
+]
+Trace = Annotated[Path | None, option("--trace", metavar="FILE", help="Save a trace for Perfetto.")]

@@ -35,6 +35,14 @@ def sizes(dims: dict[str, str]) -> dict[str, int]:
     return {name: int(text) for name, text in dims.items()}
 
 
+def share(option: str, text: str) -> float:
+    """`5%` as 0.05."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?|\.[0-9]+)\s*(%?)", text.strip())
+    if not match or (not match[2] and 0 < float(match[1]) < 1):
+        raise InvalidArgument(f"{option} takes a percentage, such as 5% or 0.5%, not '{text}'.")
+    return float(match[1]) / 100
+
+
 def attribute(text: str) -> object:
     """A number, a list (`3,3`, `[3, 3]`, `3x3`), a truth value, or else the text itself."""
     if re.fullmatch(r"\d+(x\d+)+", text):

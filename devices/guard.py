@@ -1,6 +1,7 @@
 """Scratch memory: XDNN's `ctx_guard` over a context's two stack arenas."""
 
 from collections.abc import Container
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self, SupportsIndex
 
@@ -12,7 +13,7 @@ from xpusim.memory.dtypes import DTypeLike, as_dtype
 from xpusim.memory.errors import PreconditionNotMet
 from xpusim.memory.sites import user_site
 from xpusim.memory.space import AddressSpace
-from xpusim.sim.trace import Spill
+from xpusim.sim.trace import GuardExit, Spill
 
 if TYPE_CHECKING:
     from xpusim.devices.context import Context
@@ -106,6 +107,10 @@ class Guard:
     ) -> None:
         assert self._depth is not None
         self._scratch.pop_to(self._depth, self._taken)
+        if self._taken:
+            site = user_site()
+            owner = self._ctx.operator or (f"{Path(site.file).name}:{site.line}" if site else "")
+            self._ctx.device.trace.record(GuardExit(owner, self._taken))
         self._depth, self._taken = None, set()
         null, self._ctx.null = self._ctx.null, self._outer_null
         if null and null is not self._outer_null:

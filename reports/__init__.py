@@ -1,6 +1,7 @@
 """A finished run, summarised and shown."""
 
 from xpusim.reports.schema import Report
+from xpusim.reports.stored import load
 from xpusim.reports.summary import summarize
 
-__all__ = ["Report", "summarize"]
+__all__ = ["Report", "load", "summarize"]

@@ -1,10 +1,13 @@
 """Pieces that every terminal view shares. Users' text is never read as markup."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
+from math import log10
+from typing import Literal
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -23,8 +26,29 @@ def format_us(microseconds: float) -> str:
     return DURATION.format(microseconds * 1e-6) if microseconds else "0 us"
 
 
+def format_count(number: float) -> str:
+    """With a metric prefix, ready for a unit: `1.5 G`."""
+    power = min(5, max(0, int(log10(max(1, number) * 1.0005) // 3)))
+    return f"{number / 1000**power:.3g} {['', 'k', 'M', 'G', 'T', 'P'][power]}"
+
+
+def shortened(name: str, width: int) -> str:
+    """Exporters' names differ at the end."""
+    return name if len(name) <= width else f"...{name[3 - width :]}"
+
+
+def show(*parts: RenderableType, stderr: bool = False) -> None:
+    """Print, with no spaces left at the ends of lines."""
+    console = make_console(stderr)
+    with console.capture() as captured:
+        console.print(*parts)
+    console.file.write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+
+
 def make_console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    """NO_COLOR also leaves out bold, so that the text has no escape codes at all."""
+    colours: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
+    return Console(stderr=stderr, highlight=False, markup=False, emoji=False, color_system=colours)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

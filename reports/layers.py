@@ -71,6 +71,7 @@ def _layers(program: Program, report: Report) -> list[LayerReport]:
             layers[node.layer] = LayerReport(
                 name=node.layer,
                 start_us=own[0].start_us,
+                end_us=round(own[-1].end_us, 6),
                 duration_us=round(sum(launch.duration_us for launch in own), 6),
                 launches=len(own),
                 bound_by=max(own, key=lambda launch: launch.duration_us).bound_by,

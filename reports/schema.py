@@ -1,10 +1,15 @@
 """The report: what `--json` stores, and all that any view of a run reads."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from xpusim.sim.trust import Basis
+
+if TYPE_CHECKING:
+    from xpusim.reports.page import Views
+
+SCHEMA_VERSION = 1
 
 
 def microseconds(seconds: float) -> float:
@@ -19,12 +24,17 @@ class Traffic(Record):
     read_bytes: int = 0
     written_bytes: int = 0
 
+    @property
+    def traffic_bytes(self) -> int:
+        return self.read_bytes + self.written_bytes
+
 
 class LevelReport(Traffic):
     """One memory level. Traffic leaves out staging; a cache's peak is the most a launch touches."""
 
     peak_bytes: int = 0
     capacity_bytes: int
+    bytes_per_s: float = 0.0
     reserved_bytes: int = 0
     fragmentation: float = 0.0
 
@@ -93,6 +103,7 @@ class LaunchReport(Record):
     operator: str | None
     layer: str | None = None
     stream: str
+    engine: str = ""
     phase: Literal["compute", "upload", "download", "prepare"]
     start_us: float
     duration_us: float
@@ -103,10 +114,45 @@ class LaunchReport(Record):
     unit_us: dict[str, float]
     plan: dict[str, int | str]
     roofline_us: float
+    peak_ops_per_s: float = 0.0
     basis: Basis
     advice: list[AdviceReport]
     location: str | None
+    # The launches on other streams that it waited for, by their places in the report's list.
+    waits_for: list[int] = []
     kernel: KernelReport | None = None
+
+    @property
+    def end_us(self) -> float:
+        return self.start_us + self.duration_us
+
+
+class BufferReport(Record):
+    """An allocation, `offset` bytes into its level. `guard` is its place in the report's `guards`."""
+
+    name: str
+    level: str
+    offset: int
+    nbytes: int
+    start_us: float
+    end_us: float
+    guard: int | None = None
+    spilled: bool = False
+
+
+class GuardReport(Record):
+    name: str
+    start_us: float
+    end_us: float
+
+
+class BudgetReport(Record):
+    """In microseconds for the latency, and otherwise in bytes."""
+
+    name: str
+    limit: float
+    used: float
+    met: bool
 
 
 class SpillReport(Record):
@@ -151,6 +197,7 @@ class LayerReport(Record):
     operators: list[str] = []
     fused: list[str] = []
     start_us: float
+    end_us: float
     duration_us: float
     launches: int
     bound_by: str
@@ -194,7 +241,7 @@ class ModelReport(Record):
 
 
 class Report(Record):
-    """The cost of a run. `print` shows it as the command line does, and so does a notebook.
+    """The cost of a run. `print` shows it as the command line does, and a notebook as the page.
 
     `latency_us` runs from the first launch to the last with inputs resident; uploads, downloads
     and one-off preparation are in `staging`.
@@ -208,6 +255,7 @@ class Report(Record):
     latency_us: float
     latency_range_us: tuple[float, float]
     latency_basis: Basis
+    device_validated: bool = False
     host: str
     host_us: float
     cache: str
@@ -218,6 +266,10 @@ class Report(Record):
     launches: list[LaunchReport]
     staging: list[LaunchReport]
     spills: list[SpillReport]
+    buffers: list[BufferReport] = []
+    guards: list[GuardReport] = []
+    budgets: list[BudgetReport] = []
+    checked: bool = True
     findings: list[FindingReport]
     notes: list[str]
     outputs: dict[str, TensorReport] = {}
@@ -227,6 +279,20 @@ class Report(Record):
     # The error that ended the program early, where a finding explains it.
     stopped_by: str | None = None
 
+    @model_validator(mode="after")
+    def _references_lead_somewhere(self) -> Self:
+        if any(not 0 <= i < len(self.launches) for each in self.launches for i in each.waits_for):
+            raise ValueError("a launch waits for one that is not there")
+        if any(b.guard is not None and not 0 <= b.guard < len(self.guards) for b in self.buffers):
+            raise ValueError("a buffer's guard is not there")
+        return self
+
+    @property
+    def title(self) -> str:
+        settings = ", ".join(f"{key} = {value}" for key, value in self.overrides.items())
+        title = f"{self.target} on {self.device}" if self.target else self.device
+        return f"{title} ({settings})" if settings else title
+
     @property
     def errors(self) -> list[FindingReport]:
         return [finding for finding in self.findings if finding.severity == "error"]
@@ -235,7 +301,25 @@ class Report(Record):
         return self.sources.get(file, {}).get(line, "")
 
     def to_json(self) -> str:
-        return self.model_dump_json(indent=2) + "\n"
+        from xpusim.reports.stored import as_json
+
+        return as_json(self)
+
+    def to_html(self) -> str:
+        """One page, which needs no network."""
+        return self.show().html
+
+    def to_trace(self) -> str:
+        """Trace Event JSON, for Perfetto."""
+        from xpusim.reports.perfetto import as_trace
+
+        return as_trace(self)
+
+    def show(self, *views: str) -> "Views":
+        """Some of the page's views, such as "timeline" and "roofline", for a notebook."""
+        from xpusim.reports.page import Views, as_html
+
+        return Views(as_html(self, views))
 
     def to_csv(self) -> str:
         """One row for each launch."""
@@ -249,6 +333,4 @@ class Report(Record):
         return as_text(self)
 
     def _repr_html_(self) -> str:
-        from html import escape
-
-        return f"<pre>{escape(str(self))}</pre>"
+        return self.show()._repr_html_()

@@ -7,6 +7,7 @@ from collections.abc import Container, Sequence
 from xpusim.configs import XPUSpec
 from xpusim.devices import Context, Device, Finding, Measurement
 from xpusim.memory.sites import Site
+from xpusim.reports.buffers import describe_buffers, waits
 from xpusim.reports.lines import describe_kernel
 from xpusim.reports.schema import (
     AdviceReport,
@@ -49,6 +50,9 @@ def summarize(source: Context | Measurement) -> Report:
     spills = [event for event in events if isinstance(event, Spill)]
     spilled = {spill.allocation.address for spill in spills}
     launches = [_launch(each, origin, spec.clock, spilled) for each in counted]
+    for launch, earlier in zip(launches, waits(events), strict=True):
+        launch.waits_for = earlier
+    buffers, guards = describe_buffers(events, counted, origin, latency)
     return Report(
         device=spec.name,
         overrides=spec.overrides,
@@ -56,6 +60,7 @@ def summarize(source: Context | Measurement) -> Report:
         latency_us=microseconds(latency),
         latency_range_us=(microseconds(latency * trust.low), microseconds(latency * trust.high)),
         latency_basis=trust.basis,
+        device_validated=bool(spec.accuracy.validated),
         host=spec.host.stack,
         host_us=microseconds(timeline.host_seconds),
         cache=spec.cache,
@@ -68,6 +73,9 @@ def summarize(source: Context | Measurement) -> Report:
         operations=dict(+operations),
         launches=launches,
         sources=_sources(launches, findings),
+        buffers=buffers,
+        guards=guards,
+        checked=device.checks.enabled,
         staging=staging,
         spills=[_spill(spill) for spill in spills],
         findings=[_finding(finding) for finding in findings],
@@ -114,6 +122,7 @@ def _launch(
         operator=launch.operator,
         layer=launch.layer,
         stream=launch.stream,
+        engine=cost.engine,
         phase=launch.phase,
         start_us=microseconds(timed.start - origin),
         duration_us=microseconds(seconds),
@@ -131,6 +140,7 @@ def _launch(
         | {unit: microseconds(busy) for unit, busy in cost.unit_seconds.items()},
         plan=cost.plan,
         roofline_us=microseconds(cost.roofline_seconds),
+        peak_ops_per_s=round(cost.peak_rate),
         basis=launch_trust(timed).basis,
         advice=[
             AdviceReport(text=text, saves_us=microseconds(saved), measured=measured)
@@ -184,7 +194,7 @@ def _memory(
     counted: Sequence[TimedLaunch],
 ) -> dict[str, LevelReport]:
     levels = {
-        name: LevelReport(capacity_bytes=level.size)
+        name: LevelReport(capacity_bytes=level.size, bytes_per_s=level.bandwidth)
         for each in device.with_host()
         for name, level in each.machine.levels.items()
     }

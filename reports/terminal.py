@@ -1,12 +1,14 @@
 """A report in the terminal."""
 
 import io
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 
 from rich.console import Console, Group, RenderableType
 
 from xpusim.configs.units import format_size
+from xpusim.reports import wording
+from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.schema import LaunchReport, Report
 from xpusim.reports.terminal_kernel import kernel_lines
@@ -16,11 +18,6 @@ _MAX_LAUNCHES = 20
 _MAX_REMARKS = 10
 _MAX_FINDINGS = 20
 _MAX_KERNELS = 4
-_BASIS = {
-    "validated": "90%; validated against this device",
-    "extrapolated": "90%; extrapolated from other devices",
-    "assumed": "assumed: not checked against this device",
-}
 
 
 def render(report: Report, explain: bool = False) -> Group:
@@ -37,9 +34,7 @@ def as_text(report: Report) -> str:
 
 
 def _sections(report: Report, explain: bool) -> Iterator[RenderableType]:
-    settings = ", ".join(f"{key} = {value}" for key, value in report.overrides.items())
-    title = f"{report.target} on {report.device}" if report.target else report.device
-    yield plain(f"{title} ({settings})" if settings else title, "bold")
+    yield plain(report.title, "bold")
     yield labelled(_headline(report))
     yield table(
         ["Memory", ">Peak", ">Capacity", ">Read", ">Written"],
@@ -63,7 +58,7 @@ def _sections(report: Report, explain: bool) -> Iterator[RenderableType]:
         yield kernel_lines(report, launch, kernel)
     if explain:
         yield from map(_explanation, _longest(report.launches))
-    if remarks := list(_remarks(report)):
+    if remarks := list(wording.remarks(report, _MAX_REMARKS)):
         yield labelled(remarks)
     yield from findings(report)
 
@@ -93,16 +88,12 @@ def findings(report: Report) -> Iterator[RenderableType]:
         yield labelled([("Stopped by", report.stopped_by)])
 
 
-def _headline(report: Report) -> Iterator[tuple[str, str]]:
+def _headline(report: Report) -> Iterator[tuple[str, object]]:
     low, high = map(format_us, report.latency_range_us)
     yield "Latency", f"{format_us(report.latency_us)}, {report.cycles:,} cycles"
-    basis = _BASIS[report.latency_basis]
-    measured = sum(
-        each.duration_us * (1 if each.basis == "validated" else -1) for each in report.launches
-    )
-    if report.latency_basis == "validated" and measured < 0:
-        basis = "90%; device validated, this work extrapolated"
-    yield "Range", f"{low} to {high} ({basis})"
+    yield "Range", f"{low} to {high} ({wording.basis(report)})"
+    for budget in report.budgets:
+        yield "Budget", plain(budget_text(budget), "" if budget.met else "bold red")
     if report.precision != "native":
         yield "Precision", report.precision
     if report.model:
@@ -138,22 +129,10 @@ def _longest(launches: list[LaunchReport]) -> list[LaunchReport]:
 
 
 def _explanation(launch: LaunchReport) -> RenderableType:
-    units = sorted(launch.unit_us.items(), key=lambda unit: -unit[1])
-    distance = (
-        f"; it takes {launch.duration_us / launch.roofline_us:.2f} times that"
-        if launch.roofline_us
-        else ""
-    )
-    details = {
-        "plan": ", ".join(f"{key} {value}" for key, value in launch.plan.items()),
-        "busy": ", ".join(f"{unit} {format_us(us)}" for unit, us in units if us),
-        "roofline": format_us(launch.roofline_us) + distance,
-        "basis": launch.basis,
-    }
     name = f"{launch.layer}, {launch.name}" if launch.layer else launch.name
     return Group(
         plain(f"{name}: {format_us(launch.duration_us)}, bound by {launch.bound_by}", "bold"),
-        labelled((f"  {label}", text) for label, text in details.items() if text),
+        labelled((f"  {label}", text) for label, text in wording.explanation(launch).items()),
     )
 
 
@@ -175,30 +154,3 @@ def _launches(launches: list[LaunchReport]) -> RenderableType:
     if len(launches) <= _MAX_LAUNCHES:
         return rows
     return Group(rows, plain(f"The longest {_MAX_LAUNCHES} of {len(launches):,}; --csv has all."))
-
-
-def _remarks(report: Report) -> Iterator[tuple[str, str]]:
-    spills = [
-        f"'{spill.buffer}' ({format_size(spill.nbytes)}) went to global memory: L3 had "
-        f"{format_size(spill.l3_free_bytes)} free. {spill.location or ''}"
-        for spill in report.spills
-    ]
-    savings: dict[tuple[str, str, bool], float] = defaultdict(float)
-    for launch in report.launches:
-        for each in launch.advice:
-            savings[launch.operator or launch.name, each.text, each.measured] += each.saves_us
-    advice = [
-        f"{name}: {text}. It would save {format_us(us)}"
-        + ("." if measured else " (by the model alone; not measured).")
-        for (name, text, measured), us in sorted(savings.items(), key=lambda item: -item[1])
-    ]
-    notes = list(report.notes)
-    if report.latency_basis == "validated" and (
-        others := [each for each in report.launches if each.basis != "validated"]
-    ):
-        names = ", ".join(dict.fromkeys(each.name for each in others))
-        notes.append(f"No work like {names} was measured on this device, so its range is wider.")
-    for label, texts in (("Spill", spills), ("Advice", advice), ("Note", notes)):
-        yield from ((label, text) for text in texts[:_MAX_REMARKS])
-        if len(texts) > _MAX_REMARKS:
-            yield label, f"{len(texts) - _MAX_REMARKS:,} more; --json has all."

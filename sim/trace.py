@@ -1,6 +1,7 @@
 """The trace: everything a device was asked to do, in the order it was asked."""
 
 from collections import Counter, deque
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -68,13 +69,21 @@ class Spill:
 
 
 @dataclass(slots=True)
+class GuardExit:
+    """`owner` is the operator, or else the user's line, that a guard's scratch was for."""
+
+    owner: str
+    allocations: Collection[Allocation]
+
+
+@dataclass(slots=True)
 class Note:
     """Something the user should know that is not a fault, such as a slower path taken."""
 
     text: str
 
 
-TraceEvent: TypeAlias = Launch | HostWait | Call | Allocated | Released | Spill | Note
+TraceEvent: TypeAlias = Launch | HostWait | Call | Allocated | Released | Spill | GuardExit | Note
 
 
 class Trace:

@@ -80,6 +80,9 @@ class Cost:
     operations: dict[str, int] = field(default_factory=dict)
     plan: dict[str, int | str] = field(default_factory=dict)
     programs: ProgramCosts | None = None
+    engine: str = "copy_engine"
+    # The operations a second that the datasheet gives the engine, for this type.
+    peak_rate: float = 0
 
     @property
     def seconds(self) -> float:
@@ -114,6 +117,7 @@ class Bill:
         self._efficiency: Num = 1
         self._operations: Num = 0
         self._least_cycles: Num = 0
+        self._peak = 0.0
         # Indexed by direction: read, then written.
         self._port_cycles: list[Num] = [0, 0]
         self._latency: list[Num] = [0.0, 0.0]
@@ -121,6 +125,7 @@ class Bill:
     def compute(self, cycles: Num, operations: Num, peak: float) -> None:
         """The busiest unit's cycles; the operations of them all; and one's peak for each cycle."""
         self.busy(self._engine.name, cycles)
+        self._peak = peak
         self._operations, self._least_cycles = operations, operations / (peak * self._engine.units)
 
     def busy(self, unit: str, cycles: Num) -> None:
@@ -230,6 +235,8 @@ class Bill:
             written_bytes={level: n for (level, written), n in traffic.items() if written},
             cached_bytes={machine.cache: cached} if machine.cache else {},
             operations={engine.name: round(of(self._operations))},
+            engine=engine.name,
+            peak_rate=self._peak * engine.units * machine.spec.clock,
             plan={
                 key: value
                 if isinstance(value, str)

@@ -82,6 +82,8 @@ def price_programs(machine: Machine, work: Programs, flows: Sequence[Flow]) -> C
         cached_bytes={machine.cache: footprint} if machine.cache else {},
         operations=dict(+operations),
         plan=plan,
+        engine=max(+operations, key=operations.__getitem__, default=machine.vector.name),
+        peak_rate=operations.total() / least if least else 0,
         programs=ProgramCosts(
             tuple(
                 StepCost(step, round(times), seconds, *(nbytes * times for nbytes in moved))

@@ -1,0 +1,59 @@
+"""Where a command's reports go: files, standard output, or the terminal."""
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from xpusim.memory.errors import InvalidArgument
+from xpusim.reports import Report
+from xpusim.runner import outputs
+
+T = TypeVar("T")
+STDOUT = Path("-")
+
+
+class Destinations(Generic[T]):
+    """Takes each option's path and the function that renders it."""
+
+    def __init__(self, formats: Mapping[str, tuple[Path | None, Callable[[T], str]]]) -> None:
+        given = {flag: (path, render) for flag, (path, render) in formats.items() if path}
+        printing = [
+            flag for flag, (path, _) in given.items() if path in (STDOUT, Path("/dev/stdout"))
+        ]
+        if len(printing) > 1:
+            raise InvalidArgument(
+                "Only one report can go to standard output; give the other a file."
+            )
+        self._printed = given.pop(printing[0])[1] if printing else None
+        self._saved = given
+
+    @property
+    def prints(self) -> bool:
+        return self._printed is not None
+
+    @property
+    def paths(self) -> dict[str, Path]:
+        return {flag: path for flag, (path, _) in self._saved.items()}
+
+    def write(self, result: T, others: Iterable[tuple[Path, outputs.Writer]] = ()) -> None:
+        """All of the files or none, and then standard output."""
+        texts = [
+            (path, outputs.text_writer(render(result))) for path, render in self._saved.values()
+        ]
+        outputs.write_all([*texts, *others])
+        if self._printed:
+            sys.stdout.write(self._printed(result))
+
+
+def for_report(
+    json: Path | None, csv: Path | None, html: Path | None, trace: Path | None
+) -> Destinations[Report]:
+    return Destinations(
+        {
+            "--json": (json, Report.to_json),
+            "--csv": (csv, Report.to_csv),
+            "--html": (html, Report.to_html),
+            "--trace": (trace, Report.to_trace),
+        }
+    )

@@ -1,0 +1,1 @@
+"""The course, which `xpusim examples` copies out."""

@@ -1,0 +1,143 @@
+"""What changed between two reports."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from math import inf
+from typing import Literal
+
+from xpusim.configs.units import format_size
+from xpusim.reports.console import format_us
+from xpusim.reports.schema import Report
+
+Unit = Literal["us", "bytes", "count"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """A figure in both reports; None where one lacks it. Only `gated` ones can fail a comparison."""
+
+    name: str
+    before: float | None
+    after: float | None
+    unit: Unit = "us"
+    gated: bool = False
+    remark: str = ""
+
+    @property
+    def difference(self) -> float:
+        return round((self.after or 0) - (self.before or 0), 6)
+
+    @property
+    def ratio(self) -> float:
+        """The relative growth."""
+        return self.difference / self.before if self.before else inf if self.difference else 0.0
+
+    def cells(self) -> list[str]:
+        """Before, after, and the change."""
+        if self.before is None or self.after is None:
+            change = "added" if self.before is None else "removed"
+        elif self.difference == 0:
+            change = "same"
+        elif self.unit == "count" or not self.before:
+            change = f"{'+' if self.difference > 0 else '-'}{self._spelt(abs(self.difference))}"
+        else:
+            change = f"{self.ratio:+.{1 if abs(self.ratio) >= 0.001 else 3}%}"
+        return [self._spelt(self.before), self._spelt(self.after), change]
+
+    def _spelt(self, value: float | None) -> str:
+        if value is None:
+            return ""
+        return {"us": format_us, "bytes": format_size, "count": "{:,.0f}".format}[self.unit](value)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`layers` holds those that changed, the largest change first. `limit` is a share, as 0.05."""
+
+    titles: tuple[str, str]
+    totals: list[Change]
+    layers: list[Change]
+    unchanged: int
+    by: str
+    limit: float | None
+
+    @property
+    def regressions(self) -> list[Change]:
+        limit = inf if self.limit is None else self.limit
+        return [each for each in self.totals if each.gated and each.ratio > limit + 1e-12]
+
+    @property
+    def verdict(self) -> str:
+        if self.limit is None:
+            return ""
+        limit = f"{self.limit * 100:g}%"
+        if not self.regressions:
+            return f"No regression above {limit}."
+        worse = ", ".join(f"{each.name} {each.cells()[2]}" for each in self.regressions)
+        return f"Regression above {limit}: {worse}."
+
+
+def compare(before: Report, after: Report, limit: float | None = None) -> Comparison:
+    """Launches are matched by layer, or outside a model by name."""
+    old, new = _by_layer(before), _by_layer(after)
+    layers = []
+    for name in old | new:
+        a, b = old.get(name), new.get(name)
+        remark = _remark(a, b) if a and b else ""
+        layers.append(Change(name, a and a.time, b and b.time, remark=remark))
+    changed = [each for each in layers if each.difference or each.remark]
+    changed.sort(key=lambda each: -abs(each.difference))
+    by = "Layer" if before.model or after.model else "Launch"
+    totals = _totals(before, after)
+    return Comparison(
+        (before.title, after.title), totals, changed, len(layers) - len(changed), by, limit
+    )
+
+
+def _totals(before: Report, after: Report) -> list[Change]:
+    """Moving bytes from global memory into L3 is no regression, so L3 is gated only in a sum."""
+    reports = (before, after)
+    rows = [Change("latency", before.latency_us, after.latency_us, gated=True)]
+    for what, key in (("traffic", "traffic_bytes"), ("peak", "peak_bytes")):
+        for level in before.memory | after.memory:
+            a, b = (getattr(r.memory[level], key) if level in r.memory else None for r in reports)
+            rows.append(Change(f"{level} {what}", a, b, "bytes", gated=level == "gm"))
+        if "l3" in before.memory | after.memory:
+            a, b = (
+                sum(getattr(r.memory[level], key) for level in ("gm", "l3") if level in r.memory)
+                for r in reports
+            )
+            rows.append(Change(f"gm + l3 {what}", a, b, "bytes", gated=True))
+    rows.append(Change("launches", len(before.launches), len(after.launches), "count"))
+    rows.append(Change("findings", len(before.findings), len(after.findings), "count"))
+    return rows
+
+
+class _Group:
+    def __init__(self) -> None:
+        self.time, self.launches, self.main_bytes = 0.0, 0, 0
+        self.bounds: dict[str, float] = defaultdict(float)
+
+    @property
+    def bound_by(self) -> str:
+        return max(self.bounds, key=self.bounds.__getitem__)
+
+
+def _by_layer(report: Report) -> dict[str, _Group]:
+    groups: dict[str, _Group] = defaultdict(_Group)
+    for launch in report.launches:
+        group = groups[launch.layer or launch.name]
+        group.time += launch.duration_us
+        group.launches += 1
+        group.bounds[launch.bound_by] += launch.duration_us
+        group.main_bytes += launch.traffic["gm"].traffic_bytes if "gm" in launch.traffic else 0
+    return dict(groups)
+
+
+def _remark(before: _Group, after: _Group) -> str:
+    pairs = {
+        "launches": (before.launches, after.launches),
+        "bound by": (before.bound_by, after.bound_by),
+        "gm": (format_size(before.main_bytes), format_size(after.main_bytes)),
+    }
+    return "; ".join(f"{name} {a} to {b}" for name, (a, b) in pairs.items() if a != b)

@@ -1,0 +1,72 @@
+"""A comparison in the terminal, in Markdown and as a page."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rich.console import Group, RenderableType
+
+from xpusim.reports.comparison import Change, Comparison
+from xpusim.reports.console import labelled, plain, shortened, table
+
+_TERMINAL_ROWS, _MARKDOWN_ROWS = 20, 50
+_NAME_WIDTH = 24
+# What Markdown, HTML or a code host could read as anything but text.
+_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~#@$!]|:(?=\S)|(?<=www)\.")
+
+
+def in_terminal(comparison: Comparison) -> Group:
+    def row(change: Change, name: str) -> list[object]:
+        *figures, last = change.cells()
+        style = "red" if change.difference > 0 else "green" if change.difference else ""
+        return [name, *figures, plain(last, style)]
+
+    parts: list[RenderableType] = [
+        labelled(zip("AB", comparison.titles, strict=True)),
+        "",
+        table(["Total", ">A", ">B", ">Change"], (row(c, c.name) for c in comparison.totals)),
+    ]
+    if shown := comparison.layers[:_TERMINAL_ROWS]:
+        rows = ([*row(c, shortened(c.name, _NAME_WIDTH)), c.remark] for c in shown)
+        parts += ["", table([comparison.by, ">A", ">B", ">Change", "Also"], rows)]
+    if rest := _rest(comparison, _TERMINAL_ROWS):
+        parts.append(plain(rest))
+    if comparison.verdict:
+        parts += ["", plain(comparison.verdict, "bold red" if comparison.regressions else "bold")]
+    return Group(*parts)
+
+
+def as_markdown(comparison: Comparison) -> str:
+    parts = [f"**{_text(comparison.verdict)}**"] if comparison.verdict else []
+    titles = zip("AB", comparison.titles, strict=True)
+    parts.append("\n".join(f"- {letter}: {_text(title)}" for letter, title in titles))
+    parts.append(_table(["Total"], ([c.name, *c.cells()] for c in comparison.totals)))
+    if shown := comparison.layers[:_MARKDOWN_ROWS]:
+        parts.append(
+            _table([comparison.by, "Also"], ([c.name, *c.cells(), c.remark] for c in shown))
+        )
+    return "\n\n".join(filter(None, [*parts, _rest(comparison, _MARKDOWN_ROWS)])) + "\n"
+
+
+def as_html(comparison: Comparison) -> str:
+    from xpusim.reports.page import templates  # jinja2 is slow to import
+
+    return templates().get_template("comparison.html").render(comparison=comparison)
+
+
+def _rest(comparison: Comparison, shown: int) -> str:
+    more = len(comparison.layers) - shown
+    parts = [f"{more:,} more changed; --html has all."] if more > 0 else []
+    return " ".join(
+        parts + [f"{comparison.unchanged:,} did not change."] * bool(comparison.unchanged)
+    )
+
+
+def _table(names: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    first, *last = names
+    lines = [[first, "A", "B", "Change", *last], ["---", "--:", "--:", "--:", *["---"] * len(last)]]
+    lines += [[_text(cell) for cell in row] for row in rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(value: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", " ".join(plain(value).plain.split()))

@@ -1,0 +1,97 @@
+"""A report, or a comparison, as one page that needs no network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from html import escape
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from xpusim.configs.errors import suggest
+from xpusim.configs.units import BANDWIDTH, format_size
+from xpusim.memory.errors import InvalidArgument
+from xpusim.reports import wording
+from xpusim.reports.budgets import budget_text
+from xpusim.reports.console import format_count, format_us
+from xpusim.reports.page import charts, hierarchy, roofline, sources
+from xpusim.reports.schema import Report
+
+VIEWS = (
+    "summary",
+    "findings",
+    "source",
+    "timeline",
+    "memory",
+    "roofline",
+    "hierarchy",
+    "model",
+    "table",
+)
+_MAX_REMARKS = 20
+
+
+@dataclass(frozen=True)
+class Views:
+    """Some views of a report, which a notebook shows."""
+
+    html: str
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and scripts apart from the notebook's.
+        return (
+            f'<iframe srcdoc="{escape(self.html)}" title="xpusim report" '
+            'style="width:100%;height:640px;border:0"></iframe>'
+        )
+
+
+@cache
+def templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__name__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(
+        us=format_us,
+        size=format_size,
+        rate=BANDWIDTH.format,
+        count=format_count,
+        kind=wording.bound_kind,
+        budget=budget_text,
+    )
+    return environment
+
+
+def as_html(report: Report, views: Sequence[str] = ()) -> str:
+    for name in set(views) - set(VIEWS):
+        raise InvalidArgument(f"There is no view '{name}'. {suggest(name, VIEWS)}")
+    indexed = list(enumerate(report.launches))
+    kernels = sources.kernels(report)
+    has = {
+        "findings": report.findings or report.stopped_by,
+        "source": kernels,
+        "memory": report.buffers and report.latency_us,
+        "model": report.model,
+        **dict.fromkeys(["timeline", "roofline", "table"], report.launches),
+    }
+    shown = [name for name in views or VIEWS if has.get(name, True)]
+    return (
+        templates()
+        .get_template("report.html")
+        .render(
+            report=report,
+            views=shown,
+            whole=not views,
+            basis=wording.basis(report),
+            costliest=sorted(indexed, key=lambda each: -each[1].duration_us)[:3],
+            remarks=list(wording.remarks(report, _MAX_REMARKS)),
+            findings=sources.findings(report),
+            kernels=kernels,
+            roofline=roofline.layout(report),
+            hierarchy=hierarchy.rows(report),
+            data=charts.data(report, shown),
+        )
+    )

@@ -1,0 +1,206 @@
+"""The data behind the timeline, the memory map and the table. Each text is stored once."""
+
+import heapq
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from xpusim.configs.units import format_size
+from xpusim.reports import wording
+from xpusim.reports.schema import BufferReport, LaunchReport, Report
+
+# Tile kernels beyond the longest few keep their bars but not what is inside them.
+_DETAILED_KERNELS = 24
+_MAX_LANES = 6
+# More buffers than this that last the whole run are drawn as one block, of at most this height.
+_MAX_RESIDENT, _RESIDENT_SHARE = 12, 0.2
+_GAP_SHARE = 0.03
+
+
+class _Texts:
+    def __init__(self) -> None:
+        self.numbers: dict[str, int] = {"": 0}
+
+    def __call__(self, text: str | None) -> int:
+        return self.numbers.setdefault(text or "", len(self.numbers))
+
+
+def data(report: Report, views: Container[str]) -> dict[str, Any]:
+    text = _Texts()
+    content: dict[str, Any] = {"latency": report.latency_us, "launches": [], "layers": []}
+    if "table" in views or "timeline" in views:
+        content["launches"] = [_launch(launch, text) for launch in report.launches]
+        content["layers"] = _layers(report, text)
+    if "timeline" in views:
+        content["tracks"] = _tracks(report, text)
+        content["waits"] = [
+            [i, j] for j, each in enumerate(report.launches) for i in each.waits_for
+        ]
+    if "memory" in views:
+        levels = [name for name in report.memory if any(b.level == name for b in report.buffers)]
+        content["maps"] = [_map(report, level, text) for level in levels]
+    return content | {"texts": list(text.numbers)}
+
+
+def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:
+    moved = (
+        f"{level} {format_size(each.read_bytes)} read, {format_size(each.written_bytes)} written"
+        for level, each in launch.traffic.items()
+    )
+    details = wording.explanation(launch) | {"traffic": "; ".join(moved), "at": launch.location}
+    advice = (wording.advice_text(a.text, a.saves_us, a.measured) for a in launch.advice)
+    details["advice"] = " ".join(advice)
+    lines = "\n".join(f"{label}\t{value}" for label, value in details.items() if value)
+    names = (launch.name, launch.layer or launch.operator, launch.stream, launch.bound_by)
+    return [
+        *map(text, (*names, wording.bound_kind(launch.bound_by), lines)),
+        launch.start_us,
+        launch.duration_us,
+        launch.traffic["gm"].traffic_bytes if "gm" in launch.traffic else 0,
+        sum(launch.operations.values()),
+    ]
+
+
+def _layers(report: Report, text: _Texts) -> list[list[Any]]:
+    members: dict[str | None, list[int]] = defaultdict(list)
+    for index, launch in enumerate(report.launches):
+        members[launch.layer].append(index)
+    rows = []
+    for layer in report.model.layers if report.model else ():
+        details = {
+            "fused": ", ".join(layer.fused),
+            "holds": f"weights {format_size(layer.weight_bytes)}; live beside it, activations "
+            f"{format_size(layer.activation_bytes)} and scratch {format_size(layer.scratch_bytes)}",
+            "error": ""
+            if layer.error is None
+            else f"{layer.error:.1e}, adding {layer.added_error or 0:.1e}",
+        }
+        lines = "\n".join(f"{label}\t{value}" for label, value in details.items() if value)
+        names = (layer.name, ", ".join(layer.operators), layer.bound_by)
+        rows.append(
+            [*map(text, (*names, wording.bound_kind(layer.bound_by), lines)), members[layer.name]]
+        )
+    return rows
+
+
+def _tracks(report: Report, text: _Texts) -> list[dict[str, Any]]:
+    """A track holds launches by their numbers, or spans that lie inside them."""
+    by_name: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for index, launch in enumerate(report.launches):
+        by_name["stream", launch.stream].append(index)
+    for index, launch in enumerate(report.launches):
+        by_name["engine", launch.engine].append(index)
+    tracks: list[dict[str, Any]] = []
+    for (group, name), indices in by_name.items():
+        times = [(report.launches[i].start_us, report.launches[i].end_us) for i in indices]
+        tracks.append({"group": group, "name": name, "launches": indices, "lanes": _lanes(times)})
+    tiled = [(i, each) for i, each in enumerate(report.launches) if each.kernel]
+    longest = heapq.nlargest(_DETAILED_KERNELS, tiled, key=lambda each: each[1].duration_us)
+    for name in ("compute", "memory") if tiled else ():
+        spans = [
+            [
+                index,
+                round(launch.start_us + s.start_us, 6),
+                s.duration_us,
+                text(f"{s.name}, line {s.line}"),
+            ]
+            for index, launch in longest
+            for s in (launch.kernel.spans if launch.kernel else ())
+            if s.track == name
+        ]
+        tracks.append({"group": "busiest unit", "name": name, "spans": spans})
+    return tracks
+
+
+def _lanes(times: Sequence[tuple[float, float]]) -> list[int]:
+    """A row for each, so that those that overlap are one above the other."""
+    lanes, ends = [0] * len(times), list[float]()
+    for index in sorted(range(len(times)), key=times.__getitem__):
+        start, end = times[index]
+        lane = next((i for i, last in enumerate(ends) if last <= start + 1e-5), len(ends))
+        lanes[index] = lane = min(lane, _MAX_LANES - 1)
+        ends[lane : lane + 1] = [end]
+    return lanes
+
+
+def _map(report: Report, level: str, text: _Texts) -> dict[str, Any]:
+    buffers = [each for each in report.buffers if each.level == level]
+    resident = [b for b in buffers if b.start_us == 0 and b.end_us >= report.latency_us]
+    boxes: list[list[Any]] = []
+    floor = 0.0
+    if len(resident) > _MAX_RESIDENT:
+        lasting = set(map(id, resident))
+        buffers = [each for each in buffers if id(each) not in lasting]
+        floor = _RESIDENT_SHARE if buffers else 1
+        name = f"{len(resident):,} buffers held throughout, not to scale"
+        boxes.append(
+            [
+                text(name),
+                0,
+                report.latency_us,
+                0,
+                floor * 0.9,
+                0,
+                sum(b.nbytes for b in resident),
+                "r",
+            ]
+        )
+    scale = _Scale(((b.offset, b.offset + b.nbytes) for b in buffers), floor)
+    for each in buffers:
+        low, high = scale.at(each.offset), scale.at(each.offset + each.nbytes)
+        place = (each.start_us, each.end_us, low, high, each.offset, each.nbytes)
+        boxes.append([text(each.name), *place, _style(each)])
+    guards = [report.guards[n] for n in sorted({b.guard for b in buffers if b.guard is not None})]
+    lanes = _lanes([(guard.start_us, guard.end_us) for guard in guards])
+    memory = report.memory[level]
+    return {
+        "title": f"{level}: peak {format_size(memory.peak_bytes)} of {format_size(memory.capacity_bytes)}",
+        "boxes": boxes,
+        "ticks": [[scale.at(address), format_size(address)] for address in scale.marks()],
+        "guards": [
+            [text(guard.name), guard.start_us, guard.end_us, lane]
+            for guard, lane in zip(guards, lanes, strict=True)
+        ],
+    }
+
+
+def _style(buffer: BufferReport) -> str:
+    return "x" if buffer.spilled else "t" if buffer.guard is None else "s"
+
+
+class _Scale:
+    """Addresses as heights from `floor` to 1, with the ranges that nothing uses closed up."""
+
+    def __init__(self, ranges: Iterable[tuple[int, int]], floor: float) -> None:
+        self._used: list[list[int]] = []
+        for start, end in sorted(ranges):
+            if self._used and start <= self._used[-1][1]:
+                self._used[-1][1] = max(self._used[-1][1], end)
+            else:
+                self._used.append([start, end])
+        self._starts = [start for start, _ in self._used]
+        widest = _GAP_SHARE * sum(end - start for start, end in self._used)
+        following = [*self._starts[1:], None]
+        heights = (
+            end - start + (min(after - end, widest) if after else 0)
+            for (start, end), after in zip(self._used, following, strict=False)
+        )
+        self._bases = [0.0, *accumulate(heights)]
+        self._floor = floor
+
+    def at(self, address: int) -> float:
+        part = bisect_right(self._starts, address) - 1
+        share = (self._bases[part] + address - self._starts[part]) / self._bases[-1]
+        return round(self._floor + (1 - self._floor) * share, 5)
+
+    def marks(self) -> list[int]:
+        """Addresses to label, evenly spread in height."""
+        marks = []
+        for quarter in range(5) if self._used else ():
+            height = self._bases[-1] * quarter / 4
+            part = min(bisect_right(self._bases, height), len(self._used)) - 1
+            start, end = self._used[part]
+            marks.append(min(end, start + round(height - self._bases[part])))
+        return marks

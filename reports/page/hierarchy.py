@@ -1,0 +1,41 @@
+"""The memory hierarchy as rows of boxes, with the bytes on each link between them."""
+
+from typing import NamedTuple
+
+from xpusim.reports.schema import LevelReport, Report
+
+
+class Link(NamedTuple):
+    """A level, and the share of its peak bandwidth that its link used over the whole run."""
+
+    name: str
+    level: LevelReport
+    share: float
+
+
+class Unit(NamedTuple):
+    """Engines, with each path that leads from them through its levels."""
+
+    name: str
+    operations: dict[str, int]
+    paths: list[list[Link]]
+
+
+def rows(report: Report) -> list[Unit]:
+    units = []
+    for name, on_host in ((report.device, False), ("host CPU", True)):
+        links = [
+            Link(
+                key, level, level.traffic_bytes / (level.bytes_per_s * report.latency_us / 1e6 or 1)
+            )
+            for key, level in report.memory.items()
+            if key.startswith("host_") == on_host
+        ]
+        operations = {
+            k: n for k, n in report.operations.items() if k.startswith("host_") == on_host
+        }
+        # All traffic passes through a cache, but an XPU's L3 stands beside global memory.
+        paths = [[link] for link in links] if "l3" in report.memory and not on_host else [links]
+        if links:
+            units.append(Unit(name, operations, paths))
+    return units

@@ -1,0 +1,63 @@
+"""Source text for the page: tile kernels line by line, and the lines around findings."""
+
+from typing import Any
+
+from xpusim.reports.schema import FindingReport, KernelReport, LaunchReport, Report
+from xpusim.reports.terminal_kernel import figure_names, launch_summary, line_figures
+
+_MAX_KERNELS, _MAX_FINDINGS = 12, 200
+_CONTEXT_LINES = 2
+
+
+def kernels(report: Report) -> list[dict[str, Any]]:
+    """The slowest launch of each kernel."""
+    tiled = [(launch, launch.kernel) for launch in report.launches if launch.kernel]
+    slowest = {
+        (k.file, k.first_line, each.name): (each, k)
+        for each, k in sorted(tiled, key=lambda p: p[0].duration_us)
+    }
+    chosen = sorted(slowest.values(), key=lambda pair: pair[0].duration_us)[-_MAX_KERNELS:]
+    return [_listing(report, *pair) for pair in sorted(chosen, key=lambda pair: pair[0].start_us)]
+
+
+def _listing(report: Report, launch: LaunchReport, kernel: KernelReport) -> dict[str, Any]:
+    has_dma = "l3" in report.memory
+    costs = {(each.file, each.line): each for each in kernel.lines}
+    total = sum(each.time_us for each in kernel.lines) or 1
+    known = report.sources.get(kernel.file, {})
+    own = [(kernel.file, n) for n in known if kernel.first_line <= n <= kernel.last_line]
+    faulty = {each.location for each in report.findings}
+    rows, previous = [], None
+    for file, line in sorted({*own, *costs}, key=lambda site: (site[0] != kernel.file, site)):
+        cost = costs.get((file, line))
+        rows.append(
+            {
+                "line": line,
+                "text": report.source_line(file, line),
+                "apart": previous not in (None, (file, line - 1)),
+                "share": cost and cost.time_us / total,
+                "figures": line_figures(cost, has_dma)
+                if cost
+                else [""] * len(figure_names(has_dma)),
+                "faulty": f"{file}:{line}" in faulty,
+            }
+        )
+        previous = (file, line)
+    return {
+        "launch": launch,
+        "file": kernel.file,
+        "summary": launch_summary(launch, kernel),
+        "columns": figure_names(has_dma),
+        "rows": rows,
+    }
+
+
+def findings(report: Report) -> list[tuple[FindingReport, list[tuple[int, str, bool]]]]:
+    """Errors first, each with its numbered lines; the one at fault is marked."""
+    result = []
+    for finding in sorted(report.findings, key=lambda each: each.severity)[:_MAX_FINDINGS]:
+        file, _, number = (finding.location or "").rpartition(":")
+        known, line = report.sources.get(file, {}), int(number) if number.isdecimal() else 0
+        near = range(line - _CONTEXT_LINES, line + _CONTEXT_LINES + 1)
+        result.append((finding, [(n, known[n], n == line) for n in near if n in known]))
+    return result

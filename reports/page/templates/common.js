@@ -1,0 +1,45 @@
+// The report's data, and figures spelt as the terminal spells them. Names are only ever set as text.
+const data = JSON.parse(document.getElementById("data").textContent);
+const text = (number) => data.texts[number];
+
+const launches = data.launches.map(([name, owner, stream, bound, kind, details, start, time, bytes, operations], index) => ({
+  index, name: text(name), owner: text(owner), stream: text(stream), bound: text(bound), kind: text(kind),
+  details: text(details), start, time, bytes, operations,
+}));
+const layers = data.layers.map(([name, owner, bound, kind, details, members], index) => {
+  const own = members.map((number) => launches[number]);
+  const total = (key) => own.reduce((sum, launch) => sum + launch[key], 0);
+  return {
+    index, name: text(name), owner: text(owner), bound: text(bound), kind: text(kind), details: text(details),
+    own, start: own[0]?.start ?? 0, time: total("time"), bytes: total("bytes"), operations: total("operations"),
+  };
+});
+
+function scaled(value, base, units, digits = 4) {
+  let step = 0;
+  while (step < units.length - 1 && Math.abs(value) * 1.000001 >= base ** (step + 1)) step++;
+  return `${Number((value / base ** step).toPrecision(digits))} ${units[step]}`.trim();
+}
+const duration = (us, digits) => (us ? scaled(us * 1000, 1000, ["ns", "us", "ms", "s"], digits) : "0 us");
+const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
+const count = (number) => scaled(number, 1000, ["", "k", "M", "G", "T", "P"], 3);
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+// In a notebook the page is a frame, which grows to fit it.
+if (window.frameElement) {
+  const fit = () => { window.frameElement.style.height = `${document.body.scrollHeight + 2}px`; };
+  new ResizeObserver(() => requestAnimationFrame(fit)).observe(document.body);
+}
+// A frame's links would lead to the notebook's own address.
+for (const link of document.querySelectorAll('a[href^="#"]')) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    document.getElementById(link.getAttribute("href").slice(1))?.scrollIntoView();
+  });
+}

@@ -1,0 +1,81 @@
+"""Sentences that the terminal and the page share."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Literal
+
+from xpusim.configs.units import format_size
+from xpusim.reports.console import format_us
+from xpusim.reports.schema import LaunchReport, Report
+
+_BASIS = {
+    "validated": "90%; validated against this device",
+    "extrapolated": "90%; extrapolated from other devices",
+    "assumed": "assumed: not checked against this device",
+}
+_WAITS = ("launch", "latency", "row_latency", "fetch_latency")
+_MEMORIES = ("gm", "l2", "l3", "llc", "_port", "link", "transforms", "to_nhwc", "split_k")
+_ON_CHIP = ("on_chip_memory", "load_store_unit")
+
+
+def basis(report: Report) -> str:
+    measured = sum(
+        each.duration_us * (1 if each.basis == "validated" else -1) for each in report.launches
+    )
+    if report.latency_basis == "validated" and measured < 0:
+        return "90%; device validated, this work extrapolated"
+    if report.latency_basis == "assumed" and report.device_validated:
+        return "assumed: the device is validated, but not for this work"
+    return _BASIS[report.latency_basis]
+
+
+def bound_kind(bound_by: str) -> Literal["compute", "memory", "latency"]:
+    if bound_by in _WAITS:
+        return "latency"
+    return "memory" if bound_by.endswith(_MEMORIES + _ON_CHIP) else "compute"
+
+
+def explanation(launch: LaunchReport) -> dict[str, str]:
+    units = sorted(launch.unit_us.items(), key=lambda unit: -unit[1])
+    roofline = format_us(launch.roofline_us)
+    if launch.roofline_us:
+        roofline += f"; it takes {launch.duration_us / launch.roofline_us:.2f} times that"
+    details = {
+        "plan": ", ".join(f"{key} {value}" for key, value in launch.plan.items()),
+        "busy": ", ".join(f"{unit} {format_us(us)}" for unit, us in units if us),
+        "roofline": roofline,
+        "basis": launch.basis,
+    }
+    return {label: text for label, text in details.items() if text}
+
+
+def advice_text(text: str, microseconds: float, measured: bool) -> str:
+    ending = "." if measured else " (by the model alone; not measured)."
+    return f"{text}. It would save {format_us(microseconds)}{ending}"
+
+
+def remarks(report: Report, most: int) -> Iterator[tuple[str, str]]:
+    """Spills, advice and notes, with at most so many of each."""
+    spills = [
+        f"'{spill.buffer}' ({format_size(spill.nbytes)}) went to global memory: L3 had "
+        f"{format_size(spill.l3_free_bytes)} free. {spill.location or ''}"
+        for spill in report.spills
+    ]
+    savings: dict[tuple[str, str, bool], float] = defaultdict(float)
+    for launch in report.launches:
+        for each in launch.advice:
+            savings[launch.operator or launch.name, each.text, each.measured] += each.saves_us
+    advice = [
+        f"{name}: {advice_text(text, us, measured)}"
+        for (name, text, measured), us in sorted(savings.items(), key=lambda item: -item[1])
+    ]
+    notes = list(report.notes)
+    if report.latency_basis == "validated" and (
+        others := [each for each in report.launches if each.basis != "validated"]
+    ):
+        names = ", ".join(dict.fromkeys(each.name for each in others))
+        notes.append(f"No work like {names} was measured on this device, so its range is wider.")
+    for label, texts in (("Spill", spills), ("Advice", advice), ("Note", notes)):
+        yield from ((label, text) for text in texts[:most])
+        if len(texts) > most:
+            yield label, f"{len(texts) - most:,} more; --json has all."
