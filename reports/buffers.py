@@ -44,7 +44,7 @@ def describe_buffers(
 
 
 def waits(events: Sequence[TraceEvent]) -> list[list[int]]:
-    """For each counted launch, those on other streams that it, or the host before it, waited for."""
+    """For each counted launch, those on other streams that it or the host waited for."""
     counted: dict[int, tuple[int, str]] = {}
     result: list[list[int]] = []
     by_host: tuple[int, ...] = ()

@@ -14,7 +14,7 @@ Unit = Literal["us", "bytes", "count"]
 
 @dataclass(frozen=True)
 class Change:
-    """A figure in both reports; None where one lacks it. Only `gated` ones can fail a comparison."""
+    """A figure in both reports; None where one lacks it. Only a `gated` one can regress."""
 
     name: str
     before: float | None
@@ -84,7 +84,7 @@ def compare(before: Report, after: Report, limit: float | None = None) -> Compar
     for name in old | new:
         a, b = old.get(name), new.get(name)
         remark = _remark(a, b) if a and b else ""
-        layers.append(Change(name, a and a.time, b and b.time, remark=remark))
+        layers.append(Change(name, a.time if a else None, b.time if b else None, remark=remark))
     changed = [each for each in layers if each.difference or each.remark]
     changed.sort(key=lambda each: -abs(each.difference))
     by = "Layer" if before.model or after.model else "Launch"

@@ -128,7 +128,7 @@ class LaunchReport(Record):
 
 
 class BufferReport(Record):
-    """An allocation, `offset` bytes into its level. `guard` is its place in the report's `guards`."""
+    """An allocation, `offset` bytes into its level. `guard` indexes the report's `guards`."""
 
     name: str
     level: str

@@ -13,7 +13,7 @@ MAX_FILE_BYTES = 2**29
 
 
 def as_json(report: Report) -> str:
-    """Each launch, buffer and layer takes one line, which keeps the file small and its diffs clear."""
+    """Each launch, buffer and layer takes one line, for a small file and clear diffs."""
     return _laid_out(json.loads(report.model_dump_json()), "") + "\n"
 
 
@@ -56,7 +56,7 @@ def load(path: str | Path) -> Report:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise InvalidArgument(
-            f"{path} is a damaged report ({where or 'it'}: {first['msg']}); save it again with --json."
+            f"{path} is damaged ({where or 'report'}: {first['msg']}); save it again with --json."
         ) from None
 
 

@@ -155,8 +155,9 @@ def _map(report: Report, level: str, text: _Texts) -> dict[str, Any]:
     guards = [report.guards[n] for n in sorted({b.guard for b in buffers if b.guard is not None})]
     lanes = _lanes([(guard.start_us, guard.end_us) for guard in guards])
     memory = report.memory[level]
+    peak, capacity = format_size(memory.peak_bytes), format_size(memory.capacity_bytes)
     return {
-        "title": f"{level}: peak {format_size(memory.peak_bytes)} of {format_size(memory.capacity_bytes)}",
+        "title": f"{level}: peak {peak} of {capacity}",
         "boxes": boxes,
         "ticks": [[scale.at(address), format_size(address)] for address in scale.marks()],
         "guards": [

@@ -47,7 +47,7 @@ def layout(report: Report) -> dict[str, Any] | None:
     lines, last_label = [], -_LABEL_HEIGHT * 1.0
     for peak, engine in peaks:
         last_label = max(y(peak) - 5, last_label + _LABEL_HEIGHT)
-        label = f"{engine} {format_count(peak)}op/s"
+        label = f"{engine} {format_count(peak)}OP/s"
         lines.append(
             (
                 x(max(x.low, peak / fastest)),
@@ -87,7 +87,7 @@ def layout(report: Report) -> dict[str, Any] | None:
             "radius": round(3 + 5 * (launch.duration_us / longest) ** 0.5, 1),
             "kind": wording.bound_kind(launch.bound_by),
             "title": f"{launch.layer or launch.name}: {format_us(launch.duration_us)}, "
-            f"{intensity:.3g} op/B, {format_count(rate)}op/s, bound by {launch.bound_by}",
+            f"{intensity:.3g} OP/B, {format_count(rate)}OP/s, bound by {launch.bound_by}",
         }
         for index, launch, intensity, rate in shown
     ]

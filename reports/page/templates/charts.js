@@ -23,7 +23,7 @@ function drawAll() {
   for (const chart of charts) chart.draw(colour);
 }
 
-// A box is { start, end, top, bottom, colour, label, tip(), launch, bracket }.
+// A box is { start, end, top, bottom, colour, label, fullLabel, tip(), launch, bracket }.
 class Chart {
   constructor(canvas, height, boxes, labels, arrows = []) {
     Object.assign(this, { canvas, height, boxes, labels, arrows, drag: null });
@@ -134,7 +134,8 @@ class Chart {
       }
       if (width > 36 && height >= 13) {
         pen.fillStyle = colour(box.bracket ? "text" : "ink");
-        pen.fillText(fitted(pen, box.label, width - 9), left + 4, box.top + (box.bracket ? 7 : height / 2));
+        const roomy = box.fullLabel && pen.measureText(box.fullLabel).width <= width - 9;
+        pen.fillText(roomy ? box.fullLabel : fitted(pen, box.label, width - 9), left + 4, box.top + (box.bracket ? 7 : height / 2));
       }
     }
   }
@@ -179,11 +180,11 @@ function timeline(canvas) {
 function memoryMap({ title, boxes: buffers, ticks, guards }) {
   const styles = { t: "tensor", s: "scratch", x: "bad", r: "latency" };
   const top = 7 + LANE * guards.reduce((most, guard) => Math.max(most, guard[3] + 1), 0);
-  const height = buffers.length > 6 ? 170 : buffers.length > 1 ? 110 : 64;
+  const height = buffers.length > 1 ? 170 : 80;
   const y = (share) => top + (1 - share) * height;
   const boxes = buffers.map(([name, start, end, low, high, offset, bytes, style]) => ({
     start, end, top: Math.min(y(high), y(low) - 2), bottom: y(low), colour: styles[style], bytes,
-    label: `${text(name)}, ${size(bytes)}`,
+    label: text(name), fullLabel: `${text(name)}, ${size(bytes)}`,
     tip: () => `${text(name)}${style === "x" ? ", spilled from L3" : ""}\n${size(bytes)}${style === "r" ? "" : ` at 0x${offset.toString(16)}`}, ${duration(start)} to ${duration(end)}`,
   }));
   // The small ones go on top, where they can be seen.
