@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from rich.console import Group, RenderableType
 
 from xpusim.reports.comparison import Change, Comparison
-from xpusim.reports.console import labelled, plain, shortened, table
+from xpusim.reports.console import labelled, plain, table
 
 _TERMINAL_ROWS, _MARKDOWN_ROWS = 20, 50
-_NAME_WIDTH = 24
 # What Markdown, HTML or a code host could read as anything but text.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~#@$!]|:(?=\S)|(?<=www)\.")
 
@@ -26,7 +25,7 @@ def in_terminal(comparison: Comparison) -> Group:
         table(["Total", ">A", ">B", ">Change"], (row(c, c.name) for c in comparison.totals)),
     ]
     if shown := comparison.layers[:_TERMINAL_ROWS]:
-        rows = ([*row(c, shortened(c.name, _NAME_WIDTH)), c.remark] for c in shown)
+        rows = ([*row(c, c.name), c.remark] for c in shown)
         parts += ["", table([comparison.by, ">A", ">B", ">Change", "Also"], rows)]
     if rest := _rest(comparison, _TERMINAL_ROWS):
         parts.append(plain(rest))

@@ -32,11 +32,6 @@ def format_count(number: float) -> str:
     return f"{number / 1000**power:.3g} {['', 'k', 'M', 'G', 'T', 'P'][power]}"
 
 
-def shortened(name: str, width: int) -> str:
-    """Exporters' names differ at the end."""
-    return name if len(name) <= width else f"...{name[3 - width :]}"
-
-
 def show(*parts: RenderableType, stderr: bool = False) -> None:
     """Print, with no spaces left at the ends of lines."""
     console = make_console(stderr)
