@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from importlib.util import find_spec
 from operator import methodcaller
 from pathlib import Path
 
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner import outputs
 
+_ROOT = Path(__file__).parent.parent
 _PARTS = ("examples", "course")
 
 
@@ -27,10 +27,9 @@ def copy_examples(folder: Path) -> int:
 
 def _files() -> Iterator[tuple[Path, Path]]:
     for part in _PARTS:
-        spec = find_spec(f"xpusim.{part}")
-        assert spec is not None
-        root = Path(str(spec.origin)).parent
-        for path in sorted(root.rglob("*")):
-            is_ours = path.name != "__init__.py" and "__pycache__" not in path.parts
-            if is_ours and path.is_file():
-                yield part / path.relative_to(root), path
+        # A wheel has both beside the code; a checkout keeps the course under docs/.
+        folder = _ROOT / part if (_ROOT / part).is_dir() else _ROOT / "docs" / part
+        for path in sorted(folder.rglob("*")):
+            name = path.relative_to(folder)
+            if path.is_file() and not any(each.startswith(("__", ".")) for each in name.parts):
+                yield part / name, path
