@@ -38,12 +38,17 @@ class Destinations(Generic[T]):
 
     def write(self, result: T, others: Iterable[tuple[Path, outputs.Writer]] = ()) -> None:
         """All of the files or none, and then standard output."""
-        texts = [
-            (path, outputs.text_writer(render(result))) for path, render in self._saved.values()
-        ]
+        texts = [(path, _writer(render(result))) for path, render in self._saved.values()]
         outputs.write_all([*texts, *others])
         if self._printed:
-            sys.stdout.write(self._printed(result))
+            sys.stdout.flush()
+            _writer(self._printed(result))(sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+
+
+def _writer(text: str) -> outputs.Writer:
+    """UTF-8, whatever the locale. A file's name can hold bytes that are not text."""
+    return lambda file: file.write(text.encode(errors="replace"))
 
 
 def for_report(

@@ -6,13 +6,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from xpusim.cli.failures import FOUND_ERRORS, explain
 from xpusim.cli.options import Csv, Device, Explain, Html, Json, Stack, Trace, option
 from xpusim.cli.progress import shown
+
+if TYPE_CHECKING:
+    from xpusim.configs import DeviceSpec
 
 Many = list[str] | None
 
@@ -143,6 +146,8 @@ def job(
         destinations.paths | ({"--output": output} if output else {}),
         [*sources, *job.files_behind(target, device, overrides)],
     )
+    if budgets.traffic or budgets.peak:
+        budgets.require_levels(_known_spec(target, device, overrides))
     options = Options(
         inputs=values.inputs(archives or (), input_files, values.pairs("--shape", shapes)),
         attrs={
@@ -184,11 +189,23 @@ def job(
         print(explain(result.error), file=sys.stderr)
     over = [plain(f"Over budget: {budget_text(each)}.") for each in report.budgets if not each.met]
     if report.errors or over:
-        if destinations.prints:
+        if destinations.prints and report.errors:
             show(*terminal.findings(report), stderr=True)
         for line in over:
             show(line, stderr=True)
         raise typer.Exit(FOUND_ERRORS)
+
+
+def _known_spec(target: str, device: str | None, overrides: dict[str, str]) -> "DeviceSpec | None":
+    """The job's device, where that is known without loading the target."""
+    from xpusim.configs import load_spec
+    from xpusim.runner import scripts, targets
+
+    if script := scripts.split_target(target):
+        device = device or scripts.named_device(script[0])
+    elif targets.model_path(target):
+        device = device or targets.USUAL_DEVICE["xpu"]
+    return load_spec(device, overrides) if device else None
 
 
 @contextmanager

@@ -1,13 +1,16 @@
 """Limits on a run's latency, traffic and peak memory."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
 from typing import NamedTuple, TypeAlias
 
-from xpusim.configs.errors import suggest
+from xpusim.configs import DeviceSpec
 from xpusim.configs.units import DURATION, format_size, parse_size
 from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.console import format_us
-from xpusim.reports.schema import BudgetReport, Report
+from xpusim.reports.schema import LARGEST, BudgetReport, LevelReport, Report
+from xpusim.sim.machine import describe
 
 Sizes: TypeAlias = Mapping[str, int | str]
 
@@ -21,30 +24,31 @@ class Budgets(NamedTuple):
 
     @classmethod
     def parse(cls, latency: str | None, traffic: Sizes | None, peak: Sizes | None) -> "Budgets":
-        try:
-            budgets = cls(
-                None if latency is None else float(DURATION.parse(latency) * 10**6),
-                *(
-                    {k.lower(): parse_size(v) for k, v in (s or {}).items()}
-                    for s in (traffic, peak)
-                ),
+        return cls(
+            None if latency is None else float(_limit("latency", latency, DURATION.parse) * 10**6),
+            _sizes("traffic", traffic or {}),
+            _sizes("peak", peak or {}),
+        )
+
+    def require_levels(self, spec: DeviceSpec | None) -> None:
+        """Before a run, refuse a level that its device lacks; with no spec, that all lack."""
+        if spec is None:
+            self._require(["gm", "l3", "l2", "llc"], "a device")
+        else:
+            self._require(describe(spec).levels, spec.name)
+
+    def _require(self, levels: Collection[str], device: str) -> None:
+        # A card's host is in its report only if it is used. A CPU, which has an llc, has no host.
+        known = {*levels, *(() if {*levels} == {"gm", "llc"} else ("host_gm", "host_llc"))}
+        for level in sorted({*self.traffic, *self.peak} - known):
+            raise InvalidArgument(
+                f"A budget is unclear: {device} has no level '{level}'. "
+                f"Choose from: {', '.join(sorted(known))}."
             )
-            if (
-                min(budgets.latency_us or 0, *budgets.traffic.values(), *budgets.peak.values(), 0)
-                < 0
-            ):
-                raise ValueError("it is negative")
-        except ValueError as error:
-            raise InvalidArgument(f"A budget is unclear: {error}") from None
-        return budgets
 
     def check(self, report: Report) -> list[BudgetReport]:
-        for level in {*self.traffic, *self.peak} - report.memory.keys():
-            raise InvalidArgument(
-                f"A budget is unclear: {report.device} has no '{level}'. "
-                f"{suggest(level, report.memory)}"
-            )
-        memory = report.memory
+        self._require(report.memory, report.device)
+        memory = defaultdict(lambda: LevelReport(capacity_bytes=0), report.memory)
         rows = [("latency", self.latency_us, report.latency_us)]
         rows += [
             (f"{k} traffic", limit, memory[k].traffic_bytes) for k, limit in self.traffic.items()
@@ -57,9 +61,28 @@ class Budgets(NamedTuple):
         ]
 
 
+def _sizes(what: str, sizes: Sizes) -> dict[str, int]:
+    limits = {k.lower(): int(_limit(f"{k} {what}", v, parse_size)) for k, v in sizes.items()}
+    if len(limits) < len(sizes):
+        raise InvalidArgument(f"A level has two budgets for its {what}; keep one.")
+    return limits
+
+
+def _limit(name: str, text: object, parse: Callable[[object], Decimal | int]) -> Decimal | int:
+    try:
+        limit = parse(text)
+        if not 0 <= limit <= LARGEST // 10**6:
+            raise ValueError(f"'{text}' is {'negative' if limit < 0 else 'impossibly large'}")
+    except ValueError as error:
+        raise InvalidArgument(f"The budget for {name} is unclear: {error}.") from None
+    return limit
+
+
 def budget_text(budget: BudgetReport) -> str:
     if budget.name == "latency":
         used, limit = format_us(budget.used), format_us(budget.limit)
+        if used == limit and not budget.met:
+            used = f"{budget.used:,} us"
     else:
         used, limit = (
             f"{format_size(budget.used)} ({budget.used:,.0f} B)",

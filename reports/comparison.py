@@ -32,6 +32,13 @@ class Change:
         """The relative growth."""
         return self.difference / self.before if self.before else inf if self.difference else 0.0
 
+    @property
+    def tone(self) -> Literal["worse", "better", ""]:
+        """A level that only one of two devices has is neither."""
+        if not self.difference or (self.unit == "bytes" and None in (self.before, self.after)):
+            return ""
+        return "worse" if self.difference > 0 else "better"
+
     def cells(self) -> list[str]:
         """Before, after, and the change."""
         if self.before is None or self.after is None:
@@ -85,13 +92,17 @@ def compare(before: Report, after: Report, limit: float | None = None) -> Compar
         a, b = old.get(name), new.get(name)
         remark = _remark(a, b) if a and b else ""
         layers.append(Change(name, a.time if a else None, b.time if b else None, remark=remark))
-    changed = [each for each in layers if each.difference or each.remark]
+    changed = [each for each in layers if each.cells()[2] != "same" or each.remark]
     changed.sort(key=lambda each: -abs(each.difference))
     by = "Layer" if before.model or after.model else "Launch"
     totals = _totals(before, after)
-    return Comparison(
-        (before.title, after.title), totals, changed, len(layers) - len(changed), by, limit
-    )
+    titles = (_title(before), _title(after))
+    return Comparison(titles, totals, changed, len(layers) - len(changed), by, limit)
+
+
+def _title(report: Report) -> str:
+    stopped = "; an error stopped it early, so its figures are partial"
+    return report.title + stopped * bool(report.stopped_by)
 
 
 def _totals(before: Report, after: Report) -> list[Change]:
@@ -99,7 +110,7 @@ def _totals(before: Report, after: Report) -> list[Change]:
     reports = (before, after)
     rows = [Change("latency", before.latency_us, after.latency_us, gated=True)]
     for what, key in (("traffic", "traffic_bytes"), ("peak", "peak_bytes")):
-        for level in before.memory | after.memory:
+        for level in sorted(before.memory | after.memory, key=lambda name: name != "gm"):
             a, b = (getattr(r.memory[level], key) if level in r.memory else None for r in reports)
             rows.append(Change(f"{level} {what}", a, b, "bytes", gated=level == "gm"))
         if "l3" in before.memory | after.memory:
@@ -140,4 +151,4 @@ def _remark(before: _Group, after: _Group) -> str:
         "bound by": (before.bound_by, after.bound_by),
         "gm": (format_size(before.main_bytes), format_size(after.main_bytes)),
     }
-    return "; ".join(f"{name} {a} to {b}" for name, (a, b) in pairs.items() if a != b)
+    return "; ".join(f"{name} {a} -> {b}" for name, (a, b) in pairs.items() if a != b)

@@ -6,27 +6,29 @@ from collections.abc import Iterable, Sequence
 from rich.console import Group, RenderableType
 
 from xpusim.reports.comparison import Change, Comparison
-from xpusim.reports.console import labelled, plain, table
+from xpusim.reports.console import inert, labelled, plain, table
 
 _TERMINAL_ROWS, _MARKDOWN_ROWS = 20, 50
+_STYLES = {"worse": "red", "better": "green", "": ""}
 # What Markdown, HTML or a code host could read as anything but text.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~#@$!]|:(?=\S)|(?<=www)\.")
 
 
 def in_terminal(comparison: Comparison) -> Group:
-    def row(change: Change, name: str) -> list[object]:
+    def row(change: Change) -> list[object]:
         *figures, last = change.cells()
-        style = "red" if change.difference > 0 else "green" if change.difference else ""
-        return [name, *figures, plain(last, style)]
+        name = plain(change.name)
+        if change.remark:
+            name += plain("".join(f"\n  {each}" for each in change.remark.split("; ")), "dim")
+        return [name, *figures, plain(last, _STYLES[change.tone])]
 
     parts: list[RenderableType] = [
         labelled(zip("AB", comparison.titles, strict=True)),
         "",
-        table(["Total", ">A", ">B", ">Change"], (row(c, c.name) for c in comparison.totals)),
+        table(["Total", ">A", ">B", ">Change"], map(row, comparison.totals)),
     ]
     if shown := comparison.layers[:_TERMINAL_ROWS]:
-        rows = ([*row(c, c.name), c.remark] for c in shown)
-        parts += ["", table([comparison.by, ">A", ">B", ">Change", "Also"], rows)]
+        parts += ["", table([comparison.by, ">A", ">B", ">Change"], map(row, shown))]
     if rest := _rest(comparison, _TERMINAL_ROWS):
         parts.append(plain(rest))
     if comparison.verdict:
@@ -68,4 +70,4 @@ def _table(names: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _text(value: str) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", " ".join(plain(value).plain.split()))
+    return _SPECIAL.sub(r"\\\g<0>", " ".join(inert(value, keep="\t\r\n").split()))

@@ -13,11 +13,17 @@ from rich.text import Text
 
 from xpusim.configs.units import DURATION
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+# Control codes, those that turn text round, and what stands for a file name's undecodable bytes.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str, keep: str = "\n") -> str:
+    """With nothing left that a terminal would obey, but for the characters in `keep`."""
+    return _CONTROL.sub(lambda m: m[0] if m[0] in keep else "\N{REPLACEMENT CHARACTER}", text)
 
 
 def plain(value: object, style: str = "") -> Text:
-    return Text(_CONTROL.sub("\N{REPLACEMENT CHARACTER}", str(value)), style)
+    return Text(inert(str(value)), style)
 
 
 def format_us(microseconds: float) -> str:

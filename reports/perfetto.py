@@ -2,10 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, groupby, pairwise
+from operator import attrgetter, itemgetter
 from typing import Any
 
-from xpusim.reports.schema import LaunchReport, Report
+import numpy as np
+
+from xpusim.reports.schema import BufferReport, LaunchReport, Report
 
 _Event = dict[str, Any]
 _PROCESS = 1
@@ -21,14 +25,10 @@ class _Tracks:
 
 def as_trace(report: Report) -> str:
     track = _Tracks()
-    events: list[_Event] = []
-    for layer in report.model.layers if report.model else ():
-        own = {"operators": layer.operators, "fused": layer.fused}
-        events.append(
-            _slice(layer.name, "layer", layer.start_us, layer.end_us, own) | track("layers")
-        )
+    events = list(_layer_events(report, track))
     for launch in report.launches:
         events += _launch_events(launch, track)
+    _keep_apart(events)
     events += _arrows(report, track)
     events += _counters(report)
     names = [{"name": "process_name", "ph": "M", "pid": _PROCESS, "args": {"name": report.title}}]
@@ -39,14 +39,14 @@ def as_trace(report: Report) -> str:
     totals = report.model_dump(
         include={"schema_version", "target", "device", "latency_us", "cycles", "memory"}
     )
-    lines = ",\n".join(json.dumps(event, separators=(",", ":")) for event in (*names, *events))
+    lines = ",\n".join(map(json.JSONEncoder(separators=(",", ":")).encode, (*names, *events)))
     return (
         f'{{"displayTimeUnit":"ns","otherData":{json.dumps(totals)},"traceEvents":[\n{lines}\n]}}\n'
     )
 
 
 def _ns(microseconds: float) -> float:
-    """Perfetto counts whole nanoseconds. Rounding both ends keeps neighbours from overlapping."""
+    """Perfetto counts whole nanoseconds. Rounding twice keeps both sides of a join together."""
     return round(round(microseconds, 5), 3)
 
 
@@ -62,6 +62,25 @@ def _slice(name: str, category: str, start: float, end: float, args: _Event) -> 
     }
 
 
+def _keep_apart(slices: list[_Event]) -> None:
+    """Slices on a track may not partly overlap, even by a rounding, so each stops at the next."""
+    slices.sort(key=itemgetter("tid", "ts", "dur"))
+    for first, second in pairwise(slices):
+        if first["tid"] == second["tid"]:
+            first["dur"] = min(first["dur"], round(second["ts"] - first["ts"], 3))
+
+
+def _layer_events(report: Report, track: _Tracks) -> Iterator[_Event]:
+    """A layer whose launches have others between them is several slices."""
+    layers = {layer.name: layer for layer in report.model.layers} if report.model else {}
+    for name, group in groupby(report.launches, key=attrgetter("layer")):
+        if layer := layers.get(name):
+            own = list(group)
+            start, end = min(each.start_us for each in own), max(each.end_us for each in own)
+            args = {"operators": layer.operators, "fused": layer.fused}
+            yield _slice(layer.name, "layer", start, end, args) | track("model", "layers")
+
+
 def _launch_events(launch: LaunchReport, track: _Tracks) -> Iterator[_Event]:
     shown = {"operator", "layer", "engine", "bound_by", "cycles", "plan", "location"}
     args = launch.model_dump(include=shown, exclude_none=True)
@@ -69,8 +88,8 @@ def _launch_events(launch: LaunchReport, track: _Tracks) -> Iterator[_Event]:
         args |= {f"{level}_{key}": nbytes for key, nbytes in traffic}
     yield _slice(launch.name, "launch", launch.start_us, launch.end_us, args) | track(launch.stream)
     for span in launch.kernel.spans if launch.kernel else ():
-        start = launch.start_us + span.start_us
-        piece = _slice(span.name, span.track, start, start + span.duration_us, {"line": span.line})
+        start, end = launch.times_of(span)
+        piece = _slice(span.name, span.track, start, end, {"line": span.line})
         yield piece | track(launch.stream, f"busiest unit's {span.track}")
 
 
@@ -86,23 +105,47 @@ def _arrows(report: Report, track: _Tracks) -> Iterator[_Event]:
 
 def _counters(report: Report) -> Iterator[_Event]:
     for level in report.memory:
-        held = ((b.start_us, b.end_us, b.nbytes) for b in report.buffers if b.level == level)
-        yield from _counter(f"{level} memory", "bytes", held)
+        buffers = [each for each in report.buffers if each.level == level]
+        yield from _counter(f"{level} memory", "bytes", _bytes_held(buffers))
         rates = (
             (each.start_us, each.end_us, each.traffic[level].traffic_bytes / each.duration_us / 1e3)
             for each in report.launches
-            if level in each.traffic and each.duration_us
+            if level in each.traffic and _ns(each.duration_us)
         )
-        yield from _counter(f"{level} bandwidth", "GB/s", rates)
+        yield from _counter(f"{level} bandwidth", "GB/s", _summed(rates))
 
 
-def _counter(name: str, unit: str, parts: Iterable[tuple[float, float, float]]) -> Iterator[_Event]:
-    changes: dict[float, float] = defaultdict(int)
-    for start, end, amount in parts:
-        changes[_ns(start)] += amount
-        changes[_ns(end)] -= amount
-    total: float = 0
-    for time in sorted(changes):
-        total += changes[time]
-        value = max(0, round(total, 3))
+def _counter(name: str, unit: str, values: Mapping[float, float]) -> Iterator[_Event]:
+    for time, value in values.items():
         yield {"name": name, "ph": "C", "pid": _PROCESS, "ts": time, "args": {unit: value}}
+
+
+def _summed(rates: Iterable[tuple[float, float, float]]) -> dict[float, float]:
+    changes: dict[float, int] = defaultdict(int)  # in thousandths, so that the sum ends at zero
+    for start, end, rate in rates:
+        changes[_ns(start)] += round(rate * 1000)
+        changes[_ns(end)] -= round(rate * 1000)
+    times = sorted(changes)
+    totals = accumulate(changes[time] for time in times)
+    return {time: total / 1000 for time, total in zip(times, totals, strict=True)}
+
+
+def _bytes_held(buffers: Sequence[BufferReport]) -> dict[float, float]:
+    """Buffers of two streams can have the same addresses at once, and those count once."""
+    edges = sorted({edge for b in buffers for edge in (b.offset, b.offset + b.nbytes)})
+    place = {edge: index for index, edge in enumerate(edges)}
+    widths = np.array([high - low for low, high in pairwise(edges)], float)
+    holders = np.zeros(len(widths), np.int32)
+    changes = [
+        (_ns(time), step, slice(place[b.offset], place[b.offset + b.nbytes]))
+        for b in buffers
+        for time, step in ((b.start_us, 1), (b.end_us, -1))
+    ]
+    held: dict[float, float] = {}
+    total = 0
+    for time, step, part in sorted(changes, key=itemgetter(0)):
+        before = holders[part] > 0
+        holders[part] += step
+        total += step * int(widths[part] @ (before != (holders[part] > 0)))
+        held[time] = total
+    return held

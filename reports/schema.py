@@ -1,8 +1,8 @@
 """The report: what `--json` stores, and all that any view of a run reads."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from xpusim.sim.trust import Basis
 
@@ -10,6 +10,13 @@ if TYPE_CHECKING:
     from xpusim.reports.page import Views
 
 SCHEMA_VERSION = 1
+
+# Far beyond any device, yet small enough that a view's arithmetic cannot overflow.
+LARGEST = 10**40
+Count = Annotated[int, Field(ge=0, le=LARGEST)]
+Amount = Annotated[float, Field(ge=0, le=LARGEST)]
+Difference = Annotated[int, Field(ge=-LARGEST, le=LARGEST)]
+Gain = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 
 
 def microseconds(seconds: float) -> float:
@@ -21,8 +28,8 @@ class Record(BaseModel):
 
 
 class Traffic(Record):
-    read_bytes: int = 0
-    written_bytes: int = 0
+    read_bytes: Count = 0
+    written_bytes: Count = 0
 
     @property
     def traffic_bytes(self) -> int:
@@ -32,18 +39,18 @@ class Traffic(Record):
 class LevelReport(Traffic):
     """One memory level. Traffic leaves out staging; a cache's peak is the most a launch touches."""
 
-    peak_bytes: int = 0
-    capacity_bytes: int
-    bytes_per_s: float = 0.0
-    reserved_bytes: int = 0
-    fragmentation: float = 0.0
+    peak_bytes: Count = 0
+    capacity_bytes: Count
+    bytes_per_s: Amount = 0.0
+    reserved_bytes: Count = 0
+    fragmentation: Amount = 0.0
 
 
 class AdviceReport(Record):
     """A change and what the model says it saves; `measured` is whether a measurement backs that."""
 
     text: str
-    saves_us: float
+    saves_us: Gain
     measured: bool
 
 
@@ -55,19 +62,19 @@ class LineReport(Record):
     """
 
     file: str
-    line: int
-    time_us: float
-    steps: int = 0
-    operations: int = 0
-    used_bytes: int = 0
-    requests: int = 0
-    sectors: int = 0
-    transfers: int = 0
-    sectors_per_request: float | None = None
-    coalescing: float | None = None
-    cache_hits: float | None = None
-    transfer_bytes: float | None = None
-    bank_conflicts: float | None = None
+    line: Count
+    time_us: Amount
+    steps: Count = 0
+    operations: Count = 0
+    used_bytes: Count = 0
+    requests: Count = 0
+    sectors: Count = 0
+    transfers: Count = 0
+    sectors_per_request: Amount | None = None
+    coalescing: Amount | None = None
+    cache_hits: Amount | None = None
+    transfer_bytes: Amount | None = None
+    bank_conflicts: Amount | None = None
 
 
 class SpanReport(Record):
@@ -75,20 +82,23 @@ class SpanReport(Record):
 
     track: str
     name: str
-    line: int
-    start_us: float
-    duration_us: float
+    line: Count
+    start_us: Amount
+    duration_us: Amount
 
 
 class KernelReport(Record):
-    """A tile kernel. `overlap_us` is how long its busiest unit computes with data on its way."""
+    """A tile kernel. `overlap_us` is how long its busiest unit computes with data on its way.
+
+    Only a run's 100 longest tile launches have `spans`.
+    """
 
     file: str
-    first_line: int
-    last_line: int
-    programs: int
-    sector_bytes: int
-    overlap_us: float
+    first_line: Count
+    last_line: Count
+    programs: Count
+    sector_bytes: Count
+    overlap_us: Amount
     lines: list[LineReport]
     spans: list[SpanReport]
 
@@ -105,26 +115,31 @@ class LaunchReport(Record):
     stream: str
     engine: str = ""
     phase: Literal["compute", "upload", "download", "prepare"]
-    start_us: float
-    duration_us: float
-    cycles: int
+    start_us: Amount
+    duration_us: Amount
+    cycles: Count
     bound_by: str
     traffic: dict[str, Traffic]
-    operations: dict[str, int]
-    unit_us: dict[str, float]
+    operations: dict[str, Count]
+    unit_us: dict[str, Amount]
     plan: dict[str, int | str]
-    roofline_us: float
-    peak_ops_per_s: float = 0.0
+    roofline_us: Amount
+    peak_ops_per_s: Amount = 0.0
     basis: Basis
     advice: list[AdviceReport]
     location: str | None
     # The launches on other streams that it waited for, by their places in the report's list.
-    waits_for: list[int] = []
+    waits_for: list[Count] = []
     kernel: KernelReport | None = None
 
     @property
     def end_us(self) -> float:
         return self.start_us + self.duration_us
+
+    def times_of(self, span: SpanReport) -> tuple[float, float]:
+        """A span's start and end on the run's clock, kept inside the launch."""
+        start = self.start_us + span.start_us
+        return min(start, self.end_us), min(start + span.duration_us, self.end_us)
 
 
 class BufferReport(Record):
@@ -132,26 +147,26 @@ class BufferReport(Record):
 
     name: str
     level: str
-    offset: int
-    nbytes: int
-    start_us: float
-    end_us: float
-    guard: int | None = None
+    offset: Count
+    nbytes: Count
+    start_us: Amount
+    end_us: Amount
+    guard: Count | None = None
     spilled: bool = False
 
 
 class GuardReport(Record):
     name: str
-    start_us: float
-    end_us: float
+    start_us: Amount
+    end_us: Amount
 
 
 class BudgetReport(Record):
     """In microseconds for the latency, and otherwise in bytes."""
 
     name: str
-    limit: float
-    used: float
+    limit: Amount
+    used: Amount
     met: bool
 
 
@@ -159,8 +174,8 @@ class SpillReport(Record):
     """Scratch that asked for L3 and went to global memory."""
 
     buffer: str
-    nbytes: int
-    l3_free_bytes: int
+    nbytes: Count
+    l3_free_bytes: Count
     operator: str | None
     location: str | None
 
@@ -171,7 +186,7 @@ class FindingReport(Record):
     message: str
     location: str | None
     hint: str
-    count: int
+    count: Count
     operator: str | None
     launch: str | None
     buffer: str | None
@@ -196,16 +211,16 @@ class LayerReport(Record):
     name: str
     operators: list[str] = []
     fused: list[str] = []
-    start_us: float
-    end_us: float
-    duration_us: float
-    launches: int
+    start_us: Amount
+    end_us: Amount
+    duration_us: Amount
+    launches: Count
     bound_by: str
     on_host: bool = False
-    weight_bytes: int = 0
-    activation_bytes: int = 0
-    scratch_bytes: int = 0
-    l3_bytes: int = 0
+    weight_bytes: Count = 0
+    activation_bytes: Count = 0
+    scratch_bytes: Count = 0
+    l3_bytes: Count = 0
     error: float | None = None
     added_error: float | None = None
 
@@ -215,25 +230,25 @@ class PassReport(Record):
 
     name: str
     enabled: bool = True
-    saved_launches: int = 0
-    saved_us: float = 0.0
-    saved_bytes: int = 0
+    saved_launches: Difference = 0
+    saved_us: Gain = 0.0
+    saved_bytes: Difference = 0
 
 
 class L3Point(Record):
-    l3_bytes: int
-    latency_us: float
+    l3_bytes: Count
+    latency_us: Gain
 
 
 class ModelReport(Record):
     """`activation_bytes` and `scratch_bytes` are peaks. `l3_curve` is the planner's forecast."""
 
     inputs: dict[str, TensorReport]
-    batch: int | None
-    largest_batch: int | None
-    weight_bytes: int
-    activation_bytes: int
-    scratch_bytes: int
+    batch: Count | None
+    largest_batch: Count | None
+    weight_bytes: Count
+    activation_bytes: Count
+    scratch_bytes: Count
     l3_plan: str | None
     l3_curve: list[L3Point]
     passes: list[PassReport]
@@ -251,18 +266,18 @@ class Report(Record):
     target: str | None = None
     device: str
     overrides: dict[str, str | int | float] = {}
-    cycles: int
-    latency_us: float
-    latency_range_us: tuple[float, float]
+    cycles: Count
+    latency_us: Amount
+    latency_range_us: tuple[Amount, Amount]
     latency_basis: Basis
     device_validated: bool = False
     host: str
-    host_us: float
+    host_us: Amount
     cache: str
     precision: str = "native"
-    staging_us: dict[str, float]
+    staging_us: dict[str, Amount]
     memory: dict[str, LevelReport]
-    operations: dict[str, int]
+    operations: dict[str, Count]
     launches: list[LaunchReport]
     staging: list[LaunchReport]
     spills: list[SpillReport]
@@ -278,14 +293,6 @@ class Report(Record):
     sources: dict[str, dict[int, str]] = {}
     # The error that ended the program early, where a finding explains it.
     stopped_by: str | None = None
-
-    @model_validator(mode="after")
-    def _references_lead_somewhere(self) -> Self:
-        if any(not 0 <= i < len(self.launches) for each in self.launches for i in each.waits_for):
-            raise ValueError("a launch waits for one that is not there")
-        if any(b.guard is not None and not 0 <= b.guard < len(self.guards) for b in self.buffers):
-            raise ValueError("a buffer's guard is not there")
-        return self
 
     @property
     def title(self) -> str:

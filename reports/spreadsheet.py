@@ -3,6 +3,7 @@
 import csv
 import io
 
+from xpusim.reports.console import inert
 from xpusim.reports.schema import Report, Traffic
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -10,8 +11,10 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 def as_cell(value: object) -> object:
     """Text that a spreadsheet would run as a formula gains a quote, which keeps it text."""
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
+    if not isinstance(value, str):
+        return value
+    text = inert(value, keep="\t\r\n")
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
 
 
 def launches_as_csv(report: Report) -> str:

@@ -1,6 +1,7 @@
 """A report as a JSON file."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -10,55 +11,82 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.schema import SCHEMA_VERSION, Report
 
 MAX_FILE_BYTES = 2**29
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def as_json(report: Report) -> str:
     """Each launch, buffer and layer takes one line, for a small file and clear diffs."""
-    return _laid_out(json.loads(report.model_dump_json()), "") + "\n"
+    # pydantic would alter a key that is a file's name, where that is not valid UTF-8.
+    return _laid_out(report.model_dump(mode="json") | {"sources": report.sources}, "") + "\n"
 
 
 def _laid_out(value: object, indent: str) -> str:
     inner = indent + "  "
     if isinstance(value, dict) and value:
-        lines = [f"{json.dumps(key)}: {_laid_out(item, inner)}" for key, item in value.items()]
+        lines = [f"{_compact(str(key))}: {_laid_out(item, inner)}" for key, item in value.items()]
         return f"{{\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}}}"
     if isinstance(value, list) and value and isinstance(value[0], dict | str):
-        lines = [json.dumps(item, separators=(",", ":")) for item in value]
-        return f"[\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}]"
+        return f"[\n{inner}" + f",\n{inner}".join(map(_compact, value)) + f"\n{indent}]"
     return json.dumps(value)
 
 
 def load(path: str | Path) -> Report:
     """A report that `--json` stored."""
+    stored = _read(path)
+    version = stored.get("schema_version") if isinstance(stored, dict) else None
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        raise InvalidArgument(
+            f"{path} has schema_version {version}, and this xpusim reads {SCHEMA_VERSION}; "
+            "upgrade xpusim."
+        )
+    if not isinstance(stored, dict) or version is None or not {"launches", "cycles"} & {*stored}:
+        raise InvalidArgument(f"{path} is not a report; make one with `xpusim estimate --json`.")
     try:
-        if Path(path).stat().st_size > MAX_FILE_BYTES:
-            raise InvalidArgument(f"{path} is over {format_size(MAX_FILE_BYTES)}; no report is.")
-        stored = json.loads(Path(path).read_bytes(), parse_constant=_refuse)
+        report = Report.model_validate(stored)
+        fault = next(_loose_ends(report), None)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = "not a possible figure" if first["type"] == "less_than_equal" else first["msg"]
+        fault = f"{'.'.join(map(str, first['loc']))}: {cause}"
+    if fault:
+        raise InvalidArgument(f"{path} is damaged ({fault}); save it again with --json.")
+    return report
+
+
+def _read(path: str | Path) -> object:
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
-    except InvalidArgument:
-        raise
+    if len(content) > MAX_FILE_BYTES:
+        raise InvalidArgument(f"{path} is over {format_size(MAX_FILE_BYTES)}, the most it can be.")
+    try:
+        return json.loads(content)
     except (ValueError, RecursionError) as error:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise InvalidArgument(
             f"{path} is truncated or not JSON ({cause}); save it again with --json."
         ) from None
-    if not (isinstance(stored, dict) and "schema_version" in stored and "latency_us" in stored):
-        raise InvalidArgument(f"{path} is not a report; make one with `xpusim estimate --json`.")
-    if stored["schema_version"] != SCHEMA_VERSION:
-        raise InvalidArgument(
-            f"{path} has schema_version {stored['schema_version']!r}, and this xpusim reads "
-            f"{SCHEMA_VERSION}; upgrade xpusim."
-        )
-    try:
-        return Report.model_validate(stored)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise InvalidArgument(
-            f"{path} is damaged ({where or 'report'}: {first['msg']}); save it again with --json."
-        ) from None
 
 
-def _refuse(constant: str) -> None:
-    raise ValueError(f"{constant} is not a JSON number")
+def _loose_ends(report: Report) -> Iterator[str]:
+    """Whatever one part of a report says of another, and the views rely on."""
+    if "gm" not in report.memory:
+        yield "memory: there is no gm"
+    if report.model and report.model.l3_curve and "l3" not in report.memory:
+        yield "model.l3_curve: memory has no l3"
+    for index, launch in enumerate(report.launches):
+        for level in sorted(launch.traffic.keys() - report.memory.keys()):
+            yield f"launches.{index}.traffic: memory has no level '{level}'"
+        if max(launch.waits_for, default=0) >= len(report.launches):
+            yield f"launches.{index}.waits_for: there is no such launch"
+        if launch.kernel and not isinstance(launch.plan.get("waves"), int):
+            yield f"launches.{index}.plan: a tile kernel needs a whole number of waves"
+    for index, buffer in enumerate(report.buffers):
+        if buffer.level not in report.memory:
+            yield f"buffers.{index}.level: memory has no level '{buffer.level}'"
+        if buffer.guard is not None and buffer.guard >= len(report.guards):
+            yield f"buffers.{index}.guard: there is no such guard"
+        if not buffer.nbytes or buffer.end_us < buffer.start_us:
+            yield f"buffers.{index}: it is empty, or ends before it starts"

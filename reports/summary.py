@@ -1,5 +1,6 @@
 """A context's trace, replayed and added up into a report."""
 
+import heapq
 import linecache
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -26,6 +27,8 @@ from xpusim.sim.trace import Allocated, Note, Released, Spill, TraceEvent
 from xpusim.sim.trust import launch_trust, overall_trust
 
 _CONTEXT_LINES = 2
+# A tile launch has up to hundreds of spans, so only the longest launches keep theirs.
+_LAUNCHES_WITH_SPANS = 100
 
 
 def summarize(source: Context | Measurement) -> Report:
@@ -49,7 +52,12 @@ def summarize(source: Context | Measurement) -> Report:
     trust = overall_trust(spec, counted)
     spills = [event for event in events if isinstance(event, Spill)]
     spilled = {spill.allocation.address for spill in spills}
-    launches = [_launch(each, origin, spec.clock, spilled) for each in counted]
+    tiled = (each for each in counted if each.cost.programs)
+    longest = heapq.nlargest(_LAUNCHES_WITH_SPANS, tiled, key=lambda each: each.cost.seconds)
+    detailed = {each.launch for each in longest}
+    launches = [
+        _launch(each, origin, spec.clock, spilled, each.launch in detailed) for each in counted
+    ]
     for launch, earlier in zip(launches, waits(events), strict=True):
         launch.waits_for = earlier
     buffers, guards = describe_buffers(events, counted, origin, latency)
@@ -113,10 +121,15 @@ def _sources(
 
 
 def _launch(
-    timed: TimedLaunch, origin: float, clock: float, spilled: Container[int] = ()
+    timed: TimedLaunch,
+    origin: float,
+    clock: float,
+    spilled: Container[int] = (),
+    spans: bool = False,
 ) -> LaunchReport:
     launch, cost = timed.launch, timed.cost
     seconds = timed.end - timed.start if launch.phase == "compute" else cost.seconds
+    programs = cost.programs and (cost.programs if spans else cost.programs._replace(spans=()))
     return LaunchReport(
         name=launch.name,
         operator=launch.operator,
@@ -148,9 +161,9 @@ def _launch(
         ],
         location=_line(launch.site),
         kernel=describe_kernel(
-            launch.work, cost.programs, launch.machine.spec.gm.line, cost.fixed_seconds
+            launch.work, programs, launch.machine.spec.gm.line, cost.fixed_seconds
         )
-        if cost.programs and isinstance(launch.work, Programs)
+        if programs and isinstance(launch.work, Programs)
         else None,
     )
 

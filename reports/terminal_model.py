@@ -17,11 +17,8 @@ _SPARKS = "_.:-=+*#"
 def model_headline(report: Report, model: ModelReport) -> Iterator[tuple[str, str]]:
     if model.batch and report.latency_us:
         rate = model.batch / report.latency_us * 1e6
-        yield (
-            "Batch",
-            f"{model.batch:,}, at {rate:,.{0 if rate >= 100 else 2}f} a second; "
-            f"there is memory for {model.largest_batch:,}",
-        )
+        room = f"; there is memory for {model.largest_batch:,}" if model.largest_batch else ""
+        yield "Batch", f"{model.batch:,}, at {rate:,.{0 if rate >= 100 else 2}f} a second{room}"
     yield (
         "Holds",
         f"weights {format_size(model.weight_bytes)}, activations "
@@ -47,7 +44,7 @@ def model_sections(report: Report, model: ModelReport) -> Iterator[RenderableTyp
                 for p in model.passes
             ],
         )
-    if len({point.latency_us for point in model.l3_curve}) > 1:
+    if report.latency_us and len({point.latency_us for point in model.l3_curve}) > 1:
         own = report.memory["l3"].capacity_bytes
         yield table(
             [f"L3, planned as {model.l3_plan}", ">Latency", ">Change"],
@@ -70,7 +67,7 @@ def _signed(nbytes: int) -> str:
 
 def _over_time(layers: list[LayerReport]) -> str:
     peak = max(layers, key=lambda layer: layer.activation_bytes)
-    end = max(layer.start_us + layer.duration_us for layer in layers)
+    end = max(layer.start_us + layer.duration_us for layer in layers) or 1
     columns = [0] * _SPARK_WIDTH
     for layer in layers:
         first, last = (
@@ -128,7 +125,7 @@ def _errors(layers: list[LayerReport]) -> RenderableType:
         table(
             ["Layer", ">Error added", ">Error"],
             [
-                [layer.name, f"{layer.added_error:.1e}", f"{layer.error:.1e}"]
+                [layer.name, f"{layer.added_error or 0:.1e}", f"{layer.error:.1e}"]
                 for layer in layers
                 if layer.name in shown
             ],

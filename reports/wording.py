@@ -73,7 +73,8 @@ def remarks(report: Report, most: int) -> Iterator[tuple[str, str]]:
     if report.latency_basis == "validated" and (
         others := [each for each in report.launches if each.basis != "validated"]
     ):
-        names = ", ".join(dict.fromkeys(each.name for each in others))
+        distinct = list(dict.fromkeys(each.name for each in others))
+        names = ", ".join(distinct[:most]) + " and more" * (len(distinct) > most)
         notes.append(f"No work like {names} was measured on this device, so its range is wider.")
     for label, texts in (("Spill", spills), ("Advice", advice), ("Note", notes)):
         yield from ((label, text) for text in texts[:most])

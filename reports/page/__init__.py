@@ -1,11 +1,13 @@
 """A report, or a comparison, as one page that needs no network."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from html import escape
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from xpusim.configs.errors import suggest
 from xpusim.configs.units import BANDWIDTH, format_size
@@ -61,8 +63,15 @@ def templates() -> Environment:
         count=format_count,
         kind=wording.bound_kind,
         budget=budget_text,
+        breakable=_breakable,
+        file_name=lambda path: re.split(r"[/\\]", path)[-1],
     )
     return environment
+
+
+def _breakable(name: str) -> Markup:
+    """A long name may wrap after a slash."""
+    return Markup("/<wbr>").join(name.split("/"))
 
 
 def as_html(report: Report, views: Sequence[str] = ()) -> str:
@@ -92,6 +101,7 @@ def as_html(report: Report, views: Sequence[str] = ()) -> str:
             kernels=kernels,
             roofline=roofline.layout(report),
             hierarchy=hierarchy.rows(report),
+            limits=hierarchy.bounds(report),
             data=charts.data(report, shown),
         )
     )

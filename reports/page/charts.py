@@ -1,9 +1,8 @@
 """The data behind the timeline, the memory map and the table. Each text is stored once."""
 
-import heapq
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -11,8 +10,6 @@ from xpusim.configs.units import format_size
 from xpusim.reports import wording
 from xpusim.reports.schema import BufferReport, LaunchReport, Report
 
-# Tile kernels beyond the longest few keep their bars but not what is inside them.
-_DETAILED_KERNELS = 24
 _MAX_LANES = 6
 # More buffers than this that last the whole run are drawn as one block, of at most this height.
 _MAX_RESIDENT, _RESIDENT_SHARE = 12, 0.2
@@ -25,6 +22,10 @@ class _Texts:
 
     def __call__(self, text: str | None) -> int:
         return self.numbers.setdefault(text or "", len(self.numbers))
+
+    def labelled(self, details: Mapping[str, str | None]) -> list[int]:
+        """Each label, and then its text."""
+        return [self(part) for pair in details.items() if pair[1] for part in pair]
 
 
 def data(report: Report, views: Container[str]) -> dict[str, Any]:
@@ -52,10 +53,10 @@ def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:
     details = wording.explanation(launch) | {"traffic": "; ".join(moved), "at": launch.location}
     advice = (wording.advice_text(a.text, a.saves_us, a.measured) for a in launch.advice)
     details["advice"] = " ".join(advice)
-    lines = "\n".join(f"{label}\t{value}" for label, value in details.items() if value)
     names = (launch.name, launch.layer or launch.operator, launch.stream, launch.bound_by)
     return [
-        *map(text, (*names, wording.bound_kind(launch.bound_by), lines)),
+        *map(text, (*names, wording.bound_kind(launch.bound_by))),
+        text.labelled(details),
         launch.start_us,
         launch.duration_us,
         launch.traffic["gm"].traffic_bytes if "gm" in launch.traffic else 0,
@@ -77,11 +78,9 @@ def _layers(report: Report, text: _Texts) -> list[list[Any]]:
             if layer.error is None
             else f"{layer.error:.1e}, adding {layer.added_error or 0:.1e}",
         }
-        lines = "\n".join(f"{label}\t{value}" for label, value in details.items() if value)
         names = (layer.name, ", ".join(layer.operators), layer.bound_by)
-        rows.append(
-            [*map(text, (*names, wording.bound_kind(layer.bound_by), lines)), members[layer.name]]
-        )
+        kind = wording.bound_kind(layer.bound_by)
+        rows.append([*map(text, (*names, kind)), text.labelled(details), members[layer.name]])
     return rows
 
 
@@ -97,16 +96,10 @@ def _tracks(report: Report, text: _Texts) -> list[dict[str, Any]]:
         times = [(report.launches[i].start_us, report.launches[i].end_us) for i in indices]
         tracks.append({"group": group, "name": name, "launches": indices, "lanes": _lanes(times)})
     tiled = [(i, each) for i, each in enumerate(report.launches) if each.kernel]
-    longest = heapq.nlargest(_DETAILED_KERNELS, tiled, key=lambda each: each[1].duration_us)
     for name in ("compute", "memory") if tiled else ():
         spans = [
-            [
-                index,
-                round(launch.start_us + s.start_us, 6),
-                s.duration_us,
-                text(f"{s.name}, line {s.line}"),
-            ]
-            for index, launch in longest
+            [index, *(round(t, 6) for t in launch.times_of(s)), text(f"{s.name}, line {s.line}")]
+            for index, launch in tiled
             for s in (launch.kernel.spans if launch.kernel else ())
             if s.track == name
         ]
@@ -135,18 +128,8 @@ def _map(report: Report, level: str, text: _Texts) -> dict[str, Any]:
         buffers = [each for each in buffers if id(each) not in lasting]
         floor = _RESIDENT_SHARE if buffers else 1
         name = f"{len(resident):,} buffers held throughout, not to scale"
-        boxes.append(
-            [
-                text(name),
-                0,
-                report.latency_us,
-                0,
-                floor * 0.9,
-                0,
-                sum(b.nbytes for b in resident),
-                "r",
-            ]
-        )
+        held = sum(each.nbytes for each in resident)
+        boxes.append([text(name), 0, report.latency_us, 0, floor * 0.9, 0, held, "r"])
     scale = _Scale(((b.offset, b.offset + b.nbytes) for b in buffers), floor)
     for each in buffers:
         low, high = scale.at(each.offset), scale.at(each.offset + each.nbytes)
@@ -159,12 +142,21 @@ def _map(report: Report, level: str, text: _Texts) -> dict[str, Any]:
     return {
         "title": f"{level}: peak {peak} of {capacity}",
         "boxes": boxes,
-        "ticks": [[scale.at(address), format_size(address)] for address in scale.marks()],
+        "ticks": _ticks(scale),
         "guards": [
             [text(guard.name), guard.start_us, guard.end_us, lane]
             for guard, lane in zip(guards, lanes, strict=True)
         ],
     }
+
+
+def _ticks(scale: "_Scale") -> list[tuple[float, str]]:
+    """Addresses too close together for four digits to tell apart are counted from the lowest."""
+    marks = list(dict.fromkeys(scale.marks()))
+    labels = [format_size(address) for address in marks]
+    if len(set(labels)) < len(labels):
+        labels[1:] = [f"+{format_size(address - marks[0])}" for address in marks[1:]]
+    return list(zip(map(scale.at, marks), labels, strict=True))
 
 
 def _style(buffer: BufferReport) -> str:

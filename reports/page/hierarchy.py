@@ -1,8 +1,11 @@
 """The memory hierarchy as rows of boxes, with the bytes on each link between them."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from xpusim.reports.schema import LevelReport, Report
+
+_MAX_BOUNDS = 4
 
 
 class Link(NamedTuple):
@@ -23,13 +26,14 @@ class Unit(NamedTuple):
 
 def rows(report: Report) -> list[Unit]:
     units = []
+    outwards = sorted(report.memory.items(), key=lambda each: each[0].endswith("gm"))
     for name, on_host in ((report.device, False), ("host CPU", True)):
         links = [
             Link(
                 key, level, level.traffic_bytes / (level.bytes_per_s * report.latency_us / 1e6 or 1)
             )
-            for key, level in report.memory.items()
-            if key.startswith("host_") == on_host
+            for key, level in outwards
+            if key.startswith("host_") == on_host and (level.capacity_bytes or key == "l3")
         ]
         operations = {
             k: n for k, n in report.operations.items() if k.startswith("host_") == on_host
@@ -39,3 +43,13 @@ def rows(report: Report) -> list[Unit]:
         if links:
             units.append(Unit(name, operations, paths))
     return units
+
+
+def bounds(report: Report) -> list[tuple[str, float, float]]:
+    """The units that bound most of the launches' time, with that time and its share."""
+    times: dict[str, float] = defaultdict(float)
+    for launch in report.launches:
+        times[launch.bound_by] += launch.duration_us
+    total = sum(times.values()) or 1
+    ranked = sorted(times.items(), key=lambda each: -each[1])
+    return [(unit, time, time / total) for unit, time in ranked[:_MAX_BOUNDS]]

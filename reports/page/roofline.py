@@ -1,7 +1,8 @@
 """Where the roofline's lines, points and labels go."""
 
 import heapq
-from math import ceil, floor, log10
+from cmath import rect
+from math import atan2, ceil, degrees, floor, hypot, log10
 from typing import Any
 
 from xpusim.configs.units import BANDWIDTH
@@ -9,9 +10,10 @@ from xpusim.reports import wording
 from xpusim.reports.console import format_count, format_us
 from xpusim.reports.schema import LaunchReport, Report
 
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 600, 360, 62, 12, 12, 42
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 620, 360, 62, 104, 12, 42
 _MAX_POINTS = 500
-_LABEL_HEIGHT = 13
+_MAX_ROOFS, _LABEL_HEIGHT, _LABEL_WIDTH = 4, 27, 88
+_SHORTEST_US = 1e-6
 
 
 def layout(report: Report) -> dict[str, Any] | None:
@@ -21,63 +23,28 @@ def layout(report: Report) -> dict[str, Any] | None:
         for index, launch in enumerate(report.launches)
         if (operations := sum(launch.operations.values())) > 0
         and (nbytes := _bytes(launch)) > 0
-        and launch.duration_us > 0
-        and launch.peak_ops_per_s > 0
+        and launch.duration_us >= _SHORTEST_US
+        and launch.peak_ops_per_s >= 1
         and not launch.engine.startswith("host_")
     ]
     slopes = {
         name: level.bytes_per_s
         for name, level in report.memory.items()
-        if level.bytes_per_s > 0 and level.capacity_bytes and not name.startswith("host_")
+        if level.bytes_per_s >= 1 and level.capacity_bytes and not name.startswith("host_")
     }
     if not (counted and slopes):
         return None
     shown = heapq.nlargest(_MAX_POINTS, counted, key=lambda each: each[1].duration_us)
     roofs = {format_count(each.peak_ops_per_s): each for _, each, _, _ in reversed(shown)}
-    peaks = sorted(((each.peak_ops_per_s, each.engine) for each in roofs.values()), reverse=True)[
-        :4
-    ]
+    chosen = heapq.nlargest(_MAX_ROOFS, roofs.values(), key=lambda each: each.duration_us)
+    peaks = sorted(((each.peak_ops_per_s, each.engine) for each in chosen), reverse=True)
     top, slowest, fastest = peaks[0][0], min(slopes.values()), max(slopes.values())
     x = _Axis(
         [each[2] for each in shown] + [peaks[-1][0] / fastest / 8, top / slowest * 8],
         _LEFT,
         _WIDTH - _RIGHT,
     )
-    y = _Axis([each[3] for each in shown] + [top * 1.5, top / 40], _HEIGHT - _BOTTOM, _TOP)
-    lines, last_label = [], -_LABEL_HEIGHT * 1.0
-    for peak, engine in peaks:
-        last_label = max(y(peak) - 5, last_label + _LABEL_HEIGHT)
-        label = f"{engine} {format_count(peak)}OP/s"
-        lines.append(
-            (
-                x(max(x.low, peak / fastest)),
-                y(peak),
-                x(x.high),
-                y(peak),
-                label,
-                x(x.high) - 4,
-                last_label,
-                "end",
-            )
-        )
-    for name, rate in slopes.items():
-        start, end = max(x.low, y.low / rate), top / rate
-        middle = start**0.45 * end**0.55
-        side = "end" if rate == fastest else "start"
-        shift = -6 if side == "end" else 10
-        label = f"{name} {BANDWIDTH.format(rate, 3)}"
-        lines.append(
-            (
-                x(start),
-                y(start * rate),
-                x(end),
-                y(top),
-                label,
-                x(middle) + shift,
-                y(middle * rate) + shift,
-                side,
-            )
-        )
+    y = _Axis([each[3] for each in shown] + [top * 1.5, peaks[-1][0] / 40], _HEIGHT - _BOTTOM, _TOP)
     longest = shown[0][1].duration_us
     points = [
         {
@@ -95,9 +62,49 @@ def layout(report: Report) -> dict[str, Any] | None:
         "box": (_WIDTH, _HEIGHT, _LEFT, _WIDTH - _RIGHT, _TOP, _HEIGHT - _BOTTOM),
         "x_ticks": [(x(value), f"{value:g}") for value in x.ticks],
         "y_ticks": [(y(value), format_count(value)) for value in y.ticks],
-        "lines": lines,
+        "roofs": _roofs(peaks, fastest, x, y),
+        "slopes": [
+            _slope(name, rate, top, rate == fastest, x, y, points) for name, rate in slopes.items()
+        ],
         "points": points,
         "left_out": len(report.launches) - len(points),
+    }
+
+
+def _roofs(
+    peaks: list[tuple[float, str]], fastest: float, x: "_Axis", y: "_Axis"
+) -> list[dict[str, Any]]:
+    """Their labels are in the margin, clear of the points and of each other."""
+    roofs, label_y = [], _TOP - _LABEL_HEIGHT * 1.0
+    for peak, engine in peaks:
+        label_y = max(y(peak), label_y + _LABEL_HEIGHT)
+        left, rate = x(peak / fastest), f"{format_count(peak)}OP/s"
+        roofs.append({"x": left, "y": y(peak), "label_y": label_y, "engine": engine, "rate": rate})
+    return roofs
+
+
+def _slope(
+    name: str,
+    rate: float,
+    top: float,
+    above: bool,
+    x: "_Axis",
+    y: "_Axis",
+    points: list[dict[str, Any]],
+) -> dict[str, Any]:
+    """Its label lies along it, where that covers the fewest points."""
+    start = max(x.low, y.low / rate)
+    x1, y1, x2, y2 = x(start), y(start * rate), x(top / rate), y(top)
+    angle, across = atan2(y2 - y1, x2 - x1), -7 if above else 15
+    turned = [complex(each["x"] - x1, each["y"] - y1) * rect(1, -angle) for each in points]
+    near = [each.real for each in turned if abs(each.imag - (across - 4)) < 11]
+    places = range(20, max(21, int(hypot(x2 - x1, y2 - y1)) - _LABEL_WIDTH), 10)
+    along = min(places, key=lambda at: sum(at - 6 < each < at + _LABEL_WIDTH for each in near))
+    return {
+        "ends": (x1, y1, x2, y2),
+        "angle": round(degrees(angle), 1),
+        "shift": (along, across),
+        "label": f"{name} {BANDWIDTH.format(rate, 3)}",
     }
 
 

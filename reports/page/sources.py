@@ -36,9 +36,7 @@ def _listing(report: Report, launch: LaunchReport, kernel: KernelReport) -> dict
                 "text": report.source_line(file, line),
                 "apart": previous not in (None, (file, line - 1)),
                 "share": cost and cost.time_us / total,
-                "figures": line_figures(cost, has_dma)
-                if cost
-                else [""] * len(figure_names(has_dma)),
+                "figures": cost and line_figures(cost, has_dma),
                 "faulty": f"{file}:{line}" in faulty,
             }
         )
@@ -57,7 +55,7 @@ def findings(report: Report) -> list[tuple[FindingReport, list[tuple[int, str, b
     result = []
     for finding in sorted(report.findings, key=lambda each: each.severity)[:_MAX_FINDINGS]:
         file, _, number = (finding.location or "").rpartition(":")
-        known, line = report.sources.get(file, {}), int(number) if number.isdecimal() else 0
+        known, line = report.sources.get(file, {}), int(number[:9]) if number.isdecimal() else 0
         near = range(line - _CONTEXT_LINES, line + _CONTEXT_LINES + 1)
         result.append((finding, [(n, known[n], n == line) for n in near if n in known]))
     return result

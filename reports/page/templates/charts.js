@@ -16,18 +16,19 @@ function zoom(factor, about = (view.from + view.to) / 2) {
   setView(about - (about - view.from) * factor, about + (view.to - about) * factor);
 }
 
-function drawAll() {
+function drawAll(changed = charts) {
   const style = getComputedStyle(document.documentElement);
   const known = {};
   const colour = (name) => (known[name] ??= style.getPropertyValue(`--${name}`));
-  for (const chart of charts) chart.draw(colour);
+  for (const chart of changed) chart.draw(colour);
 }
 
-// A box is { start, end, top, bottom, colour, label, fullLabel, tip(), launch, bracket }.
+// A box is { start, end, top, bottom, colour, label, fullLabel, inset, tip(), launch, bracket }.
 class Chart {
   constructor(canvas, height, boxes, labels, arrows = []) {
     Object.assign(this, { canvas, height, boxes, labels, arrows, drag: null });
     canvas.addEventListener("pointerdown", (event) => {
+      if (event.button) return;
       this.drag = [event.offsetX, event.offsetX];
       canvas.setPointerCapture(event.pointerId);
     });
@@ -53,7 +54,7 @@ class Chart {
   }
 
   move(event) {
-    if (this.drag) { this.drag[1] = event.offsetX; drawAll(); }
+    if (this.drag) { this.drag[1] = event.offsetX; drawAll([this]); }
     const box = !this.drag && this.boxAt(event);
     tip.hidden = !box;
     if (!box) return;
@@ -63,10 +64,12 @@ class Chart {
   }
 
   release(event) {
-    const [from, to] = (this.drag ?? [0, 0]).sort((a, b) => a - b);
+    if (!this.drag) return;
+    const [from, to] = this.drag.sort((a, b) => a - b);
     this.drag = null;
-    if (to - from > 4) return setView(this.timeAt(from), this.timeAt(to));
-    drawAll();
+    if (to - from > 4) return setView(this.timeAt(Math.max(LEFT, from)), this.timeAt(Math.min(this.width - RIGHT, to)));
+    drawAll([this]);
+    tip.hidden = true;
     const launch = this.boxAt(event)?.launch;
     if (launch !== undefined) table.open(launch);
   }
@@ -103,7 +106,7 @@ class Chart {
   }
 
   drawAxis(pen, colour) {
-    const rough = ((view.to - view.from) * 110) / (this.width - LEFT);
+    const rough = ((view.to - view.from) * 110) / Math.max(110, this.width - LEFT);
     const power = 10 ** Math.floor(Math.log10(rough));
     const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
     for (let tick = Math.ceil(view.from / step); tick * step <= view.to; tick++) {
@@ -116,15 +119,20 @@ class Chart {
   }
 
   drawBoxes(pen, colour) {
-    const reached = new Map();
+    const reached = {};
     pen.textAlign = "left";
     for (const box of this.boxes) {
       if (box.end < view.from || box.start > view.to) continue;
       const left = Math.max(LEFT - 2, this.x(box.start)), right = Math.min(this.width, this.x(box.end));
       const width = right - left, height = box.bottom - box.top;
-      // Of many boxes in one pixel, only the first is drawn.
-      if (width < 1 && reached.get(box.top) === Math.floor(left)) continue;
-      reached.set(box.top, Math.floor(left));
+      // Of many boxes of one colour that cover the same pixels, only the first is drawn.
+      const row = Math.round(box.top) * 1024 + Math.round(height), pixels = Math.floor(left) * 65536 + Math.floor(width);
+      if ((reached[box.colour] ??= new Map()).get(row) === pixels) continue;
+      reached[box.colour].set(row, pixels);
+      if (width > 36 && height >= 13 && !box.bracket) {
+        pen.fillStyle = colour("card"); // an edge, which shows where it lies on another
+        pen.fillRect(left - 1, box.top, 1, height);
+      }
       pen.fillStyle = colour(box.colour);
       if (box.bracket) {
         pen.fillRect(left, box.bottom - 4, Math.max(1, width - 1), 1.5);
@@ -134,19 +142,21 @@ class Chart {
       }
       if (width > 36 && height >= 13) {
         pen.fillStyle = colour(box.bracket ? "text" : "ink");
-        const roomy = box.fullLabel && pen.measureText(box.fullLabel).width <= width - 9;
-        pen.fillText(roomy ? box.fullLabel : fitted(pen, box.label, width - 9), left + 4, box.top + (box.bracket ? 7 : height / 2));
+        const inset = box.inset ?? 0, room = width - 9 - inset;
+        const roomy = box.fullLabel && pen.measureText(box.fullLabel).width <= room;
+        pen.fillText(roomy ? box.fullLabel : fitted(pen, box.label, room), left + 4 + inset, box.top + (box.bracket ? 7 : height / 2));
       }
     }
   }
 }
 
-// Names differ at their ends, so it is the start that gives way.
+// Paths differ at their ends, so there it is the start that gives way.
 function fitted(pen, label, width) {
   const whole = pen.measureText(label).width;
   if (whole <= width) return label;
   const kept = Math.floor((label.length * (width - 14)) / whole);
-  return kept < 4 ? "" : `\u2026${label.slice(-kept)}`;
+  if (kept < 4) return "";
+  return /[./]/.test(label) ? `\u2026${label.slice(-kept).replace(/^\./, "")}` : `${label.slice(0, kept)}\u2026`;
 }
 
 function timeline(canvas) {
@@ -165,22 +175,23 @@ function timeline(canvas) {
       boxes.push(box);
       if (group === "stream") onStream.set(index, box);
     });
-    for (const [launch, start, time, label] of spans) {
+    for (const [launch, start, end, label] of spans) {
       boxes.push({
-        start, end: start + time, top: y, bottom: y + LANE, colour: name, launch, label: text(label),
-        tip: () => `${text(label)}\n${duration(time)} from ${duration(start)}`,
+        start, end, top: y, bottom: y + LANE, colour: name, launch, label: text(label),
+        tip: () => `${text(label)}\n${duration(end - start)} from ${duration(start)}`,
       });
     }
     y += LANE * (1 + lanes.reduce((a, b) => Math.max(a, b), 0)) + 3;
     previous = group;
   }
+  for (const [, waiting] of data.waits) onStream.get(waiting).inset = 5;
   new Chart(canvas, y, boxes, labels, data.waits.map((pair) => pair.map((index) => onStream.get(index))));
 }
 
 function memoryMap({ title, boxes: buffers, ticks, guards }) {
   const styles = { t: "tensor", s: "scratch", x: "bad", r: "latency" };
   const top = 7 + LANE * guards.reduce((most, guard) => Math.max(most, guard[3] + 1), 0);
-  const height = buffers.length > 1 ? 170 : 80;
+  const height = !ticks.length ? 36 : buffers.length > 4 ? 170 : 110;
   const y = (share) => top + (1 - share) * height;
   const boxes = buffers.map(([name, start, end, low, high, offset, bytes, style]) => ({
     start, end, top: Math.min(y(high), y(low) - 2), bottom: y(low), colour: styles[style], bytes,
@@ -211,6 +222,6 @@ for (const button of document.querySelectorAll("[data-zoom], [data-pan]")) {
     else setView(view.from + shift, view.to + shift);
   });
 }
-addEventListener("resize", drawAll);
-for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", drawAll);
+addEventListener("resize", () => drawAll());
+for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", () => drawAll());
 drawAll();

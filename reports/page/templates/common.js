@@ -4,25 +4,27 @@ const text = (number) => data.texts[number];
 
 const launches = data.launches.map(([name, owner, stream, bound, kind, details, start, time, bytes, operations], index) => ({
   index, name: text(name), owner: text(owner), stream: text(stream), bound: text(bound), kind: text(kind),
-  details: text(details), start, time, bytes, operations,
+  details, start, time, bytes, operations,
 }));
 const layers = data.layers.map(([name, owner, bound, kind, details, members], index) => {
   const own = members.map((number) => launches[number]);
   const total = (key) => own.reduce((sum, launch) => sum + launch[key], 0);
   return {
-    index, name: text(name), owner: text(owner), bound: text(bound), kind: text(kind), details: text(details),
+    index, name: text(name), owner: text(owner), bound: text(bound), kind: text(kind), details,
     own, start: own[0]?.start ?? 0, time: total("time"), bytes: total("bytes"), operations: total("operations"),
   };
 });
 
-function scaled(value, base, units, digits = 4) {
+const halfToEven = new Intl.NumberFormat("en", { maximumSignificantDigits: 4, roundingMode: "halfEven", useGrouping: false });
+function scaled(value, base, units, spell) {
   let step = 0;
   while (step < units.length - 1 && Math.abs(value) * 1.000001 >= base ** (step + 1)) step++;
-  return `${Number((value / base ** step).toPrecision(digits))} ${units[step]}`.trim();
+  return `${spell(value / base ** step)} ${units[step]}`.trim();
 }
-const duration = (us, digits) => (us ? scaled(us * 1000, 1000, ["ns", "us", "ms", "s"], digits) : "0 us");
-const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"]);
-const count = (number) => scaled(number, 1000, ["", "k", "M", "G", "T", "P"], 3);
+const rounded = (digits) => (value) => Number(value.toPrecision(digits));
+const duration = (us, digits = 4) => (us ? scaled(us * 1000, 1000, ["ns", "us", "ms", "s"], rounded(digits)) : "0 us");
+const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"], halfToEven.format);
+const count = (number) => scaled(number, 1000, ["", "k", "M", "G", "T", "P"], rounded(3));
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -30,6 +32,9 @@ function element(tag, className, ...children) {
   made.append(...children);
   return made;
 }
+
+// A long name may wrap after a slash.
+const breakable = (name) => name.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]);
 
 // In a notebook the page is a frame, which grows to fit it.
 if (window.frameElement) {

@@ -5,13 +5,14 @@ const table = (() => {
   const PAGE = 100;
   const filter = document.getElementById("filter");
   const state = { rows: layers.length ? layers : launches, key: "time", sign: -1, limit: PAGE, opened: new Set(), pinned: null };
+  const anyOwner = launches.some((launch) => launch.owner);
   const manyStreams = new Set(launches.map((launch) => launch.stream)).size > 1;
 
   function columns() {
     const ofLayers = state.rows === layers;
     return [
       { key: "name", title: ofLayers ? "Layer" : "Launch" },
-      { key: "owner", title: ofLayers ? "Operators" : layers.length ? "Layer" : "Operator" },
+      ...(anyOwner ? [{ key: "owner", title: ofLayers ? "Operators" : layers.length ? "Layer" : "Operator" }] : []),
       ...(manyStreams && !ofLayers ? [{ key: "stream", title: "Stream" }] : []),
       { key: "start", title: "Start", spell: duration },
       { key: "time", title: "Time", spell: duration },
@@ -21,10 +22,7 @@ const table = (() => {
     ];
   }
 
-  function described(details) {
-    const pairs = details.split("\n").filter(Boolean).map((line) => line.split("\t"));
-    return element("dl", "", ...pairs.flatMap(([label, ...rest]) => [element("dt", "", label), element("dd", "", rest.join(" "))]));
-  }
+  const described = (details) => element("dl", "", ...details.map((number, place) => element(place % 2 ? "dd" : "dt", "", text(number))));
 
   function explanation(row) {
     const share = (launch) => `${((100 * launch.time) / (data.latency || 1)).toFixed(1)}% of the latency`;
@@ -36,8 +34,10 @@ const table = (() => {
   }
 
   function line(row) {
-    const cells = columns().map(({ key, spell }) =>
-      element("td", spell ? "number" : "", key === "bound" ? element("span", `key ${row.kind}`, row.bound) : spell ? spell(row[key]) : row[key]));
+    const cells = columns().map(({ key, spell }) => {
+      if (key === "bound") return element("td", "", element("span", `key ${row.kind}`, row.bound));
+      return spell ? element("td", `number ${key}`, spell(row[key])) : element("td", "words", ...breakable(row[key]));
+    });
     const made = element("tr", "row", ...cells);
     made.tabIndex = 0;
     made.setAttribute("aria-expanded", state.opened.has(row));
@@ -60,12 +60,20 @@ const table = (() => {
       render();
       section.querySelector(`[data-key="${key}"]`).focus();
     });
-    const cell = element("th", spell ? "number" : "", button);
+    const cell = element("th", spell ? `number ${key}` : "", button);
     if (state.key === key) cell.setAttribute("aria-sort", state.sign > 0 ? "ascending" : "descending");
     return cell;
   }
 
   const collator = new Intl.Collator("en", { numeric: true });
+  const orders = new Map();
+  function sorted(rows, key, sign) {
+    const name = `${rows === layers} ${key} ${sign}`;
+    const order = (a, b) => (typeof a === "number" ? a - b : a === b ? 0 : collator.compare(a, b));
+    if (!orders.has(name)) orders.set(name, [...rows].sort((a, b) => sign * order(a[key], b[key])));
+    return orders.get(name);
+  }
+
   function render() {
     const { key, sign, limit, pinned } = state;
     const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
@@ -73,15 +81,15 @@ const table = (() => {
       const all = `${row.name} ${row.owner} ${row.stream ?? ""} ${row.bound}`.toLowerCase();
       return words.every((word) => all.includes(word));
     };
-    const order = (a, b) => (typeof a === "number" ? a - b : a === b ? 0 : collator.compare(a, b));
-    const found = state.rows.filter(matches).sort((a, b) => sign * order(a[key], b[key]));
+    const found = sorted(state.rows, key, sign).filter((row) => !words.length || matches(row));
     const shown = found.slice(0, limit);
     if (pinned && !shown.includes(pinned)) shown.unshift(pinned);
     section.querySelector("thead").replaceChildren(element("tr", "", ...columns().map(header)));
     section.querySelector("tbody").replaceChildren(...shown.flatMap(line));
     const total = duration(found.reduce((sum, row) => sum + row.time, 0));
     const part = found.length > limit ? `${limit.toLocaleString("en")} of ` : "";
-    document.getElementById("shown").textContent = `${part}${found.length.toLocaleString("en")}, taking ${total} in all`;
+    const [one, many] = state.rows === layers ? ["layer", "layers"] : ["launch", "launches"];
+    document.getElementById("shown").textContent = `${part}${found.length.toLocaleString("en")} ${found.length === 1 ? one : many}, taking ${total} in all`;
     document.getElementById("more").hidden = found.length <= limit;
     for (const button of section.querySelectorAll("[data-rows]")) {
       button.setAttribute("aria-pressed", (button.dataset.rows === "layers") === (state.rows === layers));
