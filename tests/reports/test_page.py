@@ -1,0 +1,226 @@
+"""The page in a real browser."""
+
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+from sample_reports import CONTROLS, MARKUP, SAMPLES, chain, named_everywhere, sample
+
+from xpusim import runner
+from xpusim.configs.units import format_size
+from xpusim.devices import InvalidArgument
+from xpusim.reports.comparison import compare
+from xpusim.reports.comparison_views import as_html
+from xpusim.reports.console import format_us
+
+# Keeps what the charts write, since a canvas has no text to read back.
+RECORD_LABELS = """
+const write = CanvasRenderingContext2D.prototype.fillText;
+window.drawn = [];
+CanvasRenderingContext2D.prototype.fillText = function (label, ...rest) {
+  drawn.push(label);
+  write.call(this, label, ...rest);
+};"""
+STICKING_OUT = """
+[document.documentElement, ...document.querySelectorAll("section, .card, .scroll, .unit")]
+  .filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.outerHTML)"""
+# The timeline's plot starts this far into its canvas, and ends this far from its right.
+LEFT, RIGHT = 150, 6
+
+
+@pytest.fixture(scope="module")
+def tab():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=chromium, args=["--disable-background-networking"]
+        )
+        page = browser.new_page()
+        page.set_default_timeout(20_000)
+        page.add_init_script(RECORD_LABELS)
+        yield page
+        browser.close()
+
+
+@pytest.fixture
+def visit(tab, tmp_path):
+    """Opens a page. The test fails if that, or anything done to it, logs or fetches anything."""
+    file, trouble = tmp_path / "page.html", []
+    listeners = {
+        "console": lambda message: trouble.append(message.text),
+        "pageerror": lambda error: trouble.append(error),
+        "request": lambda request: request.url == file.as_uri() or trouble.append(request.url),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+
+    def open_page(html):
+        file.write_text(html, encoding="utf-8")
+        tab.set_viewport_size({"width": 1280, "height": 720})
+        tab.goto(file.as_uri())
+        return tab
+
+    yield open_page
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert trouble == []
+
+
+def column(page, number):
+    return page.locator(f"tr.row td:nth-child({number})").all_text_contents()
+
+
+def assert_fits(page):
+    for width in (1280, 800):
+        page.set_viewport_size({"width": width, "height": 720})
+        assert page.evaluate(STICKING_OUT) == []
+
+
+def on_timeline(page, share):
+    """A point on the first stream, that share of the way along."""
+    canvas = page.locator("#timeline canvas")
+    canvas.scroll_into_view_if_needed()
+    box = canvas.bounding_box()
+    return box["x"] + LEFT + share * (box["width"] - LEFT - RIGHT), box["y"] + 10
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_page_fits_the_window_and_has_the_reports_totals(visit, name):
+    report = sample(name)
+    page = visit(report.to_html())
+    assert page.text_content("#latency") == format_us(report.latency_us)
+    assert f"{format_size(report.memory['gm'].peak_bytes)} of" in page.text_content("#summary")
+    wires = page.text_content("#hierarchy")
+    for level in report.memory.values():
+        assert f"{format_size(level.read_bytes)} read" in wires
+        assert f"{format_size(level.written_bytes)} written" in wires
+    summary = page.locator("#summary").bounding_box()
+    assert summary["y"] + summary["height"] < 720
+    if report.launches:
+        total = format_us(sum(launch.duration_us for launch in report.launches))
+        assert f"taking {total} in all" in page.text_content("#shown")
+        page.locator("tr.row").first.dispatch_event("click")
+        assert "bound by" in page.text_content("tr.detail")
+    assert_fits(page)
+
+
+def test_the_table_sorts_filters_and_opens_a_row(visit):
+    report = sample("resnet")
+    page, layers = visit(report.to_html()), report.model.layers
+    times = sorted((layer.duration_us for layer in layers), reverse=True)
+    assert column(page, 4) == list(map(format_us, times))
+    page.click('[data-key="time"]')
+    assert column(page, 4) == list(map(format_us, reversed(times)))
+    page.click('[data-key="name"]')
+    assert column(page, 1) == sorted(layer.name for layer in layers)
+    page.fill("#filter", ".CONV2 layer4")
+    assert column(page, 1) == [f"layer4.{block}.conv2" for block in range(3)]
+    page.click('[data-rows="launches"]')
+    launch = next(each for each in report.launches if each.layer == "layer4.0.conv2")
+    page.locator("tr.row").first.click()
+    assert f"tile {launch.plan['tile']}" in page.text_content("tr.detail")
+    page.locator("tr.row").first.press("Enter")
+    assert page.locator("tr.detail").count() == 0
+
+
+@pytest.mark.parametrize("name", ["kernel", "resnet", "tiles"])
+def test_a_launch_opens_from_the_summary_and_from_the_timeline(visit, name):
+    report = sample(name)
+    page = visit(report.to_html())
+
+    def assert_open(launch):
+        heading = page.text_content("tr.detail h3")
+        assert heading.startswith(f"{launch.name}: {format_us(launch.duration_us)}")
+        assert 0 < page.locator("tr.detail").bounding_box()["y"] < 720
+
+    page.fill("#filter", "nothing is called this")
+    page.locator("#summary [data-launch]").first.click()
+    assert_open(max(report.launches, key=lambda launch: launch.duration_us))
+    first = report.launches[0]
+    page.mouse.click(*on_timeline(page, first.duration_us / 2 / report.latency_us))
+    assert_open(first)
+
+
+def test_the_timeline_zooms(visit):
+    report = sample("kernel")
+    page = visit(report.to_html())
+    assert [launch.name for launch in report.launches] == ["im2col", "transpose"]
+    assert 0.3 < report.launches[0].duration_us / report.latency_us < 0.45
+
+    def launch_at(share):
+        page.mouse.move(*on_timeline(page, share))
+        return page.text_content("#tip").split()[0]
+
+    assert (launch_at(0.2), launch_at(0.9)) == ("im2col", "transpose")
+    page.mouse.move(*on_timeline(page, 0.05))
+    page.mouse.down()
+    page.mouse.move(*on_timeline(page, 0.25))
+    page.mouse.up()
+    assert launch_at(0.9) == "im2col"
+    page.click("#timeline button:text('All')")
+    assert (launch_at(0.25), launch_at(0.9)) == ("im2col", "transpose")
+    page.click('#timeline [data-zoom="0.5"]')
+    assert launch_at(0.41) == "transpose"
+    page.click('#timeline [data-pan="-0.4"]')
+    assert launch_at(0.55) == "im2col"
+
+
+def test_source_is_shown_for_tile_kernels_and_findings(visit):
+    page = visit(sample("tiles").to_html())
+    assert "%" in page.text_content("#source tr:has-text('tl.load(x + i') .share")
+    page = visit(sample("race").to_html())
+    assert "# fault: scratch-race" in page.text_content("#finding1 .faulty")
+
+
+def test_a_notebook_shows_the_page_and_single_views_in_frames(visit):
+    report = sample("resnet")
+    page = visit(report._repr_html_() + report.show("timeline", "roofline")._repr_html_())
+    whole, part = page.frames[1:]
+    whole.click("nav a[href='#table']")
+    whole.locator("#summary [data-launch]").first.click()
+    assert whole.locator("tr.detail").count() == 1
+    part.click("#timeline canvas")
+    assert part.locator("h2").all_text_contents() == ["Timeline", "Roofline"]
+    for frame in (whole, part):
+        frame.wait_for_function("() => Math.abs(innerHeight - document.body.scrollHeight) < 5")
+    with pytest.raises(InvalidArgument, match="roofline"):
+        report.show("rooflin")
+
+
+def test_a_comparison_fits_the_window(visit):
+    page = visit(as_html(compare(sample("long"), sample("resnet"), 0.05)))
+    assert page.text_content("#verdict").startswith("Regression above 5%: latency +")
+    assert page.locator("#table td:text-is('removed')").count() == 9
+    assert page.locator("#table td:text-is('added')").count() == len(sample("resnet").model.layers)
+    assert_fits(page)
+
+
+def test_names_stay_text(visit):
+    def assert_no_markup(page):
+        assert page.locator("img, b:text-is('x')").count() == 0
+
+    name = "".join(MARKUP + CONTROLS)
+    page = visit(named_everywhere(name).to_html())
+    for place in ("h1", "#findings", "#remarks", "#hierarchy", "#table"):
+        assert name in page.text_content(place)
+    page.mouse.move(*on_timeline(page, 0.1))
+    assert page.text_content("#tip").startswith(name)
+    assert_no_markup(page)
+
+    names = MARKUP + CONTROLS
+    report = runner.estimate(chain(names))
+    page = visit(report.to_html())
+    assert sorted(column(page, 1)) == sorted(names)
+    assert {"a|b", "=1+1", "{{x}}"} <= set(page.evaluate("drawn"))
+    points = page.locator("circle title").all_text_contents()
+    assert all(any(point.startswith(f"{name}: ") for point in points) for name in names)
+    page.locator("tr.row", has_text="a\nb").first.click()
+    assert set(page.locator("tr.detail dt").all_text_contents()) <= {
+        *("holds", "plan", "busy", "roofline", "basis", "traffic", "at", "advice")
+    }
+    assert_no_markup(page)
+
+    page = visit(as_html(compare(named_everywhere(name), report)))
+    assert {name, *names} <= set(page.locator("#table td").all_text_contents())
+    assert_no_markup(page)
