@@ -1,10 +1,22 @@
 """The report: what `--json` stores, and all that any view of a run reads."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from xpusim.sim.trust import Basis
+
+if TYPE_CHECKING:
+    from xpusim.reports.page import Views
+
+SCHEMA_VERSION = 1
+
+# Far beyond any device, yet small enough that a view's arithmetic cannot overflow.
+LARGEST = 10**40
+Count = Annotated[int, Field(ge=0, le=LARGEST)]
+Amount = Annotated[float, Field(ge=0, le=LARGEST)]
+Difference = Annotated[int, Field(ge=-LARGEST, le=LARGEST)]
+Gain = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 
 
 def microseconds(seconds: float) -> float:
@@ -16,24 +28,29 @@ class Record(BaseModel):
 
 
 class Traffic(Record):
-    read_bytes: int = 0
-    written_bytes: int = 0
+    read_bytes: Count = 0
+    written_bytes: Count = 0
+
+    @property
+    def traffic_bytes(self) -> int:
+        return self.read_bytes + self.written_bytes
 
 
 class LevelReport(Traffic):
     """One memory level. Traffic leaves out staging; a cache's peak is the most a launch touches."""
 
-    peak_bytes: int = 0
-    capacity_bytes: int
-    reserved_bytes: int = 0
-    fragmentation: float = 0.0
+    peak_bytes: Count = 0
+    capacity_bytes: Count
+    bytes_per_s: Amount = 0.0
+    reserved_bytes: Count = 0
+    fragmentation: Amount = 0.0
 
 
 class AdviceReport(Record):
     """A change and what the model says it saves; `measured` is whether a measurement backs that."""
 
     text: str
-    saves_us: float
+    saves_us: Gain
     measured: bool
 
 
@@ -45,19 +62,19 @@ class LineReport(Record):
     """
 
     file: str
-    line: int
-    time_us: float
-    steps: int = 0
-    operations: int = 0
-    used_bytes: int = 0
-    requests: int = 0
-    sectors: int = 0
-    transfers: int = 0
-    sectors_per_request: float | None = None
-    coalescing: float | None = None
-    cache_hits: float | None = None
-    transfer_bytes: float | None = None
-    bank_conflicts: float | None = None
+    line: Count
+    time_us: Amount
+    steps: Count = 0
+    operations: Count = 0
+    used_bytes: Count = 0
+    requests: Count = 0
+    sectors: Count = 0
+    transfers: Count = 0
+    sectors_per_request: Amount | None = None
+    coalescing: Amount | None = None
+    cache_hits: Amount | None = None
+    transfer_bytes: Amount | None = None
+    bank_conflicts: Amount | None = None
 
 
 class SpanReport(Record):
@@ -65,20 +82,23 @@ class SpanReport(Record):
 
     track: str
     name: str
-    line: int
-    start_us: float
-    duration_us: float
+    line: Count
+    start_us: Amount
+    duration_us: Amount
 
 
 class KernelReport(Record):
-    """A tile kernel. `overlap_us` is how long its busiest unit computes with data on its way."""
+    """A tile kernel. `overlap_us` is how long its busiest unit computes with data on its way.
+
+    Only a run's 100 longest tile launches have `spans`.
+    """
 
     file: str
-    first_line: int
-    last_line: int
-    programs: int
-    sector_bytes: int
-    overlap_us: float
+    first_line: Count
+    last_line: Count
+    programs: Count
+    sector_bytes: Count
+    overlap_us: Amount
     lines: list[LineReport]
     spans: list[SpanReport]
 
@@ -93,28 +113,69 @@ class LaunchReport(Record):
     operator: str | None
     layer: str | None = None
     stream: str
+    engine: str = ""
     phase: Literal["compute", "upload", "download", "prepare"]
-    start_us: float
-    duration_us: float
-    cycles: int
+    start_us: Amount
+    duration_us: Amount
+    cycles: Count
     bound_by: str
     traffic: dict[str, Traffic]
-    operations: dict[str, int]
-    unit_us: dict[str, float]
+    operations: dict[str, Count]
+    unit_us: dict[str, Amount]
     plan: dict[str, int | str]
-    roofline_us: float
+    roofline_us: Amount
+    peak_ops_per_s: Amount = 0.0
     basis: Basis
     advice: list[AdviceReport]
     location: str | None
+    # The launches on other streams that it waited for, by their places in the report's list.
+    waits_for: list[Count] = []
     kernel: KernelReport | None = None
+
+    @property
+    def end_us(self) -> float:
+        return self.start_us + self.duration_us
+
+    def times_of(self, span: SpanReport) -> tuple[float, float]:
+        """A span's start and end on the run's clock, kept inside the launch."""
+        start = self.start_us + span.start_us
+        return min(start, self.end_us), min(start + span.duration_us, self.end_us)
+
+
+class BufferReport(Record):
+    """An allocation, `offset` bytes into its level. `guard` indexes the report's `guards`."""
+
+    name: str
+    level: str
+    offset: Count
+    nbytes: Count
+    start_us: Amount
+    end_us: Amount
+    guard: Count | None = None
+    spilled: bool = False
+
+
+class GuardReport(Record):
+    name: str
+    start_us: Amount
+    end_us: Amount
+
+
+class BudgetReport(Record):
+    """In microseconds for the latency, and otherwise in bytes."""
+
+    name: str
+    limit: Amount
+    used: Amount
+    met: bool
 
 
 class SpillReport(Record):
     """Scratch that asked for L3 and went to global memory."""
 
     buffer: str
-    nbytes: int
-    l3_free_bytes: int
+    nbytes: Count
+    l3_free_bytes: Count
     operator: str | None
     location: str | None
 
@@ -125,7 +186,7 @@ class FindingReport(Record):
     message: str
     location: str | None
     hint: str
-    count: int
+    count: Count
     operator: str | None
     launch: str | None
     buffer: str | None
@@ -150,15 +211,16 @@ class LayerReport(Record):
     name: str
     operators: list[str] = []
     fused: list[str] = []
-    start_us: float
-    duration_us: float
-    launches: int
+    start_us: Amount
+    end_us: Amount
+    duration_us: Amount
+    launches: Count
     bound_by: str
     on_host: bool = False
-    weight_bytes: int = 0
-    activation_bytes: int = 0
-    scratch_bytes: int = 0
-    l3_bytes: int = 0
+    weight_bytes: Count = 0
+    activation_bytes: Count = 0
+    scratch_bytes: Count = 0
+    l3_bytes: Count = 0
     error: float | None = None
     added_error: float | None = None
 
@@ -168,25 +230,25 @@ class PassReport(Record):
 
     name: str
     enabled: bool = True
-    saved_launches: int = 0
-    saved_us: float = 0.0
-    saved_bytes: int = 0
+    saved_launches: Difference = 0
+    saved_us: Gain = 0.0
+    saved_bytes: Difference = 0
 
 
 class L3Point(Record):
-    l3_bytes: int
-    latency_us: float
+    l3_bytes: Count
+    latency_us: Gain
 
 
 class ModelReport(Record):
     """`activation_bytes` and `scratch_bytes` are peaks. `l3_curve` is the planner's forecast."""
 
     inputs: dict[str, TensorReport]
-    batch: int | None
-    largest_batch: int | None
-    weight_bytes: int
-    activation_bytes: int
-    scratch_bytes: int
+    batch: Count | None
+    largest_batch: Count | None
+    weight_bytes: Count
+    activation_bytes: Count
+    scratch_bytes: Count
     l3_plan: str | None
     l3_curve: list[L3Point]
     passes: list[PassReport]
@@ -194,7 +256,7 @@ class ModelReport(Record):
 
 
 class Report(Record):
-    """The cost of a run. `print` shows it as the command line does, and so does a notebook.
+    """The cost of a run. `print` shows it as the command line does, and a notebook as the page.
 
     `latency_us` runs from the first launch to the last with inputs resident; uploads, downloads
     and one-off preparation are in `staging`.
@@ -204,20 +266,25 @@ class Report(Record):
     target: str | None = None
     device: str
     overrides: dict[str, str | int | float] = {}
-    cycles: int
-    latency_us: float
-    latency_range_us: tuple[float, float]
+    cycles: Count
+    latency_us: Amount
+    latency_range_us: tuple[Amount, Amount]
     latency_basis: Basis
+    device_validated: bool = False
     host: str
-    host_us: float
+    host_us: Amount
     cache: str
     precision: str = "native"
-    staging_us: dict[str, float]
+    staging_us: dict[str, Amount]
     memory: dict[str, LevelReport]
-    operations: dict[str, int]
+    operations: dict[str, Count]
     launches: list[LaunchReport]
     staging: list[LaunchReport]
     spills: list[SpillReport]
+    buffers: list[BufferReport] = []
+    guards: list[GuardReport] = []
+    budgets: list[BudgetReport] = []
+    checked: bool = True
     findings: list[FindingReport]
     notes: list[str]
     outputs: dict[str, TensorReport] = {}
@@ -228,6 +295,12 @@ class Report(Record):
     stopped_by: str | None = None
 
     @property
+    def title(self) -> str:
+        settings = ", ".join(f"{key} = {value}" for key, value in self.overrides.items())
+        title = f"{self.target} on {self.device}" if self.target else self.device
+        return f"{title} ({settings})" if settings else title
+
+    @property
     def errors(self) -> list[FindingReport]:
         return [finding for finding in self.findings if finding.severity == "error"]
 
@@ -235,7 +308,25 @@ class Report(Record):
         return self.sources.get(file, {}).get(line, "")
 
     def to_json(self) -> str:
-        return self.model_dump_json(indent=2) + "\n"
+        from xpusim.reports.stored import as_json
+
+        return as_json(self)
+
+    def to_html(self) -> str:
+        """One page, which needs no network."""
+        return self.show().html
+
+    def to_trace(self) -> str:
+        """Trace Event JSON, for Perfetto."""
+        from xpusim.reports.perfetto import as_trace
+
+        return as_trace(self)
+
+    def show(self, *views: str) -> "Views":
+        """Some of the page's views, such as "timeline" and "roofline", for a notebook."""
+        from xpusim.reports.page import Views, as_html
+
+        return Views(as_html(self, views))
 
     def to_csv(self) -> str:
         """One row for each launch."""
@@ -249,6 +340,4 @@ class Report(Record):
         return as_text(self)
 
     def _repr_html_(self) -> str:
-        from html import escape
-
-        return f"<pre>{escape(str(self))}</pre>"
+        return self.show()._repr_html_()

@@ -1,5 +1,6 @@
 """A context's trace, replayed and added up into a report."""
 
+import heapq
 import linecache
 from collections import Counter
 from collections.abc import Container, Sequence
@@ -7,6 +8,7 @@ from collections.abc import Container, Sequence
 from xpusim.configs import XPUSpec
 from xpusim.devices import Context, Device, Finding, Measurement
 from xpusim.memory.sites import Site
+from xpusim.reports.buffers import describe_buffers, waits
 from xpusim.reports.lines import describe_kernel
 from xpusim.reports.schema import (
     AdviceReport,
@@ -25,6 +27,8 @@ from xpusim.sim.trace import Allocated, Note, Released, Spill, TraceEvent
 from xpusim.sim.trust import launch_trust, overall_trust
 
 _CONTEXT_LINES = 2
+# A tile launch has up to hundreds of spans, so only the longest launches keep theirs.
+_LAUNCHES_WITH_SPANS = 100
 
 
 def summarize(source: Context | Measurement) -> Report:
@@ -48,7 +52,15 @@ def summarize(source: Context | Measurement) -> Report:
     trust = overall_trust(spec, counted)
     spills = [event for event in events if isinstance(event, Spill)]
     spilled = {spill.allocation.address for spill in spills}
-    launches = [_launch(each, origin, spec.clock, spilled) for each in counted]
+    tiled = (each for each in counted if each.cost.programs)
+    longest = heapq.nlargest(_LAUNCHES_WITH_SPANS, tiled, key=lambda each: each.cost.seconds)
+    detailed = {each.launch for each in longest}
+    launches = [
+        _launch(each, origin, spec.clock, spilled, each.launch in detailed) for each in counted
+    ]
+    for launch, earlier in zip(launches, waits(events), strict=True):
+        launch.waits_for = earlier
+    buffers, guards = describe_buffers(events, counted, origin, latency)
     return Report(
         device=spec.name,
         overrides=spec.overrides,
@@ -56,6 +68,7 @@ def summarize(source: Context | Measurement) -> Report:
         latency_us=microseconds(latency),
         latency_range_us=(microseconds(latency * trust.low), microseconds(latency * trust.high)),
         latency_basis=trust.basis,
+        device_validated=bool(spec.accuracy.validated),
         host=spec.host.stack,
         host_us=microseconds(timeline.host_seconds),
         cache=spec.cache,
@@ -68,6 +81,9 @@ def summarize(source: Context | Measurement) -> Report:
         operations=dict(+operations),
         launches=launches,
         sources=_sources(launches, findings),
+        buffers=buffers,
+        guards=guards,
+        checked=device.checks.enabled,
         staging=staging,
         spills=[_spill(spill) for spill in spills],
         findings=[_finding(finding) for finding in findings],
@@ -105,15 +121,21 @@ def _sources(
 
 
 def _launch(
-    timed: TimedLaunch, origin: float, clock: float, spilled: Container[int] = ()
+    timed: TimedLaunch,
+    origin: float,
+    clock: float,
+    spilled: Container[int] = (),
+    spans: bool = False,
 ) -> LaunchReport:
     launch, cost = timed.launch, timed.cost
     seconds = timed.end - timed.start if launch.phase == "compute" else cost.seconds
+    programs = cost.programs and (cost.programs if spans else cost.programs._replace(spans=()))
     return LaunchReport(
         name=launch.name,
         operator=launch.operator,
         layer=launch.layer,
         stream=launch.stream,
+        engine=cost.engine,
         phase=launch.phase,
         start_us=microseconds(timed.start - origin),
         duration_us=microseconds(seconds),
@@ -131,6 +153,7 @@ def _launch(
         | {unit: microseconds(busy) for unit, busy in cost.unit_seconds.items()},
         plan=cost.plan,
         roofline_us=microseconds(cost.roofline_seconds),
+        peak_ops_per_s=round(cost.peak_rate),
         basis=launch_trust(timed).basis,
         advice=[
             AdviceReport(text=text, saves_us=microseconds(saved), measured=measured)
@@ -138,9 +161,9 @@ def _launch(
         ],
         location=_line(launch.site),
         kernel=describe_kernel(
-            launch.work, cost.programs, launch.machine.spec.gm.line, cost.fixed_seconds
+            launch.work, programs, launch.machine.spec.gm.line, cost.fixed_seconds
         )
-        if cost.programs and isinstance(launch.work, Programs)
+        if programs and isinstance(launch.work, Programs)
         else None,
     )
 
@@ -184,7 +207,7 @@ def _memory(
     counted: Sequence[TimedLaunch],
 ) -> dict[str, LevelReport]:
     levels = {
-        name: LevelReport(capacity_bytes=level.size)
+        name: LevelReport(capacity_bytes=level.size, bytes_per_s=level.bandwidth)
         for each in device.with_host()
         for name, level in each.machine.levels.items()
     }

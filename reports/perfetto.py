@@ -1,0 +1,151 @@
+"""A report as Trace Event JSON, for Perfetto."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, groupby, pairwise
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
+
+from xpusim.reports.schema import BufferReport, LaunchReport, Report
+
+_Event = dict[str, Any]
+_PROCESS = 1
+
+
+class _Tracks:
+    def __init__(self) -> None:
+        self.numbers: dict[tuple[str, ...], int] = {}
+
+    def __call__(self, *name: str) -> dict[str, int]:
+        return {"pid": _PROCESS, "tid": self.numbers.setdefault(name, len(self.numbers) + 1)}
+
+
+def as_trace(report: Report) -> str:
+    track = _Tracks()
+    events = list(_layer_events(report, track))
+    for launch in report.launches:
+        events += _launch_events(launch, track)
+    _keep_apart(events)
+    events += _arrows(report, track)
+    events += _counters(report)
+    names = [{"name": "process_name", "ph": "M", "pid": _PROCESS, "args": {"name": report.title}}]
+    for name, number in track.numbers.items():
+        where = {"ph": "M", "pid": _PROCESS, "tid": number}
+        names.append({"name": "thread_name", "args": {"name": ": ".join(name)}, **where})
+        names.append({"name": "thread_sort_index", "args": {"sort_index": number}, **where})
+    totals = report.model_dump(
+        include={"schema_version", "target", "device", "latency_us", "cycles", "memory"}
+    )
+    lines = ",\n".join(map(json.JSONEncoder(separators=(",", ":")).encode, (*names, *events)))
+    return (
+        f'{{"displayTimeUnit":"ns","otherData":{json.dumps(totals)},"traceEvents":[\n{lines}\n]}}\n'
+    )
+
+
+def _ns(microseconds: float) -> float:
+    """Perfetto counts whole nanoseconds. Rounding twice keeps both sides of a join together."""
+    return round(round(microseconds, 5), 3)
+
+
+def _slice(name: str, category: str, start: float, end: float, args: _Event) -> _Event:
+    duration = round(_ns(end) - _ns(start), 3)
+    return {
+        "name": name,
+        "cat": category,
+        "ph": "X",
+        "ts": _ns(start),
+        "dur": duration,
+        "args": args,
+    }
+
+
+def _keep_apart(slices: list[_Event]) -> None:
+    """Slices on a track may not partly overlap, even by a rounding, so each stops at the next."""
+    slices.sort(key=itemgetter("tid", "ts", "dur"))
+    for first, second in pairwise(slices):
+        if first["tid"] == second["tid"]:
+            first["dur"] = min(first["dur"], round(second["ts"] - first["ts"], 3))
+
+
+def _layer_events(report: Report, track: _Tracks) -> Iterator[_Event]:
+    """A layer whose launches have others between them is several slices."""
+    layers = {layer.name: layer for layer in report.model.layers} if report.model else {}
+    for name, group in groupby(report.launches, key=attrgetter("layer")):
+        if layer := layers.get(name):
+            own = list(group)
+            start, end = min(each.start_us for each in own), max(each.end_us for each in own)
+            args = {"operators": layer.operators, "fused": layer.fused}
+            yield _slice(layer.name, "layer", start, end, args) | track("model", "layers")
+
+
+def _launch_events(launch: LaunchReport, track: _Tracks) -> Iterator[_Event]:
+    shown = {"operator", "layer", "engine", "bound_by", "cycles", "plan", "location"}
+    args = launch.model_dump(include=shown, exclude_none=True)
+    for level, traffic in launch.traffic.items():
+        args |= {f"{level}_{key}": nbytes for key, nbytes in traffic}
+    yield _slice(launch.name, "launch", launch.start_us, launch.end_us, args) | track(launch.stream)
+    for span in launch.kernel.spans if launch.kernel else ():
+        start, end = launch.times_of(span)
+        piece = _slice(span.name, span.track, start, end, {"line": span.line})
+        yield piece | track(launch.stream, f"busiest unit's {span.track}")
+
+
+def _arrows(report: Report, track: _Tracks) -> Iterator[_Event]:
+    """An arrow's ends bind to the slices that they fall in."""
+    waits = ((report.launches[i], after) for after in report.launches for i in after.waits_for)
+    for number, (before, after) in enumerate(waits, start=1):
+        arrow = {"name": "wait", "cat": "wait", "id": number}
+        last = max(_ns(before.start_us), round(_ns(before.end_us) - 0.001, 3))
+        yield arrow | {"ph": "s", "ts": last} | track(before.stream)
+        yield arrow | {"ph": "f", "bp": "e", "ts": _ns(after.start_us)} | track(after.stream)
+
+
+def _counters(report: Report) -> Iterator[_Event]:
+    for level in report.memory:
+        buffers = [each for each in report.buffers if each.level == level]
+        yield from _counter(f"{level} memory", "bytes", _bytes_held(buffers))
+        rates = (
+            (each.start_us, each.end_us, each.traffic[level].traffic_bytes / each.duration_us / 1e3)
+            for each in report.launches
+            if level in each.traffic and _ns(each.duration_us)
+        )
+        yield from _counter(f"{level} bandwidth", "GB/s", _summed(rates))
+
+
+def _counter(name: str, unit: str, values: Mapping[float, float]) -> Iterator[_Event]:
+    for time, value in values.items():
+        yield {"name": name, "ph": "C", "pid": _PROCESS, "ts": time, "args": {unit: value}}
+
+
+def _summed(rates: Iterable[tuple[float, float, float]]) -> dict[float, float]:
+    changes: dict[float, int] = defaultdict(int)  # in thousandths, so that the sum ends at zero
+    for start, end, rate in rates:
+        changes[_ns(start)] += round(rate * 1000)
+        changes[_ns(end)] -= round(rate * 1000)
+    times = sorted(changes)
+    totals = accumulate(changes[time] for time in times)
+    return {time: total / 1000 for time, total in zip(times, totals, strict=True)}
+
+
+def _bytes_held(buffers: Sequence[BufferReport]) -> dict[float, float]:
+    """Buffers of two streams can have the same addresses at once, and those count once."""
+    edges = sorted({edge for b in buffers for edge in (b.offset, b.offset + b.nbytes)})
+    place = {edge: index for index, edge in enumerate(edges)}
+    widths = np.array([high - low for low, high in pairwise(edges)], float)
+    holders = np.zeros(len(widths), np.int32)
+    changes = [
+        (_ns(time), step, slice(place[b.offset], place[b.offset + b.nbytes]))
+        for b in buffers
+        for time, step in ((b.start_us, 1), (b.end_us, -1))
+    ]
+    held: dict[float, float] = {}
+    total = 0
+    for time, step, part in sorted(changes, key=itemgetter(0)):
+        before = holders[part] > 0
+        holders[part] += step
+        total += step * int(widths[part] @ (before != (holders[part] > 0)))
+        held[time] = total
+    return held
