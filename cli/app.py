@@ -13,6 +13,7 @@ from xpusim.cli.failures import BAD_INPUT, explain
 from xpusim.cli.jobs import job
 from xpusim.cli.stored import compare, report
 from xpusim.cli.studies import calibrate, validate
+from xpusim.cli.sweep import sweep
 
 app = typer.Typer(
     help="Run kernels and models on virtual XPU, GPU and CPU devices.",
@@ -24,6 +25,7 @@ app = typer.Typer(
 )
 app.command("run", help="Give a target's values, its bugs and its cost.")(job)
 app.command("estimate", help="Give a target's cost, and the bugs that show, from shapes.")(job)
+app.command()(sweep)
 app.command()(report)
 app.command()(compare)
 app.command()(validate)
@@ -55,10 +57,10 @@ def devices(
     ] = None,
 ) -> None:
     """List the devices, or show one spec with its sources."""
-    from xpusim.cli.values import pairs
     from xpusim.configs import SpecError, builtin_names, load_spec
     from xpusim.reports import catalogue
     from xpusim.reports.console import make_console
+    from xpusim.runner.values import pairs
 
     if name is not None:
         make_console().print(catalogue.device_details(load_spec(name, pairs("--set", settings))))

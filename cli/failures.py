@@ -4,6 +4,7 @@ import traceback
 
 FOUND_ERRORS = 1
 BAD_INPUT = 2
+INTERRUPTED = 130
 
 
 def explain(error: Exception) -> str:

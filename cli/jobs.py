@@ -10,11 +10,10 @@ from typing import Annotated
 
 import typer
 
+from xpusim.cli import options as flags
 from xpusim.cli.failures import FOUND_ERRORS, explain
-from xpusim.cli.options import Csv, Device, Explain, Html, Json, Stack, Trace, option
+from xpusim.cli.options import Csv, Device, Explain, Html, Json, Many, Stack, Trace, option
 from xpusim.cli.progress import shown
-
-Many = list[str] | None
 
 
 def job(
@@ -24,50 +23,23 @@ def job(
         typer.Argument(help="An operator, MODEL.onnx, a Paddle MODEL.json, or FILE.py[:FUNCTION]."),
     ],
     device: Device = None,
-    settings: Annotated[
-        Many, option("--set", metavar="KEY=VALUE", help="Override the spec: l3.size=8MiB.")
-    ] = None,
-    archives: Annotated[
-        list[Path] | None, option("--inputs", metavar="FILE.npz", help="Inputs by name.")
-    ] = None,
-    files: Annotated[Many, option("--input", metavar="NAME=FILE.npy", help="One input.")] = None,
-    shapes: Annotated[
-        Many, option("--shape", metavar="NAME=SHAPE", help="An input by shape: x=1x3x8x8:float16.")
-    ] = None,
-    layouts: Annotated[
-        Many, option("--layout", metavar="NAME=LAYOUT", help="An input's layout: x=NHWC.")
-    ] = None,
-    attrs: Annotated[
-        Many, option("--attr", metavar="NAME=VALUE", help="An attribute: kernel_sizes=3,3.")
-    ] = None,
-    load: Annotated[
-        list[Path] | None, option("--load", metavar="FILE.py", help="Register your operators.")
-    ] = None,
-    dims: Annotated[
-        Many, option("--dim", metavar="NAME=SIZE", help="A model's named dimension: batch=8.")
-    ] = None,
-    precision: Annotated[
-        str,
-        option("--precision", metavar="NAME", help="native, float32, float16 or bfloat16."),
-    ] = "native",
-    l3_plan: Annotated[
-        str | None,
-        option("--l3-plan", metavar="NAME", help="A model's use of L3: none, paddle or best."),
-    ] = None,
-    no_pass: Annotated[
-        Many, option("--no-pass", metavar="NAME", help="Switch off a model's pass, or all.")
-    ] = None,
+    settings: flags.Settings = None,
+    archives: flags.Archives = None,
+    files: flags.Files = None,
+    shapes: flags.Shapes = None,
+    layouts: flags.Layouts = None,
+    attrs: flags.Attrs = None,
+    load: flags.Load = None,
+    dims: flags.Dims = None,
+    precision: flags.Precision = None,
+    l3_plan: flags.L3Plan = None,
+    no_pass: flags.NoPass = None,
     layer_errors: Annotated[
         bool, typer.Option("--layer-errors", help="Compare each layer with float32 (run only).")
     ] = False,
-    on_cpu: Annotated[
-        Many, option("--on-cpu", metavar="OPERATOR", help="Run an operator on the host CPU.")
-    ] = None,
+    on_cpu: flags.OnCpu = None,
     host: Stack = None,
-    cache: Annotated[
-        str | None,
-        option("--cache", metavar="STATE", help="The caches at the start: cold, warm or rotating."),
-    ] = None,
+    cache: flags.Cache = None,
     explain_launches: Explain = False,
     seed: Annotated[int, typer.Option(help="Seeds the inputs given by shape.")] = 0,
     no_fallback: Annotated[
@@ -103,7 +75,6 @@ def job(
     html: Html = None,
     trace: Trace = None,
 ) -> None:
-    from xpusim.cli import values
     from xpusim.cli.destinations import STDOUT, for_report
     from xpusim.configs import XpusimError
     from xpusim.configs.files import expand_home
@@ -111,7 +82,7 @@ def job(
     from xpusim.reports import terminal
     from xpusim.reports.budgets import Budgets, budget_text
     from xpusim.reports.console import plain, show
-    from xpusim.runner import job, outputs
+    from xpusim.runner import job, outputs, values
     from xpusim.runner.inputs import open_npz
     from xpusim.runner.options import Options
 
@@ -155,7 +126,7 @@ def job(
         cpu_fallback=not no_fallback,
         checks=not no_checks,
         allow=values.names(allow),
-        precision=precision,
+        precision=precision or "native",
         on_cpu=values.names(on_cpu),
         dims=values.sizes(values.pairs("--dim", dims)),
         skip_passes=values.names(no_pass),

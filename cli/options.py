@@ -31,3 +31,44 @@ Html = Annotated[
     Path | None, option("--html", metavar="FILE", help="Save a page that works offline.")
 ]
 Trace = Annotated[Path | None, option("--trace", metavar="FILE", help="Save a trace for Perfetto.")]
+Many = list[str] | None
+Settings = Annotated[
+    Many, option("--set", metavar="KEY=VALUE", help="Override the spec: l3.size=8MiB.")
+]
+Archives = Annotated[
+    list[Path] | None, option("--inputs", metavar="FILE.npz", help="Inputs by name.")
+]
+Files = Annotated[Many, option("--input", metavar="NAME=FILE.npy", help="One input.")]
+Shapes = Annotated[
+    Many, option("--shape", metavar="NAME=SHAPE", help="An input by shape: x=1x3x8x8:float16.")
+]
+Layouts = Annotated[
+    Many, option("--layout", metavar="NAME=LAYOUT", help="An input's layout: x=NHWC.")
+]
+Attrs = Annotated[
+    Many, option("--attr", metavar="NAME=VALUE", help="An attribute: kernel_sizes=3,3.")
+]
+Load = Annotated[
+    list[Path] | None, option("--load", metavar="FILE.py", help="Register your operators.")
+]
+Dims = Annotated[
+    Many, option("--dim", metavar="NAME=SIZE", help="A model's named dimension: batch=8.")
+]
+Precision = Annotated[
+    str | None,
+    option("--precision", metavar="NAME", help="native, float32, float16 or bfloat16."),
+]
+L3Plan = Annotated[
+    str | None,
+    option("--l3-plan", metavar="NAME", help="A model's use of L3: none, paddle or best."),
+]
+NoPass = Annotated[
+    Many, option("--no-pass", metavar="NAME", help="Switch off a model's pass, or all.")
+]
+OnCpu = Annotated[
+    Many, option("--on-cpu", metavar="OPERATOR", help="Run an operator on the host CPU.")
+]
+Cache = Annotated[
+    str | None,
+    option("--cache", metavar="STATE", help="The caches at the start: cold, warm or rotating."),
+]

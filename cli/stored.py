@@ -47,10 +47,10 @@ def compare(
     """Show what changed between two stored reports."""
     from xpusim import reports
     from xpusim.cli.destinations import Destinations
-    from xpusim.cli.values import share
     from xpusim.reports import comparison, comparison_views
     from xpusim.reports.console import plain, show
     from xpusim.runner.outputs import check_destinations
+    from xpusim.runner.values import share
 
     limit = None if fail_above is None else share("--fail-above", fail_above)
     destinations = Destinations(

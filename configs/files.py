@@ -2,17 +2,18 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, ValuesView
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.specs import SCHEMA_VERSION, Origin
 
 MAX_FILE_BYTES = 2**20
 MAX_EXTENDS = 32
+MAX_NESTING = 8
 _BASIS_BY_TABLE: dict[str, Literal["sourced", "fitted", "assumed"]] = {
     "sources": "sourced",
     "fitted": "fitted",
@@ -99,24 +100,44 @@ def _locate(name: str, folder: Path) -> Path:
     raise SpecError(f"unknown device '{name}'. {suggest(name, builtin_names())}")
 
 
-def _read(path: Path) -> SpecFile:
+def read_toml(path: Path, kind: str) -> dict[str, Any]:
+    """`kind` is what the file is, for messages."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise SpecError("a spec file may hold at most 1 MiB")
-        return _interpret(path, flatten(tomllib.loads(path.read_text(encoding="utf-8-sig"))))
-    except SpecError as error:
-        raise SpecError(f"{path}: {error}") from None
+            raise SpecError(f"{path}: a {kind} file may hold at most 1 MiB")
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except SpecError:
+        raise
     except OSError as error:
         raise SpecError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SpecError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except RecursionError:
-        raise SpecError(f"{path} is nested too deeply to be a device spec") from None
+        raise _too_deep(path, kind) from None
     except ValueError as error:
         raise SpecError(
             f"{path} is not valid TOML: {error}. Text and figures with units go in straight "
             'quotes, as in size = "16 MiB"'
         ) from None
+    level: list[object] = [table]
+    for _ in range(MAX_NESTING):
+        nests = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for nest in nests if isinstance(nest, list | ValuesView) for item in nest]
+    if any(isinstance(each, dict | list) for each in level):
+        raise _too_deep(path, kind)
+    return table
+
+
+def _too_deep(path: Path, kind: str) -> SpecError:
+    return SpecError(f"{path} is nested too deeply to be a {kind} file: over {MAX_NESTING} levels")
+
+
+def _read(path: Path) -> SpecFile:
+    table = read_toml(path, "spec")
+    try:
+        return _interpret(path, flatten(table))
+    except SpecError as error:
+        raise SpecError(f"{path}: {error}") from None
 
 
 def _interpret(path: Path, values: dict[str, object]) -> SpecFile:

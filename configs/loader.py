@@ -82,7 +82,7 @@ def _validated(
     values: dict[str, object], origins: dict[str, Origin], label: str, set_in: Mapping[str, str]
 ) -> DeviceSpec:
     model = _model_for(values, label)
-    known = _keys_of(model)
+    known = keys_of(model)
     for key in values:
         if key not in known and not key.startswith((_VALIDATED, "accuracy.extrapolated.")):
             raise SpecError(f"{set_in.get(key, label)}: {_unknown_key(key, known)}")
@@ -116,7 +116,7 @@ def _changes_timing(layer: Mapping[str, object], values: Mapping[str, object]) -
 
 def _model_for(values: dict[str, object], label: str) -> type[DeviceSpec]:
     if "kind" not in values:
-        every_key = {key for model in SPEC_BY_KIND.values() for key in _keys_of(model)}
+        every_key = {key for model in SPEC_BY_KIND.values() for key in keys_of(model)}
         for key in values.keys() - every_key:
             raise SpecError(f"{label}: {_unknown_key(key, every_key)}")
         raise SpecError(
@@ -138,11 +138,11 @@ def _unknown_key(key: str, known: Iterable[str]) -> str:
 
 
 @cache
-def _keys_of(model: type[BaseModel]) -> tuple[str, ...]:
+def keys_of(model: type[BaseModel]) -> tuple[str, ...]:
     keys: list[str] = []
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            keys += [f"{name}.{key}" for key in _keys_of(field.annotation)]
+            keys += [f"{name}.{key}" for key in keys_of(field.annotation)]
         elif not field.exclude:
             keys.append(name)
     return tuple(keys)

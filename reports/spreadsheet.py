@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 from xpusim.reports.schema import Report, Traffic
 
@@ -12,6 +13,11 @@ def as_cell(value: object) -> object:
     """Text that a spreadsheet would run as a formula gains a quote, which keeps it text."""
     is_formula = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
     return f"'{value}" if is_formula else value
+
+
+def as_cell_or_number(text: str) -> object:
+    """Text that is a signed number stays a number."""
+    return text if re.fullmatch(r"[-+][\d.]+([eE][-+]?\d+)?", text) else as_cell(text)
 
 
 def launches_as_csv(report: Report) -> str:

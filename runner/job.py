@@ -1,7 +1,7 @@
 """One job from start to finish: load, upload, call, download, summarise."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -74,15 +74,28 @@ def estimate(
     return start(target, device, options, values=False).report
 
 
-def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) -> list[Path]:
-    """The script or model, and the spec files, its host's included, that a job will read."""
-    files = []
+def usual_device(target: str, load: Iterable[str | Path] = ()) -> str:
+    """The device that a target runs on when none is named."""
+    if model_path(target):
+        return USUAL_DEVICE["xpu"]
+    with _user_code({"load": load}) as stack:
+        return require_device(_resolve(target, stack))
+
+
+def target_files(target: str) -> list[Path]:
+    """A script, or a model and then the files of its weights."""
     if model := model_path(target):
         from xpusim.runner.model_files import files_of
 
-        files += files_of(model)
+        return files_of(model)
+    script = scripts.split_target(target)
+    return [script[0]] if script else []
+
+
+def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) -> list[Path]:
+    """The script or model, and the spec files, its host's included, that a job will read."""
+    files = target_files(target)
     if script := scripts.split_target(target):
-        files.append(script[0])
         device = device or scripts.named_device(script[0])
     specs = read_chain(device) if device else []
     for values in [*(spec.values for spec in specs), flatten(overrides)]:

@@ -23,7 +23,7 @@ def check_destinations(destinations: Mapping[str, Path], sources: Iterable[Path]
     for option, path in destinations.items():
         resolved = os.path.realpath(path)
         try:
-            if _is_device(path):
+            if is_device(path):
                 continue
             if path.is_dir():
                 raise InvalidArgument(f"{option} {path} is a folder; name a file.")
@@ -47,7 +47,7 @@ def write_all(writers: Iterable[tuple[Path, Writer]]) -> None:
     try:
         for path, write in writers:
             target = path
-            if not _is_device(path):
+            if not is_device(path):
                 final = Path(os.path.realpath(path))
                 target = staged[final] = final.with_name(f".xpusim-{os.getpid()}-{len(staged)}")
             with target.open("ab" if target is path else "wb") as file:
@@ -62,7 +62,7 @@ def write_all(writers: Iterable[tuple[Path, Writer]]) -> None:
 
 
 def text_writer(text: str) -> Writer:
-    return lambda file: file.write(text.encode())
+    return lambda file: file.write(text.encode(errors="replace"))
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def write_npz(arrays: Mapping[str, Array], file: IO[bytes]) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def _is_device(path: Path) -> bool:
+def is_device(path: Path) -> bool:
     """A pipe or a device such as /dev/null, which must be written and never replaced."""
     if path.parent == Path("/dev/fd") or path in (Path("/dev/stdout"), Path("/dev/stderr")):
         return True

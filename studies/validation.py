@@ -2,12 +2,11 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Sequence
 
 from xpusim import runner
 from xpusim.configs import DeviceSpec
-from xpusim.reports.spreadsheet import as_cell
+from xpusim.reports.spreadsheet import as_cell, as_cell_or_number
 from xpusim.studies.experiments import Rigs, blaming, experiment_for
 from xpusim.studies.measurements import Row, Table
 from xpusim.studies.scores import Prediction
@@ -38,11 +37,6 @@ def with_predictions(table: Table, predictions: Sequence[Prediction]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow([*(as_cell(table.header[i]) for i in kept), *_ADDED])
     for each in predictions:
-        cells = (_as_read(each.row.cells[i]) for i in kept)
+        cells = (as_cell_or_number(each.row.cells[i]) for i in kept)
         writer.writerow([*cells, each.predicted_us, each.low_us, each.high_us])
     return text.getvalue()
-
-
-def _as_read(cell: str) -> object:
-    """A signed number stays a number; other text is kept from running as a formula."""
-    return cell if re.fullmatch(r"[-+][\d.]+([eE][-+]?\d+)?", cell) else as_cell(cell)

@@ -1,0 +1,158 @@
+"""`xpusim sweep`."""
+
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from xpusim.cli import options
+from xpusim.cli.failures import FOUND_ERRORS, INTERRUPTED
+from xpusim.cli.options import Many, option
+from xpusim.cli.progress import shown
+
+if TYPE_CHECKING:
+    from xpusim.studies.sweep.definition import Sweep
+
+
+def sweep(
+    target: Annotated[
+        str, typer.Argument(help="A target, as for estimate, or a sweep's FILE.toml.")
+    ],
+    devices: Annotated[
+        Many, option("-d", "--device", metavar="NAME_OR_FILE", help="A device; give it for each.")
+    ] = None,
+    vary: Annotated[
+        Many,
+        option(
+            "--vary",
+            metavar="KEY=A,B,C",
+            help="A spec's key, a dimension, an attribute or precision.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, option("--out", metavar="FILE.csv", help="Save rows as they come, and resume.")
+    ] = None,
+    html: options.Html = None,
+    prices: Annotated[
+        Many, option("--price", metavar="DEVICE=NUMBER", help="For throughput per price.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=1024, help="Local processes; by default, one a core.")
+    ] = None,
+    settings: options.Settings = None,
+    archives: options.Archives = None,
+    files: options.Files = None,
+    shapes: options.Shapes = None,
+    layouts: options.Layouts = None,
+    attrs: options.Attrs = None,
+    load: options.Load = None,
+    dims: options.Dims = None,
+    precision: options.Precision = None,
+    l3_plan: options.L3Plan = None,
+    no_pass: options.NoPass = None,
+    on_cpu: options.OnCpu = None,
+    host: options.Stack = None,
+    cache: options.Cache = None,
+) -> None:
+    """Estimate a target on many devices and settings."""
+    from xpusim.memory.errors import InvalidArgument
+    from xpusim.runner.values import names, pairs
+    from xpusim.studies.sweep.definition import Sweep, choices, read_sweep
+
+    if scheduler and workers:
+        raise InvalidArgument("--workers counts local processes; leave it out with --scheduler.")
+    is_file = target.lower().endswith(".toml")
+    given = Sweep(
+        target="" if is_file else target,
+        devices=names(devices),
+        vary={key: choices(text) for key, text in pairs("--vary", vary).items()},
+        set=pairs("--set", settings),
+        dim=pairs("--dim", dims),
+        shape=pairs("--shape", shapes),
+        attr=pairs("--attr", attrs),
+        layout=pairs("--layout", layouts),
+        input=pairs("--input", files),
+        price=pairs("--price", prices),
+        inputs=[str(path) for path in archives or ()],
+        load=[str(path) for path in load or ()],
+        no_pass=names(no_pass),
+        on_cpu=names(on_cpu),
+        precision=precision or "",
+        l3_plan=l3_plan or "",
+        host=host or "",
+        cache=cache or "",
+        out=str(out or ""),
+        html=str(html or ""),
+    )
+    if is_file:
+        _carry_out(read_sweep(Path(target)).under(given), [Path(target)], scheduler, workers)
+    else:
+        _carry_out(given, [], scheduler, workers)
+
+
+def _carry_out(
+    sweep: "Sweep", sources: list[Path], scheduler: str | None, width: int | None
+) -> None:
+    from xpusim.cli.destinations import Destinations
+    from xpusim.memory.errors import InvalidArgument
+    from xpusim.reports.console import plain, show
+    from xpusim.runner.outputs import check_destinations, is_device
+    from xpusim.studies.sweep import rows, views
+    from xpusim.studies.sweep.driver import Study
+    from xpusim.studies.sweep.workers import Cluster, Local, local_cores
+
+    study = Study(sweep)
+    varied = study.columns[1 : 1 + len(study.space.axes)]
+
+    def page(results: rows.Results) -> str:
+        from xpusim.studies.sweep.page import as_html
+
+        hardware = [
+            key for key, a in zip(varied, study.space.axes, strict=True) if a.table == "set"
+        ]
+        return as_html(f"Sweep of {sweep.target}", results.ordered(), varied, hardware)
+
+    out, html = (Path(name) if name else None for name in (sweep.out, sweep.html))
+    destinations = Destinations({"--out": (out, rows.Results.text), "--html": (html, page)})
+    check_destinations(destinations.paths, [*sources, *study.sources])
+    journal = destinations.paths.get("--out")
+    journal = None if journal and is_device(journal) else journal
+    results = rows.Results(journal, study.columns, dict.fromkeys(p.id for p in study.points))
+    if results.rows:
+        print(
+            f"Resuming with {len(results.rows):,} of {len(study.points):,} points.", file=sys.stderr
+        )
+    try:
+        if left := len(study.points) - len(results.rows):
+            workers = (
+                Cluster(scheduler, study.files)
+                if scheduler
+                else Local(min(left, width or local_cores()))
+            )
+            with closing(workers), shown("points") as progress:
+                study.run(results, workers, progress)
+        results.save()
+    except KeyboardInterrupt:
+        saved = f"{len(results.rows):,} points are saved; the same command resumes."
+        print(
+            f"Stopped. {saved if journal else 'With --out, a sweep can resume.'}", file=sys.stderr
+        )
+        raise typer.Exit(INTERRUPTED) from None
+    finally:
+        if results.backup:
+            moved = f"{journal} held other or older results, which are now in {results.backup}."
+            show(plain(moved), stderr=True)
+    destinations.write(results)
+    done = results.ordered()
+    statuses = {row["status"] for row in done}
+    if statuses == {rows.ERROR}:
+        raise InvalidArgument(f"No point could be estimated. The first: {done[0]['message']}")
+    if not destinations.prints:
+        show(views.in_terminal(done, varied))
+    if rows.FINDINGS in statuses:
+        raise typer.Exit(FOUND_ERRORS)

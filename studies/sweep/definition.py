@@ -1,0 +1,149 @@
+"""What a sweep is asked to do, from options or from a TOML file. Values stay as they were typed."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from xpusim.configs import builtin_names
+from xpusim.configs.errors import suggest
+from xpusim.configs.files import expand_home, read_toml
+from xpusim.memory.errors import InvalidArgument
+
+SCHEMA_VERSION = 1
+_SPELLINGS = {
+    "device": "devices",
+    "dims": "dim",
+    "shapes": "shape",
+    "attrs": "attr",
+    "prices": "price",
+}
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[(]*[\])])")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Each field is a key of the file, and the option of the same name."""
+
+    target: str = ""
+    devices: list[str] = field(default_factory=list)
+    vary: dict[str, list[str]] = field(default_factory=dict)
+    set: dict[str, str] = field(default_factory=dict)
+    dim: dict[str, str] = field(default_factory=dict)
+    shape: dict[str, str] = field(default_factory=dict)
+    attr: dict[str, str] = field(default_factory=dict)
+    layout: dict[str, str] = field(default_factory=dict)
+    input: dict[str, str] = field(default_factory=dict)
+    price: dict[str, str] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)
+    load: list[str] = field(default_factory=list)
+    no_pass: list[str] = field(default_factory=list)
+    on_cpu: list[str] = field(default_factory=list)
+    precision: str = ""
+    l3_plan: str = ""
+    host: str = ""
+    cache: str = ""
+    out: str = ""
+    html: str = ""
+
+    def under(self, other: "Sweep") -> "Sweep":
+        """With all that the other gives in place of its own; tables are merged."""
+        changes = {}
+        for each in fields(self):
+            own, given = getattr(self, each.name), getattr(other, each.name)
+            changes[each.name] = own | given if isinstance(own, dict) else given or own
+        return replace(self, **changes)
+
+
+def choices(text: str) -> list[str]:
+    """`A,B,C`. A list among them goes in brackets: `[3,3],[5,5]`."""
+    return [part.strip() for part in _COMMA_OUTSIDE_BRACKETS.split(text) if part.strip()]
+
+
+def read_sweep(path: Path) -> Sweep:
+    """Paths in it are relative to its own folder."""
+    empty, given = Sweep(), dict[str, Any]()
+    known = [each.name for each in fields(Sweep)]
+    for spelt, value in read_toml(path, "sweep").items():
+        key = spelt.strip().lower().replace("-", "_")
+        key = _SPELLINGS.get(key, key)
+        if key == "schema_version":
+            if str(value) != str(SCHEMA_VERSION):
+                raise InvalidArgument(
+                    f"{path} has schema_version {value}, and this xpusim reads {SCHEMA_VERSION}."
+                )
+        elif key not in known:
+            raise InvalidArgument(f"{path} has the unknown key '{spelt}'. {suggest(key, known)}")
+        elif key in given:
+            raise InvalidArgument(f"{path} gives '{key}' twice; keep one.")
+        else:
+            given[key] = _like(getattr(empty, key), value, f"{path}: {key}", key == "vary")
+    if not given.get("target"):
+        raise InvalidArgument(
+            f'{path} names no target; put target = "model.onnx" above its first [table].'
+        )
+    return _anchored(Sweep(**given), path.parent)
+
+
+def _like(empty: object, value: Any, where: str, many: bool) -> Any:
+    if isinstance(empty, dict) != isinstance(value, dict):
+        raise InvalidArgument(
+            f"{where} must {'' if isinstance(empty, dict) else 'not '}be a table."
+        )
+    if isinstance(value, dict):
+        return {key: _list(item) if many else _text(item) for key, item in _dotted(value, "")}
+    if isinstance(empty, list):
+        return _list(value)
+    if isinstance(value, list):
+        raise InvalidArgument(f"{where} takes one value; to try several, put it under [vary].")
+    return _text(value)
+
+
+def _dotted(table: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key.strip()}.")
+        else:
+            yield prefix + key.strip(), value
+
+
+def _list(value: Any) -> list[str]:
+    return [_text(item) for item in value] if isinstance(value, list) else choices(_text(value))
+
+
+def _text(value: Any) -> str:
+    return str(value).strip()
+
+
+def _anchored(sweep: Sweep, folder: Path) -> Sweep:
+    def beside(name: str) -> str:
+        return name and str(folder / expand_home(name))
+
+    def device(name: str) -> str:
+        return (
+            name
+            if name.lower() in builtin_names() or not _is_spec_file(beside(name))
+            else beside(name)
+        )
+
+    return replace(
+        sweep,
+        target=sweep.target if sweep.target.isidentifier() else beside(sweep.target),
+        devices=[device(name) for name in sweep.devices],
+        vary={
+            key: [device(v) for v in values] if key.lower() in ("device", "host.cpu") else values
+            for key, values in sweep.vary.items()
+        },
+        set={k: device(v) if k.lower() == "host.cpu" else v for k, v in sweep.set.items()},
+        input={name: beside(file) for name, file in sweep.input.items()},
+        inputs=[beside(file) for file in sweep.inputs],
+        load=[beside(file) for file in sweep.load],
+        out=beside(sweep.out),
+        html=beside(sweep.html),
+    )
+
+
+def _is_spec_file(path: str) -> bool:
+    return path.lower().endswith(".toml") or os.path.isfile(f"{path}.toml")  # noqa: PTH113

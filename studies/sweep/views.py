@@ -1,0 +1,67 @@
+"""A sweep's rows as a table, for the terminal and the page."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from rich.console import Group, RenderableType
+
+from xpusim.configs.units import format_size
+from xpusim.reports.console import format_us, labelled, plain, table
+from xpusim.studies.sweep.rows import DOES_NOT_FIT, OK, Row
+
+_MAX_ROWS, _MAX_MESSAGES = 24, 3
+
+
+def cells(
+    rows: Sequence[Row], varied: Sequence[str], wide: bool
+) -> tuple[list[str], list[list[str]]]:
+    """Headers, where `>` marks a number, and the rows under them."""
+
+    def figure(text: str) -> str:
+        return f"{float(text):,.0f}" if float(text) >= 100 else f"{float(text):.3g}"
+
+    shown: dict[str, tuple[str, Callable[[str], str]]] = {
+        "latency_us": (">Latency", lambda text: format_us(float(text))),
+        "throughput_per_s": (">A second", figure),
+        "gm_peak_bytes": (">gm peak", lambda text: format_size(float(text))),
+    }
+    for column, title in (
+        ("throughput_per_watt", ">Per watt"),
+        ("throughput_per_price", ">Per price"),
+    ):
+        if any(row[column] for row in rows) and (wide or column.endswith("price")):
+            shown[column] = (title, figure)
+    lines = []
+    for row in rows:
+        figures = [spell(row[key]) if row[key] else "" for key, (_, spell) in shown.items()]
+        if row["status"] != OK:
+            figures[0] = row["status"]
+        lines.append([row["device"], *(row[key] for key in varied), *figures])
+    return ["Device", *varied, *(title for title, _ in shown.values())], lines
+
+
+def tally(rows: Sequence[Row]) -> str:
+    counts = Counter(row["status"] for row in rows)
+    parts = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
+    return f"{len(rows):,} point{'s' * (len(rows) != 1)}: {parts}."
+
+
+def problems(rows: Sequence[Row]) -> list[tuple[str, str]]:
+    """A few of the distinct messages, and only one of a point that does not fit."""
+    seen = {
+        (r["status"], "" if r["status"] == DOES_NOT_FIT else r["message"]): r
+        for r in reversed(rows)
+        if r["message"]
+    }
+    return [(row["status"], row["message"]) for row in seen.values()][::-1][:_MAX_MESSAGES]
+
+
+def in_terminal(rows: Sequence[Row], varied: Sequence[str]) -> Group:
+    shown, ending = rows, tally(rows)
+    if len(rows) > _MAX_ROWS:
+        shown = sorted(rows, key=lambda row: -float(row["throughput_per_s"] or 0))[:_MAX_ROWS]
+        ending += f" These are the {_MAX_ROWS} of highest throughput; --out has all."
+    parts: list[RenderableType] = [table(*cells(shown, varied, wide=False)), "", plain(ending)]
+    if messages := problems(rows):
+        parts.append(labelled(messages))
+    return Group(*parts)
