@@ -1,5 +1,5 @@
 """Descriptions of work, which a launch hands to the cost models and the timeline."""
 
-from xpusim.sim.work import Convolution, Gemm, Permutation, Reduction, Streaming, Tile
+from xpusim.sim.work import Convolution, Gemm, Permutation, Reduction, Streaming
 
-__all__ = ["Convolution", "Gemm", "Permutation", "Reduction", "Streaming", "Tile"]
+__all__ = ["Convolution", "Gemm", "Permutation", "Reduction", "Streaming"]

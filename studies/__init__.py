@@ -1,1 +1,3 @@
 """Many runs: validation against measurements, and calibration."""
+
+__all__: list[str] = []

@@ -1,0 +1,185 @@
+"""Writes the API reference, and the snapshot of everything public: python scripts/surface.py
+
+The tests fail when either differs from the code, so a change to the surface shows in review.
+"""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Iterator
+from enum import Enum
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+import typer.main
+from pydantic import BaseModel
+
+from xpusim.cli.app import app
+from xpusim.configs import builtin_names
+from xpusim.configs.loader import keys_of
+from xpusim.configs.specs import SPEC_BY_KIND
+from xpusim.configs.stacks import stack_names
+from xpusim.kernels.registry import REGISTRY
+from xpusim.models.passes import PASSES
+from xpusim.reports import Report
+from xpusim.runner.options import Options
+from xpusim.studies.sweep.definition import Sweep
+from xpusim.studies.sweep.rows import RESERVED
+
+ROOT = Path(__file__).parent.parent
+PACKAGES = ["runner", "reports", "devices", "kernels", "kernels.tiles", "testing", "memory", "sim", "configs", "cli"]
+# The members that are promised. A class that is listed here is got from xpusim, not constructed,
+# unless its list starts with (). Those of any other class are its fields.
+MEMBERS = {
+    "Buffer": "dtype level address size reinterpret view numpy",
+    "Context": "spec device host checks current_stream last_error cpu_fallback blacklist empty "
+    "random to_device to_host malloc free move guard copy submit stream on synchronize expect "
+    "int32 allow note preparing measure reset_trace",
+    "CPUContext": "() onednn_layout",
+    "GPUContext": "()",
+    "XPUContext": "()",
+    "DType": "name itemsize is_float numpy",
+    "Event": "",
+    "Finding": "kind severity message location hint count operator launch buffer allocated_at "
+    "released_at program",
+    "Guard": "alloc alloc_l3 alloc_l3_or_gm shortage",
+    "Measurement": "",
+    "MemoryDesc": "() dims channels_last block tag",
+    "Model": "() run",
+    "Ref": "shape strides size dtype at",
+    "Region": "buffer shape strides layout dtype size numpy",
+    "Report": "errors to_json to_csv to_html to_trace show",
+    "Status": "code call reason",
+    "Stream": "name record wait",
+    "Tensor": "shape dtype layout lod ndim size nbytes buffer initialized uninitialized region "
+    "reshape with_layout with_lod numpy",
+    "Tile": "shape dtype to T reshape broadcast_to item",
+}
+INTRODUCTION = """# API reference
+
+This page, the command line, the operators that `xpusim kernels` lists, and the keys of reports, specs, sweep
+files and sweep results are xpusim's public surface: later releases keep them working. Any other module, name or
+attribute is internal. Of `ctx.checks`, that is `findings`, `errors`, `clear()`, `collecting()` and `finish()`; of
+`ctx.device`, `values` and passing it to a context's constructor.
+
+`runner.run`, `estimate` and `Model` take these options:
+
+| Option | On the command line |
+|---|---|
+| `inputs`: arrays and `Shaped`s by name | `--inputs`, `--input`, `--shape` |
+| `attrs`, `dims`, `layouts`, `overrides`: mappings | `--attr`, `--dim`, `--layout`, `--set` |
+| `load`, `allow`, `on_cpu`, `no_pass`: lists | The option of that name |
+| `seed`, `precision`, `l3_plan`, `layer_errors`, `rtol`, `atol` | The option of that name |
+| `expected`: arrays by name | `--expect` |
+| `cpu_fallback=False`, `checks=False` | `--no-fallback`, `--no-checks` |
+| `what_if=False` | Leaves out a model's passes' savings and its L3 curve |
+| `progress` | A function that is called with a model's nodes done and their total |
+"""
+
+
+def call_form(name: str, function: object) -> str:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return name
+    bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    text = str(inspect.Signature(bare)).replace(", /", "").replace("/, ", "").replace("(/)", "()")
+    return name + re.sub(r"<(\w+\.\w+): [^>]*>", r"\1", text).replace("<factory>", "...")
+
+
+def summary(thing: object) -> str:
+    text = vars(thing).get("__doc__") if inspect.isclass(thing) else thing.__doc__
+    first = inspect.cleandoc(text or "").partition("\n\n")[0].replace("\n", " ")
+    is_automatic = first.startswith(f"{getattr(thing, '__name__', '')}(")
+    return "" if is_automatic else first.replace("|", "\\|").replace("*", "\\*")
+
+
+def class_rows(name: str, cls: type) -> Iterator[tuple[str, str]]:
+    if issubclass(cls, Enum):
+        values = (f"`{m.name}`" + (f" {m.value}" if isinstance(m.value, int) else "") for m in cls)
+        yield name, ", ".join(values)
+    elif issubclass(cls, BaseException):
+        yield name, summary(cls) or f"An exception, and a `{cls.__bases__[-1].__name__}`."
+    elif name in MEMBERS or issubclass(cls, BaseModel):
+        members = MEMBERS.get(name, "").split()
+        made = call_form(name, cls) if members[:1] == ["()"] else name
+        methods = [each for each in members if inspect.isroutine(getattr(cls, each, None))]
+        fields = [each for each in members if each not in (*methods, "()")]
+        source = "".join(
+            inspect.getsource(base) for base in cls.__mro__ if "xpusim" in base.__module__
+        )
+        assert all(re.search(rf"\b{each}\b", source) for each in fields), name
+        has = f" Has {', '.join(f'`{each}`' for each in fields)}." if fields else ""
+        yield made, (summary(cls) + has).strip()
+        for each in methods:
+            yield call_form(f"{name}.{each}", getattr(cls, each)), summary(getattr(cls, each))
+    else:
+        yield call_form(name, cls), summary(cls)
+
+
+def sections(title: str, module: ModuleType) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    rows, constants, modules = [], [], []
+    for name in module.__all__:
+        thing = getattr(module, name)
+        if inspect.ismodule(thing):
+            modules.append((f"{title}.{name}", thing))
+        elif inspect.isclass(thing) and thing.__module__.startswith("xpusim"):
+            rows += class_rows(name, thing)
+        elif inspect.isfunction(thing):
+            rows.append((call_form(name, thing), summary(thing)))
+        else:
+            constants.append(name)
+    yield title, rows + ([("`, `".join(constants), "Constants.")] if constants else [])
+    for each in modules:
+        yield from sections(*each)
+
+
+def every_section() -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    for package in PACKAGES:
+        yield from sections(f"xpusim.{package}", import_module(f"xpusim.{package}"))
+
+
+def reference() -> str:
+    parts = [INTRODUCTION]
+    for title, rows in every_section():
+        lines = "".join(f"| `{form}` | {text} |\n" for form, text in rows)
+        parts.append(f"## {title}\n\n| Name | Meaning |\n|---|---|\n{lines}")
+    return "\n".join(parts)
+
+
+def record_keys(schema: dict) -> Iterator[str]:
+    for name, record in {"Report": schema, **schema["$defs"]}.items():
+        if "properties" in record:
+            yield f"report {name}: {' '.join(record['properties'])}"
+
+
+def snapshot() -> str:
+    lines = [f"{title}: {form}" for title, rows in every_section() for form, _ in rows]
+    for name, command in typer.main.get_command(app).commands.items():
+        lines += [f"xpusim {name} {' '.join(each.opts)}" for each in command.params]
+    for name in REGISTRY.names():
+        kernel = next(iter(REGISTRY.kernels(name).values()))
+        names = "/".join([name, *REGISTRY.aliases(name)])
+        lines.append(f"operator {call_form(names, kernel.function)} -> {' '.join(kernel.outputs)}")
+    lines += record_keys(Report.model_json_schema())
+    lines += [
+        f"spec {kind}: {key}" for kind, model in SPEC_BY_KIND.items() for key in keys_of(model)
+    ]
+    lists = {
+        "devices": builtin_names(),
+        "stacks": stack_names(),
+        "passes": PASSES,
+        "runner options": sorted(Options.__optional_keys__),
+        "sweep keys": [each.name for each in dataclasses.fields(Sweep)],
+        "sweep columns": RESERVED,
+    }
+    lines += [f"{title}: {' '.join(names)}" for title, names in lists.items()]
+    return "\n".join(lines) + "\n"
+
+
+FILES = {ROOT / "docs" / "api.md": reference, ROOT / "tests" / "surface.txt": snapshot}
+
+if __name__ == "__main__":
+    for path, render in FILES.items():
+        path.write_text(render(), encoding="utf-8")
