@@ -14,6 +14,8 @@ from xpusim.cli.progress import shown
 
 if TYPE_CHECKING:
     from xpusim.studies.sweep.definition import Sweep
+    from xpusim.studies.sweep.driver import Study
+    from xpusim.studies.sweep.rows import Results
 
 
 def sweep(
@@ -89,70 +91,72 @@ def sweep(
         out=str(out or ""),
         html=str(html or ""),
     )
-    if is_file:
-        _carry_out(read_sweep(Path(target)).under(given), [Path(target)], scheduler, workers)
-    else:
-        _carry_out(given, [], scheduler, workers)
+    _carry_out(read_sweep(Path(target)) if is_file else Sweep(), given, target, scheduler, workers)
 
 
 def _carry_out(
-    sweep: "Sweep", sources: list[Path], scheduler: str | None, width: int | None
+    filed: "Sweep", given: "Sweep", target: str, scheduler: str | None, width: int | None
 ) -> None:
     from xpusim.cli.destinations import Destinations
     from xpusim.memory.errors import InvalidArgument
-    from xpusim.reports.console import plain, show
+    from xpusim.reports.console import show
     from xpusim.runner.outputs import check_destinations, is_device
     from xpusim.studies.sweep import rows, views
     from xpusim.studies.sweep.driver import Study
-    from xpusim.studies.sweep.workers import Cluster, Local, local_cores
 
+    sweep = filed.under(given)
     study = Study(sweep)
-    varied = study.columns[1 : 1 + len(study.space.axes)]
+    for axis in study.space.axes:
+        axis.refuse_fixed(given)
 
     def page(results: rows.Results) -> str:
         from xpusim.studies.sweep.page import as_html
 
-        hardware = [
-            key for key, a in zip(varied, study.space.axes, strict=True) if a.table == "set"
-        ]
-        return as_html(f"Sweep of {sweep.target}", results.ordered(), varied, hardware)
+        return as_html(f"Sweep of {sweep.target}", results.ordered(), study.varied, study.hardware)
 
     out, html = (Path(name) if name else None for name in (sweep.out, sweep.html))
     destinations = Destinations({"--out": (out, rows.Results.text), "--html": (html, page)})
-    check_destinations(destinations.paths, [*sources, *study.sources])
+    sweep_file = [] if given.target else [Path(target)]
+    check_destinations(destinations.paths, [*sweep_file, *study.files.read])
     journal = destinations.paths.get("--out")
     journal = None if journal and is_device(journal) else journal
     results = rows.Results(journal, study.columns, dict.fromkeys(p.id for p in study.points))
-    if results.rows:
-        print(
-            f"Resuming with {len(results.rows):,} of {len(study.points):,} points.", file=sys.stderr
-        )
-    try:
-        if left := len(study.points) - len(results.rows):
-            workers = (
-                Cluster(scheduler, study.files)
-                if scheduler
-                else Local(min(left, width or local_cores()))
-            )
-            with closing(workers), shown("points") as progress:
-                study.run(results, workers, progress)
-        results.save()
-    except KeyboardInterrupt:
-        saved = f"{len(results.rows):,} points are saved; the same command resumes."
-        print(
-            f"Stopped. {saved if journal else 'With --out, a sweep can resume.'}", file=sys.stderr
-        )
-        raise typer.Exit(INTERRUPTED) from None
-    finally:
-        if results.backup:
-            moved = f"{journal} held other or older results, which are now in {results.backup}."
-            show(plain(moved), stderr=True)
+    _complete(study, results, scheduler, width)
     destinations.write(results)
     done = results.ordered()
     statuses = {row["status"] for row in done}
     if statuses == {rows.ERROR}:
         raise InvalidArgument(f"No point could be estimated. The first: {done[0]['message']}")
     if not destinations.prints:
-        show(views.in_terminal(done, varied))
+        show(views.in_terminal(done, study.varied))
     if rows.FINDINGS in statuses:
         raise typer.Exit(FOUND_ERRORS)
+
+
+def _complete(study: "Study", results: "Results", scheduler: str | None, width: int | None) -> None:
+    from xpusim.studies.sweep.workers import Cluster, Local, local_cores
+
+    if results.rows:
+        _say(f"Resuming with {len(results.rows):,} of {len(study.points):,} points.")
+    try:
+        if left := len(study.points) - len(results.rows):
+            width = min(left, width or local_cores())
+            workers = Cluster(scheduler, study.files) if scheduler else Local(width)
+            with closing(workers), shown("points") as progress:
+                study.run(results, workers, progress)
+        results.save()
+    except KeyboardInterrupt:
+        saved = f"{len(results.rows):,} points are saved; the same command resumes."
+        _say(f"Stopped. {saved if results.path else 'With --out, a sweep can resume.'}")
+        raise typer.Exit(INTERRUPTED) from None
+    finally:
+        if results.backup:
+            _say(
+                f"{results.path} held other, older or edited rows; it is kept as {results.backup}."
+            )
+
+
+def _say(text: str) -> None:
+    from xpusim.reports.console import plain
+
+    print(plain(text).plain, file=sys.stderr)

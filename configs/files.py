@@ -87,6 +87,13 @@ def read_chain(name_or_path: str | Path) -> list[SpecFile]:
     return chain[::-1]
 
 
+def spec_beside(name: str, folder: Path) -> str:
+    """A device as a file in this folder names it: a spec file's path starts there."""
+    path = folder / expand_home(name)
+    is_file = name.lower().endswith(".toml") or any(map(os.path.isfile, (path, f"{path}.toml")))
+    return str(path) if is_file and name.lower() not in builtin_names() else name
+
+
 def _locate(name: str, folder: Path) -> Path:
     name = name.strip()
     if name.lower() in builtin_names():
@@ -166,6 +173,6 @@ def _interpret(path: Path, values: dict[str, object]) -> SpecFile:
                 + suggest(figure, values)
             )
     host = values.get("host.cpu")
-    if isinstance(host, str) and host.lower().endswith(".toml"):
-        values["host.cpu"] = str(path.parent / expand_home(host))
+    if isinstance(host, str):
+        values["host.cpu"] = spec_beside(host.strip(), path.parent)
     return SpecFile(path, values, extends, source, notes)

@@ -1,6 +1,7 @@
 """Reading CSVs of measured latencies."""
 
 import csv
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import isfinite
@@ -85,15 +86,18 @@ def read_records(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InvalidArgument(f"{path} is over 64 MiB; split it.")
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            first = next((line for line in file if line.strip()), "")
-            file.seek(0)
-            reader = csv.reader(file, delimiter=max(",;\t", key=first.count), skipinitialspace=True)
-            records = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
+        return parse_records(path.read_bytes().decode("utf-8-sig"))
     except OSError as error:
         raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
     except (UnicodeDecodeError, csv.Error):
         raise InvalidArgument(f"{path} is not a UTF-8 CSV file; save it as one.") from None
+
+
+def parse_records(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    lines = io.StringIO(text, newline="").readlines()
+    first = next((line for line in lines if line.strip()), "")
+    reader = csv.reader(lines, delimiter=max(",;\t", key=first.count), skipinitialspace=True)
+    records = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
     return (records[0][1], records[1:]) if records else ([], [])
 
 

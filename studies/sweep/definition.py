@@ -1,15 +1,13 @@
 """What a sweep is asked to do, from options or from a TOML file. Values stay as they were typed."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from xpusim.configs import builtin_names
 from xpusim.configs.errors import suggest
-from xpusim.configs.files import expand_home, read_toml
+from xpusim.configs.files import expand_home, read_toml, spec_beside
 from xpusim.memory.errors import InvalidArgument
 
 SCHEMA_VERSION = 1
@@ -20,7 +18,7 @@ _SPELLINGS = {
     "attrs": "attr",
     "prices": "price",
 }
-_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[(]*[\])])")
+_MARKS = re.compile(r"([][(),])")
 
 
 @dataclass(frozen=True)
@@ -56,10 +54,27 @@ class Sweep:
             changes[each.name] = own | given if isinstance(own, dict) else given or own
         return replace(self, **changes)
 
+    def with_files(self, moved: Callable[[str], str]) -> "Sweep":
+        """With another path for each file that its job reads, specs apart."""
+        return replace(
+            self,
+            target=self.target if self.target.isidentifier() else moved(self.target),
+            input={name: moved(file) for name, file in self.input.items()},
+            inputs=[moved(file) for file in self.inputs],
+            load=[moved(file) for file in self.load],
+        )
+
 
 def choices(text: str) -> list[str]:
     """`A,B,C`. A list among them goes in brackets: `[3,3],[5,5]`."""
-    return [part.strip() for part in _COMMA_OUTSIDE_BRACKETS.split(text) if part.strip()]
+    parts, depth = [""], 0
+    for piece in _MARKS.split(text):
+        depth += (piece in ("[", "(")) - (piece in ("]", ")"))
+        if piece == "," and depth <= 0:
+            parts.append("")
+        else:
+            parts[-1] += piece
+    return [part.strip() for part in parts if part.strip()]
 
 
 def read_sweep(path: Path) -> Sweep:
@@ -114,36 +129,25 @@ def _list(value: Any) -> list[str]:
 
 
 def _text(value: Any) -> str:
-    return str(value).strip()
+    """As it would be typed in an option."""
+    if isinstance(value, list):
+        return repr(value).replace(", ", ",")
+    return str(value).lower() if isinstance(value, bool) else str(value).strip()
 
 
 def _anchored(sweep: Sweep, folder: Path) -> Sweep:
     def beside(name: str) -> str:
-        return name and str(folder / expand_home(name))
+        return name if name in ("", "-") else str(folder / expand_home(name))
 
-    def device(name: str) -> str:
-        return (
-            name
-            if name.lower() in builtin_names() or not _is_spec_file(beside(name))
-            else beside(name)
-        )
+    def setting(key: str, value: str) -> str:
+        is_host = key.lower().removeprefix("set.") == "host.cpu"
+        return spec_beside(value, folder) if is_host else value
 
     return replace(
-        sweep,
-        target=sweep.target if sweep.target.isidentifier() else beside(sweep.target),
-        devices=[device(name) for name in sweep.devices],
-        vary={
-            key: [device(v) for v in values] if key.lower() in ("device", "host.cpu") else values
-            for key, values in sweep.vary.items()
-        },
-        set={k: device(v) if k.lower() == "host.cpu" else v for k, v in sweep.set.items()},
-        input={name: beside(file) for name, file in sweep.input.items()},
-        inputs=[beside(file) for file in sweep.inputs],
-        load=[beside(file) for file in sweep.load],
+        sweep.with_files(beside),
+        devices=[spec_beside(name, folder) for name in sweep.devices],
+        vary={key: [setting(key, v) for v in values] for key, values in sweep.vary.items()},
+        set={key: setting(key, value) for key, value in sweep.set.items()},
         out=beside(sweep.out),
         html=beside(sweep.html),
     )
-
-
-def _is_spec_file(path: str) -> bool:
-    return path.lower().endswith(".toml") or os.path.isfile(f"{path}.toml")  # noqa: PTH113

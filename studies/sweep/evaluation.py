@@ -2,50 +2,36 @@
 
 import sys
 import threading
-from contextlib import redirect_stdout
-from functools import cache
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 from xpusim import runner
 from xpusim.configs import DeviceSpec, XpusimError, builtin_names
 from xpusim.devices import ResourceExhausted, Unavailable
+from xpusim.kernels.registry import REGISTRY
 from xpusim.reports import Report
-from xpusim.runner import values
+from xpusim.runner import scripts, values
 from xpusim.runner.options import Options
-from xpusim.studies.sweep.bundle import Bundle, product_fingerprint
+from xpusim.studies.sweep.bundle import Bundle
 from xpusim.studies.sweep.definition import Sweep
+from xpusim.studies.sweep.files import product_fingerprint
 from xpusim.studies.sweep.rows import DOES_NOT_FIT, ERROR, FINDINGS, OK, Outcome
 
 # Loading a script changes sys.path, so a worker's threads take turns.
 _TURN = threading.Lock()
-_own_fingerprint = cache(product_fingerprint)
 # What the card's libraries say when a tensor is past their limits, or their scratch does not fit.
 _TOO_LARGE = ("split the batch", "Out of memory")
 
 
-def evaluate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Outcome:
-    if bundle.product != _own_fingerprint():
-        raise Unavailable("A worker has another version of xpusim; install the same on all.")
-    with _TURN, redirect_stdout(sys.stderr):
-        try:
-            outcome = _outcome(_estimate(bundle, sweep, spec))
-        except ResourceExhausted as error:
-            outcome = Outcome(DOES_NOT_FIT, str(error.args[0]))
-        except XpusimError as error:
-            outcome = _failure(str(error.args[0]), ERROR)
-        except Exception as error:  # a script's own, at this point alone perhaps
-            outcome = Outcome(ERROR, repr(error))
-        return outcome._replace(message=bundle.as_given(outcome.message))
-
-
-def _estimate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Report:
-    files = {name: bundle.place(file) for name, file in sweep.input.items()}
+def job_options(sweep: Sweep) -> Options:
+    """Those of `estimate`, for a sweep with one point's values filled in."""
     options = Options(
-        inputs=values.inputs([Path(bundle.place(f)) for f in sweep.inputs], files, sweep.shape),
+        inputs=values.inputs(map(Path, sweep.inputs), sweep.input, sweep.shape),
         attrs={name: values.attribute(text) for name, text in sweep.attr.items()},
         dims=values.sizes(sweep.dim),
         layouts=sweep.layout,
-        load=[bundle.place(file) for file in sweep.load],
+        load=sweep.load,
         precision=sweep.precision or "native",
         skip_passes=values.names(sweep.no_pass),
         on_cpu=values.names(sweep.on_cpu),
@@ -53,11 +39,54 @@ def _estimate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Report:
     )
     if sweep.l3_plan:
         options["l3_plan"] = sweep.l3_plan
+    return options
+
+
+def evaluate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Outcome:
+    if bundle.product != product_fingerprint():
+        raise Unavailable("A worker has another version of xpusim; install the same on all.")
+    with _TURN, redirect_stdout(sys.stderr):
+        try:
+            outcome = _outcome(_estimate(bundle, sweep, spec))
+        except XpusimError as error:
+            status = DOES_NOT_FIT if isinstance(error, ResourceExhausted) else ERROR
+            outcome = _failure(str(error.args[0] if error.args else error), status)
+        except Exception as error:  # a script's own, at this point alone perhaps
+            outcome = Outcome(ERROR, repr(error))
+        return outcome._replace(message=bundle.as_given(outcome.message))
+
+
+def _estimate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Report:
+    sweep = sweep.with_files(bundle.place)
     if spec.host.cpu.lower() not in builtin_names():
         host = spec.host.model_copy(update={"cpu": bundle.place(spec.host.cpu)})
         spec = spec.model_copy(update={"host": host})
-    target = sweep.target if sweep.target.isidentifier() else bundle.place(sweep.target)
-    return runner.estimate(target, spec, **options)
+    with _imports_forgotten(sweep):
+        return runner.estimate(sweep.target, spec, **job_options(sweep))
+
+
+@contextmanager
+def _imports_forgotten(sweep: Sweep) -> Iterator[None]:
+    """A script's neighbours, and what they register, must not last into another point or sweep."""
+    programs = filter(None, map(scripts.split_target, (sweep.target, *sweep.load)))
+    folders = {path.parent for path, _ in programs}
+    before = set(sys.modules)
+    try:
+        with REGISTRY.temporary():
+            yield
+    finally:
+        new = sys.modules.keys() - before
+        own = {name for name in new if "." not in name and _home(name) in folders}
+        for name in new:
+            if name.partition(".")[0] in own:
+                del sys.modules[name]
+
+
+def _home(module: str) -> Path | None:
+    """The folder that a top-level module or package was found in."""
+    spec = getattr(sys.modules[module], "__spec__", None)
+    places = [*(spec.submodule_search_locations or ()), spec.origin] if spec else [None]
+    return Path(places[0]).parent if places[0] else None
 
 
 def _failure(message: str, otherwise: str) -> Outcome:

@@ -2,17 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from math import isfinite
 from typing import NamedTuple
 
 from xpusim.configs.units import BANDWIDTH, DURATION, FREQUENCY, POWER, SIZE
 from xpusim.studies.sweep.rows import OK, Row
-
-TITLES = {
-    "latency_us": "latency (us)",
-    "throughput_per_s": "throughput (a second)",
-    "gm_peak_bytes": "peak global memory (bytes)",
-    "watts": "rated power (W)",
-}
 
 
 class TradeOff(NamedTuple):
@@ -30,13 +24,19 @@ def number(text: str) -> float | None:
     parsers += [quantity.parse for quantity in (SIZE, BANDWIDTH, FREQUENCY, DURATION, POWER)]
     for parse in parsers:
         with suppress(ValueError):
-            return float(str(parse(text)))
+            value = float(str(parse(text)))
+            return value if isfinite(value) else None
     return None
+
+
+def usable(rows: Sequence[Row]) -> list[Row]:
+    """Those with figures to compare."""
+    return [row for row in rows if row["status"] == OK and row["throughput_per_s"]]
 
 
 def trade_offs(rows: Sequence[Row], hardware: Sequence[str]) -> list[TradeOff]:
     """`hardware` names the varied keys of the spec, each of which is taken to be worth saving."""
-    good = [row for row in rows if row["status"] == OK and row["throughput_per_s"]]
+    good = usable(rows)
     batches = {round(float(r["latency_us"]) * float(r["throughput_per_s"]) / 1e6) for r in good}
     gain = "throughput_per_s" if len(batches) > 1 else "latency_us"
     costs = ["latency_us"] * (len(batches) > 1) + [*hardware, "price", "watts"]
@@ -49,10 +49,13 @@ def _trade_off(rows: Sequence[Row], cost: str, gain: str, least: int) -> TradeOf
     if len(set(costs.values()) - {None}) < least:
         return None
     sign = 1 if gain == "latency_us" else -1
-    ranked = [row for row in rows if costs[row[cost]] is not None]
-    ranked.sort(key=lambda row: (costs[row[cost]], sign * float(row[gain])))
-    front: list[Row] = []
-    for row in ranked:
-        if not front or sign * float(row[gain]) < sign * float(front[-1][gain]):
+
+    def place(row: Row) -> tuple[float, float]:
+        return costs[row[cost]] or 0, sign * float(row[gain])
+
+    ranked = sorted((row for row in rows if costs[row[cost]] is not None), key=place)
+    front = ranked[:1]
+    for row in ranked[1:]:
+        if place(row)[1] < place(front[-1])[1] or place(row) == place(front[-1]):
             front.append(row)
     return TradeOff(cost, gain, ranked, front)

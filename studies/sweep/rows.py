@@ -13,6 +13,7 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.console import plain
 from xpusim.reports.spreadsheet import as_cell_or_number
 from xpusim.runner import outputs
+from xpusim.studies.measurements import parse_records
 
 SCHEMA_VERSION = 1
 OK, DOES_NOT_FIT, FINDINGS, ERROR = "ok", "does-not-fit", "findings", "error"
@@ -33,6 +34,7 @@ _FIGURES = (
 )
 _LAST = ("status", *_FIGURES, "message", "point", "schema_version")
 RESERVED = ("device", *_LAST)
+_MAX_CELL = 2000
 
 Row: TypeAlias = dict[str, str]
 
@@ -52,18 +54,15 @@ def make_row(
     point_id: str,
     given: Mapping[str, str],
     outcome: Outcome,
-    costs: Mapping[str, float | None],
+    watts: float | None,
+    price: float | None,
 ) -> Row:
-    """`costs` has the device's `watts` and `price`, where they are known."""
     cells: dict[str, object] = {**given, **outcome.figures}
-    throughput = outcome.figures.get("throughput_per_s")
-    for name, cost in costs.items():
-        if cost:
-            cells[name] = f"{cost:.12g}"
-            if isinstance(throughput, float):
-                cells[f"throughput_per_{name.removesuffix('s')}"] = f"{throughput / cost:.9g}"
-    if isinstance(throughput, float):
-        cells["throughput_per_s"] = f"{throughput:.9g}"
+    cells |= {key: f"{cost:.12g}" for key, cost in (("watts", watts), ("price", price)) if cost}
+    if throughput := float(outcome.figures.get("throughput_per_s", 0)):
+        for unit, cost in (("s", 1), ("watt", watts), ("price", price)):
+            if cost:
+                cells[f"throughput_per_{unit}"] = f"{throughput / cost:.9g}"
     cells |= {
         "status": outcome.status,
         "message": outcome.message,
@@ -74,16 +73,18 @@ def make_row(
 
 
 def _cell(value: object) -> str:
-    return str(as_cell_or_number(plain(" ".join(str(value).split())).plain))
+    """One line of text that can be saved, and that no spreadsheet will run."""
+    text = " ".join(str(value).split())[:_MAX_CELL].strip().encode(errors="replace").decode()
+    return str(as_cell_or_number(plain(text).plain))
 
 
 def _checksum(row: Row) -> str:
     """So that a row that was cut short, or rounded by a spreadsheet, is not taken for a result."""
     cells = "\0".join(text for column, text in row.items() if column != "point")
-    return f"{zlib.crc32(cells.encode(errors='replace')):08x}"
+    return f"{zlib.crc32(cells.encode()):08x}"
 
 
-def as_csv(lines: Iterable[Iterable[str]]) -> str:
+def _as_csv(lines: Iterable[Iterable[str]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(lines)
     return text.getvalue()
@@ -99,7 +100,7 @@ class Results:
     def __init__(self, path: Path | None, columns: Sequence[str], ids: Collection[str]) -> None:
         self.rows: dict[str, Row] = {}
         self.backup: Path | None = None
-        self._path, self._columns, self._ids = path, columns, ids
+        self.path, self._columns, self._ids = path, columns, ids
         self._old = b""
         self._is_open = False
         if path and path.is_file():
@@ -107,60 +108,62 @@ class Results:
 
     def add(self, point_id: str, row: Row) -> None:
         self.rows[point_id] = row
-        if self._path and not self._is_open:
+        if self.path and not self._is_open:
             self.save()
-        elif self._path:
+        elif self.path:
             try:
-                with self._path.open("ab") as file:
-                    file.write(as_csv([row.values()]).encode(errors="replace"))
+                with self.path.open("ab") as file:
+                    file.write(_as_csv([row.values()]).encode())
                     file.flush()
                     os.fsync(file.fileno())
             except OSError as error:
-                raise InvalidArgument(f"Cannot write {self._path}: {error.strerror}.") from None
+                raise InvalidArgument(f"Cannot write {self.path}: {error.strerror}.") from None
 
     def ordered(self) -> list[Row]:
         return [self.rows[each] for each in self._ids if each in self.rows]
 
     def text(self) -> str:
-        return as_csv([self._columns, *(row.values() for row in self.ordered())])
+        return _as_csv([self._columns, *(row.values() for row in self.ordered())])
 
     def save(self) -> None:
         """The whole file anew, in the points' order."""
-        if self._path:
-            writers = [(self._path, outputs.text_writer(self.text()))]
+        if self.path:
+            writers = [(self.path, outputs.text_writer(self.text()))]
             if self._old and not self._is_open:
-                self.backup = _free_name(self._path)
+                self.backup = _free_name(self.path)
                 writers.insert(0, (self.backup, lambda file: file.write(self._old)))
             outputs.write_all(writers)
             self._is_open = True
 
     def _take_over(self, path: Path) -> None:
-        from xpusim.studies.measurements import read_records
-
         try:
-            first, records = read_records(path)
-        except InvalidArgument:
+            content = path.read_bytes()
+            # A kill can cut a character in two, which must cost only its own row.
+            first, records = parse_records(content.decode("utf-8-sig", errors="replace"))
+        except OSError as error:
+            raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
+        except csv.Error:
             first, records = ["unreadable"], []
-        names = [name.strip().lower() for name in first]
-        if "schema_version" in names and "point" in names:
-            position = names.index("schema_version")
-            versions = {cells[position] for _, cells in records if len(cells) > position}
-            if any(v.isdecimal() and int(v) > SCHEMA_VERSION for v in versions):
+        # Keys that differ only in case, such as m and M, keep their own columns.
+        spelt = {key.lower(): key for key in self._columns} | {key: key for key in self._columns}
+        names = [spelt.get(name) or spelt.get(name.lower(), name) for name in map(str.strip, first)]
+        foreign = bool(first) and list(filter(None, names)) != list(self._columns)
+        for line, cells in records:
+            found = dict(zip(names, map(str.strip, cells), strict=False))
+            version = found.get("schema_version", "")
+            if "point" in found and version.isdecimal() and float(version) > SCHEMA_VERSION:
                 raise InvalidArgument(
                     f"{path} is from a newer xpusim; upgrade, or name another --out."
                 )
-        is_ours = names == [name.lower() for name in self._columns]
-        foreign = bool(first) and not is_ours
-        for number, (_, cells) in enumerate(records if is_ours else (), start=1):
-            row = dict(zip(self._columns, cells, strict=False))
-            point_id, _, checksum = row.get("point", "").partition("-")
+            row = {key: found.get(key, "") for key in self._columns}
+            point_id, _, checksum = row["point"].partition("-")
             if point_id in self._ids and checksum == _checksum(row):
                 if row["status"] != ERROR:
                     self.rows[point_id] = row
-            elif number < len(records) or (len(cells) == len(self._columns) and cells[-1]):
-                foreign = True  # but the last may be one that a kill cut short
+            elif version or line != records[-1][0]:  # the last may be one that a kill cut short
+                foreign = True
         if foreign:
-            self._old = path.read_bytes()
+            self._old = content
 
 
 def _free_name(path: Path) -> Path:

@@ -22,15 +22,17 @@ def cells(
 
     shown: dict[str, tuple[str, Callable[[str], str]]] = {
         "latency_us": (">Latency", lambda text: format_us(float(text))),
-        "throughput_per_s": (">A second", figure),
-        "gm_peak_bytes": (">gm peak", lambda text: format_size(float(text))),
+        "throughput_per_s": (">Per second", figure),
     }
-    for column, title in (
-        ("throughput_per_watt", ">Per watt"),
-        ("throughput_per_price", ">Per price"),
-    ):
-        if any(row[column] for row in rows) and (wide or column.endswith("price")):
-            shown[column] = (title, figure)
+    extras: dict[str, tuple[str, Callable[[str], str]]] = {
+        "gm_peak_bytes": (">gm peak", lambda text: format_size(float(text))),
+        "throughput_per_watt": (">Per watt", figure),
+        "throughput_per_price": (">Per price", figure),
+    }
+    filled = [key for key in extras if any(row[key] for row in rows)]
+    if not wide:  # a terminal has room for one
+        filled = [key for key in filled if key != "throughput_per_watt"][-1:]
+    shown |= {key: extras[key] for key in filled}
     lines = []
     for row in rows:
         figures = [spell(row[key]) if row[key] else "" for key, (_, spell) in shown.items()]
@@ -48,18 +50,21 @@ def tally(rows: Sequence[Row]) -> str:
 
 def problems(rows: Sequence[Row]) -> list[tuple[str, str]]:
     """A few of the distinct messages, and only one of a point that does not fit."""
-    seen = {
-        (r["status"], "" if r["status"] == DOES_NOT_FIT else r["message"]): r
-        for r in reversed(rows)
-        if r["message"]
-    }
-    return [(row["status"], row["message"]) for row in seen.values()][::-1][:_MAX_MESSAGES]
+    first: dict[str, Row] = {}
+    for row in rows:
+        if row["message"]:
+            first.setdefault("" if row["status"] == DOES_NOT_FIT else row["message"], row)
+    return [(row["status"], row["message"]) for row in first.values()][:_MAX_MESSAGES]
+
+
+def _rank(row: Row) -> tuple[bool, float]:
+    return row["status"] != OK, -float(row["throughput_per_s"] or 0)
 
 
 def in_terminal(rows: Sequence[Row], varied: Sequence[str]) -> Group:
     shown, ending = rows, tally(rows)
     if len(rows) > _MAX_ROWS:
-        shown = sorted(rows, key=lambda row: -float(row["throughput_per_s"] or 0))[:_MAX_ROWS]
+        shown = sorted(rows, key=_rank)[:_MAX_ROWS]
         ending += f" These are the {_MAX_ROWS} of highest throughput; --out has all."
     parts: list[RenderableType] = [table(*cells(shown, varied, wide=False)), "", plain(ending)]
     if messages := problems(rows):

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future, ProcessPoolExecutor
@@ -14,12 +15,17 @@ from typing import Any, Protocol
 
 from xpusim.configs import DeviceSpec
 from xpusim.devices import InvalidArgument, Unavailable
-from xpusim.studies.sweep.bundle import Bundle, Files
+from xpusim.studies.sweep.bundle import Bundle
 from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.evaluation import evaluate
+from xpusim.studies.sweep.files import Files
 from xpusim.studies.sweep.rows import Outcome
 
 _CONNECT_SECONDS = 10
+# How often a cluster's workers are counted, since they come and go.
+_COUNT_SECONDS = 5
+# So that points are waiting for the workers that have yet to be counted.
+_LEAST_WIDTH = 16
 
 
 class WorkerDied(Exception):
@@ -46,14 +52,16 @@ class Local:
     def __init__(self, width: int) -> None:
         self.width = width
         self._bundle = Bundle()
+        self._others = set(multiprocessing.active_children())
         self._pool = self._new_pool()
 
     def submit(self, sweep: Sweep, spec: DeviceSpec) -> Future[Outcome]:
-        try:
-            return self._pool.submit(evaluate, self._bundle, sweep, spec)
-        except BrokenProcessPool:
-            self._pool = self._new_pool()
-            return self._pool.submit(evaluate, self._bundle, sweep, spec)
+        with _interrupts_held():
+            try:
+                return self._pool.submit(evaluate, self._bundle, sweep, spec)
+            except BrokenProcessPool:
+                self._pool = self._new_pool()
+                return self._pool.submit(evaluate, self._bundle, sweep, spec)
 
     def outcome(self, future: Future[Outcome]) -> Outcome:
         try:
@@ -62,19 +70,32 @@ class Local:
             raise WorkerDied from None
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
-        for child in multiprocessing.active_children():
-            if child.name.startswith("SpawnProcess"):
-                child.terminate()
-                child.join()
+        """Without waiting for the points that are under way."""
+        for child in set(multiprocessing.active_children()) - self._others:
+            child.kill()
+        self._pool.shutdown()
 
     def _new_pool(self) -> ProcessPoolExecutor:
         return ProcessPoolExecutor(self.width, multiprocessing.get_context("spawn"), _start_worker)
 
 
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A worker that starts inside inherits this, so Ctrl-C cannot catch it among its imports."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _start_worker() -> None:
     """Ctrl-C is the sweep's to handle, and a worker must not outlive a sweep that is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.dup2(2, 1)  # standard output may be for the rows
 
     def follow_parent() -> None:
         parent = multiprocessing.parent_process()
@@ -96,6 +117,7 @@ class Cluster:
             ) from None
         self._dask: Any = distributed
         self._address = address
+        bundle = Bundle(files.take_copies())
         try:
             self._client = self._dask.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False
@@ -107,12 +129,17 @@ class Cluster:
         with warnings.catch_warnings():
             # As a task, unlike scattered data, it is made again if its workers are lost.
             warnings.filterwarnings("ignore", "Sending large graph")
-            self._bundle = self._client.submit(_itself, Bundle.of(files), pure=False)
+            self._bundle = self._client.submit(_itself, bundle, pure=False)
         self._executor = self._client.get_executor(pure=False)
-        # More are sent than it has threads for, as workers may yet join.
-        self.width = max(32, threads := sum(self._client.nthreads().values()))
-        if not threads:
+        self._count()
+        if not self._threads:
             print(f"Waiting for a worker: dask worker {address}", file=sys.stderr)
+
+    @property
+    def width(self) -> int:
+        if time.monotonic() > self._counted + _COUNT_SECONDS:
+            self._count()
+        return max(_LEAST_WIDTH, self._threads)
 
     def submit(self, sweep: Sweep, spec: DeviceSpec) -> Future[Outcome]:
         with self._connected():
@@ -132,6 +159,11 @@ class Cluster:
 
     def close(self) -> None:
         self._client.close()
+
+    def _count(self) -> None:
+        with self._connected():
+            self._threads: int = sum(self._client.nthreads().values())
+        self._counted = time.monotonic()
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
