@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 from xpusim.reports.console import inert
 from xpusim.reports.schema import Report, Traffic
@@ -15,6 +16,11 @@ def as_cell(value: object) -> object:
         return value
     text = inert(value, keep="\t\r\n")
     return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+
+
+def as_cell_or_number(text: str) -> object:
+    """Text that is a signed number stays a number."""
+    return text if re.fullmatch(r"[-+][\d.]+([eE][-+]?\d+)?", text) else as_cell(text)
 
 
 def launches_as_csv(report: Report) -> str:

@@ -55,7 +55,7 @@ class ModelJob:
             raise InvalidArgument("A model takes no --attr; its dimensions go by --dim NAME=SIZE.")
         strategy: Any = choice("l3_plan", options.get("l3_plan", "best"), get_args(Strategy))
         self._settings = Settings(
-            precision_of(options), pass_names(options.get("skip_passes", ())), strategy
+            precision_of(options), pass_names(options.get("no_pass", ())), strategy
         )
         self._notes: list[str] = []
         inputs = model_inputs.bind(self.name, file.inputs, options, self._notes.append)

@@ -19,7 +19,7 @@ _SPELLINGS = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "
 _FOR_MODELS = {
     "dims": "--dim",
     "l3_plan": "--l3-plan",
-    "skip_passes": "--no-pass",
+    "no_pass": "--no-pass",
     "layer_errors": "--layer-errors",
 }
 
@@ -43,7 +43,7 @@ class Options(TypedDict, total=False):
     atol: float | None
     dims: Mapping[str, int]
     l3_plan: str
-    skip_passes: Iterable[str]
+    no_pass: Iterable[str]
     layer_errors: bool
     # Whether to work out what each pass, and other sizes of L3, are worth.
     what_if: bool

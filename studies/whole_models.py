@@ -22,7 +22,7 @@ def predict_model(row: Row, spec: DeviceSpec) -> Prediction:
     if row.text("layout") == "nhwc":
         options["layouts"] = {"input": "NHWC"}
     if spec.kind == "gpu":
-        options["skip_passes"] = _FUSING if "layouts" in options else (*_FUSING, "layout")
+        options["no_pass"] = _FUSING if "layouts" in options else (*_FUSING, "layout")
     report = runner.estimate(model, spec, **options)
     views = {
         node.name

@@ -57,7 +57,7 @@ def test_transfers_are_the_fewest_possible(wiring):
         tensors.append(KINDS[kind][2](n, *(tensors[i] for i in operands)))
     outputs, counts = [tensors[i] for i in wanted], list(transfers_of_every_choice(*wiring))
     assert moves(n.check(outputs, A100)) == min(counts)
-    assert moves(n.estimate(outputs, A100, skip_passes=["layout"])) == counts[0]
+    assert moves(n.estimate(outputs, A100, no_pass=["layout"])) == counts[0]
 
 
 def _quantised(n, x, shape, **attrs):
@@ -136,7 +136,7 @@ def test_a_channels_last_models_own_transposes_vanish(device):
     for _ in range(2):
         x = n.Abs(n.Transpose(n.conv(n.Transpose(x, perm=TO_FIRST)), perm=TO_LAST))
     assert moves(n.check(x, device)) == 0
-    assert moves(n.check(x, device, skip_passes=["layout", "conv-fusion"])) == 4
+    assert moves(n.check(x, device, no_pass=["layout", "conv-fusion"])) == 4
 
 
 @pytest.mark.parametrize(("device", "transfers"), [(A100, 0), (R200, 1)])
@@ -151,7 +151,7 @@ def test_an_input_may_come_as_nhwc(device, transfers):
 def test_without_fusion_nothing_asks_for_nhwc():
     n = Net()
     y = n.conv(n.conv(n.input(*SHAPE)))
-    assert moves(n.check(y, A100, precision="float16", skip_passes=["conv-fusion"])) == 0
+    assert moves(n.check(y, A100, precision="float16", no_pass=["conv-fusion"])) == 0
 
 
 @pytest.mark.parametrize(("device", "transfers"), [(A100, 2), (T4, 0)])

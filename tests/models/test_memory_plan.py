@@ -61,7 +61,7 @@ def test_a_small_graph_by_hand():
 
 def test_scratch_and_l3_by_hand():
     """A product on an XPU finds each operand's maximum, in a buffer that takes 64 bytes of L3."""
-    report = runner.estimate(skipping(), "kunlun-k200", skip_passes=["all"])
+    report = runner.estimate(skipping(), "kunlun-k200", no_pass=["all"])
     assert [each.scratch_bytes for each in report.model.layers] == [128, 0, 0, 128]
     inside = [32 * KIB + 128, 64 * KIB, 96 * KIB, 32 * KIB + 128]
     assert [each.l3_bytes for each in report.model.layers] == inside

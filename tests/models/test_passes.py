@@ -33,7 +33,7 @@ def residual_block(n, x):
 def test_constants_are_folded(n):
     y = n.Add(n.input(2, 3), n.Exp(n.Transpose(n.noise(3, 2))))
     assert n.launches(y, XEON) == "add"
-    assert n.launches(y, XEON, skip_passes=["constants"]) == "transpose exp add"
+    assert n.launches(y, XEON, no_pass=["constants"]) == "transpose exp add"
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_constants_are_folded(n):
 )
 def test_a_residual_block(n, device, skipped, expected):
     y = residual_block(n, n.input(1, 8, 6, 6))
-    assert n.launches(y, device, skip_passes=skipped) == expected
+    assert n.launches(y, device, no_pass=skipped) == expected
 
 
 @pytest.mark.parametrize("device", [A100, T4])
@@ -166,7 +166,7 @@ def test_a_feed_forward_block(n, device, skipped, expected):
     hidden = n.Reshape(n.dense(n.input(6, 4), 16), [2, 3, 16])
     hidden = SPELLINGS["gelu torch"](n, n.Add(n.noise(16), hidden))
     y = n.Add(n.dense(hidden), n.noise(1, 1, 8))
-    assert n.launches(y, device, skip_passes=skipped) == expected
+    assert n.launches(y, device, no_pass=skipped) == expected
 
 
 @pytest.mark.parametrize(
@@ -212,7 +212,7 @@ def test_a_spelt_activation_is_one_launch(spelling, dtype):
 )
 def test_a_near_miss_is_left_alone(n, build):
     y = build(n, n.input(4, 8))
-    unfused = n.launches(y, XEON, skip_passes=["patterns"])
+    unfused = n.launches(y, XEON, no_pass=["patterns"])
     assert n.launches(y, XEON, tolerance=1e-6) == unfused
 
 
@@ -229,7 +229,7 @@ def test_any_elementwise_operator_may_stand_in_a_pattern(n):
     for name in (name for name in floats if name in ACTIVATIONS or name in ARITHMETIC):
         inner = n.node(name, x, *[2.0] * (name in ARITHMETIC), domain="own")
         outputs.append(n.Mul(n.Cast(inner, to=TensorProto.FLOAT), x))
-    on, off = (n.run(outputs, XEON, skip_passes=skipped) for skipped in ([], ["patterns"]))
+    on, off = (n.run(outputs, XEON, no_pass=skipped) for skipped in ([], ["patterns"]))
     assert len(on.report.launches) == len(off.report.launches) - 2  # SiLU and hardswish
     for name in outputs:
         np.testing.assert_allclose(on.outputs[name], off.outputs[name], 1e-6)
@@ -288,7 +288,7 @@ def test_savings_are_what_switching_a_pass_off_costs(n, device, precision, slack
     on = n.estimate(y, device, what_if=True, **options)
     assert [each.name for each in on.model.passes] == list(PASSES)
     for each in on.model.passes:
-        off = n.estimate(y, device, what_if=True, skip_passes=[each.name], **options)
+        off = n.estimate(y, device, what_if=True, no_pass=[each.name], **options)
         assert [other.name for other in off.model.passes if not other.enabled] == [each.name]
         assert each.saved_launches == len(off.launches) - len(on.launches)
         assert (each.saved_launches > 0) == (each.name != "layout" or device == A100)
@@ -297,7 +297,7 @@ def test_savings_are_what_switching_a_pass_off_costs(n, device, precision, slack
 
 def test_a_misspelt_pass_is_refused(n):
     with pytest.raises(InvalidArgument, match="batch-norm"):
-        n.run(n.Relu(n.input(2)), XEON, skip_passes=["batchnorm"])
+        n.run(n.Relu(n.input(2)), XEON, no_pass=["batchnorm"])
 
 
 def on_host(report):

@@ -92,7 +92,7 @@ def test_a_mask_stays_harmless(n, precision, mask):
     """The scores are low enough to push the lowest float16 over the edge."""
     scores, mask = n.Sub(n.input(2, 2, 4, 4), 20.0), MASKS[mask](n)
     y = n.Softmax(n.Add(scores, mask))
-    report = n.check(y, A100, precision=precision, skip_passes=["constants"], layer_errors=True)
+    report = n.check(y, A100, precision=precision, no_pass=["constants"], layer_errors=True)
     assert max(layer.error or 0 for layer in report.model.layers) < 0.1
     n.check(y, R200, precision=precision)
 
@@ -117,7 +117,7 @@ def test_a_tiny_floor_still_prevents_a_division_by_zero(n, floor):
 def test_a_fused_norm_does_not_overflow_where_its_squares_would(n):
     y = NORMS["rms_norm dynamo"](n, n.input(values=1000 * n.noise(2, 8)), *n.noise(2, 8), 1e-6)
     n.check(y, A100, precision="float16")
-    (finding,) = n.run(y, A100, precision="float16", skip_passes=["patterns"]).report.findings
+    (finding,) = n.run(y, A100, precision="float16", no_pass=["patterns"]).report.findings
     assert finding.kind == "non-finite"
     assert "Pow0" in finding.location
 
@@ -130,7 +130,7 @@ def test_angles_and_indices_are_found_in_float32(n, precision, skipped):
     turned = n.Mul(n.input(1, 3, 4), n.Sin(n.MatMul(rates, given)))
     table = n.Mul(n.input(4), n.Cos(n.Range(4001.0, 4005.0, 1.0)))
     indices = n.Cast(n.Floor(n.Mul(given, 0.5)), to=TensorProto.INT64)
-    options = {"precision": precision, "skip_passes": skipped}
+    options = {"precision": precision, "no_pass": skipped}
     n.check([turned, table], A100, **options)
     assert n.run(indices, A100, **options).outputs[indices].tolist() == [[[2000, 2001, 2001, 2002]]]
 

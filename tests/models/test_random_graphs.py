@@ -246,7 +246,7 @@ class RandomNet:
         off = self.pick([0, 0, 0.2, 0.5])
         options = {
             "precision": self.pick(["native", *TOLERANCE]),
-            "skip_passes": [name for name in PASSES if self.chance(off)],
+            "no_pass": [name for name in PASSES if self.chance(off)],
             "what_if": self.chance(0.2),
         }
         if device in (R200, K200):
@@ -270,8 +270,8 @@ def check_seed(seed):
     assert estimate.latency_us == run.latency_us
     if options["precision"] == "float32" and not made.quantised:
         assert all((layer.error or 0) < 1e-4 for layer in run.model.layers)
-    if "layout" not in options["skip_passes"]:
-        options["skip_passes"].append("layout")
+    if "layout" not in options["no_pass"]:
+        options["no_pass"].append("layout")
         assert moves(run) <= moves(net.estimate(made.outputs, device, **options))
 
 

@@ -8,7 +8,8 @@ from xpusim.configs import load_spec
 from xpusim.devices import create
 from xpusim.memory import float16
 from xpusim.reports import summarize
-from xpusim.sim import Gemm, Tile
+from xpusim.sim import Gemm
+from xpusim.sim.work import Tile
 from xpusim.sim.costs import price
 from xpusim.sim.costs.gemm_tiled import GROUP_COLUMNS, GROUP_ROWS
 from xpusim.sim.machine import describe
