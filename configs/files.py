@@ -90,7 +90,8 @@ def read_chain(name_or_path: str | Path) -> list[SpecFile]:
 def spec_beside(name: str, folder: Path) -> str:
     """A device as a file in this folder names it: a spec file's path starts there."""
     path = folder / expand_home(name)
-    is_file = name.lower().endswith(".toml") or any(map(os.path.isfile, (path, f"{path}.toml")))
+    places = (str(path), f"{path}.toml")
+    is_file = name.lower().endswith(".toml") or any(map(os.path.isfile, places))
     return str(path) if is_file and name.lower() not in builtin_names() else name
 
 

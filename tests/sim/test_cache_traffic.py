@@ -9,11 +9,10 @@ from xpusim.devices import create
 from xpusim.memory import float16
 from xpusim.reports import summarize
 from xpusim.sim import Gemm
-from xpusim.sim.work import Tile
 from xpusim.sim.costs import price
 from xpusim.sim.costs.gemm_tiled import GROUP_COLUMNS, GROUP_ROWS
 from xpusim.sim.machine import describe
-from xpusim.sim.work import Flow
+from xpusim.sim.work import Flow, Tile
 
 GPU = "a100-sxm4-80g"
 KIB = 1024

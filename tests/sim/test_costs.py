@@ -5,10 +5,9 @@ import pytest
 from xpusim.configs import load_spec
 from xpusim.memory import float16, float32, float64, int8
 from xpusim.sim import Convolution, Gemm, Permutation, Streaming
-from xpusim.sim.work import Tile
 from xpusim.sim.costs import price
 from xpusim.sim.machine import describe
-from xpusim.sim.work import Flow, Transfer
+from xpusim.sim.work import Flow, Tile, Transfer
 
 ROUND = {
     "clock": "1 GHz",
