@@ -26,9 +26,14 @@ _LOAD, _STORE, _ATOMIC = Way.LOAD, Way.STORE, Way.ATOMIC
 def load(pointers: Pointers, mask: Any = None, other: "Operand | None" = 0) -> Tile:
     """The elements pointed to, and `other` in the lanes that are masked out."""
     running = CURRENT.get() or current()
-    touch = as_pointers(pointers).touch(running, mask, _LOAD)
+    if type(pointers) is not Pointers:
+        pointers = as_pointers(pointers)
+    touch = pointers.touch(running, mask, _LOAD)
     memory, chosen = touch.memory, touch.chosen
-    record(running, touch, _LOAD, line())
+    if chosen.count and not running.in_flight:
+        memory.access(running, touch, _LOAD, line())
+    else:
+        record(running, touch, _LOAD, line())
     origin = None
     if type(memory) is OnChipMemory and chosen.count:
         origin = partial(memory.read_by_all, running, touch, running.barriers)
@@ -41,7 +46,9 @@ def load(pointers: Pointers, mask: Any = None, other: "Operand | None" = 0) -> T
 def store(pointers: Pointers, value: Operand, mask: Any = None) -> None:
     """Write a tile, converted to the memory's type, in the lanes that are not masked out."""
     running = CURRENT.get() or current()
-    touch = as_pointers(pointers).touch(running, mask, _STORE)
+    if type(pointers) is not Pointers:
+        pointers = as_pointers(pointers)
+    touch = pointers.touch(running, mask, _STORE)
     values = in_lanes(touch.chosen, value, touch.memory.dtype)
     record(running, touch, _STORE, line())
     check_finite(running, touch, values)
@@ -154,7 +161,8 @@ def in_lanes(chosen: Selection, value: Any, dtype: DType) -> Array | None:
     values = value.values if fits else _spread(value, chosen.shape, dtype)
     if values is None:
         return None
-    return values.ravel() if chosen.lanes is None else values.ravel()[chosen.lanes]
+    values = values if values.ndim == 1 else values.ravel()
+    return values if chosen.lanes is None else values[chosen.lanes]
 
 
 def as_whole_tile(

@@ -9,11 +9,12 @@ from xpusim.devices import InvalidArgument
 from xpusim.kernels.tiles.patterns import Pattern, Patterns
 from xpusim.kernels.tiles.promotion import COMPARISONS, LOGIC
 from xpusim.kernels.tiles.running import CURRENT, Running, current, outlived
-from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int64, report_overflow
+from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int32, Int64, report_overflow
 from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import Operand, Tile, as_tile, moved
 from xpusim.memory.dtypes import Array, DType, DTypeLike, as_dtype, bool_, int32, int64
 
+_NARROW = (int, Int32)
 _BY_VALUE = frozenset((np.true_divide, np.power, np.left_shift))
 # Patterns are differences of int64s, and must not wrap.
 _LARGEST = 2**61
@@ -44,6 +45,28 @@ class Index(Tile):
         if self.dtype is bool_:
             return self.pattern.values
         return np.asarray(self.pattern.values + self.base, self.dtype.numpy)
+
+    # An offset and a bound are in nearly every program, so these two skip most of `combine`.
+
+    def __add__(self, other: Any) -> Any:
+        if type(other) in _NARROW and self.dtype is int32 and INT32_MIN <= other <= INT32_MAX:
+            return Index(self.pattern, self.base + int(other), int32, self.program)
+        return super().__add__(other)
+
+    __radd__ = __add__
+
+    def __lt__(self, other: Any) -> Any:
+        own = self.pattern
+        if (
+            type(other) is int
+            and self.base + own.high < other
+            and (found := own.derived.get("all"))
+        ):
+            return Index(found, 0, bool_, self.program)
+        result = super().__lt__(other)
+        if type(result) is Index and result.pattern.low and result.shape == own.shape:
+            own.derived["all"] = result.pattern
+        return result
 
     def combine(self, ufunc: np.ufunc, other: Operand, swapped: bool = False) -> Tile:
         own, program = self.pattern, self.program
@@ -183,8 +206,6 @@ def as_offsets(value: Any) -> tuple[Pattern | None, int]:
 
 
 def as_mask(running: Running, value: Any) -> Pattern:
-    if type(value) is Index and value.dtype is bool_ and value.program is running.program:
-        return value.pattern
     tile = as_tile(value)
     if tile.dtype is not bool_:
         raise InvalidArgument(

@@ -111,6 +111,8 @@ class Touch:
         flat = self.memory.flat
         if values is None:
             self.memory.flat = None
+        elif flat is not None and self.chosen.is_contiguous:
+            flat[self.start : self.start + self.chosen.count] = values
         elif flat is not None:
             flat[self.start :][self.chosen.index] = values
 

@@ -11,7 +11,7 @@ from xpusim.kernels.tiles.patterns import Pattern
 from xpusim.kernels.tiles.running import Running, current, outlived
 from xpusim.kernels.tiles.scalars import wrapped
 from xpusim.kernels.tiles.values import moved
-from xpusim.memory.dtypes import DType, int64
+from xpusim.memory.dtypes import DType, bool_, int64
 from xpusim.memory.findings import Kind
 from xpusim.sim.programs import Way
 
@@ -97,7 +97,11 @@ class Pointers:
         memory, pattern = self.memory, self.pattern or running.patterns.single
         if memory.scope is not running and memory.scope is not running.program:
             raise outlived(f"'{memory.name}'")
-        chosen = pattern.select(None if mask is None else as_mask(running, mask))
+        if type(mask) is Index and mask.dtype is bool_ and mask.program is running.program:
+            mask = mask.pattern
+        elif mask is not None:
+            mask = as_mask(running, mask)
+        chosen = pattern.derived.get(mask) or pattern.select(mask)
         start = self.base + chosen.low
         touch = Touch(memory, chosen, start)
         if self.strays or start < 0 or start + chosen.span > memory.size:
