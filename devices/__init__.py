@@ -2,7 +2,6 @@
 
 from xpusim.devices.backends import CPUContext, GPUContext, XPUContext, create
 from xpusim.devices.context import Context
-from xpusim.devices.device import Device
 from xpusim.devices.guard import Guard
 from xpusim.devices.measurement import Measurement
 from xpusim.devices.status import (
@@ -39,7 +38,6 @@ __all__ = [
     "CUDAError",
     "Context",
     "CutlassStatus",
-    "Device",
     "EnforceNotMet",
     "Event",
     "ExecutionTimeout",

@@ -308,6 +308,7 @@ class Report(Record):
         return self.sources.get(file, {}).get(line, "")
 
     def to_json(self) -> str:
+        """What `--json` stores, and `reports.load` reads."""
         from xpusim.reports.stored import as_json
 
         return as_json(self)

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Container, Sequence
 
 from xpusim.configs import XPUSpec
-from xpusim.devices import Context, Device, Finding, Measurement
+from xpusim.devices import Context, Finding, Measurement
+from xpusim.devices.device import Device
 from xpusim.memory.sites import Site
 from xpusim.reports.buffers import describe_buffers, waits
 from xpusim.reports.lines import describe_kernel

@@ -120,6 +120,7 @@ class Model:
         self._job: ModelJob | None = None
 
     def run(self, inputs: Mapping[str, Input]) -> Result:
+        """Values and cost for these inputs."""
         from xpusim.runner.models import ModelJob
 
         options = self._options | Options(inputs=inputs)

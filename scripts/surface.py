@@ -112,7 +112,7 @@ def class_rows(name: str, cls: type) -> Iterator[tuple[str, str]]:
         values = (f"`{m.name}`" + (f" {m.value}" if isinstance(m.value, int) else "") for m in cls)
         yield name, ", ".join(values)
     elif issubclass(cls, BaseException):
-        yield name, summary(cls) or f"An exception, and a `{cls.__bases__[-1].__name__}`."
+        yield name, summary(cls) or f"An exception; also Python's `{cls.__bases__[-1].__name__}`."
     elif name in MEMBERS or issubclass(cls, BaseModel):
         members = MEMBERS.get(name, "").split()
         made = call_form(name, cls) if members[:1] == ["()"] else name
@@ -155,7 +155,10 @@ def every_section() -> Iterator[tuple[str, list[tuple[str, str]]]]:
 def reference() -> str:
     parts = [INTRODUCTION]
     for title, rows in every_section():
-        lines = "".join(f"| `{form}` | {text} |\n" for form, text in rows)
+        lines = "".join(f"| `{form}` | {text} |\n" for form, text in rows if text)
+        if familiar := ", ".join(f"`{form}`" for form, text in rows if not text):
+            assert title.endswith(".tiles"), f"These need a docstring: {familiar}"
+            lines += f"| {familiar} | As in Triton; see [Tile kernels](tiles.md). |\n"
         parts.append(f"## {title}\n\n| Name | Meaning |\n|---|---|\n{lines}")
     return "\n".join(parts)
 
