@@ -64,7 +64,7 @@ def compare(
     destinations.write(result)
     if not destinations.prints:
         show(comparison_views.in_terminal(result))
-    if result.regressions:
+    if result.fails:
         if destinations.prints:
             show(plain(result.verdict), stderr=True)
         raise typer.Exit(FOUND_ERRORS)

@@ -55,7 +55,9 @@ class Budgets(NamedTuple):
         ]
         rows += [(f"{k} peak", limit, memory[k].peak_bytes) for k, limit in self.peak.items()]
         return [
-            BudgetReport(name=name, limit=limit, used=used, met=used <= limit)
+            BudgetReport(
+                name=name, limit=limit, used=used, met=used <= limit and not report.stopped_by
+            )
             for name, limit, used in rows
             if limit is not None
         ]
@@ -79,6 +81,8 @@ def _limit(name: str, text: object, parse: Callable[[object], Decimal | int]) ->
 
 
 def budget_text(budget: BudgetReport) -> str:
+    if not budget.met and budget.used <= budget.limit:
+        return f"{budget.name} is unknown, as the run stopped early"
     if budget.name == "latency":
         used, limit = format_us(budget.used), format_us(budget.limit)
         if used == limit and not budget.met:

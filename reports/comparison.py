@@ -67,6 +67,11 @@ class Comparison:
     unchanged: int
     by: str
     limit: float | None
+    is_partial: bool
+
+    @property
+    def fails(self) -> bool:
+        return self.limit is not None and (self.is_partial or bool(self.regressions))
 
     @property
     def regressions(self) -> list[Change]:
@@ -78,6 +83,8 @@ class Comparison:
         if self.limit is None:
             return ""
         limit = f"{self.limit * 100:g}%"
+        if self.is_partial:
+            return "Cannot pass: an error stopped a run early, so its figures are partial."
         if not self.regressions:
             return f"No regression above {limit}."
         worse = ", ".join(f"{each.name} {each.cells()[2]}" for each in self.regressions)
@@ -97,7 +104,8 @@ def compare(before: Report, after: Report, limit: float | None = None) -> Compar
     by = "Layer" if before.model or after.model else "Launch"
     totals = _totals(before, after)
     titles = (_title(before), _title(after))
-    return Comparison(titles, totals, changed, len(layers) - len(changed), by, limit)
+    is_partial = bool(before.stopped_by or after.stopped_by)
+    return Comparison(titles, totals, changed, len(layers) - len(changed), by, limit, is_partial)
 
 
 def _title(report: Report) -> str:

@@ -32,7 +32,7 @@ def in_terminal(comparison: Comparison) -> Group:
     if rest := _rest(comparison, _TERMINAL_ROWS):
         parts.append(plain(rest))
     if comparison.verdict:
-        parts += ["", plain(comparison.verdict, "bold red" if comparison.regressions else "bold")]
+        parts += ["", plain(comparison.verdict, "bold red" if comparison.fails else "bold")]
     return Group(*parts)
 
 

@@ -13,7 +13,7 @@ _BASIS = {
     "extrapolated": "90%; extrapolated from other devices",
     "assumed": "assumed: not checked against this device",
 }
-_WAITS = ("launch", "latency", "row_latency", "fetch_latency")
+_WAITS = ("launch", "latency", "row_latency", "fetch_latency", "other")
 _MEMORIES = ("gm", "l2", "l3", "llc", "_port", "link", "transforms", "to_nhwc", "split_k")
 _ON_CHIP = ("on_chip_memory", "load_store_unit")
 

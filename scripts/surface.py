@@ -75,6 +75,7 @@ Any other module, name or attribute is internal. `ctx.checks` promises `findings
 `clear()`, `collecting()` and `finish()`. `ctx.device` promises `values`, and may be passed to a
 context's constructor.
 
+Each key of [the JSON report](command-line.md#the-json-report) is an attribute of a `Report`.
 `runner.run`, `estimate` and `Model` take these options:
 
 | Option | On the command line |

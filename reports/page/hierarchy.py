@@ -52,4 +52,6 @@ def bounds(report: Report) -> list[tuple[str, float, float]]:
         times[launch.bound_by] += launch.duration_us
     total = sum(times.values()) or 1
     ranked = sorted(times.items(), key=lambda each: -each[1])
-    return [(unit, time, time / total) for unit, time in ranked[:_MAX_BOUNDS]]
+    if len(ranked) > _MAX_BOUNDS + 1:
+        ranked[_MAX_BOUNDS:] = [("other", sum(time for _, time in ranked[_MAX_BOUNDS:]))]
+    return [(unit, time, time / total) for unit, time in ranked]

@@ -13,6 +13,7 @@ from xpusim.reports.schema import LaunchReport, Report
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 620, 360, 62, 104, 12, 42
 _MAX_POINTS = 500
 _MAX_ROOFS, _LABEL_HEIGHT, _LABEL_WIDTH = 4, 27, 88
+_MAX_NAMED = 8
 _SHORTEST_US = 1e-6
 
 
@@ -58,17 +59,37 @@ def layout(report: Report) -> dict[str, Any] | None:
         }
         for index, launch, intensity, rate in shown
     ]
+    roof_lines = _roofs(peaks, fastest, x, y)
+    # A slope's label keeps clear of the roofs as well as of the points.
+    ends = [
+        {"x": along, "y": roof["y"]}
+        for roof in roof_lines
+        for along in range(int(roof["x"]), _WIDTH - _RIGHT, 4)
+    ]
     return {
         "box": (_WIDTH, _HEIGHT, _LEFT, _WIDTH - _RIGHT, _TOP, _HEIGHT - _BOTTOM),
         "x_ticks": [(x(value), f"{value:g}") for value in x.ticks],
         "y_ticks": [(y(value), format_count(value)) for value in y.ticks],
-        "roofs": _roofs(peaks, fastest, x, y),
+        "roofs": roof_lines,
+        "names": _names(report, points) if len(points) <= _MAX_NAMED else [],
         "slopes": [
-            _slope(name, rate, top, rate == fastest, x, y, points) for name, rate in slopes.items()
+            _slope(name, rate, top, rate == fastest, x, y, points + ends)
+            for name, rate in slopes.items()
         ],
         "points": points,
         "left_out": len(report.launches) - len(points),
     }
+
+
+def _names(report: Report, points: list[dict[str, Any]]) -> list[tuple[float, float, str]]:
+    """Below and right of each point, where no roof is, unless an earlier name is there."""
+    names: list[tuple[float, float, str]] = []
+    for point in points:
+        launch = report.launches[point["launch"]]
+        left, base = point["x"] + point["radius"] + 2, point["y"] + point["radius"] + 9
+        if all(abs(left - x) > _LABEL_WIDTH or abs(base - y) > 13 for x, y, _ in names):
+            names.append((left, base, (launch.layer or launch.name)[-16:]))
+    return names
 
 
 def _roofs(

@@ -21,6 +21,7 @@ def as_html(title: str, rows: Sequence[Row], varied: Sequence[str], hardware: Se
     return template.render(
         title=title,
         tally=views.tally(rows),
+        ranges=views.ranges(rows),
         problems=views.problems(rows),
         fronts=fronts,
         curves=charts.curves(),

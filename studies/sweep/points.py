@@ -13,7 +13,7 @@ from math import prod
 from pathlib import Path
 from typing import get_args
 
-from xpusim.configs import DeviceSpec, builtin_names, load_spec
+from xpusim.configs import DeviceSpec, SpecError, builtin_names, load_spec
 from xpusim.configs.errors import suggest
 from xpusim.configs.files import expand_home, read_chain
 from xpusim.configs.loader import keys_of
@@ -124,7 +124,11 @@ class Space:
                 refuse_model_options(options, job.target)
             for key, value in sweep.set.items():
                 having = [name for name in self._devices if key in self._keys[name]]
-                self._spec((having or list(self._devices))[0], ((key, value),))
+                name = (having or list(self._devices))[0]
+                try:
+                    self._spec(name, ((key, value),))
+                except SpecError as error:
+                    raise SpecError(f"On {name}: {error}") from None
 
 
 def _hashed(parts: list[object]) -> str:

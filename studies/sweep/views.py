@@ -1,12 +1,13 @@
 """A sweep's rows as a table, for the terminal and the page."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
 from rich.console import Group, RenderableType
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us, labelled, plain, table
+from xpusim.studies.sweep.fronts import usable
 from xpusim.studies.sweep.rows import DOES_NOT_FIT, OK, Row
 
 _MAX_ROWS, _MAX_MESSAGES = 24, 3
@@ -33,6 +34,18 @@ def cells(
     if not wide:  # a terminal has room for one
         filled = [key for key in filled if key != "throughput_per_watt"][-1:]
     shown |= {key: extras[key] for key in filled}
+    best = max((float(row["throughput_per_s"]) for row in usable(rows)), default=0)
+    if best and (wide or len(varied) < 2):
+        shown["over"] = (">Over best", str)
+        rows = [
+            {
+                **row,
+                "over": f"{best / float(rate) - 1:+.1%}"
+                if (rate := row["throughput_per_s"])
+                else "",
+            }
+            for row in rows
+        ]
     lines = []
     for row in rows:
         figures = [spell(row[key]) if row[key] else "" for key, (_, spell) in shown.items()]
@@ -46,6 +59,20 @@ def tally(rows: Sequence[Row]) -> str:
     counts = Counter(row["status"] for row in rows)
     parts = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
     return f"{len(rows):,} point{'s' * (len(rows) != 1)}: {parts}."
+
+
+def ranges(rows: Sequence[Row]) -> list[str]:
+    """How far the latencies can be trusted, a sentence for each basis."""
+    groups: dict[str, list[Row]] = defaultdict(list)
+    for row in usable(rows):
+        groups[row["latency_basis"]].append(row)
+    sentences = []
+    for basis, own in groups.items():
+        low = min(float(row["latency_low_us"]) / float(row["latency_us"]) for row in own)
+        high = max(float(row["latency_high_us"]) / float(row["latency_us"]) for row in own)
+        names = ", ".join(dict.fromkeys(row["device"] for row in own))
+        sentences.append(f"Latencies on {names} are {basis}: {low:.2g}x to {high:.2g}x.")
+    return sentences
 
 
 def problems(rows: Sequence[Row]) -> list[tuple[str, str]]:
@@ -67,6 +94,7 @@ def in_terminal(rows: Sequence[Row], varied: Sequence[str]) -> Group:
         shown = sorted(rows, key=_rank)[:_MAX_ROWS]
         ending += f" These are the {_MAX_ROWS} of highest throughput; --out has all."
     parts: list[RenderableType] = [table(*cells(shown, varied, wide=False)), "", plain(ending)]
+    parts += map(plain, ranges(rows))
     if messages := problems(rows):
         parts.append(labelled(messages))
     return Group(*parts)

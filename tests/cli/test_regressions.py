@@ -10,6 +10,7 @@ from rich.cells import cell_len
 from sample_reports import CONTROLS, MARKUP, chain, sample
 
 from xpusim import reports, runner
+from xpusim.reports.budgets import Budgets, budget_text
 
 RELU = ("estimate", "relu", "--shape", "x=1024")
 
@@ -131,3 +132,14 @@ def test_an_unclear_budget_is_refused_before_the_run(xpusim, options, cause):
     result = xpusim("run", "slow.py", *options.split())
     assert (result.status, result.out) == (2, "")
     assert cause in result.err
+
+
+def test_a_run_that_stopped_early_passes_no_gate(compare):
+    stopped = costing(latency=1).model_copy(update={"stopped_by": "a bug"})
+    for pair in ((costing(), stopped), (stopped, stopped)):
+        result = compare(*pair, "--fail-above", "5%")
+        assert (result.status, "Cannot pass" in result.out) == (1, True)
+    (budget,) = Budgets.parse("1ms", None, None).check(stopped)
+    assert not budget.met
+    assert budget_text(budget) == "latency is unknown, as the run stopped early"
+    assert "Partial: an error" in stopped.to_html()

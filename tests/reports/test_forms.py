@@ -15,6 +15,7 @@ from xpusim.configs.units import format_size
 from xpusim.examples.kernels.vector_add import add
 from xpusim.reports import Report
 from xpusim.reports.console import format_us
+from xpusim.reports.page import hierarchy
 
 FORMS = (Report.to_json, Report.to_csv, Report.to_html, Report.to_trace, str)
 
@@ -133,3 +134,12 @@ def test_only_the_longest_tile_launches_keep_their_spans():
     assert sum(bool(launch.kernel.spans) for launch in launches) == 100
     assert launches[-1].kernel.spans
     assert all(launch.kernel.lines for launch in launches)
+
+
+def test_the_times_by_bound_add_up():
+    report = sample("idle").model_copy()
+    one = runner.estimate(chain(["only"])).launches[0]
+    report.launches = [
+        one.model_copy(update={"bound_by": f"unit{n}", "duration_us": n}) for n in range(1, 8)
+    ]
+    assert [time for _, time, _ in hierarchy.bounds(report)] == [7, 6, 5, 4, 1 + 2 + 3]

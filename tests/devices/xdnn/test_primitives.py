@@ -23,6 +23,10 @@ ONE_INPUT = [
     (xdnn.tanh, [24], np.tanh(X)),
     (xdnn.gelu, [24], X * np.vectorize(math.erfc)(-X / math.sqrt(2)) / 2),
     (xdnn.exp, [24], np.exp(X)),
+    (xdnn.abs, [24], np.maximum(X, -X)),
+    (xdnn.square, [24], X * X),
+    (xdnn.scale, [24, True, 2, 30], X * 2 + 30),
+    (xdnn.scale, [24, False, 2, 30], (X + 30) * 2),
     (xdnn.reduce_sum, [X.shape, [0, 2]], X.sum((0, 2))),
     (xdnn.reduce_mean, [X.shape, [1]], X.mean(1)),
     (xdnn.reduce_max, [X.shape, [0, 1, 2]], X.max()),
@@ -162,3 +166,10 @@ def test_elu_takes_no_slope():
     x, w, y = ctx.to_device(np.float32([-2])), ctx.to_device(np.float32([1])), ctx.empty(1)
     assert xdnn.fc(ctx, x, w, y, 1, 1, 1, act=xdnn.Activation.ELU) == 0
     np.testing.assert_allclose(y.numpy(), np.exp(-2) - 1, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("primitive", "wanted"), [(xdnn.sqrt, [1, 2]), (xdnn.log, [0, 1.3862944])])
+def test_functions_of_positive_numbers(xpu, primitive, wanted):
+    x = xpu.to_device(np.array([1, 4], np.float32))
+    assert primitive(xpu, x, x, 2) == 0
+    np.testing.assert_allclose(x.numpy(), wanted, rtol=1e-6)
