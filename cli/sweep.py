@@ -134,14 +134,16 @@ def _carry_out(
 
 
 def _complete(study: "Study", results: "Results", scheduler: str | None, width: int | None) -> None:
-    from xpusim.studies.sweep.workers import Cluster, Local, local_cores
+    from xpusim.studies.sweep.bundle import Bundle
+    from xpusim.studies.sweep.cluster import Cluster
+    from xpusim.studies.sweep.workers import Local, local_cores
 
     if results.rows:
         _say(f"Resuming with {len(results.rows):,} of {len(study.points):,} points.")
     try:
         if left := len(study.points) - len(results.rows):
             width = min(left, width or local_cores())
-            workers = Cluster(scheduler, study.files) if scheduler else Local(width)
+            workers = Cluster(scheduler, study.files) if scheduler else Local(width, Bundle())
             with closing(workers), shown("points") as progress:
                 study.run(results, workers, progress)
         results.save()

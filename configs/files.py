@@ -1,6 +1,7 @@
 """Finding spec files and reading each into dotted keys with their origins."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping, ValuesView
 from dataclasses import dataclass
@@ -90,7 +91,8 @@ def read_chain(name_or_path: str | Path) -> list[SpecFile]:
 def spec_beside(name: str, folder: Path) -> str:
     """A device as a file in this folder names it: a spec file's path starts there."""
     path = folder / expand_home(name)
-    is_file = name.lower().endswith(".toml") or any(map(os.path.isfile, (path, f"{path}.toml")))
+    exists = any(map(os.path.isfile, (str(path), f"{path}.toml")))
+    is_file = exists or name.lower().endswith(".toml")
     return str(path) if is_file and name.lower() not in builtin_names() else name
 
 
@@ -112,19 +114,19 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise SpecError(f"{path}: a {kind} file may hold at most 1 MiB")
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except SpecError:
-        raise
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SpecError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise SpecError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    try:
+        table = tomllib.loads(text)
     except RecursionError:
         raise _too_deep(path, kind) from None
     except ValueError as error:
         raise SpecError(
-            f"{path} is not valid TOML: {error}. Text and figures with units go in straight "
-            'quotes, as in size = "16 MiB"'
+            f"{path} is not valid TOML: {error}{_offending_line(text, error)}. Text and figures "
+            'with units go in straight quotes, as in size = "16 MiB"'
         ) from None
     level: list[object] = [table]
     for _ in range(MAX_NESTING):
@@ -133,6 +135,13 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
     if any(isinstance(each, dict | list) for each in level):
         raise _too_deep(path, kind)
     return table
+
+
+def _offending_line(text: str, error: ValueError) -> str:
+    """With escapes, so that a no-break space or a curly quote shows."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    return f", in {line[:80]!a}" if line else ""
 
 
 def _too_deep(path: Path, kind: str) -> SpecError:
@@ -172,6 +181,10 @@ def _interpret(path: Path, values: dict[str, object]) -> SpecFile:
                 f"{figure}: has a source or an assumption, but the file does not set it. "
                 + suggest(figure, values)
             )
+    if not str(values.get("name", path.stem)).strip():
+        raise SpecError("name: is empty; give one, or leave it out to use the file's")
+    if isinstance(stack := values.get("host.stack"), str):
+        values["host.stack"] = stack.strip().lower()
     host = values.get("host.cpu")
     if isinstance(host, str):
         values["host.cpu"] = spec_beside(host.strip(), path.parent)

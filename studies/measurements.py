@@ -132,7 +132,10 @@ def _read_table(path: Path, required: bool) -> Table | None:
                 f"{path}:{line} has {len(cells)} cells, but the header has {len(header)}."
             )
         cells = (cells + [""] * len(header))[: len(header)]
-        rows.append(Row(family, f"{path}:{line}", cells, by_column(header, cells)))
+        row = Row(family, f"{path}:{line}", cells, by_column(header, cells))
+        if not row.text("dtype"):
+            raise InvalidArgument(f"{row.where}: dtype is empty; give one, such as float16.")
+        rows.append(row)
     return Table(path, header, rows)
 
 

@@ -1,47 +1,33 @@
 """Where a worker finds a sweep's files: in place, or in a copy if it shares no disk."""
 
 import os
-import shutil
-import tempfile
-import weakref
-from functools import cached_property
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xpusim.studies.sweep.files import product_fingerprint
 
 
+@dataclass(frozen=True)
 class Bundle:
-    """`contents` are by located path. With none, each file is read where it is."""
+    """Made where the sweep is run. With a `root`, its files are copies under that folder."""
 
-    def __init__(self, contents: dict[str, bytes] | None = None) -> None:
-        self._contents = contents
-        self._folder = Path.cwd()
-        self.product = product_fingerprint()
+    folder: Path = field(default_factory=Path.cwd)
+    product: str = field(default_factory=product_fingerprint)
+    root: str = ""
+
+    def unpacked(self, contents: Mapping[str, bytes], root: str) -> "Bundle":
+        copy = replace(self, root=os.path.realpath(root))
+        for name, content in contents.items():
+            path = Path(copy.place(name))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        return copy
 
     def place(self, name: str) -> str:
         """For a located path, which may end in `:function`."""
-        return name if self._contents is None else str(_under(self._root, name))
+        return str(Path(self.root, *Path(name).parts[1:])) if self.root else name
 
     def as_given(self, message: str) -> str:
         """A message whose paths are the user's own, whichever worker wrote it."""
-        if self._contents is not None:
-            message = message.replace(self._root, "")
-        return message.replace(f"{self._folder}{os.sep}", "")
-
-    @cached_property
-    def _root(self) -> str:
-        """It goes when the worker lets go of the bundle."""
-        root = os.path.realpath(tempfile.mkdtemp(prefix="xpusim-"))
-        weakref.finalize(self, shutil.rmtree, root, ignore_errors=True)
-        for name, content in (self._contents or {}).items():
-            path = _under(root, name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        return root
-
-    def __getstate__(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if key != "_root"}
-
-
-def _under(root: str, name: str) -> Path:
-    return Path(root, *Path(name).parts[1:])
+        return message.replace(self.root, "").replace(f"{self.folder}{os.sep}", "")

@@ -1,7 +1,6 @@
 """Estimating one point, as a worker does."""
 
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -18,8 +17,6 @@ from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.files import product_fingerprint
 from xpusim.studies.sweep.rows import DOES_NOT_FIT, ERROR, FINDINGS, OK, Outcome
 
-# Loading a script changes sys.path, so a worker's threads take turns.
-_TURN = threading.Lock()
 # What the card's libraries say when a tensor is past their limits, or their scratch does not fit.
 _TOO_LARGE = ("split the batch", "Out of memory")
 
@@ -45,7 +42,7 @@ def job_options(sweep: Sweep) -> Options:
 def evaluate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Outcome:
     if bundle.product != product_fingerprint():
         raise Unavailable("A worker has another version of xpusim; install the same on all.")
-    with _TURN, redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr):
         try:
             outcome = _outcome(_estimate(bundle, sweep, spec))
         except XpusimError as error:

@@ -15,7 +15,6 @@ import psutil
 import pytest
 
 from xpusim.studies.sweep import workers
-from xpusim.studies.sweep.bundle import Bundle
 from xpusim.studies.sweep.evaluation import evaluate
 
 GATED = """
@@ -24,10 +23,12 @@ import sizes
 
 def main(ctx, *, n: int):
     folder = pathlib.Path({folder!r})
+    line = f"{{n}} {{os.getpid()}} {{sizes.__file__}}"
     with (folder / "log").open("a") as log:
-        print(n, os.getpid(), sizes.__file__, file=log)
+        log.write(line + "\\n")
     print("chatter")
-    while n > 3 and not (folder / "open").exists():
+    is_early = line in (folder / "log").read_text().splitlines()[:3]
+    while not (is_early or (folder / "open").exists()):
         time.sleep(0.01)
     out = ctx.empty(n * sizes.UNIT)
     ctx.copy(out.buffer, ctx.random(n * sizes.UNIT).buffer)
@@ -43,13 +44,13 @@ def sweep(xpusim, monkeypatch):
         estimated = []
 
         class Inline:
-            def __init__(self, width):
-                self.width = width
+            def __init__(self, width, bundle):
+                self.width, self.bundle = width, bundle
 
             def submit(self, *job):
                 estimated.append(job[0])
                 future = Future()
-                future.set_result(evaluate(*pickle.loads(pickle.dumps((Bundle(), *job)))))
+                future.set_result(evaluate(*pickle.loads(pickle.dumps((self.bundle, *job)))))
                 return future
 
             outcome = staticmethod(Future.result)
@@ -71,7 +72,7 @@ def sweep(xpusim, monkeypatch):
 
 
 class Gated:
-    """A sweep of six points, of which the last three wait until `open` is called."""
+    """A sweep of six points, of which the last three to start wait until `open` is called."""
 
     arguments = ("gated.py", "-d", "kunlun-r200", "--vary", "n=1,2,3,4,5,6")
 
@@ -100,7 +101,7 @@ class Gated:
         return [(int(n), int(pid), file) for n, pid, file in (s.split(" ", 2) for s in lines)]
 
     def waiting(self):
-        return {pid for n, pid, _ in self.begun() if n > 3}
+        return {pid for _, pid, _ in self.begun()[3:]}
 
     def saved(self):
         lines = self.out.read_text().split("\n")[1:-1] if self.out.exists() else []

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pickle
 import shutil
 import socket
 import subprocess
@@ -11,19 +10,19 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from graphs import Net
 from onnx import save_model
 
-from xpusim.studies.sweep import files, workers
+from xpusim.studies.sweep import cluster as remote_workers
+from xpusim.studies.sweep import files
 from xpusim.studies.sweep.bundle import Bundle
 from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.driver import Study
 from xpusim.studies.sweep.evaluation import evaluate
 
 pytest.importorskip("distributed")
-# The client's sockets are closed by Dask's own thread, some of them after a test has ended.
-pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 
@@ -93,6 +92,10 @@ def test_a_cluster_gives_the_local_rows_whatever_is_killed(gated, cluster, xpusi
     # The sweep is killed, and resumed.
     process = gated.start(*remote)
     gated.until(lambda: len(gated.waiting()) == 2 and gated.saved())
+    # Not in the workers themselves, where Dask's profiler would delay the freeing of buffers.
+    assert {psutil.Process(pid).ppid() for pid in gated.waiting()} == {
+        w.pid for w in cluster.workers
+    }
     process.kill()
     process.wait()
     saved = gated.saved()
@@ -120,7 +123,7 @@ def test_a_cluster_gives_the_local_rows_whatever_is_killed(gated, cluster, xpusi
         cluster.scheduler.kill()
 
     begin_again()
-    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 2)
+    monkeypatch.setattr(remote_workers, "_CONNECT_SECONDS", 2)
     outcome = beside(kill_the_scheduler)
     assert outcome.status == 2
     assert "has gone; the same command resumes" in outcome.err
@@ -128,11 +131,12 @@ def test_a_cluster_gives_the_local_rows_whatever_is_killed(gated, cluster, xpusi
     assert set(gated.out.read_bytes().splitlines()) < set(gated.whole.splitlines())
 
 
-def test_no_scheduler(xpusim, monkeypatch):
-    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 0.2)
+@pytest.mark.parametrize("scheme", ["tcp", "http"])
+def test_no_scheduler(xpusim, monkeypatch, scheme):
+    monkeypatch.setattr(remote_workers, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        address = f"{scheme}://127.0.0.1:{closed.getsockname()[1]}"
         job = ("softmax", "--shape", "x=8", "--out", "out.csv")
         outcome = xpusim("sweep", *job, "--scheduler", address)
     assert outcome.status == 2
@@ -157,7 +161,6 @@ def test_a_bundle_needs_none_of_the_files(tmp_path, monkeypatch, weights_sent):
     local = evaluate(Bundle(), *job)
     contents = study.files.take_copies()
     assert any(name.endswith("weights") for name in contents) == weights_sent
-    sent = pickle.dumps((Bundle(contents), *job))
     shutil.rmtree(folder)
     assert local.status == "ok"
-    assert evaluate(*pickle.loads(sent)) == local
+    assert evaluate(Bundle().unpacked(contents, tmp_path / "copy"), *job) == local

@@ -17,7 +17,7 @@ HUNDRED = ",".join(map(str, range(1, 101)))
     ("arguments", "words"),
     [
         (f"{JOB} -d kunlun-r20", "kunlun-r200"),
-        (f"{JOB} --vary l3.sise=1MiB", "l3.size"),
+        (f"{JOB} -d kunlun-r200 --vary l3.sise=1MiB", "l3.size"),
         (f"{JOB} -d t4 --vary l3.size=1MiB", "l3.size"),
         (f"{JOB} -d kunlun-r200 --vary l3.size=1MiB,2Mb", "2Mb"),
         (f"{JOB} --vary clock", "NAME=VALUE"),
@@ -137,11 +137,12 @@ def test_options_take_precedence_over_a_file(sweep):
         ('target = "a"\nschema_version = 2', "schema_version"),
         ('target = "a"\ndevice = "t4"\ndevices = "t4"', "twice"),
         ("target = a", "not valid TOML"),
+        ('host = "eager"\ntarget =\N{NO-BREAK SPACE}"a"', r'target =\xa0"a"'),
         (f"target = {'[' * 20}{']' * 20}", "nested too deeply"),
     ],
 )
 def test_bad_files(sweep, text, words):
-    Path("s.toml").write_text(text)
+    Path("s.toml").write_text(text, encoding="utf-8")
     outcome = sweep("s.toml")
     assert outcome.status == 2
     assert words in outcome.err
@@ -159,6 +160,15 @@ def test_out_cannot_replace_an_input(sweep, name):
     outcome = sweep("s.toml", out=name)
     assert (outcome.status, Path(name).read_bytes()) == (2, before)
     assert "would overwrite an input" in outcome.err
+
+
+def test_specs_as_people_type_them(sweep):
+    Path("a.toml").write_text('extends = "t4"\nhost.stack = "EAGER "')
+    Path("b.toml").write_text('extends = "t4"\nname = ""')
+    job = shlex.split(JOB)
+    typed, clean = sweep(*job, "-d", "a.toml"), sweep(*job, "-d", "t4", "--host", "eager")
+    assert typed.rows[0]["latency_us"] == clean.rows[0]["latency_us"]
+    assert "name: is empty" in sweep(*job, "-d", "b.toml").err
 
 
 def test_names_stay_text(sweep):

@@ -61,8 +61,10 @@ def opened(browser, sweep, tmp_path):
     assert noise == [address]
 
 
-def test_the_drawn_front_is_the_brute_force_one(opened):
-    rows, page = opened(MODEL, "-d", "kunlun-r200", "-d", "t4", "--vary", "batch=1,4,64")
+def test_the_drawn_front_is_the_brute_force_one_and_names_stay_text(opened):
+    name = "</script><b>x</b>"
+    Path("a.toml").write_text(f'extends = "kunlun-r200"\nname = "{name}"')
+    rows, page = opened(MODEL, "-d", "a.toml", "-d", "t4", "--vary", "batch=1,4,64")
     points = {(float(r["latency_us"]), -float(r["throughput_per_s"])): r for r in rows}
     front = sorted(unbeaten(list(points)))
     plot = page.locator(".front").first
@@ -73,14 +75,7 @@ def test_the_drawn_front_is_the_brute_force_one(opened):
     assert plot.locator("td:nth-child(2)").all_inner_texts() == names
     ticks = plot.locator(".xtick text").all_text_contents()
     assert {"100 us", "1 ms"} <= set(ticks)
-
-
-def test_names_stay_text(opened):
-    name = "</script><b>x</b>"
-    Path("a.toml").write_text(f'extends = "t4"\nname = "{name}"')
-    _, page = opened("softmax", "--shape", "x=8x8", "-d", "a.toml", "-d", "kunlun-r200")
     assert name in page.locator(".legendtext").all_text_contents()
-    assert name in page.locator(".xtick text").all_text_contents()
     assert name in page.locator("#table td").all_inner_texts()
     assert not page.locator("b").count()
 

@@ -49,11 +49,11 @@ def test_a_model_with_its_figures_per_watt_and_price(sweep, same):
 
 
 def test_an_operator_by_shapes_types_and_attributes(sweep, same):
-    varied = ("--vary", "m=1,8", "--vary", "t=float16", "--vary", "kernel_size=[2,2],3x3")
-    rows = sweep("pool2d", "--shape", "x={m}x8x32x32:{t}", *varied, "--vary", "host=Eager").rows
+    varied = ("--vary", "m=4,8", "--vary", "t=float16", "--vary", "kernel_size=[2,2],3x3")
+    rows = sweep("pool2d", "--shape", "x={m}x64x256x256:{t}", *varied, "--vary", "host=Eager").rows
     assert len({row["latency_us"] for row in rows}) == 4
     for row in rows:
-        own = ("--shape", f"x={row['m']}x8x32x32:float16", "--host", "eager")
+        own = ("--shape", f"x={row['m']}x64x256x256:float16", "--host", "eager")
         same(
             row, "pool2d", "-d", row["device"], *own, "--attr", f"kernel_size={row['kernel_size']}"
         )
@@ -67,12 +67,13 @@ def test_a_script_with_loaded_operators_inputs_and_a_neighbour(sweep, same, tmp_
         "# device: kunlun-k200\nfrom own_factors import FACTORS\nfrom xpusim import kernels\n"
         "from xpusim.memory import Tensor\nprint('chatter')\n"
         "def go(ctx, x: Tensor, *, which: int):\n"
-        "    return kernels.call('pixel_unshuffle', ctx, x, downscale_factor=FACTORS[which])\n"
+        "    return kernels.call(ctx, 'pixel_unshuffle', x, downscale_factor=FACTORS[which])\n"
     )
     Path("link.py").symlink_to("code/job.py")
     np.save("x.npy", np.zeros((1, 4, 16, 16), np.float32))
     job = ("link.py:go", "--load", "ported.py", "--input", "x=x.npy")
     outcome = sweep(*job, "--vary", "which=0,1", out="-")
+    assert outcome.status == 0, outcome.err
     assert "chatter" not in outcome.out
     assert [row["device"] for row in outcome.rows] == ["kunlun-k200"] * 2
     for row in outcome.rows:
