@@ -101,7 +101,16 @@ def quantise(values, maximum):
     return q
 
 
-def conv_int16(input, filter, bias=None, branch=None, input_max=None, act_type="linear", **window):
+def conv_int16(
+    input,
+    filter,
+    bias=None,
+    branch=None,
+    input_max=None,
+    act_type="linear",
+    act_param=0.0,
+    **window,
+):
     """XDNN's reference: both operands as int16, exact sums, then a float32 epilogue."""
     max_x = max(max_magnitude(input if input_max is None else input_max), np.float32(1e-30))
     max_w = max_magnitude(filter)
