@@ -34,25 +34,17 @@ def cells(
     if not wide:  # a terminal has room for one
         filled = [key for key in filled if key != "throughput_per_watt"][-1:]
     shown |= {key: extras[key] for key in filled}
+    columns = [(key, title, spell) for key, (title, spell) in shown.items()]
     best = max((float(row["throughput_per_s"]) for row in usable(rows)), default=0)
     if best and (wide or len(varied) < 2):
-        shown["over"] = (">Over best", str)
-        rows = [
-            {
-                **row,
-                "over": f"{best / float(rate) - 1:+.1%}"
-                if (rate := row["throughput_per_s"])
-                else "",
-            }
-            for row in rows
-        ]
+        columns.append(("throughput_per_s", ">Over best", lambda t: f"{best / float(t) - 1:+.1%}"))
     lines = []
     for row in rows:
-        figures = [spell(row[key]) if row[key] else "" for key, (_, spell) in shown.items()]
+        figures = [spell(row[key]) if row[key] else "" for key, _, spell in columns]
         if row["status"] != OK:
             figures[0] = row["status"]
         lines.append([row["device"], *(row[key] for key in varied), *figures])
-    return ["Device", *varied, *(title for title, _ in shown.values())], lines
+    return ["Device", *varied, *(title for _, title, _ in columns)], lines
 
 
 def tally(rows: Sequence[Row]) -> str:
