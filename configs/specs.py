@@ -21,6 +21,7 @@ from xpusim.configs.fields import (
     Size,
 )
 from xpusim.configs.kernel_figures import Accuracy, MainLoop, RowKernels, Throttle, Winograd
+from xpusim.configs.links import HostLink
 
 SCHEMA_VERSION = 1
 
@@ -67,13 +68,6 @@ class GlobalMemory(MemoryLevel):
     alignment: Granule = 64
     segment: Granule | None = None
     technology: str = ""
-
-
-class HostLink(Section):
-    """The bus between the card and its host, in each direction."""
-
-    bandwidth: Bandwidth = 12e9
-    latency: Duration = 5e-6
 
 
 class LaunchCosts(Section):

@@ -113,10 +113,15 @@ class Convolution:
 
 @dataclass(frozen=True, slots=True)
 class Transfer:
-    """A copy over the link between host and device."""
+    """A copy over the link between host and device.
+
+    `pinned` says that the host's memory is page-locked, and `blocking` that the host waits for it.
+    """
 
     nbytes: int
     direction: Literal["to_device", "to_host"]
+    pinned: bool = False
+    blocking: bool = False
 
 
 Work: TypeAlias = Streaming | Reduction | Permutation | Gemm | Convolution | Transfer | Programs

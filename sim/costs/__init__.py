@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from xpusim.configs.specs import GPUSpec
-from xpusim.sim.costs import convolution, gemm_partitioned, gemm_tiled, passes
+from xpusim.sim.costs import convolution, gemm_partitioned, gemm_tiled, passes, transfers
 from xpusim.sim.costs.bill import Bill, Cost
 from xpusim.sim.costs.programs import price_programs
 from xpusim.sim.machine import Machine
@@ -63,7 +63,7 @@ def variant(machine: Machine, work: Work) -> Hashable:
 def price(machine: Machine, work: Work, flows: tuple[Flow, ...], slowdown: float = 1) -> Cost:
     """The cost of the fastest plan, with the machine to itself."""
     if isinstance(work, Transfer):
-        return passes.transfer(machine, work, flows)
+        return transfers.transfer(machine, work, flows)
     if isinstance(work, Programs):
         return price_programs(machine, work, flows)
     timed = [(np.ravel(bill.close(slowdown)), bill) for bill in bills(machine, work, flows)]

@@ -1,16 +1,15 @@
-"""Work that touches each byte about once: streams, reductions, permutations, transfers."""
+"""Work that touches each byte about once: streams, reductions, permutations."""
 
-from collections import Counter
 from collections.abc import Sequence
 from math import gcd, prod
 
 import numpy as np
 
-from xpusim.configs.specs import AcceleratorSpec, CPUSpec, GPUSpec
+from xpusim.configs.specs import CPUSpec, GPUSpec
 from xpusim.memory.dtypes import DType, Shape
-from xpusim.sim.costs.bill import VECTOR_BYTES, Bill, Cost, Num, ceil_div, clamp, kept, pad
+from xpusim.sim.costs.bill import VECTOR_BYTES, Bill, Num, ceil_div, clamp, kept, pad
 from xpusim.sim.machine import Machine
-from xpusim.sim.work import Flow, Permutation, Reduction, Streaming, Transfer
+from xpusim.sim.work import Flow, Permutation, Reduction, Streaming
 
 # A permutation is staged on chip in square tiles, so that reads and writes both run along lines.
 _TRANSPOSE_TILE = 32
@@ -120,28 +119,6 @@ def permutation(machine: Machine, work: Permutation, flows: Sequence[Flow]) -> B
     if tile:
         bill.plan["tile"] = f"{tile[0]}x{tile[1]}"
     return bill
-
-
-def transfer(machine: Machine, work: Transfer, flows: Sequence[Flow]) -> Cost:
-    spec = machine.spec
-    assert isinstance(spec, AcceleratorSpec)
-    moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
-    for flow in flows:
-        moved[flow.written][flow.level] += flow.nbytes
-    total = moved[False] + moved[True]
-    levels = {
-        name: total[name] / machine.bandwidth(name) for name in machine.levels if name in total
-    }
-    units = {"link": work.nbytes / spec.link.bandwidth} | levels
-    return Cost(
-        fixed_seconds=spec.link.latency,
-        busy_seconds=max(units.values()),
-        roofline_seconds=units["link"],
-        unit_seconds=units,
-        shared=levels,
-        read_bytes=dict(moved[False]),
-        written_bytes=dict(moved[True]),
-    )
 
 
 def _merge_axes(shape: Shape, axes: Shape) -> tuple[Shape, Shape]:
