@@ -1,5 +1,6 @@
 """The figures fitted to measurements, which fill in whatever a spec leaves unset."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,11 +10,23 @@ from typing import Any
 from xpusim.configs.files import BUILTIN, flatten
 
 FITTED_FILE = BUILTIN / "models" / "fitted.toml"
+SCORED_FILE = BUILTIN / "models" / "scored.json"
 
 
 @cache
 def fitted_tables() -> dict[str, Any]:
     return tomllib.loads(FITTED_FILE.read_text(encoding="utf-8"))
+
+
+@cache
+def builtin_scores() -> dict[str, Any]:
+    """What the refit scored.
+
+    That is the allow-list of each of the `devices`, the `architectures` among them, and the
+    interval for each of the `kinds` of work over all GPUs.
+    """
+    scores: dict[str, Any] = json.loads(SCORED_FILE.read_bytes())
+    return scores
 
 
 def scopes(values: Mapping[str, object], device: str | None) -> dict[str, str]:
@@ -42,4 +55,6 @@ def fitted_for(values: Mapping[str, object], device: str | None) -> dict[str, tu
         table = fitted_tables().get(level, {}).get(label, {})
         group = f"every {label.upper()}" if level == "kind" else f"{level} {label}"
         found |= {key: (value, group) for key, value in flatten(table).items()}
+    if scored := builtin_scores()["devices"].get(device):
+        found["accuracy.scored"] = (scored, f"device {device}")
     return found

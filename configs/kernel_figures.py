@@ -1,12 +1,7 @@
-"""How well library kernels use a device, and how well that is known."""
+"""How well library kernels use a device."""
 
-from typing import Literal, TypeAlias
-
-from pydantic import Field
-
+from xpusim.configs.accuracy import Family as Family
 from xpusim.configs.fields import Duration, Fraction, PositiveRate, PositiveSize, Rate, Section
-
-Family: TypeAlias = Literal["gemm", "convolution", "memory_bound"]
 
 
 class MainLoop(Section):
@@ -50,13 +45,3 @@ class RowKernels(Section):
     reread: Fraction = 0.8
     vectors_per_thread: PositiveRate = 2
     pass_cycles: PositiveRate = 1000
-
-
-class Accuracy(Section):
-    """By family of work, the 5th and 95th percentiles of measured over predicted time.
-
-    `validated` holds them for unseen shapes on this very device, `extrapolated` for unseen devices.
-    """
-
-    validated: dict[Family, tuple[PositiveRate, PositiveRate]] = Field(default_factory=dict)
-    extrapolated: dict[Family, tuple[PositiveRate, PositiveRate]] = Field(default_factory=dict)

@@ -14,7 +14,9 @@ from xpusim.configs.specs import SPEC_BY_KIND, DeviceSpec, Origin
 from xpusim.configs.stacks import load_stack
 
 _OVERRIDDEN = Origin(basis="override", note="set for this run")
-_VALIDATED = "accuracy.validated."
+# What is known of the very device that was measured.
+_MEASURED = ("accuracy.validated.", "accuracy.scored")
+_BY_FAMILY = ("accuracy.validated.", "accuracy.extrapolated.")
 
 
 def load_spec(
@@ -53,7 +55,7 @@ def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | Non
     for layer, origin, where in layers:
         if not Path(where).is_relative_to(BUILTIN) and _changes_timing(layer, values):
             as_measured = False
-            values = {key: value for key, value in values.items() if not key.startswith(_VALIDATED)}
+            values = {key: value for key, value in values.items() if not key.startswith(_MEASURED)}
         values |= layer
         origins |= {key: origin(key) for key in layer}
         set_in |= dict.fromkeys(layer, where)
@@ -74,7 +76,7 @@ def _add_fitted(
     values: dict[str, object], origins: dict[str, Origin], builtin: str | None, as_measured: bool
 ) -> None:
     for key, (value, group) in fitted_for(values, builtin).items():
-        if key not in values and (as_measured or not key.startswith(_VALIDATED)):
+        if key not in values and (as_measured or not key.startswith(_MEASURED)):
             values[key], origins[key] = value, Origin(basis="fitted", note=f"fitted for {group}")
 
 
@@ -84,7 +86,7 @@ def _validated(
     model = _model_for(values, label)
     known = keys_of(model)
     for key in values:
-        if key not in known and not key.startswith((_VALIDATED, "accuracy.extrapolated.")):
+        if key not in known and not key.startswith(_BY_FAMILY):
             raise SpecError(f"{set_in.get(key, label)}: {_unknown_key(key, known)}")
     for key, check in (("host.cpu", read_chain), ("host.stack", load_stack)):
         try:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from xpusim.configs.accuracy import Accuracy
 from xpusim.configs.fields import (
     Bandwidth,
     Count,
@@ -20,7 +21,7 @@ from xpusim.configs.fields import (
     Share,
     Size,
 )
-from xpusim.configs.kernel_figures import Accuracy, MainLoop, RowKernels, Throttle, Winograd
+from xpusim.configs.kernel_figures import MainLoop, RowKernels, Throttle, Winograd
 from xpusim.configs.links import HostLink
 
 SCHEMA_VERSION = 1

@@ -2,31 +2,44 @@
 
 import tomllib
 from functools import cache
+from typing import NamedTuple
 
 from pydantic import Field
 
 from xpusim.configs.errors import SpecError, suggest
-from xpusim.configs.fields import Duration, PositiveRate, Section
+from xpusim.configs.fields import Duration, Section
 from xpusim.configs.files import BUILTIN
 from xpusim.configs.fitted import fitted_tables
 
 
-class CallCosts(Section):
-    """Host time before an operator's first launch and after its last, which overlaps the device.
+class OwnKernel(NamedTuple):
+    """What a stack's own kernel costs beyond the one that the spec models."""
 
-    `kernel` is how much longer the stack's own kernel is busy than the one that the spec models.
-    """
+    # On a GPU, an SM's cycles for each element of a pass over memory.
+    element_cycles: float = 0.0
+    # On a CPU, cycles for each byte of weights that every call copies into the kernel's layout,
+    repack_cycles: float = 0.0
+    # and for each byte of a copy so large that its pages are newly mapped.
+    page_fault_cycles: float = 0.0
+
+
+class CallCosts(Section):
+    """Host time before an operator's first launch and after its last, which overlaps the device."""
 
     before: Duration = 0.0
     after: Duration = 0.0
-    kernel: PositiveRate = 1.0
+    kernel: OwnKernel = OwnKernel()
 
 
 class Stack(Section):
-    """With `driver`, each launch also costs the spec's `launch.issue`."""
+    """The software that calls a device. With `driver`, each launch also costs `launch.issue`.
+
+    `own_kernels` are the operators for which it has a kernel unlike the library's.
+    """
 
     description: str
     driver: bool = False
+    own_kernels: tuple[str, ...] = ()
     calls: dict[str, CallCosts] = Field(default_factory=dict)
 
     def costs(self, operator: str | None) -> CallCosts:

@@ -50,7 +50,7 @@ def summarize(source: Context | Measurement) -> Report:
     operations: Counter[str] = Counter()
     for each in counted:
         operations.update(each.cost.operations)
-    trust = overall_trust(spec, counted)
+    trust = overall_trust(spec, timeline)
     spills = [event for event in events if isinstance(event, Spill)]
     spilled = {spill.allocation.address for spill in spills}
     tiled = (each for each in counted if each.cost.programs)

@@ -73,6 +73,8 @@ class Machine:
     levels: Mapping[str, MemoryLevel]
     main: str
     cache: str | None
+    # For a fit that prices many GPU GEMMs again: the one plan of each that need be looked at.
+    chosen_plans: Any = None
 
     def retained(self, distance: Any, capacity: Any) -> Any:
         """The share of an earlier launch's data still cached, `distance` bytes of traffic later."""

@@ -84,8 +84,7 @@ class _Replay:
 
     def _issue(self, launch: Launch, flows: tuple[Flow, ...], is_own_call: bool) -> _Process:
         costs = self._stack.costs(launch.operator)
-        slowdown = costs.kernel if launch.machine.spec.kind == "gpu" else 1  # they are CUDA kernels
-        timed = TimedLaunch(launch, flows, price(launch.machine, launch.work, flows, slowdown))
+        timed = TimedLaunch(launch, flows, price(launch.machine, launch.work, flows, costs.kernel))
         self._timed.append(timed)
         if is_own_call:
             yield from self._spend(costs.before)

@@ -1,16 +1,18 @@
-"""How far to trust a latency: its basis, and a range from held-out errors."""
+"""How far to trust a latency: its basis, and a range that widens with what is not known."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from math import exp, hypot, inf, log
 from typing import Literal, NamedTuple, TypeAlias
 
 from xpusim.configs import DeviceSpec, GPUSpec
-from xpusim.configs.kernel_figures import Family
-from xpusim.memory.dtypes import float64
-from xpusim.sim.costs.convolution import is_aligned
-from xpusim.sim.costs.gemm_tiled import engine_for, tensor_rate
-from xpusim.sim.programs import Programs
-from xpusim.sim.timeline import TimedLaunch
-from xpusim.sim.work import Convolution, Gemm, Permutation, Transfer, Work
+from xpusim.configs.fitted import builtin_scores
+from xpusim.configs.stacks import load_stack
+from xpusim.sim.costs.gemm_tiled import power_slowdown
+from xpusim.sim.machine import Machine
+from xpusim.sim.signatures import Signature, signature
+from xpusim.sim.timeline import TimedLaunch, Timeline
+from xpusim.sim.work import Work
 
 Basis: TypeAlias = Literal["validated", "extrapolated", "assumed"]
 
@@ -22,58 +24,129 @@ class Trust(NamedTuple):
     low: float
     high: float
 
+    def widened(self, *factors: float) -> "Trust":
+        """With independent unknowns, each of which may scale the time up or down by its factor."""
+        spreads = [log(factor) for factor in factors]
+        low, high = (hypot(log(end), *spreads) for end in (self.low, self.high))
+        return Trust(self.basis, exp(-low), exp(high))
+
 
 # With no residuals to draw on, the range is a stated guess, not an interval.
 _ASSUMED = Trust("assumed", 0.5, 2.0)
-
-
-def family_of(work: Work) -> Family | None:
-    if isinstance(work, Gemm):
-        return "convolution" if work.is_convolution else "gemm"
-    if isinstance(work, Convolution):
-        return "convolution"
-    return None if isinstance(work, Transfer | Programs) else "memory_bound"
+# The measured cards are too few and too alike to show how far another may stray, so these factors
+# are assumed. docs/accuracy.md gives the evidence.
+NEW_CARD, NEW_ARCHITECTURE, NEW_HOST, NEW_STACK_KERNEL, NEW_WORK = 1.25, 1.25, 1.6, 1.25, 2.0
+# The share of a power limit's slowdown, in its logarithm, that may be wrong on a new card.
+_THROTTLE_DOUBT = 0.35
+# A run takes the weakest basis that, with any weaker, has more than this share of its time.
+_NEGLIGIBLE = 0.1
+# What `calibrate` could be given before specs had an allow-list.
+_UNLISTED_KINDS = {
+    *("gemm", "batched gemm", "conv2d", "NHWC conv2d", "transpose", "whole-row transpose"),
+    *("add", "subtract", "multiply", "divide", "relu", "gelu", "tanh", "sigmoid", "silu", "exp"),
+    *("softmax", "layer_norm", "rms_norm"),
+}
 
 
 def launch_trust(timed: TimedLaunch) -> Trust:
-    work, accuracy = timed.launch.work, timed.launch.machine.spec.accuracy
-    family = family_of(work)
-    if family in accuracy.validated and _is_like_the_measurements(timed):
-        return Trust("validated", *accuracy.validated[family])
-    if family in accuracy.extrapolated:
-        return Trust("extrapolated", *accuracy.extrapolated[family])
-    return _ASSUMED
+    launch, cost = timed.launch, timed.cost
+    machine, accuracy = launch.machine, launch.machine.spec.accuracy
+    if not (accuracy.validated or accuracy.extrapolated or accuracy.scored):
+        return _ASSUMED
+    nbytes = sum(flow.nbytes for flow in launch.flows)
+    computing = cost.unit_seconds.get(cost.engine, 0) if cost.bound_by == cost.engine else 0
+    return _trust(machine, launch.operator, launch.work, nbytes, cost.engine, computing)
 
 
-def overall_trust(spec: DeviceSpec, launches: Sequence[TimedLaunch]) -> Trust:
+@lru_cache(maxsize=4096)
+def _trust(
+    machine: Machine, operator: str | None, work: Work, nbytes: int, engine: str, computing: float
+) -> Trust:
+    spec, sign = machine.spec, signature(machine, operator, work, nbytes)
+    if sign is None:
+        return _ASSUMED
+    if interval := _validated(spec, sign):
+        return Trust("validated", *interval)
+    if sign.family not in spec.accuracy.extrapolated:
+        return _ASSUMED
+    low, high = spec.accuracy.extrapolated[sign.family]
+    scores, unknowns = builtin_scores(), []
+    if elsewhere := scores["kinds"].get(sign.kind):
+        low, high = min(low, elsewhere[0]), max(high, elsewhere[1])
+    else:
+        unknowns.append(NEW_WORK)
+    if operator in load_stack(spec.host.stack).own_kernels:
+        unknowns.append(NEW_STACK_KERNEL)
+    if sign.family not in spec.accuracy.validated:
+        unknowns.append(NEW_CARD)
+        if spec.architecture.lower() not in scores["architectures"]:
+            unknowns.append(NEW_ARCHITECTURE)
+        if sign.family != "memory_bound":
+            unknowns.append(_throttling(machine, engine, computing) ** _THROTTLE_DOUBT)
+    return Trust("extrapolated", low, high).widened(*unknowns)
+
+
+def _validated(spec: DeviceSpec, sign: Signature) -> tuple[float, float] | None:
+    """The interval of the measurements that cover this work, if any do."""
+    if spec.accuracy.scored is None:
+        return spec.accuracy.validated.get(sign.family) if sign.kind in _UNLISTED_KINDS else None
+    for scored in spec.accuracy.scored:
+        if (scored.kind, scored.dtype) == (sign.kind, sign.dtype) and all(
+            name in scored.sizes and scored.sizes[name][0] <= size <= scored.sizes[name][1]
+            for name, size in sign.sizes.items()
+        ):
+            return scored.interval
+    return None
+
+
+def _throttling(machine: Machine, engine_name: str, seconds: float) -> float:
+    """About how much the power limit slows a product that computes for this long."""
+    spec, matrix = machine.spec, machine.matrix
+    if not (seconds and isinstance(spec, GPUSpec)):
+        return 1
+    engine = matrix if matrix and matrix.name == engine_name else machine.vector
+    onset = seconds / (seconds + spec.throttle.onset)
+    return float(1 + (power_slowdown(machine, engine, engine.units) - 1) * onset)
+
+
+def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:
     """The launches' ranges weighted by their times, as if their errors all went the same way."""
+    launches = [each for each in timeline.launches if each.launch.phase == "compute"]
     shares = [(launch_trust(each), each.end - each.start) for each in launches]
     total = sum(seconds for _, seconds in shares)
     if total == 0:
         return _ASSUMED
     low = sum(trust.low * seconds for trust, seconds in shares) / total
     high = sum(trust.high * seconds for trust, seconds in shares) / total
-    if sum(seconds for trust, seconds in shares if trust.basis == "assumed") > 0.1 * total:
+
+    def share(*bases: Basis) -> float:
+        return sum(seconds for trust, seconds in shares if trust.basis in bases) / total
+
+    if share("assumed") > _NEGLIGIBLE:
         return Trust("assumed", low, high)
-    return Trust("validated" if spec.accuracy.validated else "extrapolated", low, high)
+    doubtful = share("assumed", "extrapolated")
+    if not _knows_host(spec):
+        latency = timeline.end - timeline.start
+        exposed = max(0.0, 1 - _busy_seconds(launches) / latency)
+        doubtful += exposed * (1 - doubtful)
+        # A slower host also shows time that the kernels hid.
+        slower = max(1 + exposed * (NEW_HOST - 1), NEW_HOST * timeline.host_seconds / latency)
+        faster = 1 - exposed * (1 - 1 / NEW_HOST)
+        low, high = exp(-hypot(log(low), log(faster))), exp(hypot(log(high), log(slower)))
+    return Trust("extrapolated" if doubtful > _NEGLIGIBLE else "validated", low, high)
 
 
-def _is_like_the_measurements(timed: TimedLaunch) -> bool:
-    launch, work = timed.launch, timed.launch.work
-    spec = launch.machine.spec
-    if isinstance(work, Gemm | Convolution) and (work.tf32 or work.dtype == float64):
-        return False
-    if not isinstance(spec, GPUSpec):
-        return True
-    if isinstance(work, Convolution):
-        ordinary = work.dtype.itemsize == 4 or (work.channels_last and is_aligned(spec, work))
-        return work.groups == 1 and ordinary
-    if isinstance(work, Gemm):
-        rate = engine_for(launch.machine, work)[1]
-        ordinary = work.dtype.itemsize != 2 or rate == tensor_rate(
-            launch.machine, work.dtype, False, True
-        )
-        return ordinary and not work.is_convolution
-    if isinstance(work, Permutation):
-        return work.axes[-1:] == (len(work.axes) - 1,)
-    return "pool" not in launch.name
+def _knows_host(spec: DeviceSpec) -> bool:
+    """Whether this device was measured under its software stack, and so in a known host."""
+    if spec.accuracy.scored is None:
+        return bool(spec.accuracy.validated)
+    return any(spec.host.stack in scored.stacks for scored in spec.accuracy.scored)
+
+
+def _busy_seconds(launches: Sequence[TimedLaunch]) -> float:
+    """The time during which any launch runs."""
+    busy, until = 0.0, -inf
+    for start, end in sorted((each.start, each.end) for each in launches):
+        busy += max(0.0, end - max(start, until))
+        until = max(until, end)
+    return busy

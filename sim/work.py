@@ -5,7 +5,7 @@ that decides how often those bytes are fetched.
 """
 
 from dataclasses import dataclass
-from math import inf
+from math import inf, prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,13 +25,44 @@ class Streaming:
 
 @dataclass(frozen=True, slots=True)
 class Reduction:
-    """`rows` rows of `length` elements, each walked `passes` times (softmax 3, a norm 2)."""
+    """`rows` rows of `length` elements, each walked `passes` times (softmax 3, a norm 2).
+
+    The elements of a row lie `stride` elements apart, which is 1 along the last axis.
+    """
 
     rows: int
     length: int
     dtype: DType
     ops: float = 1
     passes: int = 1
+    stride: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Scan:
+    """Running sums along `rows` rows of `length` elements that lie `stride` apart."""
+
+    rows: int
+    length: int
+    dtype: DType
+    stride: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Sort:
+    """The first `keep` in order, with their indices, of each row of elements `stride` apart."""
+
+    rows: int
+    length: int
+    dtype: DType
+    keep: int
+    stride: int = 1
+
+
+def stride_along(shape: Shape, *axes: int) -> int:
+    """The elements between neighbours in a row that runs along these axes of a dense array."""
+    innermost = max((axis for axis in axes if shape[axis] > 1), default=len(shape))
+    return prod(shape[innermost + 1 :])
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,7 +155,9 @@ class Transfer:
     blocking: bool = False
 
 
-Work: TypeAlias = Streaming | Reduction | Permutation | Gemm | Convolution | Transfer | Programs
+Work: TypeAlias = (
+    Streaming | Reduction | Scan | Sort | Permutation | Gemm | Convolution | Transfer | Programs
+)
 
 
 class Flow(NamedTuple):

@@ -14,12 +14,14 @@ from pydantic import BaseModel
 
 from xpusim import kernels
 from xpusim.configs import DeviceSpec
-from xpusim.configs.kernel_figures import Family
+from xpusim.configs.accuracy import Family
+from xpusim.configs.stacks import OwnKernel
 from xpusim.devices import Context, create
 from xpusim.memory.dtypes import Array
 from xpusim.sim.costs import bills, variant
 from xpusim.sim.machine import describe
 from xpusim.sim.reuse import with_distances
+from xpusim.sim.signatures import Signature, signature
 from xpusim.sim.work import Flow, Permutation, Work
 from xpusim.studies.experiments import Experiment, Rigs, blaming, experiment_for
 from xpusim.studies.measurements import Row, Table
@@ -40,15 +42,25 @@ class Batch:
     launches: _Launches
     rows: Sequence[Row]
     measured: Array
+    # Of each row, its launches as an allow-list knows them.
+    signatures: Sequence[Sequence[Signature]]
 
-    def kernel_seconds(self, figures: Mapping[str, float], slowdown: float) -> Array:
-        """The device's time for each row, with some figures of the spec replaced."""
-        machine = describe(with_figures(self.spec, figures))
+    def kernel_seconds(self, spec: DeviceSpec, own: OwnKernel, plans: Array | None = None) -> Array:
+        """The device's time for each row. `plans` is from `fastest_plans`, and saves time."""
+        machine = replace(describe(spec), chosen_plans=plans)
         total = np.zeros(len(self.rows))
         for work, flows in self.launches:
-            plans = (np.atleast_2d(bill.close(slowdown)) for bill in bills(machine, work, flows))
-            total += reduce(np.minimum, (seconds.min(axis=1) for seconds in plans))
+            times = (np.atleast_2d(bill.close()) for bill in bills(machine, work, flows, own))
+            total += reduce(np.minimum, (seconds.min(axis=1) for seconds in times))
         return total
+
+    def fastest_plans(self, spec: DeviceSpec) -> Array | None:
+        """Of a GPU's GEMMs, each row's tile and split, which a small change to the spec keeps."""
+        if (spec.kind, self.family, len(self.launches)) != ("gpu", "gemm", 1):
+            return None
+        tiled, *_ = bills(describe(spec), *self.launches[0])
+        plans: Array = tiled.close().argmin(axis=1, keepdims=True)
+        return plans
 
 
 def with_figures(section: M, figures: Mapping[str, float]) -> M:
@@ -78,7 +90,9 @@ def batches_of(tables: Iterable[Table], rigs: Rigs) -> list[Batch]:
         rows, specs, operators, traces = zip(*members, strict=True)
         stacked = [_stack(column) for column in zip(*traces, strict=True)]
         measured = np.array([row.latency_us for row in rows]) * 1e-6
-        batches.append(Batch(specs[0], rows[0].family, operators[0], stacked, rows, measured))
+        spec, operator = specs[0], operators[0]
+        signatures = [_signatures(spec, operator, launches) for launches in traces]
+        batches.append(Batch(spec, rows[0].family, operator, stacked, rows, measured, signatures))
     return batches
 
 
@@ -90,6 +104,14 @@ def _trace(spec: DeviceSpec, experiment: Experiment) -> _Launches:
     kernels.call(ctx, experiment.operator, **inputs, **experiment.attrs)
     flows = with_distances(ctx.device.trace.events, spec.cache)
     return [(launch.work, each) for launch, each in flows.items() if launch.phase == "compute"]
+
+
+def _signatures(spec: DeviceSpec, operator: str, launches: _Launches) -> list[Signature]:
+    found = (
+        signature(describe(spec), operator, work, sum(flow.nbytes for flow in flows))
+        for work, flows in launches
+    )
+    return list(filter(None, found))
 
 
 def _sizes(work: Work) -> list[str]:

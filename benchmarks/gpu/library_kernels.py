@@ -13,13 +13,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 # Each operator, and how many shapes of it to time.
 PASSES: dict[str, tuple[Callable[..., object], int]] = {
     "add": (torch.add, 30),
-    "mul": (torch.mul, 16),
+    "mul": (torch.mul, 24),
     "relu": (torch.relu, 24),
     "gelu": (functional.gelu, 24),
     "silu": (functional.silu, 24),
     "sigmoid": (torch.sigmoid, 24),
     "exp": (torch.exp, 24),
-    "tanh": (torch.tanh, 16),
+    "tanh": (torch.tanh, 24),
     "softmax": (lambda x: x.softmax(1), 60),
     "layer_norm": (lambda x: functional.layer_norm(x, x.shape[1:]), 60),
     "rms_norm": (lambda x: functional.rms_norm(x, x.shape[1:]), 60),

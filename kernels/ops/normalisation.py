@@ -13,7 +13,7 @@ from xpusim.kernels.enforce import checked_axis, enforce, enforce_like
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, result_like
 from xpusim.memory import Region, Tensor, float32
 from xpusim.memory.dtypes import Array, Shape
-from xpusim.sim import Reduction
+from xpusim.sim.work import Reduction, stride_along
 
 
 @register("softmax", EVERYWHERE, dtypes=FLOATS)
@@ -39,7 +39,9 @@ def _softmax(
             name,
             reads={"x": x},
             writes={"out": out},
-            work=Reduction(x.size // shape[axis], shape[axis], x.dtype, ops, passes=3),
+            work=Reduction(
+                x.size // shape[axis], shape[axis], x.dtype, ops, 3, stride_along(shape, axis)
+            ),
             compute=lambda x, out: np.copyto(
                 out, formula(x.reshape(shape), axis).reshape(out.shape), "unsafe"
             ),

@@ -1,7 +1,6 @@
 """Operators that depend on the order along an axis: running sums, and where the extremes lie."""
 
 from collections.abc import Callable
-from math import log2
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from xpusim.kernels.ops.general import EVERYWHERE, NUMBERS, result_like
 from xpusim.kernels.ops.movement import existing_axis, resized
 from xpusim.memory import Tensor, int64
 from xpusim.memory.dtypes import Array
-from xpusim.sim.work import Reduction
+from xpusim.sim.work import Reduction, Scan, Sort, stride_along
 
 # A comparison, then a choice of the value and of its index.
 _EXCHANGE_OPS = 3
@@ -35,7 +34,7 @@ def cumsum(
 
     out = result_like(ctx, x)
     if out.size:
-        work = _rows(x, axis, ops=2)  # a parallel scan sweeps up its tree and down again
+        work = Scan(x.size // x.shape[axis], x.shape[axis], x.dtype, stride_along(x.shape, axis))
         ctx.submit("cumsum", reads={"x": x}, writes={"out": out}, work=work, compute=compute)
     return out
 
@@ -55,7 +54,9 @@ def _register_position(name: str, extreme: str, find: Callable[[Array, int], Arr
         shape = resized(x, axis, 1) if keepdim else x.shape[:axis] + x.shape[axis + 1 :]
         out = ctx.empty(shape, int64, name="out")
         if out.size:
-            work = _rows(x, axis, _EXCHANGE_OPS)
+            work = Reduction(
+                out.size, length, x.dtype, _EXCHANGE_OPS, stride=stride_along(x.shape, axis)
+            )
             ctx.submit(name, reads={"x": x}, writes={"out": out}, work=work, compute=compute)
         return out
 
@@ -88,11 +89,7 @@ def topk(
     out = ctx.empty(resized(x, axis, k), x.dtype, name="out")
     indices = ctx.empty(out.shape, int64, name="indices")
     if out.size:
-        work = _rows(x, axis, _EXCHANGE_OPS * (1 + log2(k)))  # each value passes a heap of k
+        work = Sort(x.size // length, length, x.dtype, k, stride_along(x.shape, axis))
         writes = {"out": out, "indices": indices}
         ctx.submit("topk", reads={"x": x}, writes=writes, work=work, compute=compute)
     return out, indices
-
-
-def _rows(x: Tensor, axis: int, ops: float) -> Reduction:
-    return Reduction(x.size // x.shape[axis], x.shape[axis], x.dtype, ops)

@@ -57,7 +57,9 @@ def pool2d(
         source = Region(x.buffer, x.shape, None, layout)
         pool = partial(pooling.adaptive_pool, size=size, average=average)
         length = prod(-(-pixels // outputs) for pixels, outputs in zip(image, size, strict=True))
-        work = Reduction(batch * channels * prod(size), length, x.dtype)
+        work = Reduction(
+            batch * channels * prod(size), length, x.dtype, stride=channels if last else 1
+        )
     else:
         window, size = conv_window(image, size, strides, paddings, dilations)
         size = _ceiling_size(image, window) if ceil_mode else size

@@ -6,7 +6,17 @@ from functools import lru_cache
 import numpy as np
 
 from xpusim.configs.specs import GPUSpec
-from xpusim.sim.costs import convolution, gemm_partitioned, gemm_tiled, passes, transfers
+from xpusim.configs.stacks import OwnKernel
+from xpusim.sim.costs import (
+    convolution,
+    gemm_partitioned,
+    gemm_tiled,
+    passes,
+    sorting,
+    stack_kernels,
+    strided,
+    transfers,
+)
 from xpusim.sim.costs.bill import Bill, Cost
 from xpusim.sim.costs.programs import price_programs
 from xpusim.sim.machine import Machine
@@ -17,17 +27,35 @@ from xpusim.sim.work import (
     Gemm,
     Permutation,
     Reduction,
+    Scan,
+    Sort,
     Streaming,
     Transfer,
     Work,
 )
 
 
-def bills(machine: Machine, work: Work, flows: Sequence[Flow]) -> list[Bill]:
-    """One open bill for each algorithm that can do the work."""
+def bills(
+    machine: Machine, work: Work, flows: Sequence[Flow], own: OwnKernel | None = None
+) -> list[Bill]:
+    """One open bill for each algorithm that can do the work, with a stack's `own` kernel."""
+    algorithms = _algorithms(machine, work, flows)
+    if own and any(own):
+        for bill in algorithms:
+            stack_kernels.charge(bill, machine, work, flows, own)
+    return algorithms
+
+
+def _algorithms(machine: Machine, work: Work, flows: Sequence[Flow]) -> list[Bill]:
     match work:
         case Streaming():
             return [passes.streaming(machine, work, flows)]
+        case Reduction() if np.all(work.stride > 1):
+            return [strided.strided_reduction(machine, work, flows)]
+        case Scan():
+            return strided.scans(machine, work, flows)
+        case Sort():
+            return sorting.sorts(machine, work, flows)
         case Reduction():
             return [passes.reduction(machine, work, flows)]
         case Permutation():
@@ -56,17 +84,21 @@ def variant(machine: Machine, work: Work) -> Hashable:
             work.batch > 1,
             gemm_tiled.is_thin(machine, work),
         )
+    if isinstance(work, Reduction | Scan | Sort):
+        return work.stride > 1, isinstance(work, Sort) and work.keep < work.length
     return None
 
 
 @lru_cache(maxsize=4096)
-def price(machine: Machine, work: Work, flows: tuple[Flow, ...], slowdown: float = 1) -> Cost:
+def price(
+    machine: Machine, work: Work, flows: tuple[Flow, ...], own: OwnKernel | None = None
+) -> Cost:
     """The cost of the fastest plan, with the machine to itself."""
     if isinstance(work, Transfer):
         return transfers.transfer(machine, work, flows)
     if isinstance(work, Programs):
         return price_programs(machine, work, flows)
-    timed = [(np.ravel(bill.close(slowdown)), bill) for bill in bills(machine, work, flows)]
+    timed = [(np.ravel(bill.close()), bill) for bill in bills(machine, work, flows, own)]
     seconds, bill = min(timed, key=lambda pair: pair[0].min())
     return bill.cost(int(seconds.argmin()))
 

@@ -103,6 +103,8 @@ class Bill:
 
     def __init__(self, machine: Machine, engine: Engine, active: Num, imbalance: Num = 1) -> None:
         self.plan: dict[str, Num] = {}
+        # Of a pass over memory, the elements that the busiest unit takes.
+        self.busiest_elements: Num = 0
         self._machine = machine
         self._engine = engine
         self._active = clamp(active, 1, engine.units)
@@ -135,11 +137,21 @@ class Bill:
         """Fixed time that overlaps nothing."""
         self._fixed = self._fixed + seconds
 
-    def extra_pass(self, name: str, nbytes: Num, launches: int, efficiency: float = 1) -> None:
-        """Kernels before or after the main one, with `nbytes` of scratch written and read."""
+    def serial(self, name: str, cycles: Num) -> None:
+        """A step of the launch that overlaps no other."""
+        self._serial[name] = self._machine.seconds(cycles)
+
+    def occupy(self, level: str, nbytes: Num) -> None:
+        """Keep a level's bus for as long as these bytes would, without moving any."""
+        self._bus_bytes[level] = self._bus_bytes.get(level, 0) + nbytes
+
+    def extra_pass(
+        self, name: str, nbytes: Num, launches: int, efficiency: float = 1, times: Num = 1
+    ) -> None:
+        """Kernels before or after the main one, which write and read `nbytes` so many `times`."""
         machine = self._machine
-        missed = nbytes * (1 - kept(machine.cache_bytes, nbytes))
-        moved = {machine.main: missed} | ({machine.cache: nbytes} if machine.cache else {})
+        missed = nbytes * times * (1 - kept(machine.cache_bytes, nbytes))
+        moved = {machine.main: missed} | ({machine.cache: nbytes * times} if machine.cache else {})
         for level, count in moved.items():
             for written in (False, True):
                 self._count(level, count, written)
@@ -147,7 +159,7 @@ class Bill:
             larger, (2 * count / machine.bandwidth(level) for level, count in moved.items())
         )
         self._serial[name] = seconds / efficiency
-        self.delay((nbytes > 0) * launches * machine.spec.launch.start)
+        self.delay((nbytes > 0) * launches * times * machine.spec.launch.start)
 
     def move(self, flow: Flow, requested: Num = None, refetched: Num = 0, waste: Num = 1) -> None:
         """Charge for an operand.
@@ -195,8 +207,8 @@ class Bill:
         """The share of the memory system's rate that this kind of kernel reaches."""
         self._efficiency = efficiency
 
-    def close(self, slowdown: Num = 1) -> Num:
-        """The launch's seconds under each plan. `slowdown` is that of the software's own kernel."""
+    def close(self) -> Num:
+        """The launch's seconds under each plan."""
         machine, engine = self._machine, self._engine
         port = larger(*self._port_cycles) * self._imbalance / self._active
         self._moving = {level: n / machine.bandwidth(level) for level, n in self._bus_bytes.items()}
@@ -207,7 +219,7 @@ class Bill:
         longer = larger(compute, memory)
         # Double buffering hides the shorter of the two, but least well when they are alike.
         stalls = machine.spec.launch.stall * (np.sqrt(compute**2 + memory**2) - longer)
-        self._busy = (longer + stalls + sum(self._serial.values())) * slowdown
+        self._busy = longer + stalls + sum(self._serial.values())
         # The first read and the last write each wait out one access with nothing to hide it.
         return self._fixed + sum(self._latency) + self._busy
 
@@ -249,7 +261,7 @@ class Bill:
 
     def _bus(self, level: str, nbytes: Num, written: bool, waste: Num) -> None:
         self._count(level, nbytes, written)
-        self._bus_bytes[level] = self._bus_bytes.get(level, 0) + nbytes * waste
+        self.occupy(level, nbytes * waste)
 
     def _count(self, level: str, nbytes: Num, written: bool) -> None:
         self._traffic[level, written] = self._traffic.get((level, written), 0) + nbytes

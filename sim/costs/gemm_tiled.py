@@ -1,12 +1,13 @@
 """GEMM on a GPU: thread blocks of output tiles, staged through shared memory, run in waves."""
 
 from collections.abc import Sequence
+from dataclasses import fields, replace
 
 import numpy as np
 
 from xpusim.configs.kernel_figures import MainLoop
 from xpusim.configs.specs import GPUSpec
-from xpusim.memory.dtypes import DType, float32, int8
+from xpusim.memory.dtypes import DType, float32, float64, int8
 from xpusim.sim.costs import passes
 from xpusim.sim.costs.bill import (
     SUM_BYTES,
@@ -38,7 +39,8 @@ def tensor_rate(machine: Machine, dtype: DType, tf32: bool, aligned: bool) -> fl
     assert isinstance(spec, GPUSpec)
     assert engine is not None
     rate = engine.macs_per_cycle.get("tf32" if tf32 and dtype == float32 else dtype.name, 0)
-    return rate if aligned else rate * spec.sm.unaligned_tensor_rate
+    # One float64 fills a lane's operand, so no row can start in the middle of one.
+    return rate if aligned or dtype == float64 else rate * spec.sm.unaligned_tensor_rate
 
 
 def _summed_as(dtype: DType) -> DType:
@@ -136,6 +138,9 @@ def tiled(
     assert isinstance(spec, GPUSpec)
     on_tensor_cores = engine is machine.matrix
     plan = plans(spec.sm, tiles, itemsize, splits)
+    if (chosen := machine.chosen_plans) is not None:
+        columns = (field.name for field in fields(plan) if field.name != "tiles")
+        plan = replace(plan, **{name: getattr(plan, name)[chosen] for name in columns})
     rows, columns = ceil_div(work.m, plan.m), ceil_div(work.n, plan.n)
     blocks = np.maximum(1, work.batch * rows * columns * plan.split)
     taps = work.taps if on_tensor_cores else 1
@@ -164,8 +169,9 @@ def tiled(
     output = work.m * work.n * itemsize
     cache = machine.cache_bytes
     in_step = kept(cache, (group_rows * plan.m + group_columns * plan.n) * plan.k * itemsize)
-    # Slices of rows that straddle lines put a group's blocks out of step.
-    astray = spec.sm.unaligned_misses * work.trans_b * (work.k * itemsize % spec.gm.line > 0)
+    # Slices of rows that straddle lines put a group's blocks out of step. The penalty was fitted
+    # to times, so it is charged as time on the bus and never as bytes.
+    penalty = spec.sm.unaligned_misses * work.trans_b * (work.k * itemsize % spec.gm.line > 0)
     # These first, while the totals are still plain numbers.
     bill.move_once(flow for flow in flows if flow.operand not in (work.a, work.b))
     for flow in flows:
@@ -183,10 +189,11 @@ def tiled(
         # Each group fetches the operand again unless the cache has kept it from the last.
         requested = np.maximum(requested, flow.nbytes)
         again = flow.nbytes * np.maximum(0, groups - 1)
-        refetched = (again + astray * (requested - flow.nbytes - again)) * (
-            1 - kept(cache, between)
-        )
-        bill.move(flow, requested, in_step * refetched + (1 - in_step) * (requested - flow.nbytes))
+        repeats, evicted = requested - flow.nbytes, in_step * (1 - kept(cache, between))
+        again = np.minimum(again, repeats)
+        bill.move(flow, requested, again * evicted + (1 - in_step) * repeats)
+        if anywhere(penalty):
+            bill.occupy(flow.level, penalty * (repeats - again) * evicted)
     if len(splits) > 1:
         partial_sums = (plan.split > 1) * plan.split * (work.m * work.n * SUM_BYTES)
         bill.extra_pass("split_k", partial_sums, launches=1)
@@ -232,7 +239,7 @@ def power_slowdown(machine: Machine, engine: Engine, active: Num) -> Num:
 
 
 def sustained(spec: GPUSpec, rate: float, efficiency: float) -> float:
-    """A card may boost past its rating, but is never credited with more than its rated peak."""
+    """A loop's rate with this card's correction, which never lifts it above the rated peak."""
     return rate * min(1, efficiency * spec.sm.sustained_clock)
 
 

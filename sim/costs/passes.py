@@ -27,6 +27,7 @@ def _dealt(machine: Machine, elements: Num, dtype: DType, slots: Num, operations
     bill = Bill(machine, engine, active, busiest_share * active)
     rate = engine.lane_rate(dtype)
     bill.compute(slots * busiest_share / rate, operations, rate)
+    bill.busiest_elements = elements * busiest_share
     bill.plan.update(blocks=blocks, waves=waves)
     return bill
 
@@ -77,7 +78,7 @@ def reduction(machine: Machine, work: Reduction, flows: Sequence[Flow]) -> Bill:
 
 
 def permutation(machine: Machine, work: Permutation, flows: Sequence[Flow]) -> Bill:
-    shape, axes = _merge_axes(work.shape, work.axes)
+    shape, axes = merge_axes(work.shape, work.axes)
     elements, itemsize = prod(shape), work.dtype.itemsize
     tile = None
     if len(shape) < 2 or elements == 0:
@@ -109,19 +110,19 @@ def permutation(machine: Machine, work: Permutation, flows: Sequence[Flow]) -> B
         line = machine.levels[machine.cache or flow.level].line
         run = max(1, (write_run if flow.written else read_run) * itemsize)
         refetched = 0
-        if tile and flow.written and down > tile[0]:
+        if machine.cache and tile and flow.written and down > tile[0]:
             # A line that straddles two tiles is written twice, unless it outlasts a strip of them.
             straddling = (1 - gcd(down * itemsize, line) / line) * line / (tile[0] * itemsize)
             evicted = 1 - kept(machine.cache_bytes, 2 * tile[0] * across * itemsize)
             refetched = flow.nbytes * min(1, straddling) * evicted
-        bill.move(flow, refetched=refetched, waste=pad(run, line) / run)
+        bill.move(flow, flow.nbytes + refetched, refetched, pad(run, line) / run)
     bill.derate(efficiency)
     if tile:
         bill.plan["tile"] = f"{tile[0]}x{tile[1]}"
     return bill
 
 
-def _merge_axes(shape: Shape, axes: Shape) -> tuple[Shape, Shape]:
+def merge_axes(shape: Shape, axes: Shape) -> tuple[Shape, Shape]:
     """The same permutation without unit axes, and with axes that move together as one."""
     kept = [axis for axis in axes if shape[axis] != 1]
     position = {axis: index for index, axis in enumerate(sorted(kept))}

@@ -1,0 +1,25 @@
+"""What a software stack's own kernel spends beyond the library kernel that the spec models."""
+
+from collections.abc import Sequence
+
+from xpusim.configs.specs import CPUSpec, GPUSpec
+from xpusim.configs.stacks import OwnKernel
+from xpusim.sim.costs.bill import Bill
+from xpusim.sim.machine import Machine
+from xpusim.sim.work import Convolution, Flow, Gemm, Work
+
+# From this size glibc maps new pages for every allocation, and unmaps them when it is freed.
+_MMAP_THRESHOLD = 32 * 2**20
+
+
+def charge(bill: Bill, machine: Machine, work: Work, flows: Sequence[Flow], own: OwnKernel) -> None:
+    if isinstance(machine.spec, GPUSpec) and own.element_cycles:
+        # A limit of the SMs, so it hides behind the memory of a card that has little bandwidth.
+        bill.busy("instructions", bill.busiest_elements * own.element_cycles)
+    if isinstance(machine.spec, CPUSpec) and isinstance(work, Gemm | Convolution):
+        weights = sum(flow.nbytes for flow in flows if flow.operand == work.b)
+        if own.repack_cycles:
+            bill.serial("repack_weights", weights * own.repack_cycles)
+        if own.page_fault_cycles:
+            fresh = weights * (weights >= _MMAP_THRESHOLD)
+            bill.serial("page_faults", fresh * own.page_fault_cycles)
