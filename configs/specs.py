@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from xpusim.configs.fields import (
     Bandwidth,
@@ -145,6 +145,11 @@ class Multiprocessors(Units):
     registers: Count = 65536
     max_threads: Count = 2048
     max_blocks: Count = 32
+    block_threads: Count = 1024
+    block_shared_memory: PositiveSize | None = None
+    # The driver adds this to each block's shared memory, and rounds the sum up to the granule.
+    reserved_shared_memory: Size = 0
+    shared_granule: Granule = 256
     # GeForce cards hold float products with float32 sums to this share of the pipeline's rate.
     tensor_cap: Fraction = 1.0
     tensor_alignment: Granule = 16
@@ -156,6 +161,21 @@ class Multiprocessors(Units):
     scalar_loads: Rate = 0.0
     tail: Share = 0.8
     low_occupancy: Share = 0.1
+
+    @property
+    def block_shared_limit(self) -> int:
+        """The most shared memory that one block can ask for, having opted in to it."""
+        whole = self.shared_memory - self.shared_memory % self.shared_granule
+        room = max(0, whole - self.reserved_shared_memory)
+        return min(room, self.block_shared_memory or room)
+
+
+class GridLimits(Section):
+    """The most blocks that one launch can have along each axis."""
+
+    x: int = Field(default=2**31 - 1, ge=1)
+    y: Count = 65535
+    z: Count = 65535
 
 
 class Cores(Units):
@@ -249,6 +269,7 @@ class GPUSpec(AcceleratorSpec):
     compute_capability: PositiveRate
     l2: GPUCache
     sm: Multiprocessors
+    grid: GridLimits = Field(default_factory=GridLimits)
     fma_gemm: MainLoop = Field(default_factory=MainLoop)
     fma_conv: MainLoop = Field(default_factory=MainLoop)
     tensor_gemm: MainLoop = Field(default_factory=MainLoop)
@@ -256,6 +277,17 @@ class GPUSpec(AcceleratorSpec):
     winograd: Winograd = Field(default_factory=Winograd)
     throttle: Throttle = Field(default_factory=Throttle)
     rows: RowKernels = Field(default_factory=RowKernels)
+
+    @field_validator("sm")
+    @classmethod
+    def _with_usual_block_limits(cls, sm: Multiprocessors, info: ValidationInfo) -> Multiprocessors:
+        """What a spec does not say of one block follows from its compute capability."""
+        capability, usual = info.data.get("compute_capability", 0), {}
+        if capability < 7:
+            usual = {"block_shared_memory": 48 * 2**10}
+        elif capability >= 8:
+            usual = {"reserved_shared_memory": 2**10, "shared_granule": 128}
+        return sm.model_copy(update={key: usual[key] for key in usual.keys() - sm.model_fields_set})
 
 
 class CPUSpec(DeviceSpec):

@@ -224,7 +224,7 @@ def _require_room(running: Running, *operands: Tile) -> None:
     """A GPU stages both operands in shared memory, and an XPU's engine holds each in its own."""
     spec, sizes = running.ctx.spec, [prod(each.shape) * each.dtype.itemsize for each in operands]
     if isinstance(spec, GPUSpec):
-        needed, capacity = sum(sizes), spec.sm.shared_memory
+        needed, capacity = sum(sizes), spec.sm.block_shared_limit
     elif isinstance(spec, XPUSpec):
         needed, capacity = max(sizes), spec.sdnn.weight_memory
     else:
@@ -233,7 +233,7 @@ def _require_room(running: Running, *operands: Tile) -> None:
         running.report(
             Kind.ON_CHIP_OVERFLOW,
             f"needs {format_size(needed)} on chip for a dot's operands, but {spec.name} has "
-            f"{format_size(capacity)}",
+            f"{format_size(capacity)} for one program",
         )
 
 

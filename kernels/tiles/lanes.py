@@ -12,7 +12,6 @@ from xpusim.sim.costs.tiles import WARP
 from xpusim.sim.programs import OnChip, Spread
 
 _BANKS, _BANK_BYTES = 32, 4
-_MAX_THREADS = 1024
 # Stands for more than one thread.
 MANY = -1
 
@@ -37,11 +36,12 @@ class Lanes:
                     f"num_warps must be a whole number from 1, not {num_warps!r}."
                 )
             self.threads, self.noun = num_warps * WARP, "thread"
-            if self.threads > (most := min(_MAX_THREADS, spec.sm.max_threads)):
+            if self.threads > (most := min(spec.sm.block_threads, spec.sm.max_threads)):
                 raise ResourceExhausted(
                     f"A program on {spec.name} has at most {most // WARP} warps, not {num_warps}."
                 )
-            self.shared_bytes, self.copy_alignment = spec.sm.shared_memory, spec.sm.copy_alignment
+            self.shared_bytes = spec.sm.block_shared_limit
+            self.copy_alignment = spec.sm.copy_alignment
         elif isinstance(spec, XPUSpec):
             cluster = spec.cluster
             self.threads, self.noun, self.copy_alignment = (

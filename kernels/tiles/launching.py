@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpusim.configs import XpusimError
-from xpusim.devices import Context, FindingError, InvalidArgument
+from xpusim.configs import DeviceSpec, GPUSpec, XpusimError
+from xpusim.devices import Context, FindingError, InvalidArgument, ResourceExhausted
 from xpusim.devices.recorded import recording
 from xpusim.devices.request import Access, as_region
 from xpusim.kernels.tiles.copies import finish_copies
@@ -73,7 +73,7 @@ class Kernel:
         except TypeError as error:
             raise InvalidArgument(f"{self.name}: {error}.") from None
         bound.apply_defaults()
-        sizes = _checked_grid(grid(bound.arguments) if callable(grid) else grid)
+        sizes = _checked_grid(grid(bound.arguments) if callable(grid) else grid, ctx.spec)
         running = Running(ctx, self.name, sizes, Lanes(ctx.spec, num_warps), max_steps)
         with recording(ctx, self.name) as recorder:
             memories: dict[object, OffChipMemory] = {}
@@ -133,12 +133,19 @@ def kernel(function: Callable[..., Any]) -> Kernel:
     return Kernel(function)
 
 
-def _checked_grid(grid: ShapeLike) -> Shape:
+def _checked_grid(grid: ShapeLike, spec: DeviceSpec) -> Shape:
     sizes = as_shape(grid)
     if not 1 <= len(sizes) <= 3 or prod(sizes) > MAX_PROGRAMS:
         raise InvalidArgument(
             f"A grid has 1 to 3 axes and at most {MAX_PROGRAMS:,} programs, not {list(sizes)}."
         )
+    if isinstance(spec, GPUSpec):
+        for number, (size, (axis, most)) in enumerate(zip(sizes, spec.grid, strict=False)):
+            if size > most:
+                raise ResourceExhausted(
+                    f"A grid on {spec.name} has at most {most:,} programs along axis {number} "
+                    f"(grid.{axis}), not {size:,}; put the longest axis first, or use larger tiles."
+                )
     return sizes
 
 

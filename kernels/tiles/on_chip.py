@@ -73,7 +73,9 @@ class OnChipMemory(Memory):
             running.report(
                 Kind.ON_CHIP_OVERFLOW,
                 f"holds {format_size(used)} of {kind} memory{' in each core' * is_local} with "
-                f"'{self.name}', but {running.ctx.spec.name} has {format_size(capacity)}",
+                f"'{self.name}', but {running.ctx.spec.name} has {format_size(capacity)}"
+                + " for one program"
+                * lanes.is_gpu,
             )
         require_size((copies, *shape) if is_local else shape)
         running.most_on_chip = max(running.most_on_chip, used * copies)

@@ -1,4 +1,4 @@
-"""Triton's names for what plain Python already says, so that its kernels read unchanged."""
+"""A few of Triton's names for what plain Python already says."""
 
 import builtins
 from collections.abc import Iterator

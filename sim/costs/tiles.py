@@ -8,6 +8,7 @@ import numpy as np
 from xpusim.configs.specs import Multiprocessors
 from xpusim.memory.dtypes import Array
 from xpusim.memory.errors import NotFound
+from xpusim.memory.space import round_up
 from xpusim.sim.work import Tile
 
 WARP = 32
@@ -47,12 +48,19 @@ def resident_blocks(sm: Multiprocessors, tile: Tile, itemsize: int) -> int:
     """How many blocks of this tile one SM holds at once; 0 if not even one fits."""
     threads = warps(tile) * WARP
     registers = threads * (tile.warp_m * tile.warp_n // WARP + _WORKING_REGISTERS)
-    shared = tile.stages * (tile.m + tile.n) * tile.k * itemsize
+    return occupancy(sm, threads, registers, tile.stages * (tile.m + tile.n) * tile.k * itemsize)
+
+
+def occupancy(sm: Multiprocessors, threads: int, registers: int, shared_bytes: int) -> int:
+    """How many blocks one SM holds at once, if each needs this much; 0 if one may not have it."""
+    if threads > sm.block_threads or shared_bytes > sm.block_shared_limit:
+        return 0
+    allocated = round_up(shared_bytes + sm.reserved_shared_memory, sm.shared_granule)
     return min(
         sm.max_blocks,
         sm.max_threads // threads,
         sm.registers // registers,
-        sm.shared_memory // shared,
+        sm.shared_memory // max(1, allocated),
     )
 
 
@@ -82,6 +90,7 @@ def plans(
     ]
     if not rows:
         raise NotFound(
-            "No GEMM tile fits an SM; raise sm.shared_memory, sm.registers or sm.max_threads."
+            "No GEMM tile fits an SM; raise sm.shared_memory, sm.registers or sm.max_threads, or "
+            "one block's sm.block_shared_memory or sm.block_threads."
         )
     return Plans(tiles, *np.array(rows, float).T.copy())

@@ -9,7 +9,7 @@ from xpusim.memory.dtypes import float32
 from xpusim.memory.space import round_up
 from xpusim.sim.costs import gemm_tiled
 from xpusim.sim.costs.bill import SUM_BYTES
-from xpusim.sim.costs.tiles import WARP
+from xpusim.sim.costs.tiles import WARP, occupancy
 from xpusim.sim.machine import Machine
 from xpusim.sim.programs import Action, Arithmetic, Barrier, OffChip, OnChip, Product, Programs, Way
 
@@ -74,14 +74,8 @@ def resident_programs(machine: Machine, work: Programs, staging_bytes: int) -> i
         if isinstance(step.action, Arithmetic | Product)
     )
     registers = min(_MAX_REGISTERS, _BASE_REGISTERS + max(tiles, default=0) // work.threads)
-    sm = spec.sm
-    limits = (
-        sm.max_blocks,
-        sm.max_threads // work.threads,
-        sm.registers // (registers * work.threads),
-        sm.shared_memory // max(1, work.on_chip_bytes + staging_bytes),
-    )
-    return max(1, min(limits))
+    shared_bytes = work.on_chip_bytes + staging_bytes
+    return max(1, occupancy(spec.sm, work.threads, registers * work.threads, shared_bytes))
 
 
 class Rates:

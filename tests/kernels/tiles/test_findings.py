@@ -156,7 +156,7 @@ def test_a_missing_barrier_blames_the_other_threads_line():
 @pytest.mark.parametrize(
     ("device", "allocate", "capacity"),
     [
-        (GPU, tl.shared, lambda spec: spec.sm.shared_memory),
+        (GPU, tl.shared, lambda spec: 163 * 2**10),
         (XPU, tl.shared, lambda spec: spec.cluster.shared_memory),
         (XPU, tl.local, lambda spec: spec.cluster.local_memory),
     ],

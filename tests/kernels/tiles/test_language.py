@@ -1,4 +1,4 @@
-"""The tile language computes what NumPy does, and reads like Triton and Pallas."""
+"""The tile language computes what NumPy does, under names from Triton and Pallas."""
 
 import operator
 from itertools import product
