@@ -1,8 +1,10 @@
 """A spec for a GPU that is known only by its row in a devices.csv."""
 
+import re
+from math import inf
 from pathlib import Path
 
-from xpusim.configs import SpecError
+from xpusim.configs import SpecError, builtin_names
 from xpusim.configs.files import BUILTIN, read_chain
 from xpusim.studies.measurements import by_column, read_records
 
@@ -16,8 +18,18 @@ _RATES = {
     "tensor_macs_per_cycle.bfloat16": "bf16_tensor_tflops",
     "tensor_macs_per_cycle.int8": "int8_tensor_tops",
 }
-# Of the cards whose compute capability ends in .0, all are data-centre parts with HBM.
-_HBM_MINOR_VERSION = ".0"
+# What no column gives, and a compute capability decides.
+_BY_CAPABILITY = (
+    "gm.technology",
+    "sm.max_threads",
+    "sm.max_blocks",
+    "sm.macs_per_cycle.float64",
+    "sm.tensor_macs_per_cycle.float64",
+)
+# Assumed shares of the memory on the box: what the driver keeps, and ECC's check bits in GDDR.
+_DRIVER_SHARE, _ECC_SHARE = 0.02, 1 / 16
+# Desktop and workstation cards come with ECC off, or have none.
+_WITHOUT_ECC = re.compile("geforce|gtx|rtx|titan|quadro", re.IGNORECASE)
 
 
 def values_from_table(path: Path, name: str) -> dict[str, object] | None:
@@ -34,29 +46,47 @@ def values_from_table(path: Path, name: str) -> dict[str, object] | None:
             f"Only a GPU can be built from {path}; put a spec in {name}.toml beside it."
         )
     family = BUILTIN / "families" / f"{Path(row.get('architecture', '')).name.lower()}.toml"
-    chain = read_chain(family if family.is_file() else BUILTIN / "families" / "cuda.toml")
-    values = {key: value for file in chain for key, value in file.values.items()}
+    values = _stated(family if family.is_file() else BUILTIN / "families" / "cuda.toml")
     try:
         count, hertz = int(row["sm_count"]), float(row["boost_clock_mhz"]) * 1e6
         bandwidth = float(row["dram_gb_per_s"]) * 1e9
+        values |= _usual_for(float(row["compute_capability"]))
+        label = f"{name} {row.get('name', '')}"
+        pays_for_ecc = values["gm.technology"] == "gddr" and not _WITHOUT_ECC.search(label)
+        usable = (1 - _ECC_SHARE * pays_for_ecc) * (1 - _DRIVER_SHARE)
         values |= {
             "name": name,
             "compute_capability": row["compute_capability"],
             "clock": f"{hertz} Hz",
             "power": row.get("tdp_w") or None,
-            "gm.technology": "hbm"
-            if row["compute_capability"].endswith(_HBM_MINOR_VERSION)
-            else "gddr",
-            "gm.size": f"{row['dram_gb']} GiB",
+            "gm.size": f"{float(row['dram_gb']) * 2**10 * usable:.0f} MiB",
             "gm.bandwidth": f"{bandwidth} B/s",
             "l2.size": f"{row['l2_mib']} MiB",
             "sm.count": count,
             "sm.shared_memory": f"{row['shared_mem_per_sm_kib']} KiB",
         }
+        peaks = {column: float(row.get(column) or 0) for column in _RATES.values()}
         for key, column in _RATES.items():
-            values[f"sm.{key}"] = float(row.get(column) or 0) * 1e12 / (2 * count * hertz)
+            values[f"sm.{key}"] = peaks[column] * 1e12 / (2 * count * hertz)
     except (KeyError, ValueError, ZeroDivisionError) as error:
         raise SpecError(
             f"{path}: the row of {name} lacks a column or a number ({error})."
         ) from None
+    # A float16 peak that is a quarter of the int8 peak, not half, is a GeForce card's capped one.
+    if 3 < peaks["int8_tensor_tops"] / (peaks["fp16_tensor_tflops"] or inf) < 5:
+        values["sm.tensor_cap"] = 0.5
     return {key: value for key, value in values.items() if value is not None}
+
+
+def _stated(path: Path) -> dict[str, object]:
+    return {key: value for file in read_chain(path) for key, value in file.values.items()}
+
+
+def _usual_for(capability: float) -> dict[str, object]:
+    """The figures of a built-in GPU of this compute capability, if there is one."""
+    for name in builtin_names():
+        values = _stated(BUILTIN / f"{name}.toml")
+        if values.get("compute_capability") == capability:
+            return {key: values[key] for key in _BY_CAPABILITY if key in values}
+    # Every part of compute capability 10.x is a data-centre one.
+    return {"gm.technology": "hbm" if 10 <= capability < 11 else "gddr"}
