@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from xpusim.configs.errors import SpecError, suggest
+from xpusim.configs.names import Name, Product
 from xpusim.configs.specs import SCHEMA_VERSION, Origin
+from xpusim.configs.units import parse_size
 
 MAX_FILE_BYTES = 2**20
 MAX_EXTENDS = 32
@@ -21,6 +23,13 @@ _BASIS_BY_TABLE: dict[str, Literal["sourced", "fitted", "assumed"]] = {
     "assumed": "assumed",
 }
 BUILTIN = Path(__file__).parent / "builtin"
+# The first release's names always mean the built-in device. Any later one yields to a spec file of
+# that name, so that a new device never takes the place of one that a user has described.
+_RESERVED = re.compile(
+    r"a100-pcie-[48]0g|a100-sxm4-80g|a40|gtx1080ti|h[12]00-sxm|i9-10940x|kunlun-(k200|p800|r200)"
+    r"|l4|l40s|m40|p100|p4|rtx[34]090|t4|titan-x(-maxwell|-pascal|p)|v100-(pcie|sxm2)"
+    r"|xeon-(8380|phi-7250)"
+)
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,37 @@ def _builtin_names() -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in BUILTIN.glob("*.toml")))
 
 
+def builtin_id(name: str) -> str | None:
+    """The built-in device that a typed name such as `RTX 4090` means, or None if there is none.
+
+    A name that fits several, such as `A100`, raises a SpecError that lists them.
+    """
+    if (name := name.strip()).lower() in _builtin_names():
+        return name.lower()
+    if _is_path(name):
+        return None
+    typed = Name.parse(name)
+    found = [device for device, product in _products().items() if product.answers_to(typed)]
+    if len(found) > 1:
+        raise SpecError(f"'{name}' could be several devices; choose from: {', '.join(found)}.")
+    return found[0] if found else None
+
+
+@cache
+def _products() -> dict[str, Product]:
+    products = {}
+    for device in _builtin_names():
+        chain = read_chain(BUILTIN / f"{device}.toml")
+        values = {key: value for file in chain for key, value in file.values.items()}
+        labels = str(values.get("description", "")), str(values.get("architecture", ""))
+        products[device] = Product.of(device, *labels, parse_size(values["gm.size"]))
+    return products
+
+
+def _is_path(name: str) -> bool:
+    return name.lower().endswith(".toml") or "/" in name or os.sep in name
+
+
 def expand_home(name: str) -> Path:
     """A path whose `~` the shell left alone, as it does after `NAME=`."""
     return Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for a stranger)
@@ -73,10 +113,10 @@ def flatten(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
 
 def read_chain(name_or_path: str | Path) -> list[SpecFile]:
     """A spec's file and all that it extends, the furthest ancestor first."""
-    chain = [_read(_locate(str(name_or_path), Path()))]
+    chain = [_read(locate(name_or_path))]
     while (child := chain[-1]).extends is not None:
         try:
-            path = _locate(child.extends, child.path.parent)
+            path = _locate(child.extends, child.path.parent, child.path)
         except SpecError as error:
             raise SpecError(f"{child.path}: extends: {error}") from None
         if any(path.samefile(file.path) for file in chain):
@@ -90,23 +130,42 @@ def read_chain(name_or_path: str | Path) -> list[SpecFile]:
 
 def spec_beside(name: str, folder: Path) -> str:
     """A device as a file in this folder names it: a spec file's path starts there."""
-    path = folder / expand_home(name)
-    exists = any(map(os.path.isfile, (str(path), f"{path}.toml")))
-    is_file = exists or name.lower().endswith(".toml")
-    return str(path) if is_file and name.lower() not in builtin_names() else name
+    is_file = _spec_file(name, folder) or name.lower().endswith(".toml")
+    return str(folder / expand_home(name)) if is_file else name
 
 
-def _locate(name: str, folder: Path) -> Path:
+def locate(name_or_path: str | Path) -> Path:
+    """The file of a built-in device, however its name is spelt, or of a user's own."""
+    return _locate(str(name_or_path), Path())
+
+
+def _locate(name: str, folder: Path, child: Path | None = None) -> Path:
+    """`child` is the file that extends it, which may be named for the device that it extends."""
     name = name.strip()
-    if name.lower() in builtin_names():
-        return BUILTIN / f"{name.lower()}.toml"
-    path = folder / expand_home(name)
-    for candidate in (path, Path(f"{path}.toml")):
-        if os.path.isfile(candidate):  # noqa: PTH113 (Path.is_file raises for an overlong name)
-            return candidate
-    if path.suffix.lower() == ".toml" or len(Path(name).parts) > 1:
-        raise SpecError(f"there is no spec file {path}")
+    file = _spec_file(name, folder)
+    if file and not (child and file.samefile(child)):
+        return file
+    if device := builtin_id(name):
+        return BUILTIN / f"{device}.toml"
+    if file:
+        return file
+    if _is_path(name):
+        raise SpecError(f"there is no spec file {folder / expand_home(name)}")
+    model = Name.parse(name).model
+    if variants := [device for device, each in _products().items() if model in each.models]:
+        raise SpecError(
+            f"unknown device '{name}'. Other variants of it are built in: {', '.join(variants)}. "
+            "Use one, or extend one in a spec file."
+        )
     raise SpecError(f"unknown device '{name}'. {suggest(name, builtin_names())}")
+
+
+def _spec_file(name: str, folder: Path) -> Path | None:
+    if _RESERVED.fullmatch(name.lower()):
+        return None
+    path = folder / expand_home(name)
+    # Path.is_file raises for an overlong name.
+    return next(filter(os.path.isfile, (path, Path(f"{path}.toml"))), None)
 
 
 def read_toml(path: Path, kind: str) -> dict[str, Any]:

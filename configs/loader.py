@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from xpusim.configs.errors import SpecError, suggest
-from xpusim.configs.files import BUILTIN, builtin_names, flatten, read_chain
+from xpusim.configs.files import BUILTIN, flatten, locate, read_chain
 from xpusim.configs.fitted import fitted_for
 from xpusim.configs.specs import SPEC_BY_KIND, DeviceSpec, Origin
 from xpusim.configs.stacks import load_stack
@@ -21,14 +21,14 @@ def load_spec(
     device: str | Path | DeviceSpec, overrides: Mapping[str, object] | None = None
 ) -> DeviceSpec:
     """A spec from a built-in name, a TOML file or another spec, with dotted-key overrides."""
-    if isinstance(device, str) and not overrides and device in builtin_names():
-        return _builtin(device)
+    if isinstance(device, str) and not overrides and (file := locate(device)).parent == BUILTIN:
+        return _builtin(file)
     return _load(device, overrides)
 
 
 @cache
-def _builtin(name: str) -> DeviceSpec:
-    return _load(name, None)
+def _builtin(file: Path) -> DeviceSpec:
+    return _load(file, None)
 
 
 def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | None) -> DeviceSpec:
@@ -92,6 +92,8 @@ def _validated(
                 check(str(values[key]))
         except SpecError as error:
             raise SpecError(f"{set_in.get(key, label)}: {key}: {error}") from None
+    if "host.cpu" in values and (host := locate(str(values["host.cpu"]))).parent == BUILTIN:
+        values["host.cpu"] = host.stem
     try:
         return model.model_validate(_nest(values) | {"origins": origins})
     except ValidationError as error:
