@@ -2,11 +2,13 @@
 
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xpusim.configs import DeviceSpec, XpusimError
 from xpusim.devices import (
@@ -14,22 +16,25 @@ from xpusim.devices import (
     CUDAError,
     External,
     InvalidArgument,
+    PreconditionNotMet,
     ResourceExhausted,
     XDNNError,
     XPUError,
     create,
 )
-from xpusim.devices.checks.values import default_rtol, difference
 from xpusim.devices.device import Precision
 from xpusim.devices.numerics.random import fill_random
-from xpusim.kernels.dispatch import search_order
+from xpusim.kernels.dispatch import dispatch, search_order
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType, Tensor, as_dtype, float32
 from xpusim.memory.dtypes import Array, DTypeLike
 from xpusim.memory.sites import raising_site
 from xpusim.reports import summarize
-from xpusim.runner.targets import OperatorTarget
 from xpusim.sim import Streaming
+from xpusim.testing.aliasing import Alias, Aliasing, declared_aliases, each_tensor
+from xpusim.testing.comparison import compare
+from xpusim.testing.coverage import Gap
+from xpusim.testing.operands import Shapes, flat, grouped, named_outputs, parameter_of
 
 _NO_MEMORY = (XDNNError.NO_ENOUGH_WORKSPACE, XPUError.NOMEM, CUDAError.MEMORY_ALLOCATION)
 
@@ -54,34 +59,70 @@ def operator_name(operator: Operator) -> str:
 
 @dataclass(frozen=True)
 class Case:
-    """One set of inputs and attributes. `dtypes` are those of inputs that differ from `dtype`."""
+    """One set of inputs and attributes.
+
+    `dtypes` and `values` are those of inputs that differ from `dtype`, or are not random.
+    """
 
     operator: str
     reference: Reference
-    shapes: Mapping[str, Sequence[int]]
+    shapes: Shapes
     dtype: DType
     dtypes: Mapping[str, DType]
     attrs: Mapping[str, object]
     rtol: float | None
     atol: float | None
     allow: Sequence[str]
+    values: Mapping[str, Array] = field(default_factory=dict)
+    # Whether narrow floats are stored as float32.
+    wide: bool = False
+
+    def dtype_of(self, name: str) -> DType:
+        return self.dtypes.get(parameter_of(name), self.dtype)
 
     @cached_property
     def inputs(self) -> dict[str, Array]:
         inputs = {}
-        for seed, (name, shape) in enumerate(self.shapes.items()):
-            inputs[name] = np.empty(shape, self.dtypes.get(name, self.dtype).numpy)
-            fill_random(inputs[name], seed)
+        for seed, (name, shape) in enumerate(flat(self.shapes).items()):
+            dtype = self.dtype_of(name)
+            if (array := self.values.get(name)) is None:
+                fill_random(array := np.empty(shape, dtype.numpy), seed)
+            inputs[name] = array.astype(
+                (float32 if self.wide and _is_narrow(dtype) else dtype).numpy
+            )
         return inputs
 
-    @cached_property
-    def expected(self) -> Any:
-        """The reference's result, from the very values that the kernel gets, in float64."""
-        wide = {
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Copies of the very values that the kernel gets, with floats in float64."""
+        copies = {
             name: array.astype(np.float64 if as_dtype(array.dtype).is_float else array.dtype)
             for name, array in self.inputs.items()
         }
-        return self.reference(**wide, **self.attrs)
+        return grouped(copies, self.shapes)
+
+    @cached_property
+    def expected(self) -> Any:
+        try:
+            expected = self.reference(**self.arguments, **self.attrs)
+        except IndexError as error:
+            error.add_note(
+                'An index input needs a type and a range, such as dtypes={"index": "int64"}, '
+                'ranges={"index": (0, "n")}.'
+            )
+            raise
+        if expected is None:
+            raise PreconditionNotMet("The reference returned None; return the expected output.")
+        return expected
+
+    @cached_property
+    def widened(self) -> "Case":
+        return replace(self, wide=True)
+
+    def sharing(self, source: str, other: str) -> "Case":
+        """The case in which another input holds the source's values."""
+        values = self.values.get(source, self.inputs[source]).reshape(self.inputs[other].shape)
+        return replace(self, values={**self.values, other: values})
 
 
 @dataclass(frozen=True)
@@ -92,6 +133,7 @@ class Setting:
     overrides: Mapping[str, object] = field(default_factory=dict)
     fail_allocation: int | None = None
     precision: Precision = "native"
+    alias: Alias | None = None
 
 
 @dataclass(frozen=True)
@@ -103,33 +145,56 @@ class Outcome:
     gave_up: bool = False
     allocations: int = 0
     l3_bytes: int = 0
+    # The case as it ran, perhaps widened or with two inputs made one.
+    case: Case | None = None
+    # Each output, with None if its values were really compared.
+    gaps: Mapping[str, Gap | None] = field(default_factory=dict)
+    built_in: bool = False
+    # Why the setting's alias could not be made, so that nothing ran.
+    not_aliased: str | None = None
 
 
 def attempt(case: Case, setting: Setting, spec: DeviceSpec | None = None) -> Outcome:
     """Run a case. `spec` is the setting's device with its overrides, if that is at hand."""
+    if setting.alias is None:
+        return _run(case, setting, spec)
+    aliasing = Aliasing(setting.alias)
+    first = _run(case, setting, spec, aliasing)
+    if aliasing.obstacle:
+        return replace(first, not_aliased=aliasing.obstacle)
+    if isinstance(aliasing.origin, str):
+        case = case.sharing(setting.alias.source, aliasing.origin)
+        try:
+            _ = case.expected
+        except ValueError as error:
+            return Outcome(not_aliased=f"the reference raised ValueError: {error}")
+    return _run(case, setting, spec, aliasing)
+
+
+def _run(
+    case: Case, setting: Setting, spec: DeviceSpec | None, aliasing: Aliasing | None = None
+) -> Outcome:
     device, overrides = (spec, None) if spec else (setting.device, setting.overrides)
     ctx: Context = create(device, overrides, checks="collect", precision=setting.precision)
-    widen = setting.precision == "float32" and _takes_float32(ctx, case.operator)
-    inputs = {
-        name: ctx.to_device(
-            array.astype(np.float32) if widen and _is_narrow(array) else array, name=name
-        )
-        for name, array in case.inputs.items()
-    }
+    if setting.precision == "float32" and _has_narrow(case) and _takes_float32(ctx, case.operator):
+        case = case.widened
+    inputs = {name: ctx.to_device(array, name=name) for name, array in case.inputs.items()}
     before = ctx.device.allocation_requests
     if setting.fail_allocation:
         ctx.device.fail_allocation(setting.fail_allocation)
     error, results, changed = None, {}, []
-    with ctx.allow(*case.allow):
+    with ctx.allow(*case.allow), aliasing.applied_to(case.operator) if aliasing else nullcontext():
         try:
             with ctx:
-                outputs = OperatorTarget(case.operator).call(ctx, inputs | dict(case.attrs))
+                arguments = {**grouped(inputs, case.shapes), **case.attrs}
+                kernel, result = dispatch(ctx, case.operator, (), arguments)
+                outputs = named_outputs(result, kernel.outputs)
                 results = _read_back(ctx, outputs)
                 changed = _changed_inputs(case, inputs, outputs)
         except Exception as caught:
             error = caught
             ctx.checks.finish()
-    outcome = Outcome(allocations=ctx.device.allocation_requests - before)
+    outcome = Outcome(allocations=ctx.device.allocation_requests - before, case=case)
     if findings := ctx.checks.errors:
         return replace(outcome, problem=str(findings[0]))
     out_of_memory = isinstance(error, ResourceExhausted) or (
@@ -148,8 +213,17 @@ def attempt(case: Case, setting: Setting, spec: DeviceSpec | None = None) -> Out
         return replace(
             outcome, problem=f"It overwrote its input '{changed[0]}', and did not return it."
         )
-    if problem := _compare(case, results):
-        return replace(outcome, problem=problem, wrong_values=True)
+    comparison = compare(
+        results,
+        case.expected,
+        is_list=isinstance(result, list),
+        dtype=case.dtype,
+        rtol=case.rtol,
+        atol=case.atol,
+    )
+    if comparison.problem:
+        return replace(outcome, problem=comparison.problem, wrong_values=True)
+    outcome = replace(outcome, gaps=comparison.gaps, built_in=kernel.built_in)
     if ctx.kind == "xpu" and not (setting.overrides or setting.fail_allocation):
         return replace(outcome, l3_bytes=summarize(ctx).memory["l3"].peak_bytes)
     return outcome
@@ -157,6 +231,12 @@ def attempt(case: Case, setting: Setting, spec: DeviceSpec | None = None) -> Out
 
 def diagnose(case: Case, setting: Setting, outcome: Outcome) -> str:
     """The problem, and for wrong values whether full precision cures them."""
+    if setting.alias and not outcome.not_aliased:
+        source, target = setting.alias
+        return (
+            f"{outcome.problem}\nIn place, writing '{target}' changes '{source}'. Read each "
+            "element of it before that, or take the pair out of `inplace`."
+        )
     if not outcome.wrong_values:
         return str(outcome.problem)
     if (
@@ -170,11 +250,18 @@ def diagnose(case: Case, setting: Setting, outcome: Outcome) -> str:
         )
         return f"{outcome.problem}\nAt full precision it passes, so this is {cause}."
     ctx = create(setting.device, values=False)
-    if any(map(_is_narrow, case.inputs.values())) and not _takes_float32(ctx, case.operator):
+    if _has_narrow(case) and not _takes_float32(ctx, case.operator):
         return (
             f"{outcome.problem}\nRegister it for float32 too, to tell rounding from a logic error."
         )
-    return f"{outcome.problem}\nIt fails at full precision too, which points to a logic error."
+    verdict = f"{outcome.problem}\nIt fails at full precision too, which points to a logic error."
+    for name in case.shapes:
+        if f"{name}_grad" in case.shapes and name not in map(parameter_of, case.values):
+            return (
+                f"{verdict} But '{name}' was drawn at random: if it is a forward output, compute "
+                f"it from the other inputs with derived={{'{name}': lambda x: ...}}."
+            )
+    return verdict
 
 
 def check_case(
@@ -182,7 +269,7 @@ def check_case(
     reference: Reference,
     *,
     device: DeviceSpec | str,
-    shapes: Mapping[str, Sequence[int]],
+    shapes: Mapping[str, Sequence[int] | Sequence[Sequence[int]]],
     dtype: DTypeLike = float32,
     dtypes: Mapping[str, DTypeLike] | None = None,
     attrs: Mapping[str, object] | None = None,
@@ -192,17 +279,50 @@ def check_case(
     rtol: float | None = None,
     atol: float | None = None,
     allow: Iterable[str] = (),
+    values: Mapping[str, ArrayLike] | None = None,
+    inplace: Mapping[str, str] | None = None,
 ) -> None:
-    """Check one case, as `check_kernel` prints it. Raises KernelMismatch if it fails."""
+    """Check one case, as `check_kernel` prints it. Raises KernelMismatch if it fails.
+
+    `values` has those of inputs that are not random. With `inplace`, it runs in place only.
+    """
     __tracebackhide__ = True
     others = {name: as_dtype(each) for name, each in (dtypes or {}).items()}
-    name = operator_name(operator)
-    case = Case(
-        name, reference, shapes, as_dtype(dtype), others, attrs or {}, rtol, atol, list(allow)
+    name, sizes = operator_name(operator), {key: _sizes(each) for key, each in shapes.items()}
+    case = Case(name, reference, sizes, as_dtype(dtype), others, attrs or {}, rtol, atol, [*allow])
+    case = replace(case, values={key: _given(case, key, v) for key, v in (values or {}).items()})
+    declared = declared_aliases(inplace or {}, sizes)
+    aliases = [each for alias in declared for each in each_tensor(alias, sizes) or [alias]]
+    for alias in aliases or [None]:
+        setting = Setting(device, overrides or {}, fail_allocation, precision, alias)
+        if (outcome := attempt(case, setting)).problem:
+            raise KernelMismatch(diagnose(case, setting, outcome))
+        if alias and outcome.not_aliased:
+            raise never_aliased(alias, outcome.not_aliased)
+        if set(outcome.gaps.values()) <= {Gap.NOT_GIVEN} and not outcome.gave_up:
+            raise PreconditionNotMet("The reference gave no output, so nothing was checked.")
+
+
+def never_aliased(alias: Alias, obstacle: str) -> PreconditionNotMet:
+    return PreconditionNotMet(
+        f"'{alias.source}' and '{alias.target}' never shared memory, so working in place was not "
+        f"checked: {obstacle}. Mend that, or take the pair out of `inplace`."
     )
-    setting = Setting(device, overrides or {}, fail_allocation, precision)
-    if (outcome := attempt(case, setting)).problem:
-        raise KernelMismatch(diagnose(case, setting, outcome))
+
+
+def _sizes(shape: Sequence[Any]) -> tuple[int, ...] | list[tuple[int, ...]]:
+    is_list = any(isinstance(each, Sequence) for each in shape)
+    return [tuple(each) for each in shape] if is_list else tuple(shape)
+
+
+def _given(case: Case, name: str, values: ArrayLike) -> Array:
+    shapes, dtype = flat(case.shapes), case.dtype_of(name)
+    if name not in shapes:
+        raise InvalidArgument(f"`values` names '{name}', but the inputs are {', '.join(shapes)}.")
+    array = np.asarray(values, np.float64 if dtype.is_float else dtype.numpy)
+    if array.size != np.prod(shapes[name]):
+        raise InvalidArgument(f"{array.size} values do not fill '{name}', of shape {shapes[name]}.")
+    return array.reshape(shapes[name])
 
 
 def _read_back(ctx: Context, outputs: Mapping[str, Tensor]) -> dict[str, Array]:
@@ -220,34 +340,17 @@ def _changed_inputs(
         name
         for name, tensor in inputs.items()
         if tensor.buffer.allocation not in returned
-        and not np.array_equal(tensor.numpy(), case.inputs[name])
+        and tensor.numpy().tobytes() != case.inputs[name].tobytes()
     ]
 
 
-def _is_narrow(array: Array) -> bool:
-    return as_dtype(array.dtype).is_float and array.itemsize < 4
+def _is_narrow(dtype: DType) -> bool:
+    return dtype.is_float and dtype.itemsize < 4
+
+
+def _has_narrow(case: Case) -> bool:
+    return any(_is_narrow(case.dtype_of(name)) for name in case.shapes)
 
 
 def _takes_float32(ctx: Context, name: str) -> bool:
     return any(key.dtype == float32 for key in REGISTRY.reachable(name, search_order(ctx, name)))
-
-
-def _compare(case: Case, results: Mapping[str, Array]) -> str | None:
-    """A reference gives the first output, the first few, or some by name."""
-    expected = case.expected
-    if not isinstance(expected, Mapping):
-        values = expected if isinstance(expected, tuple) else (expected,)
-        if len(values) > len(results):
-            return f"It gave {len(results)} outputs, but the reference gave {len(values)}."
-        expected = dict(zip(results, values, strict=False))
-    for name, wanted in expected.items():
-        if name not in results:
-            return f"It has no output '{name}', only {', '.join(results)}."
-        # A result in a narrower type than the inputs' does not earn a looser tolerance.
-        rtol = case.rtol
-        if rtol is None and case.dtype.is_float:
-            rtol = min(default_rtol(case.dtype), default_rtol(as_dtype(results[name].dtype)))
-        # Inputs are of order one, so a result that cancels to near zero is judged on that scale.
-        if problem := difference(results[name], wanted, rtol, case.atol, least_peak=1):
-            return f"'{name}' {problem}."
-    return None

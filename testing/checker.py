@@ -1,42 +1,46 @@
 """One call that tests a kernel against a reference, everywhere it may have to run."""
 
-import textwrap
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cache, partial
-from random import Random
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from xpusim.configs import DeviceSpec, builtin_names, load_spec
+from xpusim.configs.errors import suggest
 from xpusim.devices import InvalidArgument, PreconditionNotMet, Unavailable
 from xpusim.devices.device import Precision
 from xpusim.kernels.registry import REGISTRY, KernelKey
 from xpusim.memory import DType, as_dtype
-from xpusim.memory.arena import ARENA_ALIGNMENT
 from xpusim.memory.dtypes import DTypeLike
+from xpusim.testing.aliasing import declared_aliases
 from xpusim.testing.cases import (
     Case,
-    KernelMismatch,
     Operator,
-    Outcome,
     Reference,
-    Setting,
-    attempt,
-    diagnose,
+    never_aliased,
     operator_name,
 )
-from xpusim.testing.reproduction import code_for
+from xpusim.testing.coverage import Coverage, Gap, Skipped
+from xpusim.testing.operands import flat
+from xpusim.testing.trial import Drawn, Trial
+from xpusim.testing.values import RangeRule, call_with, with_derived, with_ranges
 
 if TYPE_CHECKING:
     from xpusim.testing.generation import ShapeRule, Sizes
 
 _DIRECTED_EXAMPLES = 8
+_FURTHER_EXAMPLES = 50
 
 
 @dataclass(frozen=True)
 class CheckSummary:
-    """What a passing check covered. `gave_up` counts clean errors for want of memory."""
+    """What a passing check covered. `gave_up` counts clean errors for want of memory.
+
+    `compared` counts the different cases that had values to compare, and `in_place` the runs with
+    shared memory. `uncompared` names the outputs whose values were never compared.
+    """
 
     cases: int
     runs: int
@@ -44,6 +48,9 @@ class CheckSummary:
     gave_up: int
     devices: list[str]
     dtypes: list[str]
+    compared: int = 0
+    in_place: int = 0
+    uncompared: list[str] = field(default_factory=list)
 
 
 def check_kernel(
@@ -62,70 +69,145 @@ def check_kernel(
     allow: Iterable[str] = (),
     examples: int = 25,
     seed: int = 0,
+    ranges: Mapping[str, RangeRule] | None = None,
+    derived: Mapping[str, Callable[..., Any]] | None = None,
+    inplace: Mapping[str, str] | None = None,
 ) -> CheckSummary:
     """Test an operator against `reference(**inputs, **attrs)`; raise KernelMismatch if it fails.
 
-    A shape is names and numbers ("n c h w"), or a function of dimensions and attributes. An
-    attribute is a value, a set to choose from, or a hypothesis strategy. `dims` limits a
-    dimension's sizes, `where` the cases, and `dtypes` fixes an input's type. A reference raises
-    ValueError for a case that is not valid.
+    A shape is names and numbers ("n c h w"), a function of dimensions and attributes, or a list of
+    shapes for a list of tensors. An attribute is a value, a set to choose from, or a hypothesis
+    strategy. `dims` limits a dimension's sizes, `where` the cases, and `dtypes` fixes an input's
+    type. `ranges` bounds an input's values, `derived` computes them from other inputs, and
+    `inplace` maps an input to the output that may have its memory. A reference raises ValueError
+    for a case that is not valid; if too few are left, PreconditionNotMet says why.
     """
     __tracebackhide__ = True
     try:
         from hypothesis import strategies as st
 
-        from xpusim.testing.generation import FOUR_DIFFERENT, Space, call_with
+        from xpusim.testing.generation import FOUR_DIFFERENT, Space
     except ModuleNotFoundError:
         raise Unavailable("check_kernel needs hypothesis: pip install hypothesis") from None
-    name = operator_name(operator)
+    name, allowed = operator_name(operator), list(allow)
+    ranges, derived = ranges or {}, derived or {}
     table = REGISTRY.kernels(name)
-    space = Space.of(next(iter(table.values())).signature, shapes, dims or {}, attrs or {})
+    signature = next(iter(table.values())).signature
+    space = Space.of(signature, shapes, dims or {}, attrs or {}, derived)
+    _require_usable(shapes, ranges, derived, examples)
     fixed = {key: as_dtype(dtype) for key, dtype in (dtypes or {}).items()}
-    kinds = {key.backend.kind for key in table}
-    trial = _Trial(list(devices or _generations(kinds)), precision)
+    if isinstance(devices, str | DeviceSpec):
+        devices = [devices]
+    trial = Trial(
+        list(devices or _generations({key.backend.kind for key in table})),
+        precision,
+        declared_aliases(inplace or {}, {**shapes, **derived}),
+        seed,
+    )
 
-    def make_case(known: dict[str, Any], dtype: DType) -> Case | None:
+    def make_case(known: dict[str, Any], values_seed: int, dtype: DType) -> Case:
         if where and not call_with(where, known):
-            return None
+            raise Skipped(Gap.WHERE)
         sizes = space.shapes(known)
-        if any(dim < 0 for shape in sizes.values() for dim in shape):
-            return None
+        if [] in sizes.values() or any(min(each, default=0) < 0 for each in flat(sizes).values()):
+            raise Skipped(Gap.SHAPE)
         chosen = {key: known[key] for key in space.attrs}
-        case = Case(name, reference, sizes, dtype, fixed, chosen, rtol, atol, list(allow))
+        case = Case(name, reference, sizes, dtype, fixed, chosen, rtol, atol, allowed)
+        case = with_derived(with_ranges(case, ranges, known, values_seed), derived, known)
         try:
-            expected = case.expected
+            _ = case.expected
         except ValueError as error:
-            trial.last_refusal = f" The reference last raised: {error}"
-            return None
-        if expected is None:
-            raise PreconditionNotMet("The reference returned None; return the expected output.")
+            raise Skipped(Gap.REFUSED, str(error)) from None
         return case
+
+    def draw(drawn: tuple[dict[str, Any], int], dtype: DType, coverage: Coverage) -> Drawn | None:
+        known, values_seed = drawn
+        key = repr((sorted(known.items()), values_seed))
+        try:
+            case = make_case(known, values_seed, dtype)
+        except Skipped as skipped:
+            coverage.gaps[key] = skipped.gap
+            if skipped.gap is Gap.REFUSED:
+                coverage.refusals[skipped.detail] += 1
+            return None
+        filled = [array.size > 0 for array in case.inputs.values()]
+        empty = not all(filled) and (space.is_at_zero(known) or not any(filled))
+        return Drawn(case, key, empty)
+
+    def cases(dtype: DType, corner: Mapping[str, Any]) -> Any:
+        known = st.fixed_dictionaries({**space.dims, **space.attrs, **corner})
+        drawn = st.tuples(known, st.integers(0, 2**16) if ranges else st.just(0))
+        return drawn.map(partial(draw, dtype=dtype, coverage=coverages[dtype]))
 
     # Random cases, then the corners that chance might miss.
     corners: list[dict[str, Any]] = [{}, *({dim: st.just(0)} for dim in space.free_dims)]
     if "paddings" in space.free_attrs:
         corners.insert(1, {"paddings": FOUR_DIFFERENT})
-    all_dtypes = list(dict.fromkeys(key.dtype for key in table))
-    for dtype in all_dtypes:
-        specs = [each for each in trial.devices if _serves(table, trial.spec(each), dtype)]
-        for corner in corners if specs else ():
-            drawn = st.fixed_dictionaries({**space.dims, **space.attrs, **corner})
-            cases = drawn.map(partial(make_case, dtype=dtype))
-            trial.search(cases, specs, _DIRECTED_EXAMPLES if corner else examples, seed)
-    if not trial.counts["filled"]:
+    served = {
+        dtype: specs
+        for dtype in dict.fromkeys(key.dtype for key in table)
+        if (specs := [each for each in trial.devices if _serves(table, trial.spec(each), dtype)])
+    }
+    coverages = {dtype: Coverage(examples) for dtype in served}
+    for dtype, specs in served.items():
+        coverage = coverages[dtype]
+        for corner in corners:
+            count = _DIRECTED_EXAMPLES if corner else examples
+            trial.search(cases(dtype, corner), specs, count, coverage)
+        if coverage.compared < coverage.needed:  # a short search may only have been unlucky
+            trial.search(cases(dtype, {}), specs, _FURTHER_EXAMPLES, coverage, only_new=True)
+
+    # Built-in kernels under the same name are no stand-in for the caller's own.
+    kinds = {trial.spec(each).kind for each in trial.devices}
+    passed = getattr(operator, "kernel_function", None)
+    own = [
+        key
+        for key, kernel in table.items()
+        if not kernel.built_in and (kernel.function is passed or key.backend.kind in kinds)
+    ]
+    for dtype, coverage in coverages.items():
+        if coverage.compared < coverage.needed and any(key.dtype == dtype for key in own or table):
+            raise PreconditionNotMet(coverage.shortfall(f"{name} for {dtype}"))
+    if not served or (own and not trial.counts["own"]):
+        keys = dict.fromkeys(f"{key.backend.name} {key.dtype}" for key in own or table)
         raise PreconditionNotMet(
-            f"No case of {name} with any elements was valid, so nothing was checked; look at "
-            f"`shapes`, `where` and `devices`.{trial.last_refusal}"
+            f"No kernel of {name} for {', '.join(keys)} ran on "
+            f"{', '.join(trial.spec(each).name for each in trial.devices)}, so nothing was "
+            "checked. Name a device of its kind in `devices`, and see that no built-in kernel is "
+            "preferred to it."
         )
+    for alias, obstacle in trial.obstacles.items():
+        if obstacle:
+            raise never_aliased(alias, obstacle)
+    first = next((each for each in signature.inputs if each in {**shapes, **derived}), "")
+    used = [each for each in trial.devices if any(each in specs for specs in served.values())]
     return CheckSummary(
-        **{key: trial.counts[key] for key in ("cases", "runs", "skipped", "gave_up")},
-        devices=[
-            spec.name
-            for spec in map(trial.spec, trial.devices)
-            if any(_serves(table, spec, t) for t in all_dtypes)
-        ],
-        dtypes=[dtype.name for dtype in all_dtypes],
+        **{key: trial.counts[key] for key in ("cases", "runs", "skipped", "gave_up", "in_place")},
+        devices=[trial.spec(each).name for each in used],
+        dtypes=[*{fixed.get(first, t).name: t for t in served if coverages[t].compared}],
+        compared=sum(coverage.compared for coverage in coverages.values()),
+        uncompared=[output for output, compared in trial.outputs.items() if not compared],
     )
+
+
+def _require_usable(
+    shapes: Mapping[str, object],
+    ranges: Mapping[str, object],
+    derived: Mapping[str, object],
+    examples: int,
+) -> None:
+    if examples < 1:
+        raise InvalidArgument(f"examples must be at least 1, not {examples}.")
+    for name in ranges.keys() - shapes.keys():
+        raise InvalidArgument(
+            f"`ranges` names '{name}', which is not in `shapes`. {suggest(name, shapes)}"
+        )
+    for name, rule in derived.items():
+        if not callable(rule) or isinstance(rule, np.ufunc):
+            raise InvalidArgument(
+                f"derived['{name}'] must be a function whose parameters name other inputs, such "
+                "as lambda x: np.exp(x)."
+            )
 
 
 def _serves(table: Iterable[KernelKey], spec: DeviceSpec, dtype: DType) -> bool:
@@ -139,97 +221,3 @@ def _one_of_each_architecture() -> tuple[DeviceSpec, ...]:
 
 def _generations(kinds: Iterable[str]) -> list[str]:
     return [spec.name for spec in _one_of_each_architecture() if spec.kind in kinds]
-
-
-class _Trial:
-    """Runs cases in every setting, and shrinks the first that fails."""
-
-    def __init__(self, devices: list[DeviceSpec | str], precision: Precision) -> None:
-        self.devices = devices
-        self.counts: Counter[str] = Counter()
-        self.last_refusal = ""
-        self._precision = precision
-        self._specs: dict[tuple[int, int | None], DeviceSpec] = {}
-
-    def spec(self, device: DeviceSpec | str, l3_bytes: int | None = None) -> DeviceSpec:
-        key = (self.devices.index(device), l3_bytes)
-        if key not in self._specs:
-            self._specs[key] = load_spec(
-                device, None if l3_bytes is None else {"l3.size": l3_bytes}
-            )
-        return self._specs[key]
-
-    def search(
-        self, cases: Any, devices: Sequence[DeviceSpec | str], examples: int, seed: int
-    ) -> None:
-        __tracebackhide__ = True
-        from hypothesis import HealthCheck, find, settings
-        from hypothesis.errors import NoSuchExample, Unsatisfiable
-
-        def valid(case: Case | None) -> bool:
-            self.counts["skipped"] += case is None
-            return case is not None
-
-        quiet = settings(
-            max_examples=examples,
-            database=None,
-            deadline=None,
-            suppress_health_check=list(HealthCheck),
-        )
-        try:
-            smallest = find(
-                cases.filter(valid),
-                lambda case: self._failure(case, devices) is not None,
-                settings=quiet,
-                random=Random(seed),
-            )
-        except (NoSuchExample, Unsatisfiable):
-            return
-        failure = self._failure(smallest, devices)
-        assert failure is not None
-        setting, outcome = failure
-        conditions = [f"{smallest.operator} fails on {self.spec(setting.device).name}"]
-        conditions += [f"with {size:,} bytes of L3" for size in setting.overrides.values()]
-        if setting.fail_allocation:
-            conditions.append(f"when its allocation number {setting.fail_allocation} fails")
-        raise KernelMismatch(
-            f"{' '.join(conditions)}:\n{diagnose(smallest, setting, outcome)}\n\n"
-            "To reproduce it:\n\n" + textwrap.indent(code_for(smallest, setting), "    ")
-        )
-
-    def _failure(
-        self, case: Case, devices: Sequence[DeviceSpec | str]
-    ) -> tuple[Setting, Outcome] | None:
-        self.counts["cases"] += 1
-        self.counts["filled"] += (
-            any(array.size for array in case.inputs.values()) or not case.inputs
-        )
-        for device in devices:
-            for setting, outcome in self._runs(case, device):
-                self.counts["runs"] += 1
-                self.counts["gave_up"] += outcome.gave_up
-                if outcome.problem:
-                    return setting, outcome
-        return None
-
-    def _runs(self, case: Case, device: DeviceSpec | str) -> Iterator[tuple[Setting, Outcome]]:
-        """L3 ample, tight and absent; then each allocation failing in turn, with and without L3."""
-
-        def run(l3_bytes: int | None, fail: int | None = None) -> tuple[Setting, Outcome]:
-            overrides = {} if l3_bytes is None else {"l3.size": l3_bytes}
-            setting = Setting(device, overrides, fail, self._precision)
-            return setting, attempt(case, setting, self.spec(device, l3_bytes))
-
-        yield (ample := run(None))
-        if ample[1].gave_up:
-            raise InvalidArgument(f"{dict(case.shapes)} does not fit {self.spec(device).name}.")
-        sizes: dict[int | None, int] = {None: ample[1].allocations}
-        if used := ample[1].l3_bytes:
-            if used > ARENA_ALIGNMENT:
-                yield run(used - ARENA_ALIGNMENT)
-            yield (absent := run(0))
-            if absent[1].allocations != ample[1].allocations:
-                sizes[0] = absent[1].allocations
-        for l3_bytes, allocations in sizes.items():
-            for nth in range(1, allocations + 1):
-                yield run(l3_bytes, nth)

@@ -2,7 +2,8 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,8 +12,12 @@ from hypothesis import strategies as st
 from xpusim.configs.errors import suggest
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.signature import Signature
+from xpusim.memory.dtypes import Shape
+from xpusim.testing.operands import Shapes
+from xpusim.testing.values import call_with
 
-ShapeRule: TypeAlias = str | Sequence[int] | Callable[..., Sequence[int]]
+_OneRule: TypeAlias = str | Sequence[int] | Callable[..., Sequence[Any]]
+ShapeRule: TypeAlias = _OneRule | Sequence[_OneRule]
 Sizes: TypeAlias = int | Sequence[int] | st.SearchStrategy[int]
 
 _LARGEST_DIM = 7
@@ -32,14 +37,6 @@ _WINDOW_ATTRIBUTES: dict[str, st.SearchStrategy[list[int]]] = {
 FOUR_DIFFERENT = st.permutations([0, 1, 2, 3])
 
 
-def call_with(function: Callable[..., Any], known: Mapping[str, object]) -> Any:
-    """Call a rule with the dimensions and attributes that its parameters name."""
-    parameters = inspect.signature(function).parameters.values()
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
-        return function(**known)
-    return function(**{p.name: known[p.name] for p in parameters if p.name in known})
-
-
 @dataclass(frozen=True)
 class Space:
     """The dimensions and attributes to draw, and the rules that turn them into shapes."""
@@ -50,6 +47,8 @@ class Space:
     # Dimensions that the caller left free, and attributes too.
     free_dims: Sequence[str]
     free_attrs: Collection[str]
+    # Dimensions that the caller holds at zero.
+    zero_dims: Collection[str]
 
     @classmethod
     def of(
@@ -58,16 +57,18 @@ class Space:
         rules: Mapping[str, ShapeRule],
         dims: Mapping[str, Sizes],
         attrs: Mapping[str, object],
+        derived: Mapping[str, object],
     ) -> "Space":
         for given, known, what in (
             (rules, signature.inputs, "input"),
+            (derived, signature.inputs, "input"),
             (attrs, signature.attributes, "attribute"),
         ):
             for name in given.keys() - known.keys():
                 raise InvalidArgument(
                     f"{signature.name} has no {what} '{name}'. {suggest(name, known)}"
                 )
-        signature.require_inputs(list(rules))
+        signature.require_inputs([*rules, *derived])
         free_attrs = [n for n in _WINDOW_ATTRIBUTES if n in signature.attributes and n not in attrs]
         strategies: dict[str, st.SearchStrategy[object]] = {}
         for name, parameter in signature.attributes.items():
@@ -89,17 +90,50 @@ class Space:
         for name in dims.keys() - named.keys():
             raise InvalidArgument(f"No shape has a dimension '{name}'. {suggest(name, named)}")
         sizes = {name: _sizes(dims.get(name, range(1, _LARGEST_DIM + 1))) for name in named}
-        return cls(
-            rules, sizes, strategies, [name for name in named if name not in dims], free_attrs
-        )
+        free_dims = [name for name in named if name not in dims]
+        zero_dims = [name for name, each in dims.items() if _is_only_zero(each)]
+        return cls(rules, sizes, strategies, free_dims, free_attrs, zero_dims)
 
-    def shapes(self, known: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
-        shapes = {}
-        for name, rule in self.rules.items():
-            if isinstance(rule, str):
-                rule = [int(word) if word.isdigit() else known[word] for word in _words(rule)]
-            shapes[name] = tuple(map(int, call_with(rule, known) if callable(rule) else rule))
-        return shapes
+    def shapes(self, known: Mapping[str, Any]) -> Shapes:
+        return {name: _shape(rule, known) for name, rule in self.rules.items()}
+
+    def is_at_zero(self, known: Mapping[str, Any]) -> bool:
+        """Whether a dimension that can have other sizes is zero."""
+        return any(known[name] == 0 for name in self.dims if name not in self.zero_dims)
+
+
+def _shape(rule: Any, known: Mapping[str, Any]) -> Shape | list[Shape]:
+    if callable(rule):
+        result = call_with(rule, known)
+        if isinstance(result, list) and not result:
+            # A scalar's shape, or a list of no tensors: another size tells which.
+            larger = {name: known[name] or 1 for name in _names(rule) if type(known[name]) is int}
+            with suppress(ValueError):
+                if _is_list(call_with(rule, {**known, **larger})):
+                    return []
+        rule = list(result) if isinstance(result, Iterator) else result
+    if isinstance(rule, str):
+        for word in _names(rule):
+            if word not in known:
+                raise InvalidArgument(f"Make '{word}' a parameter of the function that uses it.")
+        rule = [int(word) if word.isdigit() else known[word] for word in _words(rule)]
+    if not _is_list(rule):
+        return tuple(map(int, rule))
+    shapes = [_shape(each, known) for each in rule]
+    return [one for each in shapes for one in (each if isinstance(each, list) else [each])]
+
+
+def _is_list(rule: Any) -> bool:
+    """Whether a rule is for a list of tensors: it holds rules, not sizes."""
+    if not isinstance(rule, Iterable):
+        raise InvalidArgument(f'A shape is names and numbers, such as "n 8", not {rule!r}.')
+    kinds = {isinstance(each, str | Sequence) or callable(each) for each in rule}
+    if len(kinds) > 1:
+        raise InvalidArgument(
+            f'{rule!r} mixes sizes and shapes. Write one shape as "n 8", and a list of tensors '
+            'as ["n 8", "m 8"].'
+        )
+    return True in kinds
 
 
 def _words(rule: str) -> list[str]:
@@ -111,13 +145,17 @@ def _words(rule: str) -> list[str]:
     return words
 
 
-def _names(rule: ShapeRule) -> list[str]:
+def _names(rule: Any) -> list[str]:
     if isinstance(rule, str):
         return [word for word in _words(rule) if not word.isdigit()]
     if not callable(rule):
-        return []
+        return [name for each in rule for name in _names(each)] if _is_list(rule) else []
     parameters = inspect.signature(rule).parameters.values()
     return [p.name for p in parameters if p.kind is not p.VAR_KEYWORD and p.default is p.empty]
+
+
+def _is_only_zero(sizes: Sizes) -> bool:
+    return not any(sizes) if isinstance(sizes, Iterable) else sizes == 0
 
 
 def _sizes(sizes: Sizes) -> st.SearchStrategy[int]:
