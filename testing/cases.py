@@ -292,7 +292,9 @@ def check_case(
     case = Case(name, reference, sizes, as_dtype(dtype), others, attrs or {}, rtol, atol, [*allow])
     case = replace(case, values={key: _given(case, key, v) for key, v in (values or {}).items()})
     declared = declared_aliases(inplace or {}, sizes)
-    aliases = [each for alias in declared for each in each_tensor(alias, sizes) or [alias]]
+    aliases: list[Alias | None] = [
+        each for pair in declared for each in each_tensor(pair, sizes) or [pair]
+    ]
     for alias in aliases or [None]:
         setting = Setting(device, overrides or {}, fail_allocation, precision, alias)
         if (outcome := attempt(case, setting)).problem:

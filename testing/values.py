@@ -86,7 +86,7 @@ def with_derived(
 def _ends(name: str, bounds: Any, known: Mapping[str, Any]) -> tuple[float, float] | range:
     if isinstance(bounds, range):
         return bounds
-    pair = (0, bounds) if isinstance(bounds, str | int | np.integer) else bounds
+    pair: Any = (0, bounds) if isinstance(bounds, str | int | np.integer) else bounds
     if isinstance(pair, tuple | list) and len(pair) == 2:
         for end in pair:
             if isinstance(end, str) and end not in known:
