@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 
+from xpusim.configs.numerals import is_point_grouped
+
 _NUMBER_AND_UNIT = re.compile(
     r"([-+]?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?)\s*([^\d\s].*)?"
 )
@@ -87,6 +89,8 @@ POWER = Quantity("power", "150 W", {"W": 1, "kW": 1000}, ("W",), "W")
 def parse_size(value: object) -> int:
     """Bytes, from an integer or from text with a unit."""
     size = SIZE.parse(value)
+    if is_point_grouped(re.sub(r"(?i)\s*b(ytes?)?$", "", str(value).strip())):
+        raise ValueError(f"the point in '{value}' is ambiguous; write it as in '16 MiB'")
     if size != int(size) and not str(value).strip()[-1].isalpha():
         raise ValueError(f"'{value}' is not a whole number of bytes; add a unit, as in '16 MiB'")
     return int(size)
@@ -95,3 +99,9 @@ def parse_size(value: object) -> int:
 def format_size(nbytes: float) -> str:
     """Bytes in binary units, to four digits."""
     return SIZE.format(nbytes)
+
+
+def format_sizes_apart(first: int, second: int) -> tuple[str, str]:
+    """Two sizes to compare, in whole bytes where rounding would make them look the same."""
+    texts = format_size(first), format_size(second)
+    return texts if texts[0] != texts[1] or first == second else (f"{first:,} B", f"{second:,} B")

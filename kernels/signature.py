@@ -1,17 +1,23 @@
 """A kernel's inputs and attributes, read from its Python signature."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, get_type_hints
+from types import UnionType
+from typing import Any, Union, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from xpusim.configs.errors import suggest
+from xpusim.configs.numerals import CommaGrouped, PointGrouped
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.tensor import Tensor
+
+# A list that Python cannot read, as it has spaces for commas or is padded with zeros.
+_NUMBERS = re.compile(r"-?\d+([, ]+-?\d+)+")
 
 
 class Signature:
@@ -80,6 +86,8 @@ class Signature:
         return bound
 
     def _convert(self, name: str, value: object) -> object:
+        if isinstance(value, CommaGrouped | PointGrouped):
+            return self._convert_grouped(name, value)
         annotation = self._types.get(name)
         if annotation is None or annotation is type(value):
             return value
@@ -94,10 +102,30 @@ class Signature:
         except ValidationError as error:
             with suppress(ValidationError):  # a list of one has no comma to mark it
                 return adapter.validate_python([value])
+            if isinstance(value, str) and _NUMBERS.fullmatch(value):
+                with suppress(ValidationError):
+                    return adapter.validate_python(re.split("[, ]+", value))
             cause = error.errors()[0]["msg"].replace("Input should", "it should")
             if error.errors()[0]["type"] in ("sequence_str", "is_instance_of"):
                 cause = "it should be a list, such as 3,3"
             raise InvalidArgument(f"{self.name}: {name}={value!r} is wrong: {cause}.") from None
+
+    def _convert_grouped(self, name: str, value: CommaGrouped | PointGrouped) -> object:
+        """Its type, or else that of its default, says whether the marks may part thousands."""
+        kind = self._types.get(name, type(self.attributes[name].default))
+        kinds = set(get_args(kind) or [kind]) - {type(None)}
+        if isinstance(value, CommaGrouped):
+            text, plain = ",".join(map(str, value)), cast(object, list(value))
+            is_ambiguous = kinds <= {int, float} and get_origin(kind) in (None, Union, UnionType)
+        else:
+            text, plain = f"{value:.3f}", float(value)
+            is_ambiguous = int in kinds and float not in kinds
+        if kinds and is_ambiguous:
+            raise InvalidArgument(
+                f"{self.name}: {name}={text} is ambiguous; write the number with no thousands "
+                "marks or decimal comma."
+            )
+        return self._convert(name, plain)
 
 
 @cache

@@ -63,14 +63,26 @@ _BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
 # C's spellings: here `float` is float32, as in a kernel's source.
 _ALIASES = {
     "double": float64,
-    "fp64": float64,
     "float": float32,
-    "fp32": float32,
+    "single": float32,
     "half": float16,
-    "fp16": float16,
+    **{f"{short}{8 * t.itemsize}": t for t in (float64, float32, float16) for short in ("f", "fp")},
+    # Not i8 and u8, which to NumPy are 8 bytes wide.
+    **{f"{t.name[0]}{8 * t.itemsize}": t for t in (int64, int32, int16, uint64, uint32, uint16)},
     "bf16": bfloat16,
+    "bfloat": bfloat16,
+    "boolean": bool_,
     "void16": bfloat16,  # NumPy has no name for it, and stores it as two raw bytes
 }
+_LIBRARIES = ("torch", "paddle", "np", "numpy", "tl")
+
+
+def dtype_named(name: str) -> DType | None:
+    """For a name in lower case, which may follow its library's, as in `torch.float16`."""
+    library, _, rest = name.partition(".")
+    if library in _LIBRARIES and rest != "float":  # whose width differs between them
+        name = rest
+    return _BY_NAME.get(name) or _ALIASES.get(name)
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
@@ -78,7 +90,7 @@ def as_dtype(dtype: DTypeLike) -> DType:
     if isinstance(dtype, DType):
         return dtype
     name = dtype.strip().lower() if isinstance(dtype, str) else np.dtype(dtype).name
-    found = _BY_NAME.get(name) or _ALIASES.get(name)
+    found = dtype_named(name)
     if found is None:
         hint = suggest(name, _BY_NAME) if isinstance(dtype, str) else f"Use {', '.join(_BY_NAME)}."
         raise InvalidArgument(f"Devices have no data type '{dtype}'. {hint}")

@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from xpusim.configs.errors import suggest
 from xpusim.devices import InvalidArgument
 from xpusim.devices.device import Precision
+from xpusim.memory.dtypes import dtype_named
 from xpusim.memory.layouts import LayoutLike
 from xpusim.runner.inputs import Shaped, Stored
 
 Input: TypeAlias = ArrayLike | Shaped | Stored
 
 _PRECISIONS = ("native", "float32", "float16", "bfloat16")
-_SPELLINGS = {"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"}
 _FOR_MODELS = {
     "dims": "--dim",
     "l3_plan": "--l3-plan",
@@ -78,7 +78,8 @@ def choice(option: str, text: str, known: Sequence[str]) -> str:
 
 def precision_of(options: Options) -> Literal["native", "float32", "float16", "bfloat16"]:
     text = str(options.get("precision", "native"))
-    return cast("Precision", choice("precision", _SPELLINGS.get(text.lower(), text), _PRECISIONS))
+    dtype = dtype_named(text.strip().lower())
+    return cast("Precision", choice("precision", dtype.name if dtype else text, _PRECISIONS))
 
 
 def device_precision(options: Options) -> Precision:

@@ -5,10 +5,16 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from xpusim.configs import numerals
 from xpusim.configs.files import expand_home
 from xpusim.memory.dtypes import as_dtype
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner.inputs import Shaped, Stored, open_npy, open_npz
+
+_WHOLE = re.compile(r"[0-9](?:_?[0-9]){0,17}")
+_TIMES = "x*\N{MULTIPLICATION SIGN}"
+# To NumPy these are 8 bytes wide, so they are short for 8 bits only in an option.
+_BYTE_TYPES = {"i8": "int8", "u8": "uint8"}
 
 
 def pairs(option: str, texts: Iterable[str] | None) -> dict[str, str]:
@@ -30,8 +36,11 @@ def names(texts: Iterable[str] | None) -> list[str]:
 
 def sizes(dims: dict[str, str]) -> dict[str, int]:
     for name, text in dims.items():
-        if not re.fullmatch(r"[0-9]{1,18}", text):
-            raise InvalidArgument(f"--dim {name}={text} needs a whole number, as in batch=8.")
+        if not _WHOLE.fullmatch(text):
+            raise InvalidArgument(
+                f"--dim {name}={text} needs one whole number with no thousands marks, as in "
+                "batch=1024."
+            )
     return {name: int(text) for name, text in dims.items()}
 
 
@@ -45,22 +54,37 @@ def share(option: str, text: str) -> float:
 
 def attribute(text: str) -> object:
     """A number, a list (`3,3`, `[3, 3]`, `3x3`), a truth value, or else the text itself."""
-    if re.fullmatch(r"\d+(x\d+)+", text):
-        text = text.replace("x", ",")
+    if re.fullmatch(r"[-+\d.,\s()\[\]xe]+", text) and (
+        number := numerals.doubtful_number(text, "x")
+    ):
+        raise InvalidArgument(f"In the attribute {text}, {numerals.ambiguity(number, '1,1024')}")
+    if re.fullmatch(r"\d{1,18}(x\d{1,18})+", text):
+        return [int(part) for part in text.split("x")]
     try:
         value = ast.literal_eval(text.title() if text.lower() in ("true", "false") else text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
+    if numerals.is_grouped(text):
+        return numerals.CommaGrouped(value)
+    if numerals.is_point_grouped(text):
+        return numerals.PointGrouped(value)
     return list(value) if isinstance(value, tuple) else value
 
 
 def shape(name: str, text: str) -> Shaped:
-    """`1x3x224x224[:float16]`; commas and brackets work too, and `[]` is a 0-d tensor."""
-    dims, _, dtype = text.partition(":")
-    dims = dims.strip("[]() ,")
-    parts = re.split(r"\s*[x,\N{MULTIPLICATION SIGN}]\s*", dims.lower()) if dims else []
-    if not all(re.fullmatch(r"\d{1,18}", part) for part in parts):
-        raise InvalidArgument(f"--shape {name}={text} is not a shape such as 1x3x224x224:float16.")
+    """`1x3x224x224[:float16]`; commas, spaces and brackets work too, and `[]` is a 0-d tensor."""
+    dims, _, dtype = (part.strip() for part in text.lower().partition(":"))
+    dims = dims.removeprefix("torch.size").strip("[]() ,")
+    if number := numerals.doubtful_number(dims, _TIMES):
+        raise InvalidArgument(f"In --shape {name}={text}, {numerals.ambiguity(number, '8x4096')}")
+    # A no-break or a thin space is a thousands mark, so it parts nothing by itself.
+    parts = re.split(rf"\s*[,{_TIMES}]\s*|[ \t]+", dims) if dims else []
+    if not all(map(_WHOLE.fullmatch, parts)):
+        raise InvalidArgument(
+            f"--shape {name}={text} is not a shape such as 1x3x224x224:float16, in whole numbers "
+            "with no thousands marks."
+        )
+    dtype = _BYTE_TYPES.get(dtype, dtype)
     return Shaped(tuple(map(int, parts)), as_dtype(dtype) if dtype else None)
 
 

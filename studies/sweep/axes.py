@@ -1,8 +1,10 @@
 """What each varied key of a sweep stands for."""
 
+import re
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from xpusim.configs import numerals
 from xpusim.configs.loader import keys_of
 from xpusim.configs.specs import SPEC_BY_KIND
 from xpusim.memory.errors import InvalidArgument
@@ -63,7 +65,29 @@ def axes_of(sweep: Sweep) -> list[Axis]:
             raise InvalidArgument(f"'{column}' lacks a value; give them as {column}=A,B,C.")
         if (first := seen.setdefault((table, name), column)) != column:
             raise InvalidArgument(f"'{first}' and '{column}' name the same thing; keep one.")
+        if table == "placeholder":
+            _check_sizes(sweep, name, given)
+    batches = [
+        v for axis in axes if (axis.table, axis.name) == ("dim", "batch") for v in axis.values
+    ]
+    if any(map(_is_zero, batches or [sweep.dim.get("batch", "")])):
+        raise InvalidArgument("A batch of 0 leaves nothing to estimate; start from 1.")
     return axes
+
+
+def _check_sizes(sweep: Sweep, name: str, values: list[str]) -> None:
+    """Those of a placeholder that stands among a shape's dimensions."""
+    mark = f"{{{name}}}"
+    dims = [shape.partition(":")[0].strip("[]() ") for shape in sweep.shape.values()]
+    if mark not in dims and (number := next(filter(numerals.is_grouped, values), None)):
+        raise InvalidArgument(f"For {mark}, {numerals.ambiguity(number, '8x4096')}")
+    sizes_all = all(mark in re.split(r"[x*,\s]+(?![^{]*})", each) for each in dims)
+    if sizes_all and not (sweep.inputs or sweep.input) and any(map(_is_zero, values)):
+        raise InvalidArgument(f"{name}=0 leaves every input empty, and nothing to estimate.")
+
+
+def _is_zero(text: str) -> bool:
+    return set(text) == {"0"}
 
 
 def _meaning(sweep: Sweep, key: str) -> tuple[str, str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from xpusim.configs import numerals
 from xpusim.configs.errors import suggest
 from xpusim.configs.files import expand_home, read_toml, spec_beside
 from xpusim.memory.errors import InvalidArgument
@@ -19,6 +20,12 @@ _SPELLINGS = {
     "prices": "price",
 }
 _MARKS = re.compile(r"([][(),])")
+# A small bare number beside a quantity or a shape, whose first or last digits it may be.
+_CUT_NUMBER = re.compile(
+    r"(?<![^,\s])[1-9]\d{0,2},(?:\d[\d.]* ?[kmgt]?i?(?:b|bytes?|w)(?![^,\s])|\d{3}x\d+)"
+    r"|(?<=\dx)[1-9]\d{0,2},\d{3}(?![^,\s:])",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,10 @@ class Sweep:
 
 def choices(text: str) -> list[str]:
     """`A,B,C`. A list among them goes in brackets: `[3,3],[5,5]`."""
+    cut = _CUT_NUMBER.search(text)
+    if number := numerals.doubtful_number(text) or (cut and cut[0]):
+        example = "1,1024 or 4MiB,8MiB"
+        raise InvalidArgument(f"In the values {text}, {numerals.ambiguity(number, example)}")
     parts, depth = [""], 0
     for piece in _MARKS.split(text):
         depth += (piece in ("[", "(")) - (piece in ("]", ")"))
