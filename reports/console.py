@@ -58,13 +58,13 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for header in headers:
         numeric = header.startswith(">")
         result.add_column(
-            header.lstrip(">"),
+            plain(header.lstrip(">")),
             justify="right" if numeric else "left",
             no_wrap=numeric,
             overflow="fold",
         )
     for row in rows:
-        result.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+        result.add_row(*map(_as_text, row))
     return result
 
 
@@ -74,5 +74,9 @@ def labelled(rows: Iterable[tuple[str | Text, object]]) -> Table:
     grid.add_column(style="bold", no_wrap=True)
     grid.add_column(overflow="fold")
     for label, text in rows:
-        grid.add_row(label, text if isinstance(text, Text) else plain(text))
+        grid.add_row(_as_text(label), _as_text(text))
     return grid
+
+
+def _as_text(value: object) -> Text:
+    return value if isinstance(value, Text) else plain(value)
