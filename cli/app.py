@@ -3,19 +3,41 @@
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
-from io import TextIOWrapper
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from xpusim.cli.failures import BAD_INPUT, explain
+from xpusim.cli import streams
+from xpusim.cli.failures import BAD_INPUT, CLOSED_PIPE, explain
 from xpusim.cli.jobs import job
 from xpusim.cli.stored import compare, report
 from xpusim.cli.studies import calibrate, validate
 from xpusim.cli.sweep import sweep
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (EOFError, BrokenPipeError) as error:  # typer would hide these, and exit 1
+            print(explain(error), file=sys.stderr)
+            raise typer.Exit(BAD_INPUT) from None
+
+
+@wraps(sweep)
+def _sweep(**options: Any) -> None:
+    """Its workers are stopped, and it says what is saved, however it is asked to end."""
+    from xpusim.runner import signals
+
+    with signals.unwinding():
+        sweep(**options)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="Run kernels and models on virtual XPU, GPU and CPU devices.",
     add_completion=False,
     no_args_is_help=True,
@@ -25,7 +47,7 @@ app = typer.Typer(
 )
 app.command("run", help="Give a target's values, its bugs and its cost.")(job)
 app.command("estimate", help="Give a target's cost, and the bugs that show, from shapes.")(job)
-app.command()(sweep)
+app.command()(_sweep)
 app.command()(report)
 app.command()(compare)
 app.command()(validate)
@@ -96,18 +118,33 @@ def examples(
     folder: Annotated[Path, typer.Argument(help="Where to put them; it is made if need be.")],
 ) -> None:
     """Copy out the examples and the course."""
+    from xpusim.reports.console import inert
     from xpusim.runner.examples import copy_examples
 
     count = copy_examples(folder)
-    print(f"Copied {count} files. The course starts at {folder / 'course' / 'README.md'}.")
+    print(inert(f"Copied {count} files. The course starts at {folder / 'course' / 'README.md'}."))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line and exit with its status."""
-    if isinstance(sys.stdout, TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    with streams.guarded("stderr"):
+        with streams.guarded("stdout") as stdout:
+            status = _status_of(arguments)
+        if isinstance(stdout.failure, BrokenPipeError):  # its reader has seen all that it wants
+            status = status or CLOSED_PIPE
+        elif stdout.failure:
+            cause = stdout.failure.strerror
+            print(f"error: Cannot write to standard output: {cause}.", file=sys.stderr)
+            status = BAD_INPUT
+    sys.exit(status)
+
+
+def _status_of(arguments: Sequence[str] | None) -> int | str | None:
     try:
         app(arguments, prog_name="xpusim")
+    except SystemExit as stop:
+        return stop.code
     except Exception as error:
         print(explain(error), file=sys.stderr)
-        sys.exit(BAD_INPUT)
+        return BAD_INPUT
+    return 0

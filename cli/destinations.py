@@ -11,6 +11,7 @@ from xpusim.runner import outputs
 
 T = TypeVar("T")
 STDOUT = Path("-")
+_STDOUT_NAMES = (STDOUT, Path("/dev/stdout"), Path("/dev/fd/1"))
 
 
 class Destinations(Generic[T]):
@@ -18,9 +19,7 @@ class Destinations(Generic[T]):
 
     def __init__(self, formats: Mapping[str, tuple[Path | None, Callable[[T], str]]]) -> None:
         given = {flag: (path, render) for flag, (path, render) in formats.items() if path}
-        printing = [
-            flag for flag, (path, _) in given.items() if path in (STDOUT, Path("/dev/stdout"))
-        ]
+        printing = [flag for flag, (path, _) in given.items() if path in _STDOUT_NAMES]
         if len(printing) > 1:
             raise InvalidArgument(
                 "Only one report can go to standard output; give the other a file."

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from xpusim.cli import options as flags
-from xpusim.cli.failures import FOUND_ERRORS, explain
+from xpusim.cli.failures import BAD_INPUT, FOUND_ERRORS, explain
 from xpusim.cli.options import Csv, Device, Explain, Html, Json, Many, Stack, Trace, option
 from xpusim.cli.progress import shown
 
@@ -79,13 +79,13 @@ def job(
     trace: Trace = None,
 ) -> None:
     from xpusim.cli.destinations import STDOUT, for_report
-    from xpusim.configs import XpusimError
     from xpusim.configs.files import expand_home
     from xpusim.devices import InvalidArgument
+    from xpusim.memory.errors import is_own
     from xpusim.reports import terminal
     from xpusim.reports.budgets import Budgets, budget_text
     from xpusim.reports.console import plain, show
-    from xpusim.runner import job, outputs, values
+    from xpusim.runner import job, outputs, reads, scripts, targets, values
     from xpusim.runner.inputs import open_npz
     from xpusim.runner.options import Options
 
@@ -113,10 +113,16 @@ def job(
         *([expect] if expect else ()),
         *(expand_home(file) for file in input_files.values()),
     ]
-    outputs.check_destinations(
-        destinations.paths | ({"--output": output} if output else {}),
-        [*sources, *job.files_behind(target, device, overrides)],
-    )
+    saved = destinations.paths | ({"--output": output} if output else {})
+    script = scripts.split_target(target)
+    # Users' code can read any file, but only one that exists can be lost.
+    programs = [*(load or ()), *(script[:1] if script else ())]
+    at_risk = bool(programs) and any(map(os.path.isfile, saved.values()))
+    if at_risk:
+        from xpusim.studies.sweep.imports import neighbours
+
+        sources += [file for path in programs for file in neighbours(path.resolve())]
+    outputs.check_destinations(saved, [*sources, *job.files_behind(target, device, overrides)])
     if budgets.traffic or budgets.peak:
         budgets.require_levels(_known_spec(target, device, overrides))
     options = Options(
@@ -142,9 +148,15 @@ def job(
     )
     if l3_plan:
         options["l3_plan"] = l3_plan
-    with _stdout_kept_clear() if destinations.prints else nullcontext(), shown("nodes") as progress:
+    with (
+        _stdout_kept_clear() if destinations.prints else nullcontext(),
+        reads.watched() if at_risk else nullcontext(set[Path]()) as opened,
+        shown("nodes") as progress,
+    ):
         options["progress"] = progress
         result = job.start(target, device, options, values=is_run)
+    if at_risk:
+        outputs.check_destinations(saved, opened)
 
     report = result.report
     report.budgets = budgets.check(report)
@@ -154,17 +166,20 @@ def job(
             raise InvalidArgument(f"{target} returned no tensor for --output to save.")
         writers.append((output, partial(outputs.write_npz, result.outputs)))
     destinations.write(report, writers)
+    # Only a lack of memory ends a job with a report but with no finding to explain it.
+    unexplained = result.error is not None and not report.errors
     if not destinations.prints:
-        show(terminal.render(report, explain_launches))
-    if result.error is not None and not isinstance(result.error, XpusimError):
+        is_refused = unexplained and targets.model_path(target) is not None
+        show(terminal.render(report, explain_launches), stderr=is_refused)
+    if result.error is not None and (unexplained or not is_own(result.error)):
         print(explain(result.error), file=sys.stderr)
     over = [plain(f"Over budget: {budget_text(each)}.") for each in report.budgets if not each.met]
-    if report.errors or over:
-        if destinations.prints and report.errors:
-            show(*terminal.findings(report), stderr=True)
-        for line in over:
-            show(line, stderr=True)
-        raise typer.Exit(FOUND_ERRORS)
+    if destinations.prints and report.errors:
+        show(*terminal.findings(report), stderr=True)
+    for line in over:
+        show(line, stderr=True)
+    if unexplained or report.errors or over:
+        raise typer.Exit(BAD_INPUT if unexplained else FOUND_ERRORS)
 
 
 def _known_spec(target: str, device: str | None, overrides: dict[str, str]) -> "DeviceSpec | None":

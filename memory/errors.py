@@ -1,5 +1,6 @@
 """Paddle's error categories, each a subclass of the Python exception that Paddle maps it to."""
 
+import traceback
 from typing import ClassVar
 
 from xpusim.configs.errors import XpusimError
@@ -64,3 +65,18 @@ class External(EnforceNotMet, OSError):
 
     code = 12
     status: int | None = None
+
+
+def is_own(error: BaseException) -> bool:
+    """Whether xpusim raised it on purpose, so that its message tells all that a traceback would.
+
+    That takes in a failed assertion of `xpusim.testing`, whose frame says so as it does to pytest.
+    """
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-1:]
+    is_assertion = isinstance(error, AssertionError) and any(
+        frame.f_globals.get("__name__", "").startswith("xpusim.")
+        and frame.f_locals.get("__tracebackhide__")
+        for frame in frames
+    )
+    is_ours = isinstance(error, XpusimError) or type(error).__module__.startswith("xpusim.")
+    return is_ours or is_assertion

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from xpusim.configs.units import format_size
+from xpusim.configs.units import format_sizes_apart
 from xpusim.memory.errors import ResourceExhausted
 
 _ALWAYS_FITS = 64 * 2**20
@@ -20,8 +20,9 @@ def require_host_memory(nbytes: int, what: str) -> None:
     if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
         available = min(available, max(0, int(limit) - psutil.Process().memory_info().rss))
     if nbytes > available:
+        needed, left = format_sizes_apart(nbytes, available)
         raise ResourceExhausted(
-            f"{what} needs about {format_size(nbytes)} of this machine's memory, and "
-            f"{format_size(available)} is available. Use `xpusim estimate`, which gives the "
+            f"{what} needs about {needed} of this machine's memory, and "
+            f"{left} is available. Use `xpusim estimate`, which gives the "
             "same cost without holding values, or smaller shapes."
         )

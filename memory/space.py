@@ -2,8 +2,27 @@
 
 from bisect import bisect_left, bisect_right, insort
 from heapq import nlargest
+from itertools import count
+from typing import NamedTuple
 
-from xpusim.configs.units import format_size
+from xpusim.configs.units import format_size, format_sizes_apart
+
+_shortage_numbers = count()
+
+
+class Shortage(NamedTuple):
+    """A request that found no room, and its space at that moment. A later one has a higher number.
+
+    `blocks` are (offset, size, owner) in order of address; a hole has no owner.
+    """
+
+    number: int
+    message: str
+    level: str
+    capacity: int
+    owner: str
+    nbytes: int
+    blocks: list[tuple[int, int, str | None]]
 
 
 def round_up(value: int, multiple: int) -> int:
@@ -25,6 +44,8 @@ class AddressSpace:
         self.used_bytes = 0
         self.peak_bytes = 0
         self.peak_fragmentation = 0.0
+        # The latest, in this space or in a part of it.
+        self.shortage: Shortage | None = None
         self._blocks: dict[int, tuple[int, str]] = {}
         self._hole_size: dict[int, int] = {}
         self._hole_starts: list[int] = []
@@ -50,13 +71,19 @@ class AddressSpace:
 
     def allocate(self, nbytes: int, owner: str, *, from_top: bool = False) -> int | None:
         """The address of a block in the smallest hole that holds it, or None."""
+        address = self._place(nbytes, from_top)
+        if address is not None:
+            self.allocate_at(address, nbytes, owner)
+        return address
+
+    def _place(self, nbytes: int, from_top: bool = False) -> int | None:
         size = round_up(nbytes, self.alignment)
         for index in range(bisect_left(self._holes_by_size, (size, 0)), len(self._holes_by_size)):
             hole_size, start = self._holes_by_size[index]
             address = start + hole_size - size if from_top else start
             if self.segment and size <= self.segment < address % self.segment + size:
                 address = round_up(address, self.segment)
-            if self.allocate_at(address, size, owner):
+            if address + size <= start + hole_size:
                 return address
         return None
 
@@ -110,14 +137,32 @@ class AddressSpace:
         return min(touched)[1] if touched else None
 
     def explain_shortage(self, nbytes: int, owner: str) -> str:
-        """Why a request failed: what was asked, what is free, and who holds the rest."""
+        """Why a request failed: what was asked, what is free, and who holds the rest.
+
+        The root keeps this, with a map of the blocks, as its `shortage`.
+        """
         largest = nlargest(3, self._blocks.values())
         owners = ", ".join(f"'{name}' {format_size(size)}" for size, name in largest)
-        return (
-            f"Out of memory in {self.name}: '{owner}' asked for {format_size(nbytes)}; "
+        asked, hole = format_sizes_apart(nbytes, self.largest_hole)
+        message = (
+            f"Out of memory in {self.name}: '{owner}' asked for {asked}; "
             f"{format_size(self.free_bytes)} of {format_size(self.capacity)} is free, and the "
-            f"largest hole is {format_size(self.largest_hole)}. Largest owners: {owners or 'none'}."
+            f"largest hole is {hole}{self._why_no_hole_serves(nbytes)}. "
+            f"Largest owners: {owners or 'none'}."
         )
+        held = {**self._blocks, **{at: (size, None) for at, size in self._hole_size.items()}}
+        blocks = [(address - self.base, *held[address]) for address in sorted(held)]
+        self.root.shortage = Shortage(
+            next(_shortage_numbers), message, self.name, self.capacity, owner, nbytes, blocks
+        )
+        return message
+
+    def _why_no_hole_serves(self, nbytes: int) -> str:
+        if nbytes > self.largest_hole > 0:
+            return f", which is {format_size(nbytes - self.largest_hole)} too small"
+        if self.segment and self.largest_hole and self._place(nbytes) is None:
+            return f", but a buffer may not cross a multiple of {format_size(self.segment)}"
+        return ""
 
     def _add_hole(self, start: int, size: int) -> None:
         if size:

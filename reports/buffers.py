@@ -3,7 +3,14 @@
 from collections.abc import Sequence
 
 from xpusim.memory.allocation import Allocation
-from xpusim.reports.schema import BufferReport, GuardReport, microseconds
+from xpusim.memory.space import Shortage
+from xpusim.reports.schema import (
+    BlockReport,
+    BufferReport,
+    GuardReport,
+    ShortageReport,
+    microseconds,
+)
 from xpusim.sim.timeline import TimedLaunch
 from xpusim.sim.trace import Allocated, GuardExit, HostWait, Launch, Released, Spill, TraceEvent
 
@@ -41,6 +48,18 @@ def describe_buffers(
                 first = min(each.start_us for each in own)
                 guards.append(GuardReport(name=event.owner, start_us=first, end_us=reached))
     return list(buffers.values()), guards
+
+
+def describe_shortage(shortage: Shortage) -> ShortageReport:
+    return ShortageReport(
+        level=shortage.level,
+        capacity_bytes=shortage.capacity,
+        buffer=shortage.owner,
+        nbytes=shortage.nbytes,
+        blocks=[
+            BlockReport(offset=at, nbytes=size, name=name) for at, size, name in shortage.blocks
+        ],
+    )
 
 
 def waits(events: Sequence[TraceEvent]) -> list[list[int]]:

@@ -39,6 +39,10 @@ def as_trace(report: Report) -> str:
     totals = report.model_dump(
         include={"schema_version", "target", "device", "latency_us", "cycles", "memory"}
     )
+    if report.stopped_by:
+        totals |= report.model_dump(include={"stopped_by", "shortage"})
+        mark = {"name": "stopped early", "ph": "i", "s": "p", "pid": _PROCESS}
+        events.append(mark | {"ts": _ns(report.latency_us), "args": {"cause": report.stopped_by}})
     lines = ",\n".join(map(json.JSONEncoder(separators=(",", ":")).encode, (*names, *events)))
     return (
         f'{{"displayTimeUnit":"ns","otherData":{json.dumps(totals)},"traceEvents":[\n{lines}\n]}}\n'

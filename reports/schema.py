@@ -180,6 +180,28 @@ class SpillReport(Record):
     location: str | None
 
 
+class BlockReport(Record):
+    """A stretch of memory that a buffer or an arena holds. A hole has no name."""
+
+    offset: Count
+    nbytes: Count
+    name: str | None
+
+
+class ShortageReport(Record):
+    """The request that found no room, and the whole of its level, in order, at that moment."""
+
+    level: str
+    capacity_bytes: Count
+    buffer: str
+    nbytes: Count
+    blocks: list[BlockReport]
+
+    def largest_blocks(self, most: int) -> list[BlockReport]:
+        largest = sorted(self.blocks, key=lambda block: -block.nbytes)[:most]
+        return sorted(largest, key=lambda block: block.offset)
+
+
 class FindingReport(Record):
     kind: str
     severity: Literal["error", "warning"]
@@ -291,8 +313,9 @@ class Report(Record):
     model: ModelReport | None = None
     # The lines of tile kernels, and those around findings, by file and number.
     sources: dict[str, dict[int, str]] = {}
-    # The error that ended the program early, where a finding explains it.
+    # The error that ended the program early, where a finding or a lack of memory explains it.
     stopped_by: str | None = None
+    shortage: ShortageReport | None = None
 
     @property
     def title(self) -> str:

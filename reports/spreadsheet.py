@@ -25,7 +25,8 @@ def as_cell_or_number(text: str) -> object:
 
 def launches_as_csv(report: Report) -> str:
     fields = ["name", "operator", "stream", "start_us", "duration_us", "cycles", "bound_by"]
-    fields += ["layer"] * (report.model is not None)
+    fields += ["layer"] * (report.model is not None or any(each.layer for each in report.launches))
+    stop = {"stopped_by": report.stopped_by} if report.stopped_by else {}
     traffic = [(level, key) for level in report.memory for key in Traffic.model_fields]
     text = io.StringIO()
     writer = csv.writer(text)
@@ -36,6 +37,7 @@ def launches_as_csv(report: Report) -> str:
             *(f"{engine}_operations" for engine in report.operations),
             "device",
             "schema_version",
+            *stop,
         ]
     )
     for launch in report.launches:
@@ -45,6 +47,7 @@ def launches_as_csv(report: Report) -> str:
             *(launch.operations.get(engine, 0) for engine in report.operations),
             report.device,
             report.schema_version,
+            *stop.values(),
         ]
         writer.writerow(map(as_cell, row))
     return text.getvalue()

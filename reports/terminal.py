@@ -10,7 +10,7 @@ from xpusim.configs.units import format_size
 from xpusim.reports import wording
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_us, labelled, plain, table
-from xpusim.reports.schema import LaunchReport, Report
+from xpusim.reports.schema import LaunchReport, Report, ShortageReport
 from xpusim.reports.terminal_kernel import kernel_lines
 from xpusim.reports.terminal_model import model_headline, model_sections
 
@@ -18,6 +18,7 @@ _MAX_LAUNCHES = 20
 _MAX_REMARKS = 10
 _MAX_FINDINGS = 20
 _MAX_KERNELS = 4
+_MAX_BLOCKS = 24
 
 
 def render(report: Report, explain: bool = False) -> Group:
@@ -60,6 +61,8 @@ def _sections(report: Report, explain: bool) -> Iterator[RenderableType]:
         yield from map(_explanation, _longest(report.launches))
     if remarks := list(wording.remarks(report, _MAX_REMARKS)):
         yield labelled(remarks)
+    if report.shortage:
+        yield _memory_map(report.shortage)
     yield from findings(report)
 
 
@@ -89,6 +92,11 @@ def findings(report: Report) -> Iterator[RenderableType]:
 
 
 def _headline(report: Report) -> Iterator[tuple[str, object]]:
+    if report.stopped_by:
+        yield (
+            "Partial",
+            plain("The run stopped early; every figure is up to that point.", "bold red"),
+        )
     low, high = map(format_us, report.latency_range_us)
     yield "Latency", f"{format_us(report.latency_us)}, {report.cycles:,} cycles"
     yield "Range", f"{low} to {high} ({wording.basis(report)})"
@@ -121,6 +129,23 @@ def _headline(report: Report) -> Iterator[tuple[str, object]]:
         yield "Output", f"{name}: {tensor.dtype}{tensor.shape}{layout}"
     if len(report.outputs) > _MAX_REMARKS:
         yield "Output", f"{len(report.outputs) - _MAX_REMARKS:,} more"
+
+
+def _memory_map(shortage: ShortageReport) -> RenderableType:
+    blocks = shortage.largest_blocks(_MAX_BLOCKS)
+    rows = [
+        [format_size(b.offset), format_size(b.nbytes), b.name or plain("(free)", "dim")]
+        for b in blocks
+    ]
+    parts: list[RenderableType] = [
+        plain(f"Memory map of {wording.shortage_title(shortage)}", "bold"),
+        table([">Offset", ">Size", "Holds"], rows),
+    ]
+    if len(blocks) < len(shortage.blocks):
+        parts.append(
+            plain(f"The largest {len(blocks)} of {len(shortage.blocks):,}; --json has all.")
+        )
+    return Group(*parts)
 
 
 def _longest(launches: list[LaunchReport]) -> list[LaunchReport]:

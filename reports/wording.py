@@ -6,7 +6,7 @@ from typing import Literal
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us
-from xpusim.reports.schema import LaunchReport, Report
+from xpusim.reports.schema import LaunchReport, Report, ShortageReport
 
 _BASIS = {
     "validated": "90%; validated against this device",
@@ -47,6 +47,10 @@ def explanation(launch: LaunchReport) -> dict[str, str]:
         "basis": launch.basis,
     }
     return {label: text for label, text in details.items() if text}
+
+
+def shortage_title(shortage: ShortageReport) -> str:
+    return f"{shortage.level} when '{shortage.buffer}' asked for {format_size(shortage.nbytes)}"
 
 
 def advice_text(text: str, microseconds: float, measured: bool) -> str:

@@ -4,23 +4,26 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, cast
 
 import numpy as np
 
-from xpusim.configs import DeviceSpec, XpusimError, load_spec
+from xpusim.configs import DeviceSpec, load_spec
 from xpusim.configs.errors import suggest
 from xpusim.configs.files import flatten, read_chain
-from xpusim.devices import Context, FindingError, InvalidArgument, Kind, create
+from xpusim.devices import Context, FindingError, InvalidArgument, Kind, ResourceExhausted, create
 from xpusim.devices.checks.collector import Mode
 from xpusim.devices.checks.values import difference
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType, MemoryDesc, Tensor, as_dtype
 from xpusim.memory.dtypes import Array
+from xpusim.memory.errors import is_own
 from xpusim.memory.host import require_host_memory
 from xpusim.memory.layouts import LayoutLike
 from xpusim.reports import Report, summarize
+from xpusim.reports.buffers import describe_shortage
 from xpusim.reports.schema import TensorReport
 from xpusim.runner import scripts
 from xpusim.runner.inputs import Shaped, Stored
@@ -32,6 +35,7 @@ from xpusim.runner.options import (
     refuse_model_options,
     require_known,
 )
+from xpusim.runner.shortages import run_until_full, shortage_behind
 from xpusim.runner.targets import (
     USUAL_DEVICE,
     FunctionTarget,
@@ -64,14 +68,22 @@ class Result:
 
 def run(target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]) -> Result:
     """Run an operator, a model, a `file.py[:function]` or a function, for values and cost."""
-    return start(target, device, options, values=True)
+    return _unless_out_of_memory(start(target, device, options, values=True))
 
 
 def estimate(
     target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]
 ) -> Report:
     """The report that `run` would give, from shapes alone."""
-    return start(target, device, options, values=False).report
+    return _unless_out_of_memory(start(target, device, options, values=False)).report
+
+
+def _unless_out_of_memory(result: Result) -> Result:
+    """An error that no finding explains is raised, with the report up to it as its `report`."""
+    if result.error is not None and not result.report.errors:
+        vars(result.error).setdefault("report", result.report)
+        raise result.error
+    return result
 
 
 def usual_device(target: str, load: Iterable[str | Path] = ()) -> str:
@@ -97,11 +109,16 @@ def files_behind(target: str, device: str | None, overrides: Mapping[str, str]) 
     files = target_files(target)
     if script := scripts.split_target(target):
         device = device or scripts.named_device(script[0])
+    return files + spec_files(device, overrides)
+
+
+def spec_files(device: str | None, overrides: Mapping[str, str]) -> list[Path]:
+    """A device's spec, its host's, and all that they extend."""
     specs = read_chain(device) if device else []
     for values in [*(spec.values for spec in specs), flatten(overrides)]:
         if "host.cpu" in values:
             specs += read_chain(str(values["host.cpu"]))
-    return files + [spec.path for spec in specs]
+    return [spec.path for spec in specs]
 
 
 class Model:
@@ -121,15 +138,16 @@ class Model:
 
     def run(self, inputs: Mapping[str, Input]) -> Result:
         """Values and cost for these inputs."""
-        from xpusim.runner.models import ModelJob
-
         options = self._options | Options(inputs=inputs)
         with _user_code(options):
             if not (self._job and self._job.rebind(options)):
                 self._job = None  # the old weights go before the new ones come
-                self._job = ModelJob(self._model, self._spec, options, values=True)
+                planned = _plan(self._model, self._spec, options, values=True)
+                if isinstance(planned, Result):
+                    return _unless_out_of_memory(planned)
+                self._job = planned
                 self._job.program.keep_weights()
-            return _execute_model(self._job, self._spec, options, values=True)
+            return _unless_out_of_memory(_execute_model(self._job, self._spec, options, True))
 
 
 @contextmanager
@@ -145,6 +163,7 @@ def _user_code(options: Options) -> Iterator[ExitStack]:
 
 
 def start(what: TargetLike, device: DeviceLike | None, options: Options, *, values: bool) -> Result:
+    """As `run`, but a job that runs out of device memory gives a result too."""
     with _user_code(options) as stack:
         if callable(what):
             target: Target = FunctionTarget(getattr(what, "__name__", "function"), what)
@@ -161,7 +180,10 @@ def start(what: TargetLike, device: DeviceLike | None, options: Options, *, valu
             return target.call(ctx, _arguments(ctx, target, options))
 
         if values and target.repeatable:
-            memory = _execute(target.name, call, spec, options, values=False).report.memory
+            trial = _execute(target.name, call, spec, options, values=False)
+            if trial.error is not None and not trial.report.errors:
+                return trial
+            memory = trial.report.memory
             held = sum(
                 level.peak_bytes for name, level in memory.items() if name.endswith(("gm", "l3"))
             )
@@ -173,16 +195,37 @@ def _start_model(
     model: "Path | ModelProto", device: DeviceLike | None, options: Options, values: bool
 ) -> Result:
     from xpusim.models.program import collector_paused  # operators and scripts start without it
-    from xpusim.runner.models import ModelJob
 
     spec = load_spec(device or USUAL_DEVICE["xpu"], options.get("overrides"))
     with nullcontext() if values else collector_paused():
-        return _execute_model(ModelJob(model, spec, options, values=values), spec, options, values)
+        planned = _plan(model, spec, options, values=values)
+        if isinstance(planned, Result):
+            return planned
+        return _execute_model(planned, spec, options, values)
+
+
+def _plan(
+    model: "Path | ModelProto", spec: DeviceSpec, options: Options, *, values: bool
+) -> "ModelJob | Result":
+    """For a model that does not fit, the result of estimating as much of it as does."""
+    from xpusim.models.capacity import DoesNotFit
+    from xpusim.runner.models import ModelJob
+
+    try:
+        return ModelJob(model, spec, options, values=values)
+    except ResourceExhausted as refusal:
+        if not isinstance(cause := refusal.__context__, DoesNotFit):
+            raise
+        name = str(model) if isinstance(model, Path) else "model"
+        call = partial(run_until_full, plan=cause.plan, model=name, refusal=refusal)
+        unchecked = options | Options(checks=False)
+        return _execute(name, call, spec, unchecked, values=False, foreseen=refusal)
 
 
 def _execute_model(job: "ModelJob", spec: DeviceSpec, options: Options, values: bool) -> Result:
     result = _execute(job.name, job.call, spec, options, values=values)
-    job.describe(result.report)
+    if result.error is None or result.report.errors:
+        job.describe(result.report)
     return result
 
 
@@ -202,7 +245,9 @@ def _execute(
     options: Options,
     *,
     values: bool,
+    foreseen: Exception | None = None,
 ) -> Result:
+    """An error is raised, unless it is `foreseen`, or a finding or a lack of memory explains it."""
     checks: Mode = "collect" if options.get("checks", True) else "off"
     ctx: Context = create(spec, values=values, checks=checks, precision=device_precision(options))
     ctx.cpu_fallback = options.get("cpu_fallback", True)
@@ -211,18 +256,40 @@ def _execute(
         with ctx.allow(*options.get("allow", ())), ctx:
             outputs = call(ctx)
             arrays = _collect(ctx, outputs, options)
-        described, error = {name: _describe(tensor) for name, tensor in outputs.items()}, None
+        described = {name: _describe(tensor) for name, tensor in outputs.items()}
+        error, shortage = None, None
     except Exception as caught:
         if isinstance(caught, FindingError):
             ctx.checks.adopt(caught.finding)
-        if not ctx.checks.errors:
+        shortage = shortage_behind(caught, ctx)
+        if not (ctx.checks.errors or shortage or caught is foreseen):
             raise
         arrays, described, error = {}, {}, caught
     report = summarize(ctx)
     report.target, report.outputs, report.precision = target, described, precision_of(options)
     if error is not None:
-        report.stopped_by = str(error) if isinstance(error, XpusimError) else repr(error)
+        report.stopped_by = str(error) if is_own(error) else repr(error)
+    if shortage:
+        report.shortage = describe_shortage(shortage)
+        report.notes += [shortage.message] * (shortage.message not in str(error))
+    if note := _empty_note(report, options):
+        report.notes.append(note)
     return Result(report, arrays, error)
+
+
+def _empty_note(report: Report, options: Options) -> str | None:
+    """A size of 0 is right for a decoder's first step, but a slip where it leaves no work."""
+    zeros = [f"'{name}' is 0" for name, size in options.get("dims", {}).items() if size == 0]
+    zeros += [
+        f"'{name}' is empty"
+        for name, source in options.get("inputs", {}).items()
+        if isinstance(source, Shaped) and 0 in np.ravel(source.shape)
+    ]
+    shapes = [each.shape for each in report.outputs.values()]
+    is_idle = not report.launches or (shapes and all(0 in shape for shape in shapes))
+    if zeros and is_idle and not report.stopped_by:
+        return f"There is nothing to compute, as {' and '.join(zeros)}."
+    return None
 
 
 def _collect(ctx: Context, outputs: Mapping[str, Tensor], options: Options) -> dict[str, Array]:

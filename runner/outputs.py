@@ -2,23 +2,30 @@
 
 import os
 import stat
+import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, TypeAlias
 
 import numpy as np
 
+from xpusim.configs.files import BUILTIN
 from xpusim.memory.dtypes import Array
 from xpusim.memory.errors import InvalidArgument
+from xpusim.runner import signals
 
 Writer: TypeAlias = Callable[[IO[bytes]], object]
 
 
 def check_destinations(destinations: Mapping[str, Path], sources: Iterable[Path]) -> None:
-    """Refuse, before any work, a destination (keyed by its option) that would fail or do harm."""
-    sources = [source for source in sources if source.exists()]
+    """Refuse, before any work, a destination (keyed by its option) that would fail or do harm.
+
+    The built-in specs, and the modules that have been imported, are sources of every job.
+    """
+    sources = list(sources)
     taken: dict[str, str] = {}
     for option, path in destinations.items():
         resolved = os.path.realpath(path)
@@ -29,7 +36,10 @@ def check_destinations(destinations: Mapping[str, Path], sources: Iterable[Path]
                 raise InvalidArgument(f"{option} {path} is a folder; name a file.")
             if not Path(resolved).parent.is_dir():
                 raise InvalidArgument(f"{option} {path}: its folder does not exist; create it.")
-            if path.exists() and any(path.samefile(source) for source in sources):
+            state = _state(path)
+            if state and not stat.S_ISREG(state.st_mode):
+                raise InvalidArgument(f"{option} {path} is a socket or a disk; name a file.")
+            if state and _is_among(state, [*sources, *_own_sources()]):
                 raise InvalidArgument(
                     f"{option} {path} would overwrite an input; pick another name."
                 )
@@ -40,25 +50,70 @@ def check_destinations(destinations: Mapping[str, Path], sources: Iterable[Path]
         taken[resolved] = option
 
 
+def _state(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except FileNotFoundError:
+        return None
+
+
+def _own_sources() -> Iterator[str | Path]:
+    yield from BUILTIN.rglob("*.toml")
+    for module in list(sys.modules.values()):
+        # Not by getattr, at which a lazy module would load.
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+            yield file
+
+
+def _is_among(state: os.stat_result, files: Iterable[str | Path]) -> bool:
+    for file in files:
+        with suppress(OSError):
+            if os.path.samestat(state, Path(file).stat()):
+                return True
+    return False
+
+
 def write_all(writers: Iterable[tuple[Path, Writer]]) -> None:
-    """Write each file beside its destination, and move them into place once all are whole."""
+    """Write each file beside its destination, and move them into place once all are whole.
+
+    A link is followed, and a file that is replaced keeps its permissions.
+    """
     staged: dict[Path, Path] = {}
     path = Path()
-    try:
-        for path, write in writers:
-            target = path
-            if not is_device(path):
-                final = Path(os.path.realpath(path))
-                target = staged[final] = final.with_name(f".xpusim-{os.getpid()}-{len(staged)}")
-            with target.open("ab" if target is path else "wb") as file:
-                write(file)
-        for path, temporary in staged.items():
-            temporary.replace(path)
-    except OSError as error:
-        raise InvalidArgument(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        for temporary in staged.values():
-            temporary.unlink(missing_ok=True)
+    with signals.unwinding():
+        try:
+            for path, write in writers:
+                if is_device(path):
+                    file: IO[bytes] = path.open("ab")
+                else:
+                    final = Path(os.path.realpath(path))
+                    temporary = final.with_name(f".xpusim-{os.urandom(6).hex()}")
+                    staged[temporary] = final
+                    file = _create_like(temporary, _state(final))
+                with file:
+                    write(file)
+            for temporary, path in staged.items():
+                temporary.replace(path)
+        except OSError as error:
+            raise InvalidArgument(f"Cannot write {path}: {error.strerror or error}.") from None
+        finally:
+            for temporary in staged:
+                with suppress(OSError):
+                    temporary.unlink()
+
+
+def _create_like(path: Path, old: os.stat_result | None) -> IO[bytes]:
+    """A new file, which at no moment is open to more people than the old one."""
+    if old is None:
+        return path.open("xb")
+    file = open(path, "xb", opener=partial(os.open, mode=0o600))  # noqa: SIM115
+    # Only root can give a file away, and some systems have no owners or modes.
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
+        with suppress(OSError, AttributeError):
+            os.chown(path, owner, group)
+    with suppress(OSError):
+        path.chmod(stat.S_IMODE(old.st_mode))
+    return file
 
 
 def text_writer(text: str) -> Writer:
@@ -69,18 +124,23 @@ def text_writer(text: str) -> Writer:
 def folder_made(folder: Path | None) -> Iterator[None]:
     """Make a folder for the block to write in, and take it away again if the block fails."""
     missing = [path for path in (folder, *folder.parents) if not path.exists()] if folder else []
+    with signals.unwinding() if missing else nullcontext():
+        try:
+            if folder:
+                _make_folder(folder)
+            yield
+        except BaseException:
+            for path in missing:
+                with suppress(OSError):
+                    path.rmdir()
+            raise
+
+
+def _make_folder(folder: Path) -> None:
     try:
-        if folder:
-            folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InvalidArgument(f"Cannot make the folder {folder}: {error.strerror}.") from None
-    try:
-        yield
-    except BaseException:
-        for path in missing:
-            with suppress(OSError):
-                path.rmdir()
-        raise
 
 
 def write_npz(arrays: Mapping[str, Array], file: IO[bytes]) -> None:

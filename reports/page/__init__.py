@@ -30,6 +30,7 @@ VIEWS = (
     "table",
 )
 _MAX_REMARKS = 20
+_MAX_BLOCKS = 100
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def as_html(report: Report, views: Sequence[str] = ()) -> str:
         raise InvalidArgument(f"There is no view '{name}'. {suggest(name, VIEWS)}")
     indexed = list(enumerate(report.launches))
     kernels = sources.kernels(report)
+    shortage = report.shortage if not views or "memory" in views else None
     has = {
         "findings": report.findings or report.stopped_by,
         "source": kernels,
@@ -99,6 +101,8 @@ def as_html(report: Report, views: Sequence[str] = ()) -> str:
             remarks=list(wording.remarks(report, _MAX_REMARKS)),
             findings=sources.findings(report),
             kernels=kernels,
+            shortage_title=shortage and wording.shortage_title(shortage),
+            shortage_blocks=shortage and shortage.largest_blocks(_MAX_BLOCKS),
             roofline=roofline.layout(report),
             hierarchy=hierarchy.rows(report),
             limits=hierarchy.bounds(report),

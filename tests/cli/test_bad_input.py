@@ -54,7 +54,6 @@ def _files(xpusim, monkeypatch):
         (f"{GOOD} -d absent.toml", "no spec file absent.toml"),
         (f"{GOOD} -d t4", "no GPU kernel"),
         (f"{GOOD} --set l3.size=16M", "l3.size"),
-        (f"{GOOD} --set gm.size=64", "Out of memory"),
         ("lrn -d t4 --inputs good.npz --no-fallback", "no GPU kernel"),
         (f"{UNFOLD} --inputs absent.npz", "Cannot read absent.npz"),
         *((f"{UNFOLD} --inputs {n}.npz", "truncated") for n in ("cut", "empty", "flipped")),
