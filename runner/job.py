@@ -18,6 +18,7 @@ from xpusim.devices.checks.collector import Mode
 from xpusim.devices.checks.values import difference
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType, MemoryDesc, Tensor, as_dtype
+from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import Array
 from xpusim.memory.errors import is_own
 from xpusim.memory.host import require_host_memory
@@ -55,6 +56,8 @@ DeviceLike: TypeAlias = str | Path | DeviceSpec
 
 # Host bytes for each device byte: the storage, the caller's copy and widened temporaries.
 _HOST_BYTES_PER_BYTE = 4
+# How the note on a job that a size of 0 has emptied starts.
+NOTHING_TO_COMPUTE = "There is nothing to compute"
 
 
 @dataclass(frozen=True)
@@ -272,7 +275,7 @@ def _execute(
     if shortage:
         report.shortage = describe_shortage(shortage)
         report.notes += [shortage.message] * (shortage.message not in str(error))
-    if note := _empty_note(report, options):
+    if error is None and (note := _empty_note(report, options)):
         report.notes.append(note)
     return Result(report, arrays, error)
 
@@ -283,12 +286,12 @@ def _empty_note(report: Report, options: Options) -> str | None:
     zeros += [
         f"'{name}' is empty"
         for name, source in options.get("inputs", {}).items()
-        if isinstance(source, Shaped) and 0 in np.ravel(source.shape)
+        if isinstance(source, Shaped) and 0 in as_shape(source.shape)
     ]
     shapes = [each.shape for each in report.outputs.values()]
     is_idle = not report.launches or (shapes and all(0 in shape for shape in shapes))
-    if zeros and is_idle and not report.stopped_by:
-        return f"There is nothing to compute, as {' and '.join(zeros)}."
+    if zeros and is_idle:
+        return f"{NOTHING_TO_COMPUTE}, as {' and '.join(zeros)}."
     return None
 
 
