@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
+from functools import cached_property
 from types import TracebackType
 from typing import ClassVar, Self, SupportsIndex
 
@@ -60,6 +61,7 @@ class Context:
         self._allocator = Allocator(self, l3, self.out_of_memory_code)
         self._scratch = Scratch(self, l3, gm_arena)
         self._phase: Phase = "compute"
+        self._pins_memory = False
 
     @property
     def spec(self) -> DeviceSpec:
@@ -69,6 +71,15 @@ class Context:
     def host(self) -> "Context":
         """A context on the CPU beside the device; a CPU context is its own."""
         return self
+
+    @cached_property
+    def pinned_host(self) -> "Context":
+        """As `host`, but its memory is pinned, so a copy reaches it without the host's help."""
+        if self.host is self:
+            return self
+        pinned = type(self.host)(self.host.device)
+        pinned._pins_memory = True
+        return pinned
 
     @property
     def checks(self) -> Checks:
@@ -173,11 +184,16 @@ class Context:
             source.unpack(stored) if isinstance(source, Tensor) and stored is not None else stored
         )
 
-    def copy(self, destination: Operand, source: Operand) -> None:
-        """Queue a copy within the device, or between it and memory from `ctx.host`."""
+    def copy(self, destination: Operand, source: Operand, *, blocking: bool = False) -> None:
+        """Queue a copy within the device, or between it and `ctx.host` or `ctx.pinned_host`.
+
+        With `blocking`, the host then waits for the current stream.
+        """
         with self._catching_host_arrays():
             dst, src = as_region(destination, "destination"), as_region(source, "source")
-        self._queue(copies.queued_copy(self.device, dst, src))
+        self._queue(copies.queued_copy(self.device, dst, src, blocking=blocking))
+        if blocking:
+            self.synchronize(self.current_stream)
 
     # Launches and streams
 

@@ -1,4 +1,4 @@
-"""Copies: uploads and downloads, which are staging, and queued copies, which take time."""
+"""Copies: uploads and downloads, shown beside the latency, and queued copies, which are in it."""
 
 from collections.abc import Callable, Sequence
 
@@ -24,15 +24,18 @@ def upload(device: Device, tensor: Tensor, fill: Callable[[Array], None]) -> Non
         else:
             fill(dst)
 
-    request = Request("upload", _staging(device, tensor.region(), to_device=True), store, "upload")
+    request = Request(
+        "upload", _array_copy(device, tensor.region(), to_device=True), store, "upload"
+    )
     submit(device, device.streams.host, request.on(writes={"dst": tensor}))
 
 
 def upload_held(device: Device, tensors: Sequence[Tensor]) -> None:
     """Record one upload of tensors whose storage is already filled, such as a model's weights."""
     nbytes = sum(tensor.nbytes for tensor in tensors)
-    on_cpu = device.spec.kind == "cpu"
-    work: Work = Streaming(nbytes, uint8, ops=0) if on_cpu else Transfer(nbytes, "to_device")
+    work: Work = Transfer(nbytes, "to_device", blocking=True)
+    if device.spec.kind == "cpu":
+        work = Streaming(nbytes, uint8, ops=0)
     request = Request("upload", work, lambda **_: None, "upload")
     writes = {f"dst{index}": tensor for index, tensor in enumerate(tensors)}
     submit(device, device.streams.host, request.on(writes=writes))
@@ -44,13 +47,13 @@ def download(device: Device, region: Region) -> Array | None:
         writers = sorted(region.buffer.allocation.written_on & device.streams.by_name.keys())
         device.wait([device.streams.by_name[name] for name in writers])
     copies: list[Array] = []
-    work = _staging(device, region, to_device=False)
+    work = _array_copy(device, region, to_device=False)
     request = Request("download", work, lambda src: copies.append(src.copy()), "download")
     submit(device, device.streams.host, request.on(reads={"src": region}))
     return copies[0] if copies else None
 
 
-def queued_copy(device: Device, dst: Region, src: Region) -> Request:
+def queued_copy(device: Device, dst: Region, src: Region, *, blocking: bool = False) -> Request:
     if (dst.size, dst.dtype) != (src.size, src.dtype):
         raise InvalidArgument(
             f"Cannot copy {src.size} {src.dtype} elements into {dst.size} of {dst.dtype}."
@@ -59,7 +62,8 @@ def queued_copy(device: Device, dst: Region, src: Region) -> Request:
     work: Work = Streaming(src.size, src.dtype, ops=0)
     own_src, own_dst = (device.owns(region.buffer.allocation) for region in (src, dst))
     if own_src != own_dst and device.spec.kind != "cpu":
-        work = Transfer(nbytes, "to_device" if own_dst else "to_host")
+        pinned = getattr((src if own_dst else dst).buffer.lease.home, "_pins_memory", False)
+        work = Transfer(nbytes, "to_device" if own_dst else "to_host", pinned, blocking)
         name = f"copy_{work.direction}"
     request = Request(
         name, work, lambda src, dst: np.copyto(dst, src.reshape(dst.shape)), elementwise=True
@@ -67,7 +71,9 @@ def queued_copy(device: Device, dst: Region, src: Region) -> Request:
     return request.on(reads={"src": src}, writes={"dst": dst})
 
 
-def _staging(device: Device, region: Region, *, to_device: bool) -> Work:
+def _array_copy(device: Device, region: Region, *, to_device: bool) -> Work:
+    """A NumPy array is pageable, and the call that takes or gives it returns when it is copied."""
     if device.spec.kind == "cpu":
         return Streaming(region.size, region.dtype, ops=0)
-    return Transfer(region.size * region.dtype.itemsize, "to_device" if to_device else "to_host")
+    nbytes = region.size * region.dtype.itemsize
+    return Transfer(nbytes, "to_device" if to_device else "to_host", blocking=True)

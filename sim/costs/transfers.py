@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from xpusim.configs.links import HostLink
 from xpusim.configs.specs import AcceleratorSpec
 from xpusim.sim.costs.bill import Cost
 from xpusim.sim.machine import Machine
@@ -19,13 +20,28 @@ def transfer(machine: Machine, work: Transfer, flows: Sequence[Flow]) -> Cost:
     levels = {
         name: total[name] / machine.bandwidth(name) for name in machine.levels if name in total
     }
-    units = {"link": work.nbytes / spec.link.bandwidth} | levels
+    ratio = spec.link.to_host_ratio if work.direction == "to_host" else 1
+    units = {"link": work.nbytes / (spec.link.bandwidth * ratio)} | levels
+    bus = max(units.values())
+    staging, overlap = _staging(spec.link, work)
+    if staging:
+        units["staging_port"] = staging
     return Cost(
         fixed_seconds=spec.link.latency,
-        busy_seconds=max(units.values()),
+        busy_seconds=bus + staging - overlap * min(bus, staging),
         roofline_seconds=units["link"],
         unit_seconds=units,
         shared=levels,
         read_bytes=dict(moved[False]),
         written_bytes=dict(moved[True]),
     )
+
+
+def _staging(link: HostLink, work: Transfer) -> tuple[float, float]:
+    """The host's seconds to pass a copy through its pinned buffer, and how well they overlap."""
+    staging = link.staging
+    rate = staging.to_host if work.direction == "to_host" else staging.to_device
+    if work.pinned or rate is None:
+        return 0.0, 0.0
+    overlap = staging.blocking_overlap if work.blocking else staging.non_blocking_overlap
+    return work.nbytes / rate, overlap
