@@ -32,27 +32,32 @@ def validate(
     host: Stack = None,
 ) -> None:
     """Score the estimates against measured latencies."""
+    from xpusim.memory.errors import InvalidArgument
     from xpusim.reports.console import make_console
     from xpusim.runner import outputs
-    from xpusim.studies import validation
+    from xpusim.studies import coverage, validation
     from xpusim.studies.experiments import Rigs
     from xpusim.studies.measurements import read_tables
     from xpusim.studies.scores import score_table, scores
 
     tables, rigs = read_tables(paths), Rigs(device, host)
+    coverage.require_something_to_score(tables)
     copies = {table.path: predictions / table.path.name for table in tables} if predictions else {}
     with outputs.folder_made(predictions):
         destinations = {f"--predictions for {source}": copy for source, copy in copies.items()}
         outputs.check_destinations(
             destinations | ({"--html": html} if html else {}), _sources(tables, device)
         )
+        unpredicted: list[validation.Unpredicted] = []
         results = {
-            table.path: list(
-                _tracked(validation.predict(table, rigs), table.path.name, len(table.rows))
+            t.path: list(
+                _tracked(validation.predict(t, rigs, unpredicted), t.path.name, len(t.rows))
             )
-            for table in tables
+            for t in tables
         }
         everything = [each for some in results.values() for each in some]
+        if not everything:
+            raise InvalidArgument(coverage.unpredicted_note("No row can be predicted", unpredicted))
         texts = {
             copies[t.path]: validation.with_predictions(t, results[t.path])
             for t in tables
@@ -65,7 +70,8 @@ def validate(
         outputs.write_all((path, outputs.text_writer(text)) for path, text in texts.items())
     if totals := scores(everything):
         make_console().print(score_table(totals))
-    _print_notes(tables, rigs)
+    blank = coverage.unpredicted_note("Not predicted", unpredicted)
+    _print_notes([blank, *coverage.notes(paths, tables, "scored")], rigs)
 
 
 def calibrate(
@@ -87,7 +93,7 @@ def calibrate(
     from xpusim.memory.errors import InvalidArgument
     from xpusim.reports.console import make_console, plain
     from xpusim.runner import outputs
-    from xpusim.studies import calibration
+    from xpusim.studies import calibration, coverage
     from xpusim.studies import this_machine as local
     from xpusim.studies.experiments import Rigs
     from xpusim.studies.measurements import read_tables
@@ -101,9 +107,13 @@ def calibrate(
         if output.exists():
             raise InvalidArgument(f"{output} exists; name it with --output to replace it.")
     if paths:
-        tables, start = calibration.starting_point(read_tables(paths), device)
+        read = read_tables(paths)
+        tables, left_out = coverage.fittable(read)
+        tables, start = calibration.starting_point(tables, device)
+        coverage.require_readable_latencies(tables)
+        remarks = [left_out, *coverage.notes(paths, tables, "fitted")]
         named = start if isinstance(start, str) else None
-        outputs.check_destinations({"--output": output}, _sources(tables, named))
+        outputs.check_destinations({"--output": output}, _sources(read, named))
         if isinstance(start, str):
             parent = read_chain(start)[-1].path
             is_builtin = start.strip().lower() in builtin_names()
@@ -117,7 +127,7 @@ def calibrate(
     else:
         outputs.check_destinations({"--output": output}, [])
         tables = [local.measure(lambda cases: _tracked(cases, "Measuring", len(cases)))]
-        base = local.datasheet(tables[0])
+        base, remarks = local.datasheet(tables[0]), []
         figures = {key: value for key, value in base.items() if key != "source"}
         rigs = Rigs(spec_from_values(figures | {"name": output.stem}, "this machine"))
         notes = "\n[assumed]\n" + lines({f'"{key}"': why for key, why in local.ASSUMPTIONS.items()})
@@ -131,7 +141,7 @@ def calibrate(
         sep="\n",
     )
     console.print(plain(f"\nWrote {output}; use it with -d {output}."))
-    _print_notes(tables, rigs)
+    _print_notes(remarks, rigs)
 
 
 def _sources(tables: "Sequence[Table]", device: str | None) -> list[Path]:
@@ -160,19 +170,13 @@ def _tracked(items: Iterable[T], label: str, total: int) -> Iterator[T]:
     )
 
 
-def _print_notes(tables: "Sequence[Table]", rigs: "Rigs") -> None:
+def _print_notes(notes: list[str], rigs: "Rigs") -> None:
     from xpusim.reports.console import make_console, plain
 
-    notes = []
-    if unscored := [row for table in tables for row in table.rows if row.latency_us is None]:
-        notes.append(
-            f"Not scored, as latency_us is not a positive number with a decimal point: "
-            f"{len(unscored):,} rows, the first at {unscored[0].where}."
-        )
     if rigs.unknown_sources:
         notes.append(
             f"Taken to use the spec's own software stack (--host names another): "
             f"{', '.join(sorted(rigs.unknown_sources))}."
         )
-    for note in notes:
+    for note in filter(None, notes):
         make_console().print(plain(note))

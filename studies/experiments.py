@@ -1,5 +1,6 @@
 """A measured row as the estimate that predicts it: an operator, its shapes and a device."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from xpusim.configs.loader import spec_from_values
 from xpusim.configs.stacks import stack_names
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner import Shaped
+from xpusim.sim.work import Transfer
 from xpusim.studies.datasheets import values_from_table
 from xpusim.studies.measurements import Row
 
@@ -23,10 +25,12 @@ SOURCES = {
     "vidur": ("serving", "warm"),
     "timm": ("eager", "warm"),
     "paddle-lite": ("lite", "warm"),
+    "flagrt-flagperf": ("native", "warm"),
 }
 _BINARY = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
 _UNARY = ("relu", "gelu", "tanh", "sigmoid", "silu", "exp", "softmax", "layer_norm", "rms_norm")
 _PERMUTATIONS = ("permute_0213", "transpose")
+_MEMORIES, _CALLS = {"pinned", "pageable"}, {"blocking", "nonblocking"}
 # A row that was measured did fit, whatever workspace or variant of the card that took.
 _ROOMY = "16 TiB"
 
@@ -48,6 +52,10 @@ def blaming(row: Row) -> Iterator[None]:
 
 
 def experiment_for(row: Row) -> Experiment:
+    if row.obstacle:
+        raise InvalidArgument(row.obstacle)
+    if row.family == "host_copy":
+        raise InvalidArgument("A spec is fitted to kernels, not to host copies; leave these out.")
     if row.family == "model":
         raise InvalidArgument("A spec is fitted to kernels, not to whole models; leave these out.")
     dtype = row.text("dtype")
@@ -78,6 +86,9 @@ def experiment_for(row: Row) -> Experiment:
             )
         inputs = {"x": shaped(n, h, w, c), "filter": shaped(k, r, s, c)}
         return Experiment("conv2d", inputs, attrs | {"data_format": "NHWC"})
+    if row.text("op") == "copy":
+        x = _copied(row) if row.text("bytes") else shaped(row.integer("rows"), row.integer("cols"))
+        return Experiment("expand", {"x": x}, {"shape": list(x.shape)})
     op, rows, cols = row.text("op"), row.integer("rows"), row.integer("cols")
     if op in _BINARY:
         return Experiment(_BINARY[op], dict.fromkeys("xy", shaped(rows, cols)), {})
@@ -93,6 +104,29 @@ def experiment_for(row: Row) -> Experiment:
             f"There is no op '{op}'. {suggest(op, [*_BINARY, *_UNARY, *_PERMUTATIONS])}"
         )
     return Experiment(op, {"x": shaped(rows, cols)}, {})
+
+
+def _copied(row: Row) -> Shaped:
+    """A copy moves bytes whatever their type, as words where it can."""
+    words, rest = divmod(row.integer("bytes"), 4)
+    return Shaped((row.integer("bytes"),), "uint8") if rest else Shaped((words,), "float32")
+
+
+def transfer_for(row: Row) -> Transfer:
+    """The host copy that a row timed. Unless its `variant` says so, it is pageable and blocking."""
+    variant = re.sub(r"non[-_ ]?blocking", "nonblocking", row.text("variant"))
+    words = set(re.findall(r"[^\W_]+", variant))
+    if words - {*_MEMORIES, *_CALLS} or words >= _MEMORIES or words >= _CALLS:
+        raise InvalidArgument(
+            f"variant is '{row.text('variant')}'; "
+            "write pinned or pageable, and blocking or non-blocking."
+        )
+    return Transfer(
+        row.integer("bytes"),
+        "to_device" if row.text("op") == "host_to_device" else "to_host",
+        pinned="pinned" in words,
+        blocking="nonblocking" not in words,
+    )
 
 
 class Rigs:

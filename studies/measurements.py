@@ -2,44 +2,49 @@
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from math import isfinite
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 from xpusim.configs.errors import suggest
-from xpusim.configs.kernel_figures import Family
 from xpusim.memory.errors import InvalidArgument
+from xpusim.studies import numerals, schemas
+from xpusim.studies.schemas import SHAPE_COLUMNS as SHAPE_COLUMNS
+from xpusim.studies.schemas import Schema as Schema
 
 MAX_FILE_BYTES = 64 * 2**20
-Schema: TypeAlias = Family | Literal["model"]
-SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
-    "gemm": ("batch", "m", "n", "k", "trans_a", "trans_b"),
-    "convolution": ("n", "c", "h", "w", "k", "r", "s", "pad_h", "pad_w", "stride_h", "stride_w"),
-    "memory_bound": ("op", "rows", "cols"),
-    "model": ("model", "batch", "image_size_or_seq"),
-}
+MAX_TITLE_LINES = 50
+_DELIMITERS = ",;\t"
 _FLAGS = {"true": "1", "false": "0"}
+# What spreadsheets and data frames write where there is no value.
+_BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "none", "null")
+_Records = list[tuple[int, list[str]]]
 
 
 @dataclass(frozen=True)
 class Row:
-    """One measurement. `cells` are as in the file, and `values` are by lower-case column name."""
+    """One measurement. `cells` are in the file's order, and `values` by lower-case column name.
+
+    `obstacle` says why nothing can predict it, where its table already shows that.
+    """
 
     family: Schema
     where: str
     cells: Sequence[str]
     values: Mapping[str, str]
+    obstacle: str = ""
 
     def text(self, column: str) -> str:
         return self.values.get(column, "").lower()
 
     def integer(self, column: str, least: int = 1) -> int:
-        digits = _FLAGS.get(self.text(column), self.text(column)).removesuffix(".0")
+        digits = _FLAGS.get(self.text(column), self.text(column))
         if not (digits.isdecimal() and len(digits) < 16 and int(digits) >= least):
             raise InvalidArgument(
-                f"{column} is '{self.values[column]}'; "
+                f"{column} is '{self.values.get(column, '')}'; "
                 f"write a whole number from {least} up, in digits alone."
             )
         return int(digits)
@@ -53,12 +58,25 @@ class Row:
             return None
         return latency if isfinite(latency) and latency > 0 else None
 
+    @property
+    def latency_problem(self) -> str | None:
+        """What is wrong with a latency that is neither blank nor a positive number."""
+        if self.latency_us or self.text("latency_us") in _BLANKS:
+            return None
+        return (
+            f"{self.where}: latency_us is '{self.values['latency_us']}'; "
+            "write a positive number of microseconds with no unit, or leave it blank."
+        )
+
 
 @dataclass(frozen=True)
 class Table:
+    """`notes` say what had to be assumed to read it."""
+
     path: Path
     header: Sequence[str]
     rows: Sequence[Row]
+    notes: Sequence[str] = ()
 
 
 def read_tables(paths: Sequence[Path]) -> list[Table]:
@@ -66,57 +84,111 @@ def read_tables(paths: Sequence[Path]) -> list[Table]:
 
     A table of whole models is slow to predict, and is read only where it is named.
     """
-    tables = []
-    for path in paths:
-        files = (
-            sorted(f for f in path.iterdir() if f.suffix.lower() == ".csv")
-            if path.is_dir()
-            else [path]
-        )
-        tables += [table for file in files if (table := _read_table(file, required=file is path))]
+    found = (_read_table(file, required=file in paths) for file in csv_files(paths))
+    tables = [table for table in found if table]
     if not any(table.rows for table in tables):
         raise InvalidArgument(
-            f"No kernel measurements are in {', '.join(map(str, paths))}. {_schemas()}"
+            f"No kernel measurements are in {', '.join(map(str, paths))}. "
+            + schemas.describe_tables()
         )
     return tables
 
 
-def read_records(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """A CSV's header, and its other non-blank records with their line numbers."""
+def csv_files(paths: Sequence[Path]) -> list[Path]:
+    """These files, and the CSVs in these folders, once each."""
+    files: list[Path] = []
+    for path in paths:
+        inside = (
+            (file for file in path.iterdir() if file.suffix.lower() == ".csv")
+            if path.is_dir()
+            else [path]
+        )
+        files += sorted(inside)
+    return list(dict.fromkeys(files))
+
+
+def read_records(path: Path) -> tuple[list[str], _Records]:
+    """A CSV's header, and the non-blank records below it with their line numbers."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InvalidArgument(f"{path} is over 64 MiB; split it.")
-        return parse_records(path.read_bytes().decode("utf-8-sig"))
+        return parse_records(path.read_bytes().decode("utf-8-sig"), schemas.KNOWN_COLUMNS)
     except OSError as error:
         raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
     except (UnicodeDecodeError, csv.Error):
         raise InvalidArgument(f"{path} is not a UTF-8 CSV file; save it as one.") from None
 
 
-def parse_records(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
+def parse_records(text: str, columns: Collection[str] = ()) -> tuple[list[str], _Records]:
+    """The header is the first of the top lines to name the most `columns`; titles are above it."""
     lines = io.StringIO(text, newline="").readlines()
-    first = next((line for line in lines if line.strip()), "")
-    reader = csv.reader(lines, delimiter=max(",;\t", key=first.count), skipinitialspace=True)
-    records = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
+    top = list(islice((i for i, line in enumerate(lines) if line.strip()), MAX_TITLE_LINES + 1))
+    # Excel's way to name the delimiter.
+    stated = re.match(r'"?sep=([,;|\t])', lines[top[0]], re.IGNORECASE) if top else None
+    delimiters, top = (stated[1], top[1:]) if stated else (_DELIMITERS, top)
+    if not top:
+        return [], []
+
+    def named(index: int) -> int:
+        cells = re.split(f"[{re.escape(delimiters)}]", lines[index])
+        return len({column_name(cell.strip().strip('"')) for cell in cells} & set(columns))
+
+    start = max(top, key=named)
+    delimiter = max(delimiters, key=lines[start].count)
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    records = [(start + reader.line_num, cells) for cells in reader if "".join(cells).strip()]
     return (records[0][1], records[1:]) if records else ([], [])
 
 
+def column_name(heading: str) -> str:
+    """`Latency (us)` is `latency_us`."""
+    return "_".join(re.findall(r"[^\W_]+", heading.casefold().replace("\u03bc", "u")))
+
+
 def by_column(header: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
-    return {name.strip().lower(): cell.strip() for name, cell in zip(header, cells, strict=False)}
+    return {column_name(name): cell.strip() for name, cell in zip(header, cells, strict=False)}
 
 
 def _read_table(path: Path, required: bool) -> Table | None:
     header, records = read_records(path)
-    names = [name.strip().lower() for name in header if name.strip()]
-    family = max(SHAPE_COLUMNS, key=lambda each: len(set(SHAPE_COLUMNS[each]) & set(names)))
-    missing = [name for name in ("dtype", *SHAPE_COLUMNS[family]) if name not in names]
-    if family == "model" and not required:
+    names = [column_name(name) for name in header]
+    form = _form_of(path, list(filter(None, names)), required)
+    if form is None:
         return None
-    if len(missing) > len(SHAPE_COLUMNS[family]) // 2 + 1:
-        # Other tables, such as that of the devices, live beside these.
+    lines: _Records = []
+    for line, cells in records:
+        if "".join(cells[len(header) :]).strip():
+            raise InvalidArgument(
+                f"{path}:{line} has {len(cells)} cells, but the header has {len(header)}; "
+                "quote a cell that holds the separator, or write its number with a decimal point."
+            )
+        if cells != header:  # files that were joined repeat it
+            lines.append((line, (cells + [""] * len(header))[: len(header)]))
+    notes = _respell_numbers(path, names, lines)
+    rows = []
+    for line, cells in lines:
+        values = dict(zip(names, map(str.strip, cells), strict=True))
+        family, values, obstacle = schemas.interpret(form, values)
+        if not values["dtype"] and "bytes" not in values:
+            obstacle = "dtype is empty; give one, such as float16."
+        rows.append(Row(family, f"{path}:{line}", cells, values, obstacle))
+    return Table(path, header, rows, notes)
+
+
+def _form_of(path: Path, names: Sequence[str], required: bool) -> schemas.Form | None:
+    """None for one of the other tables that live beside these, such as that of the devices."""
+    if work := schemas.unpredicted_work(names):
+        if required:
+            raise InvalidArgument(f"{path} measures {work}, which xpusim does not predict.")
+        return None
+    form, columns = schemas.nearest_form(names)
+    missing = [name for name in ("dtype", *columns) if name not in names]
+    if form == "model" and not required:
+        return None
+    if len(missing) > len(columns) // 2 + 1:
         if required or path.stem.lower() in ("gemm", "conv2d", "memory_bound"):
             raise InvalidArgument(
-                f"The first line of {path} is not a header of measurements. {_schemas()}"
+                f"The top of {path} is not a header of measurements. {schemas.describe_tables()}"
             )
         return None
     if missing:
@@ -125,20 +197,34 @@ def _read_table(path: Path, required: bool) -> Table | None:
         )
     for name in {name for name in names if names.count(name) > 1}:
         raise InvalidArgument(f"{path} has two columns called '{name}'; keep one.")
-    rows = []
-    for line, cells in records:
-        if "".join(cells[len(header) :]).strip():
-            raise InvalidArgument(
-                f"{path}:{line} has {len(cells)} cells, but the header has {len(header)}."
-            )
-        cells = (cells + [""] * len(header))[: len(header)]
-        row = Row(family, f"{path}:{line}", cells, by_column(header, cells))
-        if not row.text("dtype"):
-            raise InvalidArgument(f"{row.where}: dtype is empty; give one, such as float16.")
-        rows.append(row)
-    return Table(path, header, rows)
+    return form
 
 
-def _schemas() -> str:
-    choices = "; or ".join(", ".join(columns) for columns in SHAPE_COLUMNS.values())
-    return f"A table has the columns source, device, dtype and latency_us, and: {choices}."
+def _respell_numbers(path: Path, names: Sequence[str], records: _Records) -> list[str]:
+    """Rewrite sizes and latencies in plain digits, and return a note of any that were in doubt.
+
+    A number with two readings takes the decimal mark that the file's other numbers show.
+    """
+    columns = [i for i, name in enumerate(names) if name in {*schemas.WHOLE_NUMBERS, "latency_us"}]
+    numbers = [
+        (line, cells, i, numerals.readings(cells[i].strip(), whole=names[i] != "latency_us"))
+        for line, cells in records
+        for i in columns
+        if not cells[i].isdecimal()
+    ]
+    marks, notes = numerals.decimal_marks(number for *_, number in numbers), []
+    for line, cells, i, number in numbers:
+        if len(set(number.values())) > 1:
+            doubt = f"{path}:{line}: {names[i]} is '{cells[i].strip()}'"
+            if len(marks) == 1:
+                number = {mark: number[mark] for mark in marks}
+            elif not marks and names[i] == "latency_us" and "," not in cells[i]:
+                number = {".": number["."]}
+                notes.append(f"{doubt}; its point is taken as a decimal point.")
+            else:
+                raise InvalidArgument(
+                    f"{doubt}, which may mean {' or '.join(number.values())}; write the file's "
+                    "numbers with decimal points and no thousands separators."
+                )
+        cells[i] = next(iter(number.values()), cells[i])
+    return notes[:1]

@@ -52,5 +52,6 @@ def plot_page(predictions: Sequence[Prediction]) -> str:
 
 def _describe(prediction: Prediction) -> str:
     row = prediction.row
-    columns = ("source", "dtype", *SHAPE_COLUMNS[row.family])
-    return escape(" ".join(f"{name}={row.text(name)}" for name in columns), quote=False)
+    columns = ("source", "dtype", *SHAPE_COLUMNS[row.family], "bytes")
+    pairs = (f"{name}={row.text(name)}" for name in dict.fromkeys(columns) if row.text(name))
+    return escape(" ".join(pairs), quote=False)
