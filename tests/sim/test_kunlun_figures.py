@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from xpusim import runner
+from xpusim.configs import load_spec
 from xpusim.runner import Shaped
 
 PAGE = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text()
@@ -30,3 +31,10 @@ def test_the_page_lists_them():
 @pytest.mark.parametrize(("card", "job", "reported", "shown"), ROWS)
 def test_the_page_shows_todays_estimates(card, job, reported, shown):
     assert estimate_us(card, job) == pytest.approx(float(shown.replace(",", "")), rel=0.02)
+
+
+def test_eight_r300s_make_an_r480():
+    """FlagPerf gives the R480-X8 256 GB, and about 1000 TFLOP/s in float16."""
+    spec = load_spec("kunlun-r300")
+    peak = 2 * spec.sdnn.count * spec.sdnn.macs_per_cycle.float16 * spec.clock
+    assert (8 * spec.gm.size, 8 * peak) == (256 * 2**30, pytest.approx(1e15, rel=0.03))
