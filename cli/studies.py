@@ -108,8 +108,8 @@ def calibrate(
             raise InvalidArgument(f"{output} exists; name it with --output to replace it.")
     if paths:
         read = read_tables(paths)
-        tables, left_out = coverage.fittable(read)
-        tables, start = calibration.starting_point(tables, device)
+        tables, start = calibration.starting_point(read, device)
+        tables, left_out = coverage.fittable(tables)
         coverage.require_readable_latencies(tables)
         remarks = [left_out, *coverage.notes(paths, tables, "fitted")]
         named = start if isinstance(start, str) else None

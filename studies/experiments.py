@@ -58,7 +58,10 @@ def experiment_for(row: Row) -> Experiment:
         raise InvalidArgument("A spec is fitted to kernels, not to host copies; leave these out.")
     if row.family == "model":
         raise InvalidArgument("A spec is fitted to kernels, not to whole models; leave these out.")
-    dtype = row.text("dtype")
+    if row.text("op") == "copy" and row.family == "memory_bound":
+        x = _copied(row)
+        return Experiment("expand", {"x": x}, {"shape": list(x.shape)})
+    dtype = row.dtype
     tf32 = {"tf32": True} if dtype == "tf32" and row.family != "memory_bound" else {}
 
     def shaped(*dims: int) -> Shaped:
@@ -86,9 +89,6 @@ def experiment_for(row: Row) -> Experiment:
             )
         inputs = {"x": shaped(n, h, w, c), "filter": shaped(k, r, s, c)}
         return Experiment("conv2d", inputs, attrs | {"data_format": "NHWC"})
-    if row.text("op") == "copy":
-        x = _copied(row) if row.text("bytes") else shaped(row.integer("rows"), row.integer("cols"))
-        return Experiment("expand", {"x": x}, {"shape": list(x.shape)})
     op, rows, cols = row.text("op"), row.integer("rows"), row.integer("cols")
     if op in _BINARY:
         return Experiment(_BINARY[op], dict.fromkeys("xy", shaped(rows, cols)), {})
@@ -107,7 +107,9 @@ def experiment_for(row: Row) -> Experiment:
 
 
 def _copied(row: Row) -> Shaped:
-    """A copy moves bytes whatever their type, as words where it can."""
+    """A count of bytes has no type, and is moved as words where it can be."""
+    if "rows" in row.values:
+        return Shaped((row.integer("rows"), row.integer("cols")), row.dtype)
     words, rest = divmod(row.integer("bytes"), 4)
     return Shaped((row.integer("bytes"),), "uint8") if rest else Shaped((words,), "float32")
 

@@ -50,6 +50,12 @@ class Row:
         return int(digits)
 
     @property
+    def dtype(self) -> str:
+        if not self.text("dtype"):
+            raise InvalidArgument("dtype is empty; give one, such as float16.")
+        return self.text("dtype")
+
+    @property
     def latency_us(self) -> float | None:
         """None unless it is a positive number: such a row is predicted but not scored."""
         try:
@@ -169,8 +175,6 @@ def _read_table(path: Path, required: bool) -> Table | None:
     for line, cells in lines:
         values = dict(zip(names, map(str.strip, cells), strict=True))
         family, values, obstacle = schemas.interpret(form, values)
-        if not values["dtype"] and "bytes" not in values:
-            obstacle = "dtype is empty; give one, such as float16."
         rows.append(Row(family, f"{path}:{line}", cells, values, obstacle))
     return Table(path, header, rows, notes)
 

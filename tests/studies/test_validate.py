@@ -111,7 +111,7 @@ def test_the_scores_are_those_of_planted_errors(validate):
         (f"{GEMM.replace(',k,', ',kk,')}\n{GOOD}", "lacks the column 'k'"),
         (f"{GEMM},m\n{GOOD},1", "two columns"),
         (f"{GEMM}\n{GOOD},5", "gemm.csv:2 has 11 cells"),
-        (f"{GEMM}\n{GOOD}\n{GOOD.replace('64', '-1', 1)}", "gemm.csv:3: m is '-1'"),
+        (f"{GEMM}\n\n{GOOD.replace('64', '-1', 1)}", "gemm.csv:3: m is '-1'"),
         (f"{GEMM}\n{GOOD.replace('t4', 't5')}", "unknown device 't5'"),
         (f"{GEMM}\n{GOOD.replace('float16', 'float17')}", "float17"),
         (f"{GEMM}\ncaf\xe9{GOOD}", "not a UTF-8"),
