@@ -59,8 +59,8 @@ def experiment_for(row: Row) -> Experiment:
     if row.family == "model":
         raise InvalidArgument("A spec is fitted to kernels, not to whole models; leave these out.")
     if row.text("op") == "copy" and row.family == "memory_bound":
-        x = _copied(row)
-        return Experiment("expand", {"x": x}, {"shape": list(x.shape)})
+        shape, dtype = _copied(row)
+        return Experiment("expand", {"x": Shaped(shape, dtype)}, {"shape": shape})
     dtype = row.dtype
     tf32 = {"tf32": True} if dtype == "tf32" and row.family != "memory_bound" else {}
 
@@ -106,19 +106,19 @@ def experiment_for(row: Row) -> Experiment:
     return Experiment(op, {"x": shaped(rows, cols)}, {})
 
 
-def _copied(row: Row) -> Shaped:
+def _copied(row: Row) -> tuple[list[int], str]:
     """A count of bytes has no type, and is moved as words where it can be."""
     if "rows" in row.values:
-        return Shaped((row.integer("rows"), row.integer("cols")), row.dtype)
+        return [row.integer("rows"), row.integer("cols")], row.dtype
     words, rest = divmod(row.integer("bytes"), 4)
-    return Shaped((row.integer("bytes"),), "uint8") if rest else Shaped((words,), "float32")
+    return ([row.integer("bytes")], "uint8") if rest else ([words], "float32")
 
 
 def transfer_for(row: Row) -> Transfer:
-    """The host copy that a row timed. Unless its `variant` says so, it is pageable and blocking."""
+    """The host copy that a row timed. Unless its `variant` says so, it is blocking."""
     variant = re.sub(r"non[-_ ]?blocking", "nonblocking", row.text("variant"))
     words = set(re.findall(r"[^\W_]+", variant))
-    if words - {*_MEMORIES, *_CALLS} or words >= _MEMORIES or words >= _CALLS:
+    if words - {*_MEMORIES, *_CALLS} or len(words & _MEMORIES) != 1 or words >= _CALLS:
         raise InvalidArgument(
             f"variant is '{row.text('variant')}'; "
             "write pinned or pageable, and blocking or non-blocking."

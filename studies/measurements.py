@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from math import isfinite
 from pathlib import Path
+from unicodedata import normalize
 
 from xpusim.configs.errors import suggest
 from xpusim.memory.errors import InvalidArgument
@@ -148,11 +149,16 @@ def parse_records(text: str, columns: Collection[str] = ()) -> tuple[list[str], 
 
 def column_name(heading: str) -> str:
     """`Latency (us)` is `latency_us`."""
-    return "_".join(re.findall(r"[^\W_]+", heading.casefold().replace("\u03bc", "u")))
+    return "_".join(re.findall(r"[^\W_]+", _plain(heading).lower().replace("\u03bc", "u")))
 
 
 def by_column(header: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
     return {column_name(name): cell.strip() for name, cell in zip(header, cells, strict=False)}
+
+
+def _plain(cell: str) -> str:
+    """Full-width letters and digits, and special spaces, become the ordinary ones."""
+    return normalize("NFKC", cell).strip()
 
 
 def _read_table(path: Path, required: bool) -> Table | None:
@@ -173,7 +179,7 @@ def _read_table(path: Path, required: bool) -> Table | None:
     notes = _respell_numbers(path, names, lines)
     rows = []
     for line, cells in lines:
-        values = dict(zip(names, map(str.strip, cells), strict=True))
+        values = dict(zip(names, map(_plain, cells), strict=True))
         family, values, obstacle = schemas.interpret(form, values)
         rows.append(Row(family, f"{path}:{line}", cells, values, obstacle))
     return Table(path, header, rows, notes)
@@ -211,7 +217,7 @@ def _respell_numbers(path: Path, names: Sequence[str], records: _Records) -> lis
     """
     columns = [i for i, name in enumerate(names) if name in {*schemas.WHOLE_NUMBERS, "latency_us"}]
     numbers = [
-        (line, cells, i, numerals.readings(cells[i].strip(), whole=names[i] != "latency_us"))
+        (line, cells, i, numerals.readings(_plain(cells[i]), whole=names[i] != "latency_us"))
         for line, cells in records
         for i in columns
         if not cells[i].isdecimal()
@@ -222,7 +228,7 @@ def _respell_numbers(path: Path, names: Sequence[str], records: _Records) -> lis
             doubt = f"{path}:{line}: {names[i]} is '{cells[i].strip()}'"
             if len(marks) == 1:
                 number = {mark: number[mark] for mark in marks}
-            elif not marks and names[i] == "latency_us" and "," not in cells[i]:
+            elif not marks and names[i] == "latency_us" and "," not in _plain(cells[i]):
                 number = {".": number["."]}
                 notes.append(f"{doubt}; its point is taken as a decimal point.")
             else:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-# Spaces of three widths, and two apostrophes, only ever separate thousands.
-_SEPARATORS = " \u00a0\u202f\u2009'\u2019"
+# A space or an apostrophe only ever separates thousands.
+_SEPARATORS = " '\u2019"
 _PATTERNS = {
     mark: re.compile(
         rf"(?P<whole>\d*|[1-9]\d{{0,2}}(?P<by>[{other}{_SEPARATORS}])(\d{{2,3}}(?P=by))*\d{{3}})"

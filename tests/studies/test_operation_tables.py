@@ -53,7 +53,7 @@ def predicted(xpusim):
         ("host_to_device", "pinned blocking", 3 + 100 + 7),
         ("host_to_device", "pageable non-blocking", 3 + 100),
         ("host_to_device", "pageable blocking", 3 + 100 + 40 + 7),
-        ("host_to_device", "", 3 + 100 + 40 + 7),
+        ("host_to_device", "pageable", 3 + 100 + 40 + 7),
         ("device_to_host", "pinned non-blocking", 3 + 50),
     ],
 )
@@ -90,7 +90,8 @@ def test_a_product_is_the_same_as_in_a_gemm_table(predicted, variant, flags):
         ("native,t4,float32,copy,,1,,,,,9,", "bytes is ''"),
         ("native,t4,float32,host_to_device,managed,1,,,,64,9,", "variant is 'managed'"),
         ("native,t4,float32,host_to_device,pinned pageable,1,,,,64,9,", "write pinned or"),
-        ("native,xeon-8380,float32,host_to_device,,1,,,,64,9,", "is a CPU"),
+        ("native,t4,float32,host_to_device,,1,,,,64,9,", "write pinned or"),
+        ("native,xeon-8380,float32,host_to_device,pinned,1,,,,64,9,", "is a CPU"),
     ],
 )
 def test_a_row_that_cannot_be_predicted_is_blank_and_counted(xpusim, predicted, row, reason):
