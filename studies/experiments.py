@@ -1,5 +1,6 @@
 """A measured row as the estimate that predicts it: an operator, its shapes and a device."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from xpusim.configs.loader import spec_from_values
 from xpusim.configs.stacks import stack_names
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner import Shaped
+from xpusim.sim.work import Transfer
 from xpusim.studies.datasheets import values_from_table
 from xpusim.studies.measurements import Row
 
@@ -23,10 +25,12 @@ SOURCES = {
     "vidur": ("serving", "warm"),
     "timm": ("eager", "warm"),
     "paddle-lite": ("lite", "warm"),
+    "flagrt-flagperf": ("native", "warm"),
 }
 _BINARY = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
 _UNARY = ("relu", "gelu", "tanh", "sigmoid", "silu", "exp", "softmax", "layer_norm", "rms_norm")
 _PERMUTATIONS = ("permute_0213", "transpose")
+_MEMORIES, _CALLS = {"pinned", "pageable"}, {"blocking", "nonblocking"}
 # A row that was measured did fit, whatever workspace or variant of the card that took.
 _ROOMY = "16 TiB"
 
@@ -48,9 +52,16 @@ def blaming(row: Row) -> Iterator[None]:
 
 
 def experiment_for(row: Row) -> Experiment:
+    if row.obstacle:
+        raise InvalidArgument(row.obstacle)
+    if row.family == "host_copy":
+        raise InvalidArgument("A spec is fitted to kernels, not to host copies; leave these out.")
     if row.family == "model":
         raise InvalidArgument("A spec is fitted to kernels, not to whole models; leave these out.")
-    dtype = row.text("dtype")
+    if row.text("op") == "copy" and row.family == "memory_bound":
+        shape, dtype = _copied(row)
+        return Experiment("expand", {"x": Shaped(shape, dtype)}, {"shape": shape})
+    dtype = row.dtype
     tf32 = {"tf32": True} if dtype == "tf32" and row.family != "memory_bound" else {}
 
     def shaped(*dims: int) -> Shaped:
@@ -93,6 +104,31 @@ def experiment_for(row: Row) -> Experiment:
             f"There is no op '{op}'. {suggest(op, [*_BINARY, *_UNARY, *_PERMUTATIONS])}"
         )
     return Experiment(op, {"x": shaped(rows, cols)}, {})
+
+
+def _copied(row: Row) -> tuple[list[int], str]:
+    """A count of bytes has no type, and is moved as words where it can be."""
+    if "rows" in row.values:
+        return [row.integer("rows"), row.integer("cols")], row.dtype
+    words, rest = divmod(row.integer("bytes"), 4)
+    return ([row.integer("bytes")], "uint8") if rest else ([words], "float32")
+
+
+def transfer_for(row: Row) -> Transfer:
+    """The host copy that a row timed. Unless its `variant` says so, it is blocking."""
+    variant = re.sub(r"non[-_ ]?blocking", "nonblocking", row.text("variant"))
+    words = set(re.findall(r"[^\W_]+", variant))
+    if words - {*_MEMORIES, *_CALLS} or len(words & _MEMORIES) != 1 or words >= _CALLS:
+        raise InvalidArgument(
+            f"variant is '{row.text('variant')}'; "
+            "write pinned or pageable, and blocking or non-blocking."
+        )
+    return Transfer(
+        row.integer("bytes"),
+        "to_device" if row.text("op") == "host_to_device" else "to_host",
+        pinned="pinned" in words,
+        blocking="nonblocking" not in words,
+    )
 
 
 class Rigs:
