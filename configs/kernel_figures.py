@@ -1,6 +1,5 @@
 """How well library kernels use a device."""
 
-from xpusim.configs.accuracy import Family as Family
 from xpusim.configs.fields import Duration, Fraction, PositiveRate, PositiveSize, Rate, Section
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.files import BUILTIN, flatten, locate, read_chain
 from xpusim.configs.fitted import fitted_for
+from xpusim.configs.migrations import is_early_calibration, rescaled
 from xpusim.configs.specs import SPEC_BY_KIND, DeviceSpec, Origin
 from xpusim.configs.stacks import load_stack
 
@@ -52,6 +53,7 @@ def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | Non
             builtin = file.path.stem if file.path.parent == BUILTIN else builtin
     layers.append((flatten(overrides or {}), lambda key: _OVERRIDDEN, "override"))
     as_measured = True
+    is_early: dict[str, bool] = {}
     for layer, origin, where in layers:
         if not Path(where).is_relative_to(BUILTIN) and _changes_timing(layer, values):
             as_measured = False
@@ -59,9 +61,13 @@ def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | Non
         values |= layer
         origins |= {key: origin(key) for key in layer}
         set_in |= dict.fromkeys(layer, where)
+        is_early |= {key: is_early_calibration(layer, key, origins[key]) for key in layer}
 
     if not isinstance(device, DeviceSpec):
+        inherits_clock = "sm.sustained_clock" not in values
         _add_fitted(values, origins, builtin, as_measured)
+        for key in (key for key, early in is_early.items() if early and inherits_clock):
+            values[key] = rescaled(values[key], values, builtin)
     return _validated(values, origins, label, set_in)
 
 

@@ -156,8 +156,10 @@ class Multiprocessors(Units):
     tensor_alignment: Granule = 16
     copy_alignment: Granule = 16
     unaligned_tensor_rate: Share = 0.0
+    # Despite its name, a fitted correction to every loop's efficiency on this card, 1 on average.
     sustained_clock: PositiveRate = 1.0
     l2_bytes_per_cycle: PositiveRate = 32
+    # Fitted bus time, not bytes: what a GEMM loses for each reread of rows that straddle lines.
     unaligned_misses: Rate = 0.0
     scalar_loads: Rate = 0.0
     tail: Share = 0.8

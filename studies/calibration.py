@@ -1,8 +1,8 @@
 """Fitting one device's spec to its owner's measurements."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import exp, log
 
 import numpy as np
@@ -10,13 +10,13 @@ import numpy as np
 from xpusim.configs import DeviceSpec
 from xpusim.configs.files import read_chain
 from xpusim.configs.specs import SCHEMA_VERSION
-from xpusim.configs.stacks import load_stack
 from xpusim.memory.errors import InvalidArgument
 from xpusim.studies import holdout
+from xpusim.studies.allow_list import allow_lists
 from xpusim.studies.experiments import Rigs, locate_device
 from xpusim.studies.figures import current
-from xpusim.studies.fitting import Figure, Problem, fit
-from xpusim.studies.measurements import Row, Table
+from xpusim.studies.fitting import Figure, Problem, fit, stack_values
+from xpusim.studies.measurements import Table
 from xpusim.studies.samples import batches_of
 from xpusim.studies.scores import Prediction
 from xpusim.studies.spec_text import lines, spell
@@ -102,10 +102,7 @@ def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
         raise InvalidArgument("No row has a positive latency_us to fit to.")
     spec = batches[0].spec
     figures = [_figure(spec, key) for key in _KEYS[spec.kind]]
-    problems = [
-        Problem(batch, figures, load_stack(batch.spec.host.stack).costs(batch.operator).__dict__)
-        for batch in batches
-    ]
+    problems = [Problem(batch, figures, stack_values(batch)) for batch in batches]
     offsets = fit(problems, steps=_STEPS)
     values = {
         f.key: spell(spec, f.key, max(f.value(offsets), _least(f)))
@@ -119,21 +116,17 @@ def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
         if len(choices) == 1:
             values[key] = choices.pop()
 
-    folds = [
-        holdout.predict_unseen(problems, holdout.in_fold(problems, f), offsets, _STEPS)
-        for f in range(holdout.FOLDS)
+    fitter = partial(fit, steps=_STEPS)
+    residuals = [
+        each
+        for fold in range(holdout.FOLDS)
+        for each in holdout.residuals_without(problems, fitter, fold)
     ]
-    by_family: dict[str, list[tuple[Row, float]]] = defaultdict(list)
-    for batch, parts in zip(batches, zip(*folds, strict=True), strict=True):
-        by_family[batch.family] += zip(
-            batch.rows, (np.sum(parts, axis=0) * 1e6).tolist(), strict=True
-        )
-    unseen = []
-    for family, rows in by_family.items():
-        low, high = holdout.interval([(row.latency_us or 0) / predicted for row, predicted in rows])
-        if len(rows) >= holdout.FEWEST_RESIDUALS:
-            values[f"accuracy.validated.{family}"] = (low, high)
-        unseen += [Prediction(row, spec.name, us, us * low, us * high) for row, us in rows]
+    limits = holdout.intervals(residuals, lambda each: each.row.family, fewest=1)
+    for family in holdout.intervals(residuals, lambda each: each.row.family):
+        values[f"accuracy.validated.{family}"] = limits[family]
+    values["accuracy.scored"] = [each.model_dump() for each in allow_lists(residuals)[spec.name]]
+    unseen = [each.prediction(limits[each.row.family]) for each in residuals]
     error = float(np.median([abs(log(p.predicted_us / (p.row.latency_us or 1))) for p in unseen]))
     if error > log(2) or not 0.01 < exp(offsets["host.slowdown", "own"]) < 100:
         raise InvalidArgument(

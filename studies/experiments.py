@@ -155,7 +155,7 @@ class Rigs:
             elif source and source not in SOURCES and not self._stack:
                 self.unknown_sources.add(source)
             if source == "timm" and base.kind == "cpu":
-                stack = "native"  # its CPU rows are compiled
+                stack = "compiled"
             overrides = {"host.stack": self._stack or stack, "cache": cache, "gm.size": _ROOMY}
             self._specs[folder, name, source] = load_spec(base, overrides)
         return self._specs[folder, name, source]

@@ -5,12 +5,14 @@ from functools import reduce
 
 from xpusim.configs import DeviceSpec
 from xpusim.configs.fitted import scopes
+from xpusim.configs.stacks import load_stack
 from xpusim.sim.work import Convolution, Gemm, Reduction
 from xpusim.studies.fitting import Figure, Problem
 from xpusim.studies.samples import Batch
 
 # How firmly an offset is held at zero, in rows' worth of error, by the level that it is shared at.
-PULLS = {"kind": 0.3, "memory": 5.0, "architecture": 8.0, "lanes": 8.0, "device": 150.0}
+# Each fit scales all but the first by a cross-validation among its own rows.
+PULLS = {"kind": 0.3, "memory": 10.0, "architecture": 10.0, "lanes": 10.0, "device": 100.0}
 
 
 @dataclass(frozen=True)
@@ -89,12 +91,7 @@ _CALL_STARTS = {
     "eager": (20e-6, 15e-6),
     "synchronous": (15e-6, 20e-6),
 }
-# Stacks that bring their own kernels for these operators.
-_OWN_KERNELS = {
-    "serving": ("gelu", "layer_norm", "rms_norm"),
-    "synchronous": ("gelu", "layer_norm", "softmax"),
-    "eager": ("layer_norm", "transpose"),
-}
+_OWN_KERNEL_CYCLES = 0.5
 
 
 def work_kinds(batch: Batch) -> set[str]:
@@ -131,8 +128,8 @@ def call_figures(stack: str, operator: str | None) -> list[Figure]:
         Figure(key, start, {f"stack.{stack}": PULLS["kind"]} | own)
         for key, start in zip(("before", "after"), _CALL_STARTS.get(stack, ()), strict=False)
     ]
-    if operator in _OWN_KERNELS.get(stack, ()):
-        figures.append(Figure("kernel", 1, own))
+    if operator in load_stack(stack).own_kernels:
+        figures.append(Figure("kernel.element_cycles", _OWN_KERNEL_CYCLES, own))
     return figures
 
 

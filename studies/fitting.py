@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpusim.configs import DeviceSpec
-from xpusim.configs.stacks import OwnKernel
+from xpusim.configs.stacks import OwnKernel, load_stack
 from xpusim.memory.dtypes import Array
 from xpusim.studies.samples import Batch, with_figures
 
@@ -87,6 +87,12 @@ class Problem:
         blocks_host = self.batch.spec.kind == "cpu"
         latency: Array = before + (after + kernel if blocks_host else np.maximum(after, kernel))
         return latency
+
+
+def stack_values(batch: Batch) -> dict[str, float]:
+    """The present figures of a batch's stack, for a fit that leaves them fixed."""
+    costs = load_stack(batch.spec.host.stack).costs(batch.operator)
+    return dict(zip(CALL_KEYS, (costs.before, costs.after, *costs.kernel), strict=True))
 
 
 def _spec_with(spec: DeviceSpec, values: Mapping[str, float]) -> DeviceSpec:

@@ -1,8 +1,9 @@
-"""Refits the built-in figures: `python -m xpusim.studies.refit FOLDER`.
+"""Refits the built-in figures: `python -m xpusim.studies.refit FOLDER_OR_FILE ...`.
 
-It rewrites fitted.toml, and prints the errors on held-out shapes and held-out devices.
+It rewrites fitted.toml and scored.json, and prints the errors on held-out shapes and devices.
 """
 
+import json
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -10,117 +11,111 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from statistics import geometric_mean
 
-import numpy as np
-
-from xpusim.configs.fitted import FITTED_FILE
-from xpusim.memory.dtypes import Array
+from xpusim.configs.fitted import FITTED_FILE, SCORED_FILE
+from xpusim.configs.migrations import LOOP_EFFICIENCIES
 from xpusim.reports.console import make_console
 from xpusim.studies import holdout
+from xpusim.studies.allow_list import allow_lists, kind_of
 from xpusim.studies.experiments import Rigs
 from xpusim.studies.figures import call_figures, groups_of, shared_problem
-from xpusim.studies.fitting import CALL_KEYS, Offset, Problem, fit
-from xpusim.studies.measurements import Row, read_tables
+from xpusim.studies.fitting import CALL_KEYS, Offset, Problem
+from xpusim.studies.holdout import Interval, Residual
+from xpusim.studies.measurements import read_tables
+from xpusim.studies.regularisation import fit_for_new_devices
 from xpusim.studies.samples import batches_of
 from xpusim.studies.scores import Prediction, score_table, scores
 from xpusim.studies.spec_text import lines, spell
 
 _HEADER = """\
-# Fitted to published measurements by `python -m xpusim.studies.refit FOLDER`, which rewrites this
-# file. A spec takes each figure that it does not set from the narrowest table that it belongs to.
+# Fitted to measurements by `python -m xpusim.studies.refit`, which rewrites this file. A spec
+# takes each figure that it does not set from the narrowest table that it belongs to.
 """
-_HOLDOUT_STEPS = 10
 # A device with fewer residuals than this in a family shares the family's range.
 _OWN_RANGE_ROWS = 150
+_CORRECTION = "sm.sustained_clock"
 
 
-class _Unseen(NamedTuple):
-    """A row as predicted by a fit that lacked it; `part` is its fold or its device."""
-
-    row: Row
-    device: str
-    part: Hashable
-    ratio: float
-
-
-def main(folder: Path) -> None:
-    problems = [shared_problem(batch) for batch in batches_of(read_tables([folder]), Rigs())]
-    offsets = fit(problems, steps=40)
-    gpus = sorted({p.batch.spec.name for p in problems if p.batch.spec.kind == "gpu"})
-    hidden: dict[Hashable, list[Array]] = {
-        f: holdout.in_fold(problems, f) for f in range(holdout.FOLDS)
-    }
-    for name in gpus:
-        hidden[name] = [np.full(len(p.batch.rows), p.batch.spec.name == name) for p in problems]
+def main(paths: Sequence[Path]) -> None:
+    tables = [replace(t, rows=[r for r in t.rows if not r.obstacle]) for t in read_tables(paths)]
+    problems = [shared_problem(batch) for batch in batches_of(tables, Rigs())]
+    gpus = {p.batch.spec.name: p.batch.spec for p in problems if p.batch.spec.kind == "gpu"}
+    without = partial(holdout.residuals_without, problems, fit_for_new_devices)
     with ProcessPoolExecutor() as pool:
-        without = partial(holdout.predict_unseen, problems, start=offsets, steps=_HOLDOUT_STEPS)
-        predicted = dict(zip(hidden, pool.map(without, hidden.values()), strict=True))
-    unseen = [
-        _Unseen(row, problem.batch.spec.name, part, float(measured / seconds))
-        for part, arrays in predicted.items()
-        for problem, array in zip(problems, arrays, strict=True)
-        for row, measured, seconds in zip(
-            problem.batch.rows, problem.batch.measured, array, strict=True
-        )
-        if seconds
-    ]
-    shapes, devices = (
-        [each for each in unseen if (each.part in gpus) == wanted] for wanted in (False, True)
+        full = pool.submit(fit_for_new_devices, problems)
+        parts = list(pool.map(without, [*range(holdout.FOLDS), *sorted(gpus)]))
+    shapes = [each for part in parts[: holdout.FOLDS] for each in part]
+    devices = _of_known_kinds([each for part in parts[holdout.FOLDS :] for each in part])
+
+    figures = _figure_tables(problems, full.result())
+    by_family = holdout.intervals(shapes, _family)
+    own = holdout.intervals(shapes, _family_on_device, _OWN_RANGE_ROWS)
+    for family, device in sorted(holdout.intervals(shapes, _family_on_device)):
+        limits = own.get((family, device), by_family[family])
+        figures[f"device.{device}"][f"accuracy.validated.{family}"] = limits
+    for family, limits in sorted(holdout.intervals(devices, _family).items()):
+        figures["kind.gpu"][f"accuracy.extrapolated.{family}"] = limits
+    text = "".join(f"\n[{name}]\n{lines(values)}" for name, values in sorted(figures.items()))
+    FITTED_FILE.write_text(_HEADER + text, encoding="utf-8")
+    _write_scores(shapes, devices, sorted({spec.architecture for spec in gpus.values()}))
+
+    for title, residuals, group in (
+        ("New shapes", shapes, lambda each: (each.device, kind_of(each))),
+        ("New devices, before their ranges are widened", devices, _family),
+    ):
+        make_console().print(title, score_table(scores(_ranged(residuals, group))), "", sep="\n")
+
+
+def _family(residual: Residual) -> str:
+    return residual.row.family
+
+
+def _family_on_device(residual: Residual) -> tuple[str, str]:
+    return residual.row.family, residual.device
+
+
+def _of_known_kinds(residuals: Sequence[Residual]) -> list[Residual]:
+    """Work that only one device has is new work when that is held out, not just a new device."""
+    devices = defaultdict(set)
+    for each in residuals:
+        devices[kind_of(each)].add(each.device)
+    return [each for each in residuals if len(devices[kind_of(each)]) > 1]
+
+
+def _write_scores(
+    shapes: Sequence[Residual], devices: Sequence[Residual], architectures: Sequence[str]
+) -> None:
+    """One line for each entry, so that a refit's changes can be read."""
+    gpus = {each.device for each in devices}
+    kinds: dict[str, Interval] = holdout.intervals((s for s in shapes if s.device in gpus), kind_of)
+    kinds |= holdout.intervals(devices, kind_of)
+    entries = {
+        device: ",\n".join(f"      {scored.model_dump_json()}" for scored in allowed)
+        for device, allowed in allow_lists(shapes).items()
+    }
+    by_device = ",\n".join(f'    "{name}": [\n{text}\n    ]' for name, text in entries.items())
+    by_kind = ",\n".join(f'    "{kind}": {list(ends)}' for kind, ends in sorted(kinds.items()))
+    SCORED_FILE.write_text(
+        f'{{\n  "architectures": {json.dumps(architectures)},\n  "kinds": {{\n{by_kind}\n  }},\n'
+        f'  "devices": {{\n{by_device}\n  }}\n}}\n',
+        encoding="utf-8",
     )
 
-    tables = _figure_tables(problems, offsets)
-    for (family, device), limits in _ranges(shapes).items():
-        tables[f"device.{device}"][f"accuracy.validated.{family}"] = limits
-    for (family, _), limits in _pooled_ranges(devices).items():
-        tables["kind.gpu"][f"accuracy.extrapolated.{family}"] = limits
-    text = "".join(f"\n[{name}]\n{lines(values)}" for name, values in sorted(tables.items()))
-    FITTED_FILE.write_text(_HEADER + text, encoding="utf-8")
-    for title, rows, ranges in (
-        ("New shapes", shapes, _ranges),
-        ("New devices", devices, _pooled_ranges),
-    ):
-        make_console().print(
-            title, score_table(scores(_as_predictions(rows, ranges))), "", sep="\n"
-        )
 
-
-_Ranges = dict[tuple[str, str], tuple[float, float]]
-
-
-def _pooled_ranges(rows: Sequence[_Unseen]) -> _Ranges:
-    families = sorted({each.row.family for each in rows})
-    return {
-        (f, ""): holdout.interval([each.ratio for each in rows if each.row.family == f])
-        for f in families
-    }
-
-
-def _ranges(rows: Sequence[_Unseen]) -> _Ranges:
-    pooled, ratios = _pooled_ranges(rows), defaultdict(list)
-    for each in rows:
-        ratios[each.row.family, each.device].append(each.ratio)
-    return {
-        (family, device): holdout.interval(own)
-        if len(own) >= _OWN_RANGE_ROWS
-        else pooled[family, ""]
-        for (family, device), own in sorted(ratios.items())
-        if len(own) >= holdout.FEWEST_RESIDUALS
-    }
-
-
-def _as_predictions(
-    rows: Sequence[_Unseen], ranges: Callable[[Sequence[_Unseen]], _Ranges]
+def _ranged(
+    residuals: Sequence[Residual], group: Callable[[Residual], Hashable]
 ) -> list[Prediction]:
     """Each with the range from the other parts' residuals, so that its coverage is unseen too."""
     predictions = []
-    for part in dict.fromkeys(each.part for each in rows):
-        others = [each for each in rows if each.part != part]
-        known = _pooled_ranges(others) | ranges(others)
-        for row, device, _, ratio in (each for each in rows if each.part == part):
-            low, high = known.get((row.family, device)) or known.get((row.family, ""), (1, 1))
-            estimate = (row.latency_us or 0) / ratio
-            predictions.append(Prediction(row, device, estimate, estimate * low, estimate * high))
+    for part in dict.fromkeys(each.part for each in residuals):
+        others = [each for each in residuals if each.part != part]
+        own, pooled = holdout.intervals(others, group), holdout.intervals(others, _family)
+        predictions += [
+            each.prediction(own.get(group(each)) or pooled.get(_family(each), (1, 1)))
+            for each in residuals
+            if each.part == part
+        ]
     return predictions
 
 
@@ -128,6 +123,15 @@ def _figure_tables(
     problems: Sequence[Problem], offsets: Mapping[Offset, float]
 ) -> dict[str, dict[str, object]]:
     """Each group's values, which include the offsets of the wider groups above it."""
+    corrections = {
+        p.batch.spec.name: figure.value(offsets)
+        for p in problems
+        for figure in p.figures
+        if figure.key == _CORRECTION
+    }
+    # Only the product of an efficiency and a card's correction bears on time, so the correction
+    # is made to average 1, and the efficiencies are then true shares of the peak.
+    mean = geometric_mean(corrections.values())
     tables: dict[str, dict[str, object]] = defaultdict(dict)
     for problem in problems:
         spec, stack = problem.batch.spec, problem.batch.spec.host.stack
@@ -140,9 +144,11 @@ def _figure_tables(
             for group in (group for group in groups_of(spec).values() if group in figure.pulls):
                 pulls[group] = figure.pulls[group]
                 if figure.key not in tables[group]:
-                    tables[group][figure.key] = spell(
-                        spec, figure.key, replace(figure, pulls=pulls).value(offsets)
-                    )
+                    value = replace(figure, pulls=pulls).value(offsets)
+                    if figure.key in LOOP_EFFICIENCIES:
+                        value = min(1, value * mean)
+                    value /= mean if figure.key == _CORRECTION else 1
+                    tables[group][figure.key] = spell(spec, figure.key, value)
         for figure in call_figures(stack, None):
             tables[f"stack.{stack}.other"][figure.key] = spell(
                 None, figure.key, figure.value(offsets)
@@ -151,6 +157,6 @@ def _figure_tables(
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
-    main(Path(sys.argv[1]))
+    main([Path(name) for name in sys.argv[1:]])

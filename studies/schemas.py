@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Literal, TypeAlias
 
-from xpusim.configs.kernel_figures import Family
+from xpusim.configs.accuracy import Family
 
 # What one row measured. Nothing predicts an `other` row.
 Schema: TypeAlias = Family | Literal["model", "host_copy", "other"]

@@ -16,6 +16,13 @@ def spell(spec: DeviceSpec | None, key: str, value: float) -> object:
 
 
 def lines(values: Mapping[str, object]) -> str:
-    return "".join(
-        f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in values.items()
-    )
+    return "".join(f"{key} = {_toml(value)}\n" for key, value in values.items())
+
+
+def _toml(value: object) -> str:
+    """JSON spells all but tables as TOML does."""
+    if isinstance(value, Mapping):
+        return "{ " + ", ".join(f"{key} = {_toml(each)}" for key, each in value.items()) + " }"
+    if isinstance(value, list) and value and isinstance(value[0], Mapping):
+        return "[\n" + "".join(f"  {_toml(each)},\n" for each in value) + "]"
+    return json.dumps(value, ensure_ascii=False)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from xpusim.configs.kernel_figures import Family
+from xpusim.configs.accuracy import Family
 from xpusim.configs.units import parse_size
 from xpusim.studies.measurements import Row, Table
 

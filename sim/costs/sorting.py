@@ -41,7 +41,7 @@ def sorts(machine: Machine, work: Sort, flows: Sequence[Flow]) -> list[Bill]:
 def _radix(machine: Machine, work: Sort, flows: Sequence[Flow], selects: bool) -> Bill:
     """A radix sort takes each byte of the keys in turn, through memory if a row outgrows a block.
 
-    With `selects`, a count of each byte first finds the last key to keep, and only those are sorted.
+    With `selects`, counting each byte first finds the keys to keep, and only those are sorted.
     """
     digits, elements = work.dtype.itemsize, work.rows * work.length
     length = work.keep if selects else work.length
