@@ -7,17 +7,21 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from xpusim.configs.units import format_size
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import Array, DType, Shape, as_dtype
-from xpusim.models.evaluation import evaluate
+from xpusim.models.evaluation import evaluate, steps_to
 from xpusim.models.graph import RESHAPE, Loader, Node, Value, flatten
 from xpusim.models.probe import Prober
 
 Operand: TypeAlias = Value | Sequence[Value] | None
 
-# A shape may be worked out from tensors up to this size, such as an attention mask.
-_SHAPE_SOURCE_BYTES = 2**24
+# What may be computed while a model is read, to learn a shape: one tensor, such as an attention
+# mask; all those behind one shape; and a list of sizes or axes.
+_MAX_TENSOR_BYTES = 2**24
+_MAX_TOTAL_BYTES = 2**28
+_MAX_LIST = 2**16
 
 
 class Builder:
@@ -77,28 +81,46 @@ class Builder:
         return Value(name, shape, dtype, load, constant=True)
 
     def known(self, value: Value) -> Array:
-        """The values of a constant, or of a small tensor that follows from the inputs given."""
-        if value.cached is None and not value.constant:
-            _require_small_sources(value)
-            self.has_read_inputs = True
+        """The values of a tensor that follows from small constants and from the inputs given."""
+        if value.cached is None:
+            if excess := _beyond_limits(value):
+                raise Unimplemented(
+                    f"A shape depends on the values of {excess}. Shapes must follow from the "
+                    "inputs' shapes and from small tensors; cut the model before this node."
+                )
+            self.has_read_inputs |= not value.constant
         return evaluate(self.prober.evaluator, value)
 
-    def ints(self, value: Value) -> list[int]:
-        return [int(each) for each in self.known(value).reshape(-1)]
+    def is_fixed(self, value: Value) -> bool:
+        """Whether it is a constant that `known` gives, so that it can become an attribute."""
+        return value.constant and (value.cached is not None or not _beyond_limits(value))
 
-
-def _require_small_sources(wanted: Value) -> None:
-    pending, seen = [wanted], {wanted}
-    while pending:
-        value = pending.pop()
-        if value.nbytes > _SHAPE_SOURCE_BYTES:
-            raise Unimplemented(
-                f"A shape depends on the values of {value}. Shapes must follow from the inputs' "
-                "shapes and from small tensors; cut the model before this node."
+    def numbers(self, value: Value) -> list[Any]:
+        """A list of sizes, scales or axes."""
+        if value.size > _MAX_LIST:
+            raise InvalidArgument(
+                f"{value} stands for a list of sizes or axes, and the limit is {_MAX_LIST:,} "
+                "numbers; export the model again."
             )
-        if isinstance(value.source, Node) and value.cached is None:
-            pending += [each for each in value.source.inputs if each not in seen]
-            seen.update(value.source.inputs)
+        return list(self.known(value).reshape(-1).tolist())
+
+    def ints(self, value: Value) -> list[int]:
+        return [int(each) for each in self.numbers(value)]
+
+
+def _beyond_limits(wanted: Value) -> str | None:
+    """What is too large to compute for it, from the shapes alone."""
+    total = 0
+    for step in steps_to([wanted]):
+        for value in step.outputs if isinstance(step, Node) else (step,):
+            total += value.nbytes
+            if value.nbytes > _MAX_TENSOR_BYTES:
+                return f"{value}, which is over the limit of {format_size(_MAX_TENSOR_BYTES)}"
+            if total > _MAX_TOTAL_BYTES:
+                return (
+                    f"tensors that together are over the limit of {format_size(_MAX_TOTAL_BYTES)}"
+                )
+    return None
 
 
 def _hashable(value: Any) -> Any:

@@ -1,5 +1,8 @@
 """Computing a value ahead of the run: a folded weight, or a shape that a node asks for."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
 from xpusim.devices import Context
 from xpusim.devices.planned import holding
 from xpusim.kernels.dispatch import call
@@ -13,32 +16,56 @@ SMALL_BYTES = 2**16
 
 def evaluate(ctx: Context, wanted: Value) -> Array:
     """Its values, from its definition. The caller must not change them."""
+    return (
+        wanted.cached if wanted.cached is not None else dict(evaluate_each(ctx, [wanted]))[wanted]
+    )
+
+
+def evaluate_each(ctx: Context, wanted: Iterable[Value]) -> Iterator[tuple[Value, Array]]:
+    """What they share is computed once, and is let go after its last use."""
+    wanted = dict.fromkeys(wanted)
+    order = list(steps_to(wanted))
+    uses = Counter(value for step in order if isinstance(step, Node) for value in step.inputs)
     known: dict[Value, Array] = {}
-    pending = [wanted]  # a loop, since chains of constants can be deeper than Python's stack
-    while pending:
-        value = pending[-1]
-        source = value.source
-        if value.cached is not None:
-            known[value] = value.cached
-        elif value in known:
-            pass
-        elif not isinstance(source, Node):
-            assert source is not None
-            _keep(known, value, source())
-        elif missing := [each for each in source.inputs if each not in known]:
-            pending += missing
-            continue
+    for step in order:
+        if isinstance(step, Node):
+            made = dict(zip(step.outputs, compute_node(ctx, step, known), strict=True))
+            for value in step.inputs:
+                uses[value] -= 1
+                if not uses[value]:
+                    del known[value]
+        elif step.cached is not None:
+            made = {step: step.cached}
         else:
-            for output, array in zip(source.outputs, compute_node(ctx, source, known), strict=True):
-                _keep(known, output, array)
-        pending.pop()
-    return known[wanted]
+            assert callable(step.source)
+            made = {step: step.source()}
+        for value, array in made.items():
+            if array.nbytes <= SMALL_BYTES:
+                value.cached = array
+            if uses[value]:
+                known[value] = array
+            if value in wanted:
+                yield value, array
 
 
-def _keep(known: dict[Value, Array], value: Value, array: Array) -> None:
-    known[value] = array
-    if array.nbytes <= SMALL_BYTES:
-        value.cached = array
+def steps_to(wanted: Iterable[Value]) -> Iterator[Node | Value]:
+    """The nodes to compute and the values to read for them, each after those that it needs."""
+    seen: set[Node | Value] = set()
+    # A loop, since chains of constants can be deeper than Python's stack.
+    pending = [(_step(value), False) for value in reversed(list(wanted))]
+    while pending:
+        step, is_ready = pending.pop()
+        if is_ready:
+            yield step
+        elif step not in seen:
+            seen.add(step)
+            pending.append((step, True))
+            if isinstance(step, Node):
+                pending += [(_step(value), False) for value in reversed(step.inputs)]
+
+
+def _step(value: Value) -> Node | Value:
+    return value.source if isinstance(value.source, Node) and value.cached is None else value
 
 
 def compute_node(ctx: Context, node: Node, known: dict[Value, Array]) -> list[Array]:

@@ -12,8 +12,9 @@ from xpusim.devices.planned import follow, holding
 from xpusim.kernels.dispatch import call
 from xpusim.kernels.transforms import tensors_in
 from xpusim.memory import Tensor
+from xpusim.memory.dtypes import Array
 from xpusim.memory.sites import MODEL_SITE, Site
-from xpusim.models.evaluation import evaluate
+from xpusim.models.evaluation import evaluate_each
 from xpusim.models.files import at_node
 from xpusim.models.graph import RESHAPE, Graph, Node, Value, map_args
 
@@ -38,9 +39,11 @@ class Execution:
     def steps(self, placements: Mapping[Node, Placement]) -> Iterator[Node]:
         """Upload, then run. Each node is yielded while its inputs and outputs are in `tensors`."""
         graph, tensors = self.graph, self.tensors
-        for value in (*graph.weights(), *graph.inputs):
+        held = (*graph.weights(), *graph.inputs)
+        arrays = dict(evaluate_each(self._evaluator, held)) if self._ctx.device.values else {}
+        for value in held:
             with self._at(value.name, None):
-                tensors[value] = self._hold(value)
+                tensors[value] = self._hold(value, arrays.pop(value, None))
         upload_held(self._ctx.device, list(tensors.values()))
         kept = {*tensors, *graph.outputs.values()}
         last_reader = {value: node for node in graph.nodes for value in node.inputs}
@@ -56,10 +59,8 @@ class Execution:
     def outputs(self) -> dict[str, Tensor]:
         return {name: self.tensors[value] for name, value in self.graph.outputs.items()}
 
-    def _hold(self, value: Value) -> Tensor:
-        values = None
-        if self._ctx.device.values:
-            values = evaluate(self._evaluator, value)
+    def _hold(self, value: Value, values: Array | None) -> Tensor:
+        if values is not None:
             # A kernel that wrongly writes to an input must not spoil the caller's copy.
             values = values if value.constant and value.cached is None else values.copy()
         return holding(self._ctx, value.name, value.shape, value.dtype, values)

@@ -18,10 +18,14 @@ from xpusim.models.graph import Value
 
 
 class Declared(NamedTuple):
-    """An input. A dimension is a number, a name or None; `dims` is None if the rank is open too."""
+    """An input. A dimension is a number, a name or None; `dims` is None if the rank is open too.
+
+    One that `has_default` is a weight unless the caller gives it.
+    """
 
     dims: tuple[int | str | None, ...] | None
     dtype: DType
+    has_default: bool = False
 
 
 class ModelFile(Protocol):

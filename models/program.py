@@ -15,7 +15,7 @@ from xpusim.memory.placement import Strategy
 from xpusim.models import capacity
 from xpusim.models.accuracy import Comparison, LayerError
 from xpusim.models.builder import Builder
-from xpusim.models.evaluation import evaluate
+from xpusim.models.evaluation import evaluate_each
 from xpusim.models.executor import Execution
 from xpusim.models.files import ModelFile
 from xpusim.models.graph import Graph, Value
@@ -49,6 +49,7 @@ class Program:
         self.name = name
         self.prober = prober
         self.settings = settings
+        self._input_names = list(inputs)
         self.channels_last = {name for name, value in inputs.items() if value.channels_last}
         spec, builder = prober.spec, Builder(prober)
         outputs = file.lower(builder, {k: _as_declared(builder, v) for k, v in inputs.items()})
@@ -92,14 +93,15 @@ class Program:
 
     def keep_weights(self) -> None:
         """Compute them now, for every run to come."""
-        for value in self.plan.weights:
-            array = np.require(evaluate(self.prober.evaluator, value), None, ["C", "A", "W"])
-            value.source = array.view
+        for value, array in evaluate_each(self.prober.evaluator, self.plan.weights):
+            value.source = np.require(array, None, ["C", "A", "W"]).view
 
     def rebind(self, inputs: Mapping[str, Value]) -> bool:
         """Take new values for the inputs, if the plan holds for them."""
+        if self._depends_on_values or list(inputs) != self._input_names:
+            return False
         pairs = list(zip(self.graph.inputs, inputs.values(), strict=True))
-        if self._depends_on_values or any(old.shape != new.shape for old, new in pairs):
+        if any(old.shape != new.shape for old, new in pairs):
             return False
         for old, new in pairs:
             old.source, old.cached = new.source, None
@@ -108,7 +110,9 @@ class Program:
     def host_bytes(self, compare: bool) -> int:
         """About how much of this machine's memory a run takes."""
         working = max(usage.activations + usage.scratch for usage in self.plan.usage())
-        working += max((value.nbytes for value in self.plan.weights), default=0)
+        # A weight may be folded from constants that are far larger than it is.
+        folded = (value for node in self._lowered.nodes for value in node.inputs if value.constant)
+        working += max((value.nbytes for value in (*self.plan.weights, *folded)), default=0)
         return (self.plan.weight_bytes + _WORKING_COPIES * working) * (3 if compare else 1)
 
     def run(

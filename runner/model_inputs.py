@@ -24,30 +24,35 @@ from xpusim.runner.options import Input, Options
 def bind(
     model: str, declared: Mapping[str, Declared], options: Options, note: Callable[[str], None]
 ) -> dict[str, Value]:
-    """Every input, with a shape and a way to get its values."""
+    """Each input that is given or has no default, with a shape and a way to get its values."""
     inputs = options.get("inputs", {})
     given = _given(model, declared, inputs, note)
-    absent = [name for name in declared if name not in given]
+    required = {name: each for name, each in declared.items() if not each.has_default}
+    # These come last, since the first input names the batch.
+    declared = required | {name: declared[name] for name in given}
+    absent = [name for name in required if name not in given]
     if absent and not all(isinstance(each, Shaped) for each in inputs.values()):
         raise InvalidArgument(
             f"{model} lacks the input {', '.join(map(repr, absent))}; give it, or its --shape. "
             f"Names found: {', '.join(inputs)}."
         )
     last = _channels_last(declared, options.get("layouts", {}))
-    dims = Dimensions(model, declared, options.get("dims", {}))
+    dims = Dimensions(model, required, options.get("dims", {}))
     shapes = {name: _shape_of(name, source) for name, source in given.items()}
     for name, shape in shapes.items():
+        given_as = str(list(shape))
         if name in last:
-            _require_image(name, shape)
-            dims.learn(name, to_channels_first(shape), f"{list(shape)} as NHWC")
+            shape, given_as = to_channels_first(_require_image(name, shape)), f"{given_as} as NHWC"
+        if name in required:
+            dims.learn(name, shape, given_as)
         else:
-            dims.learn(name, shape, str(list(shape)))
+            _require_declared_shape(model, name, declared[name], shape, given_as)
     for name, shape in dims.shapes(absent).items():
         shapes[name] = to_channels_last(_require_image(name, shape)) if name in last else shape
     if dims.exported_batch is not None:
         note(f"{model} was exported for a batch of {dims.exported_batch}, and is given another.")
     values = {}
-    for name, (_, dtype) in declared.items():
+    for name, (_, dtype, _) in declared.items():
         source, shape = given.get(name, Shaped(())), shapes[name]
         if isinstance(source, Shaped):
             _require_type(name, as_dtype(source.dtype or dtype), dtype)
@@ -100,8 +105,8 @@ def with_batch(
     old = batch_of(inputs)
 
     def resized(value: Value) -> Value:
-        dims = declared[value.name].dims
-        has_batch = value.ndim > 1 or (dims and not isinstance(dims[0], int))
+        dims, _, has_default = declared[value.name]
+        has_batch = (value.ndim > 1 and not has_default) or (dims and not isinstance(dims[0], int))
         if not has_batch or value.shape[0] != old:
             return value
         shape = (batch, *value.shape[1:])
@@ -119,6 +124,18 @@ def _channels_last(declared: Mapping[str, Declared], layouts: Mapping[str, Layou
         if as_layout(layout) not in (Layout.NCHW, Layout.NHWC):
             raise InvalidArgument(f"A model's input is NCHW or NHWC, and '{name}' is {layout}.")
     return {name for name, layout in layouts.items() if as_layout(layout) is Layout.NHWC}
+
+
+def _require_declared_shape(
+    model: str, name: str, declared: Declared, shape: Shape, given_as: str
+) -> None:
+    """For an input that stands in for a weight, whose leading dimension is no batch."""
+    dims = shape if declared.dims is None else declared.dims
+    if len(dims) != len(shape) or any(
+        isinstance(dim, int) and dim != size for dim, size in zip(dims, shape, strict=True)
+    ):
+        wanted = ", ".join("?" if dim is None else str(dim) for dim in dims)
+        raise InvalidArgument(f"The input '{name}' is {given_as}, but {model} takes [{wanted}].")
 
 
 def _require_image(name: str, shape: Shape) -> Shape:

@@ -7,6 +7,8 @@ from onnx import GraphProto, NodeProto
 
 from xpusim.devices import InvalidArgument
 
+STANDARD_DOMAINS = ("", "ai.onnx")
+
 
 def node_name(node: NodeProto, index: int) -> str:
     return node.name or f"{node.op_type}_{index}"
@@ -46,17 +48,22 @@ def every_graph(graph: GraphProto) -> Iterator[GraphProto]:
     """A graph, and those inside its nodes."""
     yield graph
     for node in graph.node:
-        for inner in _subgraphs(node):
+        for inner in subgraphs(node):
             yield from every_graph(inner)
 
 
-def _subgraphs(node: NodeProto) -> list[GraphProto]:
+def nesting(graph: GraphProto) -> int:
+    """How many levels of graphs lie inside it."""
+    return max((1 + nesting(inner) for node in graph.node for inner in subgraphs(node)), default=0)
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def _reads(node: NodeProto) -> Iterator[str]:
     yield from node.input
-    for graph in _subgraphs(node) if node.op_type == "If" else ():
+    for graph in subgraphs(node) if node.op_type == "If" else ():
         # A branch's own names mean nothing outside it, where they may be used again.
         own = {name for inner in graph.node for name in inner.output}
         own.update(tensor.name for tensor in graph.initializer)

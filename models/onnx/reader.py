@@ -2,26 +2,36 @@
 
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, checker, defs, inliner
+from onnx import AttributeProto, GraphProto, NodeProto, ValueInfoProto, checker, defs
 
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.files import Declared, at_node, refuse_unsupported
 from xpusim.models.graph import Value
+from xpusim.models.onnx.functions import inline_functions
 from xpusim.models.onnx.lowering import OnnxNode
 from xpusim.models.onnx.ops import LOWERINGS
-from xpusim.models.onnx.ordering import every_graph, node_name, running_order
+from xpusim.models.onnx.ordering import (
+    STANDARD_DOMAINS,
+    every_graph,
+    nesting,
+    node_name,
+    running_order,
+)
 from xpusim.models.onnx.tensors import Tensors, dtype_of
 from xpusim.models.onnx.text import repair_names
-from xpusim.models.onnx.wire import Skeleton
+from xpusim.models.onnx.wire import MAX_NESTING, Skeleton, too_deep
 
 OLDEST_OPSET = 7
-_STANDARD = ("", "ai.onnx")
+# onnx's checker refuses these at the opsets where they are deprecated, though runtimes run them.
+# Each is checked at an opset where it has the same inputs and attributes.
+_CHECKED_AT = {"GroupNormalization": (range(18, 21), 21)}
 
 
 def external_files(data: memoryview, path: Path) -> list[Path]:
@@ -36,30 +46,29 @@ class OnnxFile:
         graphs = _graphs(skeleton.model, path)
         self._graph = graphs[0]
         self._opset = _checked_opset(skeleton.model, graphs, path)
-        self._schemas = checker.C.CheckerContext()
-        self._schemas.ir_version = onnx.IR_VERSION
-        self._schemas.opset_imports = {"": self._opset}
         own_operators = set(REGISTRY.names())
         unsupported: dict[str, list[str]] = defaultdict(list)
         for index, node in (each for graph in graphs for each in enumerate(graph.node)):
             if not self._is_standard(node) and node.op_type not in own_operators:
-                op = node.op_type if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+                op = (
+                    node.op_type
+                    if node.domain in STANDARD_DOMAINS
+                    else f"{node.domain}.{node.op_type}"
+                )
                 unsupported[op].append(node_name(node, index))
         refuse_unsupported(str(path), unsupported)
         self._tensors = Tensors(skeleton, path)
         self.paths = [path, *self._tensors.external_files(graphs)]
         self._weights = self._weights_of(self._graph)
         self.inputs = {
-            each.name: _declared(each)
-            for each in self._graph.input
-            if each.name not in self._weights
+            each.name: _declared(each, self._weights.get(each.name)) for each in self._graph.input
         }
 
     def require_weights(self) -> None:
         self._tensors.require_files()
 
     def lower(self, builder: Builder, inputs: Mapping[str, Value]) -> dict[str, Value]:
-        scope = ChainMap(dict(inputs) | self._weights)
+        scope = ChainMap(self._weights | dict(inputs))
         values = self._lower_graph(builder, self._graph, scope, Counter())
         for declared, value in zip(self._graph.output, values, strict=True):
             stated = declared.type.tensor_type.elem_type
@@ -71,7 +80,9 @@ class OnnxFile:
         return {each.name: value for each, value in zip(self._graph.output, values, strict=True)}
 
     def _is_standard(self, node: NodeProto) -> bool:
-        return node.domain in _STANDARD and (node.op_type in LOWERINGS or node.op_type == "If")
+        return node.domain in STANDARD_DOMAINS and (
+            node.op_type in LOWERINGS or node.op_type == "If"
+        )
 
     def _weights_of(self, graph: GraphProto) -> dict[str, Value]:
         if graph.sparse_initializer:
@@ -129,8 +140,9 @@ class OnnxFile:
 
     def _check_schema(self, node: NodeProto) -> None:
         node.domain = ""
+        deprecated, other = _CHECKED_AT.get(node.op_type, ((), 0))
         try:
-            checker.check_node(node, self._schemas)
+            checker.check_node(node, _schemas(other if self._opset in deprecated else self._opset))
         except checker.ValidationError as error:
             cause = str(error).partition("\n")[0]
             raise InvalidArgument(f"It breaks the rules of opset {self._opset}: {cause}") from None
@@ -152,50 +164,33 @@ def _graphs(model: onnx.ModelProto, path: Path) -> list[GraphProto]:
             f"{'opset' if model.graph.output else 'outputs'}. Download or export it again."
         )
     if model.functions:
-        try:
-            _share_opset(model)
-            model = inliner.inline_local_functions(model)
-        except (
-            RuntimeError,
-            ValueError,
-            TypeError,
-            checker.ValidationError,
-            defs.SchemaError,
-        ) as error:
-            raise InvalidArgument(
-                f"{path} has inconsistent functions ({error}); export it without them."
-            ) from None
+        model = inline_functions(model, path)
     graphs = list(every_graph(model.graph))
+    if len(graphs) > MAX_NESTING and nesting(model.graph) > MAX_NESTING:
+        raise too_deep(str(path))
     repair_names(graphs)
     return graphs
 
 
-def _share_opset(model: onnx.ModelProto) -> None:
-    """A function may name another opset if its operators mean the same, but is not inlined so."""
-    shared = max((o.version for o in model.opset_import if o.domain in _STANDARD), default=0)
-    for function in model.functions:
-        for own in function.opset_import:
-            if shared and own.domain in _STANDARD and own.version != shared:
-                for op in (node.op_type for node in function.node if node.domain in _STANDARD):
-                    if (
-                        len({defs.get_schema(op, v).since_version for v in (own.version, shared)})
-                        > 1
-                    ):
-                        raise ValueError(f"{op} differs in opsets {own.version} and {shared}")
-                own.version = shared
+@cache
+def _schemas(opset: int) -> checker.C.CheckerContext:
+    context = checker.C.CheckerContext()
+    context.ir_version = onnx.IR_VERSION
+    context.opset_imports = {"": opset}
+    return context
 
 
 def _checked_opset(model: onnx.ModelProto, graphs: list[GraphProto], path: Path) -> int:
     newest = defs.onnx_opset_version()
     for imports in (model.opset_import, *(each.opset_import for each in model.functions)):
-        if versions := [each.version for each in imports if each.domain in _STANDARD]:
+        if versions := [each.version for each in imports if each.domain in STANDARD_DOMAINS]:
             if OLDEST_OPSET <= (opset := max(versions)) <= newest:
                 return int(opset)
             fix = "upgrade the onnx package" if opset > newest else "use onnx.version_converter"
             raise Unimplemented(
                 f"{path} has opset {opset}, and {OLDEST_OPSET} to {newest} can be read; {fix}."
             )
-    if any(node.domain in _STANDARD for graph in graphs for node in graph.node):
+    if any(node.domain in STANDARD_DOMAINS for graph in graphs for node in graph.node):
         raise InvalidArgument(
             f"{path} is truncated or inconsistent: it has no opset for ONNX's own operators. "
             "Download or export it again."
@@ -212,7 +207,9 @@ def _unique(name: str, uses: Counter[str]) -> str:
     return unique
 
 
-def _declared(info: ValueInfoProto) -> Declared:
+def _declared(info: ValueInfoProto, default: Value | None) -> Declared:
+    if default and not info.type.tensor_type.HasField("shape"):
+        return Declared(None, default.dtype, has_default=True)
     if not info.type.HasField("tensor_type"):
         raise Unimplemented(f"The input '{info.name}' is no tensor; export a model of tensors.")
     tensor = info.type.tensor_type
@@ -220,5 +217,5 @@ def _declared(info: ValueInfoProto) -> Declared:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
         for dim in tensor.shape.dim
     )
-    dtype = dtype_of(tensor.elem_type, f"The input '{info.name}'")
-    return Declared(dims if tensor.HasField("shape") else None, dtype)
+    dtype = default.dtype if default else dtype_of(tensor.elem_type, f"The input '{info.name}'")
+    return Declared(dims if tensor.HasField("shape") else None, dtype, default is not None)

@@ -75,12 +75,12 @@ class Tensors:
             _require_size(value, len(payload.raw))
             value.source = partial(_view, payload.raw, shape, dtype)
         elif payload:
-            value.source = partial(_decode, payload.message, repr(value))
+            value.source = partial(_decode, payload.message, repr(value), dtype)
         elif tensor.HasField("raw_data"):
             _require_size(value, len(raw := tensor.raw_data))
             value.source = partial(_view, raw, shape, dtype)
         else:
-            value.source = _decode(tensor, repr(value)).view
+            value.source = _decode(tensor, repr(value), dtype).view
         return value
 
     def require_files(self) -> None:
@@ -134,7 +134,7 @@ class Tensors:
         if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for too long a name)
             raise InvalidArgument(
                 f"{self._path.name} keeps weights in {path}, which is not there. Put it beside "
-                "the model; `xpusim estimate` needs only those that decide shapes."
+                "the model. A run needs every weight, and an estimate those that decide shapes."
             )
         if (size := path.stat().st_size) < needed:
             raise InvalidArgument(
@@ -159,11 +159,12 @@ def _view(raw: bytes | memoryview, shape: Shape, dtype: DType) -> Array:
     return np.frombuffer(raw, dtype.numpy).reshape(shape)
 
 
-def _decode(tensor: TensorProto | memoryview, label: str) -> Array:
+def _decode(tensor: TensorProto | memoryview, label: str, dtype: DType) -> Array:
     try:
         if isinstance(tensor, memoryview):
             tensor = onnx.TensorProto.FromString(bytes(tensor))
-        return numpy_helper.to_array(tensor)
+        # Before 1.19, onnx gives bfloat16 as its bits.
+        return numpy_helper.to_array(tensor).view(dtype.numpy)
     except (DecodeError, ValueError, OverflowError) as error:
         raise InvalidArgument(
             f"The weight {label} does not hold that many values ({error}); export the model again."

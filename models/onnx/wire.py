@@ -10,10 +10,12 @@ from typing import NamedTuple
 import onnx
 from google.protobuf.message import DecodeError
 
-from xpusim.devices import InvalidArgument
+from xpusim.devices import InvalidArgument, Unimplemented
 
+MAX_NESTING = 15
 _LARGE = 1024
-_MAX_DEPTH = 48
+# A level is a node, an attribute and a graph. The innermost graph's nodes may still hold tensors.
+_MAX_DEPTH = 3 * MAX_NESTING + 4
 # For each kind of message, the fields that can hold tensors, by their numbers in onnx.proto.
 _CHILDREN = {
     "model": {7: "graph", 25: "function"},
@@ -52,6 +54,7 @@ class Skeleton:
 
     def __init__(self, data: memoryview, label: str) -> None:
         self._data = data
+        self._label = label
         self._payloads: dict[str, Payload] = {}
         try:
             self.model = onnx.ModelProto.FromString(self._strip("model", 0, len(data), 0))
@@ -64,7 +67,7 @@ class Skeleton:
 
     def _strip(self, kind: str, start: int, end: int, depth: int) -> bytes:
         if depth > _MAX_DEPTH:
-            raise DecodeError("graphs are nested too deeply")
+            raise too_deep(self._label)
         if kind == "tensor":
             return self._strip_tensor(start, end)
         parts: list[bytes | memoryview] = []
@@ -105,6 +108,13 @@ class Skeleton:
             if position > end:
                 raise DecodeError(f"a field runs {position - end:,} bytes past its end")
             yield _Field(key >> 3, start, body, position, wire_type == 2)
+
+
+def too_deep(label: str) -> Unimplemented:
+    return Unimplemented(
+        f"{label} nests graphs more than {MAX_NESTING} deep, which is the limit; export it with "
+        "fewer branches inside branches."
+    )
 
 
 def _read_varint(data: memoryview, position: int) -> tuple[int, int]:

@@ -65,7 +65,8 @@ class Parameters:
         if not self.path.is_file():
             raise InvalidArgument(
                 f"{self._program} keeps its weights in {self.path}, which is not there. Put it "
-                "beside the model; `xpusim estimate` needs only weights that decide shapes."
+                "beside the model. A run needs every weight, and an estimate those that decide "
+                "shapes."
             )
         rest, payloads = mapped(self.path), {}
         for name, value in sorted(self.declared.items()):

@@ -9,6 +9,7 @@ import numpy as np
 
 from xpusim.memory.dtypes import Array, DType, float32
 from xpusim.models.builder import Builder
+from xpusim.models.evaluation import evaluate
 from xpusim.models.graph import RESHAPE, Node, Value
 from xpusim.models.passes.rewriting import Rewriter, derived, is_along, other_operand
 
@@ -89,7 +90,8 @@ class _Affine:
         return derived(self._b, f"{first.layer}.{name}", first.output.shape[1:2], dtype, load)
 
     def _values(self, constant: Value | None, absent: float = 0) -> Array:
-        values = np.array(absent) if constant is None else self._b.known(constant)
+        ctx = self._b.prober.evaluator
+        values = np.array(absent) if constant is None else evaluate(ctx, constant)
         return values.astype(np.float64).reshape(-1)
 
 

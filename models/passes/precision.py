@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from math import copysign
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from xpusim.memory import DType, as_dtype, bfloat16, float16, float32
 from xpusim.models.builder import Builder
 from xpusim.models.files import at_node
 from xpusim.models.graph import RESHAPE, Argument, Graph, Node, Value, map_args
-from xpusim.models.passes.ranges import kept_wide, mask_inputs, mask_level, narrowed
+from xpusim.models.passes.ranges import LARGEST, kept_wide, mask_inputs, mask_level, narrowed
 from xpusim.models.passes.rewriting import derived
 
 ModelPrecision: TypeAlias = Literal["native", "float32", "float16", "bfloat16"]
@@ -119,6 +120,9 @@ class _Retyper:
             return attrs
         if node.op in ("full", "dequantize_linear"):
             attrs["dtype"] = self._dtype.name
+        old, new = LARGEST[node.output.dtype], LARGEST[self._dtype]
+        if node.op == "clip" and new < old:  # a bound at the type's own limit narrows with it
+            attrs = {k: copysign(new, v) if abs(v) == old else v for k, v in attrs.items()}
         # A clip's bounds are compared in float32, but a tiny floor must survive as a result.
         name = "min" if node.op == "clip" and attrs.get("min", 0) > 0 else _FILLS.get(node.op)
         if name in attrs:

@@ -8,7 +8,7 @@ from xpusim.memory import DType, bfloat16, float16, float32
 from xpusim.memory.dtypes import Array
 from xpusim.models.graph import RESHAPE, Graph, Node, Value
 
-_LARGEST = {float32: (2 - 2**-23) * 2**127, float16: 65504.0, bfloat16: (2 - 2**-7) * 2**127}
+LARGEST = {float32: (2 - 2**-23) * 2**127, float16: 65504.0, bfloat16: (2 - 2**-7) * 2**127}
 _SMALLEST = {float32: 2.0**-149, float16: 2.0**-24, bfloat16: 2.0**-133}
 _MOVES = (RESHAPE, "transpose", "slice", "expand", "tile", "concat", "cast")
 _COUNTING = {*ACTIVATIONS, *ARITHMETIC, *_MOVES, "where", "cumsum", "sum"}
@@ -17,12 +17,12 @@ _MASK_POSITION = {"flash_attention": 3, "attention_scores": 2}
 
 def mask_level(dtype: DType) -> float:
     """The size of a mask's huge number: it leaves room to add another mask and a score."""
-    return _LARGEST[dtype] / 4
+    return LARGEST[dtype] / 4
 
 
 def narrowed(values: Array, dtype: DType) -> Array:
     """A mask stays finite, or zero times it is NaN; an epsilon stays above zero."""
-    largest, wide = _LARGEST[dtype], values.astype(np.float32, copy=False)
+    largest, wide = LARGEST[dtype], values.astype(np.float32, copy=False)
     if wide.size == 1 and 0 < wide.item() < _SMALLEST[dtype]:
         return np.full_like(wide, _SMALLEST[dtype])
     if -largest <= wide.min(initial=0) and wide.max(initial=0) <= largest:

@@ -45,8 +45,9 @@ class Rewriter:
 
     def only_reader(self, value: Value) -> Node | None:
         """The one node that reads a value, once, unless another chain has it."""
-        node, *others = self.readers[value] or [None]
-        return node if node and not others and self._is_free(node) else None
+        readers = self.readers[value]
+        node = readers[0] if len(readers) == 1 else None
+        return node if node and self._is_free(node) else None
 
     def replace(self, chain: Sequence[Node], *nodes: Node) -> None:
         self._taken.update(chain)
@@ -109,8 +110,8 @@ def is_along(constant: Value, x: Value, axis: int) -> bool:
 
 
 def scalar(b: Builder, value: Value) -> float | None:
-    """The number in a constant of one element, unless it lies in a file that is absent."""
-    if not (value.constant and value.size == 1):
+    """The number in a constant of one element, unless its file is absent or its source is huge."""
+    if not (value.size == 1 and b.is_fixed(value)):
         return None
     try:
         return float(b.known(value).item())

@@ -12,6 +12,9 @@ from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers
 
+# The table that turns a 3-D convolution into a 2-D one is made while the model is read.
+_MAX_PLANE_TAPS = 2**21
+
 
 class Axis(NamedTuple):
     """A window along one axis of an image."""
@@ -70,8 +73,8 @@ def convolve(
         if len(axes) == 2:
             return planar(x, weights, **planar_attrs(*axes), groups=groups)
         depth, (filters, channels, taps, *kernel) = axes[0], weights.shape
-        starts = np.arange(-depth.before, x.shape[2] + depth.after - depth.span + 1, depth.stride)
-        planes = starts[:, None] + depth.dilation * np.arange(taps)
+        starts = range(-depth.before, x.shape[2] + depth.after - depth.span + 1, depth.stride)
+        planes = _plane_table(starts, taps, depth.dilation)
         weights = b.reshape(weights, (filters, channels * taps, *kernel))
         out = lower(_taps_as_channels(b, x, planes, zero), weights, axes[1:])
         return _batch_as_depth(b, out, x.shape[0], len(planes))
@@ -105,7 +108,7 @@ def conv_transpose(b: Builder, node: OnnxNode) -> Value:
             return b.op("conv2d_transpose", x, weights, node.optional(2), **attrs)
         depth, (channels, filters, taps, *kernel) = axes[0], weights.shape
         end = _spread(depth, x.shape[2]) + extra[0] - depth.after
-        offsets = np.arange(depth.before, end)[:, None] - depth.dilation * np.arange(taps)
+        offsets = _plane_table(range(depth.before, end), taps, -depth.dilation)
         planes = np.where(offsets % depth.stride, -1, offsets // depth.stride)
         weights = b.transpose(weights, (0, 2, 1, *range(3, weights.ndim)))
         weights = b.reshape(weights, (channels * taps, filters, *kernel))
@@ -182,6 +185,16 @@ def _as_row(b: Builder, x: Value) -> Value:
 
 def _one_row(b: Builder, x: Value) -> Value:
     return b.reshape(x, (*x.shape[:2], x.shape[3]))
+
+
+def _plane_table(starts: range, taps: int, step: int) -> Array:
+    """[outputs, taps]: where along the depth each tap of each output lies."""
+    enforce(
+        len(starts) * taps <= _MAX_PLANE_TAPS,
+        f"Its {len(starts):,} output planes of {taps:,} taps each are over the limit of "
+        f"{_MAX_PLANE_TAPS:,} in all; give an input of less depth.",
+    )
+    return np.arange(starts.start, starts.stop, starts.step)[:, None] + step * np.arange(taps)
 
 
 def _taps_as_channels(b: Builder, x: Value, planes: Array, zero: Value | None = None) -> Value:

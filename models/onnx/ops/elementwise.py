@@ -3,6 +3,8 @@
 from functools import partial, reduce
 from math import inf
 
+from ml_dtypes import finfo
+
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.devices.numerics.activations import SELU_ALPHA, SELU_SCALE
 from xpusim.memory import float32, float64
@@ -125,13 +127,18 @@ def gelu(b: Builder, node: OnnxNode) -> Value:
 
 @lowers("Clip")
 def clip(b: Builder, node: OnnxNode) -> Value:
+    """A bound that is left out is the type's own limit, so infinities become finite."""
     x, lower, upper = node[0], node.optional(1), node.optional(2)
-    if any(bound and not bound.constant for bound in (lower, upper)):
-        for op, bound in (("maximum", lower), ("minimum", upper)):
-            x = b.op(op, x, b.reshape(bound, ())) if bound else x
+    # Until opset 11 the bounds are float32 attributes.
+    dtype = float32 if node.opset < 11 and x.dtype is float64 else x.dtype
+    largest = float(finfo(dtype.numpy).max) if dtype.is_float else inf
+    if any(bound and not b.is_fixed(bound) for bound in (lower, upper)):
+        for op, bound, limit in (("maximum", lower, -largest), ("minimum", upper, largest)):
+            if bound or dtype.is_float:
+                x = b.op(op, x, b.reshape(bound, ()) if bound else b.constant(limit, dtype))
         return x
-    low = b.known(lower).item() if lower else node.attrs.get("min", -inf)
-    high = b.known(upper).item() if upper else node.attrs.get("max", inf)
+    low = b.known(lower).item() if lower else node.attrs.get("min", -largest)
+    high = b.known(upper).item() if upper else node.attrs.get("max", largest)
     if (low, high) == (-inf, inf):
         return x
     if (low, high) == (0, inf):
@@ -175,4 +182,4 @@ def dropout(b: Builder, node: OnnxNode) -> list[Value]:
 
 def _is_small_whole(b: Builder, value: Value) -> bool:
     """Whether it is a constant that every type holds exactly."""
-    return value.constant and value.size == 1 and b.known(value).item() in range(128)
+    return value.size == 1 and b.is_fixed(value) and b.known(value).item() in range(128)

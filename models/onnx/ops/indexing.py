@@ -88,7 +88,7 @@ def pad(b: Builder, node: OnnxNode) -> Value:
         before[axis], after[axis] = pads[i], pads[len(axes) + i]
     mode, value = node.attrs.get("mode", "constant"), node.attrs.get("value", 0)
     if fill and fill.size and mode == "constant":
-        if not fill.constant:
+        if not b.is_fixed(fill):
             everywhere = b.op("full", shape=x.shape, value=1, dtype="bool")
             inside, padded = (b.op("pad", t, before=before, after=after) for t in (everywhere, x))
             return b.op("where", inside, padded, b.reshape(fill, ()))

@@ -49,7 +49,26 @@ def group_norm(b: Builder, node: OnnxNode) -> Value:
     x, *gains = node.given
     enforce(x.ndim >= 2, "x must have the axes N and C.")
     groups = node.attrs.get("num_groups", max(1, x.shape[1]))
+    if node.op_type == "GroupNormalization" and node.opset < 21:
+        gains = [_by_channel(b, gain, groups, x.shape[1]) for gain in gains]
     return b.op("group_norm", x, *gains, groups=groups, epsilon=node.attrs.get("epsilon", 1e-5))
+
+
+def _by_channel(b: Builder, gain: Value, groups: int, channels: int) -> Value:
+    """Before opset 21, a group's channels share one scale and one bias."""
+    enforce(
+        groups > 0 and channels % groups == 0,
+        f"num_groups must be positive and divide the {channels} channels; {groups} does not.",
+    )
+    enforce(
+        gain.shape == (groups,),
+        f"Before opset 21, the scale and the bias hold a value for each of the {groups} groups; "
+        f"{gain} does not.",
+    )
+    if groups == channels:
+        return gain
+    spread = b.op("expand", b.reshape(gain, (groups, 1)), shape=(groups, channels // groups))
+    return b.reshape(spread, (channels,))
 
 
 @lowers("LayerNormalization")

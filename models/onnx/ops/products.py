@@ -1,6 +1,7 @@
 """Matrix products, and Einsum as a chain of them."""
 
 from collections import Counter
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -144,7 +145,7 @@ def _distinct(b: Builder, term: _Term) -> _Term:
         pair, size = [first, labels.index(repeated[0], first + 1)], x.shape[first]
         others = [axis for axis in range(x.ndim) if axis not in pair]
         x = b.transpose(x, [*others, *pair])
-        diagonal = b.constant(np.arange(size) * (size + 1), int64)
+        diagonal = b.weight(b.layer, (size,), int64, partial(np.arange, 0, size * size, size + 1))
         x = b.op("gather", b.reshape(x, (*x.shape[:-2], size * size)), diagonal, axis=len(others))
         labels = [labels[axis] for axis in (*others, first)]
     return _Term(x, labels)

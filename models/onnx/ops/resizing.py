@@ -29,7 +29,7 @@ def resize(b: Builder, node: OnnxNode) -> Value:
 
     def given(position: int) -> list[Any]:
         value = node.optional(position)
-        return b.known(value).reshape(-1).tolist() if value and value.size else []
+        return b.numbers(value) if value and value.size else []
 
     def every_axis(name: str, values: list[Any], others: Any) -> list[Any]:
         enforce(len(values) == len(axes), f"{name} needs {len(axes)} values, not {values}.")

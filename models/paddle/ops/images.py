@@ -128,7 +128,7 @@ def _resized(b: Builder, node: PaddleNode, image: Shape) -> tuple[list[int], lis
     scales: list[float] = []
     if node.has(1) or node.has(2):
         sizes = node.ints(b, 2 if node.has(2) else 1)
-    elif scales := b.known(node[3]).ravel().tolist() if node.has(3) else node.attrs["scale"]:
+    elif scales := b.numbers(node[3]) if node.has(3) else node.attrs["scale"]:
         scales = scales * len(image) if len(scales) == 1 else scales
         sizes = [scaled_size(*each) for each in zip(image, scales, strict=True)]
     else:
