@@ -13,10 +13,13 @@ from xpusim.kernels.ops.xpu_fc import ACTIVATIONS as FC_ACTIVATIONS
 from xpusim.memory import float16, float32, int16
 from xpusim.memory.dtypes import Array
 from xpusim.models.builder import Builder
+from xpusim.models.evaluation import evaluate
 from xpusim.models.graph import RESHAPE, Node, Value
 from xpusim.models.passes.rewriting import Rewriter, derived, merged
 
 _WINDOW = ("strides", "paddings", "dilations")
+# CUTLASS addresses a tensor with 32-bit offsets.
+_CUTLASS_BYTES = 2**31
 _CUTLASS_NAMES = {
     "identity": "identity",
     "relu": "relu",
@@ -58,7 +61,8 @@ class _Int16:
             return quantise(values, limits[0])
 
         def maximum() -> Array:
-            return np.full(floats, limits[0] if limits else max_magnitude(b.known(weights)))
+            ctx = b.prober.evaluator
+            return np.full(floats, limits[0] if limits else max_magnitude(evaluate(ctx, weights)))
 
         return (
             derived(b, weights.name, weights.shape, int16, levels, weights),
@@ -117,9 +121,12 @@ def suits_conv2d_fusion(node: Node, spec: DeviceSpec) -> bool:
 
 
 def use_conv2d_fusion(rewriter: Rewriter, b: Builder) -> None:
+    """Its few tiles can lose to the choice that `conv2d` has, so both are priced."""
     for node in rewriter.anchors("conv2d"):
         if _is_dense(node, "NHWC") and suits_conv2d_fusion(node, b.prober.spec):
             x, weights = node.inputs[:2]
+            if max(x.nbytes, weights.nbytes, node.output.nbytes) >= _CUTLASS_BYTES:
+                continue
             shape, name = weights.shape[:1], f"{node.layer}.bias"
             bias = node.arg(2) or derived(b, name, shape, x.dtype, partial(np.zeros, shape))
             attrs = {key: node.attrs[key] for key in (*_WINDOW, "tf32") if key in node.attrs}
@@ -127,7 +134,9 @@ def use_conv2d_fusion(rewriter: Rewriter, b: Builder) -> None:
             if attrs["activation"] == "leaky_relu":
                 (attrs["fuse_alpha"],) = node.attrs["activation_params"]
             args = (x, weights, bias, node.arg(3))
-            rewriter.replace([node], merged([node], "conv2d_fusion", args, attrs))
+            fused = merged([node], "conv2d_fusion", args, attrs)
+            if b.prober.of(fused).seconds <= b.prober.profile(node.op, args, node.attrs).seconds:
+                rewriter.replace([node], fused)
 
 
 def _activation(node: Node) -> str:

@@ -12,6 +12,7 @@ from xpusim.kernels.registry import REGISTRY
 from xpusim.models.graph import Node
 from xpusim.models.passes import PASSES
 from xpusim.models.passes.rewriting import activation_of
+from xpusim.models.probe import Profile
 
 XPU_CONV = "conv2d_int16"
 
@@ -19,6 +20,12 @@ XPU_CONV = "conv2d_int16"
 @pytest.fixture
 def n():
     return Net()
+
+
+@pytest.fixture
+def _equal_prices(monkeypatch):
+    """A vendor's kernel is then taken wherever it can be."""
+    monkeypatch.setattr(Profile, "seconds", 1.0)
 
 
 def operators(report):
@@ -53,6 +60,7 @@ def test_a_residual_block(n, device, skipped, expected):
 
 
 @pytest.mark.parametrize("device", [A100, T4])
+@pytest.mark.usefixtures("_equal_prices")
 def test_a_residual_block_is_two_cutlass_launches(n, device):
     y = residual_block(n, n.input(1, 8, 6, 6))
     report = n.check(y, device, precision="float16")
@@ -87,6 +95,7 @@ def test_a_fused_layer_names_the_nodes_in_it(n):
         (A100, "bfloat16", lambda n, x: n.Relu(n.conv(x)), "conv2d"),
     ],
 )
+@pytest.mark.usefixtures("_equal_prices")
 def test_what_the_vendors_refuse_uses_conv2d(n, device, precision, build, expected):
     used = operators(n.check(build(n, n.input(1, 8, 4, 4)), device, precision=precision))
     assert [op for op in used.split() if op not in ("cast", "transfer_layout")] == [expected]
