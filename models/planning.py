@@ -1,6 +1,7 @@
 """How long each tensor lives, and which of them go in L3."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -17,6 +18,9 @@ from xpusim.models.files import at_node
 from xpusim.models.graph import RESHAPE, Graph, Node, Value
 from xpusim.models.probe import SCRATCH, Output, Prober, Profile, Step
 from xpusim.sim.costs import price_placements
+from xpusim.sim.programs import Programs
+from xpusim.sim.trace import Launch
+from xpusim.sim.work import Convolution, Flow, Gemm
 
 # A launch is priced for every placement of this many operands; more are priced one by one.
 _JOINT_OPERANDS = 6
@@ -147,11 +151,8 @@ class MemoryPlan:
                 if len(items) <= _JOINT_OPERANDS:
                     yield _term(each, owners, items)
                     continue
-                alone = _term(each, owners, [])
-                yield alone
-                for item in items:
-                    inside = _term(each, owners, [item]).seconds[1]
-                    yield Term((item,), (0.0, inside - alone.seconds[0]))
+                yield _term(each, owners, [])
+                yield from _separate_terms(each, owners)
 
 
 def usable(l3_bytes: int) -> int:
@@ -180,6 +181,42 @@ def _term(step: Step, owners: Sequence[int | None], items: list[int]) -> Term:
     launch = step.launch
     bits = tuple(items.index(owner) if owner in items else None for owner in owners)
     return Term(tuple(items), price_placements(launch.machine, launch.work, launch.flows, bits))
+
+
+def _separate_terms(step: Step, owners: Sequence[int | None]) -> Iterator[Term]:
+    """What each item saves alone. The other operands are pooled, or the work would be quadratic."""
+    launch, apart = step.launch, _named_flows(step.launch)
+    pools: dict[Flow, int] = defaultdict(int)
+    positions: dict[int, list[int]] = defaultdict(list)
+    for position, (flow, owner) in enumerate(zip(launch.flows, owners, strict=True)):
+        if position not in apart:
+            pools[_kind(flow)] += flow.nbytes
+        if owner is not None:
+            positions[owner].append(position)
+    for item, own in positions.items():
+        others = dict(pools)
+        flows = [launch.flows[position] for position in apart]
+        bits = [0 if owners[position] == item else None for position in apart]
+        for flow in (launch.flows[position] for position in own if position not in apart):
+            others[_kind(flow)] -= flow.nbytes
+            flows.append(flow._replace(operand=""))  # so that like operands share a price
+            bits.append(0)
+        flows += [kind._replace(nbytes=nbytes) for kind, nbytes in others.items() if nbytes]
+        bits += [None] * (len(flows) - len(bits))
+        outside, inside = price_placements(launch.machine, launch.work, tuple(flows), tuple(bits))
+        yield Term((item,), (0.0, inside - outside))
+
+
+def _named_flows(launch: Launch) -> Collection[int]:
+    """The positions of those that the cost model tells apart from the rest."""
+    if isinstance(launch.work, Programs):
+        return range(len(launch.flows))
+    names = (launch.work.a, launch.work.b) if isinstance(launch.work, Gemm | Convolution) else ()
+    return [i for i, flow in enumerate(launch.flows) if i == 0 or flow.operand in names]
+
+
+def _kind(flow: Flow) -> Flow:
+    return flow._replace(operand="", nbytes=0)
 
 
 class _Lazy(Sequence[Term]):

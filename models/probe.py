@@ -153,13 +153,14 @@ def _observe(ctx: Context, op: str, args: Sequence[Argument], attrs: Mapping[str
         first = slots.setdefault(tensor.buffer.allocation, slot)
         if slot >= len(inputs):
             outputs.append(Output(tensor.shape, tensor.dtype, None if first == slot else first))
-    return _read_trace(ctx, ctx.device.trace.events, slots, tuple(outputs))
+    return _read_trace(ctx, ctx.device.trace.events, slots, len(inputs), tuple(outputs))
 
 
 def _read_trace(
     ctx: Context,
     events: Sequence[TraceEvent],
     slots: dict[Allocation, int],
+    input_count: int,
     outputs: tuple[Output, ...],
 ) -> Profile:
     spilled = {event.allocation for event in events if isinstance(event, Spill)}
@@ -167,10 +168,13 @@ def _read_trace(
     held: Counter[int | None] = Counter()
     peak: Counter[int | None] = Counter()
     steps, requests = [], []
+    # Most operands start where their allocations do, which saves searching for them.
+    starts = {each.address: each for each, slot in slots.items() if slot < input_count}
     for event in events:
         if isinstance(event, Allocated) and ctx.device.owns(new := event.allocation):
             wants_l3 = new.kind == "scratch" and (new.level == "l3" or new in spilled)
             live[new] = slot = SCRATCH if wants_l3 else slots.get(new)
+            starts[new.address] = new
             held[slot] += new.footprint
             peak[slot] = max(peak[slot], held[slot])
             if new.kind == "tensor":
@@ -179,15 +183,19 @@ def _read_trace(
             held[live.pop(event.allocation)] -= event.allocation.footprint
         elif isinstance(event, Launch) and event.phase == "compute":
             # A result may lie where a temporary did, so the newest owner of an address is asked.
-            owners = tuple(_slot_at(live, address) for address in event.addresses)
+            owners = tuple(_slot_at(live, starts, address) for address in event.addresses)
             flows = tuple(f._replace(level="gm") if f.level == "l3" else f for f in event.flows)
             steps.append(Step(replace(event, flows=flows), owners))
     on_host = any(step.launch.machine is not ctx.device.machine for step in steps)
     return Profile(outputs, tuple(steps), tuple(requests), peak[SCRATCH], peak[None], on_host)
 
 
-def _slot_at(live: Mapping[Allocation, int | None], address: int) -> int | None:
-    for allocation in reversed(list(live)):
+def _slot_at(
+    live: dict[Allocation, int | None], starts: Mapping[int, Allocation], address: int
+) -> int | None:
+    if (first := starts.get(address)) and first.nbytes and first in live:
+        return live[first]
+    for allocation in reversed(live):
         if allocation.address <= address < allocation.address + allocation.nbytes:
             return live[allocation]
     return None

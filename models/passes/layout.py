@@ -107,13 +107,13 @@ def _takes_either(node: Node) -> bool:
     return bool(node.attrs.get("data_format", "NCHW") == "NCHW")
 
 
-def _images(node: Node) -> list[Value]:
+def _images(node: Node) -> set[Value]:
     """The operands and results whose order follows the node's layout."""
     if _transposes(node):
-        return [node.inputs[0] if node.attrs["perm"] == _TO_LAST else node.output]
+        return {node.inputs[0] if node.attrs["perm"] == _TO_LAST else node.output}
     values = [*node.inputs, *node.outputs]
     broadcast = node.op in _ELEMENTWISE
-    return [v for v in values if v.ndim == 4 or (broadcast and v.size != 1)]
+    return {v for v in values if v.ndim == 4 or (broadcast and v.size != 1)}
 
 
 def _is_the_same_either_way(value: Value) -> bool:
@@ -159,7 +159,7 @@ class _Relayout:
 
     def run(self, graph: Graph, last: set[Node]) -> Graph:
         for node in graph.nodes:
-            images = _images(node) if node in last else []
+            images = _images(node) if node in last else set()
             for value in node.inputs:
                 if value not in images:
                     self._settle(value, node.layer)
@@ -169,7 +169,7 @@ class _Relayout:
             self._settle(value, self._owed.get(value, ""))
         return graph.with_nodes(self._nodes)
 
-    def _in_nhwc(self, node: Node, images: list[Value]) -> Node:
+    def _in_nhwc(self, node: Node, images: set[Value]) -> Node:
         args = map_args(node.args, lambda v: self._twin(v, node.layer) if v in images else v)
         for value in node.outputs:
             if value in images:

@@ -9,7 +9,9 @@ from small_models import dense, external, model, node, normal
 from xpusim import runner
 from xpusim.configs import XpusimError, load_spec
 from xpusim.devices import ResourceExhausted
+from xpusim.models import planning
 from xpusim.runner.models import ModelJob
+from xpusim.sim import costs
 from xpusim.studies.architectures import build
 
 KIB, MIB = 2**10, 2**20
@@ -141,3 +143,37 @@ def test_the_l3_curve_agrees_with_estimates_at_its_sizes(settings):
     assert curve[0].latency_us > curve[-1].latency_us
     for point in curve:
         assert point.latency_us == pytest.approx(estimate(point.l3_bytes, False).latency_us, 0.01)
+
+
+def fanning(count):
+    """A Split into parts of different sizes, and a Concat that reads the second of them twice."""
+    parts, sizes = [f"p{i}" for i in range(count)], [4096 * (i + 1) for i in range(count)]
+    nodes = [node("Split", ["x", "s"], parts), node("Concat", [*parts, "p1"], ["y"], axis=0)]
+    proto = model(nodes, {"x": [sum(sizes)]}, {"s": sizes})
+    return ModelJob(proto, load_spec("kunlun-r200"), {}, values=False).program.plan
+
+
+def test_each_of_many_operands_saves_what_the_whole_launch_would():
+    plan = fanning(9)
+    for item in range(9):
+        nbytes, expected = plan.problem.items[item].nbytes, 0
+        for step in (step for profile in plan.profiles for step in profile.steps):
+            launch = step.launch
+            flows = tuple(f._replace(level="l3") if f.nbytes == nbytes else f for f in launch.flows)
+            expected += costs.price(launch.machine, launch.work, flows).seconds
+        assert plan.problem.seconds({item}) == pytest.approx(expected, rel=1e-9)
+        assert plan.problem.seconds({item}) < plan.problem.seconds(())
+
+
+def test_pricing_many_operands_takes_work_in_proportion(monkeypatch):
+    counts = []
+
+    def counting(machine, work, flows, bits):
+        counts[-1] += len(flows)
+        return costs.price_placements(machine, work, flows, bits)
+
+    monkeypatch.setattr(planning, "price_placements", counting)
+    for operands in (10, 100):
+        counts.append(0)
+        list(fanning(operands).problem.terms)
+    assert 0 < counts[1] <= 12 * counts[0]
