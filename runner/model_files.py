@@ -24,12 +24,15 @@ def files_of(path: Path) -> list[Path]:
 
 def open_model(path: Path) -> ModelFile:
     suffix = path.suffix.lower()
-    if suffix == ".pdmodel":
+    old, new = path.with_suffix(".pdmodel"), path.with_suffix(".json")
+    if suffix == ".pdmodel" or (suffix == ".pdiparams" and old.is_file() and not new.is_file()):
         raise Unimplemented(
-            f"{path} is in the format of Paddle 2; save it with Paddle 3, which writes a .json."
+            f"{path} belongs to a model in the format of Paddle 2, which xpusim does not read. "
+            f"Convert it to {new.name} with Paddle 3, as docs/models.md shows under "
+            '"Models from Paddle 2".'
         )
     if suffix == ".pdiparams":
-        raise InvalidArgument(f"{path} holds only weights; name {path.with_suffix('.json')}.")
+        raise InvalidArgument(f"{path} holds only weights; name {new}.")
     if suffix == ".json":
         from xpusim.models.paddle.reader import PaddleFile
 

@@ -118,6 +118,7 @@ def test_what_is_no_model_file_is_refused(refused):
     refused("folder.onnx is a folder", "folder.onnx")
     refused("Cannot read absent.onnx", "absent.onnx")
     refused("format of Paddle 2", "old.pdmodel")
+    refused("format of Paddle 2", "old.pdiparams")
     refused("name m.json", "m.pdiparams")
 
 
