@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from xpusim.memory.placement.lifetimes import Item, Lifetimes
 # differ. Longer lists than these are thinned, and each thinning loses at most 1/limit of the value.
 MAX_OPTIONS = 256
 MAX_COMBINATIONS = 4096
+# The list also grows with each buffer merged. Beyond this many, the clearest cases go by a greedy
+# choice, which loses at most one buffer's value.
+MAX_MERGED = 128
 
 
 def paddle_plan(items: Sequence[Item], lifetimes: Lifetimes, capacity: int) -> dict[int, int]:
@@ -41,6 +44,48 @@ def scratch_plan(items: Sequence[Item], start: int, capacity: int) -> dict[int, 
 def _slot_sizes(requests: Sequence[Sequence[int]], capacity: int) -> list[int]:
     """A slot for each buffer, such that the requests that fit their slots have the most bytes."""
     options = [_options(sizes, capacity) for sizes in requests]
+    if len(options) <= MAX_MERGED:
+        return _merged(options, capacity)
+    slots, marginal = _greedy(options, capacity)
+    room = capacity - sum(slots) + sum(slots[buffer] for buffer in marginal)
+    for buffer, slot in zip(marginal, _merged([options[i] for i in marginal], room), strict=True):
+        slots[buffer] = slot
+    return slots
+
+
+def _greedy(options: Sequence[tuple[Array, Array]], capacity: int) -> tuple[list[int], list[int]]:
+    """Slots grown in order of the bytes served for each byte taken, and the closest calls."""
+    steps = [
+        ((more - less) / (large - small), buffer, small, large)
+        for buffer, each in enumerate(options)
+        for (small, less), (large, more) in pairwise(_upper_hull(*each))
+    ]
+    steps.sort(key=lambda step: -step[0])
+    slots, first_refused = [0] * len(options), len(steps)
+    for index, (_, buffer, small, large) in enumerate(steps):
+        if slots[buffer] == small and large - small <= capacity:
+            slots[buffer], capacity = large, capacity - (large - small)
+        else:
+            first_refused = min(first_refused, index)
+    start = max(0, first_refused - MAX_MERGED // 2)
+    return slots, sorted({step[1] for step in steps[start : start + MAX_MERGED]})
+
+
+def _upper_hull(slots: Array, served: Array) -> list[tuple[int, int]]:
+    """The options along which each further byte serves fewer than the last did."""
+    hull: list[tuple[int, int]] = []
+    for x, y in zip(slots.tolist(), served.tolist(), strict=True):
+        while len(hull) > 1:
+            (x0, y0), (x1, y1) = hull[-2:]
+            if (y1 - y0) * (x - x1) > (y - y1) * (x1 - x0):
+                break
+            hull.pop()
+        hull.append((x, y))
+    return hull
+
+
+def _merged(options: Sequence[tuple[Array, Array]], capacity: int) -> list[int]:
+    """Paddle's knapsack, which merges in one buffer's options at a time."""
     largest = [int(slots[-1]) for slots, _ in options]
     still_wanted = sum(largest)
     if still_wanted <= capacity:

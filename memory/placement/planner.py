@@ -3,7 +3,7 @@
 from typing import Literal, get_args
 
 from xpusim.memory.errors import InvalidArgument
-from xpusim.memory.placement.lifetimes import ALIGNMENT, Lifetimes
+from xpusim.memory.placement.lifetimes import ALIGNMENT
 from xpusim.memory.placement.packing import tightest_packing
 from xpusim.memory.placement.paddle import paddle_plan, scratch_plan
 from xpusim.memory.placement.problem import Problem
@@ -31,7 +31,7 @@ def plan(
     items = problem.items
     if strategy == "none":
         return scratch_plan(items, 0, capacity)
-    lifetimes = Lifetimes(items)
+    lifetimes = problem.lifetimes
     if strategy == "paddle":
         return paddle_plan(items, lifetimes, capacity)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from xpusim.memory.placement.lifetimes import Item, Lifetimes
@@ -22,6 +23,10 @@ class Problem:
     items: Sequence[Item]
     terms: Sequence[Term]
 
+    @cached_property
+    def lifetimes(self) -> Lifetimes:
+        return Lifetimes(self.items)
+
     def seconds(self, placed: Container[int]) -> float:
         """The total time with those items in L3."""
         total = 0.0
@@ -34,4 +39,4 @@ class Problem:
 
     def enough_bytes(self) -> int:
         """A capacity from which the best plan places every item. No term is read."""
-        return tightest_packing(Lifetimes(self.items), range(len(self.items))).height
+        return tightest_packing(self.lifetimes, range(len(self.items))).height

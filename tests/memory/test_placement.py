@@ -3,13 +3,14 @@
 import random
 from itertools import combinations, product
 
+import numpy as np
 import pytest
 from exact_placement import optimum_seconds
 from hypothesis import given
 from hypothesis import strategies as st
 
 from xpusim.memory.errors import InvalidArgument
-from xpusim.memory.placement import Item, Problem, Term, plan
+from xpusim.memory.placement import Item, Problem, Term, paddle, plan
 
 KIB, MIB = 1 << 10, 1 << 20
 
@@ -282,3 +283,22 @@ def test_many_long_lifetimes(seed):
 def test_bad_arguments(capacity, strategy, message):
     with pytest.raises(InvalidArgument, match=message):
         plan(Problem([], []), capacity, strategy)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_many_buffers_get_nearly_the_slots_of_a_full_knapsack(seed):
+    rng = np.random.default_rng(seed)
+    requests = [rng.integers(1, 12, rng.integers(2, 5)).tolist() for _ in range(400)]
+    capacity = int(rng.integers(100, 3000))
+
+    def served(sizes, slot):
+        return sum(size for size in sizes if size <= slot)
+
+    most = np.zeros(capacity + 1)  # by the room given to the buffers so far
+    for sizes in requests:
+        before = most.copy()
+        for slot in sizes:
+            most[slot:] = np.maximum(most[slot:], before[:-slot] + served(sizes, slot))
+    slots = paddle._slot_sizes(requests, capacity)
+    assert sum(slots) <= capacity
+    assert most[-1] - max(map(sum, requests)) <= sum(map(served, requests, slots)) <= most[-1]
