@@ -2,8 +2,7 @@
 
 from functools import partial, reduce
 from math import inf
-
-from ml_dtypes import finfo
+from sys import float_info
 
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.devices.numerics.activations import SELU_ALPHA, SELU_SCALE
@@ -13,6 +12,7 @@ from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers
 from xpusim.models.onnx.tensors import dtype_of
+from xpusim.models.passes.ranges import LARGEST
 
 _DIRECT = {
     "Add": "add",
@@ -131,7 +131,7 @@ def clip(b: Builder, node: OnnxNode) -> Value:
     x, lower, upper = node[0], node.optional(1), node.optional(2)
     # Until opset 11 the bounds are float32 attributes.
     dtype = float32 if node.opset < 11 and x.dtype is float64 else x.dtype
-    largest = float(finfo(dtype.numpy).max) if dtype.is_float else inf
+    largest = LARGEST.get(dtype, float_info.max) if dtype.is_float else inf
     if any(bound and not b.is_fixed(bound) for bound in (lower, upper)):
         for op, bound, limit in (("maximum", lower, -largest), ("minimum", upper, largest)):
             if bound or dtype.is_float:
