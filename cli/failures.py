@@ -25,7 +25,7 @@ def explain(error: Exception) -> str:
         where = f"\n  at {lines[-1][0].f_code.co_filename}:{lines[-1][1]}" if lines else ""
         return inert(f"error: {error}{where}")
     if isinstance(error, MemoryError):
-        return "error: this machine ran out of memory; use `xpusim estimate`, or smaller shapes."
+        return "error: this machine ran out of memory; give smaller shapes."
     if isinstance(error, OSError) and error.strerror and not script:
         return inert(f"error: {f'{error.filename}: ' if error.filename else ''}{error.strerror}.")
     if script or isinstance(error, SyntaxError):

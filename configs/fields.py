@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
+from xpusim.configs.numerals import is_point_grouped
 from xpusim.configs.units import BANDWIDTH, DURATION, FREQUENCY, POWER, SIZE, Quantity, parse_size
 
 
@@ -51,6 +52,12 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
+def _not_grouped(value: object) -> object:
+    if isinstance(value, str) and is_point_grouped(value.strip()):
+        raise ValueError(f"'{value}' is ambiguous; write a whole number in digits alone")
+    return value
+
+
 def _power_of_two(value: int) -> int:
     if value & (value - 1):
         raise ValueError(f"{value} is impossible; it must be a power of two")
@@ -72,7 +79,7 @@ Frequency = Annotated[
 ]
 Duration = Annotated[float, _parsed(DURATION), _within(0, 1, DURATION.format), _written(DURATION)]
 Power = Annotated[float, _parsed(POWER), _within(1, 1e6, POWER.format), _written(POWER)]
-Count = Annotated[int, _NUMBER, _within(1, 2**20)]
+Count = Annotated[int, _NUMBER, BeforeValidator(_not_grouped), _within(1, 2**20)]
 Rate = Annotated[float, _NUMBER, _within(0, 1e9)]
 PositiveRate = Annotated[float, _NUMBER, _within(1e-3, 1e9)]
 Fraction = Annotated[float, _NUMBER, _within(0.01, 1)]

@@ -25,7 +25,7 @@ _BASIS_BY_TABLE: dict[str, Literal["sourced", "fitted", "assumed"]] = {
 BUILTIN = Path(__file__).parent / "builtin"
 # The first release's names always mean the built-in device. Any later one yields to a spec file of
 # that name, so that a new device never takes the place of one that a user has described.
-_RESERVED = re.compile(
+RESERVED = re.compile(
     r"a100-pcie-[48]0g|a100-sxm4-80g|a40|gtx1080ti|h[12]00-sxm|i9-10940x|kunlun-(k200|p800|r200)"
     r"|l4|l40s|m40|p100|p4|rtx[34]090|t4|titan-x(-maxwell|-pascal|p)|v100-(pcie|sxm2)"
     r"|xeon-(8380|phi-7250)"
@@ -161,7 +161,7 @@ def _locate(name: str, folder: Path, child: Path | None = None) -> Path:
 
 
 def _spec_file(name: str, folder: Path) -> Path | None:
-    if _RESERVED.fullmatch(name.lower()):
+    if RESERVED.fullmatch(name.lower()):
         return None
     path = folder / expand_home(name)
     # Path.is_file raises for an overlong name.

@@ -11,7 +11,12 @@ from xpusim.reports.schema import LaunchReport, Report, ShortageReport
 _BASIS = {
     "validated": "90%; validated against this device",
     "extrapolated": "90%; extrapolated from other devices",
-    "assumed": "assumed: not checked against this device",
+    "assumed": "assumed: too few measurements of this device",
+}
+# Where other work was measured on the device.
+_BASIS_OF_WORK = {
+    "extrapolated": "90%; this work extrapolated, though other work was measured on this device",
+    "assumed": "assumed: the device is validated, but not for this work",
 }
 _WAITS = ("launch", "latency", "row_latency", "fetch_latency", "other")
 _MEMORIES = ("gm", "l2", "l3", "llc", "_port", "link", "transforms", "to_nhwc", "split_k")
@@ -19,14 +24,15 @@ _ON_CHIP = ("on_chip_memory", "load_store_unit")
 
 
 def basis(report: Report) -> str:
-    measured = sum(
-        each.duration_us * (1 if each.basis == "validated" else -1) for each in report.launches
-    )
-    if report.latency_basis == "validated" and measured < 0:
-        return "90%; device validated, this work extrapolated"
-    if report.latency_basis == "assumed" and report.device_validated:
-        return "assumed: the device is validated, but not for this work"
-    return _BASIS[report.latency_basis]
+    if report.latency_basis == "extrapolated" and report.launches and not _unmeasured(report):
+        return f"90%; kernels validated, but the time of --host {report.host} is extrapolated"
+    wordings = _BASIS | _BASIS_OF_WORK if report.device_validated else _BASIS
+    return wordings[report.latency_basis]
+
+
+def _unmeasured(report: Report) -> list[str]:
+    """The names of the launches that are not validated."""
+    return list(dict.fromkeys(each.name for each in report.launches if each.basis != "validated"))
 
 
 def bound_kind(bound_by: str) -> Literal["compute", "memory", "latency"]:
@@ -74,12 +80,9 @@ def remarks(report: Report, most: int) -> Iterator[tuple[str, str]]:
         for (name, text, measured), us in sorted(savings.items(), key=lambda item: -item[1])
     ]
     notes = list(report.notes)
-    if report.latency_basis == "validated" and (
-        others := [each for each in report.launches if each.basis != "validated"]
-    ):
-        distinct = list(dict.fromkeys(each.name for each in others))
-        names = ", ".join(distinct[:most]) + " and more" * (len(distinct) > most)
-        notes.append(f"No work like {names} was measured on this device, so its range is wider.")
+    if report.device_validated and (others := _unmeasured(report)):
+        names = ", ".join(others[:most]) + " and more" * (len(others) > most)
+        notes.append(f"This device was not measured on {names} in these types and sizes.")
     for label, texts in (("Spill", spills), ("Advice", advice), ("Note", notes)):
         yield from ((label, text) for text in texts[:most])
         if len(texts) > most:

@@ -13,7 +13,7 @@ from xpusim.memory.errors import NotFound, PreconditionNotMet
 
 MODULE_PREFIX = "xpusim_script_"
 _SCRIPT = re.compile(r"(?P<file>.+\.py)(?::(?P<function>\w*))?", re.IGNORECASE)
-_DEVICE_LINE = re.compile(rb"#\s*device:\s*(\S+)", re.IGNORECASE)
+_DEVICE_LINE = re.compile(rb"#\s*device:\s*([^#]*[^#\s])", re.IGNORECASE)
 
 
 def split_target(target: str) -> tuple[Path, str] | None:

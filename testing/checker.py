@@ -9,6 +9,7 @@ import numpy as np
 
 from xpusim.configs import DeviceSpec, builtin_names, load_spec
 from xpusim.configs.errors import suggest
+from xpusim.configs.files import RESERVED
 from xpusim.devices import InvalidArgument, PreconditionNotMet, Unavailable
 from xpusim.devices.device import Precision
 from xpusim.kernels.registry import REGISTRY, KernelKey
@@ -216,7 +217,10 @@ def _serves(table: Iterable[KernelKey], spec: DeviceSpec, dtype: DType) -> bool:
 
 @cache
 def _one_of_each_architecture() -> tuple[DeviceSpec, ...]:
-    return tuple({spec.architecture: spec for spec in map(load_spec, builtin_names())}.values())
+    # The last name of each wins, and a newly added card must not change what a test runs on.
+    names = sorted(builtin_names(), key=lambda name: bool(RESERVED.fullmatch(name)))
+    chosen = {spec.architecture: spec for spec in map(load_spec, names)}.values()
+    return tuple(sorted(chosen, key=lambda spec: spec.name))
 
 
 def _generations(kinds: Iterable[str]) -> list[str]:

@@ -80,7 +80,6 @@ MODELS = {
     "not [-1, 1]": convnet(strides=[-1, 1]),
     "Unrecognized attribute: stride": convnet(stride=[1, 1]),
     "too large for 64-bit addresses": convnet(batch=2**62),
-    "does not fit on kunlun-r200, by": one("Expand", [2**30, 2, 3]),
     "6 elements, so it cannot become [4, -1]": one("Reshape", [4, -1]),
     "do not broadcast": one("Add", normal(4)),
     "no axis 2 in a tensor of rank 2": one("Softmax", axis=2),

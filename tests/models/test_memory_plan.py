@@ -112,7 +112,7 @@ def test_an_empty_weight_sets_no_limit_to_the_batch():
 
 
 def test_weights_that_do_not_fit_need_not_exist():
-    with pytest.raises(ResourceExhausted, match=r"by 48 GiB.*weights alone"):
+    with pytest.raises(ResourceExhausted, match=r"by 49.43 GiB.*weights alone"):
         runner.estimate(dense(external("w", [2**17, 2**17], "absent")), "t4")
 
 

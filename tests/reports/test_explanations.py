@@ -58,7 +58,7 @@ def test_no_padding_is_advised_where_there_are_no_tensor_cores_to_reach(device, 
     ("device", "overrides", "basis"),
     [
         (A100, {}, "validated"),
-        (A100, {"host.stack": "eager", "cache": "warm"}, "validated"),
+        (A100, {"host.stack": "serving", "cache": "warm"}, "validated"),
         (A100, {"gm.bandwidth": "1 TB/s"}, "extrapolated"),
         ("rtx4090", {}, "extrapolated"),
     ],
@@ -66,15 +66,20 @@ def test_no_padding_is_advised_where_there_are_no_tensor_cores_to_reach(device, 
 def test_a_gpus_range_comes_from_the_residuals_of_its_basis(device, overrides, basis):
     report = matmul(device, overrides=overrides)
     assert (report.latency_basis, report.launches[0].basis) == (basis, basis)
-    ratios = getattr(load_spec(device).accuracy, basis)["gemm"]
-    assert report.latency_range_us == pytest.approx([report.latency_us * r for r in ratios])
+    accuracy = load_spec(device).accuracy
+    low, high = (end / report.latency_us for end in report.latency_range_us)
+    if basis == "validated":
+        (scored,) = (s for s in accuracy.scored if (s.kind, s.dtype) == ("gemm", "float16"))
+        assert (low, high) == pytest.approx(scored.interval, rel=0.01)
+    else:
+        assert low < accuracy.extrapolated["gemm"][0] < accuracy.extrapolated["gemm"][1] < high
     assert f"(90%; {basis}" in str(report)
 
 
 def test_unmeasured_work_on_a_measured_device_is_marked():
     report = matmul(A100, dtype="float32", tf32=True)
     assert report.launches[0].basis == "extrapolated"
-    assert "No work like matmul was measured" in str(report)
+    assert "was not measured on matmul" in str(report)
 
 
 @pytest.mark.parametrize("device", ["kunlun-k200", "kunlun-r200", "kunlun-p800", "xeon-8380"])

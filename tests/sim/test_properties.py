@@ -12,7 +12,7 @@ from xpusim.memory import float16, float32, int8
 from xpusim.sim import Convolution, Gemm, Permutation, Reduction, Streaming
 from xpusim.sim.costs import price
 from xpusim.sim.machine import describe
-from xpusim.sim.work import Flow
+from xpusim.sim.work import Flow, Scan, Sort, Tile
 
 SPECS = {name: load_spec(name) for name in builtin_names()}
 KINDS = ("gpu", "xpu", "cpu")
@@ -76,6 +76,23 @@ def reductions(draw):
 
 
 @st.composite
+def strided_rows(draw):
+    outer, length, stride = draw(sizes(8)), draw(sizes(18)), draw(st.just(1) | sizes(10))
+    rows, dtype, keep = outer * stride, draw(dtypes), min(length, draw(sizes(18)))
+    work, written = draw(
+        st.sampled_from(
+            [
+                (Reduction(rows, length, dtype, 1, 1, stride), 1),
+                (Reduction(rows, length, dtype, 9, 3, stride), length),
+                (Scan(rows, length, dtype, stride), length),
+                (Sort(rows, length, dtype, keep, stride), keep),
+            ]
+        )
+    )
+    return work, {"x": rows * length, "y": rows * written}
+
+
+@st.composite
 def permutations(draw):
     shape = tuple(draw(st.lists(sizes(7), min_size=2, max_size=4)))
     work = Permutation(shape, tuple(draw(st.permutations(range(len(shape))))), draw(dtypes))
@@ -124,7 +141,7 @@ def lane_operations(work, algorithm):
 briefly = settings(max_examples=settings().max_examples // 3)
 every_kind = pytest.mark.parametrize("kind", KINDS)
 every_work = pytest.mark.parametrize(
-    "works", [gemms, convolutions, streams, reductions, permutations]
+    "works", [gemms, convolutions, streams, reductions, strided_rows, permutations]
 )
 
 
@@ -145,6 +162,31 @@ def test_nothing_beats_the_physical_limit_of_its_algorithm(kind, works, data):
         nbytes = sum(flow.nbytes for flow in flows if flow.level == level)
         limits.append(nbytes / getattr(spec, level).bandwidth)
     assert cost.busy_seconds >= max(limits) * (1 - 1e-9)
+
+
+@pytest.mark.parametrize("kind", ["gpu", "cpu"])
+@every_work
+@briefly
+@given(data=st.data())
+def test_memory_never_moves_more_than_its_cache_was_asked_for(kind, works, data):
+    name, *launch = data.draw(launches(kind, works))
+    device = describe(SPECS[name])
+    cost = price(device, *launch)
+    for moved in (cost.read_bytes, cost.written_bytes):
+        assert moved.get("gm", 0) <= moved.get(device.cache, 0)
+
+
+@pytest.mark.parametrize("name", ["a100-sxm4-80g", "p4"])
+def test_rows_that_straddle_lines_cost_time_but_no_more_bytes(name):
+    def product(k):
+        sizes = {"a": 8192 * k, "b": 8192 * k, "c": 8192 * 8192}
+        flows = tuple(Flow(key, "gm", 4 * count, key == "c") for key, count in sizes.items())
+        tile = (Tile(128, 128, 8, 64, 32, 8),)
+        return price(machine(name), Gemm(8192, 8192, k, float32, trans_b=True, tiles=tile), flows)
+
+    even, odd = product(4096), product(4097)
+    assert odd.read_bytes["gm"] == pytest.approx(even.read_bytes["gm"] * 4097 / 4096, rel=0.01)
+    assert odd.unit_seconds["gm"] > 2 * even.unit_seconds["gm"]
 
 
 @every_kind

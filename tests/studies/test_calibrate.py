@@ -7,12 +7,13 @@ import pytest
 
 from xpusim.configs import load_spec
 from xpusim.configs.loader import spec_from_values
-from xpusim.configs.stacks import load_stack
 from xpusim.runner import Shaped, estimate
-from xpusim.studies import this_machine, validation
+from xpusim.studies import holdout, this_machine, validation
 from xpusim.studies.experiments import Rigs
-from xpusim.studies.fitting import Problem
+from xpusim.studies.figures import shared_problem
+from xpusim.studies.fitting import Problem, stack_values
 from xpusim.studies.measurements import read_tables
+from xpusim.studies.regularisation import fit_for_new_devices
 from xpusim.studies.samples import batches_of
 
 GEMM = "dtype,batch,m,n,k,trans_a,trans_b"
@@ -60,6 +61,8 @@ def _own_folder(tmp_path, monkeypatch):
         ("a100-sxm4-80g", "llmcompass"),
         ("h100-sxm", "aiconfigurator"),
         ("a40", "native"),
+        ("a40", "vidur"),
+        ("i9-10940x", "timm"),
         ("kunlun-r200", "native"),
         ("kunlun-k200", "eager"),
         ("xeon-8380", "neusight"),
@@ -69,8 +72,7 @@ def test_batched_predictions_equal_the_estimates(device, source, header):
     (table,) = write(f"source,{header}", [f"{source},{row},1" for row in TABLES[header]])
     rigs, batched = Rigs(device), {}
     for batch in batches_of([table], rigs):
-        costs = load_stack(batch.spec.host.stack).costs(batch.operator)
-        microseconds = 1e6 * Problem(batch, [], dict(costs)).predict({})
+        microseconds = 1e6 * Problem(batch, [], stack_values(batch)).predict({})
         batched |= zip((row.where for row in batch.rows), microseconds, strict=True)
     one_by_one = {each.row.where: each.predicted_us for each in validation.predict(table, rigs)}
     assert batched == pytest.approx(one_by_one)
@@ -96,6 +98,22 @@ def test_a_planted_efficiency_is_recovered_in_a_spec_that_loads(xpusim, device, 
     fitted, true = (matmul(each, 3000, 1500, 1024) for each in (spec, planted))
     assert fitted.latency_us == pytest.approx(true.latency_us, rel=0.02)
     assert fitted.latency_basis == "validated"
+    assert matmul(spec, 3000, 1500, 8192).latency_basis != "validated"  # deeper than any row
+
+
+def test_a_held_out_fit_knows_nothing_of_its_rows():
+    def ratios(wrong_by):
+        rows = [
+            f"{device},float32,1,{n},{n},{n},0,0,{factor * matmul(device, n, n, n).latency_us}"
+            for device, factor in (("t4", 1), ("p4", 1.1), ("v100-pcie", 0.9), ("a40", wrong_by))
+            for n in (512, 1024, 2048, 4096)
+        ]
+        problems = list(map(shared_problem, batches_of(write(f"device,{GEMM}", rows), Rigs())))
+        held_out = holdout.residuals_without(problems, fit_for_new_devices, "a40")
+        return [each.ratio / wrong_by for each in held_out]
+
+    assert len(ratios(1)) == 4
+    assert ratios(7) == pytest.approx(ratios(1), rel=1e-9)
 
 
 def test_rows_of_several_devices_need_a_choice(xpusim):

@@ -44,3 +44,15 @@ def test_a_prepared_model_follows_new_values_and_new_shapes():
         inputs = {"input": np.random.default_rng(seed).random((batch, 3, 32, 32), np.float32)}
         (got,), (expected,) = model.run(inputs).outputs.values(), session.run(None, inputs)
         np.testing.assert_allclose(got, expected, atol=1e-5 * np.abs(expected).max())
+
+
+def test_compiled_cpu_models_are_near_their_measurements(shared, xpusim, tmp_path):
+    header, *lines = (shared / "measurements" / "models.csv").read_text().splitlines()
+    models = ("resnet18", "mobilenetv2_100", "vgg16", "vit_small_patch16_224")
+    chosen = [line for line in lines if "i9-10940x" in line and line.split(",")[3] in models]
+    (tmp_path / "some.csv").write_text("\n".join([header, *chosen]))
+    assert xpusim("validate", "some.csv", "--predictions", "out").status == 0
+    rows = list(csv.DictReader((tmp_path / "out" / "some.csv").read_text().splitlines()))
+    assert len(rows) == 5
+    for row in rows:
+        assert 0.65 < float(row["predicted_us"]) / float(row["latency_us"]) < 1.35
