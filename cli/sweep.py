@@ -103,6 +103,7 @@ def _carry_out(
     from xpusim.runner.outputs import check_destinations, is_device
     from xpusim.studies.sweep import rows, views
     from xpusim.studies.sweep.driver import Study
+    from xpusim.studies.sweep.lock import sole_writer
 
     sweep = filed.under(given)
     study = Study(sweep)
@@ -120,9 +121,10 @@ def _carry_out(
     check_destinations(destinations.paths, [*sweep_file, *study.files.read])
     journal = destinations.paths.get("--out")
     journal = None if journal and is_device(journal) else journal
-    results = rows.Results(journal, study.columns, dict.fromkeys(p.id for p in study.points))
-    _complete(study, results, scheduler, width)
-    destinations.write(results)
+    with sole_writer(journal):
+        results = rows.Results(journal, study.columns, dict.fromkeys(p.id for p in study.points))
+        _complete(study, results, scheduler, width)
+        destinations.write(results)
     done = results.ordered()
     statuses = {row["status"] for row in done}
     if statuses == {rows.ERROR}:
@@ -152,10 +154,8 @@ def _complete(study: "Study", results: "Results", scheduler: str | None, width: 
         _say(f"Stopped. {saved if results.path else 'With --out, a sweep can resume.'}")
         raise typer.Exit(INTERRUPTED) from None
     finally:
-        if results.backup:
-            _say(
-                f"{results.path} held other, older or edited rows; it is kept as {results.backup}."
-            )
+        for backup in results.backups:
+            _say(f"{results.path} held other, older or edited rows; it is kept as {backup}.")
 
 
 def _say(text: str) -> None:

@@ -1,15 +1,27 @@
 """What changed between two reports."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import inf
-from typing import Literal
+from typing import Literal, NamedTuple, get_args
 
 from xpusim.configs.units import format_size
+from xpusim.reports import wording
 from xpusim.reports.console import format_us
 from xpusim.reports.schema import Report
+from xpusim.sim.trust import Basis
 
 Unit = Literal["us", "bytes", "count"]
+_SUREST_FIRST: tuple[Basis, ...] = get_args(Basis)
+
+
+class Side(NamedTuple):
+    """One of the two reports. `range` is that of its latency, in words that name its `basis`."""
+
+    title: str
+    basis: Basis
+    range: str
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,7 @@ class Change:
 class Comparison:
     """`layers` holds those that changed, the largest change first. `limit` is a share, as 0.05."""
 
-    titles: tuple[str, str]
+    sides: tuple[Side, Side]
     totals: list[Change]
     layers: list[Change]
     unchanged: int
@@ -77,6 +89,14 @@ class Comparison:
     def regressions(self) -> list[Change]:
         limit = inf if self.limit is None else self.limit
         return [each for each in self.totals if each.gated and each.ratio > limit + 1e-12]
+
+    @property
+    def caveat(self) -> str:
+        a, b = (side.basis for side in self.sides)
+        if a == b:
+            return ""
+        weaker = "A" if _least_sure([a, b]) == a else "B"
+        return f"A's latency is {a} and B's is {b}, so the change is no surer than {weaker}'s."
 
     @property
     def verdict(self) -> str:
@@ -103,14 +123,23 @@ def compare(before: Report, after: Report, limit: float | None = None) -> Compar
     changed.sort(key=lambda each: -abs(each.difference))
     by = "Layer" if before.model or after.model else "Launch"
     totals = _totals(before, after)
-    titles = (_title(before), _title(after))
+    sides = (_side(before), _side(after))
     is_partial = bool(before.stopped_by or after.stopped_by)
-    return Comparison(titles, totals, changed, len(layers) - len(changed), by, limit, is_partial)
+    return Comparison(sides, totals, changed, len(layers) - len(changed), by, limit, is_partial)
 
 
-def _title(report: Report) -> str:
+def _side(report: Report) -> Side:
     stopped = "; an error stopped it early, so its figures are partial"
-    return report.title + stopped * bool(report.stopped_by)
+    low, high = map(format_us, report.latency_range_us)
+    return Side(
+        report.title + stopped * bool(report.stopped_by),
+        report.latency_basis,
+        f"Latency {low} to {high} ({wording.basis(report)})",
+    )
+
+
+def _least_sure(bases: Iterable[Basis]) -> Basis:
+    return max(bases, key=_SUREST_FIRST.index)
 
 
 def _totals(before: Report, after: Report) -> list[Change]:
@@ -136,6 +165,7 @@ class _Group:
     def __init__(self) -> None:
         self.time, self.launches, self.main_bytes = 0.0, 0, 0
         self.bounds: dict[str, float] = defaultdict(float)
+        self.bases: set[Basis] = set()
 
     @property
     def bound_by(self) -> str:
@@ -148,6 +178,7 @@ def _by_layer(report: Report) -> dict[str, _Group]:
         group = groups[launch.layer or launch.name]
         group.time += launch.duration_us
         group.launches += 1
+        group.bases.add(launch.basis)
         group.bounds[launch.bound_by] += launch.duration_us
         group.main_bytes += launch.traffic["gm"].traffic_bytes if "gm" in launch.traffic else 0
     return dict(groups)
@@ -157,6 +188,7 @@ def _remark(before: _Group, after: _Group) -> str:
     pairs = {
         "launches": (before.launches, after.launches),
         "bound by": (before.bound_by, after.bound_by),
+        "basis": (_least_sure(before.bases), _least_sure(after.bases)),
         "gm": (format_size(before.main_bytes), format_size(after.main_bytes)),
     }
     return "; ".join(f"{name} {a} -> {b}" for name, (a, b) in pairs.items() if a != b)

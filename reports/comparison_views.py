@@ -22,8 +22,10 @@ def in_terminal(comparison: Comparison) -> Group:
             name += plain("".join(f"\n  {each}" for each in change.remark.split("; ")), "dim")
         return [name, *figures, plain(last, _STYLES[change.tone])]
 
+    sides = (f"{side.title}\n{side.range}" for side in comparison.sides)
     parts: list[RenderableType] = [
-        labelled(zip("AB", comparison.titles, strict=True)),
+        labelled(zip("AB", sides, strict=True)),
+        *([plain(comparison.caveat)] if comparison.caveat else []),
         "",
         table(["Total", ">A", ">B", ">Change"], map(row, comparison.totals)),
     ]
@@ -38,8 +40,11 @@ def in_terminal(comparison: Comparison) -> Group:
 
 def as_markdown(comparison: Comparison) -> str:
     parts = [f"**{_text(comparison.verdict)}**"] if comparison.verdict else []
-    titles = zip("AB", comparison.titles, strict=True)
-    parts.append("\n".join(f"- {letter}: {_text(title)}" for letter, title in titles))
+    sides = zip("AB", comparison.sides, strict=True)
+    parts.append(
+        "\n".join(f"- {letter}: {_text(side.title)}\n  - {side.range}" for letter, side in sides)
+    )
+    parts.append(comparison.caveat)
     parts.append(_table(["Total"], ([c.name, *c.cells()] for c in comparison.totals)))
     if shown := comparison.layers[:_MARKDOWN_ROWS]:
         parts.append(

@@ -11,6 +11,7 @@ from xpusim.configs.units import format_size
 from xpusim.reports.console import format_count, format_us
 from xpusim.studies.sweep.fronts import TradeOff, number, usable
 from xpusim.studies.sweep.rows import Row
+from xpusim.studies.sweep.views import trust
 
 T = TypeVar("T")
 Json: TypeAlias = dict[str, Any]
@@ -80,6 +81,7 @@ class Charts:
             (
                 _label(first, keys) + (f" (+{len(rest):,} equal)" if rest else ""),
                 ", ".join(_spelt(first, key) for key in (cost, gain) if key in _MEASURES),
+                " or ".join(dict.fromkeys(map(trust, (first, *rest)))),
             )
             for first, *rest in named
         ]
@@ -138,6 +140,7 @@ class Charts:
             "y": [float(row[y]) for row in rows],
             "hovertext": [
                 f"{_text(_label(row, self._keys))}<br>{', '.join(_spelt(row, k) for k in figures)}"
+                f"<br>latency {trust(row)}"
                 for row in rows
             ],
             "hoverinfo": "text",

@@ -27,6 +27,8 @@ _CONNECT_SECONDS = 10
 _COUNT_SECONDS = 5
 # So that points are waiting for the workers that have yet to be counted.
 _LEAST_WIDTH = 16
+# They log a lost result, which is made again, and tracebacks of a lost scheduler, which we report.
+_LOGGERS = ("distributed", "distributed.client", "tornado.application")
 
 
 class Parcel:
@@ -71,8 +73,8 @@ class Cluster:
         self._dask: Any = distributed
         self._address = address
         parcel = Parcel(Bundle(), files.take_copies())
-        # It warns of each lost result, which is made again.
-        logging.getLogger("distributed.client").setLevel(logging.ERROR)
+        for name in _LOGGERS:
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             get_address_host_port(address, strict=False)  # a client given a bad scheme hangs
             self._client = self._dask.Client(
@@ -83,7 +85,7 @@ class Cluster:
                 f"There is no Dask scheduler at {address} ({error}); start `dask scheduler`, and "
                 "give the address that it prints."
             ) from None
-        with warnings.catch_warnings():
+        with self._connected(), warnings.catch_warnings():
             # As a task, unlike scattered data, it is made again if its workers are lost.
             warnings.filterwarnings("ignore", "Sending large graph")
             self._parcel = self._client.submit(_itself, parcel, pure=False)

@@ -5,7 +5,7 @@ import io
 import os
 import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import count
+from itertools import count, zip_longest
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -94,16 +94,17 @@ class Results:
     """Rows by point. With a path, each is on disk as soon as it is added.
 
     Those that the file already has for these very points are kept, errors apart. If it holds
-    anything else, it is first copied to `backup`.
+    anything else when it is written anew, it is first copied to one of the `backups`.
     """
 
     def __init__(self, path: Path | None, columns: Sequence[str], ids: Collection[str]) -> None:
         self.rows: dict[str, Row] = {}
-        self.backup: Path | None = None
+        self.backups: list[Path] = []
         self.path, self._columns, self._ids = path, columns, ids
-        self._old = b""
+        # What the file may hold and be replaced with nothing lost.
+        self._accounted_for = bytearray()
         self._is_open = False
-        if path and path.is_file():
+        if path:
             self._take_over(path)
 
     def add(self, point_id: str, row: Row) -> None:
@@ -111,9 +112,11 @@ class Results:
         if self.path and not self._is_open:
             self.save()
         elif self.path:
+            line = _as_csv([row.values()]).encode()
+            self._accounted_for += line
             try:
                 with self.path.open("ab") as file:
-                    file.write(_as_csv([row.values()]).encode())
+                    file.write(line)
                     file.flush()
                     os.fsync(file.fileno())
             except OSError as error:
@@ -127,27 +130,30 @@ class Results:
 
     def save(self) -> None:
         """The whole file anew, in the points' order."""
-        if self.path:
-            writers = [(self.path, outputs.text_writer(self.text()))]
-            if self._old and not self._is_open:
-                self.backup = _free_name(self.path)
-                writers.insert(0, (self.backup, lambda file: file.write(self._old)))
-            outputs.write_all(writers)
-            self._is_open = True
+        if not self.path:
+            return
+        text, old = self.text(), _read(self.path)
+        backups = [_free_name(self.path)] if old and old != self._accounted_for else []
+        copies: list[tuple[Path, outputs.Writer]] = [
+            (backup, lambda file: file.write(old)) for backup in backups
+        ]
+        outputs.write_all([*copies, (self.path, outputs.text_writer(text))])
+        self.backups += backups
+        self._accounted_for = bytearray(text.encode())
+        self._is_open = True
 
     def _take_over(self, path: Path) -> None:
+        content = _read(path)
         try:
-            content = path.read_bytes()
             # A kill can cut a character in two, which must cost only its own row.
             first, records = parse_records(content.decode("utf-8-sig", errors="replace"))
-        except OSError as error:
-            raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
         except csv.Error:
             first, records = ["unreadable"], []
         # Keys that differ only in case, such as m and M, keep their own columns.
         spelt = {key.lower(): key for key in self._columns} | {key: key for key in self._columns}
         names = [spelt.get(name) or spelt.get(name.lower(), name) for name in map(str.strip, first)]
         foreign = bool(first) and list(filter(None, names)) != list(self._columns)
+        cut_line = records[-1][0] if records and not content.endswith(b"\n") else None
         for line, cells in records:
             found = dict(zip(names, map(str.strip, cells), strict=False))
             version = found.get("schema_version", "")
@@ -160,12 +166,23 @@ class Results:
             if point_id in self._ids and checksum == _checksum(row):
                 if row["status"] != ERROR:
                     self.rows[point_id] = row
-            elif version or line != records[-1][0]:  # the last may be one that a kill cut short
+                # Such as a note beside the row, in a column with no name.
+                foreign |= any(
+                    c.strip() for n, c in zip_longest(names, cells, fillvalue="") if not n
+                )
+            elif version or line != cut_line:  # a kill can leave half a row
                 foreign = True
-        if foreign:
-            self._old = content
+        if not foreign:
+            self._accounted_for = bytearray(content)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes() if path.is_file() else b""
+    except OSError as error:
+        raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def _free_name(path: Path) -> Path:
     names = (path.with_name(f"{path.stem}.old{n or ''}{path.suffix}") for n in count())
-    return next(name for name in names if not name.exists())
+    return next(name for name in names if not os.path.lexists(name))

@@ -21,30 +21,40 @@ def cells(
     def figure(text: str) -> str:
         return f"{float(text):,.0f}" if float(text) >= 100 else f"{float(text):.3g}"
 
-    shown: dict[str, tuple[str, Callable[[str], str]]] = {
-        "latency_us": (">Latency", lambda text: format_us(float(text))),
-        "throughput_per_s": (">Per second", figure),
-    }
     extras: dict[str, tuple[str, Callable[[str], str]]] = {
-        "gm_peak_bytes": (">gm peak", lambda text: format_size(float(text))),
-        "throughput_per_watt": (">Per watt", figure),
-        "throughput_per_price": (">Per price", figure),
+        ">gm peak": ("gm_peak_bytes", lambda text: format_size(float(text))),
+        ">Per watt": ("throughput_per_watt", figure),
+        ">Per price": ("throughput_per_price", figure),
     }
-    filled = [key for key in extras if any(row[key] for row in rows)]
+    extras = {title: each for title, each in extras.items() if any(row[each[0]] for row in rows)}
+    if best := max((float(row["throughput_per_s"]) for row in usable(rows)), default=0):
+        extras[">Over best"] = ("throughput_per_s", lambda text: f"{best / float(text) - 1:+.1%}")
     if not wide:  # a terminal has room for one
-        filled = [key for key in filled if key != "throughput_per_watt"][-1:]
-    shown |= {key: extras[key] for key in filled}
-    columns = [(key, title, spell) for key, (title, spell) in shown.items()]
-    best = max((float(row["throughput_per_s"]) for row in usable(rows)), default=0)
-    if best and (wide or len(varied) < 2):
-        columns.append(("throughput_per_s", ">Over best", lambda t: f"{best / float(t) - 1:+.1%}"))
+        wanted = [title for title in (">Per price", ">Over best", ">gm peak") if title in extras]
+        extras = {title: extras[title] for title in wanted[:1]}
+    columns = {">Per second": ("throughput_per_s", figure), **extras}
     lines = []
     for row in rows:
-        figures = [spell(row[key]) if row[key] else "" for key, _, spell in columns]
-        if row["status"] != OK:
-            figures[0] = row["status"]
-        lines.append([row["device"], *(row[key] for key in varied), *figures])
-    return ["Device", *varied, *(title for _, title, _ in columns)], lines
+        latency = format_us(float(row["latency_us"])) if row["status"] == OK else row["status"]
+        figures = [spell(row[key]) if row[key] else "" for key, spell in columns.values()]
+        lines.append([row["device"], *(row[key] for key in varied), latency, trust(row), *figures])
+    return ["Device", *varied, ">Latency", "Range", *columns], lines
+
+
+def trust(row: Row) -> str:
+    """A point's range, as multiples of its latency, and its basis."""
+    if not _takes_time(row):
+        return row["latency_basis"]
+    return "{:.2g}x-{:.2g}x {}".format(*_multiples(row), row["latency_basis"])
+
+
+def _takes_time(row: Row) -> bool:
+    return float(row["latency_us"] or 0) > 0
+
+
+def _multiples(row: Row) -> tuple[float, float]:
+    latency = float(row["latency_us"])
+    return float(row["latency_low_us"]) / latency, float(row["latency_high_us"]) / latency
 
 
 def tally(rows: Sequence[Row]) -> str:
@@ -54,16 +64,22 @@ def tally(rows: Sequence[Row]) -> str:
 
 
 def ranges(rows: Sequence[Row]) -> list[str]:
-    """How far the latencies can be trusted, a sentence for each basis."""
+    """A sentence for each basis, with a range that holds those of all its points."""
+    timed = list(filter(_takes_time, rows))
+    totals = Counter(row["device"] for row in timed)
     groups: dict[str, list[Row]] = defaultdict(list)
-    for row in usable(rows):
+    for row in timed:
         groups[row["latency_basis"]].append(row)
     sentences = []
     for basis, own in groups.items():
-        low = min(float(row["latency_low_us"]) / float(row["latency_us"]) for row in own)
-        high = max(float(row["latency_high_us"]) / float(row["latency_us"]) for row in own)
-        names = ", ".join(dict.fromkeys(row["device"] for row in own))
-        sentences.append(f"Latencies on {names} are {basis}: {low:.2g}x to {high:.2g}x.")
+        lows, highs = zip(*map(_multiples, own), strict=True)
+        names = ", ".join(
+            device if count == totals[device] else f"{device} ({count:,} of {totals[device]:,})"
+            for device, count in Counter(row["device"] for row in own).items()
+        )
+        sentences.append(
+            f"Latencies on {names} are {basis}: {min(lows):.2g}x to {max(highs):.2g}x."
+        )
     return sentences
 
 

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -15,6 +16,9 @@ from xpusim.studies.sweep.bundle import Bundle
 from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.evaluation import evaluate
 from xpusim.studies.sweep.rows import Outcome
+
+# Windows waits on at most 63 handles at once, and a pool needs two of its own.
+_MAX_WINDOWS_WORKERS = 61
 
 
 class WorkerDied(Exception):
@@ -39,7 +43,7 @@ def local_cores() -> int:
 
 class Local:
     def __init__(self, width: int, bundle: Bundle) -> None:
-        self.width = width
+        self.width = min(width, _MAX_WINDOWS_WORKERS) if sys.platform == "win32" else width
         self._bundle = bundle
         self._others = set(multiprocessing.active_children())
         self._pool = self._new_pool()

@@ -71,7 +71,7 @@ def cluster(tmp_path):
             process.wait()
 
 
-def test_a_cluster_gives_the_local_rows_whatever_is_killed(gated, cluster, xpusim, monkeypatch):
+def test_a_cluster_gives_the_local_rows_whatever_is_killed(gated, cluster, xpusim):
     """One cluster goes through it all, since starting one takes seconds."""
     remote = ("--scheduler", cluster.address)
 
@@ -118,15 +118,13 @@ def test_a_cluster_gives_the_local_rows_whatever_is_killed(gated, cluster, xpusi
     assert all(Path(file).is_relative_to(cluster.folder) for _, _, file in gated.begun())
 
     # The scheduler is killed.
-    def kill_the_scheduler():
-        gated.until(lambda: gated.waiting() and gated.saved())
-        cluster.scheduler.kill()
-
     begin_again()
-    monkeypatch.setattr(remote_workers, "_CONNECT_SECONDS", 2)
-    outcome = beside(kill_the_scheduler)
-    assert outcome.status == 2
-    assert "has gone; the same command resumes" in outcome.err
+    process = gated.start(*remote)  # in a process of its own, so that Dask's logs would show
+    gated.until(lambda: gated.waiting() and gated.saved())
+    cluster.scheduler.kill()
+    assert process.wait(120) == 2
+    (message,) = [line for line in gated.said().splitlines() if " points after " not in line]
+    assert "has gone; the same command resumes" in message
     assert gated.saved()
     assert set(gated.out.read_bytes().splitlines()) < set(gated.whole.splitlines())
 

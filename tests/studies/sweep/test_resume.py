@@ -140,10 +140,22 @@ def test_a_file_that_changes_midway_stops_the_sweep(sweep, name):
         (lambda text: text + text.splitlines()[1] + "\n", 0, False),
         (lambda text: text.replace("t4,2,ok,", "t4,2,ok,1"), 1, True),
         (lambda text: text.replace("\n", ",note\n"), 0, True),
+        (lambda text: text.replace(",1\n", ",1,mine\n", 1), 0, True),
+        (lambda text: text + "my total,12\n", 0, True),
         (lambda text: "somebody's notes", 3, True),
         (lambda text: "", 3, False),
     ],
-    ids=["windows", "semicolons", "doubled", "edited", "annotated", "foreign", "empty"],
+    ids=[
+        "windows",
+        "semicolons",
+        "doubled",
+        "edited",
+        "annotated",
+        "margin-note",
+        "footer",
+        "foreign",
+        "empty",
+    ],
 )
 def test_a_file_that_was_saved_again(sweep, change, estimated, backup):
     sweep(*THREE)

@@ -1,5 +1,12 @@
 """What the terminal says of a sweep."""
 
+import re
+
+from xpusim import runner
+from xpusim.studies.sweep import evaluation, views
+from xpusim.studies.sweep.charts import Charts
+from xpusim.studies.sweep.fronts import trade_offs
+
 COPY = ("relu", "--shape", "x=16777216")
 
 
@@ -8,6 +15,52 @@ def test_it_says_how_far_each_point_is_from_the_best_and_how_sure(sweep):
     slow, quick = (float(row["latency_us"]) for row in result.rows)
     assert f"+{100 * (slow - quick) / quick:.1f}%" in result.out
     assert "Latencies on kunlun-r200 are assumed: 0.5x to 2x." in result.out
+
+
+def test_the_points_of_one_device_keep_their_own_bases(sweep, monkeypatch, tmp_path):
+    trusts = {
+        "1": ("validated", 0.9, 1.2),
+        "2": ("extrapolated", 0.7, 1.5),
+        "3": ("validated", 0.8, 1.1),
+    }
+    report = runner.estimate("relu", "t4", inputs={"x": runner.Shaped((8,))})
+
+    def estimate(bundle, job, spec):
+        basis, low, high = trusts[job.shape["x"]]
+        us = 100.0 * int(job.shape["x"])
+        return report.model_copy(
+            update={
+                "latency_us": us,
+                "latency_range_us": (low * us, high * us),
+                "latency_basis": basis,
+            }
+        )
+
+    monkeypatch.setattr(evaluation, "_estimate", estimate)
+    result = sweep("relu", "--shape", "x={n}", "-d", "t4", "--vary", "n=1,2,3", "--html", "p.html")
+    page = (tmp_path / "p.html").read_text(encoding="utf-8")
+    charts = Charts(result.rows, ["n"])
+    hovers = charts.curves()[0]["data"][0]["hovertext"]
+    for row, hover, (n, (basis, low, high)) in zip(
+        result.rows, hovers, trusts.items(), strict=True
+    ):
+        assert row["latency_basis"] == basis
+        assert float(row["latency_high_us"]) == high * (100.0 * int(n))
+        cell = f"{low}x-{high}x {basis}"
+        assert re.search(rf"(?m)^t4 +{n} +{n}00 us +{cell} ", result.out)
+        assert f'{n}00 us</td><td class="">{cell}</td>' in page
+        assert hover.endswith(cell)
+    assert charts.front(trade_offs(result.rows, [])[0])["names"][0][2] == "0.9x-1.2x validated"
+    for text in (result.out, page):
+        assert "Latencies on t4 (2 of 3) are validated: 0.8x to 1.2x." in text
+        assert "Latencies on t4 (1 of 3) are extrapolated: 0.7x to 1.5x." in text
+
+
+def test_a_point_with_no_latency_has_no_range():
+    idle = {"device": "t4", "latency_us": "0.0", "latency_basis": "assumed"}
+    refused = {"device": "t4", "latency_us": "", "latency_basis": ""}
+    assert [views.trust(idle), views.trust(refused)] == ["assumed", ""]
+    assert views.ranges([idle, refused]) == []
 
 
 def test_a_key_that_no_device_has_names_the_device(sweep):
