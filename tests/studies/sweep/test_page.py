@@ -68,7 +68,7 @@ def test_the_drawn_front_is_the_brute_force_one_and_names_stay_text(opened):
     points = {(float(r["latency_us"]), -float(r["throughput_per_s"])): r for r in rows}
     front = sorted(unbeaten(list(points)))
     plot = page.locator(".front").first
-    line = plot.locator(".plot").evaluate("plot => plot.data[0]")
+    line = plot.locator("div.plot").evaluate("plot => plot.data[0]")
     assert [(x, -y) for x, y in zip(line["x"], line["y"], strict=True)] == front
     assert 1 < len(front) < len(rows)
     names = [f"{points[each]['device']}, batch {points[each]['batch']}" for each in front]
