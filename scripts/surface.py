@@ -1,6 +1,7 @@
 """Writes the API reference, and the snapshot of everything public: python scripts/surface.py
 
 The tests fail when either differs from the code, so a change to the surface shows in review.
+They also hold the code to each release's snapshot in tests/released, which this never writes.
 """
 
 import dataclasses
@@ -170,9 +171,47 @@ def record_keys(schema: dict) -> Iterator[str]:
             yield f"report {name}: {' '.join(record['properties'])}"
 
 
+def public_classes(title: str, module: ModuleType) -> Iterator[tuple[str, type]]:
+    for name in module.__all__:
+        thing = getattr(module, name)
+        if inspect.ismodule(thing):
+            yield from public_classes(f"{title}.{name}", thing)
+        elif inspect.isclass(thing) and thing.__module__.startswith("xpusim"):
+            yield f"{title}.{name}", thing
+
+
+def class_members() -> Iterator[str]:
+    """What the reference promises of a class in words: values, bases or attributes."""
+    titles = [f"xpusim.{package}" for package in PACKAGES]
+    classes = dict(each for title in titles for each in public_classes(title, import_module(title)))
+    for name, cls in classes.items():
+        if issubclass(cls, Enum):
+            members = [f"{key}={each.value}" for key, each in cls.__members__.items()]
+            yield f"values of {name}: {' '.join(members)}"
+        elif issubclass(cls, BaseException):
+            bases = [
+                b for b in cls.__mro__[1:] if b.__module__ == "builtins" or b in classes.values()
+            ]
+            yield f"bases of {name}: {' '.join(base.__name__ for base in bases[:-2])}"
+        elif members := MEMBERS.get(cls.__name__, "").removeprefix("()").split():
+            yield f"members of {name}: {' '.join(members)}"
+
+
+def command_form(name: str, command: object) -> str:
+    """As a call: its arguments by position, and each long option as a keyword."""
+    arguments, options = [], []
+    for each in command.params:
+        default = "" if each.required else f"={each.default!r}"
+        if each.param_type_name == "argument":
+            arguments.append(each.name + default)
+        options += [o[2:].replace("-", "_") + default for o in each.opts if o.startswith("--")]
+    return f"command {name}({', '.join(arguments + ['*'] * bool(options) + options)})"
+
+
 def snapshot() -> str:
     lines = [f"{title}: {form}" for title, rows in every_section() for form, _ in rows]
-    for name, command in typer.main.get_command(app).commands.items():
+    commands = typer.main.get_command(app).commands
+    for name, command in commands.items():
         lines += [f"xpusim {name} {' '.join(each.opts)}" for each in command.params]
     for name in REGISTRY.names():
         kernel = next(iter(REGISTRY.kernels(name).values()))
@@ -191,6 +230,8 @@ def snapshot() -> str:
         "sweep columns": RESERVED,
     }
     lines += [f"{title}: {' '.join(names)}" for title, names in lists.items()]
+    lines += class_members()
+    lines += [command_form(name, command) for name, command in commands.items()]
     return "\n".join(lines) + "\n"
 
 

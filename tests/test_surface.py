@@ -1,4 +1,4 @@
-"""The public surface is what was recorded, and what earlier releases stored still opens."""
+"""The public surface is as recorded and keeps each release's, and what they stored still opens."""
 
 import csv
 import json
@@ -12,6 +12,7 @@ from xpusim.studies.sweep.definition import read_sweep
 
 ROOT = Path(__file__).parent.parent
 FORMATS = Path(__file__).parent / "formats"
+RELEASED = sorted((Path(__file__).parent / "released").glob("surface-*.txt"))
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +25,83 @@ def test_the_surface_is_as_recorded(surface, name):
     path, render = next(each for each in surface["FILES"].items() if each[0].name == name)
     hint = "If the change only adds to the surface, run `python scripts/surface.py`."
     assert render().splitlines() == path.read_text(encoding="utf-8").splitlines(), hint
+
+
+@pytest.fixture(scope="module")
+def breaks():
+    return runpy.run_path(str(ROOT / "scripts" / "compatibility.py"))["breaks"]
+
+
+def test_no_release_is_broken(surface, breaks):
+    assert RELEASED
+    present = surface["snapshot"]()
+    for path in RELEASED:
+        assert breaks(path.read_text(encoding="utf-8"), present) == [], f"Since {path.name}"
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.name)
+def test_the_loss_of_any_released_line_would_show(breaks, path):
+    lines = path.read_text(encoding="utf-8").splitlines()
+    assert [line for line in lines if not breaks(line, "")] == []
+    # No line stands in for another.
+    assert len(breaks("\n".join(lines), "")) == sum(len(breaks(line, "")) for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("xpusim.a: f(x)", "xpusim.a: g()\nxpusim.a: f(x, y=1, *more, z=2, **options)"),
+        ("xpusim.a: f(x, y)", "xpusim.a: f(x, y=1)"),
+        ("xpusim.a: f(x, *, y, z=(1, 1))", "xpusim.a: f(x, y, z=(1, 1))"),
+        ("xpusim.a: f(*, y=1, z=2)", "xpusim.a: f(*, z=2, w=0, y=1)"),
+        ("xpusim.a: f(x, **options)", "xpusim.a: f(x, *, seed=0, **options)"),
+        ("xpusim.a: C", "xpusim.a: C(x)"),
+        ("xpusim.a: A`, `C", "xpusim.a: A`, `B`, `C"),
+        ("xpusim run -d", "xpusim run -d --device"),
+        ("operator a(ctx, x) -> out", "operator b/a(ctx, x, *, k=-inf) -> out"),
+        ("report R: a b", "report R: b c a"),
+        ("values of xpusim.a.E: A=1", "values of xpusim.a.E: A=1 B=2"),
+        ("sweep columns: a b", "sweep columns: a c b"),
+    ],
+)
+def test_an_addition_is_compatible(breaks, old, new):
+    assert breaks(old, new) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("xpusim.a: f(x)", "xpusim.b: f(x)", "xpusim.a: f is gone"),
+        ("xpusim.a: C.f(x)", "xpusim.a: C(x)", "C.f is gone"),
+        ("xpusim.a: f(x)", "xpusim.a: f", "no longer be called"),
+        ("xpusim.a: f(x)", "xpusim.a: f(y)", "x is gone"),
+        ("xpusim.a: f(*, y=1)", "xpusim.a: f(**options)", "y is gone"),
+        ("xpusim.a: f(x, y)", "xpusim.a: f(y, x)", "by position"),
+        ("xpusim.a: f(x, y=1)", "xpusim.a: f(x, z=1, y=1)", "by position"),
+        ("xpusim.a: f(x, y=1)", "xpusim.a: f(x, *, y=1)", "by position"),
+        ("xpusim.a: f(x, *rest)", "xpusim.a: f(x, y=1, *rest)", "by position"),
+        ("xpusim.a: f(x=None)", "xpusim.a: f(x)", "had the default None, and has none"),
+        ("xpusim.a: f(*, x=(1, 1))", "xpusim.a: f(*, x=(1, 2))", "had the default (1, 1)"),
+        ("xpusim.a: f(x=0)", "xpusim.a: f(x=False)", "had the default 0"),
+        ("xpusim.a: f(x)", "xpusim.a: f(x, y)", "y is new, and required"),
+        ("xpusim.a: f(x)", "xpusim.a: f(x, *, y)", "y is new, and required"),
+        ("xpusim.a: f(**options)", "xpusim.a: f()", "any number"),
+        ("xpusim.a: f(*views)", "xpusim.a: f()", "any number"),
+        ("xpusim.a: int8`, `uint8", "xpusim.a: uint8", "xpusim.a: int8 is gone"),
+        ("xpusim run -d --device", "xpusim run --device\nxpusim sweep -d", "run -d is gone"),
+        ("command compare(before, after)", "command compare(after, before)", "by position"),
+        ("operator a/b(x) -> out", "operator a(x) -> out", "operator b is gone"),
+        ("operator a(x) -> out", "operator a(x) -> out index", "outputs"),
+        ("operator a(x) -> out index", "operator a(x) -> index out", "outputs"),
+        ("report R: a b", "report R: a\nreport S: b", "report R: b is gone"),
+        ("spec gpu: sm.tail", "spec xpu: sm.tail", "sm.tail is gone"),
+        ("devices: l4 l40s", "devices: l40s", "l4 is gone"),
+        ("values of xpusim.a.E: A=1", "values of xpusim.a.E: A=10", "A=1 is gone"),
+        ("sweep columns: a b", "sweep columns: b a", "another order"),
+    ],
+)
+def test_a_break_is_found(breaks, old, new, said):
+    assert said in "\n".join(breaks(old, new))
 
 
 def test_the_reference_has_every_option(surface):
