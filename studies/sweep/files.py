@@ -22,7 +22,7 @@ MAX_WEIGHTS_BYTES = 2**28
 def product_fingerprint() -> str:
     """Of xpusim itself: its version and its built-in figures."""
     digest = hashlib.sha256(version("xpusim").encode())
-    for path in sorted(BUILTIN.rglob("*.toml")):
+    for path in sorted([*BUILTIN.rglob("*.toml"), *BUILTIN.rglob("*.json")]):
         digest.update(path.read_text(encoding="utf-8").encode())
     return digest.hexdigest()
 

@@ -45,7 +45,8 @@ def trust(row: Row) -> str:
     """A point's range, as multiples of its latency, and its basis."""
     if not _takes_time(row):
         return row["latency_basis"]
-    return "{:.2g}x-{:.2g}x {}".format(*_multiples(row), row["latency_basis"])
+    low, high = _multiples(row)
+    return f"{low:.2g}x-{high:.2g}x {row['latency_basis']}"
 
 
 def _takes_time(row: Row) -> bool:

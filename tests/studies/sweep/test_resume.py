@@ -9,6 +9,8 @@ import numpy as np
 import psutil
 import pytest
 
+from xpusim.studies.sweep import files
+
 MODEL = Path(__file__).parents[3] / "examples" / "tiny_resnet.onnx"
 JOB = ("softmax", "--shape", "x={m}x4096", "-d", "t4")
 THREE = (*JOB, "--vary", "m=1,2,3")
@@ -113,6 +115,16 @@ def test_rows_from_a_changed_file_are_set_aside(sweep, name, added):
     assert len(outcome.estimated) == len(outcome.rows) == 1
     assert Path("out.old.csv").read_bytes() == before
     assert "out.old.csv" in outcome.err
+
+
+@pytest.mark.parametrize("name", ["card.toml", "scored.json"])
+def test_rows_depend_on_all_built_in_figures(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(files, "BUILTIN", tmp_path)
+    fingerprints = set()
+    for text in ("before a refit", "after it"):
+        (tmp_path / name).write_text(text)
+        fingerprints.add(files.product_fingerprint.__wrapped__())
+    assert len(fingerprints) == 2
 
 
 def test_a_worker_that_lives_on_sees_a_changed_module(sweep):
