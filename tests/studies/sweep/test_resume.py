@@ -9,6 +9,8 @@ import numpy as np
 import psutil
 import pytest
 
+from xpusim.studies.sweep import files
+
 MODEL = Path(__file__).parents[3] / "examples" / "tiny_resnet.onnx"
 JOB = ("softmax", "--shape", "x={m}x4096", "-d", "t4")
 THREE = (*JOB, "--vary", "m=1,2,3")
@@ -115,6 +117,16 @@ def test_rows_from_a_changed_file_are_set_aside(sweep, name, added):
     assert "out.old.csv" in outcome.err
 
 
+@pytest.mark.parametrize("name", ["card.toml", "scored.json"])
+def test_rows_depend_on_all_built_in_figures(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(files, "BUILTIN", tmp_path)
+    fingerprints = set()
+    for text in ("before a refit", "after it"):
+        (tmp_path / name).write_text(text)
+        fingerprints.add(files.product_fingerprint.__wrapped__())
+    assert len(fingerprints) == 2
+
+
 def test_a_worker_that_lives_on_sees_a_changed_module(sweep):
     Path("job.py").write_text("import own_size\ndef main(ctx):\n    return ctx.random(own_size.N)")
     for count in (1024, 65536):
@@ -140,10 +152,22 @@ def test_a_file_that_changes_midway_stops_the_sweep(sweep, name):
         (lambda text: text + text.splitlines()[1] + "\n", 0, False),
         (lambda text: text.replace("t4,2,ok,", "t4,2,ok,1"), 1, True),
         (lambda text: text.replace("\n", ",note\n"), 0, True),
+        (lambda text: text.replace(",1\n", ",1,mine\n", 1), 0, True),
+        (lambda text: text + "my total,12\n", 0, True),
         (lambda text: "somebody's notes", 3, True),
         (lambda text: "", 3, False),
     ],
-    ids=["windows", "semicolons", "doubled", "edited", "annotated", "foreign", "empty"],
+    ids=[
+        "windows",
+        "semicolons",
+        "doubled",
+        "edited",
+        "annotated",
+        "margin-note",
+        "footer",
+        "foreign",
+        "empty",
+    ],
 )
 def test_a_file_that_was_saved_again(sweep, change, estimated, backup):
     sweep(*THREE)
