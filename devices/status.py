@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, Self, TypeVar
+from typing import Any, Self, SupportsIndex, TypeVar
 
-from xpusim.memory.errors import External
+from xpusim.memory.errors import External, InvalidArgument
 
 T = TypeVar("T")
 
@@ -97,8 +97,10 @@ class Status(int):
             text = f"XPU Error <{code.value}>, {code.name} in {call}"
         elif isinstance(code, CUDAError):
             text = f"CUDA error({code.value}), {code.name} in {call}"
-        else:
+        elif isinstance(code, CutlassStatus):
             text = f"CUTLASS status {code.value}, {code.name} in {call}"
+        else:
+            text = f"{type(code).__name__} {code.value}, {code.name} in {call}"
         return f"{text}: {self.reason}" if self.reason else text
 
     def __repr__(self) -> str:
@@ -133,12 +135,24 @@ for _name in _LOOKS.split():
     setattr(WatchedStatus, f"__{_name}__", _looking(f"__{_name}__"))
 
 
-def enforce_success(status: Status, call: str | None = None) -> None:
+def enforce_success(status: SupportsIndex, call: str | None = None) -> None:
     """Raise External unless the status is zero: Paddle's `PADDLE_ENFORCE_*_SUCCESS`."""
-    if status != 0:
+    if status == 0:
+        return
+    if isinstance(status, IntEnum):
+        status = Status(status, "a call")
+    if isinstance(status, Status):
         error = External(status.describe(call))
         error.status = status.code
-        raise error
+    elif isinstance(status, SupportsIndex):
+        error = External(f"{call or 'A call'} failed with status {int(status)}")
+        error.status = int(status)
+    else:
+        raise InvalidArgument(
+            f"enforce_success takes a status or an integer, not {status!r}. A function that "
+            "returns no status raises its own errors."
+        )
+    raise error
 
 
 def enforce_not_null(pointer: T | None, detail: str = "") -> T:

@@ -1,5 +1,7 @@
 """Status codes and exceptions, against the vendors' headers and Paddle's bindings."""
 
+from enum import IntEnum
+
 import numpy as np
 import pytest
 
@@ -85,3 +87,32 @@ def test_a_failed_malloc_is_null_with_the_runtimes_code(device, code):
     ctx = create(device)
     assert ctx.malloc(2**40, "int8") is None
     assert ctx.last_error == code
+
+
+class OwnCode(IntEnum):
+    BROKEN = 7
+
+
+@pytest.mark.parametrize(
+    ("status", "text"),
+    [
+        (1, "launch failed with status 1"),
+        (np.int32(-2), "launch failed with status -2"),
+        (devices.XDNNError.INVALID_PARAM, "launch XDNN Error, XDNN_INVALID_PARAM"),
+        (devices.XPUError.NOMEM, "XPU Error <705>, NOMEM in launch"),
+        (devices.CUDAError.ILLEGAL_ADDRESS, "CUDA error(700), ILLEGAL_ADDRESS in launch"),
+        (devices.CutlassStatus.INTERNAL, "CUTLASS status 7, INTERNAL in launch"),
+        (OwnCode.BROKEN, "OwnCode 7, BROKEN in launch"),
+    ],
+)
+def test_any_integer_or_code_can_be_enforced(status, text):
+    with pytest.raises(External) as caught:
+        enforce_success(status, "launch")
+    assert (str(caught.value), caught.value.status) == (f"(External) {text}", status)
+
+
+def test_zero_passes_and_what_is_no_status_is_refused():
+    for status in (0, np.int64(0), devices.XDNNError.SUCCESS):
+        enforce_success(status)
+    with pytest.raises(devices.InvalidArgument, match="not None"):
+        enforce_success(None)
