@@ -13,8 +13,8 @@ from xpusim.memory.buffer import Region
 from xpusim.memory.dtypes import Array
 from xpusim.memory.space import round_up
 from xpusim.sim.machine import Machine
-from xpusim.sim.trace import Launch
-from xpusim.sim.work import Flow, Transfer
+from xpusim.sim.trace import Launch, Note
+from xpusim.sim.work import Convolution, Flow, Gemm, Transfer
 
 # A launch that strays further than this outside an allocation is not computed at all.
 _MAX_STRAY_BYTES = 2**26
@@ -34,6 +34,8 @@ def submit(device: Device, stream: Stream, request: Request) -> None:
         contents.record(request)
     else:
         _compute(device, request)
+    if remark := _missing_multiplier(device.machine, request):
+        trace.record(Note(remark))
     trace.launch_count += 1
     after = stream.advance(number)
     if checks.enabled:
@@ -114,6 +116,27 @@ def _shared_bytes(span: Array, allocation: Allocation, offset: int) -> tuple[Arr
     if low >= high or not allocation.live:
         return span[:0], span[:0]
     return span[low - offset : high - offset], allocation.bytes()[low:high]
+
+
+def _missing_multiplier(machine: Machine, request: Request) -> str | None:
+    """What is costed instead, where a card cannot multiply matrices of a product's type."""
+    work, spec = request.work, machine.spec
+    if not isinstance(work, Gemm | Convolution) or machine.matrix is None:
+        return None
+    if machine.matrix.supports(work.dtype) or (isinstance(work, Gemm) and not work.matrix_engine):
+        return None
+    if spec.kind == "xpu":
+        return (
+            f"{request.name} in {work.dtype} is costed as a kernel of your own on the clusters: "
+            f"the matrix engines of {spec.name} have no {work.dtype}, so expect XDNN to return "
+            "NOT_IMPLEMENT for it. Cast to float16 or float32 to use them."
+        )
+    if work.dtype.itemsize < 4 and not machine.vector.supports(work.dtype):
+        return (
+            f"{request.name} in {work.dtype} is costed at the rate of float32: {spec.name} has no "
+            f"{work.dtype} arithmetic, and its libraries may refuse the type."
+        )
+    return None
 
 
 def _flows(machine: Machine, request: Request) -> tuple[Flow, ...]:
