@@ -11,9 +11,12 @@ from xpusim.devices.checks.collector import Mode
 from xpusim.devices.context import Context
 from xpusim.devices.device import Device, Precision
 from xpusim.devices.status import CUDAError, XPUError
-from xpusim.memory.arena import ARENA_ALIGNMENT
+from xpusim.memory.arena import ARENA_ALIGNMENT, Arena
 from xpusim.memory.errors import InvalidArgument
+from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
+from xpusim.memory.space import AddressSpace
+from xpusim.sim.trace import Note
 
 
 class CPUContext(Context):
@@ -50,32 +53,56 @@ class GPUContext(_CardContext):
 class XPUContext(_CardContext):
     """A Kunlun XPU.
 
-    It reserves `l3_size` of the device's L3, by default all that is free. As in Paddle, a context
-    whose reservation fails runs without L3.
+    It reserves `l3_size` of the device's L3, by default all that is free, or with `share_l3` uses
+    the region of that context. As in Paddle, a context whose reservation fails runs without L3.
     """
 
     kind = "xpu"
     out_of_memory_code = XPUError.NOMEM
 
-    def __init__(self, device: Device, l3_size: int | str | None = None) -> None:
-        spec, l3 = device.spec, device.l3
-        if l3 is None or not isinstance(spec, XPUSpec):
-            raise InvalidArgument(f"XPUContext cannot drive {spec.name}.")
-        try:
-            nbytes = l3.largest_hole if l3_size is None else parse_size(l3_size)
-        except ValueError as error:
-            raise InvalidArgument(f"l3_size: {error}") from None
-        if nbytes < 0:
-            raise InvalidArgument(f"l3_size: {l3_size} is negative.")
-        reserved = l3.reserve(nbytes, "context", ARENA_ALIGNMENT)
-        super().__init__(device, reserved or l3.reserve(0, "", ARENA_ALIGNMENT), spec.gm_arena)
-        if reserved is None:
-            self.note(f"A context runs without L3. {l3.explain_shortage(nbytes, 'context')}")
+    def __init__(
+        self,
+        device: Device,
+        l3_size: int | str | None = None,
+        *,
+        share_l3: "XPUContext | None" = None,
+    ) -> None:
+        if not isinstance(device.spec, XPUSpec):
+            raise InvalidArgument(f"XPUContext cannot drive {device.spec.name}.")
+        if share_l3 is None:
+            arena = Arena(_reserve_l3(device, l3_size))
+        elif not isinstance(share_l3, XPUContext) or share_l3.device is not device:
+            raise InvalidArgument(f"share_l3 must be a context on this device, not {share_l3!r}.")
+        elif l3_size is not None:
+            raise InvalidArgument("Give l3_size or share_l3, not both: a shared region has a size.")
+        else:
+            arena = share_l3._l3_arena
+        super().__init__(device, arena.space, device.spec.gm_arena)
+        self._l3_arena: Arena = arena
+        self._scratch.l3 = arena
 
     @property
     def spec(self) -> XPUSpec:
         assert isinstance(self.device.spec, XPUSpec)
         return self.device.spec
+
+
+def _reserve_l3(device: Device, size: int | str | None) -> AddressSpace:
+    """A context's region, which is empty if there is no room for it."""
+    l3 = device.l3
+    assert l3 is not None
+    try:
+        nbytes = (l3.largest_hole or l3.used_bytes) if size is None else parse_size(size)
+    except ValueError as error:
+        raise InvalidArgument(f"l3_size: {error}") from None
+    if nbytes < 0:
+        raise InvalidArgument(f"l3_size: {size} is negative.")
+    if region := l3.reserve(nbytes, "context", ARENA_ALIGNMENT):
+        return region
+    message = f"A context runs without L3. {l3.explain_shortage(nbytes, 'context')}"
+    device.trace.record(Note(message))
+    device.checks.report(Kind.L3_UNAVAILABLE, message)
+    return _reserve_l3(device, 0)
 
 
 _CONTEXT_BY_KIND: dict[str, type[Context]] = {

@@ -34,7 +34,7 @@ class Scratch:
         self._gm_arena_bytes = 0
         if self.l3 is not None:
             space = self.l3.space
-            self.l3.pop(space.end if l3_offset is None else space.base + l3_offset)
+            self.l3.restart(space.end if l3_offset is None else space.base + l3_offset)
 
     def take_l3(self, nbytes: int, name: str) -> Allocation | None:
         return self._push(self.l3, nbytes, name)

@@ -20,5 +20,9 @@ class Arena:
         return address
 
     def pop(self, address: int) -> None:
+        """Release a block. Contexts that share the arena may do so out of order."""
+        self._top = min(self._top, address)
+
+    def restart(self, address: int) -> None:
         """Move the top to an address above which no block is held."""
         self._top = address

@@ -40,11 +40,12 @@ class Kind(StrEnum):
     COPY_NOT_AWAITED = "copy-not-awaited"
     COPY_SOURCE_OVERWRITTEN = "copy-source-overwritten"
     STEP_LIMIT = "step-limit"
+    L3_UNAVAILABLE = "l3-unavailable"
     INT16_SATURATION = "int16-saturation"
     NON_FINITE = "non-finite"
 
 
-_WARNINGS = (Kind.INT16_SATURATION, Kind.NON_FINITE)
+_WARNINGS = (Kind.L3_UNAVAILABLE, Kind.INT16_SATURATION, Kind.NON_FINITE)
 _BOUNDS_HINT = "Check the sizes passed against the allocation's; counts and offsets are elements."
 _RACE_HINT = "Order the two streams: later.wait(earlier), or later.wait(earlier.record())."
 _HINTS = {
@@ -81,6 +82,8 @@ _HINTS = {
     Kind.COPY_SOURCE_OVERWRITTEN: "Wait for the copy first, or fill a second buffer meanwhile.",
     Kind.STEP_LIMIT: "Check the loop's condition. A program cannot wait for a later one, which "
     "may not have started. If it is only long, raise max_steps.",
+    Kind.L3_UNAVAILABLE: "Share one region with XPUContext(device, share_l3=other), give each "
+    "context a smaller l3_size, or ask for l3_size=0.",
     Kind.INT16_SATURATION: "Give the tensor's true max, such as findmax's.",
     Kind.NON_FINITE: "Look for overflow, a division by zero or the root of a negative number.",
 }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from xpusim.devices import Kind
+from xpusim.devices import Finding, Kind
 
 GALLERY = Path(__file__).parent.parent / "examples" / "faults"
 FAULTS = sorted(GALLERY.glob("*.py"))
@@ -33,6 +33,10 @@ def marks(script):
     return found
 
 
+def has_errors(marked):
+    return any(Finding(kind, "").severity == "error" for kind, *_ in marked)
+
+
 def check(xpusim, command, script):
     """The exit status, and the (kind, line, program) of the findings."""
     outcome = xpusim(command, script, "-d", device_of(script), "--json", "-")
@@ -46,7 +50,7 @@ def check(xpusim, command, script):
 @every_fault
 def test_run_finds_the_marked_faults(script, xpusim):
     status, found = check(xpusim, "run", script)
-    assert status == 1
+    assert status == has_errors(marks(script))
     assert marks(script)
     assert marks(script) <= found
     if script.name.startswith("tile_"):  # one bug does not bury itself in other errors
@@ -57,7 +61,7 @@ def test_run_finds_the_marked_faults(script, xpusim):
 def test_estimate_finds_those_that_need_no_values(script, xpusim):
     expected = {mark for mark in marks(script) if mark[0] not in NEED_VALUES}
     status, found = check(xpusim, "estimate", script)
-    assert status == (1 if expected else 0)
+    assert status == has_errors(expected)
     assert expected <= found
     assert not {kind for kind, *_ in found} & NEED_VALUES
 

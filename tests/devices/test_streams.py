@@ -110,7 +110,8 @@ def test_another_devices_stream_is_refused(card):
 def test_contexts_share_memory_but_not_arenas_or_streams():
     first = devices.create("kunlun-r200", l3_size="16 MiB")
     second = devices.XPUContext(first.device, l3_size="32 MiB")
-    late = devices.XPUContext(first.device, l3_size="32 MiB")
+    with pytest.warns(devices.FindingWarning, match="l3-unavailable"):
+        late = devices.XPUContext(first.device, l3_size="32 MiB")
     levels = []
     for ctx in (first, second, late):
         with ctx.guard() as guard:
