@@ -1,7 +1,7 @@
 """Typed pointers into device memory, and the regions that launches touch through them."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Protocol, SupportsIndex, TypeAlias
@@ -209,6 +209,37 @@ class Region:
     def numpy(self) -> Array:
         """Wait for these elements and copy them to the host."""
         return self.buffer.lease.home.to_host(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Selection(Region):
+    """A row-major region of which only the parts that an index chooses are read.
+
+    `locate` turns the values of `index`, if there is one, into arrays that index the leading axes.
+    """
+
+    index: Region | None = field(kw_only=True)
+    locate: Callable[..., Sequence[Array]] = field(kw_only=True)
+
+    @classmethod
+    def of(
+        cls,
+        whole: Region,
+        coverage: float,
+        index: Region | None,
+        locate: Callable[..., Sequence[Array]],
+    ) -> "Selection":
+        return cls(
+            whole.buffer, whole.shape, None, whole.layout, coverage, index=index, locate=locate
+        )
+
+    def chosen(self, index: Array | None) -> Extent | None:
+        """The bytes read for these values of the index. Negative positions count from the end."""
+        positions = self.locate(index)
+        run = prod(self.shape[len(positions) :]) * self.dtype.itemsize
+        parts = np.ravel_multi_index(tuple(positions), self.shape[: len(positions)], mode="wrap")
+        starts = self.buffer.byte_offset + run * np.ravel(parts)
+        return Extent.union(starts, starts + run) if starts.size else None
 
 
 @dataclass(frozen=True, slots=True)

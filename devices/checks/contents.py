@@ -6,8 +6,8 @@ from math import prod
 from xpusim.devices.checks.collector import Checks
 from xpusim.devices.checks.operands import subject
 from xpusim.devices.request import Access, Request
-from xpusim.memory.buffer import Region
-from xpusim.memory.dtypes import Shape, int8, uint8
+from xpusim.memory.buffer import Region, Selection
+from xpusim.memory.dtypes import DType, Shape, float16, float64, int8, int16, int64, uint8
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
 from xpusim.memory.ranges import Extent, Hit
@@ -17,6 +17,8 @@ from xpusim.sim.work import Permutation, Streaming, Transfer
 
 # The permutation that takes each plain layout to the other.
 _TO_OTHER = {Layout.NCHW: (Layout.NHWC, (0, 2, 3, 1)), Layout.NHWC: (Layout.NCHW, (0, 3, 1, 2))}
+# Paddle's `XPUCopyTypeTrait` moves each of these types as another of its size.
+_MOVED_AS = {float64: int64, int16: float16, uint8: int8}
 
 
 def image_of(layout: Layout | None, shape: Shape) -> Image | None:
@@ -35,6 +37,8 @@ def check(checks: Checks, request: Request) -> None:
             continue
         region, allocation = access.region, access.allocation
         found = allocation.shadow.contents.query(access.extent)
+        if isinstance(region, Selection) and len(found) > 1:
+            found = _chosen_contents(region)
         if (unwritten := found.get(None)) and request.phase == "download" and len(found) > 1:
             _report_unwritten(checks, region, access.extent, unwritten)
         elif unwritten:
@@ -45,7 +49,7 @@ def check(checks: Checks, request: Request) -> None:
             checks.report(Kind.UNINITIALIZED_READ, message, allocation)
         written = [(content, hit) for content, hit in found.items() if content]
         for (dtype, _), hit in written:
-            if dtype not in (None, region.dtype) and not _moves_bytes(request, region):
+            if dtype not in (None, region.dtype) and not _carries(request, access, dtype):
                 message = (
                     f"{_reading(request, access)} as {region.dtype}, but from element "
                     f"{access.element(hit.first)} it was written as {dtype}."
@@ -79,7 +83,8 @@ def record(request: Request) -> None:
             content = sources[0][1] if sources else content
         elif access.extent.exact:
             stated = image_of(region.layout, region.shape)
-            content = Content(region.dtype, stated if region.layout else carried or shadow.declared)
+            image = stated if region.layout else carried or shadow.declared
+            content = Content(_type_written(request, region), image)
         shadow.contents.assign(access.extent, content)
         shadow.last_write = request.site
         if request.phase == "upload":  # the layout was that of these values, not of later ones
@@ -100,6 +105,19 @@ def check_output(checks: Checks, region: Region) -> None:
     extent = region.extent().within(0, allocation.nbytes)
     if extent and allocation.live and (hit := allocation.shadow.contents.query(extent).get(None)):
         _report_unwritten(checks, region, extent, hit)
+
+
+def _chosen_contents(region: Selection) -> dict[Content | None, Hit]:
+    """What the index chooses. Nothing is claimed where an estimate lacks its values."""
+    values = None
+    if index := region.index:
+        held = index.buffer.allocation
+        if held.storage is None or held.values_absent or not index.in_bounds:
+            return {}
+        values = index.array()
+    allocation, extent = region.buffer.allocation, region.chosen(values)
+    extent = extent and extent.within(0, allocation.nbytes)
+    return allocation.shadow.contents.query(extent) if extent else {}
 
 
 def _report_unwritten(checks: Checks, region: Region, extent: Extent, hit: Hit) -> None:
@@ -138,6 +156,36 @@ def _moves_bytes(request: Request, region: Region) -> bool:
     is_fill = len(request.accesses) == 1 and request.accesses[0].writes
     as_bytes = region.dtype == uint8 or (region.dtype == int8 and is_fill)
     return as_bytes and request.phase != "upload" and _only_moves(request)
+
+
+def _carries(request: Request, access: Access, held: DType | None) -> bool:
+    """Whether a read only moves data of the type held, unchanged, under its own type's name."""
+    via = access.region.dtype
+    if _moves_bytes(request, access.region):
+        return True
+    if request.phase == "download" or access.operand == "index":
+        return False
+    same_size = held is None or _MOVED_AS.get(held) == via
+    if isinstance(request.work, Permutation):  # bytes would be torn from their elements
+        return same_size or (held is not None and via in (int8, uint8) and held.itemsize == 1)
+    return _only_moves(request) and (same_size or via == int8)
+
+
+def _type_written(request: Request, region: Region) -> DType | None:
+    """Data that is carried under another type's name keeps its own; None if that is a mixture."""
+    if region.dtype != uint8 and region.dtype not in _MOVED_AS.values():
+        return region.dtype
+    if not (_only_moves(request) or isinstance(request.work, Permutation)):
+        return region.dtype
+    held = {
+        content.dtype if _carries(request, access, content.dtype) else region.dtype
+        for access in request.accesses
+        if access.reads and access.extent and access.region.dtype == region.dtype
+        if access.operand != "index"
+        for content in access.allocation.shadow.contents.query(access.extent)
+        if content
+    }
+    return None if len(held) > 1 else next(iter(held), region.dtype)
 
 
 def _mistaken_layout(request: Request, region: Region, held: Image) -> Layout | None:

@@ -1,10 +1,10 @@
-"""Merging updates into chosen elements, each of which may be chosen many times."""
+"""Choosing elements, each of them any number of times, and merging updates into them."""
 
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
+from xpusim.memory.dtypes import Array, Shape
 
 Merge: TypeAlias = Literal["assign", "add", "mul", "max", "min", "mean"]
 Positions: TypeAlias = tuple[Array, ...]
@@ -15,6 +15,11 @@ _MERGES: dict[str, np.ufunc] = {
     "max": np.maximum,
     "min": np.minimum,
 }
+
+
+def entries(shape: Shape, axis: int, index: Array) -> Positions:
+    """The positions of the entries along an axis that an index names."""
+    return np.ix_(*map(np.arange, shape[:axis]), index.ravel())
 
 
 def scatter(out: Array, positions: Positions, updates: Array, merge: Merge) -> None:

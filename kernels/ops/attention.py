@@ -15,6 +15,7 @@ from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enf
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS
 from xpusim.kernels.ops.products import find_max, multiplies_in_int16
 from xpusim.memory import Region, Tensor
+from xpusim.memory.buffer import Selection
 from xpusim.memory.dtypes import Array, int16, int64
 from xpusim.sim import Gemm, Streaming
 
@@ -83,7 +84,20 @@ def flash_attention(
     seen = rule.visible(first, first + n.queries, n.keys)
     coverage = (seen.stop - seen.start) / max(1, n.keys)
     reads: dict[str, Tensor | Region | None] = {"q": q, "mask": mask, "lengths": lengths}
-    reads |= {name: replace(x.region(), coverage=coverage) for name, x in (("k", k), ("v", v))}
+
+    def fetched(lengths: Array | None) -> tuple[Array, ...]:
+        taken = np.zeros((n.batch, n.kv_heads, n.keys), bool)
+        for item in range(n.batch):
+            valid, start = mask.shape[-1] if mask else n.keys, offset
+            if lengths is not None:
+                valid, start = min(valid, max(0, lengths[item])), lengths[item] - n.queries
+            taken[item, :, rule.visible(start, start + n.queries, valid)] = True
+        return np.nonzero(taken if heads_first else taken.swapaxes(1, 2))
+
+    for name, x in (("k", k), ("v", v)):
+        reads[name] = Selection.of(
+            x.region(), coverage, lengths.region() if lengths else None, fetched
+        )
     work = _work(n, _mean_keys(rule, n, first), n.size + v.shape[3], q, out)
     with ctx.guard() as guard:
         if in_int16 and isinstance(ctx, XPUContext):

@@ -1,18 +1,18 @@
 """Reading and writing where a tensor of indices says. A negative index counts from the end."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from math import prod
 
 import numpy as np
 
 from xpusim.devices import Context, InvalidArgument
-from xpusim.devices.numerics.scattering import Merge, Positions, scatter
+from xpusim.devices.numerics.scattering import Merge, Positions, entries, scatter
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
 from xpusim.kernels.ops.movement import existing_axis, moving, resized
 from xpusim.memory import Region, Tensor, int32, int64
+from xpusim.memory.buffer import Selection
 from xpusim.memory.dtypes import Array, Shape, bool_
 from xpusim.memory.space import round_up
 from xpusim.sim.work import Streaming
@@ -29,7 +29,10 @@ def gather(ctx: Context, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     def compute(x: Array, index: Array, out: Array) -> None:
         np.take(x, _in_range(index, x.shape, axis), axis, out=out, mode="wrap")
 
-    source = _scattered(ctx, x, prod(outer) * index.size, prod(inner))
+    def locate(index: Array) -> Positions:
+        return entries(x.shape, axis, _in_range(index, x.shape, axis))
+
+    source = _scattered(ctx, x, prod(outer) * index.size, prod(inner), index, locate)
     moving(ctx, "gather", {"x": source, "index": index}, out, compute)
     return out
 
@@ -84,7 +87,8 @@ def _take(
     locate: Callable[[Array], Positions],
 ) -> Tensor:
     out = ctx.empty(shape, x.dtype, name="out")
-    reads = {"x": _scattered(ctx, x, out.size // max(1, run), run), "index": index.region()}
+    source = _scattered(ctx, x, out.size // max(1, run), run, index, locate)
+    reads = {"x": source, "index": index.region()}
     moving(ctx, name, reads, out, lambda x, index, out: np.copyto(out, x[locate(index)]))
     return out
 
@@ -107,7 +111,7 @@ def _put(
         ctx.submit(
             name,
             reads={"index": index, "updates": updates},
-            updates={"out": _scattered(ctx, out, updates.size // run, run)},
+            updates={"out": _scattered(ctx, out, updates.size // run, run, index, locate)},
             work=Streaming(updates.size, x.dtype, ops=int(reduce != "assign")),
             compute=lambda index, updates, out: scatter(out, locate(index), updates, reduce),
         )
@@ -169,7 +173,14 @@ def _in_range(index: Array, shape: Shape, axis: int) -> Array:
     return index
 
 
-def _scattered(ctx: Context, x: Tensor, count: int, run: int) -> Region:
+def _scattered(
+    ctx: Context,
+    x: Tensor,
+    count: int,
+    run: int,
+    index: Tensor,
+    locate: Callable[[Array], Positions],
+) -> Region:
     """`count` runs of elements somewhere in x, each of which moves whole lines."""
     moved = count * round_up(run * x.dtype.itemsize, ctx.spec.gm.line)
-    return replace(x.region(), coverage=min(1, moved / max(1, x.nbytes)))
+    return Selection.of(x.region(), min(1, moved / max(1, x.nbytes)), index.region(), locate)
