@@ -2,22 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
+from xpusim.devices.clocks import Clock
 from xpusim.memory.errors import InvalidArgument
 from xpusim.sim.trace import HostWait, Trace
 
-# For each stream, the number of its last launch known to have ended.
-Clock: TypeAlias = dict[str, int]
 
-
-def _merge(into: Clock, other: Clock) -> None:
-    for stream, number in other.items():
-        if number > into.get(stream, -1):
-            into[stream] = number
-
-
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Event:
     """A point in a stream: everything submitted to it, or awaited by it, so far."""
 
@@ -35,28 +26,38 @@ class Stream:
 
     name: str
     owner: "Streams"
-    after: tuple[int, ...] = ()
-    clock: Clock = field(default_factory=dict)
+    index: int
+    # Its own launches enter its clock only when an event needs them to.
+    clock: Clock = field(default_factory=Clock)
+    latest: int = -1
     # Launches between two events look alike from outside, and share the first one's number.
     epoch: int = -1
+    # The launches that its next one waits for, in order and once each.
+    _after: dict[int, None] = field(default_factory=dict)
+    _event: Event | None = None
     _recorded: bool = True
 
     def record(self) -> Event:
         """An event that completes when the work submitted so far has."""
+        if self._event is None:
+            self.clock = self.clock.advanced(self.index, self.latest)
+            self._event = Event(self.owner, tuple(self._after), self.clock)
         self._recorded = True
-        return Event(self.owner, self.after, dict(self.clock))
+        return self._event
 
     def wait(self, other: "Event | Stream") -> None:
         """Hold later launches back until an event, or another stream's work so far, completes."""
         self.owner.require_own(other)
         event = other.record()
-        self.after = tuple(dict.fromkeys((*self.after, *event.after)))
-        _merge(self.clock, event.clock)
+        self._after |= dict.fromkeys(event.after)
+        self.clock, self._event = self.clock.merged(event.clock), None
+        self.owner.idle.discard(id(self))
 
     def advance(self, number: int) -> tuple[int, ...]:
         """Queue a launch, and return the launches that it waits for."""
-        after, self.after = self.after, (number,)
-        self.clock[self.name] = number
+        after, self._after = tuple(self._after), {number: None}
+        self.latest, self._event = number, None
+        self.owner.idle.discard(id(self))
         if self._recorded:
             self.epoch, self._recorded = number, False
         return after
@@ -70,15 +71,17 @@ class Streams:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self.host = Stream("host", self)
+        self.host = Stream("host", self, 0)
         self.by_name = {"host": self.host}
+        # The ids of those with nothing queued since the host last waited for them.
+        self.idle: set[int] = set()
 
     def create(self, name: str | None = None) -> Stream:
         number = len(self.by_name) - 1
         name = name or f"stream{number}"
         while name in self.by_name:
             name = f"{name}#{number}"
-        stream = self.by_name[name] = Stream(name, self)
+        stream = self.by_name[name] = Stream(name, self, len(self.by_name))
         return stream
 
     def require_own(self, target: object) -> None:
@@ -87,12 +90,18 @@ class Streams:
 
     def host_wait(self, targets: Iterable[Event | Stream], seconds: float) -> None:
         """Block the host until the targets complete. Work it has already seen end is free."""
-        known = dict(self.host.clock)
+        host, learns = self.host, False
         after: list[int] = []
         for target in targets:
+            if id(target) in self.idle:
+                continue
             self.require_own(target)
             event = target.record()
+            if isinstance(target, Stream):
+                self.idle.add(id(target))
             after += event.after
-            _merge(self.host.clock, event.clock)
-        if self.host.clock != known:
+            known = host.record().clock
+            if (clock := known.merged(event.clock)) is not known:
+                host.clock, host._event, learns = clock, None, True
+        if learns:
             self._trace.record(HostWait(tuple(after), seconds))

@@ -1,11 +1,12 @@
 """What the sanitizer remembers about an allocation's bytes."""
 
+from array import array
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xpusim.memory.dtypes import DType, Shape
 from xpusim.memory.layouts import Layout
-from xpusim.memory.ranges import RangeMap
+from xpusim.memory.ranges import Extent, RangeMap
 from xpusim.memory.sites import Site
 
 
@@ -30,18 +31,45 @@ class Touch(NamedTuple):
     """
 
     epoch: int
+    stream: str
     launch: str
     site: Site | None
     scratch: object
 
 
-@dataclass(slots=True)
-class StreamHistory:
-    """The last read and the last write of each byte by one stream."""
+class Touches:
+    """The last touch of each byte by each stream, a row for a stream.
 
-    reads: RangeMap[Touch] = field(default_factory=RangeMap)
-    writes: RangeMap[Touch] = field(default_factory=RangeMap)
-    latest: int = -1
+    `table` sums each row up, so that many can be sifted at once: the stream's index, its latest
+    epoch, and the start and end of all that it touched.
+    """
+
+    __slots__ = ("_row_of", "maps", "table")
+
+    def __init__(self) -> None:
+        self.table = array("q")
+        self.maps: list[RangeMap[Touch]] = []
+        self._row_of: dict[int, int] = {}
+
+    def add(self, stream: int, extent: Extent, touch: Touch, ended: int) -> None:
+        """The stream's epochs up to `ended` can race with nothing any more, and are forgotten."""
+        row = self._row_of.setdefault(stream, len(self.maps))
+        start, end = extent.start, extent.end
+        earlier = self.table[4 * row : 4 * row + 4]
+        if earlier and earlier[1] > ended:
+            start, end = min(start, earlier[2]), max(end, earlier[3])
+        else:
+            self.maps[row : row + 1] = [RangeMap()]
+        self.table[4 * row : 4 * row + 4] = array("q", (stream, touch.epoch, start, end))
+        self.maps[row].assign(extent, touch)
+
+
+@dataclass(slots=True)
+class History:
+    """What the streams have read, and what they have written."""
+
+    reads: Touches = field(default_factory=Touches)
+    writes: Touches = field(default_factory=Touches)
 
 
 @dataclass(slots=True)
@@ -51,4 +79,4 @@ class Shadow:
     declared: Image | None = None
     contents: RangeMap[Content] = field(default_factory=RangeMap)
     last_write: Site | None = None
-    history: dict[str, StreamHistory] = field(default_factory=dict)
+    history: History = field(default_factory=History)

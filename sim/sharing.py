@@ -1,30 +1,49 @@
 """Launches that run at the same time share engines and bandwidth fairly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
+from typing import NamedTuple
 
 import simpy
 
 from xpusim.sim.costs.bill import Cost
 
 
-@dataclass(slots=True, eq=False)
-class _Job:
-    remaining: float
+class _Job(NamedTuple):
+    """`finish` is what its group's `served` will be when it ends."""
+
+    finish: float
+    number: int
     demand: dict[str, float]
     done: simpy.Event
+
+
+@dataclass(slots=True, eq=False)
+class _Group:
+    """Jobs that use the same resources. The same one holds them all back, to the same speed."""
+
+    demand: dict[str, float]
+    jobs: list[_Job] = field(default_factory=list)  # a heap
+    served: float = 0.0
     speed: float = 1.0
+
+    @property
+    def until_next_end(self) -> float:
+        return max(0.0, self.jobs[0].finish - self.served) / self.speed
 
 
 class SharedResources:
     """Runs each launch at the max-min fair share of the resources that it demands.
 
     Speeds change only when a launch starts or ends, so a launch costs the simulator a few events
-    however many bytes it moves.
+    however many bytes it moves, and however many others are running.
     """
 
     def __init__(self, env: simpy.Environment) -> None:
         self._env = env
-        self._jobs: list[_Job] = []
+        self._groups: dict[frozenset[str], _Group] = {}
+        self._numbers = count()
         self._updated = 0.0
         self._alarm: simpy.Event | None = None
 
@@ -35,50 +54,57 @@ class SharedResources:
             return self._env.timeout(0)
         self._advance()
         demand = {name: seconds / busy for name, seconds in cost.shared.items() if seconds}
-        job = _Job(busy, demand, self._env.event())
-        self._jobs.append(job)
+        group = self._groups.setdefault(frozenset(demand), _Group(dict.fromkeys(demand, 0.0)))
+        job = _Job(group.served + busy, next(self._numbers), demand, self._env.event())
+        heappush(group.jobs, job)
+        for name, share in demand.items():
+            group.demand[name] += share
         self._reschedule()
         return job.done
 
     def _advance(self) -> None:
         elapsed, self._updated = self._env.now - self._updated, self._env.now
-        for job in self._jobs:
-            job.remaining = max(0.0, job.remaining - elapsed * job.speed)
+        for group in self._groups.values():
+            group.served += elapsed * group.speed
 
     def _reschedule(self) -> None:
-        if self._jobs:
+        if self._groups:
             self._share_out()
-            first = min(self._jobs, key=lambda job: job.remaining / job.speed)
-            self._alarm = self._env.timeout(first.remaining / first.speed, first)
+            first = min(self._groups.values(), key=lambda group: group.until_next_end)
+            self._alarm = self._env.timeout(first.until_next_end, first)
             self._alarm.callbacks.append(self._finish)
 
     def _finish(self, alarm: simpy.Event) -> None:
         if alarm is not self._alarm:
             return  # the speeds have changed since it was set
-        job = alarm.value
-        assert isinstance(job, _Job)
+        group = alarm.value
+        assert isinstance(group, _Group)
         self._advance()
-        self._jobs.remove(job)
+        job = heappop(group.jobs)
+        for name, share in job.demand.items():
+            group.demand[name] -= share
+        if not group.jobs:
+            del self._groups[frozenset(job.demand)]
         job.done.succeed()
         self._reschedule()
 
     def _share_out(self) -> None:
         """Raise all speeds together; each resource that fills up freezes the jobs that use it."""
-        if len(self._jobs) == 1:
-            self._jobs[0].speed = 1.0
+        rising = list(self._groups.values())
+        if len(rising) == len(rising[0].jobs) == 1:
+            rising[0].speed = 1.0
             return
-        rising = list(self._jobs)
-        spare = {name: 1.0 for job in rising for name in job.demand}
+        spare = {name: 1.0 for group in rising for name in group.demand}
         while rising:
             limits = {
                 name: spare[name] / demand
                 for name in spare
-                if (demand := sum(job.demand.get(name, 0) for job in rising))
+                if (demand := sum(group.demand.get(name, 0) for group in rising)) > 0
             }
             tightest = min(limits, key=limits.__getitem__, default="")
             speed = min(1.0, limits.get(tightest, 1.0))
-            for job in [job for job in rising if speed == 1 or tightest in job.demand]:
-                job.speed = speed
-                rising.remove(job)
-                for name, demand in job.demand.items():
+            for group in [group for group in rising if speed == 1 or tightest in group.demand]:
+                group.speed = speed
+                rising.remove(group)
+                for name, demand in group.demand.items():
                     spare[name] -= demand * speed

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from xpusim.devices.clocks import Clock
 from xpusim.devices.status import CUDAError, Status, XPUError, enforce_success
-from xpusim.devices.streams import Clock, Stream
+from xpusim.devices.streams import Stream
 from xpusim.memory.findings import Finding, Kind
 
 _FAULTING = (
@@ -27,7 +28,7 @@ class Faults:
 
     def __init__(self, kind: str) -> None:
         self._kind = kind
-        self._pending: dict[str, _Fault] = {}
+        self._pending: dict[int, _Fault] = {}
         self._seen: Finding | None = None
 
     @property
@@ -40,12 +41,12 @@ class Faults:
 
     def note(self, finding: Finding, stream: Stream, number: int) -> None:
         if finding.kind in _FAULTING and stream is not stream.owner.host:
-            self._pending.setdefault(stream.name, _Fault(finding, number))
+            self._pending.setdefault(stream.index, _Fault(finding, number))
 
     def surface(self, known: Clock) -> None:
         """After a host wait, raise if the host has now seen a faulting launch end."""
         if self._seen is None:
-            ended = [f for stream, f in self._pending.items() if f.number <= known.get(stream, -1)]
+            ended = [f for stream, f in self._pending.items() if f.number <= known[stream]]
             if not ended:
                 return
             self._seen = min(ended, key=lambda fault: fault.number).finding

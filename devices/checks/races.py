@@ -1,18 +1,27 @@
 """Races between streams, and between a stream and the host, found by happens-before."""
 
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from xpusim.devices.request import Access, Request
 from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.findings import Kind
-from xpusim.memory.ranges import Extent
-from xpusim.memory.shadow import StreamHistory, Touch
+from xpusim.memory.ranges import Extent, Hit
+from xpusim.memory.shadow import History, Touch, Touches
 from xpusim.memory.space import AddressSpace
 
 if TYPE_CHECKING:
     from xpusim.devices.checks.collector import Checks
+
+# With more streams than this at one buffer, NumPy sifts them faster than a loop does.
+_FEW_STREAMS = 8
+# An access is reported once for each kind, so only its first few rivals need be looked at.
+_MAX_RIVALS = 16
 
 
 class Races:
@@ -24,66 +33,76 @@ class Races:
 
     def __init__(self, checks: "Checks") -> None:
         self._checks = checks
-        self._arenas: dict[AddressSpace, dict[str, StreamHistory]] = defaultdict(dict)
+        self._arenas: dict[AddressSpace, History] = defaultdict(History)
 
     def check(self, request: Request, stream: Stream) -> None:
-        host = stream.owner.host
         for access in request.accesses:
             if not (access.extent and access.extent.exact):
                 continue
-            histories, extent, scratch = self._locate(access.allocation, access.extent)
+            history, extent, scratch = self._locate(access.allocation, access.extent)
             conflicts: dict[Kind, str] = {}
-            for name, history in list(histories.items()):
-                if history.latest <= host.clock.get(name, -1):
-                    del histories[name]  # all that follows is ordered after it
-                    continue
-                known = max(stream.clock.get(name, -1), host.clock.get(name, -1))
-                if history.latest <= known:
-                    continue
-                for wrote in (True, False) if access.writes else (True,):
-                    for touch, hit in (
-                        (history.writes if wrote else history.reads).query(extent).items()
-                    ):
-                        if touch is None or touch.epoch <= known:
-                            continue
-                        if stream is host:
-                            kind = Kind.MISSING_WAIT
-                        elif touch.scratch is not scratch:
-                            kind = Kind.SCRATCH_RACE
-                        else:
-                            kind = (
-                                Kind.WRITE_WRITE_RACE
-                                if wrote and access.writes
-                                else Kind.READ_WRITE_RACE
-                            )
-                        if kind not in conflicts:
-                            byte = hit.first - extent.start + access.extent.start
-                            conflicts[kind] = _describe(
-                                request, access, stream, byte, touch, name, wrote
-                            )
+            for wrote in (True, False) if access.writes else (True,):
+                touches = history.writes if wrote else history.reads
+                for touch, hit in islice(_unordered(touches, extent, stream), _MAX_RIVALS):
+                    if stream is stream.owner.host:
+                        kind = Kind.MISSING_WAIT
+                    elif touch.scratch is not scratch:
+                        kind = Kind.SCRATCH_RACE
+                    elif wrote and access.writes:
+                        kind = Kind.WRITE_WRITE_RACE
+                    else:
+                        kind = Kind.READ_WRITE_RACE
+                    if kind not in conflicts:
+                        byte = hit.first - extent.start + access.extent.start
+                        conflicts[kind] = _describe(request, access, stream, byte, touch, wrote)
             for kind, message in conflicts.items():
                 self._checks.report(kind, message, access.allocation)
 
     def record(self, request: Request, stream: Stream) -> None:
-        if stream is stream.owner.host:
+        host = stream.owner.host
+        if stream is host:
             return  # the host blocks, so all later work is ordered after it
+        ended = host.clock[stream.index]
         for access in request.accesses:
             if access.extent and access.extent.exact:
-                histories, extent, scratch = self._locate(access.allocation, access.extent)
-                history = histories.get(stream.name) or histories.setdefault(
-                    stream.name, StreamHistory()
-                )
-                history.latest = stream.epoch
-                touch = Touch(stream.epoch, request.name, request.site, scratch)
-                (history.writes if access.writes else history.reads).assign(extent, touch)
+                history, extent, scratch = self._locate(access.allocation, access.extent)
+                touch = Touch(stream.epoch, stream.name, request.name, request.site, scratch)
+                touches = history.writes if access.writes else history.reads
+                touches.add(stream.index, extent, touch, ended)
 
     def _locate(
         self, allocation: Allocation, extent: Extent
-    ) -> tuple[dict[str, StreamHistory], Extent, Allocation | None]:
+    ) -> tuple[History, Extent, Allocation | None]:
         space = allocation.space
         if allocation.kind == "scratch" and space is not space.root:
             return self._arenas[space], extent.shifted(allocation.address - space.base), allocation
         return allocation.shadow.history, extent, None
+
+
+def _unordered(touches: Touches, extent: Extent, stream: Stream) -> Iterator[tuple[Touch, Hit]]:
+    """Other streams' touches of an extent that neither this one nor the host has waited for."""
+    host, table = stream.owner.host, touches.table
+    rows: Iterable[int] = range(len(touches.maps))
+    if len(touches.maps) > _FEW_STREAMS:
+        rows = _suspect_rows(touches, extent, stream)
+    for row in rows:
+        other, latest = table[4 * row], table[4 * row + 1]
+        if other != stream.index and latest > (
+            known := max(stream.clock[other], host.clock[other])
+        ):
+            for touch, hit in touches.maps[row].query(extent).items():
+                if touch and touch.epoch > known:
+                    yield touch, hit
+
+
+def _suspect_rows(touches: Touches, extent: Extent, stream: Stream) -> Iterable[int]:
+    others, latest, starts, ends = np.frombuffer(touches.table, np.int64).reshape(-1, 4).T
+    (rows,) = ((starts < extent.end) & (ends > extent.start)).nonzero()
+    for waiter in (stream, stream.owner.host):
+        if len(rows) > _FEW_STREAMS:
+            known = waiter.clock.numbers(len(stream.owner.by_name))
+            rows = rows[latest[rows] > known[others[rows]]]
+    return rows
 
 
 def _describe(
@@ -92,11 +111,10 @@ def _describe(
     stream: Stream,
     byte: int,
     touch: Touch,
-    other: str,
     wrote: bool,
 ) -> str:
     actor = "The host" if stream is stream.owner.host else f"{request.name} on {stream.name}"
-    earlier = f"{touch.launch} on {other}" + (f" ({touch.site})" if touch.site else "")
+    earlier = f"{touch.launch} on {touch.stream}" + (f" ({touch.site})" if touch.site else "")
     what = "it"
     if isinstance(touch.scratch, Allocation) and touch.scratch is not access.allocation:
         what = f"the earlier '{touch.scratch.name}' at the same addresses"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from xpusim.devices import XPUContext, enforce_success, xdnn
+from xpusim.devices.vendor.xdnn.int16 import UNSET
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import conv_window, enforce, enforce_like, enforce_rank
 from xpusim.kernels.registry import Backend
@@ -45,7 +46,7 @@ def xpu_conv2d(
     dilations: Sequence[int] = (1, 1),
     groups: int = 1,
     act_type: str = "linear",
-    act_param: float = 0.0,
+    act_param: float = UNSET,
     filter_type: str = "int16",
 ) -> tuple[Tensor, Tensor]:
     """act(conv(input, filter) + bias + branch) in int16, and the max buffer of that output.

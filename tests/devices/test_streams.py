@@ -157,3 +157,18 @@ def test_a_region_is_timed_from_an_idle_device_and_holds_only_its_own(card):
     assert report.memory["gm"].written_bytes == 4 * COUNT
     assert [each.message for each in report.findings] == ["4,294,967,296 becomes 0 as an int32."]
     assert reports.summarize(card).latency_us == pytest.approx(3 * link_us(card))
+
+
+@pytest.mark.parametrize("forgotten", [None, 3, 520])
+def test_among_hundreds_of_streams_the_one_not_waited_for_is_found(forgotten):
+    ctx = devices.create("t4", values=False, checks="collect")
+    x, streams = ctx.empty(530), [ctx.stream(f"s{i}") for i in range(530)]
+    for i, stream in enumerate(streams):
+        with ctx.on(stream):
+            eigen.fill(ctx, (x.buffer + i).view(1), 0)
+        if i != forgotten:
+            (ctx.synchronize if i % 2 else ctx.current_stream.wait)(stream)
+    ctx.copy(ctx.empty(530), x)
+    found = [each.message for each in ctx.checks.findings]
+    assert len(found) == (forgotten is not None)
+    assert all(f"from element {forgotten} while fill on s{forgotten} " in each for each in found)

@@ -161,11 +161,13 @@ def test_refusals(xpu, call, reason):
     assert reason in status.reason
 
 
-def test_elu_takes_no_slope():
+def test_the_alpha_of_elu_is_one_unless_given():
     ctx = devices.create("kunlun-r200")
     x, w, y = ctx.to_device(np.float32([-2])), ctx.to_device(np.float32([1])), ctx.empty(1)
     assert xdnn.fc(ctx, x, w, y, 1, 1, 1, act=xdnn.Activation.ELU) == 0
     np.testing.assert_allclose(y.numpy(), np.exp(-2) - 1, rtol=1e-5)
+    assert xdnn.fc(ctx, x, w, y, 1, 1, 1, act=xdnn.Activation.ELU, act_param=0.0) == 0
+    assert y.numpy() == 0
 
 
 @pytest.mark.parametrize(("primitive", "wanted"), [(xdnn.sqrt, [1, 2]), (xdnn.log, [0, 1.3862944])])
