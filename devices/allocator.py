@@ -65,9 +65,8 @@ class Allocator:
         if allocation is None:
             device.failed_allocations += 1
             raise ResourceExhausted(self._shortage(space, nbytes, name))
-        tensor = Tensor(
-            shape, dtype, Buffer(Lease(allocation, self._ctx, device.trace.drop), dtype), form
-        )
+        on_drop = self._drop_on_host if device.spec.kind == "cpu" else device.trace.drop
+        tensor = Tensor(shape, dtype, Buffer(Lease(allocation, self._ctx, on_drop), dtype), form)
         if form is not None and device.checks.enabled:
             region = tensor.region()
             allocation.shadow.declared = image_of(region.layout, region.shape)
@@ -93,6 +92,11 @@ class Allocator:
             device.checks.withdraw(allocation)
             device.trace.release_dropped()
             device.trace.release(allocation, user_site(), ending)
+            device.checks.host_buffers.freed(allocation)
+
+    def _drop_on_host(self, allocation: Allocation) -> None:
+        self._device.checks.host_buffers.lapsed(allocation, "loses its last reference")
+        self._device.trace.drop(allocation)
 
     def _in_l3(self, place: Place, nbytes: int, name: str) -> Allocation | None:
         if place.l3_offset is None:

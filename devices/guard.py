@@ -65,6 +65,7 @@ class Scratch:
             ctx.device.trace.release(
                 allocation, site, "guard" if allocation in own else "inner guard"
             )
+            ctx.checks.host_buffers.lapsed(allocation, "is released by its guard")
 
     def _push(self, arena: Arena | None, nbytes: int, name: str) -> Allocation | None:
         if arena is None:

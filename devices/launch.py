@@ -40,6 +40,7 @@ def submit(device: Device, stream: Stream, request: Request) -> None:
     after = stream.advance(number)
     if checks.enabled:
         checks.races.record(request, stream)
+        checks.host_buffers.record(request, stream)
     trace.record(
         Launch(
             number=number,

@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from xpusim.devices import Context, InvalidArgument, NotFound
+from xpusim.devices import Context, InvalidArgument, Kind, NotFound
 from xpusim.devices.checks.contents import check_output
 from xpusim.kernels.registry import REGISTRY, Backend, Kernel, KernelKey
 from xpusim.kernels.transforms import cast, map_tensors, move, tensors_in
@@ -172,7 +172,8 @@ def _adapt(
         steps.append(f"from {tensor.dtype} to {key.dtype}")
         tensor = cast(home, tensor, key.dtype)
     if home is not target:
-        tensor = move(ctx, tensor, target)
+        with ctx.allow(Kind.MISSING_WAIT):  # the caller cannot wait for a copy that it never sees
+            tensor = move(ctx, tensor, target)
         if target is ctx:
             steps.append("from the host to the card")
     if steps:

@@ -56,3 +56,14 @@ def raising_site(error: BaseException) -> Site | None:
     """The innermost line outside xpusim that an exception has passed through."""
     lines = [step for step in traceback.walk_tb(error.__traceback__) if is_users(step[0])]
     return Site(lines[-1][0].f_code.co_filename, lines[-1][1]) if lines else None
+
+
+def program_has_returned() -> bool:
+    """Whether the nearest caller is what ran the program or the test, clearing its variables."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        if not module.startswith(("xpusim.memory.", "xpusim.devices.")):
+            return bool(module.startswith(("xpusim.runner.", "_pytest.")))
+        frame = frame.f_back
+    return False

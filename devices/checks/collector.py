@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
 from xpusim.devices.checks.faults import Faults
+from xpusim.devices.checks.host_buffers import HostBuffers
 from xpusim.devices.checks.races import Races
 from xpusim.devices.request import Request
 from xpusim.devices.streams import Stream
@@ -31,6 +32,7 @@ class Checks:
         self.max_read_runs = MAX_RUNS
         self.faults = Faults(kind)
         self.races = Races(self)
+        self.host_buffers = HostBuffers(self)
         self._allowed: frozenset[Kind] = frozenset()
         self._found: dict[object, Finding] = {}
         self._launch: tuple[Request, Stream, int] | None = None

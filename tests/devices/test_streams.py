@@ -29,7 +29,7 @@ def link_us(ctx):
 
 
 def upload(ctx, stream):
-    with ctx.on(stream):
+    with ctx.on(stream), ctx.allow("missing-wait"):
         ctx.copy(ctx.empty(COUNT), ctx.host.random(COUNT))
 
 

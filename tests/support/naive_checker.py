@@ -100,7 +100,10 @@ class Checker:
         if block.ended_by:
             return {("stale-pointer" if block.ended_by == "move" else "double-free", block.name)}
         block.ended_by = ending
-        return set()
+        ended = self._ancestors(self._append(HOST))
+        touches = [each for byte in range(block.nbytes) for each in self._history(block, byte)]
+        in_use = block.kind == "host" and any(node not in ended for node, *_ in touches)
+        return {("missing-wait", block.name)} if in_use else set()
 
     def finish(self):
         return {

@@ -1,0 +1,59 @@
+"""Host memory that dies while a queued copy still needs it."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from xpusim.devices.request import Request
+from xpusim.devices.streams import Stream
+from xpusim.memory.allocation import Allocation
+from xpusim.memory.findings import Kind
+from xpusim.memory.sites import Site, program_has_returned
+from xpusim.sim.work import Transfer
+
+if TYPE_CHECKING:
+    from xpusim.devices.checks.collector import Checks
+
+
+class _Copy(NamedTuple):
+    number: int
+    name: str
+    site: Site | None
+    writes: bool
+
+
+class HostBuffers:
+    """A card's allocator holds freed memory back until streams are done; the host's does not."""
+
+    def __init__(self, checks: "Checks") -> None:
+        self._checks = checks
+        # Each stream's last copy to or from a buffer.
+        self._copies: dict[Allocation, dict[Stream, _Copy]] = {}
+
+    def record(self, request: Request, stream: Stream) -> None:
+        queued = isinstance(request.work, Transfer) and stream is not stream.owner.host
+        if queued and self._checks.wants(Kind.MISSING_WAIT):
+            for access in request.accesses:
+                if access.extent and access.region.buffer.lease.home.spec.kind == "cpu":
+                    copy = _Copy(stream.latest, request.name, request.site, access.writes)
+                    self._copies.setdefault(access.allocation, {})[stream] = copy
+
+    def freed(self, allocation: Allocation) -> None:
+        if message := self._needed(allocation, "is freed"):
+            self._checks.report(Kind.MISSING_WAIT, message, allocation)
+
+    def lapsed(self, allocation: Allocation, how: str) -> None:
+        """It ended where nothing may be raised, so the next launch or wait reports it."""
+        message = self._needed(allocation, how)
+        if message and not program_has_returned():
+            key = object()
+            self._checks.suspect(key, Kind.MISSING_WAIT, message, allocation)
+            self._checks.abandon(key)
+
+    def _needed(self, allocation: Allocation, how: str) -> str | None:
+        for stream, copy in self._copies.pop(allocation, {}).items():
+            if copy.number > stream.owner.host.clock[stream.index]:
+                return (
+                    f"The host's '{allocation.name}' {how} while {copy.name} on {stream.name}"
+                    f"{f' ({copy.site})' if copy.site else ''} may still be "
+                    f"{'writing' if copy.writes else 'reading'} it."
+                )
+        return None
