@@ -40,7 +40,7 @@ class Allocation:
     storage: Array | None = None
     values_absent: bool = False
     written_on: set[str] = field(default_factory=set)
-    # At full precision, the values that a quantisation would have rounded.
+    # Its int16 levels before rounding: kept at full precision, and where rounding may do harm.
     unrounded: Array | None = None
     _shadow: Shadow | None = None
 

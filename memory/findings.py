@@ -42,10 +42,11 @@ class Kind(StrEnum):
     STEP_LIMIT = "step-limit"
     L3_UNAVAILABLE = "l3-unavailable"
     INT16_SATURATION = "int16-saturation"
+    QUANTIZATION_LOSS = "quantization-loss"
     NON_FINITE = "non-finite"
 
 
-_WARNINGS = (Kind.L3_UNAVAILABLE, Kind.INT16_SATURATION, Kind.NON_FINITE)
+_WARNINGS = (Kind.L3_UNAVAILABLE, Kind.INT16_SATURATION, Kind.QUANTIZATION_LOSS, Kind.NON_FINITE)
 _BOUNDS_HINT = "Check the sizes passed against the allocation's; counts and offsets are elements."
 _RACE_HINT = "Order the two streams: later.wait(earlier), or later.wait(earlier.record())."
 _HINTS = {
@@ -75,7 +76,8 @@ _HINTS = {
     Kind.READ_WRITE_RACE: _RACE_HINT,
     Kind.SCRATCH_RACE: "A guard's exit waits for nothing. Order the streams, keep both buffers "
     "in one guard, or give each stream its own context.",
-    Kind.MISSING_WAIT: "Call ctx.synchronize before the host touches it.",
+    Kind.MISSING_WAIT: "Call ctx.synchronize before the host touches it, frees it or lets its "
+    "last reference go.",
     Kind.ON_CHIP_OVERFLOW: "Use smaller tiles or fewer stages, and allocate outside loops.",
     Kind.MISSING_BARRIER: "Call tiles.barrier() between the two, and after waiting for a copy.",
     Kind.COPY_NOT_AWAITED: "Call the copy's wait(), or tiles.fence(), first.",
@@ -85,6 +87,8 @@ _HINTS = {
     Kind.L3_UNAVAILABLE: "Share one region with XPUContext(device, share_l3=other), give each "
     "context a smaller l3_size, or ask for l3_size=0.",
     Kind.INT16_SATURATION: "Give the tensor's true max, such as findmax's.",
+    Kind.QUANTIZATION_LOSS: "Remove the NaN, infinity or outlier, or give each row a scale of its "
+    "own. With --precision float32, products are not rounded to int16.",
     Kind.NON_FINITE: "Look for overflow, a division by zero or the root of a negative number.",
 }
 # Where the finding is in a tile kernel's program.
@@ -102,6 +106,7 @@ _PROGRAM_HINTS = {
 
 def as_kind(name: str) -> Kind:
     spelling = name.strip().lower().replace("_", "-").replace("ised", "ized")
+    spelling = spelling.replace("isation", "ization")
     if spelling not in list(Kind):
         raise InvalidArgument(f"There is no kind of finding '{name}'. {suggest(spelling, Kind)}")
     return Kind(spelling)

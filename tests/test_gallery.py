@@ -9,7 +9,7 @@ from xpusim.devices import Finding, Kind
 
 GALLERY = Path(__file__).parent.parent / "examples" / "faults"
 FAULTS = sorted(GALLERY.glob("*.py"))
-NEED_VALUES = {Kind.WRONG_RESULT, Kind.INT16_SATURATION, Kind.NON_FINITE}
+NEED_VALUES = {Kind.WRONG_RESULT, Kind.INT16_SATURATION, Kind.QUANTIZATION_LOSS, Kind.NON_FINITE}
 
 every_fault = pytest.mark.parametrize("script", FAULTS, ids=lambda script: script.stem)
 

@@ -42,6 +42,9 @@ def compute_watching(checks: Checks, request: Request, arrays: Mapping[str, Arra
             given = set[str]().union(
                 *(before[a.operand] if a.operand in before else oddities(x) for a, x in inputs)
             )
+            for each in reads:
+                if each.allocation.unrounded is not None:
+                    given |= oddities(each.allocation.unrounded)
             if given - {"-inf"}:
                 return
             # Minus infinity is a mask's, if it was given or was written without any overflow.

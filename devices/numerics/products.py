@@ -6,7 +6,13 @@ from typing import TypeAlias
 import numpy as np
 
 from xpusim.devices.numerics.halves import widen
-from xpusim.devices.numerics.quantisation import max_magnitude, product_scale, quantise, scaled
+from xpusim.devices.numerics.quantisation import (
+    exact_step,
+    max_magnitude,
+    product_scale,
+    quantise,
+    scaled,
+)
 from xpusim.memory.dtypes import Array
 
 # A matrix product or a convolution of two float arrays of one type, giving a new array.
@@ -43,11 +49,19 @@ def int16_levels(x: Array, limit: np.float32, rounds: bool) -> Array:
 
 
 def int16_sums(
-    contract: Contraction, a: Array, a_limit: np.float32, b: Array, b_limit: np.float32
+    contract: Contraction,
+    a: Array,
+    a_limit: np.float32,
+    b: Array,
+    b_limit: np.float32,
+    rounds: bool,
 ) -> Array:
     """The float32 result for operands on the int16 scale, each with the max that scaled it."""
-    total = _exact_sums(contract, a, b).astype(np.float32)
-    total *= product_scale(a_limit, b_limit)
+    sums, scale = _exact_sums(contract, a, b), product_scale(a_limit, b_limit)
+    if not rounds or scale < np.finfo(np.float32).tiny:  # too small a scale has lost its digits
+        return (sums * (exact_step(a_limit) * exact_step(b_limit))).astype(np.float32)
+    total = sums.astype(np.float32)
+    total *= scale
     return total
 
 

@@ -16,7 +16,17 @@ def max_magnitude(x: Array) -> np.float32:
 
 def scaled(x: Array, limit: np.float32) -> Array:
     """What `quantise` would give if it neither rounded nor clamped."""
-    return x.astype(np.float64) * (32767 / float(limit) if limit else 0)
+    return x.astype(np.float64) * (32767 / _finite(limit) if limit else 0)
+
+
+def exact_step(limit: np.float32) -> float:
+    """What one level of `scaled` stands for."""
+    return _finite(limit) / 32767
+
+
+def _finite(limit: np.float32) -> float:
+    """Where nothing is rounded any scale will do, and infinity's would wipe every value out."""
+    return float(limit) if np.isfinite(limit) else 1.0
 
 
 def quantise(x: Array, limit: np.float32) -> Array:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpusim.devices import Context, XPUContext
+from xpusim.devices.checks.scaling import Factor, check_product
 from xpusim.devices.numerics.attention import Attention, Stage
 from xpusim.devices.numerics.halves import widen
 from xpusim.devices.numerics.products import int16_levels, usable_max
@@ -72,12 +73,24 @@ def flash_attention(
     rounds = in_int16 and ctx.device.precision != "float32"
 
     def compute(mask: Array | None, lengths: Array | None, out: Array, **arrays: Array) -> None:
-        operands = [
-            _on_int16_levels(arrays[name], arrays[f"{name}_max"]) if rounds else widen(arrays[name])
-            for name in "qkv"
-        ]
-        q, k, v, out = (x if heads_first else x.swapaxes(1, 2) for x in (*operands, out))
-        rule.attend(q, k, v, mask, lengths, out, int(INT16_LIMIT) * rounds)
+        def attend(operands: list[Array], result: Array, levels: int = 0) -> Array:
+            q, k, v, out = (x if heads_first else x.swapaxes(1, 2) for x in (*operands, result))
+            rule.attend(q, k, v, mask, lengths, out, levels)
+            return result
+
+        wide = [widen(arrays[name]) for name in "qkv"]
+        if not rounds:
+            attend(wide, out)
+            return
+        limits = [usable_max(arrays[f"{name}_max"]) for name in "qkv"]
+        attend(list(map(_on_int16_levels, wide, limits)), out, int(INT16_LIMIT))
+        factors = (
+            Factor(values, float(limit) / 32767, x.buffer.allocation)
+            for values, limit, x in zip(wide, limits, (q, k, v), strict=True)
+        )
+        check_product(
+            ctx.checks, "flash_attention", factors, out, lambda: attend(wide, np.empty_like(out))
+        )
 
     # The lengths are data, so the cost is that of full ones.
     first = n.keys - n.queries if lengths else offset
@@ -160,8 +173,7 @@ def _mean_keys(rule: Attention, n: _Sizes, first: int) -> int:
     return -(-products // (n.queries * _KEY_STEP)) * _KEY_STEP
 
 
-def _on_int16_levels(x: Array, max_buffer: Array) -> Array:
-    limit = usable_max(max_buffer)
+def _on_int16_levels(x: Array, limit: np.float32) -> Array:
     return np.asarray(int16_levels(x, limit, rounds=True) * (limit / INT16_LIMIT))
 
 

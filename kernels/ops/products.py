@@ -14,7 +14,9 @@ from xpusim.devices import (
     enforce_success,
     xdnn,
 )
+from xpusim.devices.checks.scaling import Factor, check_product
 from xpusim.devices.numerics.activations import ACTIVATIONS, apply_epilogue
+from xpusim.devices.numerics.halves import widen
 from xpusim.devices.numerics.products import (
     Contraction,
     int16_levels,
@@ -25,7 +27,7 @@ from xpusim.devices.numerics.products import (
 from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.kernels.enforce import enforce
 from xpusim.memory import Buffer, DType, Region, float16, float32, int8, int16, int32
-from xpusim.memory.dtypes import Array
+from xpusim.memory.dtypes import Array, Shape
 from xpusim.sim import Convolution, Gemm, Streaming
 
 
@@ -81,15 +83,28 @@ def submit_product(
 
     def compute(**arrays: Array) -> None:
         left, right = arrays[work.a], arrays[work.b]
+
+        def finished(sums: Array) -> Array:
+            apply_epilogue(
+                sums, arrays["bias"], arrays["residual"], epilogue.activation, *epilogue.parameters
+            )
+            return sums
+
+        def native() -> Array:
+            return finished(native_sums(contract, left, right, work.tf32))
+
         if work.dtype == int16 and rounds:
+            left, right = widen(left), widen(right)
             a_max, b_max = usable_max(arrays["a_max"]), usable_max(arrays["b_max"])
-            left, right = int16_levels(left, a_max, True), int16_levels(right, b_max, True)
-            total = int16_sums(contract, left, a_max, right, b_max)
+            a_levels, b_levels = int16_levels(left, a_max, True), int16_levels(right, b_max, True)
+            total = finished(int16_sums(contract, a_levels, a_max, b_levels, b_max, True))
+            factors = (
+                Factor(left, float(a_max) / 32767, a.buffer.allocation, _row_axes(work)),
+                Factor(right, float(b_max) / 32767, b.buffer.allocation),
+            )
+            check_product(ctx.checks, name, factors, total, native)
         else:
-            total = native_sums(contract, left, right, work.tf32)
-        apply_epilogue(
-            total, arrays["bias"], arrays["residual"], epilogue.activation, *epilogue.parameters
-        )
+            total = native()
         arrays["out"][...] = total
 
     def submit(launch: Gemm | Convolution | Streaming, **maxima: Buffer) -> None:
@@ -106,6 +121,10 @@ def submit_product(
             submit(work, a_max=find_max(ctx, guard, a, work.a), b_max=b_max)
     else:
         submit(work)
+
+
+def _row_axes(work: Gemm | Convolution) -> Shape:
+    return (1, 2, 3) if isinstance(work, Convolution) else (-2,) if work.trans_a else (-1,)
 
 
 def multiplies_in_int16(ctx: XPUContext, dtype: DType) -> bool:
