@@ -88,7 +88,7 @@ _HINTS = {
     "context a smaller l3_size, or ask for l3_size=0.",
     Kind.INT16_SATURATION: "Give the tensor's true max, such as findmax's.",
     Kind.QUANTIZATION_LOSS: "Remove the NaN, infinity or outlier, or give each row a scale of its "
-    "own. With --precision float32, products are not rounded to int16.",
+    "own.",
     Kind.NON_FINITE: "Look for overflow, a division by zero or the root of a negative number.",
 }
 # Where the finding is in a tile kernel's program.

@@ -54,7 +54,7 @@ def int16_sums(
     a_limit: np.float32,
     b: Array,
     b_limit: np.float32,
-    rounds: bool,
+    rounds: bool = True,
 ) -> Array:
     """The float32 result for operands on the int16 scale, each with the max that scaled it."""
     sums, scale = _exact_sums(contract, a, b), product_scale(a_limit, b_limit)

@@ -97,7 +97,7 @@ def submit_product(
             left, right = widen(left), widen(right)
             a_max, b_max = usable_max(arrays["a_max"]), usable_max(arrays["b_max"])
             a_levels, b_levels = int16_levels(left, a_max, True), int16_levels(right, b_max, True)
-            total = finished(int16_sums(contract, a_levels, a_max, b_levels, b_max, True))
+            total = finished(int16_sums(contract, a_levels, a_max, b_levels, b_max))
             factors = (
                 Factor(left, float(a_max) / 32767, a.buffer.allocation, _row_axes(work)),
                 Factor(right, float(b_max) / 32767, b.buffer.allocation),

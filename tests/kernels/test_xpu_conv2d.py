@@ -88,7 +88,8 @@ def test_an_operand_of_zeros_leaves_the_bias(compare, x, w):
 )
 def test_the_filter_is_quantised_as_the_fuse_pass_does(filter, maximum, want):
     ctx = create(XPU)
-    quantised, filter_max = quantize_filter(ctx, ctx.to_device(np.float32(filter)))
+    with ctx.allow("quantization-loss"):
+        quantised, filter_max = quantize_filter(ctx, ctx.to_device(np.float32(filter)))
     assert_array_equal(quantised.numpy(), np.int16(want), strict=True)
     assert filter_max.numpy().tolist() == [maximum] * 6
     assert summarize(ctx).launches == []

@@ -197,7 +197,9 @@ def test_an_estimate_never_calls_a_reference(ctx):
     assert len(calls) == ctx.device.values
 
 
-@pytest.mark.parametrize(("precision", "expected"), [("native", ["wrong-result"]), ("float32", [])])
+@pytest.mark.parametrize(
+    ("precision", "expected"), [("native", ["quantization-loss", "wrong-result"]), ("float32", [])]
+)
 def test_full_precision_removes_quantisation(precision, expected):
     ctx = devices.create("kunlun-r200", checks="collect", precision=precision)
     x = np.float32([1000, 0.01]).reshape(1, 1, 1, 2)
