@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpusim.devices import Context, XPUContext
+from xpusim.devices.checks.scaling import Factor, check_product
 from xpusim.devices.numerics.attention import Attention, Stage
 from xpusim.devices.numerics.halves import widen
 from xpusim.devices.numerics.products import int16_levels, usable_max
@@ -15,6 +16,7 @@ from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enf
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS
 from xpusim.kernels.ops.products import find_max, multiplies_in_int16
 from xpusim.memory import Region, Tensor
+from xpusim.memory.buffer import Selection
 from xpusim.memory.dtypes import Array, int16, int64
 from xpusim.sim import Gemm, Streaming
 
@@ -71,19 +73,44 @@ def flash_attention(
     rounds = in_int16 and ctx.device.precision != "float32"
 
     def compute(mask: Array | None, lengths: Array | None, out: Array, **arrays: Array) -> None:
-        operands = [
-            _on_int16_levels(arrays[name], arrays[f"{name}_max"]) if rounds else widen(arrays[name])
-            for name in "qkv"
-        ]
-        q, k, v, out = (x if heads_first else x.swapaxes(1, 2) for x in (*operands, out))
-        rule.attend(q, k, v, mask, lengths, out, int(INT16_LIMIT) * rounds)
+        def attend(operands: list[Array], result: Array, levels: int = 0) -> Array:
+            q, k, v, out = (x if heads_first else x.swapaxes(1, 2) for x in (*operands, result))
+            rule.attend(q, k, v, mask, lengths, out, levels)
+            return result
+
+        wide = [widen(arrays[name]) for name in "qkv"]
+        if not rounds:
+            attend(wide, out)
+            return
+        limits = [usable_max(arrays[f"{name}_max"]) for name in "qkv"]
+        attend(list(map(_on_int16_levels, wide, limits)), out, int(INT16_LIMIT))
+        factors = (
+            Factor(values, float(limit) / 32767, x.buffer.allocation)
+            for values, limit, x in zip(wide, limits, (q, k, v), strict=True)
+        )
+        check_product(
+            ctx.checks, "flash_attention", factors, out, lambda: attend(wide, np.empty_like(out))
+        )
 
     # The lengths are data, so the cost is that of full ones.
     first = n.keys - n.queries if lengths else offset
     seen = rule.visible(first, first + n.queries, n.keys)
     coverage = (seen.stop - seen.start) / max(1, n.keys)
     reads: dict[str, Tensor | Region | None] = {"q": q, "mask": mask, "lengths": lengths}
-    reads |= {name: replace(x.region(), coverage=coverage) for name, x in (("k", k), ("v", v))}
+
+    def fetched(lengths: Array | None) -> tuple[Array, ...]:
+        taken = np.zeros((n.batch, n.kv_heads, n.keys), bool)
+        for item in range(n.batch):
+            valid, start = mask.shape[-1] if mask else n.keys, offset
+            if lengths is not None:
+                valid, start = min(valid, max(0, lengths[item])), lengths[item] - n.queries
+            taken[item, :, rule.visible(start, start + n.queries, valid)] = True
+        return np.nonzero(taken if heads_first else taken.swapaxes(1, 2))
+
+    for name, x in (("k", k), ("v", v)):
+        reads[name] = Selection.of(
+            x.region(), coverage, lengths.region() if lengths else None, fetched
+        )
     work = _work(n, _mean_keys(rule, n, first), n.size + v.shape[3], q, out)
     with ctx.guard() as guard:
         if in_int16 and isinstance(ctx, XPUContext):
@@ -146,8 +173,7 @@ def _mean_keys(rule: Attention, n: _Sizes, first: int) -> int:
     return -(-products // (n.queries * _KEY_STEP)) * _KEY_STEP
 
 
-def _on_int16_levels(x: Array, max_buffer: Array) -> Array:
-    limit = usable_max(max_buffer)
+def _on_int16_levels(x: Array, limit: np.float32) -> Array:
     return np.asarray(int16_levels(x, limit, rounds=True) * (limit / INT16_LIMIT))
 
 

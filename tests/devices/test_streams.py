@@ -29,7 +29,7 @@ def link_us(ctx):
 
 
 def upload(ctx, stream):
-    with ctx.on(stream):
+    with ctx.on(stream), ctx.allow("missing-wait"):
         ctx.copy(ctx.empty(COUNT), ctx.host.random(COUNT))
 
 
@@ -110,7 +110,8 @@ def test_another_devices_stream_is_refused(card):
 def test_contexts_share_memory_but_not_arenas_or_streams():
     first = devices.create("kunlun-r200", l3_size="16 MiB")
     second = devices.XPUContext(first.device, l3_size="32 MiB")
-    late = devices.XPUContext(first.device, l3_size="32 MiB")
+    with pytest.warns(devices.FindingWarning, match="l3-unavailable"):
+        late = devices.XPUContext(first.device, l3_size="32 MiB")
     levels = []
     for ctx in (first, second, late):
         with ctx.guard() as guard:
@@ -156,3 +157,18 @@ def test_a_region_is_timed_from_an_idle_device_and_holds_only_its_own(card):
     assert report.memory["gm"].written_bytes == 4 * COUNT
     assert [each.message for each in report.findings] == ["4,294,967,296 becomes 0 as an int32."]
     assert reports.summarize(card).latency_us == pytest.approx(3 * link_us(card))
+
+
+@pytest.mark.parametrize("forgotten", [None, 3, 520])
+def test_among_hundreds_of_streams_the_one_not_waited_for_is_found(forgotten):
+    ctx = devices.create("t4", values=False, checks="collect")
+    x, streams = ctx.empty(530), [ctx.stream(f"s{i}") for i in range(530)]
+    for i, stream in enumerate(streams):
+        with ctx.on(stream):
+            eigen.fill(ctx, (x.buffer + i).view(1), 0)
+        if i != forgotten:
+            (ctx.synchronize if i % 2 else ctx.current_stream.wait)(stream)
+    ctx.copy(ctx.empty(530), x)
+    found = [each.message for each in ctx.checks.findings]
+    assert len(found) == (forgotten is not None)
+    assert all(f"from element {forgotten} while fill on s{forgotten} " in each for each in found)
