@@ -45,6 +45,8 @@ class Execution:
             with self._at(value.name, None):
                 tensors[value] = self._hold(value, arrays.pop(value, None))
         upload_held(self._ctx.device, list(tensors.values()))
+        for value, tensor in tensors.items():
+            tensor.buffer.allocation.unrounded = value.unrounded
         kept = {*tensors, *graph.outputs.values()}
         last_reader = {value: node for node in graph.nodes for value in node.inputs}
         for node in graph.nodes:

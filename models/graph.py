@@ -31,6 +31,8 @@ class Value:
     origin: "Value | None" = None
     channels_last: bool = False
     cached: Array | None = None
+    # An int16 weight's levels before rounding, where that may spoil its products.
+    unrounded: Array | None = None
 
     @property
     def ndim(self) -> int:

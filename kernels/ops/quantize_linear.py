@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 from xpusim.devices import Context
+from xpusim.devices.checks.scaling import Factor, check_quantised
 from xpusim.devices.numerics.activations import SPECIAL_OPS
 from xpusim.devices.numerics.halves import widen
 from xpusim.devices.numerics.integers import saturate
@@ -90,12 +91,15 @@ def dynamic_quantize_linear(ctx: Context, x: Tensor) -> tuple[Tensor, Tensor, Te
     """x as uint8, with the scale and zero point that spread its range, and 0, over 0 to 255."""
     scale = ctx.empty((), float32, name="scale")
     zero_point = ctx.empty((), uint8, name="zero_point")
+    source = x.buffer.allocation
 
     def compute(x: Array, scale: Array, zero_point: Array) -> None:
         wide = widen(x)
         low, high = wide.min(initial=0), wide.max(initial=0)
         scale[...] = (high - low) / 255 or 1
         saturate(np.asarray(-low / scale), None, zero_point)
+        fix = "Remove or clip that value first."
+        check_quantised(ctx.checks, "find_range", Factor(wide, float(scale), source), 0.5, fix)
 
     ctx.submit(
         "find_range",

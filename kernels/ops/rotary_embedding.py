@@ -1,13 +1,12 @@
 """`rotary_embedding`: each token's vector turned by the angles of its position."""
 
-from dataclasses import replace
-
 from xpusim.devices import Context
 from xpusim.devices.numerics.attention import rotate
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enforce_rank
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, result_like
 from xpusim.memory import Tensor, int64
+from xpusim.memory.buffer import Selection
 from xpusim.memory.dtypes import Array
 from xpusim.sim import Streaming
 
@@ -63,8 +62,10 @@ def rotary_embedding(
         )
 
     if out.size:
-        share = min(1, positions.size / max(1, cos.shape[0])) if positions else 1
-        tables = {n: replace(t.region(), coverage=share) for n, t in (("cos", cos), ("sin", sin))}
+        tables = {"cos": cos.region(), "sin": sin.region()}
+        if positions:
+            share, rows = min(1, positions.size / max(1, cos.shape[0])), positions.region()
+            tables = {n: Selection.of(t, share, rows, lambda p: (p,)) for n, t in tables.items()}
         ctx.submit(
             "rotary_embedding",
             reads={"x": x, **tables, "positions": positions},

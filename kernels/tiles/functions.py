@@ -9,6 +9,7 @@ import numpy as np
 from xpusim.configs import GPUSpec, XPUSpec
 from xpusim.configs.units import format_size
 from xpusim.devices import InvalidArgument, XPUContext
+from xpusim.devices.checks.scaling import FIX, Factor, product_loss
 from xpusim.devices.numerics.activations import ACTIVATIONS, SPECIAL_OPS
 from xpusim.devices.numerics.halves import widen
 from xpusim.devices.numerics.products import int16_levels, int16_sums, native_sums, usable_max
@@ -210,6 +211,7 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
     if left is not None and right is not None and (acc is None or acc.values is not None):
         if in_int16 and ctx.device.precision != "float32":
             values = int16_sums(np.matmul, *_on_int16_levels(left), *_on_int16_levels(right))
+            _check_int16_loss(running, widen(left), widen(right), acc, values)
         elif a.dtype is float32 and not tf32:
             values = np.ascontiguousarray(left) @ right
         else:
@@ -235,6 +237,15 @@ def _require_room(running: Running, *operands: Tile) -> None:
             f"needs {format_size(needed)} on chip for a dot's operands, but {spec.name} has "
             f"{format_size(capacity)} for one program",
         )
+
+
+def _check_int16_loss(running: Running, a: Array, b: Array, acc: Tile | None, sums: Array) -> None:
+    if running.ctx.checks.wants(Kind.QUANTIZATION_LOSS):
+        base = 0 if acc is None or acc.values is None else acc.values
+        factors = (Factor(x, float(usable_max(x)) / 32767, None) for x in (a, b))
+        if loss := product_loss(factors, sums + base, lambda: a @ b + base):
+            what = f"rounds to int16, with one scale for a tile: {loss[0]}. {FIX.rstrip('.')}"
+            running.report(Kind.QUANTIZATION_LOSS, what)
 
 
 def _on_int16_levels(values: Array) -> tuple[Array, np.float32]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from xpusim.configs import DeviceSpec, GPUSpec, XPUSpec
 from xpusim.devices import xdnn
-from xpusim.devices.numerics.quantisation import max_magnitude, quantise
+from xpusim.devices.checks.scaling import is_at_risk
+from xpusim.devices.numerics.quantisation import max_magnitude, quantise, scaled
 from xpusim.devices.vendor.cuda import HALF_ALIGNMENT
 from xpusim.devices.vendor.cutlass import LEAST_CAPABILITY, MAX_KERNEL
 from xpusim.kernels.ops.xpu_fc import ACTIVATIONS as FC_ACTIVATIONS
@@ -58,16 +59,16 @@ class _Int16:
 
         def levels(values: Array) -> Array:
             limits.append(max_magnitude(values))
+            if is_at_risk(values, float(limits[0]) / 32767):
+                quantised.unrounded = scaled(values, limits[0])
             return quantise(values, limits[0])
 
         def maximum() -> Array:
             ctx = b.prober.evaluator
             return np.full(floats, limits[0] if limits else max_magnitude(evaluate(ctx, weights)))
 
-        return (
-            derived(b, weights.name, weights.shape, int16, levels, weights),
-            b.weight(f"{weights.name}.max", (floats,), float32, maximum),
-        )
+        quantised = derived(b, weights.name, weights.shape, int16, levels, weights)
+        return quantised, b.weight(f"{weights.name}.max", (floats,), float32, maximum)
 
 
 def use_xpu_conv2d(rewriter: Rewriter, b: Builder) -> None:

@@ -131,3 +131,10 @@ def test_attention_reads_only_the_keys_that_it_sees(ctx, heads_first, by, seen, 
     assert set(kinds(ctx)) == expected
     if ctx.device.values and not expected:
         assert np.allclose(out.numpy(), 1)
+
+
+@pytest.mark.parametrize(("position", "expected"), [(1, set()), (2, {"uninitialized-read"})])
+def test_rotary_embedding_reads_only_the_rows_of_its_positions(ctx, position, expected):
+    table, positions = cache(ctx, (8, 2), 0), ctx.to_device(np.int64([[position]]))
+    kernels.call(ctx, "rotary_embedding", ctx.random((1, 1, 1, 4)), table, table, positions)
+    assert set(kinds(ctx)) == expected

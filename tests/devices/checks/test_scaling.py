@@ -1,10 +1,12 @@
 """What one int16 scale for a whole tensor loses is reported, and ordinary data is not."""
 
 import numpy as np
+import onnx.parser
 import pytest
 
-from xpusim import devices, kernels
+from xpusim import devices, kernels, runner
 from xpusim.devices import enforce_success, xdnn
+from xpusim.kernels import tiles as tl
 
 
 def operator(name):
@@ -118,3 +120,46 @@ def test_a_max_that_is_far_too_large_warns():
         return kernels.call(ctx, "xpu_fc", ctx.to_device(x), ctx.to_device(w), x_max=x_max)
 
     assert_warned(run(stale_max, normal(4, 2), normal(2, 4))[1])
+
+
+@every_oddity
+def test_dynamic_quantisation_to_eight_bits_warns(value, cause):
+    ctx, x = devices.create("t4", checks="collect"), normal(8, 8)
+    kernels.call(ctx, "dynamic_quantize_linear", ctx.to_device(x))
+    assert ctx.checks.findings == []
+    x[0, 0] = value
+    kernels.call(ctx, "dynamic_quantize_linear", ctx.to_device(x))
+    assert [(f.kind, cause in f.message) for f in ctx.checks.findings] == [
+        ("quantization-loss", True)
+    ]
+
+
+@every_oddity
+@pytest.mark.parametrize("operand", [0, 1], ids=["input", "weight"])
+@pytest.mark.parametrize(("op", "shape"), [("MatMul", [8, 8]), ("Conv", [8, 8, 1, 1])])
+def test_a_model_warns_on_every_run(op, shape, operand, value, cause):
+    x, w = operands = normal(2, *shape)
+    operands[operand].flat[0] = value
+    graph = f"g (float{shape} x) => (float{shape} y) {{ y = {op}(x, w) }}"
+    proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 18]> {graph}')
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    model = runner.Model(proto, "kunlun-r200")
+    for _ in range(2):
+        assert_warned(model.run({"x": x}).report.findings, cause)
+
+
+@tl.kernel
+def one_dot(a, b, c):
+    i, j = tl.arange(8)[:, None], tl.arange(8)[None, :]
+    c[i, j] = tl.dot(a[i, j], b[i, j])
+
+
+@every_oddity
+def test_a_tile_kernels_dot_warns(value, cause):
+    def dot(ctx, x, w):
+        one_dot[1](ctx, ctx.to_device(x), ctx.to_device(w), ctx.empty((8, 8)))
+
+    x, w = normal(2, 8, 8)
+    assert run(dot, x, w)[1] == []
+    x[0, 0] = value
+    assert_warned(run(dot, x, w)[1][:1], cause)
