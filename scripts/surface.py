@@ -160,7 +160,7 @@ def reference() -> str:
         lines = "".join(f"| `{form}` | {text} |\n" for form, text in rows if text)
         if familiar := ", ".join(f"`{form}`" for form, text in rows if not text):
             assert title.endswith(".tiles"), f"These need a docstring: {familiar}"
-            lines += f"| {familiar} | As in Triton; see [Tile kernels](tiles.md). |\n"
+            lines += f"| {familiar} | Named as in Triton; see [Tile kernels](tiles.md). |\n"
         parts.append(f"## {title}\n\n| Name | Meaning |\n|---|---|\n{lines}")
     return "\n".join(parts)
 

@@ -9,7 +9,7 @@ from xpusim.devices import xdnn
 from xpusim.devices.checks.scaling import is_at_risk
 from xpusim.devices.numerics.quantisation import max_magnitude, quantise, scaled
 from xpusim.devices.vendor.cuda import HALF_ALIGNMENT
-from xpusim.devices.vendor.cutlass import LEAST_CAPABILITY, MAX_KERNEL
+from xpusim.devices.vendor.cutlass import LEAST_CAPABILITY, MAX_KERNEL, MAX_TENSOR_BYTES
 from xpusim.kernels.ops.xpu_fc import ACTIVATIONS as FC_ACTIVATIONS
 from xpusim.memory import float16, float32, int16
 from xpusim.memory.dtypes import Array
@@ -19,8 +19,6 @@ from xpusim.models.graph import RESHAPE, Node, Value
 from xpusim.models.passes.rewriting import Rewriter, derived, merged
 
 _WINDOW = ("strides", "paddings", "dilations")
-# CUTLASS addresses a tensor with 32-bit offsets.
-_CUTLASS_BYTES = 2**31
 _CUTLASS_NAMES = {
     "identity": "identity",
     "relu": "relu",
@@ -126,7 +124,7 @@ def use_conv2d_fusion(rewriter: Rewriter, b: Builder) -> None:
     for node in rewriter.anchors("conv2d"):
         if _is_dense(node, "NHWC") and suits_conv2d_fusion(node, b.prober.spec):
             x, weights = node.inputs[:2]
-            if max(x.nbytes, weights.nbytes, node.output.nbytes) >= _CUTLASS_BYTES:
+            if max(x.nbytes, weights.nbytes, node.output.nbytes) > MAX_TENSOR_BYTES:
                 continue
             shape, name = weights.shape[:1], f"{node.layer}.bias"
             bias = node.arg(2) or derived(b, name, shape, x.dtype, partial(np.zeros, shape))

@@ -11,6 +11,7 @@ from xpusim.devices import ResourceExhausted, Unavailable
 from xpusim.kernels.registry import REGISTRY
 from xpusim.reports import Report
 from xpusim.runner import scripts, values
+from xpusim.runner.job import NOTHING_TO_COMPUTE
 from xpusim.runner.options import Options
 from xpusim.studies.sweep.bundle import Bundle
 from xpusim.studies.sweep.definition import Sweep
@@ -96,6 +97,9 @@ def _outcome(report: Report) -> Outcome:
     if report.stopped_by:  # its figures are of only a part of the job
         first = report.errors[0]
         return _failure(f"{first.kind}: {first.message} {report.stopped_by}", FINDINGS)
+    for note in report.notes:
+        if note.startswith(NOTHING_TO_COMPUTE):
+            return Outcome(ERROR, note)
     items = (report.model.batch if report.model else None) or 1
     figures: dict[str, float | str] = {
         "latency_us": report.latency_us,

@@ -15,7 +15,7 @@ from typing import get_args
 
 from xpusim.configs import DeviceSpec, SpecError, builtin_names, load_spec
 from xpusim.configs.errors import suggest
-from xpusim.configs.files import expand_home, read_chain
+from xpusim.configs.files import builtin_id, expand_home, read_chain
 from xpusim.configs.loader import keys_of
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.placement import Strategy
@@ -166,6 +166,7 @@ def _prices(given: Mapping[str, str], devices: Mapping[str, str]) -> dict[str, f
         name = names.get(device.lower()) or names.get(
             Path(device).name.lower().removesuffix(".toml")
         )
+        name = name or names.get(builtin_id(device) or "")
         if name is None:
             raise InvalidArgument(
                 f"A price is given for '{device}', which is not swept. {suggest(device, devices)}"
