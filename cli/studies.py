@@ -87,8 +87,7 @@ def calibrate(
     host: Stack = None,
 ) -> None:
     """Fit a spec to your own measurements, or to this machine."""
-    from xpusim.configs import builtin_names
-    from xpusim.configs.files import read_chain
+    from xpusim.configs.files import BUILTIN, read_chain
     from xpusim.configs.loader import spec_from_values
     from xpusim.memory.errors import InvalidArgument
     from xpusim.reports.console import make_console, plain
@@ -116,7 +115,7 @@ def calibrate(
         outputs.check_destinations({"--output": output}, _sources(read, named))
         if isinstance(start, str):
             parent = read_chain(start)[-1].path
-            is_builtin = start.strip().lower() in builtin_names()
+            is_builtin = parent.parent == BUILTIN
             base: dict[str, object] = {
                 "extends": parent.stem if is_builtin else os.path.relpath(parent, output.parent)
             }
@@ -145,10 +144,9 @@ def calibrate(
 
 
 def _sources(tables: "Sequence[Table]", device: str | None) -> list[Path]:
-    from xpusim.configs.files import read_chain
+    from xpusim.runner.job import spec_files
 
-    specs = [file.path for file in read_chain(device)] if device else []
-    return [*(table.path for table in tables), *specs]
+    return [*(table.path for table in tables), *spec_files(device, {})]
 
 
 def _tracked(items: Iterable[T], label: str, total: int) -> Iterator[T]:

@@ -1,5 +1,7 @@
 """The links that join a card to other parts of a machine."""
 
+from collections.abc import Collection
+
 from pydantic import Field
 
 from xpusim.configs.fields import Bandwidth, Duration, PositiveRate, Section, Share
@@ -25,3 +27,11 @@ class HostLink(Section):
     to_host_ratio: PositiveRate = 1.0
     latency: Duration = 5e-6
     staging: Staging = Field(default_factory=Staging)
+
+
+def superseded_link_keys(given: Collection[str], inherited: Collection[str]) -> list[str]:
+    """A `link.bandwidth` given alone is the rate of every copy, so the finer figures lapse."""
+    finer = ("link.to_host_ratio", "link.staging.")
+    if "link.bandwidth" not in given or any(key.startswith(finer) for key in given):
+        return []
+    return [key for key in inherited if key.startswith(finer)]

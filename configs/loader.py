@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.files import BUILTIN, flatten, locate, read_chain
 from xpusim.configs.fitted import fitted_for
+from xpusim.configs.links import superseded_link_keys
 from xpusim.configs.migrations import is_early_calibration, rescaled
 from xpusim.configs.specs import SPEC_BY_KIND, DeviceSpec, Origin
 from xpusim.configs.stacks import load_stack
@@ -58,6 +59,10 @@ def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | Non
         if not Path(where).is_relative_to(BUILTIN) and _changes_timing(layer, values):
             as_measured = False
             values = {key: value for key, value in values.items() if not key.startswith(_MEASURED)}
+        if not Path(where).is_relative_to(BUILTIN):
+            for key in superseded_link_keys(layer, values):
+                del values[key]
+                origins.pop(key, None)
         values |= layer
         origins |= {key: origin(key) for key in layer}
         set_in |= dict.fromkeys(layer, where)

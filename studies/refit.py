@@ -18,6 +18,7 @@ from xpusim.configs.migrations import LOOP_EFFICIENCIES
 from xpusim.reports.console import make_console
 from xpusim.studies import holdout
 from xpusim.studies.allow_list import allow_lists, kind_of
+from xpusim.studies.coverage import fittable
 from xpusim.studies.experiments import Rigs
 from xpusim.studies.figures import call_figures, groups_of, shared_problem
 from xpusim.studies.fitting import CALL_KEYS, Offset, Problem
@@ -38,7 +39,7 @@ _CORRECTION = "sm.sustained_clock"
 
 
 def main(paths: Sequence[Path]) -> None:
-    tables = [replace(t, rows=[r for r in t.rows if not r.obstacle]) for t in read_tables(paths)]
+    tables, _ = fittable(read_tables(paths))
     problems = [shared_problem(batch) for batch in batches_of(tables, Rigs())]
     gpus = {p.batch.spec.name: p.batch.spec for p in problems if p.batch.spec.kind == "gpu"}
     without = partial(holdout.residuals_without, problems, fit_for_new_devices)

@@ -42,17 +42,11 @@ def test_a_copy_takes_its_bus_and_its_staging(device, case):
     assert copy_us(card, *case) == pytest.approx(3 + COPIES[case])
 
 
+@pytest.mark.parametrize("device", ["kunlun-k200", "kunlun-r200", "kunlun-p800"])
 @pytest.mark.parametrize("case", COPIES, ids=str)
-def test_a_bandwidth_alone_is_the_rate_of_every_copy(case):
-    card = devices.create("kunlun-r200", {"link.bandwidth": "10 GB/s"}, values=False)
+def test_a_bandwidth_alone_is_the_rate_of_every_copy(device, case):
+    card = devices.create(device, {"link.bandwidth": "10 GB/s"}, values=False)
     assert copy_us(card, *case) == pytest.approx(5 + 100)
-
-
-@pytest.mark.parametrize("device", ["kunlun-k200", "kunlun-p800"])
-@pytest.mark.parametrize("case", COPIES, ids=str)
-def test_a_narrower_bus_slows_every_copy_of_a_measured_card(device, case):
-    card = devices.create(device, {"link.bandwidth": "0.1 GB/s"}, values=False)
-    assert copy_us(card, *case) == pytest.approx(10_000, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +86,8 @@ def test_part_of_a_pinned_buffer_is_pinned_for_every_context_on_the_card():
 def test_a_blocking_copy_may_be_read_at_once(device):
     ctx, values = devices.create(device), np.arange(6, dtype=np.float32)
     x, back = ctx.empty(6), ctx.pinned_host.empty(6)
-    ctx.copy(x, ctx.pinned_host.to_device(values))
+    source = ctx.pinned_host.to_device(values)
+    ctx.copy(x, source)
     ctx.copy(back, x, blocking=True)
     assert np.array_equal(back.numpy(), values)
 
