@@ -19,7 +19,8 @@ Stack = Annotated[
     option(
         "--host",
         metavar="STACK",
-        help="The software stack: native, library, graph, eager, synchronous, serving or lite.",
+        help="The software stack: native, library, graph, eager, synchronous, serving, "
+        "compiled or lite.",
     ),
 ]
 Explain = Annotated[bool, typer.Option("--explain", help="Show each launch's plan and units.")]

@@ -20,6 +20,7 @@ _BASIS_OF_WORK = {
 }
 _WAITS = ("launch", "latency", "row_latency", "fetch_latency", "other")
 _MEMORIES = ("gm", "l2", "l3", "llc", "_port", "link", "transforms", "to_nhwc", "split_k")
+_COPIES = ("partial_results", "sort_passes", "transposes", "repack_weights", "page_faults")
 _ON_CHIP = ("on_chip_memory", "load_store_unit")
 
 
@@ -38,7 +39,7 @@ def _unmeasured(report: Report) -> list[str]:
 def bound_kind(bound_by: str) -> Literal["compute", "memory", "latency"]:
     if bound_by in _WAITS:
         return "latency"
-    return "memory" if bound_by.endswith(_MEMORIES + _ON_CHIP) else "compute"
+    return "memory" if bound_by.endswith(_MEMORIES + _COPIES + _ON_CHIP) else "compute"
 
 
 def explanation(launch: LaunchReport) -> dict[str, str]:
