@@ -35,7 +35,7 @@ class Trust(NamedTuple):
 _ASSUMED = Trust("assumed", 0.5, 2.0)
 # The measured cards are too few and too alike to show how far another may stray, so these factors
 # are assumed. docs/accuracy.md gives the evidence.
-NEW_CARD, NEW_ARCHITECTURE, NEW_HOST, NEW_STACK_KERNEL, NEW_WORK = 1.25, 1.25, 1.6, 1.25, 2.0
+NEW_CARD, NEW_ARCHITECTURE, NEW_HOST, NEW_STACK_KERNEL, NEW_WORK = 1.3, 1.25, 1.6, 1.25, 2.0
 # The share of a power limit's slowdown, in its logarithm, that may be wrong on a new card.
 _THROTTLE_DOUBT = 0.35
 # A run takes the weakest basis that, with any weaker, has more than this share of its time.

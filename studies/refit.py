@@ -5,17 +5,19 @@ It rewrites fitted.toml and scored.json, and prints the errors on held-out shape
 
 import json
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
+from xpusim.configs import DeviceSpec
 from xpusim.configs.fitted import FITTED_FILE, SCORED_FILE
 from xpusim.configs.migrations import LOOP_EFFICIENCIES
 from xpusim.reports.console import make_console
+from xpusim.sim.trust import NEW_ARCHITECTURE, NEW_CARD, Trust
 from xpusim.studies import holdout
 from xpusim.studies.allow_list import allow_lists, kind_of
 from xpusim.studies.coverage import fittable
@@ -61,11 +63,13 @@ def main(paths: Sequence[Path]) -> None:
     FITTED_FILE.write_text(_HEADER + text, encoding="utf-8")
     _write_scores(shapes, devices, sorted({spec.architecture for spec in gpus.values()}))
 
-    for title, residuals, group in (
-        ("New shapes", shapes, lambda each: (each.device, kind_of(each))),
-        ("New devices, before their ranges are widened", devices, _family),
+    new_devices = _ranged(devices, _family)
+    for title, predictions in (
+        ("New shapes", _ranged(shapes, lambda each: (each.device, kind_of(each)))),
+        ("New devices, with ranges from the other devices' errors alone", new_devices),
+        ("The same, widened for a new card and architecture", _widened(new_devices, gpus)),
     ):
-        make_console().print(title, score_table(scores(_ranged(residuals, group))), "", sep="\n")
+        make_console().print(title, score_table(scores(predictions)), "", sep="\n")
 
 
 def _family(residual: Residual) -> str:
@@ -118,6 +122,17 @@ def _ranged(
             if each.part == part
         ]
     return predictions
+
+
+def _widened(
+    predictions: Sequence[Prediction], gpus: Mapping[str, DeviceSpec]
+) -> Iterator[Prediction]:
+    cards = Counter(spec.architecture for spec in gpus.values())
+    for each in predictions:
+        is_alone, us = cards[gpus[each.device].architecture] == 1, each.predicted_us
+        trust = Trust("extrapolated", each.low_us / us, each.high_us / us)
+        _, low, high = trust.widened(NEW_CARD, NEW_ARCHITECTURE if is_alone else 1)
+        yield replace(each, low_us=us * low, high_us=us * high)
 
 
 def _figure_tables(

@@ -58,7 +58,9 @@ class Batch:
         """Of a GPU's GEMMs, each row's tile and split, which a small change to the spec keeps."""
         if (spec.kind, self.family, len(self.launches)) != ("gpu", "gemm", 1):
             return None
-        tiled, *_ = bills(describe(spec), *self.launches[0])
+        tiled, *others = bills(describe(spec), *self.launches[0])
+        if any("split_k" in bill.plan for bill in others):  # a second set of tiles
+            return None
         plans: Array = tiled.close().argmin(axis=1, keepdims=True)
         return plans
 

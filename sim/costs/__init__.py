@@ -82,7 +82,8 @@ def variant(machine: Machine, work: Work) -> Hashable:
         return (
             gemm_tiled.engine_for(machine, work)[1],
             work.batch > 1,
-            gemm_tiled.is_thin(machine, work),
+            gemm_tiled.may_use_lanes(machine, work),
+            gemm_tiled.is_thin(work),
         )
     if isinstance(work, Reduction | Scan | Sort):
         return work.stride > 1, isinstance(work, Sort) and work.keep < work.length

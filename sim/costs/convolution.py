@@ -45,9 +45,8 @@ def is_aligned(spec: GPUSpec, work: Convolution) -> bool:
 
 def suits_winograd(work: Convolution) -> bool:
     three_by_three = (work.kernel_height == 3) & (work.kernel_width == 3)
-    return (
-        work.dense and work.dtype == float32 and bool(np.all(three_by_three & (work.groups == 1)))
-    )
+    sums_in_float32 = work.dtype.is_float and work.dtype.itemsize <= 4
+    return work.dense and sums_in_float32 and bool(np.all(three_by_three & (work.groups == 1)))
 
 
 def _on_gpu(
@@ -67,7 +66,8 @@ def _on_gpu(
         if not work.channels_last:  # tensor cores read along channels
             bill.extra_pass("to_nhwc", sum(flow.nbytes for flow in flows), launches=3)
         bills["tensor_implicit_gemm"] = bill
-    if suits_winograd(work):
+    at_full_rate = fast and is_aligned(spec, work) and work.channels_last
+    if suits_winograd(work) and (work.dtype == float32 or not at_full_rate):
         bills["fused_winograd"] = _fused_winograd(machine, spec, work, flows, rate)
         bills["winograd"] = _unfused_winograd(machine, spec, work, flows, rate)
     return bills

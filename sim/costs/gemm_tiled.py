@@ -31,6 +31,7 @@ GROUP_ROWS, GROUP_COLUMNS = 8, 16
 # With this many warps an SM always has one ready to issue.
 _ENOUGH_WARPS = 16
 _THIN = 4
+_NARROWEST_TENSOR_TILE = 32
 
 
 def tensor_rate(machine: Machine, dtype: DType, tf32: bool, aligned: bool) -> float:
@@ -81,17 +82,33 @@ def engine_for(machine: Machine, work: Gemm) -> tuple[Engine, float]:
     return machine.vector, fma_rate(machine, work.dtype)
 
 
-def is_thin(machine: Machine, work: Gemm) -> bool:
+def is_thin(work: Gemm) -> bool:
     """Whether it is a few matrix-vector products, which would leave CUDA-core tiles empty."""
-    if work.is_convolution or engine_for(machine, work)[0] is machine.matrix:
-        return False
     most = 1 if anywhere(work.batch > 1) else _THIN
-    return not anywhere((work.m > most) & (work.n > most))
+    return not (work.is_convolution or anywhere((work.m > most) & (work.n > most)))
+
+
+def may_use_lanes(machine: Machine, work: Gemm) -> bool:
+    """Whether a library would weigh its CUDA-core kernels for this product.
+
+    It always takes tensor cores that run at their full rate on tiles that are not mostly padding.
+    """
+    engine, rate = engine_for(machine, work)
+    if engine is machine.vector:
+        return True
+    unaligned = rate < tensor_rate(machine, work.dtype, work.tf32, aligned=True)
+    narrow = anywhere(smaller(work.n, work.k) < _NARROWEST_TENSOR_TILE)
+    return not work.is_convolution and (unaligned or narrow)
 
 
 def algorithms(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> list[Bill]:
-    bills = [_gemm(machine, work, flows)]
-    if is_thin(machine, work):
+    engine, rate = engine_for(machine, work)
+    bills = [_gemm(machine, work, flows, engine, rate)]
+    if not may_use_lanes(machine, work):
+        return bills
+    if engine is machine.matrix:
+        bills.append(_gemm(machine, work, flows, machine.vector, fma_rate(machine, work.dtype)))
+    if is_thin(work):
         vectors, matrix = np.minimum(work.m, work.n), np.maximum(work.m, work.n) * work.k
         one_pass = Streaming(work.batch * matrix, _summed_as(work.dtype), 2 * vectors)
         gemv = passes.streaming(machine, one_pass, flows)
@@ -100,10 +117,9 @@ def algorithms(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> list[Bill
     return bills
 
 
-def _gemm(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
+def _gemm(machine: Machine, work: Gemm, flows: Sequence[Flow], engine: Engine, rate: float) -> Bill:
     spec = machine.spec
     assert isinstance(spec, GPUSpec)
-    engine, rate = engine_for(machine, work)
     loops = (
         (spec.tensor_gemm, spec.tensor_conv)
         if engine is machine.matrix
@@ -112,9 +128,9 @@ def _gemm(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
     splits = (1,) if work.is_convolution or anywhere(work.batch > 1) else SPLITS
     tiles = CONV_TILES if work.is_convolution else BATCHED_TILES if splits == (1,) else FMA_TILES
     if engine is machine.vector:
-        ragged = (work.k * work.dtype.itemsize % VECTOR_BYTES > 0) | (
-            work.n * work.dtype.itemsize % VECTOR_BYTES > 0
-        )
+        # A thread loads four elements at once, or two of float64.
+        elements = VECTOR_BYTES // max(4, work.dtype.itemsize)
+        ragged = (work.k % elements > 0) | (work.n % elements > 0)
         slowdown = 1 + spec.sm.scalar_loads * ragged * (not work.is_convolution)
     else:
         tiles, slowdown = TENSOR_TILES, 1

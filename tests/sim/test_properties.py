@@ -223,3 +223,26 @@ def test_idle_latency_and_peak_bandwidth_equal_their_formulas(name):
     assert 8 * 2**36 / copy(spec, 2**36) == pytest.approx(
         spec.gm.bandwidth * spec.gm.efficiency, rel=1e-3
     )
+
+
+@pytest.mark.parametrize("name", ["h100-sxm", "a100-sxm4-80g", "t4", "p100"])
+@briefly
+@given(m=sizes(11), n=sizes(11), k=sizes(11), batch=st.sampled_from([1, 16]))
+def test_a_product_in_float16_is_no_slower_than_in_float32(name, m, n, k, batch):
+    def seconds(dtype):
+        counts = {"a": m * k, "b": k * n, "c": m * n}
+        flows = (Flow(x, "gm", batch * counts[x] * dtype.itemsize, x == "c") for x in counts)
+        return price(describe(SPECS[name]), Gemm(m, n, k, dtype, batch=batch), tuple(flows)).seconds
+
+    assert seconds(float16) <= seconds(float32) * 1.001
+
+
+def test_without_tensor_cores_a_float16_convolution_keeps_winograd():
+    def cost(dtype):
+        work = Convolution(32, 64, 64, 56, 56, 3, 3, dtype, channels_last=True)
+        counts = {"x": 32 * 64 * 56 * 56, "filter": 64 * 64 * 9, "y": 32 * 64 * 56 * 56}
+        flows = tuple(Flow(x, "gm", counts[x] * dtype.itemsize, x == "y") for x in counts)
+        return price(describe(SPECS["p100"]), work, flows)
+
+    assert "winograd" in cost(float16).plan["algorithm"]
+    assert cost(float16).seconds <= cost(float32).seconds
