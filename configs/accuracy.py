@@ -2,7 +2,7 @@
 
 from typing import Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from xpusim.configs.fields import PositiveRate, Section
 
@@ -34,4 +34,9 @@ class Accuracy(Section):
 
     validated: dict[Family, Interval] = Field(default_factory=dict)
     extrapolated: dict[Family, Interval] = Field(default_factory=dict)
+    # None in a spec that was calibrated before there were allow-lists, or never.
     scored: tuple[ScoredWork, ...] | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_absent_list(self, dump: SerializerFunctionWrapHandler) -> dict[str, object]:
+        return {key: value for key, value in dump(self).items() if value is not None}

@@ -10,7 +10,9 @@ from xpusim.studies.holdout import Interval, Residual
 
 # Work with fewer rows than this on a device is not listed, and with fewer than _OWN_RANGE_ROWS
 # its range also takes in that of the same kind of work on every device and in every type.
-_FEWEST_ROWS, _OWN_RANGE_ROWS = 10, 150
+_FEWEST_ROWS, _OWN_RANGE_ROWS = 10, 50
+# A library runs the same kernels for these, so where both were scored they share their sizes.
+_HALVES = {"float16": "bfloat16", "bfloat16": "float16"}
 
 
 def kind_of(residual: Residual) -> str:
@@ -32,6 +34,9 @@ def allow_lists(residuals: Sequence[Residual]) -> dict[str, list[ScoredWork]]:
         if len(rows) < _FEWEST_ROWS or pooled is None:
             continue
         own = holdout.interval([each.ratio for each in rows])
+        twins = groups.get((device, kind, _HALVES.get(dtype, ""), *dimensions), [])
+        if len(twins) >= _FEWEST_ROWS:
+            signatures += tuple(sign for _, sign in twins)
         columns = {name: [sign.sizes[name] for sign in signatures] for name in dimensions}
         lists[device].append(
             ScoredWork(

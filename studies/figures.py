@@ -35,7 +35,8 @@ GPU_RULES = {
     "launch.stall": Rule(0.6, _ALL, (), 1),
     "host.slowdown": Rule(1, _ALL, ("device",)),
     "gm.efficiency": Rule(0.83, _ALL, ("memory", "device"), 1),
-    "sm.l2_bytes_per_cycle": Rule(40, _ALL, ("architecture",)),
+    # Library kernels barely show it, and tile kernels depend on it, so it is held near one sector.
+    "sm.l2_bytes_per_cycle": Rule(32, _ALL, ("architecture",), pull=300),
     "sm.bytes_per_cycle": Rule(64, _ALL),
     "l2.retention": Rule(0.3, _ALL, ("memory",), 1),
     "l2.fade": Rule(0.4, _ALL, (), 1),

@@ -6,7 +6,7 @@ It rewrites fitted.toml and scored.json, and prints the errors on held-out shape
 import json
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -63,9 +63,9 @@ def main(paths: Sequence[Path]) -> None:
     FITTED_FILE.write_text(_HEADER + text, encoding="utf-8")
     _write_scores(shapes, devices, sorted({spec.architecture for spec in gpus.values()}))
 
-    new_devices = _ranged(devices, _family)
+    new_devices = _ranged(devices)
     for title, predictions in (
-        ("New shapes", _ranged(shapes, lambda each: (each.device, kind_of(each)))),
+        ("New shapes", _ranged(shapes)),
         ("New devices, with ranges from the other devices' errors alone", new_devices),
         ("The same, widened for a new card and architecture", _widened(new_devices, gpus)),
     ):
@@ -108,19 +108,20 @@ def _write_scores(
     )
 
 
-def _ranged(
-    residuals: Sequence[Residual], group: Callable[[Residual], Hashable]
-) -> list[Prediction]:
+def _ranged(residuals: Sequence[Residual]) -> list[Prediction]:
     """Each with the range from the other parts' residuals, so that its coverage is unseen too."""
     predictions = []
     for part in dict.fromkeys(each.part for each in residuals):
         others = [each for each in residuals if each.part != part]
-        own, pooled = holdout.intervals(others, group), holdout.intervals(others, _family)
-        predictions += [
-            each.prediction(own.get(group(each)) or pooled.get(_family(each), (1, 1)))
-            for each in residuals
-            if each.part == part
-        ]
+        pooled = holdout.intervals(others, _family)
+        listed = {
+            (device, scored.kind, scored.dtype): scored.interval
+            for device, allowed in allow_lists(others).items()
+            for scored in allowed
+        }
+        for each in (each for each in residuals if each.part == part):
+            own = listed.get((each.device, kind_of(each), each.signatures[-1].dtype))
+            predictions.append(each.prediction(own or pooled.get(_family(each), (1, 1))))
     return predictions
 
 

@@ -56,7 +56,7 @@ def test_measured_work_is_validated(operator, shapes):
         ("softmax", {"x": SQUARE, "attrs": {"axis": 0}}),
         ("add", {"x": SQUARE, "y": (4096,)}),
         ("add", {"x": SQUARE, "y": SQUARE, "dtype": "int32"}),
-        ("add", {"x": (2**16, 2**15), "y": (2**16, 2**15)}),
+        ("add", {"x": (4,), "y": (4,)}),
         ("matmul", {"x": SQUARE, "y": SQUARE, "dtype": "float64"}),
         ("matmul", {"x": SQUARE, "y": SQUARE, "attrs": {"tf32": True}}),
         ("matmul", {"x": (4, 2**22), "y": (2**22, 4)}),

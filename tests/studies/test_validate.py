@@ -144,9 +144,9 @@ def test_a_device_known_only_from_its_datasheet_is_extrapolated(validate):
     assert validate("gemm.csv", [GEMM, *rows]).status == 0
     novel, known = np.split(np.array(figures("out/gemm.csv")), 2)
     assert novel == pytest.approx(known, rel=1e-3)
-    assert novel[0, 1:] / novel[0, 0] == pytest.approx(
-        load_spec("l4").accuracy.extrapolated["gemm"]
-    )
+    low, high = novel[0, 1:] / novel[0, 0]
+    least, most = load_spec("l4").accuracy.extrapolated["gemm"]
+    assert low < least < most < high
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ HUNDRED = ",".join(map(str, range(1, 101)))
         (f"{JOB} --vary precision=native,float16", "only with a model"),
         (f"{JOB} --vary axis=0,1 --attr axis=1", "keep one"),
         (f"{JOB} --vary cache=warm --cache cold", "keep one"),
-        (f"{JOB} -d t4 --price v100=5", "not swept"),
+        (f"{JOB} -d t4 --price a40=5", "not swept"),
         (f"{JOB} -d t4 --price t4=1,000", "in digits"),
         (f"{JOB} --scheduler tcp://127.0.0.1:1 --workers 2", "leave it out"),
         (f"{JOB} --html out.csv", "both name"),
