@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
 from math import inf
 
+from xpusim.memory.ranges import Extent, RangeMap
 from xpusim.sim.trace import Launch, TraceEvent
 from xpusim.sim.work import Flow, Transfer
 
@@ -43,17 +45,18 @@ class _Reuse:
 
     def __init__(self) -> None:
         self._passed: dict[str, float] = defaultdict(float)
-        self._last: dict[tuple[int, bool], tuple[float, int]] = {}
+        # When each byte was last touched, and when it was last written.
+        self._last: tuple[RangeMap[float], RangeMap[float]] = (RangeMap(), RangeMap())
 
     def flows(self, launch: Launch) -> tuple[Flow, ...]:
-        """A launch's flows with their reuse distances."""
+        """A launch's flows with their reuse distances, each that of its stalest byte."""
         cache = launch.machine.cache
         if cache is None or launch.phase != "compute":
             return launch.flows
+        extents = list(map(_extent, launch.addresses, launch.flows))
         if isinstance(launch.work, Transfer):
-            for address in launch.addresses:  # a copy engine goes straight to memory
-                for written in (False, True):
-                    self._last.pop((address, written), None)
+            for copied, last in product(filter(None, extents), self._last):
+                last.assign(copied, -inf)  # a copy engine goes straight to memory
             return launch.flows
         volume = sum(
             dict(zip(launch.addresses, (f.nbytes for f in launch.flows), strict=True)).values()
@@ -61,10 +64,19 @@ class _Reuse:
         now = self._passed[cache] + volume / 2
         self._passed[cache] += volume
         flows = []
-        for flow, address in zip(launch.flows, launch.addresses, strict=True):
+        for flow, extent in zip(launch.flows, extents, strict=True):
             # A write is spared only if it overwrites a line that has yet to be written back.
-            then, nbytes = self._last.get((address, flow.written), (-inf, 0))
-            flows.append(flow._replace(distance=now - then) if nbytes >= flow.nbytes else flow)
-        for flow, address in zip(launch.flows, launch.addresses, strict=True):
-            self._last[address, False] = self._last[address, flow.written] = (now, flow.nbytes)
+            times = self._last[flow.written].query(extent) if extent else [None]
+            then = min(-inf if time is None else time for time in times)
+            flows.append(flow if then == -inf else flow._replace(distance=now - then))
+        for flow, extent in zip(launch.flows, extents, strict=True):
+            if extent:
+                for last in self._last[: 1 + flow.written]:
+                    last.assign(extent, now)
         return tuple(flows)
+
+
+def _extent(address: int, flow: Flow) -> Extent | None:
+    """None for no bytes, or for a wild pointer's. A strided operand is taken as packed."""
+    end = address + flow.nbytes
+    return Extent(address, end) if 0 <= address < end < 2**63 else None

@@ -60,7 +60,7 @@ def residuals_without(problems: Sequence[Problem], fit: Fitter, part: int | str)
             Residual(
                 batch.rows[i], spec.name, spec.host.stack, batch.signatures[i], part, ratios[i]
             )
-            for i in np.flatnonzero(mask)
+            for i in np.flatnonzero(mask).tolist()
         ]
     return residuals
 

@@ -3,9 +3,9 @@
 import lru
 import pytest
 
-from xpusim import kernels
+from xpusim import devices, kernels, reports
 from xpusim.configs import load_spec
-from xpusim.devices import create
+from xpusim.devices import create, eigen
 from xpusim.memory import float16
 from xpusim.reports import summarize
 from xpusim.sim import Gemm
@@ -71,3 +71,17 @@ def test_passes_alone_and_as_producer_and_consumer(chain, cache, fits, overrides
     for launch, expected in zip(summarize(ctx).launches, simulated, strict=True):
         moved = launch.traffic["gm"]
         assert (moved.read_bytes, moved.written_bytes) == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("written", "start", "hits"),
+    [([(0, 4096)], 64, True), ([(0, 1024), (1024, 3072)], 64, True), ([(0, 2048)], 1024, False)],
+)
+def test_a_view_hits_where_all_its_bytes_were_just_written(written, start, hits):
+    ctx = devices.create("a100-sxm4-80g", values=False)
+    x = ctx.random(4096).buffer
+    for first, count in written:
+        eigen.fill(ctx, (x + first).view(count), 0)
+    ctx.copy(ctx.empty(2048), (x + start).view(2048))
+    copy = reports.summarize(ctx).launches[-1]
+    assert copy.traffic["gm"].read_bytes == (0 if hits else 4 * 2048)

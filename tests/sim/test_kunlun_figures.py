@@ -24,12 +24,14 @@ def estimate_us(card, job):
     return runner.estimate("matmul", device, inputs=inputs).latency_us
 
 
-def test_the_page_lists_them():
-    assert len(ROWS) >= 10
+def test_the_page_counts_those_within_a_factor_of_two():
+    ratios = [float(us.replace(",", "")) / estimate_us(card, job) for card, job, us, _ in ROWS]
+    inside = sum(0.5 <= ratio <= 2 for ratio in ratios)
+    assert f"{inside} of these {len(ratios)} fall in" in PAGE
 
 
-@pytest.mark.parametrize(("card", "job", "reported", "shown"), ROWS)
-def test_the_page_shows_todays_estimates(card, job, reported, shown):
+@pytest.mark.parametrize(("card", "job", "shown"), [(*row[:2], row[3]) for row in ROWS])
+def test_the_page_shows_todays_estimates(card, job, shown):
     assert estimate_us(card, job) == pytest.approx(float(shown.replace(",", "")), rel=0.02)
 
 
