@@ -153,6 +153,8 @@ class Multiprocessors(Units):
     shared_granule: Granule = 256
     # GeForce cards hold float products with float32 sums to this share of the pipeline's rate.
     tensor_cap: Fraction = 1.0
+    # Blocks of a tensor-core product that fetch an operand from L2 once between them.
+    multicast_blocks: Count = 1
     tensor_alignment: Granule = 16
     copy_alignment: Granule = 16
     unaligned_tensor_rate: Share = 0.0

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from math import isqrt
 
 import numpy as np
 
@@ -83,13 +84,13 @@ def engine_for(machine: Machine, work: Gemm) -> tuple[Engine, float]:
 
 
 def is_thin(work: Gemm) -> bool:
-    """Whether it is a few matrix-vector products, which would leave CUDA-core tiles empty."""
+    """Whether it is a few matrix-vector products, which would leave any tile almost empty."""
     most = 1 if anywhere(work.batch > 1) else _THIN
     return not (work.is_convolution or anywhere((work.m > most) & (work.n > most)))
 
 
 def may_use_lanes(machine: Machine, work: Gemm) -> bool:
-    """Whether a library would weigh its CUDA-core kernels for this product.
+    """Whether a library would weigh its CUDA-core tiles for this product.
 
     It always takes tensor cores that run at their full rate on tiles that are not mostly padding.
     """
@@ -104,17 +105,23 @@ def may_use_lanes(machine: Machine, work: Gemm) -> bool:
 def algorithms(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> list[Bill]:
     engine, rate = engine_for(machine, work)
     bills = [_gemm(machine, work, flows, engine, rate)]
-    if not may_use_lanes(machine, work):
-        return bills
-    if engine is machine.matrix:
+    if engine is machine.matrix and may_use_lanes(machine, work):
         bills.append(_gemm(machine, work, flows, machine.vector, fma_rate(machine, work.dtype)))
     if is_thin(work):
-        vectors, matrix = np.minimum(work.m, work.n), np.maximum(work.m, work.n) * work.k
-        one_pass = Streaming(work.batch * matrix, _summed_as(work.dtype), 2 * vectors)
-        gemv = passes.streaming(machine, one_pass, flows)
-        gemv.plan["algorithm"] = "gemv"
-        bills.append(gemv)
+        bills.append(_gemv(machine, work, flows))
     return bills
+
+
+def _gemv(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
+    """Every block streams a part of the matrix, and a second launch adds up their sums."""
+    assert isinstance(machine.spec, GPUSpec)
+    vectors, matrix = np.minimum(work.m, work.n), np.maximum(work.m, work.n) * work.k
+    one_pass = Streaming(work.batch * matrix, _summed_as(work.dtype), 2 * vectors)
+    bill = passes.streaming(machine, one_pass, flows)
+    bill.derate(machine.spec.rows.efficiency)
+    bill.extra_pass("split_k", work.batch * work.m * work.n * SUM_BYTES, launches=1)
+    bill.plan["algorithm"] = "gemv"
+    return bill
 
 
 def _gemm(machine: Machine, work: Gemm, flows: Sequence[Flow], engine: Engine, rate: float) -> Bill:
@@ -188,17 +195,21 @@ def tiled(
     # Slices of rows that straddle lines put a group's blocks out of step. The penalty was fitted
     # to times, so it is charged as time on the bus and never as bytes.
     penalty = spec.sm.unaligned_misses * work.trans_b * (work.k * itemsize % spec.gm.line > 0)
+    multicast = spec.sm.multicast_blocks if on_tensor_cores and not work.tiles else 1
+    multicast_across = isqrt(multicast)
+    multicast_down = multicast // multicast_across
     # These first, while the totals are still plain numbers.
     bill.move_once(flow for flow in flows if flow.operand not in (work.a, work.b))
     for flow in flows:
         if flow.operand == work.a:
-            requested = larger(flow.nbytes, work.batch * work.m * work.k * itemsize) * columns
+            requested = larger(flow.nbytes, work.batch * work.m * work.k * itemsize)
+            requested = requested * ceil_div(columns, multicast_across)
             groups, between = (
                 ceil_div(columns, GROUP_COLUMNS),
                 a * down + (b + output * down) * across,
             )
         elif flow.operand == work.b:
-            requested = work.batch * b * rows
+            requested = work.batch * b * ceil_div(rows, multicast_down)
             groups, between = ceil_div(rows, GROUP_ROWS), b + (a + output) * down
         else:
             continue

@@ -5,7 +5,7 @@ import pytest
 from xpusim.configs import load_spec
 from xpusim.memory import float16, float32, float64, int8
 from xpusim.sim import Convolution, Gemm, Permutation, Streaming
-from xpusim.sim.costs import price
+from xpusim.sim.costs import bills, price
 from xpusim.sim.machine import describe
 from xpusim.sim.work import Flow, Tile, Transfer
 
@@ -160,3 +160,16 @@ def test_the_power_limit_slows_long_kernels_on_many_sms(blocks, power, onset, sl
     card = gpu(overrides={"power": f"{power} W", "throttle": throttle})
     cost = gemm(card, 128 * blocks, 128, 1024, tiles=TILE)
     assert cost.unit_seconds["tensor_cores"] == pytest.approx(16.384e-6 * slowdown)
+
+
+@pytest.mark.parametrize(("blocks", "a_reads", "b_reads"), [(1, 8, 8), (2, 8, 4), (4, 4, 4)])
+def test_a_cluster_of_blocks_shares_its_fetches_from_l2(blocks, a_reads, b_reads):
+    card, size = gpu(overrides={"sm.multicast_blocks": blocks}), 8 * 128
+    work, nbytes = Gemm(size, size, size, float16), 2 * size * size
+    flows = (Flow("a", "gm", nbytes, False), Flow("b", "gm", nbytes, False))
+    (bill,) = bills(card, work, flows)
+    plans = [bill.cost(choice) for choice in range(len(bill.close()))]
+    square = next(
+        p for p in plans if p.plan["tile"].startswith("128x128") and p.plan["split_k"] == 1
+    )
+    assert square.read_bytes["l2"] == (a_reads + b_reads) * nbytes

@@ -4,7 +4,7 @@ from functools import cache
 from math import prod
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from xpusim.configs import builtin_names, load_spec
@@ -228,6 +228,8 @@ def test_idle_latency_and_peak_bandwidth_equal_their_formulas(name):
 @pytest.mark.parametrize("name", ["h100-sxm", "a100-sxm4-80g", "t4", "p100"])
 @briefly
 @given(m=sizes(11), n=sizes(11), k=sizes(11), batch=st.sampled_from([1, 16]))
+@example(m=4, n=1, k=512, batch=1)
+@example(m=1, n=64, k=1000, batch=1)
 def test_a_product_in_float16_is_no_slower_than_in_float32(name, m, n, k, batch):
     def seconds(dtype):
         counts = {"a": m * k, "b": k * n, "c": m * n}
