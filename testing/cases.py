@@ -106,11 +106,12 @@ class Case:
         try:
             expected = self.reference(**self.arguments, **self.attrs)
         except IndexError as error:
-            error.add_note(
-                'An index input needs a type and a range, such as dtypes={"index": "int64"}, '
-                'ranges={"index": (0, "n")}.'
-            )
-            raise
+            if isinstance(error, ValueError):  # NumPy's AxisError refuses a case like any other
+                raise
+            raise IndexError(
+                f"The reference raised IndexError: {str(error).rstrip('.')}. An index input needs "
+                'a type and a range, such as dtypes={"index": "int64"}, ranges={"index": (0, "n")}.'
+            ) from error
         if expected is None:
             raise PreconditionNotMet("The reference returned None; return the expected output.")
         return expected

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from xpusim.testing.cases import (
     never_aliased,
     operator_name,
 )
+from xpusim.testing.constants import Constants
 from xpusim.testing.coverage import Coverage, Gap, Skipped
 from xpusim.testing.operands import flat
 from xpusim.testing.trial import Drawn, Trial
@@ -133,7 +135,7 @@ def check_kernel(
             return None
         filled = [array.size > 0 for array in case.inputs.values()]
         empty = not all(filled) and (space.is_at_zero(known) or not any(filled))
-        return Drawn(case, key, empty)
+        return Drawn(case, key, empty, known)
 
     def cases(dtype: DType, corner: Mapping[str, Any]) -> Any:
         known = st.fixed_dictionaries({**space.dims, **space.attrs, **corner})
@@ -155,7 +157,7 @@ def check_kernel(
         for corner in corners:
             count = _DIRECTED_EXAMPLES if corner else examples
             trial.search(cases(dtype, corner), specs, count, coverage)
-        if coverage.compared < coverage.needed:  # a short search may only have been unlucky
+        if coverage.wants_more:
             trial.search(cases(dtype, {}), specs, _FURTHER_EXAMPLES, coverage, only_new=True)
 
     # Built-in kernels under the same name are no stand-in for the caller's own.
@@ -167,8 +169,16 @@ def check_kernel(
         if not kernel.built_in and (kernel.function is passed or key.backend.kind in kinds)
     ]
     for dtype, coverage in coverages.items():
-        if coverage.compared < coverage.needed and any(key.dtype == dtype for key in own or table):
+        if not any(key.dtype == dtype for key in own or table):
+            continue
+        if coverage.compared < coverage.needed:
             raise PreconditionNotMet(coverage.shortfall(f"{name} for {dtype}"))
+        constants = Constants([*trial.counted[dtype].values()], ranges, derived)
+        varied = {output: constants.varied(output) for output in constants.values}
+        for drawn in chain.from_iterable(varied.values()):
+            trial.require_pass(drawn, served[dtype], coverage)
+        if (ranges or derived) and not any(varied.values()) and constants.is_every_output:
+            constants.require_no_other_values(f"{name} for {dtype}")
     if not served or (own and not trial.counts["own"]):
         keys = dict.fromkeys(f"{key.backend.name} {key.dtype}" for key in own or table)
         raise PreconditionNotMet(

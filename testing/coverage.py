@@ -46,6 +46,8 @@ class Coverage:
     def __init__(self, examples: int) -> None:
         self.gaps: dict[str, Gap | None] = {}
         self.refusals: Counter[str] = Counter()
+        # Whether a case that counts had an input of several elements.
+        self.has_several = False
         self._examples = examples
 
     @property
@@ -55,9 +57,17 @@ class Coverage:
     @property
     def needed(self) -> int:
         """Fewer will do where the sizes allow few cases, or the caller chose to leave them out."""
-        weights = {Gap.EMPTY: 0, Gap.WHERE: 0.5, None: 1}
+        # As with `dims`, what `where` leaves out is not missed, unless single elements are all.
+        weights = {Gap.EMPTY: 0, Gap.WHERE: 0 if self.has_several else 0.5, None: 1}
         drawn = sum(weights.get(gap, 1) for gap in self.gaps.values())
         return max(1, min(_ENOUGH, self._examples, ceil(drawn / 4)))
+
+    @property
+    def wants_more(self) -> bool:
+        """Whether a short search may only have been unlucky."""
+        if Gap.WHERE in self.gaps.values():
+            return self.compared < min(_ENOUGH, self._examples)
+        return self.compared < self.needed
 
     def shortfall(self, subject: str) -> str:
         verdict = "too little" if self.compared else "nothing"

@@ -2,13 +2,14 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from random import Random
 from typing import Any, NamedTuple
 
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import InvalidArgument
 from xpusim.devices.device import Precision
+from xpusim.memory import DType
 from xpusim.memory.arena import ARENA_ALIGNMENT
 from xpusim.testing.aliasing import Alias, each_tensor
 from xpusim.testing.cases import (
@@ -25,11 +26,15 @@ from xpusim.testing.reproduction import code_for
 
 
 class Drawn(NamedTuple):
-    """A case that can run. `key` tells it from others, and `empty` is an input at size zero."""
+    """A case that can run. `key` tells it from others, and `empty` is an input at size zero.
+
+    `known` has the dimensions and attributes that it was made from.
+    """
 
     case: Case
     key: str
     empty: bool
+    known: Mapping[str, Any]
 
 
 class Trial:
@@ -46,6 +51,8 @@ class Trial:
         self.obstacles: dict[Alias, str | None] = dict.fromkeys(
             aliases, "no case had values in such a tensor"
         )
+        # The cases that count, for each type.
+        self.counted: dict[DType, dict[str, Drawn]] = {}
         self._precision = precision
         self._seed = seed
         self._specs: dict[tuple[int, int | None], DeviceSpec] = {}
@@ -92,9 +99,16 @@ class Trial:
             )
         except (NoSuchExample, Unsatisfiable):
             return
-        failure, case = self._failure(smallest, devices, coverage), smallest.case
-        assert failure is not None
-        setting, outcome = failure
+        self.require_pass(smallest, devices, coverage)
+        raise AssertionError("A case failed, but passed when it was run again.")
+
+    def require_pass(
+        self, drawn: Drawn, devices: Sequence[DeviceSpec | str], coverage: Coverage
+    ) -> None:
+        __tracebackhide__ = True
+        if (failure := self._failure(drawn, devices, coverage)) is None:
+            return
+        (setting, outcome), case = failure, drawn.case
         conditions = [f"{case.operator} fails on {self.spec(setting.device).name}"]
         conditions += [f"with {size:,} bytes of L3" for size in setting.overrides.values()]
         if setting.fail_allocation:
@@ -124,6 +138,9 @@ class Trial:
         given = (gap for gap in gaps if gap is not Gap.NOT_GIVEN)
         gap = Gap.EMPTY if drawn.empty else next(given, Gap.NOT_GIVEN)
         coverage.gaps[drawn.key] = None if None in gaps else gap
+        if None in gaps:
+            self.counted.setdefault(drawn.case.dtype, {})[drawn.key] = drawn
+            coverage.has_several |= any(x.size > 1 for x in drawn.case.inputs.values())
         return None
 
     def _tally(self, setting: Setting, outcome: Outcome) -> None:

@@ -121,7 +121,7 @@ def _draw(
     if not (ends if isinstance(ends, range) else ends[0] < ends[1]):
         raise Skipped(Gap.RANGE)
     low, high = sorted((ends[0], ends[-1]))
-    if not (_holds(dtype, low) and _holds(dtype, high)):
+    if not (holds(dtype, low) and holds(dtype, high)):
         raise unfit
     if isinstance(ends, range):
         numbers = _whole_numbers(ends, math.prod(shape), generator)
@@ -141,7 +141,7 @@ def _whole_numbers(choices: range, count: int, generator: np.random.Generator) -
     return [choices[step] for step in steps.tolist()]
 
 
-def _holds(dtype: DType, number: float) -> bool:
+def holds(dtype: DType, number: float) -> bool:
     if dtype.is_float:
         with np.errstate(over="ignore"):
             return bool(np.isfinite(np.array(float(number)).astype(dtype.numpy)))

@@ -45,6 +45,7 @@ def test_a_check_that_shows_too_little(check, kernel_of, function, reference, op
         (np.positive, lambda x: x, "", {}),
         (np.positive, lambda x: x, "n", {"where": lambda n: n % 4 == 0}),
         (np.positive, lambda x: x, "m n", {"where": lambda m, n: m == n}),
+        (np.positive, lambda x: x, "m n", {"where": lambda m, n: m % 4 == 0 and n % 4 == 0}),
         (np.positive, lambda x: x, "n", {"dims": {"n": [0, 3]}, "examples": 1}),
         (np.zeros_like, lambda x: 0, "n", {}),
         (lambda x: x * 1e-7, lambda x: x * 1e-7, "n", {}),

@@ -49,9 +49,8 @@ def test_the_last_index_of_a_wide_range_is_tried(failure):
 
 
 def test_an_index_with_no_range_is_told_of_ranges(check):
-    with pytest.raises(IndexError) as caught:
+    with pytest.raises(IndexError, match=r"out of bounds.*ranges="):
         check(gather(lambda at, n: at), taken, **INDEXED)
-    assert "ranges=" in caught.value.__notes__[0]
 
 
 @pytest.mark.parametrize(
