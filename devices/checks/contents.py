@@ -7,7 +7,7 @@ from xpusim.devices.checks.collector import Checks
 from xpusim.devices.checks.operands import subject
 from xpusim.devices.request import Access, Request
 from xpusim.memory.buffer import Region, Selection
-from xpusim.memory.dtypes import DType, Shape, float16, float64, int8, int16, int64, uint8
+from xpusim.memory.dtypes import Array, DType, Shape, float16, float64, int8, int16, int64, uint8
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
 from xpusim.memory.ranges import Extent, Hit
@@ -29,6 +29,11 @@ def image_of(layout: Layout | None, shape: Shape) -> Image | None:
         return None
     channels = shape[1 if layout is Layout.NCHW else 3]
     return Image(layout, shape[1:]) if 1 < channels < prod(shape[1:]) else None
+
+
+def write_zero_bits(y: Array) -> None:
+    """The `compute` of a fill that may be read as any type, since zero bits are 0 in them all."""
+    y.fill(0)
 
 
 def check(checks: Checks, request: Request) -> None:
@@ -173,6 +178,8 @@ def _carries(request: Request, access: Access, held: DType | None) -> bool:
 
 def _type_written(request: Request, region: Region) -> DType | None:
     """Data that is carried under another type's name keeps its own; None if that is a mixture."""
+    if request.compute is write_zero_bits:
+        return None
     if region.dtype != uint8 and region.dtype not in _MOVED_AS.values():
         return region.dtype
     if not (_only_moves(request) or isinstance(request.work, Permutation)):

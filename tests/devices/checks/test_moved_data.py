@@ -59,6 +59,23 @@ def test_other_pairs_are_still_a_mismatch(ctx, held, via):
     assert kinds(ctx) == ["type-mismatch"]
 
 
+@pytest.mark.parametrize(("held", "via"), [*SAME_SIZE[:2], ("float32", "int32")])
+@pytest.mark.parametrize(("value", "expected"), [(0, []), (1, ["type-mismatch"])])
+def test_a_fill_of_zero_bits_suits_any_type(ctx, held, via, value, expected):
+    y = ctx.empty(8, held)
+    enforce_success(xdnn.constant(ctx, y.buffer.reinterpret(via), 8, value))
+    values = ctx.download(y)
+    assert kinds(ctx) == expected
+    assert values is None or values.any() == value
+
+
+def test_minus_zero_is_not_zero_bits(ctx):
+    y = ctx.empty(8, "int16")
+    enforce_success(xdnn.constant(ctx, y.buffer.reinterpret("float16"), 8, -0.0))
+    ctx.download(y)
+    assert kinds(ctx) == ["type-mismatch"]
+
+
 def test_an_index_is_not_moved_data(ctx):
     index = ctx.to_device(np.zeros(2)).buffer.reinterpret("int64")
     x, y = ctx.random(4, "int64"), ctx.empty(2, "int64")
