@@ -14,9 +14,14 @@ from xpusim.memory.findings import Kind
 
 # A value within this many steps of 0 keeps at most four of int16's fifteen bits.
 COARSE_STEPS = 16
-# A product has suffered if this share of its results are each off by this much. A trained layer's
-# dead channels can account for 30%, and do no harm.
-_SPOILT_SHARE, _TOLERANCE = 0.4, 0.02
+# One within this many is off by about a tenth or more.
+_FAINT_STEPS = 4
+# The share of faint values that puts a product in doubt, and the share that does if all of its
+# results are small beside the product of the two maxima.
+_MANY_FAINT, _SOME_FAINT, _SMALL_RESULT = 1 / 20, 1 / 200, 1 / 128
+# A product has suffered if a share of its results are each off by so much. The dead channels of a
+# trained detector's worst layer come to 3%, 14% and 29%, and do no harm.
+_SPOILT_SHARES = {0.5: 0.1, 0.1: 0.2, 0.02: 0.4}
 # Fewer values than this can all be tiny by chance.
 _LEAST_ROW = 4
 _SAMPLE, _LEAST_SAMPLED = 1024, 32
@@ -40,27 +45,36 @@ class Factor(NamedTuple):
 
 
 def check_product(
-    checks: Checks, name: str, factors: Iterable[Factor], got: Array, exact: Callable[[], Array]
+    checks: Checks,
+    name: str,
+    factors: Iterable[Factor],
+    got: Array,
+    exact: Callable[[], Array],
+    reach: float = 0,
 ) -> None:
-    if checks.wants(Kind.QUANTIZATION_LOSS) and (loss := product_loss(factors, got, exact)):
+    if checks.wants(Kind.QUANTIZATION_LOSS) and (loss := product_loss(factors, got, exact, reach)):
         problem, allocation = loss
         message = f"{name} rounds to int16, with one scale for a tensor: {problem}. {FIX}"
         checks.report(Kind.QUANTIZATION_LOSS, message, allocation)
 
 
 def product_loss(
-    factors: Iterable[Factor], got: Array, exact: Callable[[], Array]
+    factors: Iterable[Factor], got: Array, exact: Callable[[], Array], reach: float = 0
 ) -> tuple[str, Allocation | None] | None:
     """How rounding to int16 has spoilt `got`, if it has, and the buffer to blame.
 
-    Most of a softmax is tiny and does no harm, so where most of a factor is, `exact` decides.
+    Most of a softmax is tiny and does no harm, so a factor only raises a doubt, and `exact`
+    decides. `reach` is the product of the two maxima, where a result is a plain sum of products.
     """
+    judged = False
     for factor in factors:
         values, step, allocation, row_axes = factor
         peaks = _peaks(values, row_axes)
         problem = _not_finite(factor, peaks) or _lost_rows(factor, peaks)
-        if not problem and mostly_coarse(values, step):
-            problem = _spoilt_results(factor.name, got, exact())
+        if not (problem or judged):
+            small = _peaks(widen(_sample(got)), None).item() < _SMALL_RESULT * reach
+            if judged := is_in_doubt(values, step, _SOME_FAINT if small else _MANY_FAINT):
+                problem = _spoilt_results(factor, got, exact())
         if problem:
             return problem, allocation
     return None
@@ -74,7 +88,7 @@ def check_quantised(
         return False
     values, step, allocation, _ = factor
     problem = _not_finite(factor, _peaks(values, None))
-    if not problem and mostly_coarse(values, step, coarse_steps):
+    if not problem and _share_within(_magnitudes(values), coarse_steps * step) >= 0.5:
         kept = int(np.count_nonzero(np.abs(values) > coarse_steps * step))
         lost = int(np.count_nonzero(values)) - kept
         if lost > 1 and kept <= max(1, lost // 1000):
@@ -90,19 +104,35 @@ def check_quantised(
 
 def is_at_risk(values: Array, step: float) -> bool:
     """Whether `check_product` could find fault with a weight, which must then be kept unrounded."""
-    return not np.isfinite(_peaks(values, None)) or mostly_coarse(values, step)
+    return not np.isfinite(_peaks(values, None)) or is_in_doubt(values, step)
 
 
-def mostly_coarse(values: Array, step: float, steps: float = COARSE_STEPS) -> bool:
-    """Whether half of the non-zero values, or of a sample of them, are within a few steps of 0."""
-    flat = values.reshape(-1)
-    sample = flat
-    if flat.size > _SAMPLE:  # steps of the golden ratio fall in with no row's length
-        sample = flat[(np.arange(_SAMPLE) * 0.6180339887 % 1 * flat.size).astype(np.intp)]
-    sample = sample[sample != 0]
-    if len(sample) < _LEAST_SAMPLED:
-        sample = flat[flat != 0]
-    return 0 < len(sample) <= 2 * int(np.count_nonzero(np.abs(sample) <= steps * step))
+def is_in_doubt(values: Array, step: float, faint_share: float = _MANY_FAINT) -> bool:
+    """Whether enough of the non-zero values are close to 0 for their product to be worth a look."""
+    sample = _magnitudes(values)
+    return (
+        _share_within(sample, COARSE_STEPS * step) >= 0.5
+        or _share_within(sample, _FAINT_STEPS * step) >= faint_share
+    )
+
+
+def _sample(values: Array) -> Array:
+    if values.size <= _SAMPLE:
+        return values.reshape(-1)
+    # Steps of the golden ratio fall in with no row's length.
+    return values.flat[(np.arange(_SAMPLE) * 0.6180339887 % 1 * values.size).astype(np.intp)]
+
+
+def _magnitudes(values: Array) -> Array:
+    """Those of the non-zero values, or of a sample of them."""
+    sample = _sample(values)
+    if np.count_nonzero(sample) < _LEAST_SAMPLED:
+        sample = values
+    return np.abs(sample[sample != 0])
+
+
+def _share_within(magnitudes: Array, limit: float) -> float:
+    return int(np.count_nonzero(magnitudes <= limit)) / max(1, magnitudes.size)
 
 
 def _peaks(values: Array, axes: Shape | None) -> Array:
@@ -135,12 +165,16 @@ def _lost_rows(factor: Factor, peaks: Array) -> str | None:
     )
 
 
-def _spoilt_results(name: str, got: Array, exact: Array) -> str | None:
+def _spoilt_results(factor: Factor, got: Array, exact: Array) -> str | None:
     got, exact = widen(got), widen(exact)
-    spoilt = np.count_nonzero(np.abs(got - exact) > _TOLERANCE * np.abs(exact))
-    if not spoilt or spoilt < _SPOILT_SHARE * np.count_nonzero((got != 0) | (exact != 0)):
-        return None
-    return (
-        f"most values of {name} are under 1/{32768 // COARSE_STEPS:,} of its max, "
-        f"and {spoilt:,} of the {got.size:,} results are off by more than {_TOLERANCE:.0%}"
-    )
+    results = np.count_nonzero((got != 0) | (exact != 0))
+    # Where terms cancel exactly, the least noise would be an infinite error.
+    error, size = np.where(exact == 0, 0, np.abs(got - exact)), np.abs(exact)
+    for tolerance, share in _SPOILT_SHARES.items():
+        spoilt = np.count_nonzero(error > tolerance * size)
+        if spoilt and spoilt >= share * results:
+            return (
+                f"the max of {factor.name} leaves too few steps for its small values, and "
+                f"{spoilt:,} of the {got.size:,} results are off by more than {tolerance:.0%}"
+            )
+    return None

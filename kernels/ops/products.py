@@ -102,7 +102,7 @@ def submit_product(
                 Factor(left, float(a_max) / 32767, a.buffer.allocation, _row_axes(work)),
                 Factor(right, float(b_max) / 32767, b.buffer.allocation),
             )
-            check_product(ctx.checks, name, factors, total, native)
+            check_product(ctx.checks, name, factors, total, native, float(a_max) * float(b_max))
         else:
             total = native()
         arrays["out"][...] = total

@@ -242,8 +242,9 @@ def _require_room(running: Running, *operands: Tile) -> None:
 def _check_int16_loss(running: Running, a: Array, b: Array, acc: Tile | None, sums: Array) -> None:
     if running.ctx.checks.wants(Kind.QUANTIZATION_LOSS):
         base = 0 if acc is None or acc.values is None else acc.values
-        factors = (Factor(x, float(usable_max(x)) / 32767, None) for x in (a, b))
-        if loss := product_loss(factors, sums + base, lambda: a @ b + base):
+        limits = [float(usable_max(x)) for x in (a, b)]
+        factors = (Factor(x, limit / 32767, None) for x, limit in zip((a, b), limits, strict=True))
+        if loss := product_loss(factors, sums + base, lambda: a @ b + base, prod(limits)):
             what = f"rounds to int16, with one scale for a tile: {loss[0]}. {FIX.rstrip('.')}"
             running.report(Kind.QUANTIZATION_LOSS, what)
 

@@ -84,6 +84,35 @@ def test_a_huge_feature_that_the_other_operand_ignores_warns(product, operand):
     assert_warned(run(product, x, w)[1], "results are off")
 
 
+def loud(values, part, gain=1e6):
+    values[part] *= gain
+    return values
+
+
+WIPED = {
+    "a short row": (np.float32([[1e6, 1e6], [1e6, 2e6], [2, 3]]), np.ones((2, 2), "f4")),
+    "a sparse row": (np.float32([[1e6, 1e6], [0, 3]]), np.ones((2, 2), "f4")),
+    "short rows": (loud(normal(8, 3), np.s_[:5]), normal(3, 16)),
+    "rows of a few steps": (loud(normal(8, 64), np.s_[:5], 1e4), normal(64, 16)),
+    "columns": (normal(8, 64), loud(normal(64, 16), np.s_[:, :10])),
+    "an eighth of the columns": (normal(1, 64), loud(normal(64, 16), np.s_[:, :14])),
+    "features": (loud(normal(8, 64), np.s_[:, :40]), loud(normal(64, 16), np.s_[:40], 0)),
+    "one feature": (loud(normal(32, 64), np.s_[:, :63]), loud(normal(64, 16), np.s_[:63], 0)),
+    "weights' rows": (loud(normal(8, 64), np.s_[:, :56], 0), loud(normal(64, 16), np.s_[:56])),
+}
+
+
+@every_product
+@pytest.mark.parametrize("what", WIPED)
+def test_a_minority_of_quiet_values_that_results_depend_on_warns(product, what):
+    assert_warned(run(product, *WIPED[what])[1], "results are off")
+
+
+@every_product
+def test_a_few_dead_channels_are_not_warned_of(product):
+    assert run(product, normal(8, 32), loud(normal(32, 64), np.s_[:, :4], 1e-6))[1] == []
+
+
 def softmax(scores):
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
