@@ -128,7 +128,7 @@ def _magnitudes(values: Array) -> Array:
     sample = _sample(values)
     if np.count_nonzero(sample) < _LEAST_SAMPLED:
         sample = values
-    return np.abs(sample[sample != 0])
+    return np.asarray(np.abs(sample[sample != 0]))
 
 
 def _share_within(magnitudes: Array, limit: float) -> float:
