@@ -11,17 +11,19 @@ from xpusim.configs.units import format_size
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import Array, DType, Shape, as_dtype
-from xpusim.models.evaluation import evaluate, steps_to
+from xpusim.models.evaluation import evaluate, pick_from_fills, steps_to
 from xpusim.models.graph import RESHAPE, Loader, Node, Value, flatten
 from xpusim.models.probe import Prober
 
 Operand: TypeAlias = Value | Sequence[Value] | None
 
 # What may be computed while a model is read, to learn a shape: one tensor, such as an attention
-# mask; all those behind one shape; and a list of sizes or axes.
+# mask; that many times as much for all those behind one shape; and a list of sizes or axes.
 _MAX_TENSOR_BYTES = 2**24
-_MAX_TOTAL_BYTES = 2**28
+_MAX_TENSORS = 16
 _MAX_LIST = 2**16
+# A tensor may also be as large as the stored ones behind it would be in the widest type.
+_WIDENING = 8
 
 
 class Builder:
@@ -74,25 +76,25 @@ class Builder:
 
     def constant(self, values: ArrayLike, dtype: DType | None = None) -> Value:
         array = np.asarray(values, dtype.numpy if dtype else None)
-        return self.weight(self.layer, array.shape, as_dtype(array.dtype), lambda: array)
+        value = self.weight(self.layer, array.shape, as_dtype(array.dtype), lambda: array)
+        value.stored = True
+        return value
 
     def weight(self, name: str, shape: Shape, dtype: DType, load: Loader) -> Value:
         """A constant whose values are read only when they are needed."""
         return Value(name, shape, dtype, load, constant=True)
 
     def known(self, value: Value) -> Array:
-        """The values of a tensor that follows from small constants and from the inputs given."""
+        """The values of a tensor that follows from constants and from the inputs given."""
         if value.cached is None:
-            if excess := _beyond_limits(value):
-                raise Unimplemented(
-                    f"A shape depends on the values of {excess}. Shapes must follow from the "
-                    "inputs' shapes and from small tensors; cut the model before this node."
-                )
+            if _beyond_limits(value):
+                pick_from_fills(self.prober.evaluator, value)
+                _require_little_expansion(value)
             self.has_read_inputs |= not value.constant
         return evaluate(self.prober.evaluator, value)
 
     def is_fixed(self, value: Value) -> bool:
-        """Whether it is a constant that `known` gives, so that it can become an attribute."""
+        """Whether it follows from small constants alone, so that it can become an attribute."""
         return value.constant and (value.cached is not None or not _beyond_limits(value))
 
     def numbers(self, value: Value) -> list[Any]:
@@ -108,18 +110,29 @@ class Builder:
         return [int(each) for each in self.numbers(value)]
 
 
-def _beyond_limits(wanted: Value) -> str | None:
-    """What is too large to compute for it, from the shapes alone."""
-    total = 0
+def _require_little_expansion(wanted: Value) -> None:
+    stored = [step for step in steps_to([wanted]) if isinstance(step, Value) and step.stored]
+    limit = max(_MAX_TENSOR_BYTES, _WIDENING * sum(value.nbytes for value in stored))
+    if excess := _beyond_limits(wanted, limit):
+        raise Unimplemented(
+            f"A shape depends on the values of {excess}. Shapes must follow from the inputs' "
+            "shapes, from stored tensors and from small ones; cut the model before this node."
+        )
+    for value in stored:
+        if callable(value.source):
+            value.source()  # one whose file lacks it must fail before anything is expanded
+
+
+def _beyond_limits(wanted: Value, limit: int = _MAX_TENSOR_BYTES) -> str | None:
+    """What is too large to compute for it, from the shapes alone. `limit` is for one tensor."""
+    total, total_limit = 0, _MAX_TENSORS * limit
     for step in steps_to([wanted]):
         for value in step.outputs if isinstance(step, Node) else (step,):
             total += value.nbytes
-            if value.nbytes > _MAX_TENSOR_BYTES:
-                return f"{value}, which is over the limit of {format_size(_MAX_TENSOR_BYTES)}"
-            if total > _MAX_TOTAL_BYTES:
-                return (
-                    f"tensors that together are over the limit of {format_size(_MAX_TOTAL_BYTES)}"
-                )
+            if value.nbytes > limit:
+                return f"{value}, which is over the limit of {format_size(limit)}"
+            if total > total_limit:
+                return f"tensors that together are over the limit of {format_size(total_limit)}"
     return None
 
 

@@ -2,6 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
 
 from xpusim.devices import Context
 from xpusim.devices.planned import holding
@@ -12,6 +15,8 @@ from xpusim.models.graph import RESHAPE, Node, Value, map_args
 
 # Shapes, scales and the like are kept once they are known; weights are read again if need be.
 SMALL_BYTES = 2**16
+# Each element of their results is an element of their one operand.
+_PICKING = (RESHAPE, "expand", "tile", "transpose", "slice", "split", "max", "min")
 
 
 def evaluate(ctx: Context, wanted: Value) -> Array:
@@ -46,6 +51,29 @@ def evaluate_each(ctx: Context, wanted: Iterable[Value]) -> Iterator[tuple[Value
                 known[value] = array
             if value in wanted:
                 yield value, array
+
+
+def pick_from_fills(ctx: Context, wanted: Value) -> None:
+    """Cache the small values behind it that are picked from a fill, without making the fill.
+
+    A fill is a tensor with one number throughout.
+    """
+    fills: dict[Value, Array] = {}
+    for step in list(steps_to([wanted])):
+        if isinstance(step, Value):
+            if step.size == 1 and step.constant:
+                fills[step] = evaluate(ctx, step)
+            continue
+        if step.op == "full":
+            (element,) = compute_node(ctx, replace(step, attrs={**step.attrs, "shape": (1,)}), {})
+        elif step.op in _PICKING and len(step.inputs) == 1 and step.inputs[0] in fills:
+            element = fills[step.inputs[0]]
+        else:
+            continue
+        for value in step.outputs:
+            fills[value] = element
+            if value.nbytes <= SMALL_BYTES:
+                value.cached = np.full(value.shape, element.reshape(()), value.dtype.numpy)
 
 
 def steps_to(wanted: Iterable[Value]) -> Iterator[Node | Value]:

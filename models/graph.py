@@ -21,6 +21,7 @@ class Value:
 
     A `constant` depends on no input. Where a pass has made it stand for a tensor of the model as
     it was read, that is its `origin`; `channels_last` says that it holds that one as NHWC.
+    One that is `stored` is read from a file or an array, and not generated.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Value:
     constant: bool = False
     origin: "Value | None" = None
     channels_last: bool = False
+    stored: bool = False
     cached: Array | None = None
     # An int16 weight's levels before rounding, where that may spoil its products.
     unrounded: Array | None = None

@@ -59,7 +59,8 @@ def bind(
             load: Loader = _Invented(name, shape, dtype, options.get("seed", 0))
         else:
             load = _converted(name, source, dtype, note)
-        values[name] = Value(name, shape, dtype, load, channels_last=name in last)
+        stored = not isinstance(source, Shaped)
+        values[name] = Value(name, shape, dtype, load, channels_last=name in last, stored=stored)
     return values
 
 

@@ -67,7 +67,7 @@ class Tensors:
                 f"The weight '{name}' has the impossible shape {list(tensor.dims)}; export the "
                 "model again."
             ) from None
-        value = Value(name, shape, dtype, constant=True)
+        value = Value(name, shape, dtype, constant=True, stored=True)
         payload = self._skeleton.payload(tensor)
         if tensor.data_location == TensorProto.EXTERNAL:
             value.source = partial(self._read, *self._locate(tensor, value), shape, dtype)

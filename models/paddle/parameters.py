@@ -45,7 +45,8 @@ class Parameters:
             raise InvalidArgument(
                 f"The parameter '{name}' has the shape {list(shape)}; export the model again."
             )
-        new = Value(name, as_shape(shape), dtype, partial(self._read, name), constant=True)
+        load = partial(self._read, name)
+        new = Value(name, as_shape(shape), dtype, load, constant=True, stored=True)
         value = self.declared.setdefault(name, new)
         if (value.shape, value.dtype) != (new.shape, new.dtype):
             raise InvalidArgument(f"A parameter is both {value} and {new}; export the model again.")

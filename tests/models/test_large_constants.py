@@ -45,15 +45,58 @@ def _little_memory():
 
 @pytest.mark.usefixtures("_little_memory")
 @pytest.mark.parametrize("n", [10**8, 10**11])
-@pytest.mark.parametrize("maker", MAKERS)
+@pytest.mark.parametrize("maker", ["Range", "Pad"])
 def test_a_shape_from_a_huge_constant_is_refused(maker, n):
     with pytest.raises(Unimplemented, match="over the limit of 16 MiB") as error:
         runner.estimate(using(maker, n, node("Reshape", ["x", "m"], ["y"])), "t4")
     assert "xpusim estimate" not in str(error.value)
 
 
+@pytest.mark.usefixtures("_little_memory")
+@pytest.mark.parametrize("n", [10**8, 10**11])
+@pytest.mark.parametrize("maker", ["ConstantOfShape", "Expand", "Tile"])
+@pytest.mark.parametrize(
+    ("pick", "shape"),
+    [
+        (node("ReduceMax", ["c"], ["p"]), (4,)),
+        (node("Slice", ["c", "from", "to"], ["p"]), (4, 4)),
+    ],
+)
+def test_a_shape_from_a_huge_fill_needs_no_fill(maker, n, pick, shape):
+    first, weights = MAKERS[maker](n)
+    nodes = [first, pick, node("Add", ["p", "to"], ["s"]), node("Expand", ["x", "s"], ["y"])]
+    proto = model(nodes, {"x": [1]}, weights | {"from": ONE, "to": ONE * 3})
+    assert runner.run(proto, "t4").outputs["y"].shape == shape
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["weight", "input"])
+def test_a_shape_may_follow_from_a_large_stored_tensor(given):
+    table = np.zeros(2**22 + 1, np.float32)
+    table[-1] = 5
+    nodes = [
+        node("Cast", ["t"], ["wide"], to=7),
+        node("ReduceMax", ["wide"], ["s"]),
+        node("Expand", ["x", "s"], ["y"]),
+    ]
+    inputs = {"x": normal(1), "t": table}
+    weights = {} if given else {"t": inputs.pop("t")}
+    proto = model(nodes, {name: [each.size] for name, each in inputs.items()}, weights)
+    assert runner.estimate(proto, "t4", inputs=inputs).outputs["y"].shape == [5]
+
+
+def test_a_large_stored_tensor_may_not_be_expanded_far():
+    nodes = [
+        node("Tile", ["t", "n"], ["c"]),
+        node("ReduceMax", ["c"], ["s"]),
+        node("Expand", ["x", "s"], ["y"]),
+    ]
+    proto = model(nodes, {"x": [1]}, {"t": np.ones(2**20, np.int64), "n": ONE * 9})
+    with pytest.raises(Unimplemented, match="over the limit of 64"):
+        runner.estimate(proto, "t4")
+
+
 def test_a_shape_may_follow_from_a_constant_at_the_limit():
-    proto = using("Tile", 2**21, node("Reshape", ["x", "m"], ["y"]))
+    proto = using("Range", 2**21, node("Reshape", ["x", "m"], ["y"]))
     assert runner.run(proto, "t4").outputs["y"].shape == (1,)
 
 
