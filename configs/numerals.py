@@ -1,6 +1,7 @@
 """Digits that could be one number with thousands marks, or else a list or a decimal."""
 
 import re
+from collections.abc import Iterator
 
 # A number's groups of three, with commas or plain spaces between them.
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[, ]\d{3})+")
@@ -28,19 +29,30 @@ def is_point_grouped(text: str) -> bool:
 def doubtful_number(text: str, separators: str = "") -> str | None:
     """The part of a list that may be one number. Commas, spaces and `separators` part its items.
 
-    `64,128` is a plain list. `4,096` is not, and nor is `8,192` where the list's other items are
-    parted in another way, as in `8,192x512` or `8,192, 512`.
+    `64,128` is a plain list, and so are `8,128, 768` and whatever is in brackets. `4,096` is not,
+    and nor is `8,192` where the list's other items are parted in another way, as in `8,192x512`.
     """
     text = re.sub(r"\s+", " ", text)
     if padded := _PADDED.search(text):
         return padded[0]
     item = rf"[^,\s{separators}]+"
-    for flat in re.split(r"[][()]", text):
+    for flat in _outside_brackets(text):
+        if all(re.fullmatch(item, part) for part in map(str.strip, flat.split(",")) if part):
+            continue
         for mark in ", ":
             for run in re.findall(rf"{item}(?:{mark}{item})*", flat):
                 if is_grouped(run) and run != flat.strip(", "):
                     return str(run)
     return None
+
+
+def _outside_brackets(text: str) -> Iterator[str]:
+    depth = 0
+    for piece in re.split(r"([][()])", text):
+        if piece in ("[", "(", "]", ")"):
+            depth += 1 if piece in "[(" else -1
+        elif depth <= 0:
+            yield piece
 
 
 def ambiguity(number: str, example: str) -> str:

@@ -74,9 +74,9 @@ def attribute(text: str) -> object:
 def shape(name: str, text: str) -> Shaped:
     """`1x3x224x224[:float16]`; commas, spaces and brackets work too, and `[]` is a 0-d tensor."""
     dims, _, dtype = (part.strip() for part in text.lower().partition(":"))
-    dims = dims.removeprefix("torch.size").strip("[]() ,")
     if number := numerals.doubtful_number(dims, _TIMES):
         raise InvalidArgument(f"In --shape {name}={text}, {numerals.ambiguity(number, '8x4096')}")
+    dims = dims.removeprefix("torch.size").strip("[]() ,")
     # A no-break or a thin space is a thousands mark, so it parts nothing by itself.
     parts = re.split(rf"\s*[,{_TIMES}]\s*|[ \t]+", dims) if dims else []
     if not all(map(_WHOLE.fullmatch, parts)):

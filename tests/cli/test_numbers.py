@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from xpusim.devices import InvalidArgument
@@ -25,7 +25,7 @@ def main(ctx, *, n: int = 0, most: int | None = None, bare=1, scale=1.0, sizes: 
     [
         *("1x3x224x224", "1,3,224,224", "1 3 224 224", "[1, 3, 224, 224]", "(1,3,224,224,)"),
         *("1 X 3 X 224 X 224", "1*3*224*224", "1,3,224x224", "01x03x224x224", "[1 3  224 224]"),
-        "torch.Size([1, 3, 224, 224])",
+        *("torch.Size([1, 3, 224, 224])", "[1, 3,224, 224]", "1, 3,224 ,224", "(1 3,224 224)"),
     ],
 )
 def test_spellings_of_a_shape(text):
@@ -44,11 +44,24 @@ def test_plain_numbers_parted_alike_are_never_refused(dims, mark):
 
 
 @given(
+    st.lists(st.tuples(st.integers(0, 999), st.sampled_from([",", ", ", " ,", " ,  "])), min_size=1)
+)
+def test_uneven_spaces_in_a_list_mean_nothing(items):
+    text = "".join(f"{number}{mark}" for number, mark in items) + "768"
+    dims = [*(number for number, _ in items), 768]
+    assert choices(text) == list(map(str, dims))
+    for spelt in (text, f"[{text}]", f"({text})"):
+        assert values.shape("x", spelt).shape == tuple(dims)
+        assert values.attribute(spelt) == dims
+
+
+@given(
     st.lists(st.integers(1, 10**7), min_size=2, max_size=4).filter(lambda dims: max(dims) > 999),
     st.sampled_from(["x", ", ", " x ", "*"]),
     st.sampled_from(",. '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"),
 )
 def test_thousands_marks_in_a_shape_are_refused(dims, between, mark):
+    assume((between, mark) != (", ", ","))  # that is a list with uneven spaces
     with pytest.raises(InvalidArgument, match="thousands marks"):
         values.shape("x", between.join(f"{dim:,}".replace(",", mark) for dim in dims))
 
@@ -101,14 +114,17 @@ def test_plain_lists_of_values(text):
 @pytest.mark.parametrize(
     "arguments",
     [
-        *(f"estimate relu --shape 'x={x}'" for x in ("4,096", "4 096", "8,192x512", "8,192 512")),
+        *(
+            f"estimate relu --shape 'x={x}'"
+            for x in ("4,096x4,096", "4,096", "4 096", "8,192x512", "8,192 512")
+        ),
         *(f"estimate job.py --attr {n}=8,192" for n in ("n", "most", "bare", "scale")),
         *(f"estimate job.py --attr {n}=2.000" for n in ("n", "most", "bare", "either")),
-        *(f"estimate job.py --attr 'sizes={x}'" for x in ("1,000", "[8,192, 512]", "8,192x512")),
+        *(f"estimate job.py --attr 'sizes={x}'" for x in ("1,000", "[4,096, 512]", "8,192x512")),
         "estimate job.py --attr free=0,001",
         *(f"estimate job.py --max-memory gm={size}" for size in ("1,000", "4.000", "4.000B")),
         "estimate job.py --set l2.size=8,192KB",
-        *(f"sweep {MODEL} --vary 'batch={x}'" for x in ("1,000", "512,1,024", "8,192, 16,384")),
+        *(f"sweep {MODEL} --vary 'batch={x}'" for x in ("1,000", "512,1,024", "8,192 16,384")),
         *(f"sweep relu --shape x=8 --vary l3.size={x}" for x in ("8,192KB", "1,5MiB", "4,8MiB")),
         *(f"sweep relu --vary shape.x={x}" for x in ("8,192x512", "512x8,192", "[4,096]")),
         "sweep list.toml",
