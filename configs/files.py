@@ -151,13 +151,32 @@ def _locate(name: str, folder: Path, child: Path | None = None) -> Path:
         return file
     if _is_path(name):
         raise SpecError(f"there is no spec file {folder / expand_home(name)}")
-    model = Name.parse(name).model
-    if variants := [device for device, each in _products().items() if model in each.models]:
-        raise SpecError(
-            f"unknown device '{name}'. Other variants of it are built in: {', '.join(variants)}. "
+    raise SpecError(f"unknown device '{name}'. {_suggest_devices(Name.parse(name))}")
+
+
+def _suggest_devices(name: Name) -> str:
+    """Those of its model or family. One that is merely spelt alike is another card altogether."""
+    products = _products()
+    variants = [device for device, each in products.items() if name.model in each.models]
+    variants = variants or [
+        device for device, each in products.items() if name.numbers & each.numbers
+    ]
+    if variants:
+        return (
+            f"Other variants of it are built in: {', '.join(variants)}. "
             "Use one, or extend one in a spec file."
         )
-    raise SpecError(f"unknown device '{name}'. {suggest(name, builtin_names())}")
+    family = [device for device, each in products.items() if name.families <= each.families]
+    if not (name.families and family):
+        return "`xpusim devices` lists the built-in ones, and a spec file can describe another."
+    begun = [
+        device
+        for device in family
+        if any(model.startswith(name.model) for model in products[device].models)
+    ]
+    if len(begun) == 1:
+        return f"Did you mean '{begun[0]}'?"
+    return f"Of its family, these are built in: {', '.join(family)}."
 
 
 def _spec_file(name: str, folder: Path) -> Path | None:

@@ -29,8 +29,8 @@ SPELLINGS = {
     "a100-pcie-40g": ["NVIDIA A100-PCIE-40GB", "A100 PCI-E 40G"],
     "h100-sxm": ["NVIDIA H100 80GB HBM3", "H100 SXM5", "h100_sxm"],
     "h100-pcie": ["NVIDIA H100 PCIe"],
-    "h200-sxm": ["NVIDIA H200", "H200 141GB HBM3e"],
-    "b200-sxm": ["NVIDIA B200", "B200 192GB"],
+    "h200-sxm": ["NVIDIA H200", "H200 SXM5", "H200 141GB HBM3e"],
+    "b200-sxm": ["NVIDIA B200", "B200 SXM6", "B200 192GB"],
     "titan-x-maxwell": ["GeForce GTX TITAN X"],
     "titan-x-pascal": ["TITAN X (Pascal)"],
     "titan-xp": ["TITAN Xp"],
@@ -103,11 +103,31 @@ def test_another_card_is_not_taken_for_a_built_in_one(name):
 
 @pytest.mark.parametrize(
     ("name", "variants"),
-    [("Tesla V100-SXM2-32GB", "v100-pcie, v100-sxm2"), ("Tesla P100-SXM2-16GB", "p100")],
+    [
+        ("Tesla V100-SXM2-32GB", "v100-pcie, v100-sxm2"),
+        ("V100-SXM3", "v100-pcie, v100-sxm2"),
+        ("Tesla P100-SXM2-16GB", "p100"),
+        ("A100-SXM2-80GB", "a100-pcie-40g, a100-pcie-80g, a100-sxm4-40g, a100-sxm4-80g"),
+        ("H200 SXM4", "h200-sxm"),
+        ("H100 NVL", "h100-pcie, h100-sxm"),
+        ("R200-8F", "kunlun-r200"),
+        ("RTX4090D", "rtx4090"),
+        ("L40", "l40s"),
+        ("kunlun", "kunlun-k200, kunlun-p800, kunlun-r200, kunlun-r300"),
+        ("Kunlunxin K100", "kunlun-k200, kunlun-p800, kunlun-r200, kunlun-r300"),
+        ("Xeon 6148", "xeon-8380, xeon-phi-7250"),
+    ],
 )
 def test_a_variant_that_is_not_built_in_names_those_that_are(name, variants):
     with pytest.raises(SpecError, match=f"are built in: {variants}\\."):
         load_spec(name)
+
+
+@pytest.mark.parametrize("name", ["K100", "A800", "H20", "P40", "MI300X"])
+def test_a_card_that_is_only_spelt_alike_is_not_suggested(name):
+    with pytest.raises(SpecError, match="`xpusim devices` lists") as error:
+        load_spec(name)
+    assert not [device for device in builtin_names() if device in str(error.value)]
 
 
 @pytest.mark.parametrize("name", ["rtx4090.toml", "./rtx4090", "rtx/4090"])
