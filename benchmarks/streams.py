@@ -59,6 +59,15 @@ def host_waits(ctx: Context, count: int) -> None:
         ctx.synchronize(stream)
 
 
+def waits_for_all(ctx: Context, count: int) -> None:
+    """The host waits for the whole context after each new stream's launch."""
+    x = ctx.empty(64)
+    for _ in range(count):
+        with ctx.on(ctx.stream()):
+            eigen.fill(ctx, x, 0)
+        ctx.synchronize()
+
+
 def contexts(ctx: Context, count: int) -> None:
     """Every context takes its turn with scratch in one region of L3."""
     assert isinstance(ctx, devices.XPUContext)
@@ -86,6 +95,6 @@ if __name__ == "__main__":
             12,
             runs=5,
         )
-        for program in (readers, crowd, chain, fork_and_join, host_waits, contexts)
+        for program in (readers, crowd, chain, fork_and_join, host_waits, waits_for_all, contexts)
     ]
     sys.exit(not all(met))

@@ -56,7 +56,7 @@ class Context:
         self.last_error: Status | None = None
         # The latest failed allocation whose None the program may still be holding.
         self.null: Null | None = None
-        self._streams: list[Stream] = []
+        self._busy = device.streams.host.busy if self.kind == "cpu" else set[Stream]()
         self.current_stream = self.stream()
         self._allocator = Allocator(self, l3, self.out_of_memory_code)
         self._scratch = Scratch(self, l3, gm_arena)
@@ -232,8 +232,7 @@ class Context:
     def stream(self, name: str | None = None) -> Stream:
         """A new stream. On a CPU every launch blocks the host, so all streams are one."""
         streams = self.device.streams
-        self._streams.append(streams.host if self.kind == "cpu" else streams.create(name))
-        return self._streams[-1]
+        return streams.host if self.kind == "cpu" else streams.create(name, self._busy)
 
     @contextmanager
     def on(self, stream: Stream) -> Iterator[Stream]:
@@ -247,7 +246,12 @@ class Context:
 
     def synchronize(self, target: Stream | Event | None = None) -> None:
         """Block the host until a stream, an event or all of this context's work completes."""
-        self.device.wait([*self._streams, self.current_stream] if target is None else [target])
+        if target is None:
+            self.device.wait(
+                [*sorted(self._busy, key=lambda each: each.index), self.current_stream]
+            )
+        else:
+            self.device.wait([target])
 
     # Checks
 
@@ -342,6 +346,7 @@ class Context:
 
     def _queue(self, request: Request) -> None:
         request.phase, request.operator = self._phase, self.operator
+        self.device.idle_since_null = False
         submit(self.device, self.current_stream, request)
 
     @contextmanager

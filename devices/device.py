@@ -56,6 +56,8 @@ class Device:
         self._host: Device | None = None
         self.allocation_requests = 0
         self.failed_allocations = 0
+        # Whether a request for memory has been given None, and nothing has been launched since.
+        self.idle_since_null = False
         self._failing_request: int | None = None
 
     @property
@@ -95,6 +97,7 @@ class Device:
 
     def null(self, call: str, nbytes: int, name: str) -> Null:
         self.failed_allocations += 1
+        self.idle_since_null = True
         return Null(call, Allocation(name, "", self.gm, 0, nbytes, "raw", user_site()))
 
     def wait(self, targets: Iterable[Event | Stream]) -> None:

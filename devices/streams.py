@@ -27,6 +27,8 @@ class Stream:
     name: str
     owner: "Streams"
     index: int
+    # Those of its context's streams with work queued since the host last waited for them.
+    busy: "set[Stream]"
     # Its own launches enter its clock only when an event needs them to.
     clock: Clock = field(default_factory=Clock)
     latest: int = -1
@@ -51,13 +53,13 @@ class Stream:
         event = other.record()
         self._after |= dict.fromkeys(event.after)
         self.clock, self._event = self.clock.merged(event.clock), None
-        self.owner.idle.discard(id(self))
+        self.busy.add(self)
 
     def advance(self, number: int) -> tuple[int, ...]:
         """Queue a launch, and return the launches that it waits for."""
         after, self._after = tuple(self._after), {number: None}
         self.latest, self._event = number, None
-        self.owner.idle.discard(id(self))
+        self.busy.add(self)
         if self._recorded:
             self.epoch, self._recorded = number, False
         return after
@@ -71,17 +73,16 @@ class Streams:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self.host = Stream("host", self, 0)
+        self.host = Stream("host", self, 0, set())
         self.by_name = {"host": self.host}
-        # The ids of those with nothing queued since the host last waited for them.
-        self.idle: set[int] = set()
 
-    def create(self, name: str | None = None) -> Stream:
+    def create(self, name: str | None = None, busy: set[Stream] | None = None) -> Stream:
+        busy = set() if busy is None else busy
         number = len(self.by_name) - 1
         name = name or f"stream{number}"
         while name in self.by_name:
             name = f"{name}#{number}"
-        stream = self.by_name[name] = Stream(name, self, len(self.by_name))
+        stream = self.by_name[name] = Stream(name, self, len(self.by_name), busy)
         return stream
 
     def require_own(self, target: object) -> None:
@@ -93,12 +94,12 @@ class Streams:
         host, learns = self.host, False
         after: list[int] = []
         for target in targets:
-            if id(target) in self.idle:
-                continue
             self.require_own(target)
-            event = target.record()
             if isinstance(target, Stream):
-                self.idle.add(id(target))
+                if target not in target.busy:
+                    continue
+                target.busy.remove(target)
+            event = target.record()
             after += event.after
             known = host.record().clock
             if (clock := known.merged(event.clock)) is not known:

@@ -84,8 +84,40 @@ def test_python_raises_with_the_layers_that_fit():
         assert refusal.value.report.launches[0].layer == "stem"
 
 
-def test_doing_without_l3_is_not_blamed_for_a_later_bug(xpusim):
-    Path("job.py").write_text(HOLES.replace("ASK", "guard.alloc_l3(2**30, 'float32'); 1 / 0"))
+@pytest.mark.parametrize("host", ["host", "pinned_host"])
+@pytest.mark.parametrize(
+    "ask", ["ctx.HOST.empty(2**40, name='big')", "assert ctx.HOST.malloc(2**40, 'float32', 'big')"]
+)
+def test_a_full_host_has_a_report_too(xpusim, host, ask):
+    Path("job.py").write_text(HOLES.replace("ASK", ask.replace("HOST", host)))
+    assert xpusim("run", "job.py", *FORMS).status == 2
+    shortage = reports.load("r.json").shortage
+    assert (shortage.level, shortage.buffer, shortage.nbytes) == ("host_gm", "big", 2**42)
+
+
+CAUGHT = "try: ctx.empty(2**40, name='big')\n        except MemoryError: "
+
+
+def test_a_programs_own_word_for_a_shortage_has_a_report(xpusim):
+    Path("job.py").write_text(HOLES.replace("ASK", CAUGHT + "raise RuntimeError('too large')"))
+    assert xpusim("estimate", "job.py", "--json", "r.json").status == 2
+    assert reports.load("r.json").shortage.buffer == "big"
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        "guard.alloc_l3(2**30, 'float32'); 1 / 0",
+        "guard.alloc_l3(2**30, 'float32'); assert False",
+        CAUGHT + "pass\n        {}['absent']",
+        CAUGHT + "pass\n        assert False",
+        CAUGHT + "{}['absent']",
+        "ctx.malloc(2**40, 'float32'); {}['absent']",
+        "ctx.malloc(2**40, 'float32'); kernels.call(ctx, 'relu', a); assert False",
+    ],
+)
+def test_a_shortage_that_was_survived_is_not_blamed_for_a_later_bug(xpusim, ask):
+    Path("job.py").write_text(HOLES.replace("ASK", ask))
     outcome = xpusim("estimate", "job.py", "-d", "kunlun-r200", "--json", "r.json")
     assert (outcome.status, Path("r.json").exists()) == (2, False)
 

@@ -172,3 +172,15 @@ def test_among_hundreds_of_streams_the_one_not_waited_for_is_found(forgotten):
     found = [each.message for each in ctx.checks.findings]
     assert len(found) == (forgotten is not None)
     assert all(f"from element {forgotten} while fill on s{forgotten} " in each for each in found)
+
+
+def test_a_context_waits_only_for_its_streams_with_work_queued(card, monkeypatch):
+    x, waited = card.empty(4), []
+    wait = card.device.wait
+    monkeypatch.setattr(card.device, "wait", lambda each: waited.append(each) or wait(each))
+    streams = [card.stream() for _ in range(5)]
+    for stream in (*streams, streams[1]):
+        with card.on(stream):
+            eigen.fill(card, x, 0)  # a race, unless the host has waited for the one before
+        card.synchronize()
+        assert set(waited[-1]) == {stream, card.current_stream}
