@@ -78,6 +78,7 @@ def job(
     html: Html = None,
     trace: Trace = None,
 ) -> None:
+    from xpusim.cli import replaceable
     from xpusim.cli.destinations import STDOUT, for_report
     from xpusim.configs.files import expand_home
     from xpusim.devices import InvalidArgument
@@ -115,9 +116,9 @@ def job(
     ]
     saved = destinations.paths | ({"--output": output} if output else {})
     script = scripts.split_target(target)
-    # Users' code can read any file, but only one that exists can be lost.
+    # Users' code can read any file, but only one of their own can be lost.
     programs = [*(load or ()), *(script[:1] if script else ())]
-    at_risk = bool(programs) and any(map(os.path.isfile, saved.values()))
+    at_risk = replaceable.at_risk(saved) if programs else {}
     if at_risk:
         from xpusim.studies.sweep.imports import neighbours
 
@@ -155,8 +156,7 @@ def job(
     ):
         options["progress"] = progress
         result = job.start(target, device, options, values=is_run)
-    if at_risk:
-        outputs.check_destinations(saved, opened)
+    outputs.check_destinations(at_risk, opened)
 
     report = result.report
     report.budgets = budgets.check(report)

@@ -97,12 +97,14 @@ def sweep(
 def _carry_out(
     filed: "Sweep", given: "Sweep", target: str, scheduler: str | None, width: int | None
 ) -> None:
+    from xpusim.cli import replaceable
     from xpusim.cli.destinations import Destinations
     from xpusim.memory.errors import InvalidArgument
     from xpusim.reports.console import show
     from xpusim.runner.outputs import check_destinations, is_device
     from xpusim.studies.sweep import rows, views
     from xpusim.studies.sweep.driver import Study
+    from xpusim.studies.sweep.evaluation import runs_scripts
     from xpusim.studies.sweep.lock import sole_writer
 
     sweep = filed.under(given)
@@ -119,10 +121,13 @@ def _carry_out(
     destinations = Destinations({"--out": (out, rows.Results.text), "--html": (html, page)})
     sweep_file = [] if given.target else [Path(target)]
     check_destinations(destinations.paths, [*sweep_file, *study.files.read])
+    if runs_scripts(sweep):
+        study.at_risk = replaceable.at_risk(destinations.paths)
     journal = destinations.paths.get("--out")
     journal = None if journal and is_device(journal) else journal
     with sole_writer(journal):
         results = rows.Results(journal, study.columns, dict.fromkeys(p.id for p in study.points))
+        results.is_held = "--out" in study.at_risk  # the last point may yet read it
         _complete(study, results, scheduler, width)
         destinations.write(results)
     done = results.ordered()
@@ -143,7 +148,7 @@ def _complete(study: "Study", results: "Results", scheduler: str | None, width: 
     if results.rows:
         _say(f"Resuming with {len(results.rows):,} of {len(study.points):,} points.")
     try:
-        if left := len(study.points) - len(results.rows):
+        if left := len(study.pending(results)):
             width = min(left, width or local_cores())
             workers = Cluster(scheduler, study.files) if scheduler else Local(width, Bundle())
             with closing(workers), shown("points") as progress:
@@ -151,6 +156,8 @@ def _complete(study: "Study", results: "Results", scheduler: str | None, width: 
         results.save()
     except KeyboardInterrupt:
         saved = f"{len(results.rows):,} points are saved; the same command resumes."
+        if results.is_held:
+            saved = f"Nothing is saved, as {results.path} holds something other than results."
         _say(f"Stopped. {saved if results.path else 'With --out, a sweep can resume.'}")
         raise typer.Exit(INTERRUPTED) from None
     finally:

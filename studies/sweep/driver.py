@@ -4,10 +4,12 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from pathlib import Path
 from typing import NamedTuple
 
 from xpusim.configs import SpecError
 from xpusim.memory.errors import InvalidArgument
+from xpusim.runner.outputs import check_destinations
 from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.files import Files
 from xpusim.studies.sweep.points import Point, Space
@@ -37,14 +39,21 @@ class Study:
             key for key, axis in zip(self.varied, space.axes, strict=True) if axis.table == "set"
         ]
         self.points = space.points(self.files.fingerprint)
+        # Outputs, by option, that the sweep is refused for if any point reads them.
+        self.at_risk: dict[str, Path] = {}
+
+    def pending(self, results: Results) -> list[Point]:
+        """Those with no row yet. Only running a point shows what it reads, so perhaps all."""
+        return [point for point in self.points if self.at_risk or point.id not in results.rows]
 
     def run(self, results: Results, workers: Workers, progress: Callable[[int, int], None]) -> None:
-        """Estimate the points that have no row yet."""
-        pending = [point for point in self.points if point.id not in results.rows]
+        """Estimate the pending points."""
         progress(len(results.rows), len(self.points))
         arriving = self._outcomes if results.rows else self._sample_first
-        for point, watts, outcome in arriving(workers, pending):
+        for point, watts, outcome in arriving(workers, self.pending(results)):
             self.files.require_unchanged()
+            if point.id in results.rows:
+                continue
             given = {"device": point.device, **point.chosen}
             price = self.space.prices.get(point.device)
             results.add(point.id, make_row(self.columns, point.id, given, outcome, watts, price))
@@ -93,4 +102,7 @@ class Study:
                     outcome = workers.outcome(future)
                 except WorkerDied:
                     outcome = _DIED
+                if outcome.opened:
+                    check_destinations(self.at_risk, outcome.opened)
+                    outcome = outcome._replace(opened=frozenset())
                 yield _Done(*flying.pop(future), outcome)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
 from xpusim import runner
@@ -10,7 +10,7 @@ from xpusim.configs import DeviceSpec, XpusimError, builtin_names
 from xpusim.devices import ResourceExhausted, Unavailable
 from xpusim.kernels.registry import REGISTRY
 from xpusim.reports import Report
-from xpusim.runner import scripts, values
+from xpusim.runner import reads, scripts, values
 from xpusim.runner.job import NOTHING_TO_COMPUTE
 from xpusim.runner.options import Options
 from xpusim.studies.sweep.bundle import Bundle
@@ -40,10 +40,16 @@ def job_options(sweep: Sweep) -> Options:
     return options
 
 
+def runs_scripts(sweep: Sweep) -> bool:
+    """Whether its points run users' code, which can read any file."""
+    return bool(sweep.load or scripts.split_target(sweep.target))
+
+
 def evaluate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Outcome:
     if bundle.product != product_fingerprint():
         raise Unavailable("A worker has another version of xpusim; install the same on all.")
-    with redirect_stdout(sys.stderr):
+    watching = reads.watched() if runs_scripts(sweep) else nullcontext(set[Path]())
+    with redirect_stdout(sys.stderr), watching as opened:
         try:
             outcome = _outcome(_estimate(bundle, sweep, spec))
         except XpusimError as error:
@@ -51,7 +57,7 @@ def evaluate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Outcome:
             outcome = _failure(str(error.args[0] if error.args else error), status)
         except Exception as error:  # a script's own, at this point alone perhaps
             outcome = Outcome(ERROR, repr(error))
-        return outcome._replace(message=bundle.as_given(outcome.message))
+        return outcome._replace(message=bundle.as_given(outcome.message), opened=frozenset(opened))
 
 
 def _estimate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Report:

@@ -40,9 +40,12 @@ Row: TypeAlias = dict[str, str]
 
 
 class Outcome(NamedTuple):
+    """`opened` has the files that the point's scripts read."""
+
     status: str
     message: str = ""
     figures: Mapping[str, float | str] = {}
+    opened: frozenset[Path] = frozenset()
 
 
 def header(varied: Iterable[str]) -> list[str]:
@@ -94,7 +97,8 @@ class Results:
     """Rows by point. With a path, each is on disk as soon as it is added.
 
     Those that the file already has for these very points are kept, errors apart. If it holds
-    anything else when it is written anew, it is first copied to one of the `backups`.
+    anything else when it is written anew, it is first copied to one of the `backups`. While
+    `is_held`, only `save` writes.
     """
 
     def __init__(self, path: Path | None, columns: Sequence[str], ids: Collection[str]) -> None:
@@ -103,12 +107,14 @@ class Results:
         self.path, self._columns, self._ids = path, columns, ids
         # What the file may hold and be replaced with nothing lost.
         self._accounted_for = bytearray()
-        self._is_open = False
+        self._is_open = self.is_held = False
         if path:
             self._take_over(path)
 
     def add(self, point_id: str, row: Row) -> None:
         self.rows[point_id] = row
+        if self.is_held:
+            return
         if self.path and not self._is_open:
             self.save()
         elif self.path:

@@ -89,6 +89,34 @@ def test_a_file_that_a_script_does_not_read_is_replaced(xpusim):
     assert "schema_version" in Path("out.json").read_text()
 
 
+@pytest.mark.parametrize("form", ["--json", "--csv", "--html", "--trace"])
+def test_a_script_may_read_the_report_that_it_replaces(xpusim, form):
+    Path("job.py").write_text("def main(ctx):\n    open('last').close()\n")
+    assert xpusim(*RELU, form, "last").status == 0
+    before = Path("last").read_text()
+    other = "--csv" if form == "--json" else "--json"
+    assert xpusim("run", "job.py", "-d", "t4", other, "last").status == 2
+    assert Path("last").read_text() == before
+    assert xpusim("run", "job.py", "-d", "t4", form, "last").status == 0
+    assert "relu" not in Path("last").read_text()
+
+
+@pytest.mark.parametrize(
+    ("form", "content"),
+    [
+        ("--json", '{"schema_version": 1, "n": 4}'),
+        ("--csv", "name,operator\na,relu\n"),
+        ("--html", '<!DOCTYPE html>\n<html lang="en">\n<head>\n'),
+        ("--trace", '{"displayTimeUnit":"ns","traceEvents":[]}'),
+    ],
+)
+def test_a_users_own_file_of_the_same_form_is_no_report(xpusim, form, content):
+    Path("job.py").write_text("def main(ctx):\n    open('mine').close()\n")
+    Path("mine").write_text(content)
+    assert xpusim("run", "job.py", "-d", "t4", form, "mine").status == 2
+    assert Path("mine").read_text() == content
+
+
 @pytest.mark.parametrize("path", [BUILTIN / "families" / "cuda.toml", Path(outputs.__file__)])
 def test_the_products_own_files_are_inputs(path):
     with pytest.raises(InvalidArgument, match="would overwrite an input"):
