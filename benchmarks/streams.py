@@ -60,11 +60,10 @@ def host_waits(ctx: Context, count: int) -> None:
 
 
 def waits_for_all(ctx: Context, count: int) -> None:
-    """The host waits for the whole context after each new stream's launch."""
-    x = ctx.empty(64)
+    """The host waits for the whole context after each new stream has filled its own tensor."""
     for _ in range(count):
         with ctx.on(ctx.stream()):
-            eigen.fill(ctx, x, 0)
+            eigen.fill(ctx, ctx.empty(64), 0)
         ctx.synchronize()
 
 
