@@ -68,8 +68,8 @@ def inputs_and_outputs(names: list[str]) -> ModelProto:
 
 
 def estimate(proto: ModelProto, device: str) -> None:
-    costs.price.cache_clear()
-    costs.price_placements.cache_clear()
+    costs.estimate_cost.cache_clear()
+    costs.estimate_placements.cache_clear()
     runner.estimate(proto, device)
 
 

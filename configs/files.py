@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from xpusim.configs.errors import SpecError, suggest
-from xpusim.configs.names import Name, Product
+from xpusim.configs.names import Name, ProductName
 from xpusim.configs.specs import SCHEMA_VERSION, Origin
 from xpusim.configs.units import parse_size
 
@@ -80,13 +80,13 @@ def builtin_id(name: str) -> str | None:
 
 
 @cache
-def _products() -> dict[str, Product]:
+def _products() -> dict[str, ProductName]:
     products = {}
     for device in _builtin_names():
         chain = read_chain(BUILTIN / f"{device}.toml")
         values = {key: value for file in chain for key, value in file.values.items()}
         labels = str(values.get("description", "")), str(values.get("architecture", ""))
-        products[device] = Product.of(device, *labels, parse_size(values["gm.size"]))
+        products[device] = ProductName.of(device, *labels, parse_size(values["gm.size"]))
     return products
 
 

@@ -57,7 +57,7 @@ class Name:
 
 
 @dataclass(frozen=True)
-class Product:
+class ProductName:
     """All that a device can be called by. `usable_bytes` is its `gm.size`."""
 
     models: frozenset[str]

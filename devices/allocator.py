@@ -9,14 +9,15 @@ from xpusim.devices.checks.contents import image_of
 from xpusim.devices.checks.pointers import may_free
 from xpusim.devices.status import Status
 from xpusim.memory.allocation import Allocation, Ending
-from xpusim.memory.buffer import Buffer, Lease
-from xpusim.memory.dtypes import DType, Shape
+from xpusim.memory.buffer import Buffer, StorageRef
+from xpusim.memory.dtypes import DType
 from xpusim.memory.errors import InvalidArgument, ResourceExhausted
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout, MemoryDesc
 from xpusim.memory.sites import user_site
 from xpusim.memory.space import AddressSpace
 from xpusim.memory.tensor import Tensor
+from xpusim.numerics.arrays import Shape
 
 if TYPE_CHECKING:
     from xpusim.devices.context import Context
@@ -66,7 +67,9 @@ class Allocator:
             device.failed_allocations += 1
             raise ResourceExhausted(self._shortage(space, nbytes, name))
         on_drop = self._drop_on_host if device.spec.kind == "cpu" else device.trace.drop
-        tensor = Tensor(shape, dtype, Buffer(Lease(allocation, self._ctx, on_drop), dtype), form)
+        tensor = Tensor(
+            shape, dtype, Buffer(StorageRef(allocation, self._ctx, on_drop), dtype), form
+        )
         if form is not None and device.checks.enabled:
             region = tensor.region()
             allocation.shadow.declared = image_of(region.layout, region.shape)
@@ -84,7 +87,7 @@ class Allocator:
             return None
         message = f"'{name}' ({nbytes:,} bytes) is never freed."
         device.checks.suspect(allocation, Kind.LEAK, message, allocation)
-        return Buffer(Lease(allocation, self._ctx, device.checks.abandon), dtype)
+        return Buffer(StorageRef(allocation, self._ctx, device.checks.abandon), dtype)
 
     def free(self, buffer: Buffer, ending: Ending = "free") -> None:
         device, allocation = self._device, buffer.allocation

@@ -4,14 +4,14 @@ from itertools import zip_longest
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 
 # Clocks share the pages on which they agree, so an event copies a page and not a whole clock.
 _PAGE = 512
 _BLANK = np.empty(0, np.int64)
 
 
-class Clock:
+class VectorClock:
     """It never changes. Streams go by their index, and -1 stands for no launch."""
 
     __slots__ = ("_pages",)
@@ -40,14 +40,14 @@ class Clock:
         pages = [*self._pages, *[_BLANK] * (page + 1 - len(self._pages))]
         old, pages[page] = pages[page], np.full(max(place + 1, len(pages[page])), -1)
         pages[page][: len(old)], pages[page][place] = old, number
-        return Clock(tuple(pages))
+        return VectorClock(tuple(pages))
 
     def merged(self, other: "Clock") -> "Clock":
         """The clock that knows what either does; this very one if the other adds nothing."""
         pairs = list(zip_longest(self._pages, other._pages, fillvalue=_BLANK))
         pages = tuple(_later(own, theirs) for own, theirs in pairs)
         unchanged = all(page is own for page, (own, _) in zip(pages, pairs, strict=True))
-        return self if unchanged else Clock(pages)
+        return self if unchanged else VectorClock(pages)
 
 
 def _later(a: Array, b: Array) -> Array:

@@ -20,18 +20,19 @@ from xpusim.devices.device import Device
 from xpusim.devices.guard import Guard, Scratch
 from xpusim.devices.launch import submit
 from xpusim.devices.measurement import Measurement
-from xpusim.devices.numerics.random import fill_random
 from xpusim.devices.request import Compute, HostArray, Operand, Operands, Request, as_region
 from xpusim.devices.status import Status, XPUError
 from xpusim.devices.streams import Event, Stream
 from xpusim.memory.buffer import Buffer, ShapeLike, as_shape
-from xpusim.memory.dtypes import Array, DTypeLike, as_dtype, bfloat16, float32
+from xpusim.memory.dtypes import DTypeLike, as_dtype, bfloat16, float32
 from xpusim.memory.errors import InvalidArgument, PreconditionNotMet
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import LayoutLike, MemoryDesc, resolve_layout
 from xpusim.memory.sites import user_site
 from xpusim.memory.space import AddressSpace
 from xpusim.memory.tensor import Tensor
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.random import fill_random
 from xpusim.sim.trace import Call, Note, Phase
 from xpusim.sim.work import Work
 

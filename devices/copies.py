@@ -8,10 +8,11 @@ from xpusim.devices.device import Device
 from xpusim.devices.launch import submit
 from xpusim.devices.request import Request
 from xpusim.memory.buffer import Region
-from xpusim.memory.dtypes import Array, uint8
+from xpusim.memory.dtypes import uint8
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.layouts import MemoryDesc
 from xpusim.memory.tensor import Tensor
+from xpusim.numerics.arrays import Array
 from xpusim.sim.work import Streaming, Transfer, Work
 
 
@@ -62,7 +63,7 @@ def queued_copy(device: Device, dst: Region, src: Region, *, blocking: bool = Fa
     work: Work = Streaming(src.size, src.dtype, ops=0)
     own_src, own_dst = (device.owns(region.buffer.allocation) for region in (src, dst))
     if own_src != own_dst and device.spec.kind != "cpu":
-        pinned = getattr((src if own_dst else dst).buffer.lease.home, "_pins_memory", False)
+        pinned = getattr((src if own_dst else dst).buffer.ref.owner, "_pins_memory", False)
         work = Transfer(nbytes, "to_device" if own_dst else "to_host", pinned, blocking)
         name = f"copy_{work.direction}"
     request = Request(

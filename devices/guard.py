@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self, SupportsIndex
 from xpusim.devices.checks.pointers import Null
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.arena import ARENA_ALIGNMENT, Arena
-from xpusim.memory.buffer import Buffer, Lease, as_shape
+from xpusim.memory.buffer import Buffer, StorageRef, as_shape
 from xpusim.memory.dtypes import DTypeLike, as_dtype
 from xpusim.memory.errors import PreconditionNotMet
 from xpusim.memory.sites import user_site
@@ -163,4 +163,4 @@ class Guard:
             ctx.null = ctx.device.null(call, nbytes, name)
             return None
         self._taken.add(allocation)
-        return Buffer(Lease(allocation, ctx, None), element)
+        return Buffer(StorageRef(allocation, ctx, None), element)

@@ -10,11 +10,11 @@ from xpusim.devices.request import Access, Request
 from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation, poison
 from xpusim.memory.buffer import Region
-from xpusim.memory.dtypes import Array
 from xpusim.memory.space import round_up
+from xpusim.numerics.arrays import Array
 from xpusim.sim.machine import Machine
 from xpusim.sim.trace import Launch, Note
-from xpusim.sim.work import Convolution, Flow, Gemm, Transfer
+from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Transfer
 
 # A launch that strays further than this outside an allocation is not computed at all.
 _MAX_STRAY_BYTES = 2**26
@@ -140,7 +140,7 @@ def _missing_multiplier(machine: Machine, request: Request) -> str | None:
     return None
 
 
-def _flows(machine: Machine, request: Request) -> tuple[Flow, ...]:
+def _flows(machine: Machine, request: Request) -> tuple[OperandTraffic, ...]:
     flows = []
     for access in request.accesses:
         level = access.allocation.level
@@ -150,9 +150,9 @@ def _flows(machine: Machine, request: Request) -> tuple[Flow, ...]:
             level = machine.main  # another device's memory, which the checks have reported
         nbytes = _bytes_moved(machine, level, access.region)
         if access.reads:
-            flows.append(Flow(access.operand, level, nbytes, False))
+            flows.append(OperandTraffic(access.operand, level, nbytes, False))
         if access.writes:
-            flows.append(Flow(access.operand, level, nbytes, True))
+            flows.append(OperandTraffic(access.operand, level, nbytes, True))
     return tuple(flows)
 
 

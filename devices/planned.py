@@ -9,9 +9,10 @@ from xpusim.devices.allocator import Place
 from xpusim.devices.backends import context_on
 from xpusim.devices.context import Context
 from xpusim.devices.device import Device, Precision
-from xpusim.memory.dtypes import Array, DType, Shape
+from xpusim.memory.dtypes import DType
 from xpusim.memory.space import AddressSpace
 from xpusim.memory.tensor import Tensor
+from xpusim.numerics.arrays import Array, Shape
 
 _BOUNDLESS = 2**62
 # A model has one stream, and every result is checked to be written throughout.

@@ -55,7 +55,7 @@ class Access:
     allocation: Allocation = field(init=False)
 
     def __post_init__(self) -> None:
-        self.allocation = self.region.buffer.lease.allocation
+        self.allocation = self.region.buffer.ref.allocation
 
     @property
     def verb(self) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from xpusim.devices.clocks import Clock
+from xpusim.devices.clocks import VectorClock
 from xpusim.memory.errors import InvalidArgument
 from xpusim.sim.trace import HostWait, Trace
 
@@ -14,7 +14,7 @@ class Event:
 
     owner: "Streams"
     after: tuple[int, ...]
-    clock: Clock
+    clock: VectorClock
 
     def record(self) -> "Event":
         return self
@@ -30,7 +30,7 @@ class Stream:
     # Those of its context's streams with work queued since the host last waited for them.
     busy: "set[Stream]"
     # Its own launches enter its clock only when an event needs them to.
-    clock: Clock = field(default_factory=Clock)
+    clock: VectorClock = field(default_factory=VectorClock)
     latest: int = -1
     # Launches between two events look alike from outside, and share the first one's number.
     epoch: int = -1

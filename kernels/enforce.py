@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from xpusim.devices import InvalidArgument
-from xpusim.devices.numerics.arithmetic import broadcast_shape
-from xpusim.devices.numerics.windows import Window, four_pads
 from xpusim.kernels.registry import conversion_hint
 from xpusim.memory import DType, Layout, Tensor
-from xpusim.memory.dtypes import Shape
 from xpusim.memory.layouts import as_layout
+from xpusim.numerics.arithmetic import broadcast_shape
+from xpusim.numerics.arrays import Shape
+from xpusim.numerics.windows import Window, four_pads
 
 _INT_MAX = 2**31 - 1
 

@@ -5,11 +5,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
 from xpusim.memory.host import require_host_memory
 from xpusim.memory.shadow import Shadow
 from xpusim.memory.sites import Site
 from xpusim.memory.space import AddressSpace, round_up
+from xpusim.numerics.arrays import Array
 
 Ending: TypeAlias = Literal["free", "guard", "inner guard", "move"]
 

@@ -10,10 +10,11 @@ import numpy as np
 
 from xpusim.configs import DeviceSpec
 from xpusim.memory.allocation import Allocation
-from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape, as_dtype
+from xpusim.memory.dtypes import DType, DTypeLike, as_dtype
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.layouts import Layout
 from xpusim.memory.ranges import MAX_RUNS, Extent
+from xpusim.numerics.arrays import Array, Shape
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 MAX_RANK = 32
@@ -49,7 +50,7 @@ def as_shape(shape: ShapeLike) -> Shape:
     return dims
 
 
-class Home(Protocol):
+class Owner(Protocol):
     """The context that made a buffer, as far as reading it back needs."""
 
     @property
@@ -58,16 +59,16 @@ class Home(Protocol):
     def to_host(self, source: "Region") -> Array: ...
 
 
-class Lease:
+class StorageRef:
     """Shared by every pointer to an allocation; calls `on_drop` when the last one goes."""
 
-    __slots__ = ("allocation", "home", "on_drop")
+    __slots__ = ("allocation", "on_drop", "owner")
 
     def __init__(
-        self, allocation: Allocation, home: Home, on_drop: Callable[[Allocation], None] | None
+        self, allocation: Allocation, owner: Owner, on_drop: Callable[[Allocation], None] | None
     ) -> None:
         self.allocation = allocation
-        self.home = home
+        self.owner = owner
         self.on_drop = on_drop
 
     def __del__(self) -> None:
@@ -80,13 +81,13 @@ class Lease:
 class Buffer:
     """A typed pointer. As in C, arithmetic on it is unchecked; the launch that uses it is."""
 
-    lease: Lease
+    ref: StorageRef
     dtype: DType
     byte_offset: int = 0
 
     @property
     def allocation(self) -> Allocation:
-        return self.lease.allocation
+        return self.ref.allocation
 
     @property
     def level(self) -> str:
@@ -104,14 +105,14 @@ class Buffer:
 
     def __add__(self, elements: SupportsIndex) -> "Buffer":
         offset = self.byte_offset + operator.index(elements) * self.dtype.itemsize
-        return Buffer(self.lease, self.dtype, offset)
+        return Buffer(self.ref, self.dtype, offset)
 
     def __sub__(self, elements: SupportsIndex) -> "Buffer":
         return self + -operator.index(elements)
 
     def reinterpret(self, dtype: DTypeLike) -> "Buffer":
         """The same address as another type: C++'s `reinterpret_cast`."""
-        return Buffer(self.lease, as_dtype(dtype), self.byte_offset)
+        return Buffer(self.ref, as_dtype(dtype), self.byte_offset)
 
     def view(
         self,
@@ -208,7 +209,7 @@ class Region:
 
     def numpy(self) -> Array:
         """Wait for these elements and copy them to the host."""
-        return self.buffer.lease.home.to_host(self)
+        return self.buffer.ref.owner.to_host(self)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,9 +9,6 @@ import numpy as np
 from xpusim.configs.errors import suggest
 from xpusim.memory.errors import InvalidArgument
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-Shape: TypeAlias = tuple[int, ...]
-
 
 @dataclass(frozen=True, repr=False, eq=False)
 class DType:

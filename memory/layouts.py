@@ -6,8 +6,8 @@ from enum import IntEnum
 from typing import TypeAlias
 
 from xpusim.configs.errors import suggest
-from xpusim.memory.dtypes import Array, Shape
 from xpusim.memory.errors import InvalidArgument
+from xpusim.numerics.arrays import Array, Shape
 
 _SPATIAL_AXES = {3: "w", 4: "hw", 5: "dhw"}
 _BLOCKED_TAG = re.compile(r"nc(w|hw|dhw)(4|8|16)c", re.IGNORECASE)

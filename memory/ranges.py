@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 
 V = TypeVar("V", bound=Hashable)
 

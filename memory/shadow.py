@@ -4,10 +4,11 @@ from array import array
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xpusim.memory.dtypes import DType, Shape
+from xpusim.memory.dtypes import DType
 from xpusim.memory.layouts import Layout
 from xpusim.memory.ranges import Extent, RangeMap
 from xpusim.memory.sites import Site
+from xpusim.numerics.arrays import Shape
 
 
 class Image(NamedTuple):
@@ -65,7 +66,7 @@ class Touches:
 
 
 @dataclass(slots=True)
-class History:
+class StreamHistory:
     """What the streams have read, and what they have written."""
 
     reads: Touches = field(default_factory=Touches)
@@ -79,4 +80,4 @@ class Shadow:
     declared: Image | None = None
     contents: RangeMap[Content] = field(default_factory=RangeMap)
     last_write: Site | None = None
-    history: History = field(default_factory=History)
+    history: StreamHistory = field(default_factory=StreamHistory)

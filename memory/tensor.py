@@ -8,9 +8,10 @@ from math import prod
 import numpy as np
 
 from xpusim.memory.buffer import Buffer, Region, ShapeLike, as_shape
-from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape, as_dtype
+from xpusim.memory.dtypes import DType, DTypeLike, as_dtype
 from xpusim.memory.errors import InvalidArgument, PreconditionNotMet
 from xpusim.memory.layouts import Layout, LayoutLike, MemoryDesc, resolve_layout
+from xpusim.numerics.arrays import Array, Shape
 
 
 @dataclass(slots=True, eq=False, repr=False)

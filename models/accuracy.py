@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.halves import widen
-from xpusim.memory.dtypes import Array
 from xpusim.models.evaluation import compute_node
 from xpusim.models.executor import Execution
 from xpusim.models.graph import Graph, Node, Value
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.halves import widen
 
 # Masks are written as -1e9, or as more.
 _MASK = 1e8
@@ -23,7 +23,7 @@ class LayerError(NamedTuple):
     added: float
 
 
-class Comparison:
+class LayerComparison:
     """The reference runs only as far ahead as it must, so that few of its results are held."""
 
     def __init__(self, graph: Graph, reference: Execution, evaluator: Context) -> None:

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from xpusim.configs.units import format_size
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import Array, DType, Shape, as_dtype
+from xpusim.memory.dtypes import DType, as_dtype
 from xpusim.models.evaluation import evaluate, pick_from_fills, steps_to
 from xpusim.models.graph import RESHAPE, Loader, Node, Value, flatten
 from xpusim.models.probe import Prober
+from xpusim.numerics.arrays import Array, Shape
 
 Operand: TypeAlias = Value | Sequence[Value] | None
 

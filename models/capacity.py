@@ -75,7 +75,7 @@ def largest_batch(plan: MemoryPlan, spec: DeviceSpec, batch: int, *, telling: bo
     return max(0, bisect_left(range(most), True, key=lambda n: not scaled.allocates(n)) - 1)
 
 
-class _Block(NamedTuple):
+class _ScaledBuffer(NamedTuple):
     first: int
     last: int
     nbytes: int
@@ -141,18 +141,18 @@ class _Scaled:
         ]
         return sizes if level.segment and sum(sizes) > level.segment else [sum(sizes)]
 
-    def _held(self) -> Iterator[_Block]:
+    def _held(self) -> Iterator[_ScaledBuffer]:
         plan = self._plan
         uses_l3 = any(life.item in plan.offsets for life in plan.lives)
         for life in plan.lives:
             nbytes, grows = life.value.nbytes, life.value in self._growing
             if nbytes and not (uses_l3 and nbytes <= _MAX_BUFFER_BYTES and not grows):
-                yield _Block(life.first, life.last, nbytes, grows)
+                yield _ScaledBuffer(life.first, life.last, nbytes, grows)
         for step, profile in enumerate(plan.profiles):
             # Scratch no larger than a few max buffers stays in L3 at any batch.
             scratch = profile.scratch_bytes * (profile.scratch_bytes > 4 * _MAX_BUFFER_BYTES)
             if nbytes := scratch + profile.temporary_bytes:
-                yield _Block(step, step, nbytes, True)
+                yield _ScaledBuffer(step, step, nbytes, True)
 
 
 def with_l3(plan: MemoryPlan, capacity: int, strategy: Strategy) -> MemoryPlan:

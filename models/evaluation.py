@@ -10,8 +10,8 @@ from xpusim.devices import Context
 from xpusim.devices.planned import holding
 from xpusim.kernels.dispatch import call
 from xpusim.kernels.transforms import tensors_in
-from xpusim.memory.dtypes import Array
 from xpusim.models.graph import RESHAPE, Node, Value, map_args
+from xpusim.numerics.arrays import Array
 
 # Shapes, scales and the like are kept once they are known; weights are read again if need be.
 SMALL_BYTES = 2**16

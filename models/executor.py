@@ -12,11 +12,11 @@ from xpusim.devices.planned import follow, holding
 from xpusim.kernels.dispatch import call
 from xpusim.kernels.transforms import tensors_in
 from xpusim.memory import Tensor
-from xpusim.memory.dtypes import Array
 from xpusim.memory.sites import MODEL_SITE, Site
 from xpusim.models.evaluation import evaluate_each
 from xpusim.models.files import at_node
 from xpusim.models.graph import RESHAPE, Graph, Node, Value, map_args
+from xpusim.numerics.arrays import Array
 
 
 class Placement(NamedTuple):

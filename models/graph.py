@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Any, TypeAlias, TypeVar
 
-from xpusim.memory.dtypes import Array, DType, Shape
+from xpusim.memory.dtypes import DType
+from xpusim.numerics.arrays import Array, Shape
 
 T = TypeVar("T")
 Loader: TypeAlias = Callable[[], Array]

@@ -17,17 +17,17 @@ from xpusim.models.executor import Placement
 from xpusim.models.files import at_node
 from xpusim.models.graph import RESHAPE, Graph, Node, Value
 from xpusim.models.probe import SCRATCH, Output, Prober, Profile, Step
-from xpusim.sim.costs import price_placements
+from xpusim.sim.costs import estimate_placements
 from xpusim.sim.programs import Programs
 from xpusim.sim.trace import Launch
-from xpusim.sim.work import Convolution, Flow, Gemm
+from xpusim.sim.work import Convolution, Gemm, OperandTraffic
 
 # A launch is priced for every placement of this many operands; more are priced one by one.
 _JOINT_OPERANDS = 6
 
 
 @dataclass(slots=True, eq=False)
-class Life:
+class LiveRange:
     """The memory behind a tensor and its views. `item` is its number if it may go in L3."""
 
     value: Value
@@ -54,7 +54,7 @@ class MemoryPlan:
         self.weights = graph.weights()
         self.weight_bytes = sum(self.footprint(value) for value in self.weights)
         end = max(0, len(graph.nodes) - 1)
-        self._life_of = {value: Life(value, 0, end) for value in graph.inputs}
+        self._life_of = {value: LiveRange(value, 0, end) for value in graph.inputs}
         for step, (node, profile) in enumerate(zip(graph.nodes, profiles, strict=True)):
             self._follow(step, node, profile)
         self.lives = list(dict.fromkeys(self._life_of.values()))
@@ -127,7 +127,7 @@ class MemoryPlan:
         slots = (*node.inputs, *node.outputs)
         for value, output in zip(node.outputs, profile.outputs, strict=True):
             if output.alias is None:
-                life_of[value] = Life(value, step, step)
+                life_of[value] = LiveRange(value, step, step)
             elif slots[output.alias] in life_of:
                 life_of[value] = life_of[slots[output.alias]]
 
@@ -180,13 +180,13 @@ def profile_shapes(graph: Graph) -> list[Profile]:
 def _term(step: Step, owners: Sequence[int | None], items: list[int]) -> Term:
     launch = step.launch
     bits = tuple(items.index(owner) if owner in items else None for owner in owners)
-    return Term(tuple(items), price_placements(launch.machine, launch.work, launch.flows, bits))
+    return Term(tuple(items), estimate_placements(launch.machine, launch.work, launch.flows, bits))
 
 
 def _separate_terms(step: Step, owners: Sequence[int | None]) -> Iterator[Term]:
     """What each item saves alone. The other operands are pooled, or the work would be quadratic."""
     launch, apart = step.launch, _named_flows(step.launch)
-    pools: dict[Flow, int] = defaultdict(int)
+    pools: dict[OperandTraffic, int] = defaultdict(int)
     positions: dict[int, list[int]] = defaultdict(list)
     for position, (flow, owner) in enumerate(zip(launch.flows, owners, strict=True)):
         if position not in apart:
@@ -203,7 +203,9 @@ def _separate_terms(step: Step, owners: Sequence[int | None]) -> Iterator[Term]:
             bits.append(0)
         flows += [kind._replace(nbytes=nbytes) for kind, nbytes in others.items() if nbytes]
         bits += [None] * (len(flows) - len(bits))
-        outside, inside = price_placements(launch.machine, launch.work, tuple(flows), tuple(bits))
+        outside, inside = estimate_placements(
+            launch.machine, launch.work, tuple(flows), tuple(bits)
+        )
         yield Term((item,), (0.0, inside - outside))
 
 
@@ -215,7 +217,7 @@ def _named_flows(launch: Launch) -> Collection[int]:
     return [i for i, flow in enumerate(launch.flows) if i == 0 or flow.operand in names]
 
 
-def _kind(flow: Flow) -> Flow:
+def _kind(flow: OperandTraffic) -> OperandTraffic:
     return flow._replace(operand="", nbytes=0)
 
 

@@ -17,11 +17,11 @@ from xpusim.kernels.dispatch import call
 from xpusim.kernels.transforms import tensors_in
 from xpusim.memory import DType, Tensor
 from xpusim.memory.allocation import Allocation
-from xpusim.memory.buffer import Buffer, Lease
-from xpusim.memory.dtypes import Shape
+from xpusim.memory.buffer import Buffer, StorageRef
 from xpusim.memory.sites import Site, attributed_to
 from xpusim.models.graph import RESHAPE, Argument, Node, Value, map_args
-from xpusim.sim.costs import price
+from xpusim.numerics.arrays import Shape
+from xpusim.sim.costs import estimate_cost
 from xpusim.sim.trace import Allocated, Launch, Released, Spill, TraceEvent
 
 # A slot is a position among a node's inputs and then its outputs, or this.
@@ -64,7 +64,7 @@ class Profile:
     def seconds(self) -> float:
         """Its launches' time with cold caches and no L3."""
         launches = (step.launch for step in self.steps)
-        return sum(price(each.machine, each.work, each.flows).seconds for each in launches)
+        return sum(estimate_cost(each.machine, each.work, each.flows).seconds for each in launches)
 
     @cached_property
     def nbytes(self) -> int:
@@ -134,7 +134,7 @@ def _observe(ctx: Context, op: str, args: Sequence[Argument], attrs: Mapping[str
         # No allocator is asked, as that is slow. Each lies far above all that one gives.
         address = (len(inputs) + 1) << _STAND_IN_SHIFT
         allocation = Allocation(value.name, "gm", ctx.device.gm, address, value.nbytes, "tensor")
-        buffer = Buffer(Lease(allocation, ctx, None), value.dtype)
+        buffer = Buffer(StorageRef(allocation, ctx, None), value.dtype)
         inputs.append(Tensor(value.shape, value.dtype, buffer))
         if ctx.device.values:
             allocation.bytes().fill(0)

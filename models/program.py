@@ -13,13 +13,13 @@ from xpusim.devices import Context, EnforceNotMet
 from xpusim.memory import Tensor
 from xpusim.memory.placement import Strategy
 from xpusim.models import capacity
-from xpusim.models.accuracy import Comparison, LayerError
+from xpusim.models.accuracy import LayerComparison, LayerError
 from xpusim.models.builder import Builder
 from xpusim.models.evaluation import evaluate_each
 from xpusim.models.executor import Execution
 from xpusim.models.files import ModelFile
 from xpusim.models.graph import Graph, Value
-from xpusim.models.passes import Pipeline, Saving, pass_names
+from xpusim.models.passes import PassManager, Saving, pass_names
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.planning import MemoryPlan, profile_nodes, profile_shapes
 from xpusim.models.probe import Prober
@@ -56,7 +56,7 @@ class Program:
         self.notes = builder.notes
         self._depends_on_values = builder.has_read_inputs
         self._lowered = Graph(list(inputs.values()), [], outputs).with_nodes(builder.nodes)
-        self._pipeline = Pipeline(self._lowered, prober, settings.precision)
+        self._pipeline = PassManager(self._lowered, prober, settings.precision)
         self.graph = graph = self._pipeline.optimised(settings.skipped)
         leading = next((value.shape[0] for value in inputs.values() if value.ndim > 1), 0)
         self.batch = leading or None
@@ -121,7 +121,9 @@ class Program:
         """With `compare`, it also fills `errors`."""
         execution = Execution(ctx, self.graph, self.name, self.prober.evaluator)
         comparison = (
-            Comparison(self.graph, self._reference(), self.prober.evaluator) if compare else None
+            LayerComparison(self.graph, self._reference(), self.prober.evaluator)
+            if compare
+            else None
         )
         for done, node in enumerate(execution.steps(self.plan.placements()), start=1):
             if comparison:
@@ -133,7 +135,7 @@ class Program:
 
     def _reference(self) -> Execution:
         unfused = pass_names(["all"]) - {"constants"}
-        graph = Pipeline(self._lowered, self.prober, "float32").optimised(unfused)
+        graph = PassManager(self._lowered, self.prober, "float32").optimised(unfused)
         ctx = self.prober.context(values=True, precision="float32")
         return Execution(ctx, graph, self.name, self.prober.evaluator)
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from xpusim.reports.schema import KernelReport, LineReport, SpanReport, microseconds
 from xpusim.sim.programs import (
     Arithmetic,
+    Instruction,
     OffChip,
     OnChip,
     Product,
     ProgramCosts,
     Programs,
-    Step,
     StepCost,
 )
 
@@ -43,7 +43,7 @@ def describe_kernel(work: Programs, costs: ProgramCosts, sector: int, start: flo
     )
 
 
-def _name(step: Step) -> str:
+def _name(step: Instruction) -> str:
     action = step.action
     if isinstance(action, OffChip):
         return f"{action.way} {action.operand}"

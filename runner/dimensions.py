@@ -7,8 +7,8 @@ from typing import TypeAlias
 from xpusim.configs.errors import suggest
 from xpusim.devices import InvalidArgument
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import Shape
 from xpusim.models.files import Declared
+from xpusim.numerics.arrays import Shape
 
 Dim: TypeAlias = int | str | None
 

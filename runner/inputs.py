@@ -16,9 +16,10 @@ from numpy.lib import format as npy
 
 from xpusim.configs import XpusimError
 from xpusim.memory.buffer import ShapeLike, as_shape
-from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape, as_dtype, bfloat16
+from xpusim.memory.dtypes import DType, DTypeLike, as_dtype, bfloat16
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.host import require_host_memory
+from xpusim.numerics.arrays import Array, Shape
 
 _DAMAGE = (
     ValueError,

@@ -19,10 +19,10 @@ from xpusim.devices.checks.values import difference
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType, MemoryDesc, Tensor, as_dtype
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import Array
 from xpusim.memory.errors import is_own
 from xpusim.memory.host import require_host_memory
 from xpusim.memory.layouts import LayoutLike
+from xpusim.numerics.arrays import Array
 from xpusim.reports import Report, summarize
 from xpusim.reports.buffers import describe_shortage
 from xpusim.reports.schema import TensorReport
@@ -311,7 +311,7 @@ def _collect(ctx: Context, outputs: Mapping[str, Tensor], options: Options) -> d
             continue
         allocation = tensor.buffer.allocation
         ctx.checks.withdraw(allocation)  # memory that is returned has not leaked
-        array = cast(Context, tensor.buffer.lease.home).download(tensor)
+        array = cast(Context, tensor.buffer.ref.owner).download(tensor)
         if array is None or not ctx.device.values:
             continue
         arrays[name] = array

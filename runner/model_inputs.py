@@ -12,10 +12,10 @@ from xpusim.configs.errors import suggest
 from xpusim.devices import InvalidArgument
 from xpusim.memory import DType, Layout, as_dtype
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import Array, Shape
 from xpusim.memory.layouts import LayoutLike, as_layout, to_channels_first, to_channels_last
 from xpusim.models.files import Declared
 from xpusim.models.graph import Loader, Value
+from xpusim.numerics.arrays import Array, Shape
 from xpusim.runner.dimensions import Dimensions
 from xpusim.runner.inputs import Shaped, Stored
 from xpusim.runner.options import Input, Options

@@ -13,8 +13,8 @@ from typing import IO, TypeAlias
 import numpy as np
 
 from xpusim.configs.files import BUILTIN
-from xpusim.memory.dtypes import Array
 from xpusim.memory.errors import InvalidArgument
+from xpusim.numerics.arrays import Array
 from xpusim.runner import signals
 
 Writer: TypeAlias = Callable[[IO[bytes]], object]

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from xpusim.configs import GPUSpec
 from xpusim.memory.dtypes import float32, int8
 from xpusim.memory.space import round_up
-from xpusim.sim.costs import price
+from xpusim.sim.costs import estimate_cost
 from xpusim.sim.machine import Machine
 from xpusim.sim.timeline import TimedLaunch
-from xpusim.sim.work import Convolution, Flow, Gemm, Work
+from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Work
 
 _WORTH_SAYING = 0.05
 
@@ -23,7 +23,7 @@ class Advice(NamedTuple):
     measured: bool
 
 
-_Option = tuple[str, Work, tuple[Flow, ...]]
+_Option = tuple[str, Work, tuple[OperandTraffic, ...]]
 
 
 def advise(timed: TimedLaunch, spilled: Container[int]) -> list[Advice]:
@@ -40,8 +40,8 @@ def advise(timed: TimedLaunch, spilled: Container[int]) -> list[Advice]:
         options.append(("Make room in L3 for the scratch that spilled", launch.work, in_l3))
     advice = []
     for text, work, flows in options:
-        before = price(launch.machine, launch.work, timed.flows).seconds
-        saved = before - price(launch.machine, work, flows).seconds
+        before = estimate_cost(launch.machine, launch.work, timed.flows).seconds
+        saved = before - estimate_cost(launch.machine, work, flows).seconds
         if saved > _WORTH_SAYING * before:
             # There is no measurement of L3, of TF32, of unaligned tensor cores or of their layouts.
             advice.append(Advice(text, saved, measured=False))
@@ -49,7 +49,7 @@ def advise(timed: TimedLaunch, spilled: Container[int]) -> list[Advice]:
 
 
 def _for_tensor_cores(
-    machine: Machine, work: Work, flows: tuple[Flow, ...], in_model: bool
+    machine: Machine, work: Work, flows: tuple[OperandTraffic, ...], in_model: bool
 ) -> Iterator[_Option]:
     """In a model, --precision has already decided on TF32."""
     spec = machine.spec

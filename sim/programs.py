@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
-from xpusim.memory.dtypes import Array, DType, Shape
+from xpusim.memory.dtypes import DType
+from xpusim.numerics.arrays import Array, Shape
 
 
 class Arithmetic(NamedTuple):
@@ -90,7 +91,7 @@ class Idle:
 Action: TypeAlias = Arithmetic | Product | OnChip | OffChip | Wait | Barrier | Idle
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     file: str
     line: int
     action: Action
@@ -107,7 +108,7 @@ class Programs:
     grid: Shape
     threads: int
     on_chip_bytes: int
-    steps: tuple[Step, ...]
+    steps: tuple[Instruction, ...]
     scripts: tuple[tuple[int, ...], ...]
     script_of: Array
     blocks: Array
@@ -120,13 +121,13 @@ class Span(NamedTuple):
     track: str
     start: float
     end: float
-    step: Step
+    step: Instruction
 
 
 class StepCost(NamedTuple):
     """All the executions of one step. Of the bytes it asks of the cache, `missed` go to memory."""
 
-    step: Step
+    step: Instruction
     times: int
     seconds: float
     requested: float = 0

@@ -7,13 +7,15 @@ from math import inf
 
 from xpusim.memory.ranges import Extent, RangeMap
 from xpusim.sim.trace import Launch, TraceEvent
-from xpusim.sim.work import Flow, Transfer
+from xpusim.sim.work import OperandTraffic, Transfer
 
 # A benchmark that wants cold caches cycles through this many copies of its inputs.
 _COPIES = 6
 
 
-def with_distances(events: Sequence[TraceEvent], cache: str) -> dict[Launch, tuple[Flow, ...]]:
+def with_distances(
+    events: Sequence[TraceEvent], cache: str
+) -> dict[Launch, tuple[OperandTraffic, ...]]:
     """Each launch's flows, with the caches `cold`, `warm` from a previous run, or `rotating`."""
     reuse, launches = _Reuse(), [event for event in events if isinstance(event, Launch)]
     cold = {launch: reuse.flows(launch) for launch in launches}
@@ -23,7 +25,7 @@ def with_distances(events: Sequence[TraceEvent], cache: str) -> dict[Launch, tup
     if cache == "warm":
         return warm
 
-    def is_input(flow: Flow) -> bool:
+    def is_input(flow: OperandTraffic) -> bool:
         return flow.distance == inf and not flow.written
 
     firsts = (flow for launch in launches if launch.phase == "compute" for flow in cold[launch])
@@ -48,7 +50,7 @@ class _Reuse:
         # When each byte was last touched, and when it was last written.
         self._last: tuple[RangeMap[float], RangeMap[float]] = (RangeMap(), RangeMap())
 
-    def flows(self, launch: Launch) -> tuple[Flow, ...]:
+    def flows(self, launch: Launch) -> tuple[OperandTraffic, ...]:
         """A launch's flows with their reuse distances, each that of its stalest byte."""
         cache = launch.machine.cache
         if cache is None or launch.phase != "compute":
@@ -76,7 +78,7 @@ class _Reuse:
         return tuple(flows)
 
 
-def _extent(address: int, flow: Flow) -> Extent | None:
+def _extent(address: int, flow: OperandTraffic) -> Extent | None:
     """None for no bytes, or for a wild pointer's. A strided operand is taken as packed."""
     end = address + flow.nbytes
     return Extent(address, end) if 0 <= address < end < 2**63 else None

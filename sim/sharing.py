@@ -20,7 +20,7 @@ class _Job(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class _Group:
+class _ContentionGroup:
     """Jobs that use the same resources. The same one holds them all back, to the same speed."""
 
     demand: dict[str, float]
@@ -42,7 +42,7 @@ class SharedResources:
 
     def __init__(self, env: simpy.Environment) -> None:
         self._env = env
-        self._groups: dict[frozenset[str], _Group] = {}
+        self._groups: dict[frozenset[str], _ContentionGroup] = {}
         self._numbers = count()
         self._updated = 0.0
         self._alarm: simpy.Event | None = None
@@ -54,7 +54,9 @@ class SharedResources:
             return self._env.timeout(0)
         self._advance()
         demand = {name: seconds / busy for name, seconds in cost.shared.items() if seconds}
-        group = self._groups.setdefault(frozenset(demand), _Group(dict.fromkeys(demand, 0.0)))
+        group = self._groups.setdefault(
+            frozenset(demand), _ContentionGroup(dict.fromkeys(demand, 0.0))
+        )
         job = _Job(group.served + busy, next(self._numbers), demand, self._env.event())
         heappush(group.jobs, job)
         for name, share in demand.items():
@@ -78,7 +80,7 @@ class SharedResources:
         if alarm is not self._alarm:
             return  # the speeds have changed since it was set
         group = alarm.value
-        assert isinstance(group, _Group)
+        assert isinstance(group, _ContentionGroup)
         self._advance()
         job = heappop(group.jobs)
         for name, share in job.demand.items():

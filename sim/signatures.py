@@ -15,14 +15,16 @@ from xpusim.sim.work import Convolution, Gemm, Permutation, Reduction, Scan, Sor
 _SAME_KERNELS = {"matmul": "gemm", "linear": "gemm", "transfer_layout": "transpose"}
 
 
-class Signature(NamedTuple):
+class WorkSignature(NamedTuple):
     family: Family
     kind: str
     dtype: str
     sizes: dict[str, float]
 
 
-def signature(machine: Machine, operator: str | None, work: Work, nbytes: int) -> Signature | None:
+def signature(
+    machine: Machine, operator: str | None, work: Work, nbytes: int
+) -> WorkSignature | None:
     """None for a copy over the link or a tile kernel. `nbytes` counts all the operands.
 
     The kind is the operator's, so a launch's own name cannot make it pass for another. Each trait
@@ -73,7 +75,7 @@ def signature(machine: Machine, operator: str | None, work: Work, nbytes: int) -
     if operator in load_stack(stack).own_kernels:
         words += ["under", stack]
     is_tf32 = isinstance(work, Gemm | Convolution) and work.tf32
-    return Signature(family, " ".join(words), "tf32" if is_tf32 else work.dtype.name, sizes)
+    return WorkSignature(family, " ".join(words), "tf32" if is_tf32 else work.dtype.name, sizes)
 
 
 def _is_unaligned(machine: Machine, work: Gemm | Convolution) -> bool:

@@ -8,12 +8,12 @@ import simpy
 
 from xpusim.configs import DeviceSpec
 from xpusim.configs.stacks import load_stack
-from xpusim.sim.costs import price
+from xpusim.sim.costs import estimate_cost
 from xpusim.sim.costs.bill import Cost
 from xpusim.sim.reuse import with_distances
 from xpusim.sim.sharing import SharedResources
 from xpusim.sim.trace import Call, HostWait, Launch, TraceEvent
-from xpusim.sim.work import Flow, Transfer
+from xpusim.sim.work import OperandTraffic, Transfer
 
 _Process = Generator[simpy.Event, object, None]
 
@@ -23,7 +23,7 @@ class TimedLaunch:
     """A launch with its cost alone, and its time in seconds among the others."""
 
     launch: Launch
-    flows: tuple[Flow, ...]
+    flows: tuple[OperandTraffic, ...]
     cost: Cost
     start: float = 0.0
     end: float = 0.0
@@ -82,9 +82,13 @@ class _Replay:
                 is_own_call = depth == 0 and event.phase == "compute"
                 yield from self._issue(event, flows[event], is_own_call)
 
-    def _issue(self, launch: Launch, flows: tuple[Flow, ...], is_own_call: bool) -> _Process:
+    def _issue(
+        self, launch: Launch, flows: tuple[OperandTraffic, ...], is_own_call: bool
+    ) -> _Process:
         costs = self._stack.costs(launch.operator)
-        timed = TimedLaunch(launch, flows, price(launch.machine, launch.work, flows, costs.kernel))
+        timed = TimedLaunch(
+            launch, flows, estimate_cost(launch.machine, launch.work, flows, costs.kernel)
+        )
         self._timed.append(timed)
         if is_own_call:
             yield from self._spend(costs.before)

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from xpusim.memory.allocation import Allocation, Ending
 from xpusim.memory.sites import Site
 from xpusim.sim.machine import Machine
-from xpusim.sim.work import Flow, Work
+from xpusim.sim.work import OperandTraffic, Work
 
 # Only `compute` launches take time on the timeline; the others are shown beside it.
 Phase: TypeAlias = Literal["compute", "upload", "download", "prepare"]
@@ -25,7 +25,7 @@ class Launch:
     phase: Phase
     machine: Machine
     work: Work
-    flows: tuple[Flow, ...]
+    flows: tuple[OperandTraffic, ...]
     addresses: tuple[int, ...]
     after: tuple[int, ...]
     blocks_host: bool

@@ -10,7 +10,7 @@ from xpusim.configs.fitted import builtin_scores
 from xpusim.configs.stacks import load_stack
 from xpusim.sim.costs.gemm_tiled import power_slowdown
 from xpusim.sim.machine import Machine
-from xpusim.sim.signatures import Signature, signature
+from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.timeline import TimedLaunch, Timeline
 from xpusim.sim.work import Work
 
@@ -86,7 +86,7 @@ def _trust(
     return Trust("extrapolated", low, high).widened(*unknowns)
 
 
-def _validated(spec: DeviceSpec, sign: Signature) -> tuple[float, float] | None:
+def _validated(spec: DeviceSpec, sign: WorkSignature) -> tuple[float, float] | None:
     """The interval of the measurements that cover this work, if any do."""
     if spec.accuracy.scored is None:
         return spec.accuracy.validated.get(sign.family) if sign.kind in _UNLISTED_KINDS else None

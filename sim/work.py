@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpusim.memory.dtypes import DType, Shape
+from xpusim.memory.dtypes import DType
+from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Programs
 
 
@@ -74,7 +75,7 @@ class Permutation:
     dtype: DType
 
 
-class Tile(NamedTuple):
+class TileShape(NamedTuple):
     """A GPU thread block's share of a GEMM, and each of its warps' share of that."""
 
     m: int
@@ -112,7 +113,7 @@ class Gemm:
     tf32: bool = False
     taps: int = 1
     matrix_engine: bool = True
-    tiles: tuple[Tile, ...] = ()
+    tiles: tuple[TileShape, ...] = ()
 
     @property
     def is_convolution(self) -> bool:
@@ -160,7 +161,7 @@ Work: TypeAlias = (
 )
 
 
-class Flow(NamedTuple):
+class OperandTraffic(NamedTuple):
     """The bytes of one operand, the level they lie in, and which way they move.
 
     `distance` is the bytes that have passed through the cache since they were last touched.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from xpusim.configs.accuracy import ScoredWork
-from xpusim.sim.signatures import Signature
+from xpusim.sim.signatures import WorkSignature
 from xpusim.studies import holdout
 from xpusim.studies.holdout import Interval, Residual
 
@@ -23,7 +23,7 @@ def kind_of(residual: Residual) -> str:
 def allow_lists(residuals: Sequence[Residual]) -> dict[str, list[ScoredWork]]:
     """Each device's list, from its residuals on new shapes."""
     by_kind = holdout.intervals(residuals, kind_of)
-    groups: dict[tuple[str, ...], list[tuple[Residual, Signature]]] = defaultdict(list)
+    groups: dict[tuple[str, ...], list[tuple[Residual, WorkSignature]]] = defaultdict(list)
     for each in residuals:
         for sign in each.signatures:
             groups[each.device, sign.kind, sign.dtype, *sign.sizes].append((each, sign))

@@ -15,7 +15,7 @@ from xpusim.studies import holdout
 from xpusim.studies.allow_list import allow_lists
 from xpusim.studies.experiments import Rigs, locate_device
 from xpusim.studies.figures import current
-from xpusim.studies.fitting import Figure, Problem, fit, stack_values
+from xpusim.studies.fitting import Figure, FitProblem, fit, stack_values
 from xpusim.studies.measurements import Table
 from xpusim.studies.samples import batches_of
 from xpusim.studies.scores import Prediction
@@ -102,7 +102,7 @@ def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
         raise InvalidArgument("No row has a positive latency_us to fit to.")
     spec = batches[0].spec
     figures = [_figure(spec, key) for key in _KEYS[spec.kind]]
-    problems = [Problem(batch, figures, stack_values(batch)) for batch in batches]
+    problems = [FitProblem(batch, figures, stack_values(batch)) for batch in batches]
     offsets = fit(problems, steps=_STEPS)
     values = {
         f.key: spell(spec, f.key, max(f.value(offsets), _least(f)))

@@ -7,7 +7,7 @@ from xpusim.configs import DeviceSpec
 from xpusim.configs.fitted import scopes
 from xpusim.configs.stacks import load_stack
 from xpusim.sim.work import Convolution, Gemm, Reduction
-from xpusim.studies.fitting import Figure, Problem
+from xpusim.studies.fitting import Figure, FitProblem
 from xpusim.studies.samples import Batch
 
 # How firmly an offset is held at zero, in rows' worth of error, by the level that it is shared at.
@@ -134,11 +134,11 @@ def call_figures(stack: str, operator: str | None) -> list[Figure]:
     return figures
 
 
-def shared_problem(batch: Batch) -> Problem:
+def shared_problem(batch: Batch) -> FitProblem:
     """A batch's part in the refit of every built-in device."""
     kinds, candidates = work_kinds(batch), spec_figures(batch.spec).values()
     figures = [figure for figure, rule in candidates if kinds.intersection(rule.on)]
-    return Problem(batch, figures + call_figures(batch.spec.host.stack, batch.operator))
+    return FitProblem(batch, figures + call_figures(batch.spec.host.stack, batch.operator))
 
 
 def current(spec: DeviceSpec, key: str) -> float:

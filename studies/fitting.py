@@ -15,7 +15,7 @@ import numpy as np
 
 from xpusim.configs import DeviceSpec
 from xpusim.configs.stacks import OwnKernel, load_stack
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 from xpusim.studies.samples import Batch, with_figures
 
 # Figures of a software stack rather than of a spec.
@@ -49,7 +49,7 @@ class Figure:
 
 
 @dataclass
-class Problem:
+class FitProblem:
     """A batch, the figures that may move for it, and the weight of each of its rows."""
 
     batch: Batch
@@ -103,7 +103,7 @@ def _own_kernel(values: Mapping[str, float]) -> OwnKernel:
     return OwnKernel(*(values.get(f"kernel.{name}", 0) for name in OwnKernel._fields))
 
 
-class Block(NamedTuple):
+class Linearisation(NamedTuple):
     """One device's rows, linearised: log(predicted / measured), and its slopes along `columns`."""
 
     columns: Array
@@ -118,7 +118,7 @@ class Block(NamedTuple):
 class Fit:
     """The problems that have any weight, with their offsets laid out as one vector."""
 
-    def __init__(self, problems: Sequence[Problem]) -> None:
+    def __init__(self, problems: Sequence[FitProblem]) -> None:
         self._problems = [problem for problem in problems if np.any(problem.weights)]
         figures = (figure for problem in self._problems for figure in problem.figures)
         pulls = {(f.key, group): pull for f in figures for group, pull in f.pulls.items()}
@@ -145,7 +145,7 @@ class Fit:
             if gain < 3e-4 * best:
                 return
 
-    def linearised(self) -> dict[str, Block]:
+    def linearised(self) -> dict[str, Linearisation]:
         """The rows of each device, about the present point."""
         offsets, by_device = self.offsets, defaultdict(list)
         for problem in self._problems:
@@ -164,7 +164,7 @@ class Fit:
                 weights.append(np.broadcast_to(problem.weights, len(predicted)))
             stacked = np.concatenate(slopes)
             columns = np.flatnonzero(stacked.any(axis=0))
-            blocks[device] = Block(
+            blocks[device] = Linearisation(
                 columns, stacked[:, columns], np.concatenate(residuals), np.concatenate(weights)
             )
         return blocks
@@ -180,7 +180,7 @@ class Fit:
         return sum(losses) + float(self.pulls @ point**2) / 2
 
 
-def solve(blocks: Sequence[Block], point: Array, pulls: Array, damping: float = 0) -> Array:
+def solve(blocks: Sequence[Linearisation], point: Array, pulls: Array, damping: float = 0) -> Array:
     """The step that is best for the linearised rows, by iteratively reweighted least squares."""
     step = np.zeros(len(point))
     for _ in range(_REWEIGHTINGS):
@@ -195,7 +195,7 @@ def solve(blocks: Sequence[Block], point: Array, pulls: Array, damping: float = 
     return step
 
 
-def fit(problems: Sequence[Problem], steps: int = 30) -> dict[Offset, float]:
+def fit(problems: Sequence[FitProblem], steps: int = 30) -> dict[Offset, float]:
     """The offsets that minimise the summed relative error. A fit always starts from zero."""
     fitting = Fit(problems)
     fitting.descend(steps)

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
-from xpusim.sim.signatures import Signature
-from xpusim.studies.fitting import Offset, Problem
+from xpusim.numerics.arrays import Array
+from xpusim.sim.signatures import WorkSignature
+from xpusim.studies.fitting import FitProblem, Offset
 from xpusim.studies.measurements import SHAPE_COLUMNS, Row
 from xpusim.studies.scores import Prediction
 
@@ -19,7 +19,7 @@ FEWEST_RESIDUALS = 20
 
 K = TypeVar("K", bound=Hashable)
 Interval = tuple[float, float]
-Fitter = Callable[[Sequence[Problem]], Mapping[Offset, float]]
+Fitter = Callable[[Sequence[FitProblem]], Mapping[Offset, float]]
 
 
 class Residual(NamedTuple):
@@ -28,7 +28,7 @@ class Residual(NamedTuple):
     row: Row
     device: str
     stack: str
-    signatures: Sequence[Signature]
+    signatures: Sequence[WorkSignature]
     part: int | str
     ratio: float
 
@@ -43,7 +43,9 @@ def fold_of(row: Row) -> int:
     return zlib.crc32(shape.encode()) % FOLDS
 
 
-def residuals_without(problems: Sequence[Problem], fit: Fitter, part: int | str) -> list[Residual]:
+def residuals_without(
+    problems: Sequence[FitProblem], fit: Fitter, part: int | str
+) -> list[Residual]:
     """Fit from the start without one fold of shapes, or one device, and predict that part."""
     hidden = [
         np.array([part in (p.batch.spec.name, fold_of(row)) for row in p.batch.rows])

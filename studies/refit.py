@@ -23,7 +23,7 @@ from xpusim.studies.allow_list import allow_lists, kind_of
 from xpusim.studies.coverage import fittable
 from xpusim.studies.experiments import Rigs
 from xpusim.studies.figures import call_figures, groups_of, shared_problem
-from xpusim.studies.fitting import CALL_KEYS, Offset, Problem
+from xpusim.studies.fitting import CALL_KEYS, FitProblem, Offset
 from xpusim.studies.holdout import Interval, Residual
 from xpusim.studies.measurements import read_tables
 from xpusim.studies.regularisation import fit_for_new_devices
@@ -137,7 +137,7 @@ def _widened(
 
 
 def _figure_tables(
-    problems: Sequence[Problem], offsets: Mapping[Offset, float]
+    problems: Sequence[FitProblem], offsets: Mapping[Offset, float]
 ) -> dict[str, dict[str, object]]:
     """Each group's values, which include the offsets of the wider groups above it."""
     corrections = {

@@ -5,8 +5,8 @@ from itertools import product
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
-from xpusim.studies.fitting import Fit, Offset, Problem, solve
+from xpusim.numerics.arrays import Array
+from xpusim.studies.fitting import Fit, FitProblem, Offset, solve
 
 # What the weights of a device's offsets, and of those that several devices share, may be scaled by.
 _DEVICE_SCALES, _SHARED_SCALES = (0.1, 1, 10), (0.3, 1, 3)
@@ -14,7 +14,7 @@ _SHARED_LEVELS = ("memory", "architecture", "lanes")
 _STEPS_BEFORE, _STEPS_AFTER = 6, 10
 
 
-def fit_for_new_devices(problems: Sequence[Problem]) -> dict[Offset, float]:
+def fit_for_new_devices(problems: Sequence[FitProblem]) -> dict[Offset, float]:
     """Fit with the penalties under which the other GPUs best predict each one left out.
 
     That inner cross-validation uses the linearised rows, since real refits would take hours.

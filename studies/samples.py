@@ -17,17 +17,17 @@ from xpusim.configs import DeviceSpec
 from xpusim.configs.accuracy import Family
 from xpusim.configs.stacks import OwnKernel
 from xpusim.devices import Context, create
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 from xpusim.sim.costs import bills, variant
 from xpusim.sim.machine import describe
 from xpusim.sim.reuse import with_distances
-from xpusim.sim.signatures import Signature, signature
-from xpusim.sim.work import Flow, Permutation, Work
+from xpusim.sim.signatures import WorkSignature, signature
+from xpusim.sim.work import OperandTraffic, Permutation, Work
 from xpusim.studies.experiments import Experiment, Rigs, blaming, experiment_for
 from xpusim.studies.measurements import Row, Table
 
 M = TypeVar("M", bound=BaseModel)
-_Launches = list[tuple[Work, tuple[Flow, ...]]]
+_Launches = list[tuple[Work, tuple[OperandTraffic, ...]]]
 # Fields that choose between formulas, and so are the same throughout a batch.
 _STRUCTURAL = ("passes",)
 
@@ -43,7 +43,7 @@ class Batch:
     rows: Sequence[Row]
     measured: Array
     # Of each row, its launches as an allow-list knows them.
-    signatures: Sequence[Sequence[Signature]]
+    signatures: Sequence[Sequence[WorkSignature]]
 
     def kernel_seconds(self, spec: DeviceSpec, own: OwnKernel, plans: Array | None = None) -> Array:
         """The device's time for each row. `plans` is from `fastest_plans`, and saves time."""
@@ -108,7 +108,7 @@ def _trace(spec: DeviceSpec, experiment: Experiment) -> _Launches:
     return [(launch.work, each) for launch, each in flows.items() if launch.phase == "compute"]
 
 
-def _signatures(spec: DeviceSpec, operator: str, launches: _Launches) -> list[Signature]:
+def _signatures(spec: DeviceSpec, operator: str, launches: _Launches) -> list[WorkSignature]:
     found = (
         signature(describe(spec), operator, work, sum(flow.nbytes for flow in flows))
         for work, flows in launches
@@ -123,13 +123,15 @@ def _sizes(work: Work) -> list[str]:
     return [name for name in numbers if name not in _STRUCTURAL]
 
 
-def _structure(spec: DeviceSpec, work: Work, flows: Sequence[Flow]) -> Hashable:
+def _structure(spec: DeviceSpec, work: Work, flows: Sequence[OperandTraffic]) -> Hashable:
     blank: dict[str, Any] = dict.fromkeys(_sizes(work), 0)
     operands = tuple((flow.operand, flow.level, flow.written) for flow in flows)
     return replace(work, **blank), operands, variant(describe(spec), work)
 
 
-def _stack(launches: Sequence[tuple[Work, tuple[Flow, ...]]]) -> tuple[Work, tuple[Flow, ...]]:
+def _stack(
+    launches: Sequence[tuple[Work, tuple[OperandTraffic, ...]]],
+) -> tuple[Work, tuple[OperandTraffic, ...]]:
     works, flows = zip(*launches, strict=True)
 
     def columns(items: Sequence[object], names: Iterable[str]) -> dict[str, Any]:

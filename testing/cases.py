@@ -23,12 +23,13 @@ from xpusim.devices import (
     create,
 )
 from xpusim.devices.device import Precision
-from xpusim.devices.numerics.random import fill_random
 from xpusim.kernels.dispatch import dispatch, search_order
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType, Tensor, as_dtype, float32
-from xpusim.memory.dtypes import Array, DTypeLike
+from xpusim.memory.dtypes import DTypeLike
 from xpusim.memory.sites import raising_site
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.random import fill_random
 from xpusim.reports import summarize
 from xpusim.sim import Streaming
 from xpusim.testing.aliasing import Alias, Aliasing, declared_aliases, each_tensor
@@ -138,7 +139,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseOutcome:
     """`problem` is None for a pass; `gave_up` marks a clean error for want of memory."""
 
     problem: str | None = None
@@ -155,7 +156,7 @@ class Outcome:
     not_aliased: str | None = None
 
 
-def attempt(case: Case, setting: Setting, spec: DeviceSpec | None = None) -> Outcome:
+def attempt(case: Case, setting: Setting, spec: DeviceSpec | None = None) -> CaseOutcome:
     """Run a case. `spec` is the setting's device with its overrides, if that is at hand."""
     if setting.alias is None:
         return _run(case, setting, spec)
@@ -168,13 +169,13 @@ def attempt(case: Case, setting: Setting, spec: DeviceSpec | None = None) -> Out
         try:
             _ = case.expected
         except ValueError as error:
-            return Outcome(not_aliased=f"the reference raised ValueError: {error}")
+            return CaseOutcome(not_aliased=f"the reference raised ValueError: {error}")
     return _run(case, setting, spec, aliasing)
 
 
 def _run(
     case: Case, setting: Setting, spec: DeviceSpec | None, aliasing: Aliasing | None = None
-) -> Outcome:
+) -> CaseOutcome:
     device, overrides = (spec, None) if spec else (setting.device, setting.overrides)
     ctx: Context = create(device, overrides, checks="collect", precision=setting.precision)
     if setting.precision == "float32" and _has_narrow(case) and _takes_float32(ctx, case.operator):
@@ -195,7 +196,7 @@ def _run(
         except Exception as caught:
             error = caught
             ctx.checks.finish()
-    outcome = Outcome(allocations=ctx.device.allocation_requests - before, case=case)
+    outcome = CaseOutcome(allocations=ctx.device.allocation_requests - before, case=case)
     if findings := ctx.checks.errors:
         return replace(outcome, problem=str(findings[0]))
     out_of_memory = isinstance(error, ResourceExhausted) or (
@@ -230,7 +231,7 @@ def _run(
     return outcome
 
 
-def diagnose(case: Case, setting: Setting, outcome: Outcome) -> str:
+def diagnose(case: Case, setting: Setting, outcome: CaseOutcome) -> str:
     """The problem, and for wrong values whether full precision cures them."""
     if setting.alias and not outcome.not_aliased:
         source, target = setting.alias

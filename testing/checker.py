@@ -89,14 +89,14 @@ def check_kernel(
     try:
         from hypothesis import strategies as st
 
-        from xpusim.testing.generation import FOUR_DIFFERENT, Space
+        from xpusim.testing.generation import FOUR_DIFFERENT, CaseSpace
     except ModuleNotFoundError:
         raise Unavailable("check_kernel needs hypothesis: pip install hypothesis") from None
     name, allowed = operator_name(operator), list(allow)
     ranges, derived = ranges or {}, derived or {}
     table = REGISTRY.kernels(name)
     signature = next(iter(table.values())).signature
-    space = Space.of(signature, shapes, dims or {}, attrs or {}, derived)
+    space = CaseSpace.of(signature, shapes, dims or {}, attrs or {}, derived)
     _require_usable(shapes, ranges, derived, examples)
     fixed = {key: as_dtype(dtype) for key, dtype in (dtypes or {}).items()}
     if isinstance(devices, str | DeviceSpec):

@@ -8,7 +8,7 @@ import numpy as np
 
 from xpusim.devices.checks.values import default_rtol, difference
 from xpusim.memory import DType, as_dtype
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 from xpusim.testing.coverage import Gap
 from xpusim.testing.operands import flat, parameter_of
 
@@ -17,7 +17,7 @@ _NOISE = 1e-12
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Agreement:
     """`gaps` has each output, with None if a wrong value in it would have been seen."""
 
     problem: str | None = None
@@ -32,13 +32,13 @@ def compare(
     dtype: DType,
     rtol: float | None,
     atol: float | None,
-) -> Comparison:
+) -> Agreement:
     """A reference gives the first output, the first few, or some by name; of a list, all."""
     if not isinstance(expected, Mapping):
         listed = _is_list_of_arrays(expected) and (is_list or len(expected) == len(results) > 1)
         values = tuple(expected) if listed or isinstance(expected, tuple) else (expected,)
         if len(values) > len(results) or (listed and len(values) < len(results)):
-            return Comparison(
+            return Agreement(
                 f"It gave {len(results)} outputs, but the reference gave {len(values)}."
             )
         names = dict.fromkeys(parameter_of(name) for name in results)
@@ -49,7 +49,7 @@ def compare(
             continue
         parts = {name: wanted} if name in results else flat({name: wanted})
         if parts.keys() != {each for each in results if name in (each, parameter_of(each))}:
-            return Comparison(
+            return Agreement(
                 f"The reference gives {', '.join(parts)}, but its outputs are {', '.join(results)}."
             )
         for part, want in parts.items():
@@ -59,9 +59,9 @@ def compare(
                 relative = min(default_rtol(dtype), default_rtol(as_dtype(got.dtype)))
             # Inputs are of order one, so a result that cancels is judged on that scale.
             if problem := difference(got, want, relative, atol, least_peak=1):
-                return Comparison(f"'{part}' {problem}.")
+                return Agreement(f"'{part}' {problem}.")
             gaps[part] = _gap(got, np.asarray(want, np.float64), relative, atol)
-    return Comparison(gaps=gaps)
+    return Agreement(gaps=gaps)
 
 
 def _is_list_of_arrays(value: Any) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from xpusim.devices import PreconditionNotMet
-from xpusim.devices.numerics.random import fill_random
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.random import fill_random
 from xpusim.testing.cases import Case
 from xpusim.testing.trial import Drawn
 from xpusim.testing.values import RangeRule, holds, with_derived, with_ranges

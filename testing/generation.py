@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from xpusim.configs.errors import suggest
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.signature import Signature
-from xpusim.memory.dtypes import Shape
+from xpusim.numerics.arrays import Shape
 from xpusim.testing.operands import Shapes
 from xpusim.testing.values import call_with
 
@@ -38,7 +38,7 @@ FOUR_DIFFERENT = st.permutations([0, 1, 2, 3])
 
 
 @dataclass(frozen=True)
-class Space:
+class CaseSpace:
     """The dimensions and attributes to draw, and the rules that turn them into shapes."""
 
     rules: Mapping[str, ShapeRule]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from xpusim.memory import Buffer, SelectedRows, Tensor
-from xpusim.memory.dtypes import Shape
+from xpusim.numerics.arrays import Shape
 
 T = TypeVar("T")
 # A list is an input that takes a list of tensors.

@@ -13,7 +13,7 @@ import numpy as np
 from xpusim.configs import DeviceSpec, SpecError, builtin_names, load_spec
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 from xpusim.runner.scripts import MODULE_PREFIX
 from xpusim.testing.cases import Case, Setting
 
@@ -23,7 +23,7 @@ _MOST_PRINTED = 64
 
 def code_for(case: Case, setting: Setting, expected: Any) -> str:
     """`expected` is the reference's result, which stands in for one that has no name to call."""
-    code = _Code()
+    code = _Snippet()
     kernels = {k.function for k in REGISTRY.kernels(case.operator).values() if not k.built_in}
     code.imports |= {f"import {each.__module__}" for each in kernels if _importable(each)}
     reference = getattr(case.reference, "__qualname__", "")
@@ -61,7 +61,7 @@ def code_for(case: Case, setting: Setting, expected: Any) -> str:
     return "\n".join([*sorted(code.imports), "", *lines, ")"])
 
 
-class _Code:
+class _Snippet:
     """Writes values as Python, and gathers the imports that they need."""
 
     def __init__(self) -> None:

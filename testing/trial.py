@@ -14,8 +14,8 @@ from xpusim.memory.arena import ARENA_ALIGNMENT
 from xpusim.testing.aliasing import Alias, each_tensor
 from xpusim.testing.cases import (
     Case,
+    CaseOutcome,
     KernelMismatch,
-    Outcome,
     Setting,
     attempt,
     diagnose,
@@ -123,7 +123,7 @@ class Trial:
 
     def _failure(
         self, drawn: Drawn, devices: Sequence[DeviceSpec | str], coverage: Coverage
-    ) -> tuple[Setting, Outcome] | None:
+    ) -> tuple[Setting, CaseOutcome] | None:
         self.counts["cases"] += 1
         gaps: list[Gap | None] = []
         for device in devices:
@@ -143,7 +143,7 @@ class Trial:
             coverage.has_several |= any(x.size > 1 for x in drawn.case.inputs.values())
         return None
 
-    def _tally(self, setting: Setting, outcome: Outcome) -> None:
+    def _tally(self, setting: Setting, outcome: CaseOutcome) -> None:
         for name, gap in outcome.gaps.items():
             self.outputs[name] = self.outputs.get(name, False) or gap is None
         compared = None in outcome.gaps.values()
@@ -154,12 +154,12 @@ class Trial:
                 if self.obstacles.get(declared) and (compared or outcome.not_aliased):
                     self.obstacles[declared] = outcome.not_aliased
 
-    def _runs(self, case: Case, device: DeviceSpec | str) -> Iterator[tuple[Setting, Outcome]]:
+    def _runs(self, case: Case, device: DeviceSpec | str) -> Iterator[tuple[Setting, CaseOutcome]]:
         """L3 ample, tight and absent; each allocation failing in turn; then each alias."""
 
         def run(
             l3_bytes: int | None, fail: int | None = None, alias: Alias | None = None
-        ) -> tuple[Setting, Outcome]:
+        ) -> tuple[Setting, CaseOutcome]:
             overrides = {} if l3_bytes is None else {"l3.size": l3_bytes}
             setting = Setting(device, overrides, fail, self._precision, alias)
             return setting, attempt(case, setting, self.spec(device, l3_bytes))

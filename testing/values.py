@@ -11,7 +11,7 @@ import numpy as np
 from xpusim.configs.errors import suggest
 from xpusim.devices import InvalidArgument
 from xpusim.memory import DType, as_dtype, float32
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 from xpusim.testing.cases import Case
 from xpusim.testing.coverage import Gap, Skipped
 from xpusim.testing.operands import flat, grouped

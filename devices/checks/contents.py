@@ -7,12 +7,13 @@ from xpusim.devices.checks.collector import Checks
 from xpusim.devices.checks.operands import subject
 from xpusim.devices.request import Access, Request
 from xpusim.memory.buffer import Region, Selection
-from xpusim.memory.dtypes import Array, DType, Shape, float16, float64, int8, int16, int64, uint8
+from xpusim.memory.dtypes import DType, float16, float64, int8, int16, int64, uint8
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
 from xpusim.memory.ranges import Extent, Hit
 from xpusim.memory.shadow import Content, Image
 from xpusim.memory.tensor import Tensor
+from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.work import Permutation, Streaming, Transfer
 
 # The permutation that takes each plain layout to the other.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from xpusim.devices.clocks import Clock
+from xpusim.devices.clocks import VectorClock
 from xpusim.devices.status import CUDAError, Status, XPUError, enforce_success
 from xpusim.devices.streams import Stream
 from xpusim.memory.findings import Finding, Kind
@@ -43,7 +43,7 @@ class Faults:
         if finding.kind in _FAULTING and stream is not stream.owner.host:
             self._pending.setdefault(stream.index, _Fault(finding, number))
 
-    def surface(self, known: Clock) -> None:
+    def surface(self, known: VectorClock) -> None:
         """After a host wait, raise if the host has now seen a faulting launch end."""
         if self._seen is None:
             ended = [f for stream, f in self._pending.items() if f.number <= known[stream]]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from xpusim.devices.checks.collector import Checks
 
 
-class _Copy(NamedTuple):
+class _QueuedCopy(NamedTuple):
     number: int
     name: str
     site: Site | None
@@ -26,14 +26,14 @@ class HostBuffers:
     def __init__(self, checks: "Checks") -> None:
         self._checks = checks
         # Each stream's last copy to or from a buffer.
-        self._copies: dict[Allocation, dict[Stream, _Copy]] = {}
+        self._copies: dict[Allocation, dict[Stream, _QueuedCopy]] = {}
 
     def record(self, request: Request, stream: Stream) -> None:
         queued = isinstance(request.work, Transfer) and stream is not stream.owner.host
         if queued and self._checks.wants(Kind.MISSING_WAIT):
             for access in request.accesses:
-                if access.extent and access.region.buffer.lease.home.spec.kind == "cpu":
-                    copy = _Copy(stream.latest, request.name, request.site, access.writes)
+                if access.extent and access.region.buffer.ref.owner.spec.kind == "cpu":
+                    copy = _QueuedCopy(stream.latest, request.name, request.site, access.writes)
                     self._copies.setdefault(access.allocation, {})[stream] = copy
 
     def freed(self, allocation: Allocation) -> None:

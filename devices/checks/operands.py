@@ -74,7 +74,7 @@ def _reachable(checks: Checks, device: Device, request: Request, access: Access)
         isinstance(request.work, Transfer) and device.host.owns(allocation)
     ):
         return True
-    owner = access.region.buffer.lease.home.spec
+    owner = access.region.buffer.ref.owner.spec
     if owner.kind == "cpu" and device.spec.kind != "cpu" and not isinstance(request.work, Transfer):
         checks.report(Kind.HOST_POINTER, f"{subject(request, access)} in host memory.", allocation)
     else:

@@ -12,7 +12,7 @@ from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.findings import Kind
 from xpusim.memory.ranges import Extent, Hit
-from xpusim.memory.shadow import History, Touch, Touches
+from xpusim.memory.shadow import StreamHistory, Touch, Touches
 from xpusim.memory.space import AddressSpace
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Races:
 
     def __init__(self, checks: "Checks") -> None:
         self._checks = checks
-        self._arenas: dict[AddressSpace, History] = defaultdict(History)
+        self._arenas: dict[AddressSpace, StreamHistory] = defaultdict(StreamHistory)
 
     def check(self, request: Request, stream: Stream) -> None:
         for access in request.accesses:
@@ -72,7 +72,7 @@ class Races:
 
     def _locate(
         self, allocation: Allocation, extent: Extent
-    ) -> tuple[History, Extent, Allocation | None]:
+    ) -> tuple[StreamHistory, Extent, Allocation | None]:
         space = allocation.space
         if allocation.kind == "scratch" and space is not space.root:
             return self._arenas[space], extent.shifted(allocation.address - space.base), allocation

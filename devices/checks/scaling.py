@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from xpusim.devices.checks.collector import Checks
-from xpusim.devices.checks.values import oddities
-from xpusim.devices.numerics.halves import widen
+from xpusim.devices.checks.values import non_finite_kinds
 from xpusim.memory.allocation import Allocation
-from xpusim.memory.dtypes import Array, Shape
 from xpusim.memory.findings import Kind
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.halves import widen
 
 # A value within this many steps of 0 keeps at most four of int16's fifteen bits.
 COARSE_STEPS = 16
@@ -144,7 +144,7 @@ def _peaks(values: Array, axes: Shape | None) -> Array:
 def _not_finite(factor: Factor, peaks: Array) -> str | None:
     name = factor.name
     if not np.isfinite(peaks).all():
-        if oddities(factor.values) == {"NaN"}:
+        if non_finite_kinds(factor.values) == {"NaN"}:
             return f"{name} holds a NaN, which no integer can stand for"
         return f"{name} holds an infinity, which leaves no scale for its other values"
     return None if np.isfinite(factor.step) else f"the max of {name} is given as infinity"

@@ -7,8 +7,9 @@ from numpy.typing import ArrayLike
 
 from xpusim.devices.checks.collector import Checks
 from xpusim.devices.request import Access, Request
-from xpusim.memory.dtypes import Array, DType, as_dtype
+from xpusim.memory.dtypes import DType, as_dtype
 from xpusim.memory.findings import Kind
+from xpusim.numerics.arrays import Array
 
 # All of a 16-bit float's exponent bits. NumPy tests these types for NaN ten times more slowly.
 _EXPONENT = {"float16": 0x7C00, "bfloat16": 0x7F80}
@@ -30,7 +31,9 @@ def compute_watching(checks: Checks, request: Request, arrays: Mapping[str, Arra
     inputs = floats(reads) if outputs else []
     # Inputs are looked at only once an output is bad, except those about to be overwritten.
     overwritten = {access.allocation for access in writes}
-    before = {a.operand: oddities(array) for a, array in inputs if a.allocation in overwritten}
+    before = {
+        a.operand: non_finite_kinds(array) for a, array in inputs if a.allocation in overwritten
+    }
     flags: set[str] = set()
     with np.errstate(
         all="ignore", over="call", divide="call", call=lambda flag, _: flags.add(flag)
@@ -38,13 +41,16 @@ def compute_watching(checks: Checks, request: Request, arrays: Mapping[str, Arra
         assert request.compute is not None
         request.compute(**arrays)
     for access, array in outputs:
-        if made := oddities(array):
+        if made := non_finite_kinds(array):
             given = set[str]().union(
-                *(before[a.operand] if a.operand in before else oddities(x) for a, x in inputs)
+                *(
+                    before[a.operand] if a.operand in before else non_finite_kinds(x)
+                    for a, x in inputs
+                )
             )
             for each in reads:
                 if each.allocation.unrounded is not None:
-                    given |= oddities(each.allocation.unrounded)
+                    given |= non_finite_kinds(each.allocation.unrounded)
             if given - {"-inf"}:
                 return
             # Minus infinity is a mask's, if it was given or was written without any overflow.
@@ -58,7 +64,7 @@ def compute_watching(checks: Checks, request: Request, arrays: Mapping[str, Arra
                 return
 
 
-def oddities(array: Array) -> set[str]:
+def non_finite_kinds(array: Array) -> set[str]:
     if exponent := _EXPONENT.get(array.dtype.name):
         finite = (array.view(np.uint16) & 0x7FFF).max(initial=0) < exponent
     else:

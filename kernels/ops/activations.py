@@ -7,12 +7,12 @@ from typing import Protocol
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.activations import SELU_ALPHA, SELU_SCALE
 from xpusim.devices.vendor import functors
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, NUMBERS, result_like
 from xpusim.memory import DType, Tensor
+from xpusim.numerics.activations import SELU_ALPHA, SELU_SCALE
 
 
 class Unary(Protocol):

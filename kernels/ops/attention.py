@@ -7,17 +7,18 @@ import numpy as np
 
 from xpusim.devices import Context, XPUContext
 from xpusim.devices.checks.scaling import Factor, check_product
-from xpusim.devices.numerics.attention import Attention, Stage
-from xpusim.devices.numerics.halves import widen
-from xpusim.devices.numerics.products import int16_levels, usable_max
-from xpusim.devices.numerics.quantisation import INT16_LIMIT
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enforce_rank
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS
 from xpusim.kernels.ops.products import find_max, multiplies_in_int16
 from xpusim.memory import Region, Tensor
 from xpusim.memory.buffer import Selection
-from xpusim.memory.dtypes import Array, int16, int64
+from xpusim.memory.dtypes import int16, int64
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.attention import Attention, Stage
+from xpusim.numerics.halves import widen
+from xpusim.numerics.products import int16_levels, usable_max
+from xpusim.numerics.quantisation import INT16_LIMIT
 from xpusim.sim import Gemm, Streaming
 
 # A block of this many queries skips the keys that none of them sees, and takes the rest in whole

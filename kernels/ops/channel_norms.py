@@ -5,13 +5,13 @@ from math import prod
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.numerics import rows
-from xpusim.devices.numerics.halves import widen
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, image_layout
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, result_like
 from xpusim.memory import Tensor
-from xpusim.memory.dtypes import Array
+from xpusim.numerics import rows
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.halves import widen
 from xpusim.sim import Reduction, Streaming
 
 

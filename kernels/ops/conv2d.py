@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.convolution import convolve_nchw, convolve_nhwc
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import conv_window, enforce, enforce_like, enforce_rank, image_layout
 from xpusim.kernels.ops.general import EVERYWHERE, FACTORS, windowed
 from xpusim.kernels.ops.products import Epilogue, checked_activation, submit_product, sum_type
 from xpusim.memory import Region, Tensor
 from xpusim.memory.layouts import to_channels_first, to_channels_last
+from xpusim.numerics.convolution import convolve_nchw, convolve_nhwc
 from xpusim.sim import Convolution
 
 

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.windows import Window, scatter_add
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_window, enforce, enforce_like, enforce_rank, image_layout
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS
 from xpusim.kernels.ops.products import Epilogue, checked_activation, submit_product
 from xpusim.memory import Region, Tensor
-from xpusim.memory.dtypes import Array, Shape
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.windows import Window, scatter_add
 from xpusim.sim import Convolution
 
 # Products of about this size stay in the host's cache until they are scattered.

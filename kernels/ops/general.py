@@ -1,11 +1,11 @@
 """What the operators that every device has share: backends, types, operands and results."""
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.windows import Window
 from xpusim.kernels.registry import Backend
 from xpusim.memory import DType, Layout, Region, Tensor
 from xpusim.memory.dtypes import ALL_DTYPES, bfloat16, bool_, float16, float32, float64, int8
 from xpusim.memory.layouts import to_channels_first
+from xpusim.numerics.windows import Window
 
 EVERYWHERE = (Backend.GPU, Backend.XPU, Backend.CPU)
 FLOATS = (float32, float16, bfloat16, float64)

@@ -6,15 +6,16 @@ from math import prod
 import numpy as np
 
 from xpusim.devices import Context, InvalidArgument
-from xpusim.devices.numerics.scattering import Merge, Positions, entries, scatter
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
 from xpusim.kernels.ops.movement import existing_axis, moving, resized
 from xpusim.memory import Region, Tensor, int32, int64
 from xpusim.memory.buffer import Selection
-from xpusim.memory.dtypes import Array, Shape, bool_
+from xpusim.memory.dtypes import bool_
 from xpusim.memory.space import round_up
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.scattering import Merge, Positions, entries, scatter
 from xpusim.sim.work import Streaming
 
 

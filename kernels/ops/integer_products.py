@@ -7,9 +7,6 @@ from math import prod
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.convolution import convolve_nchw
-from xpusim.devices.numerics.integers import exact_sums, saturate
-from xpusim.devices.numerics.products import Contraction
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import (
     checked_broadcast,
@@ -21,7 +18,11 @@ from xpusim.kernels.enforce import (
 )
 from xpusim.kernels.ops.general import EVERYWHERE, windowed
 from xpusim.memory import DType, Region, Tensor
-from xpusim.memory.dtypes import Array, Shape, float32, int8, int32, int64, uint8, uint32, uint64
+from xpusim.memory.dtypes import float32, int8, int32, int64, uint8, uint32, uint64
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.convolution import convolve_nchw
+from xpusim.numerics.integers import exact_sums, saturate
+from xpusim.numerics.products import Contraction
 from xpusim.sim import Convolution, Gemm, Streaming
 
 _BYTES = (int8, uint8)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from math import prod
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.products import matrix_product
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enforce_rank
 from xpusim.kernels.ops.general import EVERYWHERE, FACTORS
 from xpusim.kernels.ops.products import Epilogue, checked_activation, submit_product, sum_type
 from xpusim.memory import Region, Tensor
-from xpusim.memory.dtypes import Shape
+from xpusim.numerics.arrays import Shape
+from xpusim.numerics.products import matrix_product
 from xpusim.sim import Gemm
 
 

@@ -10,7 +10,8 @@ from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_axis, enforce
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, result_like
 from xpusim.memory import DType, Layout, Tensor, as_dtype
-from xpusim.memory.dtypes import DTypeLike, Shape, bool_
+from xpusim.memory.dtypes import DTypeLike, bool_
+from xpusim.numerics.arrays import Shape
 from xpusim.sim.work import Streaming
 
 _LAYOUT_AFTER: dict[tuple[object, Shape], Layout] = {

@@ -6,13 +6,13 @@ from math import prod
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.numerics import rows
-from xpusim.devices.numerics.activations import EXP_OPS
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_axis, enforce, enforce_like
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, result_like
 from xpusim.memory import Region, Tensor, float32
-from xpusim.memory.dtypes import Array, Shape
+from xpusim.numerics import rows
+from xpusim.numerics.activations import EXP_OPS
+from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.work import Reduction, stride_along
 
 

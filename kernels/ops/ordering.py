@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.halves import widen
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.general import EVERYWHERE, NUMBERS, result_like
 from xpusim.kernels.ops.movement import existing_axis, resized
 from xpusim.memory import Tensor, int64
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.halves import widen
 from xpusim.sim.work import Reduction, Scan, Sort, stride_along
 
 # A comparison, then a choice of the value and of its index.

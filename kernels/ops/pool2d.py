@@ -7,14 +7,14 @@ from math import prod
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.numerics import pooling
-from xpusim.devices.numerics.windows import Window, output_size
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import conv_window, enforce, image_layout, too_small
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, windowed
 from xpusim.memory import Region, Tensor, int8, int64, uint8
-from xpusim.memory.dtypes import Array, Shape
 from xpusim.memory.layouts import to_channels_first, to_channels_last
+from xpusim.numerics import pooling
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.windows import Window, output_size
 from xpusim.sim import Reduction, Streaming
 
 

@@ -15,19 +15,19 @@ from xpusim.devices import (
     xdnn,
 )
 from xpusim.devices.checks.scaling import Factor, check_product
-from xpusim.devices.numerics.activations import ACTIVATIONS, apply_epilogue
-from xpusim.devices.numerics.halves import widen
-from xpusim.devices.numerics.products import (
+from xpusim.devices.vendor.cuda import rounds_to_tf32
+from xpusim.kernels.enforce import enforce
+from xpusim.memory import Buffer, DType, Region, float16, float32, int8, int16, int32
+from xpusim.numerics.activations import ACTIVATIONS, apply_epilogue
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.halves import widen
+from xpusim.numerics.products import (
     Contraction,
     int16_levels,
     int16_sums,
     native_sums,
     usable_max,
 )
-from xpusim.devices.vendor.cuda import rounds_to_tf32
-from xpusim.kernels.enforce import enforce
-from xpusim.memory import Buffer, DType, Region, float16, float32, int8, int16, int32
-from xpusim.memory.dtypes import Array, Shape
 from xpusim.sim import Convolution, Gemm, Streaming
 
 

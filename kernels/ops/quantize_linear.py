@@ -7,14 +7,15 @@ import numpy as np
 
 from xpusim.devices import Context
 from xpusim.devices.checks.scaling import Factor, check_quantised
-from xpusim.devices.numerics.activations import SPECIAL_OPS
-from xpusim.devices.numerics.halves import widen
-from xpusim.devices.numerics.integers import saturate
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_axis, enforce, enforce_like
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, result_like
 from xpusim.memory import Tensor, as_dtype
-from xpusim.memory.dtypes import Array, DTypeLike, float32, int8, int16, int32, uint8, uint16
+from xpusim.memory.dtypes import DTypeLike, float32, int8, int16, int32, uint8, uint16
+from xpusim.numerics.activations import SPECIAL_OPS
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.halves import widen
+from xpusim.numerics.integers import saturate
 from xpusim.sim import Reduction, Streaming
 
 _LEVELS = (int8, uint8, int16, uint16, int32)

@@ -7,7 +7,13 @@ from math import isfinite, prod
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.resampling import (
+from xpusim.kernels.dispatch import register
+from xpusim.kernels.enforce import enforce, image_layout
+from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, FLOATS
+from xpusim.memory import Tensor
+from xpusim.memory.dtypes import bool_
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.resampling import (
     TAPS,
     Border,
     Coordinates,
@@ -17,11 +23,6 @@ from xpusim.devices.numerics.resampling import (
     Stretch,
     sample_grid,
 )
-from xpusim.kernels.dispatch import register
-from xpusim.kernels.enforce import enforce, image_layout
-from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, FLOATS
-from xpusim.memory import Tensor
-from xpusim.memory.dtypes import Array, bool_
 from xpusim.sim import Streaming
 
 # Finding a position takes a multiply-add, a rounding and a clamp.

@@ -1,13 +1,13 @@
 """`rotary_embedding`: each token's vector turned by the angles of its position."""
 
 from xpusim.devices import Context
-from xpusim.devices.numerics.attention import rotate
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enforce_rank
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, result_like
 from xpusim.memory import Tensor, int64
 from xpusim.memory.buffer import Selection
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.attention import rotate
 from xpusim.sim import Streaming
 
 

@@ -13,7 +13,7 @@ from xpusim.kernels.enforce import enforce, enforce_like
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
 from xpusim.kernels.ops.movement import checked_element, existing_axis, moving, resized
 from xpusim.memory import Region, Tensor
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 from xpusim.sim.work import Streaming
 
 

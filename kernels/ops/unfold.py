@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from xpusim.devices import PreconditionNotMet, XPUContext, enforce_not_null, enforce_success, xdnn
-from xpusim.devices.numerics.windows import Window
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_window, enforce, enforce_like, enforce_rank, too_small
 from xpusim.kernels.registry import Backend
 from xpusim.memory import Layout, Tensor, float16, float32
+from xpusim.numerics.windows import Window
 
 
 @register("unfold", Backend.XPU, dtypes=[float32, float16])

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from xpusim.devices import InvalidArgument
-from xpusim.devices.checks.values import oddities
-from xpusim.kernels.tiles.memories import VERBS, Touch
+from xpusim.devices.checks.values import non_finite_kinds
+from xpusim.kernels.tiles.memories import VERBS, ElementAccess
 from xpusim.kernels.tiles.on_chip import OnChipMemory
-from xpusim.kernels.tiles.patterns import Selection
+from xpusim.kernels.tiles.patterns import ActiveElements
 from xpusim.kernels.tiles.pointers import Pointers
-from xpusim.kernels.tiles.running import CURRENT, Line, Running, current, line
+from xpusim.kernels.tiles.running import CURRENT, LaunchState, Line, current, line
 from xpusim.kernels.tiles.values import Operand, Tile, as_operand, values_as
 from xpusim.memory.allocation import poison
-from xpusim.memory.dtypes import Array, DType, Shape
+from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Kind
+from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.programs import Idle, Way
 
 # Looking a member up in an enum is slow.
@@ -94,7 +95,7 @@ def _atomic(formula: Any, pointers: Pointers, mask: Any, *operands: Operand) -> 
     return Tile(as_whole_tile(chosen, old, 0, memory.dtype), chosen.shape, memory.dtype, True)
 
 
-def _in_turns(formula: Any, flat: Array, chosen: Selection, operands: list[Array]) -> Array:
+def _in_turns(formula: Any, flat: Array, chosen: ActiveElements, operands: list[Array]) -> Array:
     offsets = chosen.offsets
     if len(chosen.distinct) == chosen.count:
         old = flat[offsets]
@@ -130,7 +131,7 @@ def as_pointers(pointers: object) -> Pointers:
     )
 
 
-def record(running: Running, touch: Touch, way: Way, site: Line) -> None:
+def record(running: LaunchState, touch: ElementAccess, way: Way, site: Line) -> None:
     """Check an access and charge for it."""
     if touch.chosen.count:
         if running.in_flight and running.checking:
@@ -140,7 +141,7 @@ def record(running: Running, touch: Touch, way: Way, site: Line) -> None:
         running.step(Idle(way.is_copy and touch.memory.allocation is not None), site)
 
 
-def _check_in_flight(running: Running, touch: Touch, way: Way) -> None:
+def _check_in_flight(running: LaunchState, touch: ElementAccess, way: Way) -> None:
     memory = touch.memory
     hazards = [(memory.arriving, Kind.COPY_NOT_AWAITED, "writing")]
     if way.writes:
@@ -155,7 +156,7 @@ def _check_in_flight(running: Running, touch: Touch, way: Way) -> None:
             )
 
 
-def in_lanes(chosen: Selection, value: Any, dtype: DType) -> Array | None:
+def in_lanes(chosen: ActiveElements, value: Any, dtype: DType) -> Array | None:
     """The values for the lanes that take part."""
     fits = type(value) is Tile and value.dtype is dtype and value.shape == chosen.shape
     values = value.values if fits else _spread(value, chosen.shape, dtype)
@@ -166,7 +167,7 @@ def in_lanes(chosen: Selection, value: Any, dtype: DType) -> Array | None:
 
 
 def as_whole_tile(
-    chosen: Selection, values: Array | None, other: Any, dtype: DType
+    chosen: ActiveElements, values: Array | None, other: Any, dtype: DType
 ) -> Array | None:
     """Lanes that were masked out hold `other`, and those out of bounds NaN."""
     if chosen.lanes is None:
@@ -195,7 +196,7 @@ def _spread(value: Any, shape: Shape, dtype: DType) -> Array | None:
     return None if values is None else np.full(shape, values)
 
 
-def check_finite(running: Running, touch: Touch, values: Array | None) -> None:
+def check_finite(running: LaunchState, touch: ElementAccess, values: Array | None) -> None:
     """Of values on their way off chip. Minus infinity is left alone, as masks are made of it."""
     memory = touch.memory
     if values is None or not (
@@ -204,7 +205,7 @@ def check_finite(running: Running, touch: Touch, values: Array | None) -> None:
         return
     if values.itemsize > 2 and isfinite(values.dot(values)):  # far quicker than np.isfinite
         return
-    if made := oddities(values) - {"-inf"}:
+    if made := non_finite_kinds(values) - {"-inf"}:
         running.watches_values = False
         if not running.has_odd_inputs():
             running.report(

@@ -7,15 +7,15 @@ import numpy as np
 
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.tiles.access import as_pointers, as_whole_tile, check_finite, record
-from xpusim.kernels.tiles.memories import Touch
+from xpusim.kernels.tiles.memories import ElementAccess
 from xpusim.kernels.tiles.on_chip import OnChipMemory
-from xpusim.kernels.tiles.patterns import Selection
+from xpusim.kernels.tiles.patterns import ActiveElements
 from xpusim.kernels.tiles.pointers import Pointers
-from xpusim.kernels.tiles.running import Running, current, line
+from xpusim.kernels.tiles.running import LaunchState, current, line
 from xpusim.kernels.tiles.values import Operand
-from xpusim.memory.dtypes import Array
 from xpusim.memory.findings import Kind
 from xpusim.memory.sites import Site
+from xpusim.numerics.arrays import Array
 from xpusim.sim.programs import Wait, Way
 
 
@@ -23,8 +23,8 @@ from xpusim.sim.programs import Wait, Way
 class Copy:
     """A copy in flight. Its values land only when it is waited for."""
 
-    source: Touch
-    target: Touch
+    source: ElementAccess
+    target: ElementAccess
     values: Array | None
     site: Site
     number: int
@@ -35,7 +35,7 @@ class Copy:
             running.step(Wait(running.copies_issued - self.number))
             self.land(running)
 
-    def land(self, running: Running) -> None:
+    def land(self, running: LaunchState) -> None:
         """Each thread has waited for its own part alone, so others still need a barrier."""
         del running.in_flight[self], self.target.memory.arriving[self]
         del self.source.memory.leaving[self]
@@ -89,7 +89,7 @@ def fence() -> None:
         each.land(running)
 
 
-def finish_copies(running: Running) -> None:
+def finish_copies(running: LaunchState) -> None:
     """The program has ended, and the next one will reuse its on-chip memory."""
     for each in list(running.in_flight):
         if each.target.memory.allocation and each.target.chosen.count:
@@ -102,7 +102,7 @@ def finish_copies(running: Running) -> None:
         each.land(running)
 
 
-def _check_alignment(running: Running, near: Touch, far: Touch) -> None:
+def _check_alignment(running: LaunchState, near: ElementAccess, far: ElementAccess) -> None:
     """Each contiguous piece must start aligned: on chip, and for a GPU in global memory too."""
     alignment, itemsize = running.lanes.copy_alignment, near.memory.dtype.itemsize
     for side, touch in enumerate((near, far) if running.lanes.is_gpu else (near,)):
@@ -122,7 +122,7 @@ def _check_alignment(running: Running, near: Touch, far: Touch) -> None:
             return
 
 
-def _piece_starts(near: Selection, far: Selection) -> tuple[Array, Array]:
+def _piece_starts(near: ActiveElements, far: ActiveElements) -> tuple[Array, Array]:
     _, in_near, in_far = np.intersect1d(near.positions, far.positions, True, return_indices=True)
     a, b = near.offsets[in_near], far.offsets[in_far]
     starts = (np.diff(a, prepend=-2) != 1) | (np.diff(b, prepend=-2) != 1)

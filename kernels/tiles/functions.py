@@ -10,14 +10,11 @@ from xpusim.configs import GPUSpec, XPUSpec
 from xpusim.configs.units import format_size
 from xpusim.devices import InvalidArgument, XPUContext
 from xpusim.devices.checks.scaling import FIX, Factor, product_loss
-from xpusim.devices.numerics.activations import ACTIVATIONS, SPECIAL_OPS
-from xpusim.devices.numerics.halves import widen
-from xpusim.devices.numerics.products import int16_levels, int16_sums, native_sums, usable_max
 from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.kernels.ops.products import multiplies_in_int16
 from xpusim.kernels.tiles.indices import Index, as_integer, counting
 from xpusim.kernels.tiles.promotion import common_type
-from xpusim.kernels.tiles.running import CURRENT, Running, current, line
+from xpusim.kernels.tiles.running import CURRENT, LaunchState, current, line
 from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int64, narrowed
 from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import (
@@ -31,8 +28,12 @@ from xpusim.kernels.tiles.values import (
 )
 from xpusim.memory import as_dtype, float32, float64, int8, int16, int32, int64
 from xpusim.memory.buffer import ShapeLike, as_shape
-from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape
+from xpusim.memory.dtypes import DType, DTypeLike
 from xpusim.memory.findings import Kind
+from xpusim.numerics.activations import ACTIVATIONS, SPECIAL_OPS
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.halves import widen
+from xpusim.numerics.products import int16_levels, int16_sums, native_sums, usable_max
 from xpusim.sim.programs import Product
 
 
@@ -222,7 +223,7 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
     return Tile(values, (m, n), dtype, from_memory)
 
 
-def _require_room(running: Running, *operands: Tile) -> None:
+def _require_room(running: LaunchState, *operands: Tile) -> None:
     """A GPU stages both operands in shared memory, and an XPU's engine holds each in its own."""
     spec, sizes = running.ctx.spec, [prod(each.shape) * each.dtype.itemsize for each in operands]
     if isinstance(spec, GPUSpec):
@@ -239,7 +240,9 @@ def _require_room(running: Running, *operands: Tile) -> None:
         )
 
 
-def _check_int16_loss(running: Running, a: Array, b: Array, acc: Tile | None, sums: Array) -> None:
+def _check_int16_loss(
+    running: LaunchState, a: Array, b: Array, acc: Tile | None, sums: Array
+) -> None:
     if running.ctx.checks.wants(Kind.QUANTIZATION_LOSS):
         base = 0 if acc is None or acc.values is None else acc.values
         limits = [float(usable_max(x)) for x in (a, b)]

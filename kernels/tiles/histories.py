@@ -5,13 +5,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpusim.kernels.tiles.memories import Touch
-from xpusim.kernels.tiles.patterns import Selection
-from xpusim.kernels.tiles.running import Line, Running
-from xpusim.memory.dtypes import Array
+from xpusim.kernels.tiles.memories import ElementAccess
+from xpusim.kernels.tiles.patterns import ActiveElements
+from xpusim.kernels.tiles.running import LaunchState, Line
+from xpusim.numerics.arrays import Array
 
 # The elements and their start; the program, its time in the ordering, and its line.
-Visit: TypeAlias = tuple[Selection, int, int, int, Line]
+Visit: TypeAlias = tuple[ActiveElements, int, int, int, Line]
 _FIELDS = 5
 
 
@@ -33,7 +33,7 @@ class History:
         # By mark: a visit, and the mark of the rest of its chain. Mark 0 is the empty chain.
         self._links: dict[int, tuple[Visit, int]] = {}
 
-    def add(self, running: Running, touch: Touch, site: Line) -> None:
+    def add(self, running: LaunchState, touch: ElementAccess, site: Line) -> None:
         program, chosen, start = running.number, touch.chosen, touch.start
         if program != self._program:
             self._program, self._before = program, (self._low, self._high, len(self._log))
@@ -46,10 +46,10 @@ class History:
         if self._marks is not None and running.ordering.has_acquired(program):
             self._mark_up_to(running, len(self._log))
 
-    def places(self) -> Iterator[tuple[Selection, int]]:
+    def places(self) -> Iterator[tuple[ActiveElements, int]]:
         return zip(self._log[::_FIELDS], self._log[1::_FIELDS], strict=True)
 
-    def race(self, running: Running, touch: Touch) -> tuple[Array, Visit] | None:
+    def race(self, running: LaunchState, touch: ElementAccess) -> tuple[Array, Visit] | None:
         """The lanes that meet another program's visit in no order, and the first one's visit."""
         if running.number == self._program:
             low, high, length = self._before
@@ -66,7 +66,7 @@ class History:
         racing = np.isin(marks, [mark for mark, head in heads.items() if head])
         return racing, self._links[heads[int(marks[racing][0])]][0]
 
-    def _unordered(self, running: Running, mark: int) -> int:
+    def _unordered(self, running: LaunchState, mark: int) -> int:
         """The chain, from its first visit that may not have happened yet."""
         while mark:
             (_, _, program, time, _), rest = self._links[mark]
@@ -75,7 +75,7 @@ class History:
             mark = rest
         return mark
 
-    def _mark_up_to(self, running: Running, length: int) -> Array:
+    def _mark_up_to(self, running: LaunchState, length: int) -> Array:
         if self._marks is None:
             self._marks = np.zeros(self._size, np.int32)
         for number in range(self._marked, length, _FIELDS):

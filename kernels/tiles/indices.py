@@ -8,11 +8,12 @@ import numpy as np
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.tiles.patterns import Pattern, Patterns
 from xpusim.kernels.tiles.promotion import COMPARISONS, LOGIC
-from xpusim.kernels.tiles.running import CURRENT, Running, current, outlived
+from xpusim.kernels.tiles.running import CURRENT, LaunchState, current, outlived
 from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int32, Int64, report_overflow
 from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import Operand, Tile, as_tile, moved
-from xpusim.memory.dtypes import Array, DType, DTypeLike, as_dtype, bool_, int32, int64
+from xpusim.memory.dtypes import DType, DTypeLike, as_dtype, bool_, int32, int64
+from xpusim.numerics.arrays import Array
 
 _NARROW = (int, Int32)
 _BY_VALUE = frozenset((np.true_divide, np.power, np.left_shift))
@@ -205,7 +206,7 @@ def as_offsets(value: Any) -> tuple[Pattern | None, int]:
     return current().patterns.of(values) if tile.shape else (None, int(values))
 
 
-def as_mask(running: Running, value: Any) -> Pattern:
+def as_mask(running: LaunchState, value: Any) -> Pattern:
     tile = as_tile(value)
     if tile.dtype is not bool_:
         raise InvalidArgument(

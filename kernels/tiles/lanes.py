@@ -6,8 +6,8 @@ import numpy as np
 
 from xpusim.configs import CPUSpec, DeviceSpec, GPUSpec, XPUSpec
 from xpusim.devices import InvalidArgument, ResourceExhausted
-from xpusim.kernels.tiles.patterns import Selection, distinct_values
-from xpusim.memory.dtypes import Array
+from xpusim.kernels.tiles.patterns import ActiveElements, distinct_values
+from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.tiles import WARP
 from xpusim.sim.programs import OnChip, Spread
 
@@ -55,7 +55,7 @@ class Lanes:
             self.threads, self.noun, self.copy_alignment = 1, "thread", 1
             self.shared_bytes = spec.core.cache
 
-    def owners(self, chosen: Selection) -> Array:
+    def owners(self, chosen: ActiveElements) -> Array:
         """For each distinct element, its thread counted from 1, or MANY."""
         if "owners" not in chosen.derived:
             threads = self._threads(chosen) + 1
@@ -67,7 +67,7 @@ class Lanes:
         found: Array = chosen.derived["owners"]
         return found
 
-    def block(self, chosen: Selection, itemsize: int, address: int, atomic: bool) -> Block:
+    def block(self, chosen: ActiveElements, itemsize: int, address: int, atomic: bool) -> Block:
         """`address` is that of its lowest element. Atomics on one element go one after another."""
         key = (itemsize, address % self.sector, atomic)
         if key not in chosen.derived:
@@ -92,7 +92,7 @@ class Lanes:
         found: Block = chosen.derived[key]
         return found
 
-    def banks(self, chosen: Selection, itemsize: int, address: int, atomic: bool) -> OnChip:
+    def banks(self, chosen: ActiveElements, itemsize: int, address: int, atomic: bool) -> OnChip:
         """A warp takes a pass for each word that it wants of its busiest bank."""
         key = ("banks", itemsize, address % _BANK_BYTES, atomic)
         if key not in chosen.derived:
@@ -113,12 +113,12 @@ class Lanes:
         found: OnChip = chosen.derived[key]
         return found
 
-    def _threads(self, chosen: Selection) -> Array:
+    def _threads(self, chosen: ActiveElements) -> Array:
         if self.is_gpu:
             return chosen.positions % self.threads
         return np.asarray(chosen.positions * min(self.threads, chosen.size) // chosen.size)
 
-    def _requests(self, chosen: Selection) -> Array:
+    def _requests(self, chosen: ActiveElements) -> Array:
         """A warp asks once for 32 elements in a row, and a core once for its part."""
         return chosen.positions // WARP if self.is_gpu else self._threads(chosen)
 

@@ -18,11 +18,11 @@ from xpusim.kernels.tiles.copies import finish_copies
 from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.off_chip import OffChipMemory
 from xpusim.kernels.tiles.references import Ref
-from xpusim.kernels.tiles.running import CURRENT, Running
+from xpusim.kernels.tiles.running import CURRENT, LaunchState
 from xpusim.kernels.tiles.watchdog import watching
 from xpusim.memory import Buffer, Region, Tensor
 from xpusim.memory.buffer import ShapeLike, as_shape
-from xpusim.memory.dtypes import Shape
+from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Programs
 
 Grid: TypeAlias = ShapeLike | Callable[[Mapping[str, Any]], ShapeLike]
@@ -31,7 +31,7 @@ MAX_PROGRAMS = 2**24
 _MAX_STEPS = 100_000
 
 
-class Kernel:
+class TileKernel:
     """`kernel[grid](ctx, *arguments)` launches it. Inside another kernel it is a plain function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -74,7 +74,7 @@ class Kernel:
             raise InvalidArgument(f"{self.name}: {error}.") from None
         bound.apply_defaults()
         sizes = _checked_grid(grid(bound.arguments) if callable(grid) else grid, ctx.spec)
-        running = Running(ctx, self.name, sizes, Lanes(ctx.spec, num_warps), max_steps)
+        running = LaunchState(ctx, self.name, sizes, Lanes(ctx.spec, num_warps), max_steps)
         with recording(ctx, self.name) as recorder:
             memories: dict[object, OffChipMemory] = {}
             for name, value in bound.arguments.items():
@@ -90,7 +90,7 @@ class Kernel:
                 )
             recorder.finish(work, _accesses(ctx, list(memories.values())))
 
-    def _run(self, running: Running, program: Callable[[], Any]) -> Programs:
+    def _run(self, running: LaunchState, program: Callable[[], Any]) -> Programs:
         scripts: dict[tuple[int, ...], int] = {}
         script_of, code = array("q"), inspect.unwrap(self._function).__code__
         token = CURRENT.set(running)
@@ -128,9 +128,9 @@ class Kernel:
         )
 
 
-def kernel(function: Callable[..., Any]) -> Kernel:
+def kernel(function: Callable[..., Any]) -> TileKernel:
     """Make a plain function into a tile kernel. Its tensors and buffers arrive as references."""
-    return Kernel(function)
+    return TileKernel(function)
 
 
 def _checked_grid(grid: ShapeLike, spec: DeviceSpec) -> Shape:
@@ -150,7 +150,7 @@ def _checked_grid(grid: ShapeLike, spec: DeviceSpec) -> Shape:
 
 
 def _as_argument(
-    running: Running, memories: dict[object, OffChipMemory], name: str, value: Any
+    running: LaunchState, memories: dict[object, OffChipMemory], name: str, value: Any
 ) -> Any:
     if type(value) in (tuple, list):
         items = (_as_argument(running, memories, f"{name}[{i}]", v) for i, v in enumerate(value))

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from xpusim.kernels.tiles.lanes import MANY
-from xpusim.kernels.tiles.patterns import Selection
-from xpusim.kernels.tiles.running import Line, Running
+from xpusim.kernels.tiles.patterns import ActiveElements
+from xpusim.kernels.tiles.running import LaunchState, Line
 from xpusim.memory.allocation import Allocation
-from xpusim.memory.dtypes import Array, DType
+from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Kind
+from xpusim.numerics.arrays import Array
 from xpusim.sim.programs import Way
 
 if TYPE_CHECKING:
@@ -50,21 +51,21 @@ class Memory(ABC):
     def __init__(self, name: str, dtype: DType, scope: object) -> None:
         self.name, self.dtype, self.scope = name, dtype, scope
         # The copies in flight to it, and from it, with what each touches of it.
-        self.arriving: dict[Copy, Touch] = {}
-        self.leaving: dict[Copy, Touch] = {}
+        self.arriving: dict[Copy, ElementAccess] = {}
+        self.leaving: dict[Copy, ElementAccess] = {}
 
     @abstractmethod
-    def access(self, running: Running, touch: "Touch", way: Way, site: Line) -> None:
+    def access(self, running: LaunchState, touch: "Touch", way: Way, site: Line) -> None:
         """Check an access, remember it, and record its step."""
 
     @abstractmethod
-    def landed(self, running: Running, touch: "Touch", way: Way, site: Line) -> None:
+    def landed(self, running: LaunchState, touch: "Touch", way: Way, site: Line) -> None:
         """A copy ends. Barriers and atomics that came while it was in flight did not cover it."""
 
     def element(self, index: int) -> str:
         return f"{index:,}"
 
-    def check_one_writer(self, running: Running, touch: "Touch") -> None:
+    def check_one_writer(self, running: LaunchState, touch: "Touch") -> None:
         """Of a store whose lanes do not all have an element of their own."""
         lanes = running.lanes
         if (shared := lanes.owners(touch.chosen) == MANY).any():
@@ -72,7 +73,9 @@ class Memory(ABC):
             message = f"has several {lanes.noun}s write {what} at once"
             running.report(Kind.WRITE_WRITE_RACE, message, self.allocation)
 
-    def report_unwritten(self, running: Running, touch: "Touch", way: Way, missing: Array) -> None:
+    def report_unwritten(
+        self, running: LaunchState, touch: "Touch", way: Way, missing: Array
+    ) -> None:
         if np.count_nonzero(missing):
             running.report(
                 Kind.UNINITIALIZED_READ,
@@ -81,12 +84,12 @@ class Memory(ABC):
             )
 
 
-class Touch:
+class ElementAccess:
     """The elements of one access; `start` is the lowest."""
 
     __slots__ = ("chosen", "memory", "start")
 
-    def __init__(self, memory: Memory, chosen: Selection, start: int) -> None:
+    def __init__(self, memory: Memory, chosen: ActiveElements, start: int) -> None:
         self.memory = memory
         self.chosen = chosen
         self.start = start

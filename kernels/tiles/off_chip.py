@@ -6,7 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from xpusim.devices.checks.values import oddities
+from xpusim.devices.checks.values import non_finite_kinds
 from xpusim.kernels.tiles.histories import History, Visit
 from xpusim.kernels.tiles.memories import (
     ATOMIC,
@@ -15,17 +15,17 @@ from xpusim.kernels.tiles.memories import (
     READ,
     VERBS,
     WRITE,
+    ElementAccess,
     Memory,
-    Touch,
 )
-from xpusim.kernels.tiles.patterns import Selection
-from xpusim.kernels.tiles.running import Line, Running
+from xpusim.kernels.tiles.patterns import ActiveElements
+from xpusim.kernels.tiles.running import LaunchState, Line
 from xpusim.memory.allocation import Allocation, poison
 from xpusim.memory.buffer import Buffer, Footprint
-from xpusim.memory.dtypes import Array
 from xpusim.memory.findings import Kind
 from xpusim.memory.ranges import Extent
 from xpusim.memory.sites import Site
+from xpusim.numerics.arrays import Array
 from xpusim.sim.programs import OffChip, Way
 
 
@@ -34,12 +34,12 @@ class OffChipMemory(Memory):
 
     allocation: Allocation
 
-    def __init__(self, running: Running, operand: str, pointer: Buffer) -> None:
+    def __init__(self, running: LaunchState, operand: str, pointer: Buffer) -> None:
         allocation, dtype = pointer.allocation, pointer.dtype
         super().__init__(allocation.name, dtype, running)
         self.operand, self.allocation = operand, allocation
         self._itemsize, self._sector = dtype.itemsize, running.lanes.sector
-        self._base = Buffer(pointer.lease, dtype, pointer.byte_offset % dtype.itemsize)
+        self._base = Buffer(pointer.ref, dtype, pointer.byte_offset % dtype.itemsize)
         self.size, self.address = self._base.size, self._base.address
         if running.ctx.device.computes(dtype, allocation.nbytes) and not allocation.values_absent:
             storage = allocation.bytes() if allocation.live else poison(allocation.nbytes)
@@ -49,7 +49,7 @@ class OffChipMemory(Memory):
         self._written: Array | None = None
         self._histories: dict[str, History] = {}
 
-    def access(self, running: Running, touch: Touch, way: Way, site: Line) -> None:
+    def access(self, running: LaunchState, touch: ElementAccess, way: Way, site: Line) -> None:
         mode, histories, chosen = MODES[way], self._histories, touch.chosen
         if running.checking:
             if mode is not WRITE and self._gaps is not None:
@@ -75,7 +75,7 @@ class OffChipMemory(Memory):
         running.blocks.append(block_numbers[sector])
         running.take(code)
 
-    def landed(self, running: Running, touch: Touch, way: Way, site: Line) -> None:
+    def landed(self, running: LaunchState, touch: ElementAccess, way: Way, site: Line) -> None:
         if running.ordering.is_published(running.number, 0):
             self._histories[MODES[way]].add(running, touch, site)
 
@@ -84,11 +84,11 @@ class OffChipMemory(Memory):
         if self.flat is None or not self.dtype.is_float or self._histories.keys() <= {WRITE}:
             return False
         given = [self.flat] if self._gaps is None else np.split(self.flat, self._gaps)[::2]
-        return bool(oddities(np.concatenate(given)) - {"-inf"})
+        return bool(non_finite_kinds(np.concatenate(given)) - {"-inf"})
 
     def footprint(self, written: bool) -> Footprint | None:
         """All that was read, or all that was written."""
-        bases: dict[Selection, set[int]] = defaultdict(set)
+        bases: dict[ActiveElements, set[int]] = defaultdict(set)
         for chosen, start in self._visited(WRITE if written else READ):
             bases[chosen].add(start)
         if not bases:
@@ -104,13 +104,19 @@ class OffChipMemory(Memory):
         coverage = sectors * sector / (self.size * itemsize)
         return Footprint(self._base, (self.size,), coverage=coverage, touched=touched)
 
-    def _visited(self, mode: str) -> Iterable[tuple[Selection, int]]:
+    def _visited(self, mode: str) -> Iterable[tuple[ActiveElements, int]]:
         """Atomics both read and write."""
         histories = [self._histories[each] for each in (mode, ATOMIC) if each in self._histories]
         return chain.from_iterable(history.places() for history in histories)
 
     def _report_race(
-        self, running: Running, touch: Touch, way: Way, other: str, racing: Array, visit: Visit
+        self,
+        running: LaunchState,
+        touch: ElementAccess,
+        way: Way,
+        other: str,
+        racing: Array,
+        visit: Visit,
     ) -> None:
         _, _, program, _, site = visit
         running.report(
@@ -120,7 +126,7 @@ class OffChipMemory(Memory):
             self.allocation,
         )
 
-    def _unwritten(self, touch: Touch, gaps: Array) -> Array:
+    def _unwritten(self, touch: ElementAccess, gaps: Array) -> Array:
         if self._written is None:
             self._written = np.zeros(self.size, bool)
             for chosen, start in self._visited(WRITE):

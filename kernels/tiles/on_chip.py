@@ -14,16 +14,17 @@ from xpusim.kernels.tiles.memories import (
     READ,
     VERBS,
     WRITE,
+    ElementAccess,
     Memory,
-    Touch,
 )
-from xpusim.kernels.tiles.running import Line, Running, line
+from xpusim.kernels.tiles.running import LaunchState, Line, line
 from xpusim.kernels.tiles.shapes import require_size
 from xpusim.memory.allocation import poison
-from xpusim.memory.dtypes import Array, DType, Shape
+from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Kind
 from xpusim.memory.sites import Site
 from xpusim.memory.space import round_up
+from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.programs import Way
 
 _SHARED_ALIGNMENT, _LOCAL_ALIGNMENT = 16, 64
@@ -34,7 +35,7 @@ class _Marks:
 
     def __init__(self, size: int) -> None:
         self.threads = np.zeros(size, np.int16)
-        self.accesses: list[tuple[Touch, Array, Line]] = []
+        self.accesses: list[tuple[ElementAccess, Array, Line]] = []
 
     def blame(self, element: int, thread: int) -> Line:
         """The latest line at which some other thread touched the element."""
@@ -50,7 +51,7 @@ class OnChipMemory(Memory):
     """It lasts for one program. A local buffer has a row for each core, `pitch` elements apart."""
 
     def __init__(
-        self, running: Running, shape: Shape, dtype: DType, name: str | None, is_local: bool
+        self, running: LaunchState, shape: Shape, dtype: DType, name: str | None, is_local: bool
     ) -> None:
         lanes, kind = running.lanes, "local" if is_local else "shared"
         if is_local and not lanes.local_bytes:
@@ -93,7 +94,7 @@ class OnChipMemory(Memory):
             return f"{index:,}"
         return str([core] * self.is_local + [int(i) for i in np.unravel_index(within, self.shape)])
 
-    def access(self, running: Running, touch: Touch, way: Way, site: Line) -> None:
+    def access(self, running: LaunchState, touch: ElementAccess, way: Way, site: Line) -> None:
         mode, chosen, is_copy = MODES[way], touch.chosen, way.is_copy
         if running.checking:
             unwritten = self._unwritten[touch.start :]
@@ -111,24 +112,30 @@ class OnChipMemory(Memory):
             banks = running.lanes.banks(chosen, itemsize, touch.start * itemsize, mode is ATOMIC)
             running.step(banks, site)
 
-    def landed(self, running: Running, touch: Touch, way: Way, site: Line) -> None:
+    def landed(self, running: LaunchState, touch: ElementAccess, way: Way, site: Line) -> None:
         if self._is_watched:
             self._mark(running, touch, MODES[way], running.lanes.owners(touch.chosen), site)
 
-    def read_by_all(self, running: Running, touch: Touch, barriers: int) -> None:
+    def read_by_all(self, running: LaunchState, touch: ElementAccess, barriers: int) -> None:
         """Every thread of a `dot` reads all of its operands, unless they left before a barrier."""
         if self._is_watched and barriers == running.barriers:
             owners, site = np.full(len(touch.chosen.distinct), MANY, np.int16), line()
             self._check(running, touch, READ, owners, site, "multiplies")
             self._mark(running, touch, READ, owners, site)
 
-    def _since_barrier(self, running: Running) -> dict[str, _Marks]:
+    def _since_barrier(self, running: LaunchState) -> dict[str, _Marks]:
         if self._barriers != running.barriers:
             self._barriers, self._marks = running.barriers, {}
         return self._marks
 
     def _check(
-        self, running: Running, touch: Touch, mode: str, owners: Array, site: Line, verb: str
+        self,
+        running: LaunchState,
+        touch: ElementAccess,
+        mode: str,
+        owners: Array,
+        site: Line,
+        verb: str,
     ) -> None:
         marks, distinct = self._since_barrier(running), touch.chosen.distinct
         noun = running.lanes.noun
@@ -149,7 +156,9 @@ class OnChipMemory(Memory):
         if mode is WRITE and len(distinct) < touch.chosen.count:
             self.check_one_writer(running, touch)
 
-    def _mark(self, running: Running, touch: Touch, mode: str, owners: Array, site: Line) -> None:
+    def _mark(
+        self, running: LaunchState, touch: ElementAccess, mode: str, owners: Array, site: Line
+    ) -> None:
         marks, distinct = self._since_barrier(running), touch.chosen.distinct
         if mode in marks:
             threads = marks[mode].threads[touch.start :]

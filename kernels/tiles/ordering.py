@@ -5,7 +5,7 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 
-class Event(NamedTuple):
+class SyncPoint(NamedTuple):
     """An atomic on a flag, or with no flag a branch. It comes after its `causes`, by number."""
 
     program: int
@@ -22,7 +22,7 @@ class Ordering:
     """
 
     def __init__(self) -> None:
-        self.events: list[Event] = []
+        self.events: list[SyncPoint] = []
         # The latest atomic: on each flag, of each program, and of each program on each flag.
         self._on_flag: dict[Hashable, int] = {}
         self._of_program: dict[int, int] = {}
@@ -45,11 +45,11 @@ class Ordering:
         self._pending.update(previous)
         number = len(self.events)
         self._on_flag[flag] = self._of_program[program] = self._of_both[program, flag] = number
-        self.events.append(Event(program, flag, previous + self._acquired))
+        self.events.append(SyncPoint(program, flag, previous + self._acquired))
 
     def branch(self, program: int) -> None:
         if program == self._program and self._pending:
-            self.events.append(Event(program, None, (*self._pending, *self._acquired)))
+            self.events.append(SyncPoint(program, None, (*self._pending, *self._acquired)))
             self._acquired, self._pending = (len(self.events) - 1,), set()
             heappush(self._frontier, -self._acquired[0])
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpusim.kernels.tiles.shapes import common_shape
-from xpusim.memory.dtypes import Array, Shape
+from xpusim.numerics.arrays import Array, Shape
 
 # Patterns that data decides seldom come again, so all are forgotten once they take this much.
 _MOST_BYTES = 2**25
@@ -31,12 +31,12 @@ class Pattern:
 
     def select(self, mask: "Pattern | None") -> "Selection":
         """Its elements that are not masked out."""
-        found: Selection | None = self.derived.get(mask)
+        found: ActiveElements | None = self.derived.get(mask)
         if found is None:
             if mask and common_shape(self.shape, mask.shape) == self.shape and mask.low:
                 found = self.select(None)
             else:
-                found = Selection(self.values, mask.values if mask else None)
+                found = ActiveElements(self.values, mask.values if mask else None)
             self.derived[mask] = found
         return found
 
@@ -75,7 +75,7 @@ class Patterns:
         self._nbytes = 0
 
 
-class Selection:
+class ActiveElements:
     """The elements that one access touches: their offsets from the lowest, and their `lanes`.
 
     A lane is a position in the tile, counted row by row. `index` picks them out of memory.
@@ -118,7 +118,7 @@ class Selection:
         """Less some of its elements. Offsets count from the same base as before."""
         values, mask = np.zeros(self.size, np.int64), np.zeros(self.size, bool)
         values[self.positions], mask[self.positions] = self.offsets + self.low, ~dropped
-        return Selection(values.reshape(self.shape), mask.reshape(self.shape))
+        return ActiveElements(values.reshape(self.shape), mask.reshape(self.shape))
 
     def meets(self, other: "Selection", distance: int) -> bool:
         """Whether they share an element, when the other's lowest lies this far above its own."""

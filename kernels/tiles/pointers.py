@@ -6,9 +6,9 @@ import numpy as np
 
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.tiles.indices import Index, added, as_mask, as_offsets, scaled
-from xpusim.kernels.tiles.memories import VERBS, Memory, Touch
+from xpusim.kernels.tiles.memories import VERBS, ElementAccess, Memory
 from xpusim.kernels.tiles.patterns import Pattern
-from xpusim.kernels.tiles.running import Running, current, outlived
+from xpusim.kernels.tiles.running import LaunchState, current, outlived
 from xpusim.kernels.tiles.scalars import wrapped
 from xpusim.kernels.tiles.values import moved
 from xpusim.memory.dtypes import DType, bool_, int64
@@ -92,7 +92,7 @@ class Pointers:
         offsets = self.base if self.pattern is None else self.pattern.values + self.base
         return f"'{self.memory.name}' + {offsets}"
 
-    def touch(self, running: Running, mask: Any, way: Way) -> Touch:
+    def touch(self, running: LaunchState, mask: Any, way: Way) -> ElementAccess:
         """The elements that are not masked out, less any that are out of bounds."""
         memory, pattern = self.memory, self.pattern or running.patterns.single
         if memory.scope is not running and memory.scope is not running.program:
@@ -103,12 +103,16 @@ class Pointers:
             mask = as_mask(running, mask)
         chosen = pattern.derived.get(mask) or pattern.select(mask)
         start = self.base + chosen.low
-        touch = Touch(memory, chosen, start)
+        touch = ElementAccess(memory, chosen, start)
         if self.strays or start < 0 or start + chosen.span > memory.size:
-            return self._inside(running, touch, way) if chosen.count else Touch(memory, chosen, 0)
+            return (
+                self._inside(running, touch, way)
+                if chosen.count
+                else ElementAccess(memory, chosen, 0)
+            )
         return touch
 
-    def _inside(self, running: Running, touch: Touch, way: Way) -> Touch:
+    def _inside(self, running: LaunchState, touch: ElementAccess, way: Way) -> ElementAccess:
         memory, chosen = self.memory, touch.chosen
         elements = chosen.offsets + wrapped(touch.start)
         outside, what = (elements < 0) | (elements >= memory.size), ""
@@ -128,4 +132,4 @@ class Pointers:
         running.report(kind, f"{VERBS[way]} {what}", memory.allocation)
         kept = chosen.without(outside)
         kept.derived["strayed"] = chosen.positions[outside]
-        return Touch(memory, kept, wrapped(self.base + kept.low) if kept.count else 0)
+        return ElementAccess(memory, kept, wrapped(self.base + kept.low) if kept.count else 0)

@@ -9,7 +9,8 @@ from xpusim.kernels.tiles.running import current
 from xpusim.kernels.tiles.scalars import Int32
 from xpusim.memory import as_dtype, float32
 from xpusim.memory.buffer import ShapeLike, as_shape
-from xpusim.memory.dtypes import DTypeLike, Shape
+from xpusim.memory.dtypes import DTypeLike
+from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Barrier
 
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.tiles.access import load, store
 from xpusim.kernels.tiles.indices import added, as_integer, as_offsets, counting, scaled
-from xpusim.kernels.tiles.memories import Memory, Touch
+from xpusim.kernels.tiles.memories import ElementAccess, Memory
 from xpusim.kernels.tiles.patterns import Pattern, Patterns
 from xpusim.kernels.tiles.pointers import Pointers, Stray
-from xpusim.kernels.tiles.running import Running, current
+from xpusim.kernels.tiles.running import LaunchState, current
 from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import Tile
-from xpusim.memory.dtypes import Shape
+from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Way
 
 
@@ -53,7 +53,7 @@ class Ref(Pointers):
     def __repr__(self) -> str:
         return f"Ref('{self.memory.name}', {self.dtype}{list(self.shape)})"
 
-    def touch(self, running: Running, mask: Any, way: Way) -> Touch:
+    def touch(self, running: LaunchState, mask: Any, way: Way) -> ElementAccess:
         """On chip or in a copy it stands for all of itself, and otherwise for its first element."""
         if way.is_copy or self.memory.allocation is None:
             return self.index(...).touch(running, mask, way)

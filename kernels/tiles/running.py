@@ -20,10 +20,10 @@ from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.ordering import Ordering
 from xpusim.kernels.tiles.patterns import Patterns
 from xpusim.memory.allocation import Allocation
-from xpusim.memory.dtypes import Shape
 from xpusim.memory.findings import Kind
 from xpusim.memory.sites import Site
-from xpusim.sim.programs import Action, Step
+from xpusim.numerics.arrays import Shape
+from xpusim.sim.programs import Action, Instruction
 
 if TYPE_CHECKING:
     from xpusim.kernels.tiles.copies import Copy
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 Line: TypeAlias = tuple[str, int]
 
 
-class Running:
+class LaunchState:
     """`script` is what the current program has done so far, by the steps' codes."""
 
     def __init__(self, ctx: Context, name: str, grid: Shape, lanes: Lanes, max_steps: int) -> None:
@@ -81,8 +81,8 @@ class Running:
         self.take(self.code(action, site or line()))
 
     @property
-    def steps(self) -> tuple[Step, ...]:
-        return tuple(Step(*site, action) for site, action in self._codes)
+    def steps(self) -> tuple[Instruction, ...]:
+        return tuple(Instruction(*site, action) for site, action in self._codes)
 
     def label(self, number: int | None = None) -> str:
         """A program's ids, as they are written in messages."""
@@ -108,10 +108,10 @@ class Running:
         raise ExecutionTimeout(f"It {what}, at {site}; max_steps= allows more steps.")
 
 
-CURRENT: ContextVar[Running | None] = ContextVar("running", default=None)
+CURRENT: ContextVar[LaunchState | None] = ContextVar("running", default=None)
 
 
-def current() -> Running:
+def current() -> LaunchState:
     """The busiest callers save this call with `CURRENT.get() or current()`."""
     running = CURRENT.get()
     if running is None:

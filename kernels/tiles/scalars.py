@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from xpusim.kernels.tiles.running import CURRENT
-from xpusim.memory.dtypes import Array, DType, DTypeLike, as_dtype, int32, int64
+from xpusim.memory.dtypes import DType, DTypeLike, as_dtype, int32, int64
 from xpusim.memory.findings import Kind
+from xpusim.numerics.arrays import Array
 
 INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
 

@@ -4,8 +4,8 @@ from functools import lru_cache
 from math import prod
 
 from xpusim.devices import InvalidArgument, ResourceExhausted
-from xpusim.devices.numerics.arithmetic import broadcast_shape
-from xpusim.memory.dtypes import Shape
+from xpusim.numerics.arithmetic import broadcast_shape
+from xpusim.numerics.arrays import Shape
 
 MAX_ELEMENTS = 2**22
 

@@ -7,16 +7,17 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from xpusim.devices import InvalidArgument, PreconditionNotMet
-from xpusim.devices.numerics.activations import EXP_OPS, SPECIAL_OPS
 from xpusim.kernels.tiles.operators import Operators
 from xpusim.kernels.tiles.promotion import COMPARISONS, Number, operating_type, type_of
-from xpusim.kernels.tiles.running import CURRENT, Running, current, line, outlived
+from xpusim.kernels.tiles.running import CURRENT, LaunchState, current, line, outlived
 from xpusim.kernels.tiles.scalars import narrowed, wrapped
 from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.memory import Buffer, Region, Tensor
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import Array, DType, DTypeLike, Shape, as_dtype, bool_, int32, int64
+from xpusim.memory.dtypes import DType, DTypeLike, as_dtype, bool_, int32, int64
 from xpusim.memory.sites import Site
+from xpusim.numerics.activations import EXP_OPS, SPECIAL_OPS
+from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.programs import Arithmetic
 
 Operand: TypeAlias = "Tile | Number"
@@ -258,7 +259,7 @@ def moved(values: Array, move: Callable[[Array], Array]) -> Array:
     return result
 
 
-def charge(shape: Shape, dtype: DType, ops: int, own_calls: int = 2) -> Running:
+def charge(shape: Shape, dtype: DType, ops: int, own_calls: int = 2) -> LaunchState:
     running, site = CURRENT.get() or current(), line(own_calls)
     if (code := running.known_codes.get(key := (site, shape, dtype, ops))) is None:
         action = Arithmetic(prod(shape) * ops, prod(shape), dtype)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from xpusim.kernels.tiles.running import Running
+from xpusim.kernels.tiles.running import LaunchState
 from xpusim.memory.sites import Site
 
 SECONDS = 3.0
@@ -16,7 +16,7 @@ _LOOKS = 10
 
 
 @contextmanager
-def watching(running: Running, file: str) -> Iterator[None]:
+def watching(running: LaunchState, file: str) -> Iterator[None]:
     """Signals reach only the main thread, and Windows has no such timer."""
     if (
         not hasattr(signal, "setitimer")

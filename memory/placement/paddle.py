@@ -6,8 +6,8 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
 from xpusim.memory.placement.lifetimes import Item, Lifetimes
+from xpusim.numerics.arrays import Array
 
 # Paddle's merge keeps every undominated entry, which takes minutes when thousands of sizes
 # differ. Longer lists than these are thinned, and each thinning loses at most 1/limit of the value.

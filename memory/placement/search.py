@@ -8,7 +8,7 @@ from typing import NamedTuple
 from xpusim.memory.placement.lifetimes import Lifetimes
 from xpusim.memory.placement.packing import Packing, attempts
 from xpusim.memory.placement.problem import Problem
-from xpusim.memory.placement.sweep import MAX_LANES, Sweep
+from xpusim.memory.placement.sweep import MAX_LANES, MomentSweep
 
 # As shares of L3: an item too small to be worth a choice, and the most that all of them may take.
 SMALL_ITEM, SMALL_ITEMS = 1 / 1024, 1 / 64
@@ -63,20 +63,20 @@ class Search:
             base.fill(settled, self._capacity)
 
         assumed = set(base.offsets)
-        sweep = Sweep(self._problem, lane_of, base, assumed, self._capacity)
+        sweep = MomentSweep(self._problem, lane_of, base, assumed, self._capacity)
         yield from self._tries(sweep, base, assumed)
         if sweep.cramped and small:
             # Sizes that are powers of two can fill L3 exactly, so the small items must compete.
             base = Packing(self._lifetimes)
             base.fill(settled, self._capacity)
             lane_of = self._lanes([*lane_of, *small])
-            sweep = Sweep(self._problem, lane_of, base, assumed, self._capacity)
+            sweep = MomentSweep(self._problem, lane_of, base, assumed, self._capacity)
             yield from self._tries(sweep, base, assumed - lane_of.keys())
 
     def _lanes(self, order: Sequence[int]) -> dict[int, int]:
         return {i: lane for i, lane in self._lifetimes.lanes(order).items() if lane < MAX_LANES}
 
-    def _tries(self, sweep: Sweep, base: Packing, assumed: Set[int]) -> Iterator[Plan]:
+    def _tries(self, sweep: MomentSweep, base: Packing, assumed: Set[int]) -> Iterator[Plan]:
         """Plans that add to `base`, until one is about as fast as the sweep's ideal choice."""
         ideal = sweep.ideal()
         fast_enough = self._problem.seconds(assumed | set(ideal)) * (1 + NEGLIGIBLE)
@@ -86,7 +86,7 @@ class Search:
             if plan.seconds <= fast_enough:
                 return
 
-    def _packings(self, sweep: Sweep, base: Packing, ideal: list[int]) -> Iterator[Packing]:
+    def _packings(self, sweep: MomentSweep, base: Packing, ideal: list[int]) -> Iterator[Packing]:
         """Cheapest first. Packing by size sees the whole run; the sweep knows what to give up."""
         by_size = attempts(base, self._lifetimes.largest_first(ideal), self._capacity)
         yield next(by_size)

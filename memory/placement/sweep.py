@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
 from xpusim.memory.placement.packing import Packing
 from xpusim.memory.placement.problem import Problem
+from xpusim.numerics.arrays import Array
 
 # A table has an entry for each subset of the lanes.
 MAX_LANES = 9
@@ -43,7 +43,7 @@ class _Choice(NamedTuple):
     advantage: Array  # the time that placing it finally saves, by the subset of lanes in L3
 
 
-class Sweep:
+class MomentSweep:
     """Chooses among the items of `lane_of`, and lays them out above those of `base`.
 
     Items alive together must have different lanes. Of the other items, those in `assumed` count

@@ -72,7 +72,7 @@ def _require_small_expansion(
         order = list(TopologicalSorter(calls).static_order())
     except CycleError as error:
         raise ValueError(f"they must not be recursive, as '{error.args[1][0][1]}' is") from None
-    sizes, depths = _Sizes(functions), dict[_Key, int]()
+    sizes, depths = _ExpandedSizes(functions), dict[_Key, int]()
     for key in order:
         depths[key] = 1 + max((depths[callee] for callee in calls[key]), default=0)
         if depths[key] > MAX_CALL_DEPTH:
@@ -93,7 +93,7 @@ def _all_code(function: FunctionProto) -> list[NodeProto]:
     return [*function.node, *(node for each in function.attribute_proto for node in each.g.node)]
 
 
-class _Sizes:
+class _ExpandedSizes:
     """What nodes expand to. A graph that is passed as an attribute is copied at each use."""
 
     def __init__(self, functions: Mapping[_Key, FunctionProto]) -> None:

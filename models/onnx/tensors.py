@@ -14,10 +14,11 @@ from onnx import GraphProto, TensorProto, numpy_helper
 
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import ALL_DTYPES, Array, DType, Shape
+from xpusim.memory.dtypes import ALL_DTYPES, DType
 from xpusim.models.graph import Value
 from xpusim.models.onnx.text import as_text
 from xpusim.models.onnx.wire import Skeleton
+from xpusim.numerics.arrays import Array, Shape
 
 _SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
 _COUNT = re.compile(r"[0-9]{1,19}")

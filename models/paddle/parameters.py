@@ -9,9 +9,10 @@ import numpy as np
 
 from xpusim.devices import InvalidArgument
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import Array, DType, Shape
+from xpusim.memory.dtypes import DType
 from xpusim.models.files import mapped
 from xpusim.models.graph import Value
+from xpusim.numerics.arrays import Array, Shape
 
 # The format's version, the levels of LoD, the tensor's version and the description's length.
 _HEADER = struct.Struct("<IQIi")

@@ -57,7 +57,7 @@ def _pinned_operators(prober: Prober) -> Pinned:
     return pinned
 
 
-class Pipeline:
+class PassManager:
     """Runs that differ in a late pass share the work of the earlier ones."""
 
     def __init__(self, graph: Graph, prober: Prober, wanted: ModelPrecision) -> None:

@@ -7,11 +7,12 @@ from math import prod
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array, DType, float32
+from xpusim.memory.dtypes import DType, float32
 from xpusim.models.builder import Builder
 from xpusim.models.evaluation import evaluate
 from xpusim.models.graph import RESHAPE, Node, Value
 from xpusim.models.passes.rewriting import Rewriter, derived, is_along, other_operand
+from xpusim.numerics.arrays import Array
 
 
 def fold(rewriter: Rewriter, b: Builder) -> None:

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from xpusim.configs import DeviceSpec, GPUSpec
-from xpusim.devices.numerics.activations import ACTIVATIONS, UNARY_LOGIC
-from xpusim.devices.numerics.arithmetic import ARITHMETIC
-from xpusim.memory.dtypes import Shape
 from xpusim.memory.layouts import to_channels_last
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph, Node, Value, map_args
 from xpusim.models.passes.cuts import SINK, SOURCE, sink_side
 from xpusim.models.passes.rewriting import Pinned, derived, view
 from xpusim.models.passes.vendor import suits_conv2d_fusion
+from xpusim.numerics.activations import ACTIVATIONS, UNARY_LOGIC
+from xpusim.numerics.arithmetic import ARITHMETIC
+from xpusim.numerics.arrays import Shape
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _ELEMENTWISE = {*ACTIVATIONS, *UNARY_LOGIC, *ARITHMETIC, "cast", "where"}

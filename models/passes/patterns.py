@@ -4,13 +4,13 @@ from functools import cache
 
 import numpy as np
 
-from xpusim.devices.numerics.activations import ACTIVATIONS
-from xpusim.devices.numerics.arithmetic import ARITHMETIC
-from xpusim.memory.dtypes import Array
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Node, Value
 from xpusim.models.passes.norms import fuse_norm
 from xpusim.models.passes.rewriting import Rewriter, activation_of, is_built_in, merged, scalar
+from xpusim.numerics.activations import ACTIVATIONS
+from xpusim.numerics.arithmetic import ARITHMETIC
+from xpusim.numerics.arrays import Array
 
 # An activation has many spellings, so it is recognised by its values at these points. They lie on
 # no round grid, where rounding would go unseen.

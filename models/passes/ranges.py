@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from xpusim.devices.numerics.activations import ACTIVATIONS
-from xpusim.devices.numerics.arithmetic import ARITHMETIC
 from xpusim.memory import DType, bfloat16, float16, float32
-from xpusim.memory.dtypes import Array
 from xpusim.models.graph import RESHAPE, Graph, Node, Value
+from xpusim.numerics.activations import ACTIVATIONS
+from xpusim.numerics.arithmetic import ARITHMETIC
+from xpusim.numerics.arrays import Array
 
 LARGEST = {float32: (2 - 2**-23) * 2**127, float16: 65504.0, bfloat16: (2 - 2**-7) * 2**127}
 _SMALLEST = {float32: 2.0**-149, float16: 2.0**-24, bfloat16: 2.0**-133}

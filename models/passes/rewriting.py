@@ -8,10 +8,11 @@ import numpy as np
 
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.registry import REGISTRY
-from xpusim.memory.dtypes import Array, DType, Shape
+from xpusim.memory.dtypes import DType
 from xpusim.models.builder import Builder
 from xpusim.models.evaluation import evaluate
 from xpusim.models.graph import RESHAPE, Argument, Graph, Node, Value
+from xpusim.numerics.arrays import Array, Shape
 
 Pinned: TypeAlias = Callable[[str], bool]
 

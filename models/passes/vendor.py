@@ -7,16 +7,16 @@ import numpy as np
 from xpusim.configs import DeviceSpec, GPUSpec, XPUSpec
 from xpusim.devices import xdnn
 from xpusim.devices.checks.scaling import is_at_risk
-from xpusim.devices.numerics.quantisation import max_magnitude, quantise, scaled
 from xpusim.devices.vendor.cuda import HALF_ALIGNMENT
 from xpusim.devices.vendor.cutlass import LEAST_CAPABILITY, MAX_KERNEL, MAX_TENSOR_BYTES
 from xpusim.kernels.ops.xpu_fc import ACTIVATIONS as FC_ACTIVATIONS
 from xpusim.memory import float16, float32, int16
-from xpusim.memory.dtypes import Array
 from xpusim.models.builder import Builder
 from xpusim.models.evaluation import evaluate
 from xpusim.models.graph import RESHAPE, Node, Value
 from xpusim.models.passes.rewriting import Rewriter, derived, merged
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.quantisation import max_magnitude, quantise, scaled
 
 _WINDOW = ("strides", "paddings", "dilations")
 _CUTLASS_NAMES = {

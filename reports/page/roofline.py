@@ -40,12 +40,14 @@ def layout(report: Report) -> dict[str, Any] | None:
     chosen = heapq.nlargest(_MAX_ROOFS, roofs.values(), key=lambda each: each.duration_us)
     peaks = sorted(((each.peak_ops_per_s, each.engine) for each in chosen), reverse=True)
     top, slowest, fastest = peaks[0][0], min(slopes.values()), max(slopes.values())
-    x = _Axis(
+    x = _LogAxis(
         [each[2] for each in shown] + [peaks[-1][0] / fastest / 8, top / slowest * 8],
         _LEFT,
         _WIDTH - _RIGHT,
     )
-    y = _Axis([each[3] for each in shown] + [top * 1.5, peaks[-1][0] / 40], _HEIGHT - _BOTTOM, _TOP)
+    y = _LogAxis(
+        [each[3] for each in shown] + [top * 1.5, peaks[-1][0] / 40], _HEIGHT - _BOTTOM, _TOP
+    )
     longest = shown[0][1].duration_us
     points = [
         {
@@ -135,7 +137,7 @@ def _bytes(launch: LaunchReport) -> int:
     return moved.get("gm", 0) + moved.get("l3", 0) or sum(moved.values())
 
 
-class _Axis:
+class _LogAxis:
     """A logarithmic axis over whole decades."""
 
     def __init__(self, values: list[float], start: float, end: float) -> None:

@@ -18,13 +18,13 @@ from xpusim.sim.costs import (
     transfers,
 )
 from xpusim.sim.costs.bill import Bill, Cost
-from xpusim.sim.costs.programs import price_programs
+from xpusim.sim.costs.programs import estimate_programs
 from xpusim.sim.machine import Machine
 from xpusim.sim.programs import Programs
 from xpusim.sim.work import (
     Convolution,
-    Flow,
     Gemm,
+    OperandTraffic,
     Permutation,
     Reduction,
     Scan,
@@ -36,7 +36,7 @@ from xpusim.sim.work import (
 
 
 def bills(
-    machine: Machine, work: Work, flows: Sequence[Flow], own: OwnKernel | None = None
+    machine: Machine, work: Work, flows: Sequence[OperandTraffic], own: OwnKernel | None = None
 ) -> list[Bill]:
     """One open bill for each algorithm that can do the work, with a stack's `own` kernel."""
     algorithms = _algorithms(machine, work, flows)
@@ -46,7 +46,7 @@ def bills(
     return algorithms
 
 
-def _algorithms(machine: Machine, work: Work, flows: Sequence[Flow]) -> list[Bill]:
+def _algorithms(machine: Machine, work: Work, flows: Sequence[OperandTraffic]) -> list[Bill]:
     match work:
         case Streaming():
             return [passes.streaming(machine, work, flows)]
@@ -91,30 +91,31 @@ def variant(machine: Machine, work: Work) -> Hashable:
 
 
 @lru_cache(maxsize=4096)
-def price(
-    machine: Machine, work: Work, flows: tuple[Flow, ...], own: OwnKernel | None = None
+def estimate_cost(
+    machine: Machine, work: Work, flows: tuple[OperandTraffic, ...], own: OwnKernel | None = None
 ) -> Cost:
     """The cost of the fastest plan, with the machine to itself."""
     if isinstance(work, Transfer):
         return transfers.transfer(machine, work, flows)
     if isinstance(work, Programs):
-        return price_programs(machine, work, flows)
+        return estimate_programs(machine, work, flows)
     timed = [(np.ravel(bill.close()), bill) for bill in bills(machine, work, flows, own)]
     seconds, bill = min(timed, key=lambda pair: pair[0].min())
     return bill.cost(int(seconds.argmin()))
 
 
 @lru_cache(maxsize=4096)
-def price_placements(
-    machine: Machine, work: Work, flows: tuple[Flow, ...], bits: tuple[int | None, ...]
+def estimate_placements(
+    machine: Machine, work: Work, flows: tuple[OperandTraffic, ...], bits: tuple[int | None, ...]
 ) -> list[float]:
     """The seconds for each choice of operands in L3. Flow i is there if bit `bits[i]` is set."""
     count = max((bit + 1 for bit in bits if bit is not None), default=0)
     if count == 0 or isinstance(work, Transfer):
-        return [price(machine, work, flows).seconds] * 2**count
+        return [estimate_cost(machine, work, flows).seconds] * 2**count
     if isinstance(work, Programs):
         return [
-            price(machine, work, _placed(flows, bits, choice)).seconds for choice in range(2**count)
+            estimate_cost(machine, work, _placed(flows, bits, choice)).seconds
+            for choice in range(2**count)
         ]
     choices = np.arange(2**count)[:, None]
     placed = [
@@ -126,7 +127,9 @@ def price_placements(
     return seconds
 
 
-def _placed(flows: tuple[Flow, ...], bits: tuple[int | None, ...], choice: int) -> tuple[Flow, ...]:
+def _placed(
+    flows: tuple[OperandTraffic, ...], bits: tuple[int | None, ...], choice: int
+) -> tuple[OperandTraffic, ...]:
     return tuple(
         flow._replace(level="l3") if bit is not None and choice >> bit & 1 else flow
         for flow, bit in zip(flows, bits, strict=True)

@@ -14,7 +14,7 @@ import numpy as np
 
 from xpusim.sim.machine import Engine, Machine
 from xpusim.sim.programs import ProgramCosts
-from xpusim.sim.work import Flow
+from xpusim.sim.work import OperandTraffic
 
 Num: TypeAlias = Any
 
@@ -161,7 +161,9 @@ class Bill:
         self._serial[name] = seconds / efficiency
         self.delay((nbytes > 0) * launches * times * machine.spec.launch.start)
 
-    def move(self, flow: Flow, requested: Num = None, refetched: Num = 0, waste: Num = 1) -> None:
+    def move(
+        self, flow: OperandTraffic, requested: Num = None, refetched: Num = 0, waste: Num = 1
+    ) -> None:
         """Charge for an operand.
 
         The engine asks for `requested` bytes, by default the operand once. Where there is a cache,
@@ -199,7 +201,7 @@ class Bill:
             latency = np.where(flow.in_l3, machine.levels["l3"].latency, latency)
         self._latency[flow.written] = larger(self._latency[flow.written], latency)
 
-    def move_once(self, flows: Iterable[Flow]) -> None:
+    def move_once(self, flows: Iterable[OperandTraffic]) -> None:
         for flow in flows:
             self.move(flow)
 

@@ -10,13 +10,13 @@ from xpusim.sim.costs import gemm_partitioned, gemm_tiled, passes
 from xpusim.sim.costs.bill import Bill, anywhere, ceil_div, pad
 from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, TENSOR_TILES
 from xpusim.sim.machine import Machine
-from xpusim.sim.work import Convolution, Flow, Gemm, Streaming
+from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Streaming
 
 # Fused Winograd F(2x2, 3x3): a block takes this many filters by this many tiles, 8 channels a step.
 _FUSED_FILTERS, _FUSED_TILES, _FUSED_CHANNELS = 32, 32, 8
 
 
-def algorithms(machine: Machine, work: Convolution, flows: Sequence[Flow]) -> list[Bill]:
+def algorithms(machine: Machine, work: Convolution, flows: Sequence[OperandTraffic]) -> list[Bill]:
     spec = machine.spec
     taps = work.kernel_height * work.kernel_width
     pixels = work.batch * work.out_height * work.out_width
@@ -50,7 +50,11 @@ def suits_winograd(work: Convolution) -> bool:
 
 
 def _on_gpu(
-    machine: Machine, spec: GPUSpec, work: Convolution, implicit: Gemm, flows: Sequence[Flow]
+    machine: Machine,
+    spec: GPUSpec,
+    work: Convolution,
+    implicit: Gemm,
+    flows: Sequence[OperandTraffic],
 ) -> dict[str, Bill]:
     assert machine.matrix is not None
     rate = gemm_tiled.fma_rate(machine, work.dtype)
@@ -74,7 +78,7 @@ def _on_gpu(
 
 
 def _fused_winograd(
-    machine: Machine, spec: GPUSpec, work: Convolution, flows: Sequence[Flow], rate: float
+    machine: Machine, spec: GPUSpec, work: Convolution, flows: Sequence[OperandTraffic], rate: float
 ) -> Bill:
     """F(2x2, 3x3) in one kernel: 16 products for four outputs, where a direct sum takes 36."""
     tiles = work.batch * ceil_div(work.out_height, 2) * ceil_div(work.out_width, 2)
@@ -108,7 +112,7 @@ def _fused_winograd(
 
 
 def _unfused_winograd(
-    machine: Machine, spec: GPUSpec, work: Convolution, flows: Sequence[Flow], rate: float
+    machine: Machine, spec: GPUSpec, work: Convolution, flows: Sequence[OperandTraffic], rate: float
 ) -> Bill:
     """F(4x4, 3x3): three transforms through memory, around 36 GEMMs."""
     tiles = work.batch * ceil_div(work.out_height, 4) * ceil_div(work.out_width, 4)

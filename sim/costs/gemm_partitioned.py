@@ -7,13 +7,15 @@ from math import isqrt
 import numpy as np
 
 from xpusim.configs.specs import CPUSpec, XPUSpec
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.bill import SUM_BYTES, Bill, ceil_div, kept, pad
 from xpusim.sim.machine import Machine
-from xpusim.sim.work import Flow, Gemm
+from xpusim.sim.work import Gemm, OperandTraffic
 
 
-def gemm(machine: Machine, work: Gemm, flows: Sequence[Flow], gathers: bool = False) -> Bill:
+def gemm(
+    machine: Machine, work: Gemm, flows: Sequence[OperandTraffic], gathers: bool = False
+) -> Bill:
     """The bill for each way to cut the output into one rectangle for each unit.
 
     `gathers` says that the rows are a convolution's windows.

@@ -24,7 +24,7 @@ from xpusim.sim.costs.bill import (
 )
 from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, FMA_TILES, TENSOR_TILES, plans
 from xpusim.sim.machine import Engine, Machine
-from xpusim.sim.work import Flow, Gemm, Streaming, Tile
+from xpusim.sim.work import Gemm, OperandTraffic, Streaming, TileShape
 
 SPLITS = (1, 2, 4, 8, 16, 32)
 # Blocks are ordered so that this many rows and columns of tiles walk k together.
@@ -102,7 +102,7 @@ def may_use_lanes(machine: Machine, work: Gemm) -> bool:
     return not work.is_convolution and (unaligned or narrow)
 
 
-def algorithms(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> list[Bill]:
+def algorithms(machine: Machine, work: Gemm, flows: Sequence[OperandTraffic]) -> list[Bill]:
     engine, rate = engine_for(machine, work)
     bills = [_gemm(machine, work, flows, engine, rate)]
     if engine is machine.matrix and may_use_lanes(machine, work):
@@ -112,7 +112,7 @@ def algorithms(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> list[Bill
     return bills
 
 
-def _gemv(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
+def _gemv(machine: Machine, work: Gemm, flows: Sequence[OperandTraffic]) -> Bill:
     """Every block streams a part of the matrix, and a second launch adds up their sums."""
     assert isinstance(machine.spec, GPUSpec)
     vectors, matrix = np.minimum(work.m, work.n), np.maximum(work.m, work.n) * work.k
@@ -124,7 +124,9 @@ def _gemv(machine: Machine, work: Gemm, flows: Sequence[Flow]) -> Bill:
     return bill
 
 
-def _gemm(machine: Machine, work: Gemm, flows: Sequence[Flow], engine: Engine, rate: float) -> Bill:
+def _gemm(
+    machine: Machine, work: Gemm, flows: Sequence[OperandTraffic], engine: Engine, rate: float
+) -> Bill:
     spec = machine.spec
     assert isinstance(spec, GPUSpec)
     loops = (
@@ -151,8 +153,8 @@ def tiled(
     rate: float,
     loop: MainLoop,
     work: Gemm,
-    flows: Sequence[Flow],
-    tiles: tuple[Tile, ...],
+    flows: Sequence[OperandTraffic],
+    tiles: tuple[TileShape, ...],
     splits: tuple[int, ...] = (1,),
     slowdown: Num = 1,
 ) -> Bill:

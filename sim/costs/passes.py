@@ -6,10 +6,11 @@ from math import gcd, prod
 import numpy as np
 
 from xpusim.configs.specs import CPUSpec, GPUSpec
-from xpusim.memory.dtypes import DType, Shape
+from xpusim.memory.dtypes import DType
+from xpusim.numerics.arrays import Shape
 from xpusim.sim.costs.bill import VECTOR_BYTES, Bill, Num, ceil_div, clamp, kept, pad
 from xpusim.sim.machine import Machine
-from xpusim.sim.work import Flow, Permutation, Reduction, Streaming
+from xpusim.sim.work import OperandTraffic, Permutation, Reduction, Streaming
 
 # A permutation is staged on chip in square tiles, so that reads and writes both run along lines.
 _TRANSPOSE_TILE = 32
@@ -32,14 +33,14 @@ def _dealt(machine: Machine, elements: Num, dtype: DType, slots: Num, operations
     return bill
 
 
-def streaming(machine: Machine, work: Streaming, flows: Sequence[Flow]) -> Bill:
+def streaming(machine: Machine, work: Streaming, flows: Sequence[OperandTraffic]) -> Bill:
     operations = work.elements * work.ops
     bill = _dealt(machine, work.elements, work.dtype, operations, operations)
     bill.move_once(flows)
     return bill
 
 
-def reduction(machine: Machine, work: Reduction, flows: Sequence[Flow]) -> Bill:
+def reduction(machine: Machine, work: Reduction, flows: Sequence[OperandTraffic]) -> Bill:
     spec, elements = machine.spec, work.rows * work.length
     bill = _dealt(machine, elements, work.dtype, elements * work.ops, elements * work.ops)
     # A row that is split between units has partial results, which meet in memory.
@@ -77,7 +78,7 @@ def reduction(machine: Machine, work: Reduction, flows: Sequence[Flow]) -> Bill:
     return bill
 
 
-def permutation(machine: Machine, work: Permutation, flows: Sequence[Flow]) -> Bill:
+def permutation(machine: Machine, work: Permutation, flows: Sequence[OperandTraffic]) -> Bill:
     shape, axes = merge_axes(work.shape, work.axes)
     elements, itemsize = prod(shape), work.dtype.itemsize
     tile = None

@@ -12,7 +12,7 @@ from xpusim.memory.dtypes import int32
 from xpusim.sim.costs.bill import Bill, Num, ceil_div, kept
 from xpusim.sim.costs.strided import shared_out
 from xpusim.sim.machine import Machine
-from xpusim.sim.work import Flow, Sort
+from xpusim.sim.work import OperandTraffic, Sort
 
 _INDEX_BYTES = 8
 # A block sorts this many keys in its registers and shared memory, four bits at a time.
@@ -25,7 +25,7 @@ _SCATTER_EFFICIENCY = 0.7
 _COMPARISON_CYCLES, _REJECTION_CYCLES = 10, 2
 
 
-def sorts(machine: Machine, work: Sort, flows: Sequence[Flow]) -> list[Bill]:
+def sorts(machine: Machine, work: Sort, flows: Sequence[OperandTraffic]) -> list[Bill]:
     if isinstance(machine.spec, GPUSpec):
         bills = [_radix(machine, work, flows, selects=False)]
         if np.all(work.keep < work.length):
@@ -38,7 +38,7 @@ def sorts(machine: Machine, work: Sort, flows: Sequence[Flow]) -> list[Bill]:
     return bills
 
 
-def _radix(machine: Machine, work: Sort, flows: Sequence[Flow], selects: bool) -> Bill:
+def _radix(machine: Machine, work: Sort, flows: Sequence[OperandTraffic], selects: bool) -> Bill:
     """A radix sort takes each byte of the keys in turn, through memory if a row outgrows a block.
 
     With `selects`, counting each byte first finds the keys to keep, and only those are sorted.
@@ -66,7 +66,7 @@ def _radix(machine: Machine, work: Sort, flows: Sequence[Flow], selects: bool) -
     return bill
 
 
-def _comparing(machine: Machine, work: Sort, flows: Sequence[Flow]) -> Bill:
+def _comparing(machine: Machine, work: Sort, flows: Sequence[OperandTraffic]) -> Bill:
     """Each core keeps a heap of the best keys so far, or with all of them to keep, merges runs.
 
     An XPU's clusters share a long row; a CPU library gives each row to one core.

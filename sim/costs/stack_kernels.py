@@ -6,13 +6,15 @@ from xpusim.configs.specs import CPUSpec, GPUSpec
 from xpusim.configs.stacks import OwnKernel
 from xpusim.sim.costs.bill import Bill
 from xpusim.sim.machine import Machine
-from xpusim.sim.work import Convolution, Flow, Gemm, Work
+from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Work
 
 # From this size glibc maps new pages for every allocation, and unmaps them when it is freed.
 _MMAP_THRESHOLD = 32 * 2**20
 
 
-def charge(bill: Bill, machine: Machine, work: Work, flows: Sequence[Flow], own: OwnKernel) -> None:
+def charge(
+    bill: Bill, machine: Machine, work: Work, flows: Sequence[OperandTraffic], own: OwnKernel
+) -> None:
     if isinstance(machine.spec, GPUSpec) and own.element_cycles:
         # A limit of the SMs, so it hides behind the memory of a card that has little bandwidth.
         bill.busy("instructions", bill.busiest_elements * own.element_cycles)

@@ -12,7 +12,7 @@ from xpusim.configs.specs import CPUSpec, GPUSpec
 from xpusim.sim.costs.bill import SUM_BYTES, Bill, Num, ceil_div, kept, pad
 from xpusim.sim.costs.tiles import WARP
 from xpusim.sim.machine import Machine
-from xpusim.sim.work import Flow, Reduction, Scan
+from xpusim.sim.work import OperandTraffic, Reduction, Scan
 
 _BLOCK_THREADS = 1024
 # The loads that an unrolled GPU thread has in flight.
@@ -31,7 +31,7 @@ def shared_out(machine: Machine, tasks: Num) -> tuple[Bill, Num]:
     return bill, share
 
 
-def strided_reduction(machine: Machine, work: Reduction, flows: Sequence[Flow]) -> Bill:
+def strided_reduction(machine: Machine, work: Reduction, flows: Sequence[OperandTraffic]) -> Bill:
     """Each lane keeps one row's result, so nothing is combined across lanes.
 
     A single pass may be split along the rows, at the price of a second launch over the partial
@@ -61,7 +61,7 @@ def strided_reduction(machine: Machine, work: Reduction, flows: Sequence[Flow]) 
     return bill
 
 
-def scans(machine: Machine, work: Scan, flows: Sequence[Flow]) -> list[Bill]:
+def scans(machine: Machine, work: Scan, flows: Sequence[OperandTraffic]) -> list[Bill]:
     if np.all(work.stride > 1):
         return [_strided_scan(machine, work, flows)]
     if isinstance(machine.spec, CPUSpec):
@@ -75,7 +75,7 @@ def scans(machine: Machine, work: Scan, flows: Sequence[Flow]) -> list[Bill]:
     return [_tree_scan(machine, work, flows, split) for split in (False, True)]
 
 
-def _tree_scan(machine: Machine, work: Scan, flows: Sequence[Flow], split: bool) -> Bill:
+def _tree_scan(machine: Machine, work: Scan, flows: Sequence[OperandTraffic], split: bool) -> Bill:
     """A unit scans a row a chunk at a time, up a tree and down again, carrying the total on.
 
     With `split`, the chunks go to different units. A first launch then sums each chunk.
@@ -99,7 +99,7 @@ def _tree_scan(machine: Machine, work: Scan, flows: Sequence[Flow], split: bool)
     return bill
 
 
-def _strided_scan(machine: Machine, work: Scan, flows: Sequence[Flow]) -> Bill:
+def _strided_scan(machine: Machine, work: Scan, flows: Sequence[OperandTraffic]) -> Bill:
     """One lane walks each row from end to end, so few rows leave the device waiting."""
     _, strips, waste = _strips(machine, work)
     bill, share = shared_out(machine, strips)

@@ -6,10 +6,10 @@ from functools import lru_cache
 import numpy as np
 
 from xpusim.configs.specs import Multiprocessors
-from xpusim.memory.dtypes import Array
 from xpusim.memory.errors import NotFound
 from xpusim.memory.space import round_up
-from xpusim.sim.work import Tile
+from xpusim.numerics.arrays import Array
+from xpusim.sim.work import TileShape
 
 WARP = 32
 # Registers a thread needs beside its accumulators: operand fragments, pointers, predicates.
@@ -28,9 +28,11 @@ _SHAPES = (
 )
 
 
-def library_tiles(depth: int, largest: int) -> tuple[Tile, ...]:
+def library_tiles(depth: int, largest: int) -> tuple[TileShape, ...]:
     both_ways = [shape for m, n, wm, wn in _SHAPES for shape in ((m, n, wm, wn), (n, m, wn, wm))]
-    by_block = {(m, n): Tile(m, n, depth, wm, wn, depth) for m, n, wm, wn in reversed(both_ways)}
+    by_block = {
+        (m, n): TileShape(m, n, depth, wm, wn, depth) for m, n, wm, wn in reversed(both_ways)
+    }
     return tuple(tile for tile in by_block.values() if tile.m * tile.n <= largest)
 
 
@@ -40,11 +42,11 @@ CONV_TILES = tuple(tile for tile in FMA_TILES if tile.m == 128 or tile.m == tile
 TENSOR_TILES = library_tiles(32, 256 * 128)
 
 
-def warps(tile: Tile) -> int:
+def warps(tile: TileShape) -> int:
     return (tile.m // tile.warp_m) * (tile.n // tile.warp_n) * (tile.k // tile.warp_k)
 
 
-def resident_blocks(sm: Multiprocessors, tile: Tile, itemsize: int) -> int:
+def resident_blocks(sm: Multiprocessors, tile: TileShape, itemsize: int) -> int:
     """How many blocks of this tile one SM holds at once; 0 if not even one fits."""
     threads = warps(tile) * WARP
     registers = threads * (tile.warp_m * tile.warp_n // WARP + _WORKING_REGISTERS)
@@ -68,7 +70,7 @@ def occupancy(sm: Multiprocessors, threads: int, registers: int, shared_bytes: i
 class Plans:
     """Every tile that fits, with every split of k, as columns. `tile` indexes `tiles`."""
 
-    tiles: tuple[Tile, ...]
+    tiles: tuple[TileShape, ...]
     tile: Array
     m: Array
     n: Array
@@ -80,7 +82,7 @@ class Plans:
 
 @lru_cache(maxsize=256)
 def plans(
-    sm: Multiprocessors, tiles: tuple[Tile, ...], itemsize: int, splits: tuple[int, ...]
+    sm: Multiprocessors, tiles: tuple[TileShape, ...], itemsize: int, splits: tuple[int, ...]
 ) -> Plans:
     rows = [
         (index, tile.m, tile.n, tile.k, warps(tile), resident, split)

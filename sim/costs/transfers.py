@@ -7,10 +7,10 @@ from xpusim.configs.links import HostLink
 from xpusim.configs.specs import AcceleratorSpec
 from xpusim.sim.costs.bill import Cost
 from xpusim.sim.machine import Machine
-from xpusim.sim.work import Flow, Transfer
+from xpusim.sim.work import OperandTraffic, Transfer
 
 
-def transfer(machine: Machine, work: Transfer, flows: Sequence[Flow]) -> Cost:
+def transfer(machine: Machine, work: Transfer, flows: Sequence[OperandTraffic]) -> Cost:
     spec = machine.spec
     assert isinstance(spec, AcceleratorSpec)
     moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}

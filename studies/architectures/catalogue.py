@@ -15,7 +15,7 @@ from xpusim.studies.architectures.convnets import (
     resnet,
     vgg,
 )
-from xpusim.studies.architectures.graph import Graph, Value
+from xpusim.studies.architectures.graph import OnnxWriter, Symbol
 from xpusim.studies.architectures.language_models import (
     BERT_POSITIONS,
     DECODER_POSITIONS,
@@ -32,7 +32,7 @@ _PATCHES = range(16, 4097, 16)
 _WINDOWS = range(224, 4097, 224)
 _TOKENS = range(1, DECODER_POSITIONS + 1)
 
-_ARCHITECTURES: dict[str, tuple[Callable[[Graph, int], Value], range]] = {
+_ARCHITECTURES: dict[str, tuple[Callable[[OnnxWriter, int], Symbol], range]] = {
     "resnet18": (partial(resnet, depths=(2, 2, 2, 2)), _IMAGES),
     "resnet34": (partial(resnet, depths=(3, 4, 6, 3)), _IMAGES),
     "resnet50": (partial(resnet, depths=(3, 4, 6, 3), bottleneck=64), _IMAGES),
@@ -81,5 +81,5 @@ def build(name: str, batch: int | str, size: int, *, seed: int | None = None) ->
         )
     if not (batch if isinstance(batch, str) else batch > 0):
         raise InvalidArgument(f"The batch is {batch!r}; give a number from 1 up, or a name.")
-    graph = Graph(batch)
+    graph = OnnxWriter(batch)
     return graph.model(name, write(graph, size), seed)

@@ -1,6 +1,6 @@
 """ResNet, VGG, DenseNet and MobileNet, laid out as in timm 1.0."""
 
-from xpusim.studies.architectures.graph import Graph, Value
+from xpusim.studies.architectures.graph import OnnxWriter, Symbol
 from xpusim.studies.architectures.layers import (
     BRANCH_SCALE,
     batch_norm,
@@ -22,8 +22,8 @@ MOBILENET_V3: list[list[MobileBlock]] = [
 
 
 def resnet(
-    g: Graph, size: int, depths: tuple[int, ...], bottleneck: int = 0, groups: int = 1
-) -> Value:
+    g: OnnxWriter, size: int, depths: tuple[int, ...], bottleneck: int = 0, groups: int = 1
+) -> Symbol:
     """`bottleneck` is the first stage's inner width, or 0 for blocks of two 3x3 convolutions."""
     x = _norm_act(g, "bn1", conv(g, "conv1", g.image(size), 64, 7, 2, rectified=False))
     x = pool(g, "MaxPool", "maxpool", x, 3, pad=1)
@@ -48,7 +48,7 @@ def resnet(
     return classify(g, "fc", global_pool(g, "global_pool", x))
 
 
-def vgg(g: Graph, size: int, depths: tuple[int, ...]) -> Value:
+def vgg(g: OnnxWriter, size: int, depths: tuple[int, ...]) -> Symbol:
     x, index = g.image(size), 0
     for filters, depth in zip((64, 128, 256, 512, 512), depths, strict=True):
         for _ in range(depth):
@@ -64,8 +64,8 @@ def vgg(g: Graph, size: int, depths: tuple[int, ...]) -> Value:
     return classify(g, "head.fc", global_pool(g, "head.global_pool", x))
 
 
-def densenet(g: Graph, size: int, depths: tuple[int, ...], growth: int = 32) -> Value:
-    def concat(name: str, parts: list[Value]) -> Value:
+def densenet(g: OnnxWriter, size: int, depths: tuple[int, ...], growth: int = 32) -> Symbol:
+    def concat(name: str, parts: list[Symbol]) -> Symbol:
         dims = (sum(part.dims[0] for part in parts), *parts[0].dims[1:])
         return g.op("Concat", f"{name}.cat", *parts, dims=dims, axis=1)
 
@@ -87,7 +87,7 @@ def densenet(g: Graph, size: int, depths: tuple[int, ...], growth: int = 32) -> 
     return classify(g, "classifier", global_pool(g, "global_pool", x))
 
 
-def mobilenet_v1(g: Graph, size: int) -> Value:
+def mobilenet_v1(g: OnnxWriter, size: int) -> Symbol:
     x = _norm_act(g, "bn1", conv(g, "conv_stem", g.image(size), 32, 3, 2), "Clip")
     for stage, depth in enumerate((1, 2, 2, 6, 2)):
         for index in range(depth):
@@ -97,7 +97,7 @@ def mobilenet_v1(g: Graph, size: int) -> Value:
     return classify(g, "classifier", global_pool(g, "global_pool", x))
 
 
-def mobilenet_v2(g: Graph, size: int) -> Value:
+def mobilenet_v2(g: OnnxWriter, size: int) -> Symbol:
     x = _norm_act(g, "bn1", conv(g, "conv_stem", g.image(size), 32, 3, 2), "Clip")
     x = _separable(g, "blocks.0.0", x, "Clip")
     stages = (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
@@ -109,7 +109,7 @@ def mobilenet_v2(g: Graph, size: int) -> Value:
     return classify(g, "classifier", global_pool(g, "global_pool", x))
 
 
-def mobilenet_v3(g: Graph, size: int) -> Value:
+def mobilenet_v3(g: OnnxWriter, size: int) -> Symbol:
     x = _norm_act(g, "bn1", conv(g, "conv_stem", g.image(size), 16, 3, 2), "HardSwish")
     x = g.op("Add", "blocks.0.0.add", _separable(g, "blocks.0.0", x, "Relu"), x)
     for stage, blocks in enumerate(MOBILENET_V3, 1):
@@ -121,12 +121,12 @@ def mobilenet_v3(g: Graph, size: int) -> Value:
     return classify(g, "classifier", g.op("HardSwish", "act2", x))
 
 
-def _separable(g: Graph, name: str, x: Value, act: str) -> Value:
+def _separable(g: OnnxWriter, name: str, x: Symbol, act: str) -> Symbol:
     x = conv(g, f"{name}.conv_pw", _depthwise(g, name, 1, x, 3, 1, act), 16, rectified=False)
     return batch_norm(g, f"{name}.bn2", x)
 
 
-def _inverted_residual(g: Graph, name: str, x: Value, block: MobileBlock, act: str) -> Value:
+def _inverted_residual(g: OnnxWriter, name: str, x: Symbol, block: MobileBlock, act: str) -> Symbol:
     kernel, hidden, filters, stride, squeezed = block
     y = _norm_act(g, f"{name}.bn1", conv(g, f"{name}.conv_pw", x, hidden), act)
     y = _depthwise(g, name, 2, y, kernel, stride, act)
@@ -144,12 +144,14 @@ def _inverted_residual(g: Graph, name: str, x: Value, block: MobileBlock, act: s
     return g.op("Add", f"{name}.add", batch_norm(g, f"{name}.bn3", y, BRANCH_SCALE), x)
 
 
-def _depthwise(g: Graph, name: str, n: int, x: Value, kernel: int, stride: int, act: str) -> Value:
+def _depthwise(
+    g: OnnxWriter, name: str, n: int, x: Symbol, kernel: int, stride: int, act: str
+) -> Symbol:
     x = conv(g, f"{name}.conv_dw", x, x.dims[0], kernel, stride, groups=x.dims[0])
     return _norm_act(g, f"{name}.bn{n}", x, act)
 
 
-def _norm_act(g: Graph, name: str, x: Value, act: str = "Relu") -> Value:
+def _norm_act(g: OnnxWriter, name: str, x: Symbol, act: str = "Relu") -> Symbol:
     """The activation `Clip` is ReLU6."""
     bounds = (0.0, 6.0) if act == "Clip" else ()
     return g.op(act, f"{name}.act", batch_norm(g, name, x), *bounds)

@@ -18,7 +18,7 @@ Dims = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Value:
+class Symbol:
     """A tensor. `dims` leaves out the first axis, which alone depends on the batch."""
 
     name: str
@@ -49,7 +49,7 @@ class _Weight:
         return tensor
 
 
-class Graph:
+class OnnxWriter:
     """A graph of one input and one output. Each node's output is called after the node."""
 
     def __init__(self, batch: int | str) -> None:
@@ -60,63 +60,65 @@ class Graph:
         self._weights: list[_Weight] = []
         self._constants: dict[tuple[str, Dims, bytes], TensorProto] = {}
 
-    def image(self, size: int) -> Value:
+    def image(self, size: int) -> Symbol:
         return self._input("input", TensorProto.FLOAT, (3, size, size))
 
-    def token_ids(self, length: int) -> Value:
+    def token_ids(self, length: int) -> Symbol:
         return self._input("input_ids", TensorProto.INT64, (length,))
 
-    def weight(self, name: str, *shape: int, mean: float = 0, std: float = 0.05) -> Value:
+    def weight(self, name: str, *shape: int, mean: float = 0, std: float = 0.05) -> Symbol:
         self._weights.append(_Weight(name, shape, mean, std))
-        return Value(name, shape[1:])
+        return Symbol(name, shape[1:])
 
-    def constant(self, values: ArrayLike) -> Value:
+    def constant(self, values: ArrayLike) -> Symbol:
         """Floats become float32 and whole numbers int64. Equal constants are stored once."""
         array = np.asarray(values)
         array = array.astype({"f": "float32", "i": "int64", "b": "bool"}[array.dtype.kind])
         key = (array.dtype.name, array.shape, array.tobytes())
         if key not in self._constants:
             self._constants[key] = numpy_helper.from_array(array, f"const{len(self._constants)}")
-        return Value(self._constants[key].name, array.shape[1:])
+        return Symbol(self._constants[key].name, array.shape[1:])
 
     def op(
         self,
         op_type: str,
         name: str,
-        *inputs: Value | ArrayLike,
+        *inputs: Symbol | ArrayLike,
         dims: Dims | None = None,
         view: bool = False,
         **attributes: Any,
-    ) -> Value:
+    ) -> Symbol:
         """One node. Its output has the `dims` of its first input unless they are given."""
-        values = [each if isinstance(each, Value) else self.constant(each) for each in inputs]
+        values = [each if isinstance(each, Symbol) else self.constant(each) for each in inputs]
         self._node(op_type, name, values, [name], view, attributes)
-        return Value(name, values[0].dims if dims is None else dims)
+        return Symbol(name, values[0].dims if dims is None else dims)
 
-    def reshape(self, name: str, x: Value, *dims: int) -> Value:
+    def reshape(self, name: str, x: Symbol, *dims: int) -> Symbol:
         return self.op("Reshape", name, x, [-1, *dims], dims=dims)
 
-    def transpose(self, name: str, x: Value, *axes: int, view: bool = False) -> Value:
+    def transpose(self, name: str, x: Symbol, *axes: int, view: bool = False) -> Symbol:
         """The first axis stays in place, and `axes` orders the others."""
         dims = tuple(x.dims[axis - 1] for axis in axes)
         return self.op("Transpose", name, x, dims=dims, view=view, perm=(0, *axes))
 
-    def split(self, name: str, x: Value, parts: int) -> list[Value]:
+    def split(self, name: str, x: Symbol, parts: int) -> list[Symbol]:
         """Views of equal parts of the last axis."""
         outputs = [f"{name}.{part}" for part in range(parts)]
         self._node("Split", name, [x], outputs, True, {"axis": -1, "num_outputs": parts})
-        return [Value(output, (*x.dims[:-1], x.dims[-1] // parts)) for output in outputs]
+        return [Symbol(output, (*x.dims[:-1], x.dims[-1] // parts)) for output in outputs]
 
-    def expand(self, name: str, x: Value, *dims: int, view: bool = True) -> Value:
+    def expand(self, name: str, x: Symbol, *dims: int, view: bool = True) -> Symbol:
         """`x` broadcast to the batch and `dims`."""
         if isinstance(self._batch, int):
             shape = self.constant([self._batch, *dims])
         else:
-            batch = self.op("Shape", f"{name}.batch", Value(self._inputs[0].name), view=True, end=1)
+            batch = self.op(
+                "Shape", f"{name}.batch", Symbol(self._inputs[0].name), view=True, end=1
+            )
             shape = self.op("Concat", f"{name}.shape", batch, dims, view=True, axis=0)
         return self.op("Expand", name, x, shape, dims=dims, view=view)
 
-    def model(self, name: str, logits: Value, seed: int | None) -> onnx.ModelProto:
+    def model(self, name: str, logits: Symbol, seed: int | None) -> onnx.ModelProto:
         """The finished model, whose last node must be the one that gave `logits`."""
         nbytes = sum(weight.nbytes for weight in self._weights)
         if seed is not None and nbytes >= MAX_PROTOBUF_BYTES:
@@ -143,15 +145,15 @@ class Graph:
             offset += weight.nbytes
         return model
 
-    def _input(self, name: str, element_type: int, dims: Dims) -> Value:
+    def _input(self, name: str, element_type: int, dims: Dims) -> Symbol:
         self._inputs.append(helper.make_tensor_value_info(name, element_type, (self._batch, *dims)))
-        return Value(name, dims)
+        return Symbol(name, dims)
 
     def _node(
         self,
         op_type: str,
         name: str,
-        inputs: list[Value],
+        inputs: list[Symbol],
         outputs: list[str],
         view: bool,
         attributes: dict[str, Any],

@@ -8,7 +8,7 @@ from math import pi, sqrt
 import numpy as np
 from onnx import numpy_helper
 
-from xpusim.studies.architectures.graph import Graph, Value
+from xpusim.studies.architectures.graph import OnnxWriter, Symbol
 from xpusim.studies.architectures.layers import (
     BRANCH_SCALE,
     attend,
@@ -24,14 +24,14 @@ BERT_POSITIONS = 512
 DECODER_POSITIONS = 2048
 
 
-def bert(g: Graph, length: int, layers: int, width: int, heads: int) -> Value:
+def bert(g: OnnxWriter, length: int, layers: int, width: int, heads: int) -> Symbol:
     """With the pooler, and a classifier of two labels."""
 
-    def lookup(kind: str, rows: int, ids: Value) -> Value:
+    def lookup(kind: str, rows: int, ids: Symbol) -> Symbol:
         name = f"embeddings.{kind}_embeddings"
         return embed(g, name, g.weight(f"{name}.weight", rows, width, std=1), ids)
 
-    def output(name: str, y: Value, residual: Value) -> Value:
+    def output(name: str, y: Symbol, residual: Symbol) -> Symbol:
         y = g.op("Add", f"{name}.add", linear(g, f"{name}.dense", y, width, BRANCH_SCALE), residual)
         return layer_norm(g, f"{name}.LayerNorm", y, 1e-12)
 
@@ -58,7 +58,7 @@ def bert(g: Graph, length: int, layers: int, width: int, heads: int) -> Value:
     return linear(g, "classifier", x, 2)
 
 
-def gpt2(g: Graph, length: int, layers: int, width: int, heads: int) -> Value:
+def gpt2(g: OnnxWriter, length: int, layers: int, width: int, heads: int) -> Symbol:
     """With logits for every position, from the embedding's weights."""
     vocabulary = 50257
     positions = g.op("Range", "positions", 0, length, 1)
@@ -89,7 +89,7 @@ def gpt2(g: Graph, length: int, layers: int, width: int, heads: int) -> Value:
     return gemm(g, "lm_head", layer_norm(g, "ln_f", x), [words], vocabulary)
 
 
-def opt(g: Graph, length: int, layers: int, width: int, heads: int) -> Value:
+def opt(g: OnnxWriter, length: int, layers: int, width: int, heads: int) -> Symbol:
     """With logits for every position, from the embedding's weights."""
     vocabulary, offset = 50272, 2
     words = g.weight("embed_tokens.weight", vocabulary, width, std=width**-0.5)
@@ -116,19 +116,19 @@ def opt(g: Graph, length: int, layers: int, width: int, heads: int) -> Value:
     return gemm(g, "lm_head", layer_norm(g, "final_layer_norm", x), [words], vocabulary)
 
 
-def causal_mask(g: Graph, positions: Value, view: bool = False) -> Value:
+def causal_mask(g: OnnxWriter, positions: Symbol, view: bool = False) -> Symbol:
     """True where a query, down the rows, may see a key."""
     queries = g.reshape("causal.queries", positions, 1)
     return g.op("LessOrEqual", "causal", positions, queries, view=view)
 
 
-def _scalar(g: Graph, name: str, value: float) -> Value:
+def _scalar(g: OnnxWriter, name: str, value: float) -> Symbol:
     """torch.full of one element, which is a kernel."""
     fill = numpy_helper.from_array(np.array([value], np.float32))
     return g.op("ConstantOfShape", name, [1], value=fill)
 
 
-def _gelu_new(g: Graph, name: str, x: Value) -> Value:
+def _gelu_new(g: OnnxWriter, name: str, x: Symbol) -> Symbol:
     """The tanh form of GELU, a kernel for each step."""
     half = g.op("Mul", f"{name}.half", x, 0.5)
     y = g.op("Mul", f"{name}.cubic", g.op("Pow", f"{name}.cube", x, 3.0), 0.044715)

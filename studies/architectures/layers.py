@@ -1,6 +1,6 @@
 """PyTorch's layers as the kernels they launch. Weights are named as in a state dict."""
 
-from xpusim.studies.architectures.graph import Dims, Graph, Value
+from xpusim.studies.architectures.graph import Dims, OnnxWriter, Symbol
 
 CLASSES = 1000
 # The scale of seeded weights at the end of a residual branch, so that a deep sum stays near 1.
@@ -8,9 +8,9 @@ BRANCH_SCALE = 0.2
 
 
 def conv(
-    g: Graph,
+    g: OnnxWriter,
     name: str,
-    x: Value,
+    x: Symbol,
     filters: int,
     kernel: int = 1,
     stride: int = 1,
@@ -19,7 +19,7 @@ def conv(
     padded: bool = True,
     bias: bool = False,
     rectified: bool = True,
-) -> Value:
+) -> Symbol:
     """Seeded weights make up for a following ReLU if `rectified`."""
     depth = x.dims[0] // groups
     std = ((2 if rectified else 1) / (depth * kernel**2)) ** 0.5
@@ -32,16 +32,16 @@ def conv(
     return g.op("Add", f"{name}.add", x, g.weight(f"{name}.bias", filters, 1, 1))
 
 
-def pool(g: Graph, op_type: str, name: str, x: Value, kernel: int, pad: int = 0) -> Value:
+def pool(g: OnnxWriter, op_type: str, name: str, x: Symbol, kernel: int, pad: int = 0) -> Symbol:
     sides, window = _window(x, kernel, 2, pad)
     return g.op(op_type, name, x, dims=(x.dims[0], *sides), view=False, **window)
 
 
-def global_pool(g: Graph, name: str, x: Value) -> Value:
+def global_pool(g: OnnxWriter, name: str, x: Symbol) -> Symbol:
     return g.op("GlobalAveragePool", name, x, dims=(x.dims[0], 1, 1))
 
 
-def batch_norm(g: Graph, name: str, x: Value, scale: float = 1) -> Value:
+def batch_norm(g: OnnxWriter, name: str, x: Symbol, scale: float = 1) -> Symbol:
     channels = x.dims[0]
     return g.op(
         "BatchNormalization",
@@ -54,22 +54,22 @@ def batch_norm(g: Graph, name: str, x: Value, scale: float = 1) -> Value:
     )
 
 
-def layer_norm(g: Graph, name: str, x: Value, epsilon: float = 1e-5) -> Value:
+def layer_norm(g: OnnxWriter, name: str, x: Symbol, epsilon: float = 1e-5) -> Symbol:
     scale = g.weight(f"{name}.weight", x.dims[-1], mean=1)
     bias = g.weight(f"{name}.bias", x.dims[-1])
     return g.op("LayerNormalization", name, x, scale, bias, epsilon=epsilon)
 
 
 def linear(
-    g: Graph,
+    g: OnnxWriter,
     name: str,
-    x: Value,
+    x: Symbol,
     features: int,
     scale: float = 1,
     *,
     bias: bool = True,
     transposed: bool = True,
-) -> Value:
+) -> Symbol:
     """`transposed` weights are [out, in], as nn.Linear's are and GPT-2's are not."""
     width = x.dims[-1]
     shape = (features, width) if transposed else (width, features)
@@ -80,25 +80,36 @@ def linear(
 
 
 def gemm(
-    g: Graph, name: str, x: Value, weights: list[Value], features: int, transposed: bool = True
-) -> Value:
+    g: OnnxWriter,
+    name: str,
+    x: Symbol,
+    weights: list[Symbol],
+    features: int,
+    transposed: bool = True,
+) -> Symbol:
     *outer, width = x.dims
     rows = g.reshape(f"{name}.rows", x, width) if outer else x
     y = g.op("Gemm", name, rows, *weights, dims=(features,), transB=int(transposed))
     return g.reshape(f"{name}.out", y, *outer, features) if outer else y
 
 
-def classify(g: Graph, name: str, pooled: Value) -> Value:
+def classify(g: OnnxWriter, name: str, pooled: Symbol) -> Symbol:
     return linear(g, name, g.reshape(f"{name}.flatten", pooled, pooled.dims[0]), CLASSES)
 
 
-def embed(g: Graph, name: str, table: Value, ids: Value) -> Value:
+def embed(g: OnnxWriter, name: str, table: Symbol, ids: Symbol) -> Symbol:
     return g.op("Gather", name, table, ids, dims=(*ids.dims, *table.dims))
 
 
 def split_heads(
-    g: Graph, name: str, x: Value, heads: int, *, tokens_last: bool = False, view: bool = False
-) -> Value:
+    g: OnnxWriter,
+    name: str,
+    x: Symbol,
+    heads: int,
+    *,
+    tokens_last: bool = False,
+    view: bool = False,
+) -> Symbol:
     """[N, tokens, width] to [N, heads, tokens, depth], or [N, heads, depth, tokens]."""
     tokens, width = x.dims
     x = g.reshape(f"{name}.heads", x, tokens, heads, width // heads)
@@ -106,13 +117,13 @@ def split_heads(
     return g.transpose(f"{name}.transpose", x, *axes, view=view)
 
 
-def merge_heads(g: Graph, name: str, x: Value, *, view: bool = False) -> Value:
+def merge_heads(g: OnnxWriter, name: str, x: Symbol, *, view: bool = False) -> Symbol:
     heads, tokens, depth = x.dims
     x = g.transpose(f"{name}.transpose", x, 2, 1, 3, view=view)
     return g.reshape(f"{name}.merge", x, tokens, heads * depth)
 
 
-def attention_scores(g: Graph, name: str, query: Value, key: Value, heads: int) -> Value:
+def attention_scores(g: OnnxWriter, name: str, query: Symbol, key: Symbol, heads: int) -> Symbol:
     """A batched product needs one batch stride, so both operands are copied first."""
     tokens = query.dims[0]
     query = split_heads(g, f"{name}.q", query, heads)
@@ -120,13 +131,13 @@ def attention_scores(g: Graph, name: str, query: Value, key: Value, heads: int) 
     return g.op("MatMul", f"{name}.scores", query, key, dims=(heads, tokens, tokens))
 
 
-def attend(g: Graph, name: str, scores: Value, value: Value) -> Value:
+def attend(g: OnnxWriter, name: str, scores: Symbol, value: Symbol) -> Symbol:
     weights = g.op("Softmax", f"{name}.softmax", scores)
     value = split_heads(g, f"{name}.v", value, scores.dims[0])
     return merge_heads(g, name, g.op("MatMul", f"{name}.context", weights, value, dims=value.dims))
 
 
-def _window(x: Value, kernel: int, stride: int, pad: int) -> tuple[Dims, dict[str, Dims]]:
+def _window(x: Symbol, kernel: int, stride: int, pad: int) -> tuple[Dims, dict[str, Dims]]:
     """The output's height and width, and the attributes of a square window."""
     sides = tuple((side + 2 * pad - kernel) // stride + 1 for side in x.dims[1:])
     return sides, {"kernel_shape": (kernel,) * 2, "strides": (stride,) * 2, "pads": (pad,) * 4}

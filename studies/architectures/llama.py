@@ -5,14 +5,14 @@ from math import sqrt
 import numpy as np
 from onnx import TensorProto
 
-from xpusim.studies.architectures.graph import Graph, Value
+from xpusim.studies.architectures.graph import OnnxWriter, Symbol
 from xpusim.studies.architectures.language_models import LOWEST, causal_mask
 from xpusim.studies.architectures.layers import BRANCH_SCALE, attend, embed, split_heads
 
 VOCABULARY = 32000
 
 
-def llama(g: Graph, length: int, layers: int, width: int, heads: int, hidden: int) -> Value:
+def llama(g: OnnxWriter, length: int, layers: int, width: int, heads: int, hidden: int) -> Symbol:
     depth = width // heads
     words = g.weight("embed_tokens.weight", VOCABULARY, width, std=1)
     x = embed(g, "embed_tokens", words, g.token_ids(length))
@@ -44,20 +44,20 @@ def llama(g: Graph, length: int, layers: int, width: int, heads: int, hidden: in
     return _project(g, "lm_head", _rms_norm(g, "norm", x), VOCABULARY)
 
 
-def _project(g: Graph, name: str, x: Value, features: int, scale: float = 1) -> Value:
+def _project(g: OnnxWriter, name: str, x: Symbol, features: int, scale: float = 1) -> Symbol:
     tokens, width = x.dims
     weight = g.weight(f"{name}.weight", width, features, std=scale / sqrt(width))
     return g.op("MatMul", name, x, weight, dims=(tokens, features))
 
 
-def _rms_norm(g: Graph, name: str, x: Value) -> Value:
+def _rms_norm(g: OnnxWriter, name: str, x: Symbol) -> Symbol:
     y = g.op("ReduceMean", f"{name}.mean", g.op("Pow", f"{name}.square", x, 2.0), [-1])
     y = g.op("Sqrt", f"{name}.sqrt", g.op("Add", f"{name}.epsilon", y, 1e-6))
     y = g.op("Mul", f"{name}.unit", x, g.op("Reciprocal", f"{name}.reciprocal", y))
     return g.op("Mul", name, y, g.weight(f"{name}.weight", x.dims[-1], mean=1))
 
 
-def _rotate(g: Graph, name: str, x: Value, cos: Value, sin: Value) -> Value:
+def _rotate(g: OnnxWriter, name: str, x: Symbol, cos: Symbol, sin: Symbol) -> Symbol:
     low, high = g.split(f"{name}.halves", x, 2)
     turned = g.op("Concat", f"{name}.turned", g.op("Neg", f"{name}.neg", high), low, axis=-1)
     parts = g.op("Mul", f"{name}.cos", x, cos), g.op("Mul", f"{name}.sin", turned, sin)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xpusim.studies.architectures.graph import Graph, Value
+from xpusim.studies.architectures.graph import OnnxWriter, Symbol
 from xpusim.studies.architectures.layers import (
     BRANCH_SCALE,
     CLASSES,
@@ -22,7 +22,7 @@ SHIFT = WINDOW // 2
 SWIN_HEAD_DEPTH = 32
 
 
-def vit(g: Graph, size: int, layers: int, width: int, heads: int) -> Value:
+def vit(g: OnnxWriter, size: int, layers: int, width: int, heads: int) -> Symbol:
     g.opset = 23  # the first with Attention
     patches = (size // 16) ** 2
     x = _patches(g, "patch_embed.proj", g.image(size), width, 16)
@@ -47,13 +47,13 @@ def vit(g: Graph, size: int, layers: int, width: int, heads: int) -> Value:
     return linear(g, "head", x, CLASSES)
 
 
-def convnext(g: Graph, size: int, depths: tuple[int, ...], width: int) -> Value:
+def convnext(g: OnnxWriter, size: int, depths: tuple[int, ...], width: int) -> Symbol:
     """The stem's norm copies to channels-last, and all that follows stays so in memory."""
 
-    def norm(name: str, x: Value, view: bool = True) -> Value:
+    def norm(name: str, x: Symbol, view: bool = True) -> Symbol:
         return layer_norm(g, name, g.transpose(f"{name}.nhwc", x, 2, 3, 1, view=view), EPSILON)
 
-    def nchw(x: Value) -> Value:
+    def nchw(x: Symbol) -> Symbol:
         return g.transpose(f"{x.name}.nchw", x, 3, 1, 2, view=True)
 
     x = nchw(norm("stem.1", _patches(g, "stem.0", g.image(size), width, 4), view=False))
@@ -72,7 +72,7 @@ def convnext(g: Graph, size: int, depths: tuple[int, ...], width: int) -> Value:
     return linear(g, "head.fc", layer_norm(g, "head.norm", x, EPSILON), CLASSES)
 
 
-def swin(g: Graph, size: int, depths: tuple[int, ...], width: int) -> Value:
+def swin(g: OnnxWriter, size: int, depths: tuple[int, ...], width: int) -> Symbol:
     x = _patches(g, "patch_embed.proj", g.image(size), width, 4)
     x = layer_norm(g, "patch_embed.norm", g.transpose("patch_embed.nhwc", x, 2, 3, 1))
     for stage, depth in enumerate(depths):
@@ -89,7 +89,7 @@ def swin(g: Graph, size: int, depths: tuple[int, ...], width: int) -> Value:
     return linear(g, "head.fc", x, CLASSES)
 
 
-def _window_attention(g: Graph, name: str, x: Value, shifted: bool) -> Value:
+def _window_attention(g: OnnxWriter, name: str, x: Symbol, shifted: bool) -> Symbol:
     """timm leaves Swin's attention unfused by default."""
     side, _, width = x.dims
     across, heads, tokens = side // WINDOW, width // SWIN_HEAD_DEPTH, WINDOW**2
@@ -113,7 +113,7 @@ def _window_attention(g: Graph, name: str, x: Value, shifted: bool) -> Value:
     return _roll(g, f"{name}.unshift", x, SHIFT) if shifted else x
 
 
-def _position_bias(g: Graph, name: str, heads: int) -> Value:
+def _position_bias(g: OnnxWriter, name: str, heads: int) -> Symbol:
     """A learnt bias for each offset between two tokens of a window, looked up on every pass."""
     span = 2 * WINDOW - 1
     row, column = np.divmod(np.arange(WINDOW**2), WINDOW)
@@ -123,14 +123,14 @@ def _position_bias(g: Graph, name: str, heads: int) -> Value:
     return g.op("Transpose", f"{name}.bias.transpose", bias, perm=(2, 0, 1))
 
 
-def _shift_mask(g: Graph, side: int) -> Value:
+def _shift_mask(g: OnnxWriter, side: int) -> Symbol:
     """Keeps apart the tokens that share a window only because the shift wrapped round."""
     wrapped = np.arange(side).reshape(-1, WINDOW) >= side - SHIFT
     region = (2 * wrapped[:, None, :, None] + wrapped[None, :, None, :]).reshape(-1, 1, WINDOW**2)
     return g.constant(np.where(region[..., None] == region[..., None, :], 0.0, -100.0))
 
 
-def _roll(g: Graph, name: str, x: Value, shift: int) -> Value:
+def _roll(g: OnnxWriter, name: str, x: Symbol, shift: int) -> Symbol:
     """torch.roll launches a kernel for each axis."""
     order = np.roll(np.arange(x.dims[0]), shift)
     for axis in 1, 2:
@@ -138,12 +138,12 @@ def _roll(g: Graph, name: str, x: Value, shift: int) -> Value:
     return x
 
 
-def _pad(g: Graph, name: str, x: Value) -> Value:
+def _pad(g: OnnxWriter, name: str, x: Symbol) -> Symbol:
     """timm pads even when nothing is missing, and PyTorch then copies."""
     return g.op("Pad", f"{name}.pad", x, [0] * 8)
 
 
-def _merge_patches(g: Graph, name: str, x: Value) -> Value:
+def _merge_patches(g: OnnxWriter, name: str, x: Symbol) -> Symbol:
     half, width = x.dims[0] // 2, x.dims[2]
     x = g.reshape(f"{name}.grid", _pad(g, name, x), half, 2, half, 2, width)
     x = g.transpose(f"{name}.transpose", x, 1, 3, 4, 2, 5)
@@ -151,11 +151,11 @@ def _merge_patches(g: Graph, name: str, x: Value) -> Value:
     return linear(g, f"{name}.reduction", x, 2 * width, bias=False)
 
 
-def _patches(g: Graph, name: str, x: Value, width: int, side: int) -> Value:
+def _patches(g: OnnxWriter, name: str, x: Symbol, width: int, side: int) -> Symbol:
     return conv(g, name, x, width, side, side, padded=False, bias=True, rectified=False)
 
 
-def _mlp(g: Graph, block: str, x: Value) -> Value:
+def _mlp(g: OnnxWriter, block: str, x: Symbol) -> Symbol:
     width = x.dims[-1]
     x = g.op("Gelu", f"{block}.mlp.act", linear(g, f"{block}.mlp.fc1", x, 4 * width))
     return linear(g, f"{block}.mlp.fc2", x, width, BRANCH_SCALE)

@@ -2,11 +2,11 @@
 
 import random
 
-from xpusim.devices.clocks import Clock
+from xpusim.devices.clocks import VectorClock
 
 
 def test_clocks_know_what_dictionaries_do_and_never_change():
-    rng, clocks = random.Random(0), [(Clock(), {})]
+    rng, clocks = random.Random(0), [(VectorClock(), {})]
     for number in range(400):
         (clock, known), (other, theirs) = rng.choice(clocks[-20:]), rng.choice(clocks)
         if number % 2:

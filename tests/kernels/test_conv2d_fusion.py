@@ -11,7 +11,7 @@ from xpusim.devices import InvalidArgument, create, cutlass
 from xpusim.kernels import conv2d_fusion
 from xpusim.memory import float16
 from xpusim.reports import summarize
-from xpusim.sim.work import Gemm, Tile
+from xpusim.sim.work import Gemm, TileShape
 
 GPU = "t4"
 EPILOGUES = {
@@ -134,7 +134,7 @@ def test_the_fastest_of_paddles_nine_tiles_is_chosen(size, ic, oc):
         reads = {key: ctx.random(x.shape, float16) for key, x in operands.items()}
         writes = {"y": ctx.empty(output.shape, float16)}
         held += [reads, writes]
-        tile = Tile(*map(int, name.replace("/", "x").split("x")))
+        tile = TileShape(*map(int, name.replace("/", "x").split("x")))
         work = Gemm(size * size, oc, 9 * ic, float16, taps=9, tiles=(tile,))
         ctx.submit(name, work=work, reads=reads, writes=writes, compute=lambda **_: None)
     chosen, *trials = summarize(ctx).launches

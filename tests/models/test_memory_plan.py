@@ -160,7 +160,7 @@ def test_each_of_many_operands_saves_what_the_whole_launch_would():
         for step in (step for profile in plan.profiles for step in profile.steps):
             launch = step.launch
             flows = tuple(f._replace(level="l3") if f.nbytes == nbytes else f for f in launch.flows)
-            expected += costs.price(launch.machine, launch.work, flows).seconds
+            expected += costs.estimate_cost(launch.machine, launch.work, flows).seconds
         assert plan.problem.seconds({item}) == pytest.approx(expected, rel=1e-9)
         assert plan.problem.seconds({item}) < plan.problem.seconds(())
 
@@ -170,7 +170,7 @@ def test_pricing_many_operands_takes_work_in_proportion(monkeypatch):
 
     def counting(machine, work, flows, bits):
         counts[-1] += len(flows)
-        return costs.price_placements(machine, work, flows, bits)
+        return costs.estimate_placements(machine, work, flows, bits)
 
     monkeypatch.setattr(planning, "price_placements", counting)
     for operands in (10, 100):

@@ -6,13 +6,13 @@ from graphs import A100, K200, NORMS, R200, SPELLINGS, T4, XEON, Net
 from onnx import TensorProto
 
 from xpusim.devices import InvalidArgument, NotFound, Unimplemented
-from xpusim.devices.numerics.activations import ACTIVATIONS
-from xpusim.devices.numerics.arithmetic import ARITHMETIC
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.graph import Node
 from xpusim.models.passes import PASSES
 from xpusim.models.passes.rewriting import activation_of
 from xpusim.models.probe import Profile
+from xpusim.numerics.activations import ACTIVATIONS
+from xpusim.numerics.arithmetic import ARITHMETIC
 
 XPU_CONV = "conv2d_int16"
 

@@ -9,10 +9,10 @@ from xpusim.devices import create, eigen
 from xpusim.memory import float16
 from xpusim.reports import summarize
 from xpusim.sim import Gemm
-from xpusim.sim.costs import price
+from xpusim.sim.costs import estimate_cost
 from xpusim.sim.costs.gemm_tiled import GROUP_COLUMNS, GROUP_ROWS
 from xpusim.sim.machine import describe
-from xpusim.sim.work import Flow, Tile
+from xpusim.sim.work import OperandTraffic, TileShape
 
 GPU = "a100-sxm4-80g"
 KIB = 1024
@@ -36,9 +36,9 @@ TRUE_LRU = {"l2.retention": 1, "l2.fade": 0.01}
 )
 def test_a_tiled_gemm(m, n, k, l2_bytes):
     sizes = {"a": m * k, "b": k * n, "c": m * n}
-    flows = tuple(Flow(name, "gm", 2 * size, name == "c") for name, size in sizes.items())
-    work = Gemm(m, n, k, float16, tiles=(Tile(16, 16, 16, 16, 16, 16),))
-    cost = price(describe(load_spec(GPU, {"l2.size": l2_bytes})), work, flows)
+    flows = tuple(OperandTraffic(name, "gm", 2 * size, name == "c") for name, size in sizes.items())
+    work = Gemm(m, n, k, float16, tiles=(TileShape(16, 16, 16, 16, 16, 16),))
+    cost = estimate_cost(describe(load_spec(GPU, {"l2.size": l2_bytes})), work, flows)
     accesses = lru.gemm(m, n, k, 2, (16, 16, 16), (GROUP_ROWS, GROUP_COLUMNS))
     simulated = lru.Cache(l2_bytes).traffic(accesses)
     assert (cost.read_bytes["gm"], cost.written_bytes["gm"]) == pytest.approx(simulated, rel=0.1)

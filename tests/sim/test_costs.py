@@ -5,9 +5,9 @@ import pytest
 from xpusim.configs import load_spec
 from xpusim.memory import float16, float32, float64, int8
 from xpusim.sim import Convolution, Gemm, Permutation, Streaming
-from xpusim.sim.costs import bills, price
+from xpusim.sim.costs import bills, estimate_cost
 from xpusim.sim.machine import describe
-from xpusim.sim.work import Flow, Tile, Transfer
+from xpusim.sim.work import OperandTraffic, TileShape, Transfer
 
 ROUND = {
     "clock": "1 GHz",
@@ -24,7 +24,7 @@ IDEAL_GPU = dict.fromkeys(["fma_gemm", "fma_conv", "tensor_gemm", "tensor_conv"]
     "winograd": {"efficiency": 1, "prologue": 0},
     "power": None,
 }
-TILE = (Tile(128, 128, 32, 64, 64, 32),)
+TILE = (TileShape(128, 128, 32, 64, 64, 32),)
 
 
 def machine(name, overrides=None):
@@ -36,19 +36,22 @@ def gpu(name="a100-sxm4-80g", overrides=None):
 
 
 def copy_flows(nbytes):
-    return Flow("x", "gm", nbytes, False), Flow("y", "gm", nbytes, True)
+    return OperandTraffic("x", "gm", nbytes, False), OperandTraffic("y", "gm", nbytes, True)
 
 
 def gemm(device, m, n, k, dtype=float16, **options):
     sizes = {"a": m * k, "b": k * n, "c": m * n}
-    flows = [Flow(name, "gm", size * dtype.itemsize, name == "c") for name, size in sizes.items()]
-    return price(device, Gemm(m, n, k, dtype, **options), tuple(flows))
+    flows = [
+        OperandTraffic(name, "gm", size * dtype.itemsize, name == "c")
+        for name, size in sizes.items()
+    ]
+    return estimate_cost(device, Gemm(m, n, k, dtype, **options), tuple(flows))
 
 
 @pytest.mark.parametrize("name", ["kunlun-r200", "a100-sxm4-80g", "xeon-8380"])
 @pytest.mark.parametrize(("elements", "bound_by"), [(1, "launch"), (10**8, "gm")])
 def test_idle_latency_and_peak_bandwidth(name, elements, bound_by):
-    cost = price(machine(name), Streaming(elements, float32), copy_flows(4 * elements))
+    cost = estimate_cost(machine(name), Streaming(elements, float32), copy_flows(4 * elements))
     start_read_and_write = 2e-6 + 2 * 500e-9
     assert cost.seconds == pytest.approx(start_read_and_write + 8 * elements / 50e9, abs=1e-9)
     assert cost.read_bytes["gm"] == cost.written_bytes["gm"] == 4 * elements
@@ -57,7 +60,9 @@ def test_idle_latency_and_peak_bandwidth(name, elements, bound_by):
 
 def test_a_transfer_takes_the_links_latency_and_bandwidth():
     card = machine("kunlun-r200", {"link.bandwidth": "10 GB/s", "link.latency": "5 us"})
-    cost = price(card, Transfer(10**6, "to_device"), (Flow("y", "gm", 10**6, True),))
+    cost = estimate_cost(
+        card, Transfer(10**6, "to_device"), (OperandTraffic("y", "gm", 10**6, True),)
+    )
     assert (cost.seconds, cost.bound_by) == (pytest.approx(105e-6), "link")
 
 
@@ -91,7 +96,7 @@ def test_a_type_twice_as_wide_takes_about_twice_as_long_or_more(name, narrow, wi
 @pytest.mark.parametrize(("run", "lines"), [(16, 1), (1 + 16, 2), (2, 1)])
 def test_a_permutation_writes_whole_lines(run, lines):
     work = Permutation((1000, 1000, run), (1, 0, 2), float32)
-    cost = price(machine("kunlun-r200"), work, copy_flows(4 * run * 10**6))
+    cost = estimate_cost(machine("kunlun-r200"), work, copy_flows(4 * run * 10**6))
     assert cost.unit_seconds["gm"] == pytest.approx((4 * run + 64 * lines) * 10**6 / 50e9)
 
 
@@ -99,7 +104,9 @@ def test_a_permutation_writes_whole_lines(run, lines):
 def test_compute_and_memory_overlap_between_perfectly_and_as_a_hypotenuse(stall, busy_us):
     # 4,096 lanes take 600 us over the operations, and 40 MB take 800 us.
     work = Streaming(4096 * 1000, float32, ops=600)
-    cost = price(machine("kunlun-r200", {"launch.stall": stall}), work, copy_flows(20 * 10**6))
+    cost = estimate_cost(
+        machine("kunlun-r200", {"launch.stall": stall}), work, copy_flows(20 * 10**6)
+    )
     assert cost.busy_seconds == pytest.approx(busy_us * 1e-6)
 
 
@@ -144,8 +151,11 @@ def test_tensor_cores_need_the_type_and_the_alignment(name, dtype, k, options, e
 )
 def test_winograd_trades_products_for_traffic(bandwidth, kernel, dense, algorithm, products):
     work = Convolution(32, 256, 256, 64, 64, kernel, kernel, float32, dense=dense)
-    flows = (*copy_flows(32 * 256 * 64 * 64 * 4), Flow("filter", "gm", 4 * kernel**2 << 16, False))
-    cost = price(gpu(overrides={"gm.bandwidth": bandwidth}), work, flows)
+    flows = (
+        *copy_flows(32 * 256 * 64 * 64 * 4),
+        OperandTraffic("filter", "gm", 4 * kernel**2 << 16, False),
+    )
+    cost = estimate_cost(gpu(overrides={"gm.bandwidth": bandwidth}), work, flows)
     assert cost.plan["algorithm"] == algorithm
     assert cost.operations == {"cuda_cores": 2 * products * 32 * 64 * 64 * 256 * 256}
 
@@ -166,7 +176,7 @@ def test_the_power_limit_slows_long_kernels_on_many_sms(blocks, power, onset, sl
 def test_a_cluster_of_blocks_shares_its_fetches_from_l2(blocks, a_reads, b_reads):
     card, size = gpu(overrides={"sm.multicast_blocks": blocks}), 8 * 128
     work, nbytes = Gemm(size, size, size, float16), 2 * size * size
-    flows = (Flow("a", "gm", nbytes, False), Flow("b", "gm", nbytes, False))
+    flows = (OperandTraffic("a", "gm", nbytes, False), OperandTraffic("b", "gm", nbytes, False))
     (bill,) = bills(card, work, flows)
     plans = [bill.cost(choice) for choice in range(len(bill.close()))]
     square = next(

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from xpusim.configs import builtin_names, load_spec
 from xpusim.memory import float16, float32, int8
 from xpusim.sim import Convolution, Gemm, Permutation, Reduction, Streaming
-from xpusim.sim.costs import price
+from xpusim.sim.costs import estimate_cost
 from xpusim.sim.machine import describe
-from xpusim.sim.work import Flow, Scan, Sort, Tile
+from xpusim.sim.work import OperandTraffic, Scan, Sort, TileShape
 
 SPECS = {name: load_spec(name) for name in builtin_names()}
 KINDS = ("gpu", "xpu", "cpu")
@@ -108,7 +108,9 @@ def launches(draw, kind, works, warm=True):
     distances = st.just(float("inf")) | (sizes(26) if warm else st.nothing())
     output = list(operands)[-1]
     flows = tuple(
-        Flow(key, draw(levels), count * work.dtype.itemsize, key == output, draw(distances))
+        OperandTraffic(
+            key, draw(levels), count * work.dtype.itemsize, key == output, draw(distances)
+        )
         for key, count in operands.items()
     )
     return name, work, flows
@@ -151,7 +153,7 @@ every_work = pytest.mark.parametrize(
 @given(data=st.data())
 def test_nothing_beats_the_physical_limit_of_its_algorithm(kind, works, data):
     name, work, flows = data.draw(launches(kind, works, warm=False))
-    spec, cost = SPECS[name], price(describe(SPECS[name]), work, flows)
+    spec, cost = SPECS[name], estimate_cost(describe(SPECS[name]), work, flows)
     ((table, field),) = (ENGINES[engine] for engine in cost.operations)
     units = getattr(spec, table)
     rates = getattr(units, field)
@@ -171,7 +173,7 @@ def test_nothing_beats_the_physical_limit_of_its_algorithm(kind, works, data):
 def test_memory_never_moves_more_than_its_cache_was_asked_for(kind, works, data):
     name, *launch = data.draw(launches(kind, works))
     device = describe(SPECS[name])
-    cost = price(device, *launch)
+    cost = estimate_cost(device, *launch)
     for moved in (cost.read_bytes, cost.written_bytes):
         assert moved.get("gm", 0) <= moved.get(device.cache, 0)
 
@@ -180,9 +182,13 @@ def test_memory_never_moves_more_than_its_cache_was_asked_for(kind, works, data)
 def test_rows_that_straddle_lines_cost_time_but_no_more_bytes(name):
     def product(k):
         sizes = {"a": 8192 * k, "b": 8192 * k, "c": 8192 * 8192}
-        flows = tuple(Flow(key, "gm", 4 * count, key == "c") for key, count in sizes.items())
-        tile = (Tile(128, 128, 8, 64, 32, 8),)
-        return price(machine(name), Gemm(8192, 8192, k, float32, trans_b=True, tiles=tile), flows)
+        flows = tuple(
+            OperandTraffic(key, "gm", 4 * count, key == "c") for key, count in sizes.items()
+        )
+        tile = (TileShape(128, 128, 8, 64, 32, 8),)
+        return estimate_cost(
+            machine(name), Gemm(8192, 8192, k, float32, trans_b=True, tiles=tile), flows
+        )
 
     even, odd = product(4096), product(4097)
     assert odd.read_bytes["gm"] == pytest.approx(even.read_bytes["gm"] * 4097 / 4096, rel=0.01)
@@ -195,9 +201,14 @@ def test_rows_that_straddle_lines_cost_time_but_no_more_bytes(name):
 @given(data=st.data())
 def test_more_bandwidth_never_slows_a_launch(kind, works, data):
     name, *launch = data.draw(launches(kind, works))
-    factor, before = data.draw(st.sampled_from([1.1, 4])), price(machine(name), *launch).seconds
+    factor, before = (
+        data.draw(st.sampled_from([1.1, 4])),
+        estimate_cost(machine(name), *launch).seconds,
+    )
     for key in BANDWIDTHS[kind]:
-        assert price(machine(name, key, factor), *launch).seconds <= before * (1 + 1e-9), key
+        assert estimate_cost(machine(name, key, factor), *launch).seconds <= before * (1 + 1e-9), (
+            key
+        )
 
 
 @every_kind
@@ -206,9 +217,11 @@ def test_more_bandwidth_never_slows_a_launch(kind, works, data):
 @given(data=st.data())
 def test_twice_the_engines_never_slow_a_launch(kind, works, data):
     name, *launch = data.draw(launches(kind, works))
-    before = price(machine(name), *launch).seconds
+    before = estimate_cost(machine(name), *launch).seconds
     for table in UNITS[kind]:
-        assert price(machine(name, f"{table}.count", 2), *launch).seconds <= before * (1 + 1e-9)
+        assert estimate_cost(machine(name, f"{table}.count", 2), *launch).seconds <= before * (
+            1 + 1e-9
+        )
 
 
 @pytest.mark.parametrize("name", SPECS)
@@ -216,8 +229,11 @@ def test_idle_latency_and_peak_bandwidth_equal_their_formulas(name):
     spec = SPECS[name]
 
     def copy(device, elements):
-        flows = Flow("x", "gm", 4 * elements, False), Flow("y", "gm", 4 * elements, True)
-        return price(describe(device), Streaming(elements, float32, ops=0), flows).seconds
+        flows = (
+            OperandTraffic("x", "gm", 4 * elements, False),
+            OperandTraffic("y", "gm", 4 * elements, True),
+        )
+        return estimate_cost(describe(device), Streaming(elements, float32, ops=0), flows).seconds
 
     assert copy(spec, 1) == pytest.approx(spec.launch.start + 2 * spec.gm.latency, abs=2e-9)
     assert 8 * 2**36 / copy(spec, 2**36) == pytest.approx(
@@ -233,8 +249,12 @@ def test_idle_latency_and_peak_bandwidth_equal_their_formulas(name):
 def test_a_product_in_float16_is_no_slower_than_in_float32(name, m, n, k, batch):
     def seconds(dtype):
         counts = {"a": m * k, "b": k * n, "c": m * n}
-        flows = (Flow(x, "gm", batch * counts[x] * dtype.itemsize, x == "c") for x in counts)
-        return price(describe(SPECS[name]), Gemm(m, n, k, dtype, batch=batch), tuple(flows)).seconds
+        flows = (
+            OperandTraffic(x, "gm", batch * counts[x] * dtype.itemsize, x == "c") for x in counts
+        )
+        return estimate_cost(
+            describe(SPECS[name]), Gemm(m, n, k, dtype, batch=batch), tuple(flows)
+        ).seconds
 
     assert seconds(float16) <= seconds(float32) * 1.001
 
@@ -243,8 +263,8 @@ def test_without_tensor_cores_a_float16_convolution_keeps_winograd():
     def cost(dtype):
         work = Convolution(32, 64, 64, 56, 56, 3, 3, dtype, channels_last=True)
         counts = {"x": 32 * 64 * 56 * 56, "filter": 64 * 64 * 9, "y": 32 * 64 * 56 * 56}
-        flows = tuple(Flow(x, "gm", counts[x] * dtype.itemsize, x == "y") for x in counts)
-        return price(describe(SPECS["p100"]), work, flows)
+        flows = tuple(OperandTraffic(x, "gm", counts[x] * dtype.itemsize, x == "y") for x in counts)
+        return estimate_cost(describe(SPECS["p100"]), work, flows)
 
     assert "winograd" in cost(float16).plan["algorithm"]
     assert cost(float16).seconds <= cost(float32).seconds

@@ -14,7 +14,7 @@ import pytest
 
 from xpusim.memory.errors import InvalidArgument
 from xpusim.studies.architectures import NAMES, VIEW, build
-from xpusim.studies.architectures.graph import Graph
+from xpusim.studies.architectures.graph import OnnxWriter
 from xpusim.studies.architectures.language_models import bert, gpt2, opt
 from xpusim.studies.architectures.llama import llama
 
@@ -109,7 +109,7 @@ def test_there_is_a_node_for_each_kernel(name, dispatched, hidden):
 
 def test_a_gpt_layer_is_unfused():
     def count(layers):
-        graph = Graph(2)
+        graph = OnnxWriter(2)
         return Counter(kernels(graph.model("gpt", gpt2(graph, 8, layers, 32, 4), None)))
 
     products = {"Gemm": 4, "MatMul": 2, "Transpose": 4}
@@ -139,7 +139,7 @@ def test_seeded_image_models_give_logits_of_order_one(name, size):
 
 @pytest.mark.parametrize("write", [bert, gpt2, opt, partial(llama, hidden=48)])
 def test_the_last_token_reaches_back_only_in_bert(write):
-    graph = Graph("N")
+    graph = OnnxWriter("N")
     model = graph.model("small", write(graph, 4, layers=2, width=32, heads=4), seed=0)
     (logits,) = session(model).run(None, {"input_ids": np.array([[5, 6, 7, 8], [5, 6, 7, 9]])})
     assert 0.01 < abs(logits).max() < 10

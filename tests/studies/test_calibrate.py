@@ -11,7 +11,7 @@ from xpusim.runner import Shaped, estimate
 from xpusim.studies import holdout, this_machine, validation
 from xpusim.studies.experiments import Rigs
 from xpusim.studies.figures import shared_problem
-from xpusim.studies.fitting import Problem, stack_values
+from xpusim.studies.fitting import FitProblem, stack_values
 from xpusim.studies.measurements import read_tables
 from xpusim.studies.regularisation import fit_for_new_devices
 from xpusim.studies.samples import batches_of
@@ -72,7 +72,7 @@ def test_batched_predictions_equal_the_estimates(device, source, header):
     (table,) = write(f"source,{header}", [f"{source},{row},1" for row in TABLES[header]])
     rigs, batched = Rigs(device), {}
     for batch in batches_of([table], rigs):
-        microseconds = 1e6 * Problem(batch, [], stack_values(batch)).predict({})
+        microseconds = 1e6 * FitProblem(batch, [], stack_values(batch)).predict({})
         batched |= zip((row.where for row in batch.rows), microseconds, strict=True)
     one_by_one = {each.row.where: each.predicted_us for each in validation.predict(table, rigs)}
     assert batched == pytest.approx(one_by_one)

@@ -7,16 +7,16 @@ import numpy as np
 
 from xpusim.kernels.enforce import enforce
 from xpusim.memory import int64
-from xpusim.memory.dtypes import Array
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers
+from xpusim.numerics.arrays import Array
 
 # The table that turns a 3-D convolution into a 2-D one is made while the model is read.
 _MAX_PLANE_TAPS = 2**21
 
 
-class Axis(NamedTuple):
+class SpatialAxis(NamedTuple):
     """A window along one axis of an image."""
 
     kernel: int = 1
@@ -34,7 +34,7 @@ class Axis(NamedTuple):
         return self._replace(before=before, after=total - before)
 
 
-def window_axes(node: OnnxNode, x: Value, kernel: Sequence[int]) -> list[Axis]:
+def window_axes(node: OnnxNode, x: Value, kernel: Sequence[int]) -> list[SpatialAxis]:
     """The node's window along each spatial axis of x, with `auto_pad` resolved."""
     axes, auto_pad = _stated_axes(node, x, kernel), _auto_pad(node)
     if not auto_pad.startswith("SAME"):
@@ -45,7 +45,7 @@ def window_axes(node: OnnxNode, x: Value, kernel: Sequence[int]) -> list[Axis]:
     ]
 
 
-def planar_attrs(rows: Axis, columns: Axis) -> dict[str, tuple[int, ...]]:
+def planar_attrs(rows: SpatialAxis, columns: SpatialAxis) -> dict[str, tuple[int, ...]]:
     return {
         "strides": (rows.stride, columns.stride),
         "paddings": (rows.before, rows.after, columns.before, columns.after),
@@ -67,9 +67,9 @@ def convolve(
     """
     groups = node.attrs.get("group", 1)
 
-    def lower(x: Value, weights: Value, axes: list[Axis]) -> Value:
+    def lower(x: Value, weights: Value, axes: list[SpatialAxis]) -> Value:
         if len(axes) == 1:
-            return _one_row(b, lower(_as_row(b, x), _as_row(b, weights), [Axis(), *axes]))
+            return _one_row(b, lower(_as_row(b, x), _as_row(b, weights), [SpatialAxis(), *axes]))
         if len(axes) == 2:
             return planar(x, weights, **planar_attrs(*axes), groups=groups)
         depth, (filters, channels, taps, *kernel) = axes[0], weights.shape
@@ -99,10 +99,10 @@ def conv(b: Builder, node: OnnxNode) -> Value:
 def conv_transpose(b: Builder, node: OnnxNode) -> Value:
     groups = node.attrs.get("group", 1)
 
-    def lower(x: Value, weights: Value, axes: list[Axis], extra: list[int]) -> Value:
+    def lower(x: Value, weights: Value, axes: list[SpatialAxis], extra: list[int]) -> Value:
         if len(axes) == 1:
             x, weights = _as_row(b, x), _as_row(b, weights)
-            return _one_row(b, lower(x, weights, [Axis(), *axes], [0, *extra]))
+            return _one_row(b, lower(x, weights, [SpatialAxis(), *axes], [0, *extra]))
         if len(axes) == 2:
             attrs = {**planar_attrs(*axes), "output_padding": extra, "groups": groups}
             return b.op("conv2d_transpose", x, weights, node.optional(2), **attrs)
@@ -120,7 +120,7 @@ def conv_transpose(b: Builder, node: OnnxNode) -> Value:
 
 def _transposed_axes(
     node: OnnxNode, x: Value, kernel: Sequence[int]
-) -> tuple[list[Axis], list[int]]:
+) -> tuple[list[SpatialAxis], list[int]]:
     """The windows, whose padding is what is cut from the output, and what is added at its end."""
     axes, auto_pad, image = _stated_axes(node, x, kernel), _auto_pad(node), x.shape[2:]
     extra = _per_axis(node, "output_padding", len(axes), 0)
@@ -137,7 +137,7 @@ def _transposed_axes(
     return axes, extra
 
 
-def _spread(axis: Axis, size: int) -> int:
+def _spread(axis: SpatialAxis, size: int) -> int:
     return (size - 1) * axis.stride + axis.span
 
 
@@ -159,7 +159,7 @@ def _auto_pad(node: OnnxNode) -> str:
     return mode
 
 
-def _stated_axes(node: OnnxNode, x: Value, kernel: Sequence[int]) -> list[Axis]:
+def _stated_axes(node: OnnxNode, x: Value, kernel: Sequence[int]) -> list[SpatialAxis]:
     rank = len(kernel)
     enforce(
         rank and x.ndim == rank + 2,
@@ -167,7 +167,7 @@ def _stated_axes(node: OnnxNode, x: Value, kernel: Sequence[int]) -> list[Axis]:
     )
     strides, dilations = (_per_axis(node, name, rank, 1) for name in ("strides", "dilations"))
     pads = _per_axis(node, "pads", 2 * rank, 0) if _auto_pad(node) == "NOTSET" else [0] * 2 * rank
-    return list(map(Axis, kernel, strides, dilations, pads[:rank], pads[rank:]))
+    return list(map(SpatialAxis, kernel, strides, dilations, pads[:rank], pads[rank:]))
 
 
 def _per_axis(node: OnnxNode, name: str, count: int, least: int) -> list[int]:

@@ -5,7 +5,6 @@ from math import inf
 from sys import float_info
 
 from xpusim.devices import InvalidArgument, Unimplemented
-from xpusim.devices.numerics.activations import SELU_ALPHA, SELU_SCALE
 from xpusim.memory import float32, float64
 from xpusim.memory.dtypes import bool_
 from xpusim.models.builder import Builder
@@ -13,6 +12,7 @@ from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers
 from xpusim.models.onnx.tensors import dtype_of
 from xpusim.models.passes.ranges import LARGEST
+from xpusim.numerics.activations import SELU_ALPHA, SELU_SCALE
 
 _DIRECT = {
     "Add": "add",

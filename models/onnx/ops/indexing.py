@@ -7,10 +7,10 @@ import numpy as np
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.enforce import checked_broadcast, enforce
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import Array
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers, normal_axis
+from xpusim.numerics.arrays import Array
 
 
 @lowers("ConstantOfShape")

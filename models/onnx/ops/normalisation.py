@@ -5,12 +5,12 @@ from math import prod
 from xpusim.devices import Unimplemented
 from xpusim.kernels.enforce import checked_broadcast, enforce
 from xpusim.memory import float32
-from xpusim.memory.dtypes import Shape
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers, normal_axis
 from xpusim.models.onnx.ops.products import scaled
 from xpusim.models.onnx.tensors import dtype_of
+from xpusim.numerics.arrays import Shape
 
 
 @lowers("Softmax", "LogSoftmax")

@@ -7,7 +7,7 @@ from xpusim.kernels.enforce import enforce
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers
-from xpusim.models.onnx.ops.convolution import Axis, planar_attrs, window_axes
+from xpusim.models.onnx.ops.convolution import SpatialAxis, planar_attrs, window_axes
 
 
 @lowers("MaxPool")
@@ -58,16 +58,16 @@ def _pool(b: Builder, node: OnnxNode, **attrs: object) -> Value:
     x, ceil_mode = node[0], bool(node.attrs.get("ceil_mode"))
     axes, (batch, channels, *image) = window_axes(node, x, node.attrs["kernel_shape"]), x.shape
 
-    def planar(x: Value, rows: Axis, columns: Axis) -> Value:
+    def planar(x: Value, rows: SpatialAxis, columns: SpatialAxis) -> Value:
         window = {"kernel_size": (rows.kernel, columns.kernel), **planar_attrs(rows, columns)}
         return b.op("pool2d", x, **window, ceil_mode=ceil_mode, **attrs)
 
-    rows, columns = [Axis(), *axes][-2:]
+    rows, columns = [SpatialAxis(), *axes][-2:]
     x = b.reshape(x, (batch, channels * prod(image[:-2]), *[1, *image][-2:]))
     x = planar(x, rows, columns)
     pooled = x.shape[2:][-len(axes) :]
     for i in reversed(range(len(axes) - 2)):
         x = b.reshape(x, (batch, channels * prod(image[:i]), image[i], prod(pooled)))
-        x = planar(x, axes[i], Axis())
+        x = planar(x, axes[i], SpatialAxis())
         pooled = (x.shape[2], *pooled)
     return b.reshape(x, (batch, channels, *pooled))

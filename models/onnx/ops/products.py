@@ -84,7 +84,7 @@ def _transposed(b: Builder, x: Value) -> Value:
     return x if x.ndim < 2 else b.transpose(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
 
 
-class _Term(NamedTuple):
+class _EinsumTerm(NamedTuple):
     """A tensor with a label for each axis."""
 
     value: Value
@@ -112,7 +112,7 @@ def einsum(b: Builder, node: OnnxNode) -> Value:
     return b.reshape(ordered, [sizes[label] for label in wanted])
 
 
-def _parsed(equation: str, operands: list[Value]) -> tuple[list[_Term], list[str]]:
+def _parsed(equation: str, operands: list[Value]) -> tuple[list[_EinsumTerm], list[str]]:
     """The axes under an ellipsis are labelled with numbers, counted from its right."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     texts, terms, widest = left.split(","), [], 0
@@ -126,7 +126,7 @@ def _parsed(equation: str, operands: list[Value]) -> tuple[list[_Term], list[str
 
     for text, value in zip(texts, operands, strict=True):
         unnamed = value.ndim - len(text.replace("...", ""))
-        terms.append(_Term(value, labelled(text, unnamed)))
+        terms.append(_EinsumTerm(value, labelled(text, unnamed)))
         enforce(len(terms[-1].labels) == value.ndim, misfit)
         widest = max(widest, unnamed)
     uses = Counter(label for term in terms for label in term.labels)
@@ -136,7 +136,7 @@ def _parsed(equation: str, operands: list[Value]) -> tuple[list[_Term], list[str
     return terms, wanted
 
 
-def _distinct(b: Builder, term: _Term) -> _Term:
+def _distinct(b: Builder, term: _EinsumTerm) -> _EinsumTerm:
     """The term less its axes of length 1, which broadcast, and with diagonals for repeats."""
     x = b.reshape(term.value, [size for size in term.value.shape if size != 1])
     labels = [label for label, size in zip(term.labels, term.value.shape, strict=True) if size != 1]
@@ -148,26 +148,28 @@ def _distinct(b: Builder, term: _Term) -> _Term:
         diagonal = b.weight(b.layer, (size,), int64, partial(np.arange, 0, size * size, size + 1))
         x = b.op("gather", b.reshape(x, (*x.shape[:-2], size * size)), diagonal, axis=len(others))
         labels = [labels[axis] for axis in (*others, first)]
-    return _Term(x, labels)
+    return _EinsumTerm(x, labels)
 
 
-def _summed(b: Builder, term: _Term, kept: set[str]) -> _Term:
+def _summed(b: Builder, term: _EinsumTerm, kept: set[str]) -> _EinsumTerm:
     x, labels = term
     if axes := [axis for axis, label in enumerate(labels) if label not in kept]:
         x = b.cast(b.op("sum", x, axis=axes), x.dtype)
-    return _Term(x, [label for label in labels if label in kept])
+    return _EinsumTerm(x, [label for label in labels if label in kept])
 
 
-def _arranged(b: Builder, term: _Term, labels: list[str]) -> Value:
+def _arranged(b: Builder, term: _EinsumTerm, labels: list[str]) -> Value:
     return b.transpose(term.value, map(term.labels.index, labels))
 
 
-def _contracted(b: Builder, x: _Term, y: _Term, kept: set[str], sizes: dict[str, int]) -> _Term:
+def _contracted(
+    b: Builder, x: _EinsumTerm, y: _EinsumTerm, kept: set[str], sizes: dict[str, int]
+) -> _EinsumTerm:
     shared = [label for label in x.labels if label in y.labels]
     batch, inner = [s for s in shared if s in kept], [s for s in shared if s not in kept]
     rows, columns = ([s for s in term.labels if s not in shared] for term in (x, y))
 
-    def matrices(term: _Term, down: list[str], across: list[str]) -> tuple[Value, bool]:
+    def matrices(term: _EinsumTerm, down: list[str], across: list[str]) -> tuple[Value, bool]:
         """They are left transposed if that is how they lie."""
         flipped = term.labels == batch + across + down != batch + down + across
         first, second = (across, down) if flipped else (down, across)
@@ -178,4 +180,4 @@ def _contracted(b: Builder, x: _Term, y: _Term, kept: set[str], sizes: dict[str,
     (left, trans_a), (right, trans_b) = matrices(x, rows, inner), matrices(y, inner, columns)
     out = product(b, left, right, trans_a, trans_b) if inner else b.op("multiply", left, right)
     labels = batch + rows + columns
-    return _Term(b.reshape(out, [sizes[label] for label in labels]), labels)
+    return _EinsumTerm(b.reshape(out, [sizes[label] for label in labels]), labels)

@@ -10,11 +10,12 @@ from xpusim.devices import Unimplemented
 from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.resize import scaled_size
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import Array, Shape, int64
+from xpusim.memory.dtypes import int64
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
-from xpusim.models.onnx.ops.convolution import Axis, planar_attrs
+from xpusim.models.onnx.ops.convolution import SpatialAxis, planar_attrs
 from xpusim.models.paddle.lowering import PaddleNode, lowers
+from xpusim.numerics.arrays import Array, Shape
 
 _INTERPOLATIONS = {
     "nearest_interp": "nearest",
@@ -75,7 +76,7 @@ def pool2d(b: Builder, node: PaddleNode) -> Value:
     return channels_first(b, node, pool)
 
 
-def _slide(b: Builder, node: PaddleNode, x: Value, axes: list[Axis], kind: str) -> Value:
+def _slide(b: Builder, node: PaddleNode, x: Value, axes: list[SpatialAxis], kind: str) -> Value:
     ceil_mode, exclusive = node.attrs.get("ceil_mode", False), node.attrs.get("exclusive", True)
     if kind == "avg" and not exclusive and any(axis.before != axis.after for axis in axes):
         raise Unimplemented("An average that counts uneven padding is not supported; pad it first.")
@@ -137,7 +138,7 @@ def _resized(b: Builder, node: PaddleNode, image: Shape) -> tuple[list[int], lis
     return sizes, [_AT_EDGE if n == 1 else s for n, s in zip(sizes, scales, strict=True)]
 
 
-def _window(node: PaddleNode, x: Value, kernel: Sequence[int]) -> list[Axis]:
+def _window(node: PaddleNode, x: Value, kernel: Sequence[int]) -> list[SpatialAxis]:
     strides, dilations = node.attrs["strides"], node.attrs.get("dilations", (1, 1))
     pads, algorithm = node.attrs["paddings"], node.attrs.get("padding_algorithm", "EXPLICIT")
     enforce(x.ndim == 4 and len(kernel) == 2, "It needs an image of rank 4 and a 2-D kernel.")
@@ -148,9 +149,9 @@ def _window(node: PaddleNode, x: Value, kernel: Sequence[int]) -> list[Axis]:
     if algorithm == "SAME":  # which drops the dilations too
         return [
             axis.padded_by(max(0, axis.span - 1 - (pixels - 1) % axis.stride), extra_at_end=True)
-            for axis, pixels in zip(map(Axis, kernel, strides), x.shape[2:], strict=True)
+            for axis, pixels in zip(map(SpatialAxis, kernel, strides), x.shape[2:], strict=True)
         ]
     if algorithm == "VALID":
         pads = (0, 0)
     before, after = (pads, pads) if len(pads) == 2 else (pads[::2], pads[1::2])
-    return list(map(Axis, kernel, strides, dilations, before, after))
+    return list(map(SpatialAxis, kernel, strides, dilations, before, after))

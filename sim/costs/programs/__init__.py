@@ -8,7 +8,7 @@ from math import hypot
 import numpy as np
 
 from xpusim.configs import GPUSpec
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.bill import Cost
 from xpusim.sim.costs.programs import caches, units
 from xpusim.sim.costs.programs.pipelining import pipeline
@@ -16,10 +16,10 @@ from xpusim.sim.costs.programs.schedule import Schedule
 from xpusim.sim.costs.programs.units import Demand, Rates
 from xpusim.sim.machine import Machine
 from xpusim.sim.programs import OffChip, ProgramCosts, Programs, StepCost
-from xpusim.sim.work import Flow
+from xpusim.sim.work import OperandTraffic
 
 
-def price_programs(machine: Machine, work: Programs, flows: Sequence[Flow]) -> Cost:
+def estimate_programs(machine: Machine, work: Programs, flows: Sequence[OperandTraffic]) -> Cost:
     spec, total, count = machine.spec, len(work.script_of), machine.vector.units
     ahead = pipeline(machine, work)
     resident = min(units.resident_programs(machine, work, ahead.nbytes), -(-total // count))

@@ -7,10 +7,10 @@ from itertools import zip_longest
 import numpy as np
 
 from xpusim.configs import GPUSpec, XPUSpec
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 from xpusim.sim.machine import Machine
 from xpusim.sim.programs import OffChip, Programs, Way
-from xpusim.sim.work import Flow
+from xpusim.sim.work import OperandTraffic
 
 # What is left as L1 when shared memory takes all that it may.
 _LEAST_L1_BYTES = 24 * 2**10
@@ -18,7 +18,7 @@ _LEAST_L1_BYTES = 24 * 2**10
 _Access = tuple[int, int]  # a step, and the block that it touches
 
 
-def compulsory(machine: Machine, flows: Sequence[Flow]) -> Counter[str]:
+def compulsory(machine: Machine, flows: Sequence[OperandTraffic]) -> Counter[str]:
     totals: Counter[str] = Counter()
     for flow in flows:
         totals[flow.level] += round(_cold_bytes(machine, flow))
@@ -26,7 +26,7 @@ def compulsory(machine: Machine, flows: Sequence[Flow]) -> Counter[str]:
 
 
 def traffic(
-    machine: Machine, work: Programs, flows: Sequence[Flow], counts: Array, resident: int
+    machine: Machine, work: Programs, flows: Sequence[OperandTraffic], counts: Array, resident: int
 ) -> list[tuple[float, float]]:
     """For each step on average: the bytes that leave the unit, and those that reach memory.
 
@@ -81,7 +81,7 @@ def contention(work: Programs) -> dict[int, float]:
     return {code: float(counts.max() / counts.sum()) for code, counts in turns.items()}
 
 
-def _cold_bytes(machine: Machine, flow: Flow) -> float:
+def _cold_bytes(machine: Machine, flow: OperandTraffic) -> float:
     kept = machine.retained(flow.distance, machine.cache_bytes) if machine.cache else 0
     return float(flow.nbytes * (1 - kept))
 

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 import simpy
 
 from xpusim.sim.costs.programs.units import Awaited, Demand
-from xpusim.sim.programs import Barrier, Idle, OffChip, Span, Step, Wait
+from xpusim.sim.programs import Barrier, Idle, Instruction, OffChip, Span, Wait
 
 _Process = Generator[simpy.Event, object, None]
 _MAX_SPANS = 400
@@ -20,12 +20,12 @@ class Schedule:
     A copy is waited for only where the program says so.
     """
 
-    def __init__(self, steps: Sequence[Step], demands: Sequence[Demand]) -> None:
+    def __init__(self, steps: Sequence[Instruction], demands: Sequence[Demand]) -> None:
         self._steps = steps
         self._demands = demands
         self._env = simpy.Environment()
         self._lanes_free = self._path_free = self._done = 0.0
-        self._busy: dict[str, list[tuple[float, float, Step]]] = {COMPUTE: [], MEMORY: []}
+        self._busy: dict[str, list[tuple[float, float, Instruction]]] = {COMPUTE: [], MEMORY: []}
         self._units: dict[str, float] = defaultdict(float)
         self.computing = self.moving = 0.0
 

@@ -7,7 +7,7 @@ from xpusim.configs import load_spec
 from xpusim.devices import ResourceExhausted
 from xpusim.kernels import tiles as tl
 from xpusim.sim.costs.tiles import resident_blocks
-from xpusim.sim.work import Tile
+from xpusim.sim.work import TileShape
 
 KIB = 2**10
 
@@ -91,7 +91,7 @@ def test_occupancy_counts_the_drivers_bytes_and_whole_granules(device, nbytes, r
 
 
 def test_a_library_tile_must_fit_one_block_too():
-    tile = Tile(128, 128, 32, 64, 32, 32, stages=2)  # 64 KiB of float32
+    tile = TileShape(128, 128, 32, 64, 32, 32, stages=2)  # 64 KiB of float32
     assert resident_blocks(load_spec("v100-pcie").sm, tile, 4) == 1
     assert resident_blocks(load_spec("gtx1080ti").sm, tile, 4) == 0
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpusim.devices.numerics.windows import Window, gather
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.windows import Window, gather
 
 # Columns of about this size stay in the host's cache between the gather and the product.
 _BAND_BYTES = 2**20

@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from xpusim.devices.numerics.halves import widen
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.halves import widen
 
 Stage: TypeAlias = Literal["scaled", "capped", "masked", "weights"]
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from xpusim.devices.numerics.products import Contraction
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.products import Contraction
 
 
 def exact_sums(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 
 # A reciprocal, root, exp2 or log2 comes from a special unit at a quarter of the lanes' rate.
 SPECIAL_OPS = 4

@@ -5,8 +5,8 @@ from itertools import zip_longest
 
 import numpy as np
 
-from xpusim.devices.numerics.activations import EXP_OPS, SPECIAL_OPS
-from xpusim.memory.dtypes import Array, Shape
+from xpusim.numerics.activations import EXP_OPS, SPECIAL_OPS
+from xpusim.numerics.arrays import Array, Shape
 
 
 def broadcast_shape(x: Shape, y: Shape) -> Shape | None:

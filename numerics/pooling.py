@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from xpusim.devices.numerics.halves import widen
-from xpusim.devices.numerics.windows import Window, axis_taps
-from xpusim.memory.dtypes import Array, Shape
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.halves import widen
+from xpusim.numerics.windows import Window, axis_taps
 
 
 def max_pool(x: Array, window: Window, size: Shape) -> Array:

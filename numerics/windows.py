@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 
 
 def output_size(size: int, kernel: int, dilation: int, pad0: int, pad1: int, stride: int) -> int:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from xpusim.devices.numerics.halves import widen
-from xpusim.memory.dtypes import Array, Shape
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.halves import widen
 
 
 def reduce_axes(name: str, x: Array, axes: Shape) -> Array:

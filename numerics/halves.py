@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 
 
 @cache

@@ -5,15 +5,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from xpusim.devices.numerics.halves import widen
-from xpusim.devices.numerics.quantisation import (
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.halves import widen
+from xpusim.numerics.quantisation import (
     exact_step,
     max_magnitude,
     product_scale,
     quantise,
     scaled,
 )
-from xpusim.memory.dtypes import Array
 
 # A matrix product or a convolution of two float arrays of one type, giving a new array.
 Contraction: TypeAlias = Callable[[Array, Array], Array]

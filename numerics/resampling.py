@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpusim.devices.numerics.halves import widen
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.halves import widen
 
 Interpolation: TypeAlias = Literal["nearest", "linear", "cubic"]
 Coordinates: TypeAlias = Literal[

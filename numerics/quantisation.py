@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
 
 INT16_LIMIT = np.float32(32767)
 _SMALLEST_NORMAL = np.finfo(np.float32).tiny

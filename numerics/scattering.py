@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from xpusim.memory.dtypes import Array, Shape
+from xpusim.numerics.arrays import Array, Shape
 
 Merge: TypeAlias = Literal["assign", "add", "mul", "max", "min", "mean"]
 Positions: TypeAlias = tuple[Array, ...]

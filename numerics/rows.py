@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from xpusim.devices.numerics.halves import widen
-from xpusim.memory.dtypes import Array
+from xpusim.numerics.arrays import Array
+from xpusim.numerics.halves import widen
 
 
 def softmax(x: Array, axis: int) -> Array:

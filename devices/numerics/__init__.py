@@ -1,1 +1,0 @@
-"""The arithmetic that launches compute, written once in NumPy for every backend."""

@@ -1,0 +1,1 @@
+"""What operators compute, as pure NumPy functions that know nothing of devices."""
