@@ -32,7 +32,7 @@ class VectorClock:
             numbers[start : start + len(page)] = page
         return numbers
 
-    def advanced(self, stream: int, number: int) -> "Clock":
+    def advanced(self, stream: int, number: int) -> "VectorClock":
         """The clock that also knows of this launch."""
         if number <= self[stream]:
             return self
@@ -42,7 +42,7 @@ class VectorClock:
         pages[page][: len(old)], pages[page][place] = old, number
         return VectorClock(tuple(pages))
 
-    def merged(self, other: "Clock") -> "Clock":
+    def merged(self, other: "VectorClock") -> "VectorClock":
         """The clock that knows what either does; this very one if the other adds nothing."""
         pairs = list(zip_longest(self._pages, other._pages, fillvalue=_BLANK))
         pages = tuple(_later(own, theirs) for own, theirs in pairs)

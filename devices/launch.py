@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 
 from xpusim.devices.checks import contents, operands, values
+from xpusim.devices.checks.computing import COMPUTATION, Computation
 from xpusim.devices.device import Device
 from xpusim.devices.request import Access, Request
 from xpusim.devices.streams import Stream
@@ -91,11 +92,15 @@ def _compute(device: Device, request: Request) -> None:
             strays.append((access, span))
         array.flags.writeable = access.writes
         arrays[access.operand] = array
-    if device.checks.enabled:
-        values.compute_watching(device.checks, request, arrays)
-    else:
-        with np.errstate(all="ignore"):  # devices overflow in silence
-            request.compute(**arrays)
+    token = COMPUTATION.set(Computation(device.checks, request))
+    try:
+        if device.checks.enabled:
+            values.compute_watching(device.checks, request, arrays)
+        else:
+            with np.errstate(all="ignore"):  # devices overflow in silence
+                request.compute(**arrays)
+    finally:
+        COMPUTATION.reset(token)
     for access, span in strays:
         if access.writes:
             inside, stored = _shared_bytes(

@@ -27,6 +27,7 @@ class Tensor:
     storage: Buffer | None = None
     format: Layout | MemoryDesc | None = None
     lod: tuple[Shape, ...] = ()
+    strides: Shape | None = None
 
     @classmethod
     def uninitialized(
@@ -69,7 +70,7 @@ class Tensor:
         """All of its elements as they are stored, for a launch."""
         if isinstance(self.format, MemoryDesc):
             return Region(self.buffer, self.format.stored_shape, None, self.format.stored_layout)
-        return Region(self.buffer, self.shape, None, self.format)
+        return Region(self.buffer, self.shape, self.strides, self.format)
 
     def reshape(self, shape: ShapeLike) -> "Tensor":
         """The same memory under another shape, with no stated layout."""

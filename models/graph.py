@@ -36,6 +36,8 @@ class Value:
     cached: Array | None = None
     # An int16 weight's levels before rounding, where that may spoil its products.
     unrounded: Array | None = None
+    # Those of a view, in elements; None where it is row-major.
+    strides: Shape | None = None
 
     @property
     def ndim(self) -> int:

@@ -58,7 +58,7 @@ class CaseSpace:
         dims: Mapping[str, Sizes],
         attrs: Mapping[str, object],
         derived: Mapping[str, object],
-    ) -> "Space":
+    ) -> "CaseSpace":
         for given, known, what in (
             (rules, signature.inputs, "input"),
             (derived, signature.inputs, "input"),

@@ -55,17 +55,17 @@ class Memory(ABC):
         self.leaving: dict[Copy, ElementAccess] = {}
 
     @abstractmethod
-    def access(self, running: LaunchState, touch: "Touch", way: Way, site: Line) -> None:
+    def access(self, running: LaunchState, touch: "ElementAccess", way: Way, site: Line) -> None:
         """Check an access, remember it, and record its step."""
 
     @abstractmethod
-    def landed(self, running: LaunchState, touch: "Touch", way: Way, site: Line) -> None:
+    def landed(self, running: LaunchState, touch: "ElementAccess", way: Way, site: Line) -> None:
         """A copy ends. Barriers and atomics that came while it was in flight did not cover it."""
 
     def element(self, index: int) -> str:
         return f"{index:,}"
 
-    def check_one_writer(self, running: LaunchState, touch: "Touch") -> None:
+    def check_one_writer(self, running: LaunchState, touch: "ElementAccess") -> None:
         """Of a store whose lanes do not all have an element of their own."""
         lanes = running.lanes
         if (shared := lanes.owners(touch.chosen) == MANY).any():
@@ -74,7 +74,7 @@ class Memory(ABC):
             running.report(Kind.WRITE_WRITE_RACE, message, self.allocation)
 
     def report_unwritten(
-        self, running: LaunchState, touch: "Touch", way: Way, missing: Array
+        self, running: LaunchState, touch: "ElementAccess", way: Way, missing: Array
     ) -> None:
         if np.count_nonzero(missing):
             running.report(
@@ -119,5 +119,5 @@ class ElementAccess:
         elif flat is not None:
             flat[self.start :][self.chosen.index] = values
 
-    def meets(self, other: "Touch") -> bool:
+    def meets(self, other: "ElementAccess") -> bool:
         return self.chosen.meets(other.chosen, other.start - self.start)

@@ -29,7 +29,7 @@ class Pattern:
         self.low, self.high = int(values.min()), int(values.max())
         self.derived: dict[Hashable, Any] = {}
 
-    def select(self, mask: "Pattern | None") -> "Selection":
+    def select(self, mask: "Pattern | None") -> "ActiveElements":
         """Its elements that are not masked out."""
         found: ActiveElements | None = self.derived.get(mask)
         if found is None:
@@ -114,13 +114,13 @@ class ActiveElements:
         is_break[1:-1] = offsets[1:] - offsets[:-1] > 1
         return np.array([offsets[is_break[:-1]], offsets[is_break[1:]] + 1])
 
-    def without(self, dropped: Array) -> "Selection":
+    def without(self, dropped: Array) -> "ActiveElements":
         """Less some of its elements. Offsets count from the same base as before."""
         values, mask = np.zeros(self.size, np.int64), np.zeros(self.size, bool)
         values[self.positions], mask[self.positions] = self.offsets + self.low, ~dropped
         return ActiveElements(values.reshape(self.shape), mask.reshape(self.shape))
 
-    def meets(self, other: "Selection", distance: int) -> bool:
+    def meets(self, other: "ActiveElements", distance: int) -> bool:
         """Whether they share an element, when the other's lowest lies this far above its own."""
         if not -other.span < distance < self.span:
             return False

@@ -95,7 +95,7 @@ def _names(report: Report, points: list[dict[str, Any]]) -> list[tuple[float, fl
 
 
 def _roofs(
-    peaks: list[tuple[float, str]], fastest: float, x: "_Axis", y: "_Axis"
+    peaks: list[tuple[float, str]], fastest: float, x: "_LogAxis", y: "_LogAxis"
 ) -> list[dict[str, Any]]:
     """Their labels are in the margin, clear of the points and of each other."""
     roofs, label_y = [], _TOP - _LABEL_HEIGHT * 1.0
@@ -111,8 +111,8 @@ def _slope(
     rate: float,
     top: float,
     above: bool,
-    x: "_Axis",
-    y: "_Axis",
+    x: "_LogAxis",
+    y: "_LogAxis",
     points: list[dict[str, Any]],
 ) -> dict[str, Any]:
     """Its label lies along it, where that covers the fewest points."""

@@ -29,7 +29,7 @@ class SpatialAxis(NamedTuple):
     def span(self) -> int:
         return self.dilation * (self.kernel - 1) + 1
 
-    def padded_by(self, total: int, extra_at_end: bool) -> "Axis":
+    def padded_by(self, total: int, extra_at_end: bool) -> "SpatialAxis":
         before = total // 2 if extra_at_end else total - total // 2
         return self._replace(before=before, after=total - before)
 
