@@ -140,6 +140,7 @@ def calibrate(
         sep="\n",
     )
     console.print(plain(f"\nWrote {output}; use it with -d {output}."))
+    console.print(plain(result.validated_work))
     _print_notes(remarks, rigs)
 
 

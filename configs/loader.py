@@ -124,8 +124,9 @@ def _changes_timing(layer: Mapping[str, object], values: Mapping[str, object]) -
     """Whether these values make it another device than the one that was measured."""
     harmless = ("name", "description", "cache", "gm.size")
     return any(
-        key not in harmless and not key.startswith("host.") and values.get(key) != value
+        values.get(key) != value and str(values.get(key)) != value  # an override may be text
         for key, value in layer.items()
+        if key not in harmless and not key.startswith("host.")
     )
 
 

@@ -53,6 +53,7 @@ class Context:
         self.cpu_fallback = True
         self.blacklist: set[str] = set()
         self.operator: str | None = None
+        self._in_built_in = False
         self.last_error: Status | None = None
         # The latest failed allocation whose None the program may still be holding.
         self.null: Null | None = None
@@ -293,10 +294,11 @@ class Context:
         self.device.trace.record(Note(text))
 
     @contextmanager
-    def scope(self, operator: str) -> Iterator[None]:
+    def scope(self, operator: str, built_in: bool = True) -> Iterator[None]:
         """Attribute the launches inside to an operator, unless an outer scope already does."""
         outer, self.operator = self.operator, self.operator or operator
         if outer is None:
+            self._in_built_in = built_in
             self.device.trace.record(Call(operator))
         try:
             yield
@@ -346,6 +348,7 @@ class Context:
 
     def _queue(self, request: Request) -> None:
         request.phase, request.operator = self._phase, self.operator
+        request.built_in = self._in_built_in
         self.device.idle_since_null = False
         submit(self.device, self.current_stream, request)
 

@@ -60,6 +60,7 @@ def submit(device: Device, stream: Stream, request: Request) -> None:
             blocks_host=stream is device.streams.host,
             site=request.site,
             layer=trace.layer,
+            built_in=request.built_in,
         )
     )
     for access in request.accesses:

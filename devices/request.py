@@ -75,6 +75,7 @@ class Request:
     compute: Compute | None
     phase: Phase = "compute"
     operator: str | None = None
+    built_in: bool = False
     alignment: int = 1
     index_bits: int = 64
     elementwise: bool | None = None

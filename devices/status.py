@@ -137,8 +137,12 @@ for _name in _LOOKS.split():
 
 def enforce_success(status: SupportsIndex, call: str | None = None) -> None:
     """Raise External unless the status is zero: Paddle's `PADDLE_ENFORCE_*_SUCCESS`."""
-    if status == 0:
-        return
+    if status != 0:
+        # Held in a variable, it would form a cycle that keeps the callers' tensors alive.
+        raise _as_error(status, call)
+
+
+def _as_error(status: SupportsIndex, call: str | None) -> External:
     if isinstance(status, IntEnum):
         status = Status(status, "a call")
     if isinstance(status, Status):
@@ -152,7 +156,7 @@ def enforce_success(status: SupportsIndex, call: str | None = None) -> None:
             f"enforce_success takes a status or an integer, not {status!r}. A function that "
             "returns no status raises its own errors."
         )
-    raise error
+    return error
 
 
 def enforce_not_null(pointer: T | None, detail: str = "") -> T:

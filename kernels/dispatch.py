@@ -111,7 +111,8 @@ def dispatch(
         if chosen is not kernel:
             kernel, (inputs, attributes) = chosen, chosen.signature.bind(args, kwargs)
 
-    with ctx.scope(kernel.name), nullcontext() if kernel.built_in else attributed_to(None):
+    attribution = nullcontext() if kernel.built_in else attributed_to(None)
+    with ctx.scope(kernel.name, kernel.built_in), attribution:
         target = ctx if key.backend.kind == ctx.kind else ctx.host
         if target is not ctx:
             ctx.note(

@@ -40,6 +40,8 @@ def signature(machine: Machine, operator: str | None, work: Work, nbytes: int) -
         case Convolution():
             family = "convolution"
             traits = {
+                "dilated": work.dilation > 1,
+                "long-strided": work.stride > 2,
                 "grouped": work.groups > 1,
                 "unaligned": work.groups == 1 and _is_unaligned(machine, work),
                 "NHWC": work.channels_last,

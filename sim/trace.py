@@ -31,6 +31,8 @@ class Launch:
     blocks_host: bool
     site: Site | None
     layer: str | None = None
+    # Whether its operator's kernel is xpusim's, and not a user's under the same name.
+    built_in: bool = False
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """How far to trust a latency: its basis, and a range that widens with what is not known."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import exp, hypot, inf, log
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -55,7 +55,8 @@ def launch_trust(timed: TimedLaunch) -> Trust:
         return _ASSUMED
     nbytes = sum(flow.nbytes for flow in launch.flows)
     computing = cost.unit_seconds.get(cost.engine, 0) if cost.bound_by == cost.engine else 0
-    return _trust(machine, launch.operator, launch.work, nbytes, cost.engine, computing)
+    operator = launch.operator if launch.built_in else None
+    return _trust(machine, operator, launch.work, nbytes, cost.engine, computing)
 
 
 @lru_cache(maxsize=4096)
@@ -71,9 +72,11 @@ def _trust(
         return _ASSUMED
     low, high = spec.accuracy.extrapolated[sign.family]
     scores, unknowns = builtin_scores(), []
-    if elsewhere := scores["kinds"].get(sign.kind):
-        low, high = min(low, elsewhere[0]), max(high, elsewhere[1])
-    else:
+    elsewhere = scores["kinds"].get(sign.kind)
+    for known in filter(None, (elsewhere, spec.accuracy.validated.get(sign.family))):
+        low, high = min(low, known[0]), max(high, known[1])
+    # Another type runs on other units in a product, but only changes the bytes of a pass.
+    if not elsewhere or (sign.family != "memory_bound" and sign.dtype not in _measured_types()):
         unknowns.append(NEW_WORK)
     if operator in load_stack(spec.host.stack).own_kernels:
         unknowns.append(NEW_STACK_KERNEL)
@@ -86,10 +89,16 @@ def _trust(
     return Trust("extrapolated", low, high).widened(*unknowns)
 
 
+@cache
+def _measured_types() -> set[str]:
+    return {each["dtype"] for listed in builtin_scores()["devices"].values() for each in listed}
+
+
 def _validated(spec: DeviceSpec, sign: Signature) -> tuple[float, float] | None:
     """The interval of the measurements that cover this work, if any do."""
     if spec.accuracy.scored is None:
-        return spec.accuracy.validated.get(sign.family) if sign.kind in _UNLISTED_KINDS else None
+        could_be = sign.kind.partition(" under ")[0] in _UNLISTED_KINDS and sign.dtype != "float64"
+        return spec.accuracy.validated.get(sign.family) if could_be else None
     for scored in spec.accuracy.scored:
         if (scored.kind, scored.dtype) == (sign.kind, sign.dtype) and all(
             name in scored.sizes and scored.sizes[name][0] <= size <= scored.sizes[name][1]
@@ -138,6 +147,8 @@ def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:
 
 def _knows_host(spec: DeviceSpec) -> bool:
     """Whether this device was measured under its software stack, and so in a known host."""
+    if (origin := spec.origins.get("host.slowdown")) and origin.basis != "fitted":
+        return False
     if spec.accuracy.scored is None:
         return bool(spec.accuracy.validated)
     return any(spec.host.stack in scored.stacks for scored in spec.accuracy.scored)

@@ -124,6 +124,7 @@ class Convolution:
     """A 2-D convolution of the image `a` by the filter `b`, by the fastest algorithm there is.
 
     `channels` and `filters` count all groups. `dense` says that strides and dilations are all 1.
+    The largest `stride` and `dilation` bear only on how far the estimate is trusted.
     """
 
     batch: int
@@ -140,6 +141,8 @@ class Convolution:
     dense: bool = True
     channels_last: bool = False
     tf32: bool = False
+    stride: int = 1
+    dilation: int = 1
 
 
 @dataclass(frozen=True, slots=True)

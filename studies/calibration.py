@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import exp, log
+from typing import cast
 
 import numpy as np
 
@@ -63,6 +64,15 @@ class Calibration:
 
     values: dict[str, object]
     unseen: list[Prediction]
+
+    @property
+    def validated_work(self) -> str:
+        """A sentence on what the spec's allow-list holds."""
+        scored = cast(list[dict[str, str]], self.values["accuracy.scored"])
+        kinds = ", ".join(f"{each['kind']} in {each['dtype']}" for each in scored)
+        if kinds:
+            return f"Within the sizes measured, these now count as validated: {kinds}."
+        return "No work counts as validated: that takes 20 rows of one kind, and 10 in one type."
 
     def spec_file(self, base: Mapping[str, object], note: str, notes: str = "") -> str:
         """The text of a spec that adds the fitted figures to a base."""

@@ -74,6 +74,8 @@ def conv2d(
         dense=dense,
         channels_last=last,
         tf32=tf32,
+        stride=max(strides),
+        dilation=max(dilations),
     )
     contract = partial(convolve_nhwc if last else convolve_nchw, window=window, groups=groups)
     image, weights = windowed(ctx, x, layout, window), filter.region()

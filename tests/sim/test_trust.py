@@ -152,3 +152,46 @@ def test_no_device_lists_a_type_that_it_was_not_measured_in(shared):
     }
     assert listed
     assert listed <= measured
+
+
+def test_a_users_kernel_under_a_measured_name_is_not_validated():
+    assert bases(job("relu", x=SQUARE)) == {"validated"}
+
+    @kernels.register("relu", kernels.Backend.GPU, dtypes=["float32"])
+    def relu(ctx, x):
+        out, work = ctx.empty(x.shape), Streaming(x.size, x.dtype)
+        ctx.submit("relu", reads={"x": x}, writes={"y": out}, work=work, compute=lambda x, y: None)
+        return out
+
+    assert bases(job("relu", x=SQUARE)) == {"extrapolated"}
+
+
+@pytest.mark.parametrize(
+    ("attrs", "basis"),
+    [
+        ({"strides": [2, 2]}, "validated"),
+        ({"strides": [7, 7]}, "extrapolated"),
+        ({"dilations": [8, 8]}, "extrapolated"),
+    ],
+)
+def test_only_measured_windows_are_validated(attrs, basis):
+    report = job("conv2d", "v100-sxm2", attrs=attrs, x=(8, 64, 224, 224), filter=(64, 64, 3, 3))
+    assert bases(report) == {basis}
+
+
+@pytest.mark.parametrize(
+    ("overrides", "basis"),
+    [
+        ({"sm.count": "108"}, "validated"),
+        ({"sm.count": "54"}, "extrapolated"),
+        ({"host.slowdown": 50}, "extrapolated"),
+    ],
+)
+def test_an_override_that_changes_the_time_ends_validation(overrides, basis):
+    overrides = overrides | {"host.stack": "eager"}
+    assert job("matmul", overrides=overrides, x=(2048,) * 2, y=(2048,) * 2).latency_basis == basis
+
+
+def test_a_product_in_a_type_that_nothing_measured_is_new_work():
+    low, high = job("matmul", dtype="float64", x=SQUARE, y=SQUARE).latency_range_us
+    assert high / low >= 4
