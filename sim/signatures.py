@@ -42,6 +42,8 @@ def signature(
         case Convolution():
             family = "convolution"
             traits = {
+                "dilated": work.dilation > 1,
+                "long-strided": work.stride > 2,
                 "grouped": work.groups > 1,
                 "unaligned": work.groups == 1 and _is_unaligned(machine, work),
                 "NHWC": work.channels_last,
