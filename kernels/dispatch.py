@@ -1,13 +1,13 @@
 """Registering a kernel, and calling an operator: look-up, inserted transforms, CPU fallback."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from xpusim.devices import Context, InvalidArgument, Kind, NotFound
 from xpusim.devices.checks.contents import check_output
-from xpusim.kernels.registry import REGISTRY, Backend, Kernel, KernelKey
+from xpusim.kernels.registry import REGISTRY, Backend, Candidates, Kernel, KernelKey
 from xpusim.kernels.transforms import cast, map_tensors, move, tensors_in
 from xpusim.memory.dtypes import DTypeLike, as_dtype
 from xpusim.memory.layouts import Layout, LayoutLike, as_layout
@@ -16,7 +16,11 @@ from xpusim.memory.tensor import Tensor
 
 P = ParamSpec("P")
 R = TypeVar("R")
-_BACKENDS_BY_KIND = {kind: [b for b in Backend if b.kind == kind] for kind in ("xpu", "gpu", "cpu")}
+_OWN_BACKENDS = {b.kind: tuple(each for each in Backend if each.kind == b.kind) for b in Backend}
+_WITH_FALLBACK = {kind: (*own, Backend.CPU) for kind, own in _OWN_BACKENDS.items()}
+_PLAIN_LAYOUTS = {layout.name: layout for layout in (Layout.NCHW, Layout.NHWC)}
+_NCHW, _ONEDNN = Layout.NCHW, Layout.ONEDNN
+_AS_CALLED = nullcontext()
 
 
 def register(
@@ -47,7 +51,7 @@ def register(
 
         @wraps(function)
         def operator(ctx: Context, /, *args: P.args, **kwargs: P.kwargs) -> R:
-            result: R = call(ctx, name, *args, **kwargs)
+            result: R = dispatch(ctx, name, args, kwargs)[1]
             return result
 
         vars(operator).update(kernel_function=body, operator_name=name)
@@ -61,23 +65,23 @@ def call(ctx: Context, name: str, /, *args: object, **kwargs: object) -> Any:
     return dispatch(ctx, name, args, kwargs)[1]
 
 
-def search_order(ctx: Context, name: str) -> list[Backend]:
-    """The backends that may serve an operator on this context."""
-    own = list(_BACKENDS_BY_KIND[ctx.kind])
-    if ctx.kind == "cpu":
-        return own
-    if ctx.blacklist and REGISTRY.canonical(name) in map(REGISTRY.canonical, ctx.blacklist):
-        if not any(key.backend is Backend.CPU for key in REGISTRY.kernels(name)):
-            raise NotFound(
-                f"{name} has no CPU kernel to fall back to; take it off the blacklist (--on-cpu)."
-            )
-        return [Backend.CPU]
-    return [*own, Backend.CPU] if ctx.cpu_fallback else own
+def candidates(ctx: Context, name: str) -> Candidates:
+    """The kernels that may serve an operator on this context."""
+    kind = ctx.kind
+    backends = (_WITH_FALLBACK if ctx.cpu_fallback and kind != "cpu" else _OWN_BACKENDS)[kind]
+    if ctx.blacklist and kind != "cpu" and _is_blacklisted(ctx, name):
+        backends = (Backend.CPU,)
+    return REGISTRY.candidates(name, backends)
 
 
-def first_kernel(ctx: Context, name: str) -> Kernel:
-    """The kernel whose signature stands for the operator's before any type is known."""
-    return next(iter(REGISTRY.reachable(name, search_order(ctx, name)).values()))
+def _is_blacklisted(ctx: Context, name: str) -> bool:
+    if REGISTRY.canonical(name) not in map(REGISTRY.canonical, ctx.blacklist):
+        return False
+    if not any(key.backend is Backend.CPU for key in REGISTRY.kernels(name)):
+        raise NotFound(
+            f"{name} has no CPU kernel to fall back to; take it off the blacklist (--on-cpu)."
+        )
+    return True
 
 
 def dispatch(
@@ -86,58 +90,111 @@ def dispatch(
     """The kernel chosen, and its result."""
     if not isinstance(ctx, Context):
         raise InvalidArgument(f"{name} takes a context first, not {type(ctx).__name__}.")
-    kernel = first_kernel(ctx, name)
+    reachable = candidates(ctx, name)
+    key, kernel = reachable.first
     inputs, attributes = kernel.signature.bind(args, kwargs)
-    for operand, value in inputs.items():
-        fits = (
-            isinstance(value, Tensor)
-            if kernel.signature.takes_one_tensor(operand)
-            else tensors_in(value)
-        )
-        if value is not None and not fits:
-            raise InvalidArgument(
-                f"{name}: input '{operand}' must be a tensor, not {type(value).__name__}; "
-                "upload arrays with ctx.to_device(array)."
-            )
+    lead, tensors = _tensor_inputs(name, kernel, inputs)
     # A tensor whose layout nobody stated is in the one that the attributes give.
-    unstated = Layout.NCHW
-    with suppress(InvalidArgument):  # any other value is the kernel's to judge
-        unstated = as_layout(attributes.get("data_format", unstated)) or unstated
-    backends = search_order(ctx, name)
-    key = next(iter(REGISTRY.reachable(name, backends)))
-    if lead := next(((n, tensors_in(v)[0]) for n, v in inputs.items() if v is not None), None):
-        layout = lead[1].layout if lead[1].format else unstated
-        key, chosen = REGISTRY.lookup(name, backends, layout, lead[1].dtype, lead[0])
+    unstated = _layout_named(attributes["data_format"]) if "data_format" in attributes else _NCHW
+    if tensors:
+        first = tensors[0]
+        key, chosen = reachable.choose(
+            first.layout if first.format else unstated, first.dtype, lead
+        )
         if chosen is not kernel:
             kernel, (inputs, attributes) = chosen, chosen.signature.bind(args, kwargs)
 
-    with ctx.scope(kernel.name), nullcontext() if kernel.built_in else attributed_to(None):
-        target = ctx if key.backend.kind == ctx.kind else ctx.host
-        if target is not ctx:
-            ctx.note(
-                f"{kernel.name} fell back to the host CPU ({target.spec.name}); the copies to and "
-                "from it are in the latency."
-            )
-        for operand, value in inputs.items():
-            adapt = partial(_adapt, ctx, target, kernel, key, unstated, operand)
-            inputs[operand] = map_tensors(value, adapt)
-        if target is ctx:
+    with ctx.scope(kernel.name), _AS_CALLED if kernel.built_in else attributed_to(None):
+        if key.backend in _OWN_BACKENDS[ctx.kind]:
+            if not _are_ready(ctx, kernel, key, unstated, tensors):
+                inputs = _adapted(ctx, ctx, kernel, key, unstated, inputs)
             return kernel, _checked(ctx, kernel.function(ctx, **inputs, **attributes))
+        host = ctx.host
+        ctx.note(
+            f"{kernel.name} fell back to the host CPU ({host.spec.name}); the copies to and "
+            "from it are in the latency."
+        )
+        inputs = _adapted(ctx, host, kernel, key, unstated, inputs)
         ctx.synchronize(ctx.current_stream)
-        with target.scope(kernel.name):
-            on_host = _checked(ctx, kernel.function(target, **inputs, **attributes))
+        with host.scope(kernel.name):
+            on_host = _checked(ctx, kernel.function(host, **inputs, **attributes))
         result = map_tensors(on_host, lambda out: move(ctx, out, ctx) if out.initialized else out)
         ctx.synchronize(ctx.current_stream)
         return kernel, result
 
 
+def _tensor_inputs(name: str, kernel: Kernel, inputs: dict[str, Any]) -> tuple[str, list[Tensor]]:
+    """The name of the first input that was given, and the tensors in them all."""
+    lead, tensors = "", []
+    for operand, value in inputs.items():
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif value is None:
+            continue
+        elif not kernel.signature.takes_one_tensor(operand) and (inside := tensors_in(value)):
+            tensors += inside
+        else:
+            raise InvalidArgument(
+                f"{name}: input '{operand}' must be a tensor, not {type(value).__name__}; "
+                "upload arrays with ctx.to_device(array)."
+            )
+        lead = lead or operand
+    return lead, tensors
+
+
+def _layout_named(data_format: Any) -> Layout:
+    if data_format.__class__ is str and (plain := _PLAIN_LAYOUTS.get(data_format)):
+        return plain
+    try:
+        return as_layout(data_format) or _NCHW
+    except InvalidArgument:  # any other value is the kernel's to judge
+        return _NCHW
+
+
 def _checked(ctx: Context, result: R) -> R:
-    ctx.checks.settle()
-    if ctx.checks.enabled:
+    checks = ctx.device.checks
+    checks.settle()
+    if checks.enabled:
         for tensor in tensors_in(result):
-            if tensor.initialized:
-                check_output(ctx.checks, tensor.region())
+            if tensor.storage is not None:
+                check_output(checks, tensor.region())
     return result
+
+
+def _are_ready(
+    ctx: Context, kernel: Kernel, key: KernelKey, unstated: Layout, tensors: list[Tensor]
+) -> bool:
+    """Whether the kernel can take all its inputs as they are."""
+    for tensor in tensors:
+        if tensor.storage is not None and (
+            not ctx.device.owns(tensor.storage.ref.allocation)
+            or _needs_layout(key, tensor.layout if tensor.format else unstated, tensor)
+            or (kernel.cast_inputs and _needs_cast(key, tensor))
+        ):
+            return False
+    return True
+
+
+def _needs_layout(key: KernelKey, have: Layout, tensor: Tensor) -> bool:
+    if not key.layout:
+        return have is _ONEDNN
+    return have is not key.layout and (tensor.ndim == 4 or _ONEDNN in (have, key.layout))
+
+
+def _needs_cast(key: KernelKey, tensor: Tensor) -> bool:
+    return tensor.dtype is not key.dtype and tensor.dtype.is_float
+
+
+def _adapted(
+    ctx: Context,
+    target: Context,
+    kernel: Kernel,
+    key: KernelKey,
+    unstated: Layout,
+    inputs: dict[str, Any],
+) -> dict[str, Any]:
+    adapt = partial(_adapt, ctx, target, kernel, key, unstated)
+    return {name: map_tensors(value, partial(adapt, name)) for name, value in inputs.items()}
 
 
 def _adapt(
@@ -157,18 +214,12 @@ def _adapt(
     home = ctx.host if on_host else ctx
     steps = []
     have = tensor.layout if tensor.format else unstated
-    if key.layout is Layout.ANY:
-        convert = have is Layout.ONEDNN
-    else:
-        convert = have is not key.layout and (
-            tensor.ndim == 4 or Layout.ONEDNN in (have, key.layout)
-        )
-    if convert:
+    if _needs_layout(key, have, tensor):
         wanted = key.layout or unstated
         with home.scope(kernel.name):
             tensor = call(home, "transfer_layout", tensor, src_layout=have, dst_layout=wanted)
         steps.append(f"from {have} to {tensor.layout}")
-    if kernel.cast_inputs and tensor.dtype != key.dtype and tensor.dtype.is_float:
+    if kernel.cast_inputs and _needs_cast(key, tensor):
         steps.append(f"from {tensor.dtype} to {key.dtype}")
         tensor = cast(home, tensor, key.dtype)
     if home is not target:

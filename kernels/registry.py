@@ -54,6 +54,39 @@ class Kernel:
         return Signature(self.name, self.function)
 
 
+class Candidates:
+    """An operator's kernels on some backends, in their order. It remembers each choice."""
+
+    def __init__(
+        self, name: str, backends: Sequence[Backend], kernels: dict[KernelKey, Kernel]
+    ) -> None:
+        self._name = name
+        self._backends = backends
+        self.kernels = kernels
+        # Its signature stands for the operator's before any type is known.
+        self.first = next(iter(kernels.items()))
+        self._chosen: dict[tuple[Layout, DType], tuple[KernelKey, Kernel]] = {}
+
+    def choose(self, layout: Layout, dtype: DType, operand: str) -> tuple[KernelKey, Kernel]:
+        """On each backend in turn the exact layout, then any; failing all, another layout.
+
+        The type never falls back.
+        """
+        if known := self._chosen.get((layout, dtype)):
+            return known
+        table = self.kernels
+        preferred = (KernelKey(b, at, dtype) for b in self._backends for at in (layout, Layout.ANY))
+        for key in chain(preferred, table):
+            if key in table and key.dtype == dtype:
+                return self._chosen.setdefault((layout, dtype), (key, table[key]))
+        dtypes = list(dict.fromkeys(key.dtype for key in table))
+        raise NotFound(
+            f"{self._name} has no kernel for {dtype} here; it takes "
+            f"{' or '.join(map(str, dtypes))}. "
+            + conversion_hint(operand, float32 if float32 in dtypes else dtypes[0])
+        )
+
+
 @dataclass
 class _Layer:
     """The kernels of modules whose names start with `prefix`."""
@@ -61,8 +94,8 @@ class _Layer:
     prefix: str = ""
     kernels: dict[str, dict[KernelKey, Kernel]] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
-    # What `reachable` has answered while this was the top layer, and at which revision.
-    answers: dict[tuple[object, ...], dict[KernelKey, Kernel]] = field(default_factory=dict)
+    # What `candidates` has answered while this was the top layer, and at which revision.
+    answers: dict[tuple[object, ...], Candidates] = field(default_factory=dict)
 
 
 class Registry:
@@ -122,12 +155,13 @@ class Registry:
         tables = [layer.kernels[name] for layer in self.layers if name in layer.kernels]
         return reduce(_users_first, tables) if tables else {}
 
-    def reachable(self, name: str, backends: Sequence[Backend]) -> dict[KernelKey, Kernel]:
-        """The operator's kernels on these backends, in their order; there is at least one."""
-        answers, question = self.layers[-1].answers, (self._revision, name, *backends)
-        if question not in answers:
-            answers[question] = self._reachable(name, backends)
-        return answers[question]
+    def candidates(self, name: str, backends: tuple[Backend, ...]) -> Candidates:
+        """The operator's kernels on these backends; there is at least one."""
+        answers = self._layers.get(self._lasting)[-1].answers
+        question = (self._revision, name, backends)
+        if (found := answers.get(question)) is None:
+            found = answers[question] = Candidates(name, backends, self._reachable(name, backends))
+        return found
 
     def _reachable(self, name: str, backends: Sequence[Backend]) -> dict[KernelKey, Kernel]:
         table = self.kernels(name)
@@ -144,24 +178,6 @@ class Registry:
                 f"{kinds}; `xpusim devices` lists them."
             )
         return found
-
-    def lookup(
-        self, name: str, backends: Sequence[Backend], layout: Layout, dtype: DType, operand: str
-    ) -> tuple[KernelKey, Kernel]:
-        """On each backend in turn the exact layout, then any; failing all, another layout.
-
-        The type never falls back.
-        """
-        table = self.reachable(name, backends)
-        preferred = (KernelKey(b, each, dtype) for b in backends for each in (layout, Layout.ANY))
-        for key in chain(preferred, table):
-            if key in table and key.dtype == dtype:
-                return key, table[key]
-        dtypes = list(dict.fromkeys(key.dtype for key in table))
-        raise NotFound(
-            f"{name} has no kernel for {dtype} here; it takes {' or '.join(map(str, dtypes))}. "
-            + conversion_hint(operand, float32 if float32 in dtypes else dtypes[0])
-        )
 
     @contextmanager
     def temporary(self, module_prefix: str = "") -> Iterator[None]:

@@ -35,6 +35,10 @@ class Signature:
         with suppress(NameError, TypeError):  # annotations that cannot be resolved check nothing
             self._types = get_type_hints(function)
         self._single_tensors = {n for n, t in self._types.items() if t in (Tensor, Tensor | None)}
+        self._required = [n for n, p in self.inputs.items() if p.default is p.empty]
+        self._defaults = {name: each.default for name, each in self.attributes.items()}
+        self._no_default = {n for n, p in self.attributes.items() if p.default is p.empty}
+        self._exact = {name: _exact_types(self._types.get(name)) for name in self.attributes}
 
     def bind(
         self, args: Sequence[object], kwargs: Mapping[str, object]
@@ -44,13 +48,18 @@ class Signature:
             raise InvalidArgument(
                 f"{self.name} takes the inputs {', '.join(self.inputs)}; name its attributes."
             )
-        inputs = dict(zip(self.inputs, args, strict=False))
-        for name in inputs.keys() & kwargs.keys():
-            raise InvalidArgument(f"{self.name} got its input '{name}' twice.")
-        inputs |= {name: value for name, value in kwargs.items() if name in self.inputs}
-        attributes = self.bind_attributes({k: v for k, v in kwargs.items() if k not in self.inputs})
-        self.require_inputs([name for name, value in inputs.items() if value is not None])
-        return {name: inputs[name] for name in self.inputs if name in inputs}, attributes
+        inputs = given = dict(zip(self.inputs, args))  # noqa: B905 (the keyword is slow)
+        if kwargs and not self.inputs.keys().isdisjoint(kwargs):
+            for name in inputs.keys() & kwargs.keys():
+                raise InvalidArgument(f"{self.name} got its input '{name}' twice.")
+            given |= {name: value for name, value in kwargs.items() if name in self.inputs}
+            inputs = {name: given[name] for name in self.inputs if name in given}
+            kwargs = {name: value for name, value in kwargs.items() if name not in self.inputs}
+        attributes = self.bind_attributes(kwargs) if kwargs or self._defaults else {}
+        for name in self._required:
+            if inputs.get(name) is None:
+                self.require_inputs([name for name, value in given.items() if value is not None])
+        return inputs, attributes
 
     def is_within(self, other: "Signature") -> bool:
         """Whether the other has every input and attribute of this one."""
@@ -62,7 +71,7 @@ class Signature:
         return name in self._single_tensors
 
     def require_inputs(self, found: Sequence[str]) -> None:
-        missing = [n for n, p in self.inputs.items() if p.default is p.empty and n not in found]
+        missing = [name for name in self._required if name not in found]
         if missing:
             raise InvalidArgument(
                 f"{self.name} lacks the input {', '.join(map(repr, missing))}. "
@@ -70,19 +79,22 @@ class Signature:
             )
 
     def bind_attributes(self, given: Mapping[str, object]) -> dict[str, Any]:
-        for name in given:
-            if name not in self.attributes:
+        bound, unsettled = {**self._defaults, **given}, self._no_default - given.keys()
+        for name, value in given.items():
+            if name not in self._exact:
                 raise InvalidArgument(
                     f"{self.name} has no attribute '{name}'. {suggest(name, self.attributes)}"
                 )
-        bound = {}
-        for name, parameter in self.attributes.items():
-            if name in given:
+            scalars, elements = self._exact[name]
+            if type(value) is tuple and elements and elements.issuperset(map(type, value)):
+                continue
+            if type(value) not in scalars:
+                unsettled.add(name)
+        for name in self.attributes if unsettled else ():
+            if name in unsettled:
+                if name not in given:
+                    raise InvalidArgument(f"{self.name} needs the attribute '{name}'.")
                 bound[name] = self._convert(name, given[name])
-            elif parameter.default is parameter.empty:
-                raise InvalidArgument(f"{self.name} needs the attribute '{name}'.")
-            else:
-                bound[name] = parameter.default
         return bound
 
     def _convert(self, name: str, value: object) -> object:
@@ -126,6 +138,15 @@ class Signature:
                 "marks or decimal comma."
             )
         return self._convert(name, plain)
+
+
+def _exact_types(annotation: Any) -> tuple[frozenset[type], frozenset[type]]:
+    """The types that an annotation takes with no conversion: alone, and as a tuple's elements."""
+    options = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
+    scalars = frozenset(each for each in options if each in (bool, int, float, str, type(None)))
+    if get_origin(annotation) is Sequence:
+        return scalars, _exact_types(get_args(annotation)[0])[0]
+    return scalars, frozenset()
 
 
 @cache

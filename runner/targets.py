@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from xpusim.devices import Context, InvalidArgument
-from xpusim.kernels.dispatch import dispatch, first_kernel, search_order
+from xpusim.kernels.dispatch import candidates, dispatch
 from xpusim.kernels.registry import REGISTRY
 from xpusim.kernels.signature import Signature
 from xpusim.memory import Buffer, DType, SelectedRows, Tensor, float32
@@ -45,10 +45,10 @@ class OperatorTarget:
         self.repeatable = all(kernel.built_in for kernel in table.values())
 
     def signature(self, ctx: Context) -> Signature:
-        return first_kernel(ctx, self.name).signature
+        return candidates(ctx, self.name).first[1].signature
 
     def usual_dtype(self, ctx: Context) -> DType:
-        dtypes = [key.dtype for key in REGISTRY.reachable(self.name, search_order(ctx, self.name))]
+        dtypes = [key.dtype for key in candidates(ctx, self.name).kernels]
         return float32 if float32 in dtypes else dtypes[0]
 
     def call(self, ctx: Context, arguments: Mapping[str, object]) -> dict[str, Tensor]:

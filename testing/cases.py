@@ -23,8 +23,7 @@ from xpusim.devices import (
     create,
 )
 from xpusim.devices.device import Precision
-from xpusim.kernels.dispatch import dispatch, search_order
-from xpusim.kernels.registry import REGISTRY
+from xpusim.kernels.dispatch import candidates, dispatch
 from xpusim.memory import DType, Tensor, as_dtype, float32
 from xpusim.memory.dtypes import DTypeLike
 from xpusim.memory.sites import raising_site
@@ -357,4 +356,4 @@ def _has_narrow(case: Case) -> bool:
 
 
 def _takes_float32(ctx: Context, name: str) -> bool:
-    return any(key.dtype == float32 for key in REGISTRY.reachable(name, search_order(ctx, name)))
+    return any(key.dtype == float32 for key in candidates(ctx, name).kernels)
