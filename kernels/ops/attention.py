@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpusim.devices import Context, XPUContext
+from xpusim.devices.checks.computing import COMPUTATION
 from xpusim.devices.checks.scaling import Factor, check_product
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enforce_rank
@@ -85,12 +86,13 @@ def flash_attention(
             return
         limits = [usable_max(arrays[f"{name}_max"]) for name in "qkv"]
         attend(list(map(_on_int16_levels, wide, limits)), out, int(INT16_LIMIT))
+        launch = COMPUTATION.get()
         factors = (
-            Factor(values, float(limit) / 32767, x.buffer.allocation)
-            for values, limit, x in zip(wide, limits, (q, k, v), strict=True)
+            Factor(values, float(limit) / 32767, launch.region(name).buffer.allocation)
+            for values, limit, name in zip(wide, limits, "qkv", strict=True)
         )
         check_product(
-            ctx.checks, "flash_attention", factors, out, lambda: attend(wide, np.empty_like(out))
+            launch.checks, "flash_attention", factors, out, lambda: attend(wide, np.empty_like(out))
         )
 
     # The lengths are data, so the cost is that of full ones.
@@ -98,11 +100,12 @@ def flash_attention(
     seen = rule.visible(first, first + n.queries, n.keys)
     coverage = (seen.stop - seen.start) / max(1, n.keys)
     reads: dict[str, Tensor | Region | None] = {"q": q, "mask": mask, "lengths": lengths}
+    unmasked = mask.shape[-1] if mask else n.keys
 
     def fetched(lengths: Array | None) -> tuple[Array, ...]:
         taken = np.zeros((n.batch, n.kv_heads, n.keys), bool)
         for item in range(n.batch):
-            valid, start = mask.shape[-1] if mask else n.keys, offset
+            valid, start = unmasked, offset
             if lengths is not None:
                 valid, start = min(valid, max(0, lengths[item])), lengths[item] - n.queries
             taken[item, :, rule.visible(start, start + n.queries, valid)] = True

@@ -24,14 +24,14 @@ def gather(ctx: Context, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     """The entries of x along an axis that `index` names; its shape takes that axis's place."""
     _enforce_indices(index)
     axis = existing_axis(axis, x)
-    outer, inner = x.shape[:axis], x.shape[axis + 1 :]
+    shape, outer, inner = x.shape, x.shape[:axis], x.shape[axis + 1 :]
     out = ctx.empty((*outer, *index.shape, *inner), x.dtype, name="out")
 
     def compute(x: Array, index: Array, out: Array) -> None:
         np.take(x, _in_range(index, x.shape, axis), axis, out=out, mode="wrap")
 
     def locate(index: Array) -> Positions:
-        return entries(x.shape, axis, _in_range(index, x.shape, axis))
+        return entries(shape, axis, _in_range(index, shape, axis))
 
     source = _scattered(ctx, x, prod(outer) * index.size, prod(inner), index, locate)
     moving(ctx, "gather", {"x": source, "index": index}, out, compute)
@@ -121,7 +121,7 @@ def _put(
 
 def _along(x: Tensor, index: Tensor, axis: int) -> Callable[[Array], Positions]:
     _enforce_indices(index)
-    axis = existing_axis(axis, x)
+    axis, shape = existing_axis(axis, x), x.shape
     enforce(
         index.ndim == x.ndim
         and all(a <= b for a, b in zip(resized(index, axis, 0), x.shape, strict=True)),
@@ -131,7 +131,7 @@ def _along(x: Tensor, index: Tensor, axis: int) -> Callable[[Array], Positions]:
 
     def locate(index: Array) -> Positions:
         own = np.indices(index.shape, sparse=True)
-        return (*own[:axis], _in_range(index, x.shape, axis), *own[axis + 1 :])
+        return (*own[:axis], _in_range(index, shape, axis), *own[axis + 1 :])
 
     return locate
 
@@ -148,11 +148,11 @@ def _by_coordinates(
         f"index, {list(index.shape)}, must start with {batch_dims} batch axes of x, "
         f"{list(x.shape)}, and end in rows of 1 to {x.ndim - batch_dims} coordinates.",
     )
-    axes = range(batch_dims, batch_dims + index.shape[-1])
+    axes, shape = range(batch_dims, batch_dims + index.shape[-1]), x.shape
 
     def locate(index: Array) -> Positions:
         batch = np.indices(index.shape[:-1], sparse=True)[:batch_dims]
-        return (*batch, *(_in_range(index[..., i], x.shape, axis) for i, axis in enumerate(axes)))
+        return (*batch, *(_in_range(index[..., i], shape, axis) for i, axis in enumerate(axes)))
 
     return x.shape[axes.stop :], locate
 

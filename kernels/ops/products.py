@@ -14,6 +14,7 @@ from xpusim.devices import (
     enforce_success,
     xdnn,
 )
+from xpusim.devices.checks.computing import COMPUTATION
 from xpusim.devices.checks.scaling import Factor, check_product
 from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.kernels.enforce import enforce
@@ -78,6 +79,7 @@ def submit_product(
     if out.size == 0:
         return
     rounds = ctx.device.precision != "float32"
+    activation, parameters = epilogue.activation, tuple(epilogue.parameters)
     if work.tf32 and not rounds_to_tf32(ctx, work.dtype):
         work = replace(work, tf32=False)
 
@@ -85,9 +87,7 @@ def submit_product(
         left, right = arrays[work.a], arrays[work.b]
 
         def finished(sums: Array) -> Array:
-            apply_epilogue(
-                sums, arrays["bias"], arrays["residual"], epilogue.activation, *epilogue.parameters
-            )
+            apply_epilogue(sums, arrays["bias"], arrays["residual"], activation, *parameters)
             return sums
 
         def native() -> Array:
@@ -98,11 +98,13 @@ def submit_product(
             a_max, b_max = usable_max(arrays["a_max"]), usable_max(arrays["b_max"])
             a_levels, b_levels = int16_levels(left, a_max, True), int16_levels(right, b_max, True)
             total = finished(int16_sums(contract, a_levels, a_max, b_levels, b_max))
+            launch = COMPUTATION.get()
+            a, b = (launch.region(key).buffer.allocation for key in (work.a, work.b))
             factors = (
-                Factor(left, float(a_max) / 32767, a.buffer.allocation, _row_axes(work)),
-                Factor(right, float(b_max) / 32767, b.buffer.allocation),
+                Factor(left, float(a_max) / 32767, a, _row_axes(work)),
+                Factor(right, float(b_max) / 32767, b),
             )
-            check_product(ctx.checks, name, factors, total, native, float(a_max) * float(b_max))
+            check_product(launch.checks, name, factors, total, native, float(a_max) * float(b_max))
         else:
             total = native()
         arrays["out"][...] = total

@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 from xpusim.devices import Context
+from xpusim.devices.checks.computing import COMPUTATION
 from xpusim.devices.checks.scaling import Factor, check_quantised
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_axis, enforce, enforce_like
@@ -92,15 +93,17 @@ def dynamic_quantize_linear(ctx: Context, x: Tensor) -> tuple[Tensor, Tensor, Te
     """x as uint8, with the scale and zero point that spread its range, and 0, over 0 to 255."""
     scale = ctx.empty((), float32, name="scale")
     zero_point = ctx.empty((), uint8, name="zero_point")
-    source = x.buffer.allocation
 
     def compute(x: Array, scale: Array, zero_point: Array) -> None:
         wide = widen(x)
         low, high = wide.min(initial=0), wide.max(initial=0)
         scale[...] = (high - low) / 255 or 1
         saturate(np.asarray(-low / scale), None, zero_point)
-        fix = "Remove or clip that value first."
-        check_quantised(ctx.checks, "find_range", Factor(wide, float(scale), source), 0.5, fix)
+        launch = COMPUTATION.get()
+        factor = Factor(wide, float(scale), launch.region("x").buffer.allocation)
+        check_quantised(
+            launch.checks, "find_range", factor, 0.5, "Remove or clip that value first."
+        )
 
     ctx.submit(
         "find_range",

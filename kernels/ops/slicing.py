@@ -34,9 +34,10 @@ def concat(ctx: Context, x: Sequence[Tensor], *, axis: int = 0) -> Tensor:
     layout = next((each.format for each in tensors if each.format), None)
     out = ctx.empty(shape, first.dtype, layout, name="out")
     parts = {f"x{i}": each for i, each in enumerate(tensors) if each.size}
+    names = list(parts)
 
     def compute(out: Array, **arrays: Array) -> None:
-        np.concatenate([arrays[name] for name in parts], axis, out=out)
+        np.concatenate([arrays[name] for name in names], axis, out=out)
 
     moving(ctx, "concat", parts, out, compute)
     return out
@@ -57,8 +58,8 @@ def split(ctx: Context, x: Tensor, *, sections: Sequence[int], axis: int = 0) ->
 
     def compute(x: Array, **arrays: Array) -> None:
         pieces = np.split(x, list(accumulate(sections[:-1])), axis)
-        for name, piece in zip(parts, pieces, strict=True):
-            arrays[name][...] = piece
+        for i, piece in enumerate(pieces):
+            arrays[f"out{i}"][...] = piece
 
     if x.size:
         work = Streaming(x.size, x.dtype, ops=0)
