@@ -35,7 +35,7 @@ def submit(device: Device, stream: Stream, request: Request) -> None:
         contents.record(request)
     else:
         _compute(device, request)
-    if remark := _missing_multiplier(device.machine, request):
+    if remark := _missing_multiplier(device, request):
         trace.record(Note(remark))
     trace.launch_count += 1
     after = stream.advance(number)
@@ -49,6 +49,7 @@ def submit(device: Device, stream: Stream, request: Request) -> None:
             operator=request.operator,
             stream=stream.name,
             phase=request.phase,
+            spec=device.spec,
             machine=device.machine,
             work=request.work,
             flows=_flows(device.machine, request),
@@ -124,9 +125,9 @@ def _shared_bytes(span: Array, allocation: Allocation, offset: int) -> tuple[Arr
     return span[low - offset : high - offset], allocation.bytes()[low:high]
 
 
-def _missing_multiplier(machine: Machine, request: Request) -> str | None:
+def _missing_multiplier(device: Device, request: Request) -> str | None:
     """What is costed instead, where a card cannot multiply matrices of a product's type."""
-    work, spec = request.work, machine.spec
+    work, spec, machine = request.work, device.spec, device.machine
     if not isinstance(work, Gemm | Convolution) or machine.matrix is None:
         return None
     if machine.matrix.supports(work.dtype) or (isinstance(work, Gemm) and not work.matrix_engine):

@@ -214,6 +214,8 @@ def _memory(
     }
     for each in device.with_host():
         for space in filter(None, (each.l3, each.gm)):
+            level = each.spec.gm if space is each.gm else getattr(each.spec, space.name)
+            levels[space.name].capacity_bytes = level.size
             levels[space.name].reserved_bytes = space.peak_bytes
             levels[space.name].fragmentation = round(space.peak_fragmentation, 6)
     live, peak = Counter(live_at_start), Counter(live_at_start)

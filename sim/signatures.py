@@ -4,11 +4,11 @@ from math import prod
 from typing import NamedTuple
 
 from xpusim.configs.accuracy import Family
-from xpusim.configs.specs import GPUSpec
+from xpusim.configs.specs import DeviceSpec, GPUSpec
 from xpusim.configs.stacks import load_stack
 from xpusim.sim.costs import convolution, gemm_tiled
 from xpusim.sim.costs.passes import merge_axes
-from xpusim.sim.machine import Machine
+from xpusim.sim.machine import Machine, describe
 from xpusim.sim.work import Convolution, Gemm, Permutation, Reduction, Scan, Sort, Streaming, Work
 
 # Operators that launch the same library kernels.
@@ -23,13 +23,14 @@ class WorkSignature(NamedTuple):
 
 
 def signature(
-    machine: Machine, operator: str | None, work: Work, nbytes: int
+    spec: DeviceSpec, operator: str | None, work: Work, nbytes: int
 ) -> WorkSignature | None:
     """None for a copy over the link or a tile kernel. `nbytes` counts all the operands.
 
     The kind is the operator's, so a launch's own name cannot make it pass for another. Each trait
     that would make a library run another kernel is part of the kind.
     """
+    machine = describe(spec)
     family: Family = "memory_bound"
     traits: dict[str, object] = {}
     sizes: dict[str, float]
@@ -70,7 +71,7 @@ def signature(
             return None
     if isinstance(work, Streaming):  # broadcasting changes the kernel, and this shows it
         sizes["bytes_per_element"] = round(nbytes / max(1, work.elements))
-    name, stack = operator or "own launch", machine.spec.host.stack
+    name, stack = operator or "own launch", spec.host.stack
     words = [*(trait for trait, holds in traits.items() if holds), _SAME_KERNELS.get(name, name)]
     if operator in load_stack(stack).own_kernels:
         words += ["under", stack]

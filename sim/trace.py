@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from xpusim.configs import DeviceSpec
 from xpusim.memory.allocation import Allocation, Ending
 from xpusim.memory.sites import Site
 from xpusim.sim.machine import Machine
@@ -23,6 +24,7 @@ class Launch:
     operator: str | None
     stream: str
     phase: Phase
+    spec: DeviceSpec
     machine: Machine
     work: Work
     flows: tuple[OperandTraffic, ...]

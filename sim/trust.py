@@ -1,7 +1,6 @@
 """How far to trust a latency: its basis, and a range that widens with what is not known."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import exp, hypot, inf, log
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -12,7 +11,6 @@ from xpusim.sim.costs.gemm_tiled import power_slowdown
 from xpusim.sim.machine import Machine
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.timeline import TimedLaunch, Timeline
-from xpusim.sim.work import Work
 
 Basis: TypeAlias = Literal["validated", "extrapolated", "assumed"]
 
@@ -50,19 +48,13 @@ _UNLISTED_KINDS = {
 
 def launch_trust(timed: TimedLaunch) -> Trust:
     launch, cost = timed.launch, timed.cost
-    machine, accuracy = launch.machine, launch.machine.spec.accuracy
+    machine, accuracy = launch.machine, launch.spec.accuracy
     if not (accuracy.validated or accuracy.extrapolated or accuracy.scored):
         return _ASSUMED
     nbytes = sum(flow.nbytes for flow in launch.flows)
     computing = cost.unit_seconds.get(cost.engine, 0) if cost.bound_by == cost.engine else 0
-    return _trust(machine, launch.operator, launch.work, nbytes, cost.engine, computing)
-
-
-@lru_cache(maxsize=4096)
-def _trust(
-    machine: Machine, operator: str | None, work: Work, nbytes: int, engine: str, computing: float
-) -> Trust:
-    spec, sign = machine.spec, signature(machine, operator, work, nbytes)
+    spec, operator, engine = launch.spec, launch.operator, cost.engine
+    sign = signature(spec, operator, launch.work, nbytes)
     if sign is None:
         return _ASSUMED
     if interval := _validated(spec, sign):

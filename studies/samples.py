@@ -110,7 +110,7 @@ def _trace(spec: DeviceSpec, experiment: Experiment) -> _Launches:
 
 def _signatures(spec: DeviceSpec, operator: str, launches: _Launches) -> list[WorkSignature]:
     found = (
-        signature(describe(spec), operator, work, sum(flow.nbytes for flow in flows))
+        signature(spec, operator, work, sum(flow.nbytes for flow in flows))
         for work, flows in launches
     )
     return list(filter(None, found))
