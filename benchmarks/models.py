@@ -14,7 +14,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from xpusim import runner
-from xpusim.sim.costs import estimate_cost, estimate_placements
+from xpusim.sim.costs import forget_costs
 from xpusim.studies.architectures import build
 
 XPU, GPU = "kunlun-r200", "a100-sxm4-80g"
@@ -26,8 +26,7 @@ print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split(
 
 def afresh(job, *arguments, **options):
     """With no price remembered from an earlier run."""
-    estimate_cost.cache_clear()
-    estimate_placements.cache_clear()
+    forget_costs()
     return job(*arguments, **options)
 
 

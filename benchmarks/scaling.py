@@ -68,8 +68,7 @@ def inputs_and_outputs(names: list[str]) -> ModelProto:
 
 
 def estimate(proto: ModelProto, device: str) -> None:
-    costs.estimate_cost.cache_clear()
-    costs.estimate_placements.cache_clear()
+    costs.forget_costs()
     runner.estimate(proto, device)
 
 

@@ -1,18 +1,22 @@
 """A spec as the cost models see it: engines and memory levels, whatever the device's kind."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
+from xpusim.configs.accuracy import Accuracy
+from xpusim.configs.fields import Section
 from xpusim.configs.specs import (
     Cache,
     CPUSpec,
     DeviceSpec,
     GPUSpec,
+    Host,
     MacRates,
     MemoryLevel,
     Units,
@@ -26,6 +30,14 @@ _GPU_BLOCK_ELEMENTS = 1024
 _CPU_GRAIN_ELEMENTS = 32768
 # What each XPU core fetches in one DMA.
 _XPU_CORE_ELEMENTS = 64
+# The parts of a spec that no launch's cost depends on, as a machine's spec holds them.
+_BLANK: dict[str, Any] = {
+    **dict.fromkeys(("name", "description", "architecture"), ""),
+    "cache": "cold",
+    "host": Host.model_construct(),
+    "accuracy": Accuracy.model_construct(),
+    "origins": {},
+}
 
 
 class PrivateCache(NamedTuple):
@@ -98,12 +110,16 @@ class Machine:
 
 
 def describe(spec: DeviceSpec, prefix: str = "") -> Machine:
-    """The machine for a spec. A card's host takes a prefix, to keep its names apart."""
-    return _describe(_Same(spec), prefix)
+    """The machine for a spec. A card's host takes a prefix, to keep its names apart.
+
+    Specs that are equal in all that bears on a launch's cost share one machine, and so its
+    remembered costs. The machine's own `spec` is blank in the rest, which callers read elsewhere.
+    """
+    return _machine_of(_Same(spec), prefix)
 
 
 class _Same:
-    """A spec by identity, so that devices made from one spec share a machine and its prices."""
+    """A spec by identity, which is far quicker to compare than its values."""
 
     def __init__(self, spec: DeviceSpec) -> None:
         self.spec = spec
@@ -115,10 +131,28 @@ class _Same:
         return isinstance(other, _Same) and other.spec is self.spec
 
 
-@lru_cache(maxsize=64)
-def _describe(same: _Same, prefix: str) -> Machine:
-    spec = same.spec
+_machines: WeakValueDictionary[Hashable, Machine] = WeakValueDictionary()
 
+
+@lru_cache(maxsize=64)
+def _machine_of(same: _Same, prefix: str) -> Machine:
+    spec = same.spec
+    values = {name: getattr(spec, name) for name in type(spec).model_fields if name not in _BLANK}
+    # Capacities decide where operands lie, which a launch is told. Only having no L3 at all shows
+    # in a cost, since partial results must then meet in global memory.
+    for name in values.keys() & {"gm", "l3"}:
+        values[name] = values[name].model_copy(update={"size": min(1, values[name].size)})
+    key = prefix, _hashable(values)
+    if (machine := _machines.get(key)) is None:
+        machine = _machines[key] = _build(type(spec).model_construct(**values, **_BLANK), prefix)
+    return machine
+
+
+def _hashable(values: Mapping[str, object]) -> Hashable:
+    return tuple([_hashable(vars(v)) if isinstance(v, Section) else v for v in values.values()])
+
+
+def _build(spec: DeviceSpec, prefix: str) -> Machine:
     def engine(name: str, units: Units, rates: MacRates) -> Engine:
         present = {dtype: rate for dtype, rate in rates if rate}
         return Engine(prefix + name, units.count, present, units.bytes_per_cycle)

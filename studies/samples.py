@@ -5,7 +5,7 @@ Each row is traced through the real operator, and priced by the real cost models
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -18,18 +18,16 @@ from xpusim.configs.accuracy import Family
 from xpusim.configs.stacks import OwnKernel
 from xpusim.devices import Context, create
 from xpusim.numerics.arrays import Array
-from xpusim.sim.costs import bills, variant
+from xpusim.sim.costs import bills
+from xpusim.sim.costs.batches import WorkAndTraffic, stack, structure
 from xpusim.sim.machine import describe
 from xpusim.sim.reuse import with_distances
 from xpusim.sim.signatures import WorkSignature, signature
-from xpusim.sim.work import OperandTraffic, Permutation, Work
 from xpusim.studies.experiments import Experiment, Rigs, blaming, experiment_for
 from xpusim.studies.measurements import Row, Table
 
 M = TypeVar("M", bound=BaseModel)
-_Launches = list[tuple[Work, tuple[OperandTraffic, ...]]]
-# Fields that choose between formulas, and so are the same throughout a batch.
-_STRUCTURAL = ("passes",)
+_Launches = list[WorkAndTraffic]
 
 
 @dataclass(frozen=True)
@@ -84,13 +82,13 @@ def batches_of(tables: Iterable[Table], rigs: Rigs) -> list[Batch]:
             with blaming(row):
                 spec, experiment = rigs.spec(row, table.path.parent), experiment_for(row)
                 launches = _trace(spec, experiment)
-            structure = tuple(_structure(spec, work, flows) for work, flows in launches)
-            key = (id(spec), experiment.operator, structure)
+            structures = tuple(structure(describe(spec), *launch) for launch in launches)
+            key = (id(spec), experiment.operator, structures)
             groups[key].append((row, spec, experiment.operator, launches))
     batches = []
     for members in groups.values():
         rows, specs, operators, traces = zip(*members, strict=True)
-        stacked = [_stack(column) for column in zip(*traces, strict=True)]
+        stacked = [stack(column) for column in zip(*traces, strict=True)]
         measured = np.array([row.latency_us for row in rows]) * 1e-6
         spec, operator = specs[0], operators[0]
         signatures = [_signatures(spec, operator, launches) for launches in traces]
@@ -114,31 +112,3 @@ def _signatures(spec: DeviceSpec, operator: str, launches: _Launches) -> list[Wo
         for work, flows in launches
     )
     return list(filter(None, found))
-
-
-def _sizes(work: Work) -> list[str]:
-    if isinstance(work, Permutation):
-        return []
-    numbers = (f.name for f in fields(work) if type(getattr(work, f.name)) in (int, float))
-    return [name for name in numbers if name not in _STRUCTURAL]
-
-
-def _structure(spec: DeviceSpec, work: Work, flows: Sequence[OperandTraffic]) -> Hashable:
-    blank: dict[str, Any] = dict.fromkeys(_sizes(work), 0)
-    operands = tuple((flow.operand, flow.level, flow.written) for flow in flows)
-    return replace(work, **blank), operands, variant(describe(spec), work)
-
-
-def _stack(
-    launches: Sequence[tuple[Work, tuple[OperandTraffic, ...]]],
-) -> tuple[Work, tuple[OperandTraffic, ...]]:
-    works, flows = zip(*launches, strict=True)
-
-    def columns(items: Sequence[object], names: Iterable[str]) -> dict[str, Any]:
-        return {name: np.array([[getattr(item, name)] for item in items], float) for name in names}
-
-    stacked = (
-        same[0]._replace(**columns(same, ("nbytes", "distance")))
-        for same in zip(*flows, strict=True)
-    )
-    return replace(works[0], **columns(works, _sizes(works[0]))), tuple(stacked)

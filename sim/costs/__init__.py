@@ -1,7 +1,8 @@
 """Cost models: from a description of work and its operands' bytes to time and traffic."""
 
-from collections.abc import Hashable, Sequence
-from functools import lru_cache
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from xpusim.sim.costs import (
     strided,
     transfers,
 )
+from xpusim.sim.costs.batches import WorkAndTraffic, stack, stacks_exactly, structure
 from xpusim.sim.costs.bill import Bill, Cost
 from xpusim.sim.costs.programs import estimate_programs
 from xpusim.sim.machine import Machine
@@ -33,6 +35,17 @@ from xpusim.sim.work import (
     Transfer,
     Work,
 )
+
+CostRequest: TypeAlias = tuple[Machine, Work, tuple[OperandTraffic, ...], OwnKernel | None]
+PlacementRequest: TypeAlias = tuple[
+    Machine, Work, tuple[OperandTraffic, ...], tuple[int | None, ...]
+]
+_Request = TypeVar("_Request", CostRequest, PlacementRequest)
+_Result = TypeVar("_Result")
+
+_REMEMBERED = 8192
+_costs: OrderedDict[Hashable, Cost] = OrderedDict()
+_placements: OrderedDict[Hashable, list[float]] = OrderedDict()
 
 
 def bills(
@@ -68,62 +81,108 @@ def _algorithms(machine: Machine, work: Work, flows: Sequence[OperandTraffic]) -
     return [gemm_partitioned.gemm(machine, work, flows)]
 
 
-def variant(machine: Machine, work: Work) -> Hashable:
-    """The branches that the work's sizes choose; works priced as one array must agree on them."""
-    spec = machine.spec
-    if isinstance(work, Convolution):
-        aligned = (
-            isinstance(spec, GPUSpec)
-            and (work.tf32 or work.dtype.itemsize < 4)
-            and convolution.is_aligned(spec, work)
-        )
-        return aligned, convolution.suits_winograd(work), work.groups > 1
-    if isinstance(work, Gemm) and isinstance(spec, GPUSpec):
-        return (
-            gemm_tiled.engine_for(machine, work)[1],
-            work.batch > 1,
-            gemm_tiled.may_use_lanes(machine, work),
-            gemm_tiled.is_thin(work),
-        )
-    if isinstance(work, Reduction | Scan | Sort):
-        return work.stride > 1, isinstance(work, Sort) and work.keep < work.length
-    return None
-
-
-@lru_cache(maxsize=4096)
 def estimate_cost(
     machine: Machine, work: Work, flows: tuple[OperandTraffic, ...], own: OwnKernel | None = None
 ) -> Cost:
     """The cost of the fastest plan, with the machine to itself."""
-    if isinstance(work, Transfer):
-        return transfers.transfer(machine, work, flows)
-    if isinstance(work, Programs):
-        return estimate_programs(machine, work, flows)
-    timed = [(np.ravel(bill.close()), bill) for bill in bills(machine, work, flows, own)]
-    seconds, bill = min(timed, key=lambda pair: pair[0].min())
-    return bill.cost(int(seconds.argmin()))
+    request = machine, work, flows, own if own and any(own) else None
+    return _costs.get(request) or _remember(_costs, request, _cost_batch([request])[0])
 
 
-@lru_cache(maxsize=4096)
+def estimate_costs(requests: Sequence[CostRequest]) -> list[Cost]:
+    """What `estimate_cost` gives for each request, with those of one structure costed at once."""
+    plain = [(*each[:3], each[3] if any(each[3] or ()) else None) for each in requests]
+    return _in_batches(plain, _costs, _cost_batch)
+
+
 def estimate_placements(
     machine: Machine, work: Work, flows: tuple[OperandTraffic, ...], bits: tuple[int | None, ...]
 ) -> list[float]:
     """The seconds for each choice of operands in L3. Flow i is there if bit `bits[i]` is set."""
-    count = max((bit + 1 for bit in bits if bit is not None), default=0)
-    if count == 0 or isinstance(work, Transfer):
-        return [estimate_cost(machine, work, flows).seconds] * 2**count
+    return estimate_placements_batch([(machine, work, flows, bits)])[0]
+
+
+def estimate_placements_batch(requests: Sequence[PlacementRequest]) -> list[list[float]]:
+    """What `estimate_placements` gives for each request."""
+    return _in_batches(requests, _placements, _placement_batch)
+
+
+def forget_costs() -> None:
+    """Drop every remembered cost, so that a benchmark starts cold."""
+    _costs.clear()
+    _placements.clear()
+
+
+def _remember(memo: OrderedDict[Hashable, _Result], request: Hashable, result: _Result) -> _Result:
+    memo[request] = result
+    if len(memo) > _REMEMBERED:
+        memo.popitem(last=False)
+    return result
+
+
+def _in_batches(
+    requests: Sequence[_Request],
+    memo: OrderedDict[Hashable, _Result],
+    evaluate: Callable[[Sequence[_Request]], list[_Result]],
+) -> list[_Result]:
+    results: list[Any] = [memo.get(request) for request in requests]
+    positions: dict[_Request, list[int]] = defaultdict(list)
+    for position, request in enumerate(requests):
+        if results[position] is None:
+            positions[request].append(position)
+    batches: dict[Hashable, list[_Request]] = defaultdict(list)
+    for request in positions:
+        machine, work, flows, option = request
+        alone = isinstance(work, Transfer | Programs) or not stacks_exactly(work)
+        key = request if alone else (machine, structure(machine, work, flows), option)
+        batches[key].append(request)
+    for batch in batches.values():
+        for request, result in zip(batch, evaluate(batch), strict=True):
+            _remember(memo, request, result)
+            for position in positions[request]:
+                results[position] = result
+    return results
+
+
+def _stacked(batch: Sequence[_Request]) -> WorkAndTraffic:
+    """One launch stays in plain numbers, which are quicker than arrays of one."""
+    return stack([request[1:3] for request in batch]) if len(batch) > 1 else batch[0][1:3]
+
+
+def _cost_batch(batch: Sequence[CostRequest]) -> list[Cost]:
+    machine, work, flows, own = batch[0]
+    if isinstance(work, Transfer):
+        return [transfers.transfer(machine, work, flows)]
     if isinstance(work, Programs):
-        return [
-            estimate_cost(machine, work, _placed(flows, bits, choice)).seconds
-            for choice in range(2**count)
-        ]
-    choices = np.arange(2**count)[:, None]
+        return [estimate_programs(machine, work, flows)]
+    algorithms = bills(machine, *_stacked(batch), own)
+    timed = [np.asarray(bill.close()).reshape(len(batch), -1) for bill in algorithms]
+    plans = [seconds.argmin(axis=1).tolist() for seconds in timed]
+    costs = []
+    for row in range(len(batch)):
+        fastest = [seconds.item(row, plan[row]) for seconds, plan in zip(timed, plans, strict=True)]
+        best = fastest.index(min(fastest))
+        costs.append(algorithms[best].cost(plans[best][row], row))
+    return costs
+
+
+def _placement_batch(batch: Sequence[PlacementRequest]) -> list[list[float]]:
+    machine, work, flows, bits = batch[0]
+    count = 2 ** max((bit + 1 for bit in bits if bit is not None), default=0)
+    if count == 1 or isinstance(work, Transfer):
+        costs = estimate_costs([(*request[:3], None) for request in batch])
+        return [[cost.seconds] * count for cost in costs]
+    if isinstance(work, Programs):
+        each = (_placed(flows, bits, choice) for choice in range(count))
+        return [[estimate_cost(machine, work, placed).seconds for placed in each]]
+    work, flows = _stacked(batch)
+    choices = np.arange(count)[:, None, None]
     placed = [
         flow if bit is None else flow._replace(in_l3=choices >> bit & 1)
         for flow, bit in zip(flows, bits, strict=True)
     ]
-    fastest = [bill.close().min(axis=1) for bill in bills(machine, work, placed)]
-    seconds: list[float] = np.min(fastest, axis=0).tolist()
+    fastest = [bill.close().min(axis=2) for bill in bills(machine, work, placed)]
+    seconds: list[list[float]] = np.min(fastest, axis=0).T.tolist()
     return seconds
 
 

@@ -220,17 +220,21 @@ class Bill:
         memory = reduce(larger, self._moving.values())
         longer = larger(compute, memory)
         # Double buffering hides the shorter of the two, but least well when they are alike.
-        stalls = machine.spec.launch.stall * (np.sqrt(compute**2 + memory**2) - longer)
+        stalls = machine.spec.launch.stall * (np.sqrt(compute * compute + memory * memory) - longer)
         self._busy = longer + stalls + sum(self._serial.values())
         # The first read and the last write each wait out one access with nothing to hide it.
         return self._fixed + sum(self._latency) + self._busy
 
-    def cost(self, choice: int) -> Cost:
-        """One plan of a closed bill."""
+    def cost(self, choice: int, row: int = 0) -> Cost:
+        """One plan for one launch of a closed bill."""
         machine, engine = self._machine, self._engine
 
         def of(value: Num) -> float:
-            return float(value[choice] if getattr(value, "ndim", 0) else value)
+            if type(value) is not np.ndarray or not value.ndim:
+                return float(value)
+            if value.ndim == 1:
+                return float(value.item(choice))
+            return float(value.item(row, choice if value.shape[1] > 1 else 0))
 
         units = {name: of(s) for name, s in (self._computing | self._moving | self._serial).items()}
         shared = {level: units[level] for level in self._bus_bytes}

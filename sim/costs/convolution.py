@@ -44,9 +44,9 @@ def is_aligned(spec: GPUSpec, work: Convolution) -> bool:
 
 
 def suits_winograd(work: Convolution) -> bool:
-    three_by_three = (work.kernel_height == 3) & (work.kernel_width == 3)
+    ruled_out = (work.kernel_height != 3) | (work.kernel_width != 3) | (work.groups != 1)
     sums_in_float32 = work.dtype.is_float and work.dtype.itemsize <= 4
-    return work.dense and sums_in_float32 and bool(np.all(three_by_three & (work.groups == 1)))
+    return work.dense and sums_in_float32 and not anywhere(ruled_out)
 
 
 def _on_gpu(

@@ -264,7 +264,7 @@ def power_slowdown(machine: Machine, engine: Engine, active: Num) -> Num:
         return 1
     limit = spec.throttle
     each = limit.tensor_watts if engine is machine.matrix else limit.fma_watts
-    return np.maximum(1, active * (each * spec.clock / 1e9 / spec.power)) ** limit.exponent
+    return np.power(larger(1, active * (each * spec.clock / 1e9 / spec.power)), limit.exponent)
 
 
 def sustained(spec: GPUSpec, rate: float, efficiency: float) -> float:

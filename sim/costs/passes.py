@@ -60,7 +60,8 @@ def reduction(machine: Machine, work: Reduction, flows: Sequence[OperandTraffic]
             )
             * row_bytes
         )
-        hits = np.minimum(1, machine.cache_bytes / np.maximum(1, resident)) ** rows.steepness
+        fitting = np.minimum(1, machine.cache_bytes / np.maximum(1, resident))
+        hits = np.power(fitting, rows.steepness)  # `**` rounds a lone number differently
         missed = (1 - on_chip) * (1 - hits) * rows.reread
         # Each pass ends in a barrier, so a wave of rows takes a few memory latencies at least.
         threads = clamp(row_bytes / VECTOR_BYTES / rows.vectors_per_thread, 32, 1024)

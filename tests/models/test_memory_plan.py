@@ -172,7 +172,7 @@ def test_pricing_many_operands_takes_work_in_proportion(monkeypatch):
         counts[-1] += len(flows)
         return costs.estimate_placements(machine, work, flows, bits)
 
-    monkeypatch.setattr(planning, "price_placements", counting)
+    monkeypatch.setattr(planning, "estimate_placements", counting)
     for operands in (10, 100):
         counts.append(0)
         list(fanning(operands).problem.terms)

@@ -1,5 +1,6 @@
 """What must hold of any one launch, on every kind of device."""
 
+from dataclasses import asdict, replace
 from functools import cache
 from math import prod
 
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 from xpusim.configs import builtin_names, load_spec
 from xpusim.memory import float16, float32, int8
 from xpusim.sim import Convolution, Gemm, Permutation, Reduction, Streaming
-from xpusim.sim.costs import estimate_cost
+from xpusim.sim.costs import estimate_cost, estimate_costs, forget_costs
 from xpusim.sim.machine import describe
 from xpusim.sim.work import OperandTraffic, Scan, Sort, TileShape
 
@@ -268,3 +269,26 @@ def test_without_tensor_cores_a_float16_convolution_keeps_winograd():
 
     assert "winograd" in cost(float16).plan["algorithm"]
     assert cost(float16).seconds <= cost(float32).seconds
+
+
+@every_kind
+@every_work
+@briefly
+@given(st.data())
+def test_a_batch_costs_exactly_what_its_launches_cost_alone(kind, works, data):
+    name, work, flows = data.draw(launches(kind, works))
+    # Other sizes of the same launch, so that batches do form.
+    sized = [key for key, value in asdict(work).items() if type(value) is int and key != "passes"]
+    changes = st.dictionaries(st.sampled_from(sized), sizes(5)) if sized else st.just({})
+    requests = [
+        (machine(name), replace(work, **change), scaled(flows, factor), None)
+        for factor, change in enumerate(data.draw(st.lists(changes, min_size=6, max_size=6)), 1)
+    ]
+    forget_costs()
+    alone = [estimate_cost(*request) for request in requests]
+    forget_costs()
+    assert estimate_costs(requests + requests[:2]) == alone + alone[:2]
+
+
+def scaled(flows, factor):
+    return tuple(flow._replace(nbytes=flow.nbytes * factor) for flow in flows)
