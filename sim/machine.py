@@ -23,6 +23,7 @@ from xpusim.configs.specs import (
     XPUSpec,
 )
 from xpusim.memory.dtypes import DType
+from xpusim.sim.work import OperandTraffic
 
 # A block of 256 threads with four elements each, as elementwise CUDA kernels are launched.
 _GPU_BLOCK_ELEMENTS = 1024
@@ -67,6 +68,14 @@ class Engine:
         native = self.macs_per_cycle.get(dtype.name, 0)
         return native if native and dtype.itemsize > 4 else max(native, widened)
 
+    def port_cycles(self, requested: Any, missed: Any, private_hits: Any = 0) -> Any:
+        """A unit's cycles to move these bytes. A CPU core gets each at its own level's rate."""
+        if (near := self.private_cache) is None:
+            return requested / self.bytes_per_cycle
+        shared_hits = requested - missed - private_hits
+        hits = private_hits / near.bytes_per_cycle + shared_hits / near.shared_bytes_per_cycle
+        return hits + missed / self.bytes_per_cycle
+
 
 @dataclass(frozen=True, eq=False)
 class Machine:
@@ -96,6 +105,12 @@ class Machine:
             return 0.0
         lost = (distance / capacity - cache.retention) / (2 * cache.fade)
         return np.minimum(np.maximum(1 - lost, 0), 1)
+
+    def cold_bytes(self, flow: OperandTraffic) -> Any:
+        """The bytes of an operand that no earlier launch has left in the cache."""
+        if not self.cache or flow.distance is inf:
+            return flow.nbytes
+        return flow.nbytes * (1 - self.retained(flow.distance, self.cache_bytes))
 
     def seconds(self, cycles: Any) -> Any:
         return cycles / self.spec.clock

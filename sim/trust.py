@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from math import exp, hypot, inf, log
 from typing import Literal, NamedTuple, TypeAlias
 
-from xpusim.configs import DeviceSpec, GPUSpec
+from xpusim.configs import DeviceSpec
 from xpusim.configs.fitted import builtin_scores
 from xpusim.configs.stacks import load_stack
-from xpusim.sim.costs.gemm_tiled import power_slowdown
+from xpusim.sim.costs.gemm_tiled import throttling
 from xpusim.sim.machine import Machine
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.timeline import TimedLaunch, Timeline
@@ -93,12 +93,9 @@ def _validated(spec: DeviceSpec, sign: WorkSignature) -> tuple[float, float] | N
 
 def _throttling(machine: Machine, engine_name: str, seconds: float) -> float:
     """About how much the power limit slows a product that computes for this long."""
-    spec, matrix = machine.spec, machine.matrix
-    if not (seconds and isinstance(spec, GPUSpec)):
-        return 1
+    matrix = machine.matrix
     engine = matrix if matrix and matrix.name == engine_name else machine.vector
-    onset = seconds / (seconds + spec.throttle.onset)
-    return float(1 + (power_slowdown(machine, engine, engine.units) - 1) * onset)
+    return float(throttling(machine, engine, engine.units, seconds))
 
 
 def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:

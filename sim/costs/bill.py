@@ -1,64 +1,15 @@
-"""Adding up one launch: the time each unit is busy, and the one that bounds it.
-
-Every quantity in a cost model is a number or a NumPy array. The last axis runs over the plans
-being compared, such as tile shapes; calibration adds a first axis over measured launches.
-"""
+"""Adding up one launch: the time each unit is busy, and the one that bounds it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import reduce
-from math import ceil
-from typing import Any, TypeAlias
 
 import numpy as np
 
+from xpusim.sim.costs.formulas import Num, clamp, kept, larger, overlap_penalty
 from xpusim.sim.machine import Engine, Machine
 from xpusim.sim.programs import ProgramCosts
 from xpusim.sim.work import OperandTraffic
-
-Num: TypeAlias = Any
-
-# A GPU thread loads this much at once, where a row starts on such a boundary.
-VECTOR_BYTES = 16
-# Partial sums are float32 or int32, whatever the operands.
-SUM_BYTES = 4
-
-
-def ceil_div(numerator: Num, denominator: Num) -> Num:
-    quotient = numerator / denominator
-    return float(ceil(quotient)) if type(quotient) is float else np.ceil(quotient)
-
-
-def pad(value: Num, multiple: Num) -> Num:
-    return ceil_div(value, multiple) * multiple
-
-
-def anywhere(condition: Num) -> bool:
-    """`np.any`, which is slow on a plain number."""
-    return bool(condition.any() if isinstance(condition, np.ndarray) else condition)
-
-
-def larger(a: Num, b: Num) -> Num:
-    """`np.maximum`, which is slow on plain numbers."""
-    return np.maximum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else max(a, b)
-
-
-def smaller(a: Num, b: Num) -> Num:
-    return np.minimum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else min(a, b)
-
-
-def clamp(value: Num, low: Num, high: Num) -> Num:
-    if type(value) in (int, float) and type(low) is type(high) is int:
-        return min(max(value, low), high)
-    return np.minimum(np.maximum(value, low), high)
-
-
-def kept(capacity: float, footprint: Num) -> Num:
-    """The share of rereads that hit, with `footprint` bytes touched between two uses of a line.
-
-    An LRU cache keeps all or none; the short ramp stands for conflicts between sets.
-    """
-    return clamp(5.5 - 5 * footprint / max(capacity, 1), 0, 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -171,26 +122,19 @@ class Bill:
         """
         machine, engine = self._machine, self._engine
         requested = flow.nbytes if requested is None else requested
-        compulsory = flow.nbytes
+        compulsory, missed, private_hits = machine.cold_bytes(flow), requested, 0
         if machine.cache:
-            compulsory = flow.nbytes * (1 - machine.retained(flow.distance, machine.cache_bytes))
             missed = compulsory + refetched
             self._bus(machine.cache, requested, flow.written, waste)
             self._bus(flow.level, missed, flow.written, 1)
             self._footprint = self._footprint + flow.nbytes
-            cycles = requested * waste / engine.bytes_per_cycle
             if near := engine.private_cache:
-                close = flow.nbytes * machine.retained(flow.distance, near.size * self._active)
-                close = np.minimum(close, requested - missed)
-                hits = (
-                    close / near.bytes_per_cycle
-                    + (requested - missed - close) / near.shared_bytes_per_cycle
-                )
-                cycles = (hits + missed / engine.bytes_per_cycle) * waste
+                held = flow.nbytes * machine.retained(flow.distance, near.size * self._active)
+                private_hits = np.minimum(held, requested - missed)
         else:
             away = requested if flow.in_l3 is None else requested * (1 - flow.in_l3)
             self._bus(flow.level, away, flow.written, waste)
-            cycles = requested * waste / engine.bytes_per_cycle
+        cycles = engine.port_cycles(requested, missed, private_hits) * waste
         self._compulsory[flow.level] = self._compulsory.get(flow.level, 0) + compulsory
         # A CPU core has one queue of misses; other engines read and write at once.
         side = flow.written and not engine.private_cache
@@ -218,10 +162,8 @@ class Bill:
         self._moving = {unit: s / self._efficiency for unit, s in self._moving.items()}
         compute = reduce(larger, self._computing.values(), 0)
         memory = reduce(larger, self._moving.values())
-        longer = larger(compute, memory)
-        # Double buffering hides the shorter of the two, but least well when they are alike.
-        stalls = machine.spec.launch.stall * (np.sqrt(compute * compute + memory * memory) - longer)
-        self._busy = longer + stalls + sum(self._serial.values())
+        stalls = machine.spec.launch.stall * overlap_penalty(compute, memory)
+        self._busy = larger(compute, memory) + stalls + sum(self._serial.values())
         # The first read and the last write each wait out one access with nothing to hide it.
         return self._fixed + sum(self._latency) + self._busy
 

@@ -7,7 +7,8 @@ import numpy as np
 from xpusim.configs.specs import GPUSpec
 from xpusim.memory.dtypes import float32
 from xpusim.sim.costs import gemm_partitioned, gemm_tiled, passes
-from xpusim.sim.costs.bill import Bill, anywhere, ceil_div, pad
+from xpusim.sim.costs.bill import Bill
+from xpusim.sim.costs.formulas import anywhere, ceil_div, pad
 from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, TENSOR_TILES
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Streaming

@@ -8,7 +8,8 @@ import numpy as np
 
 from xpusim.configs.specs import CPUSpec, XPUSpec
 from xpusim.numerics.arrays import Array
-from xpusim.sim.costs.bill import SUM_BYTES, Bill, ceil_div, kept, pad
+from xpusim.sim.costs.bill import Bill
+from xpusim.sim.costs.formulas import SUM_BYTES, ceil_div, kept, pad, reload_factor
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Gemm, OperandTraffic
 
@@ -46,14 +47,12 @@ def gemm(
     held = np.minimum(columns, work.n) * np.minimum(work.k * itemsize, rows * SUM_BYTES)
     passes = np.maximum(1, ceil_div(held, held_bytes))
     bill = Bill(machine, engine, np.minimum(work.batch, row_parts) * down * across)
-    # A thin rectangle fetches more operands for each product.
-    reloads = 1 + loop.small_tile * (64 / rows + 64 / columns)
     cycles = (
         turns
         * rows
         * columns
         * (pad(work.k, block[2]) + loop.prologue)
-        * reloads
+        * reload_factor(loop, rows, columns)
         / (peak * loop.efficiency)
     )
     bill.compute(cycles, 2 * work.batch * work.m * work.n * work.k, 2 * peak)

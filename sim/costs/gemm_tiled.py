@@ -10,16 +10,18 @@ from xpusim.configs.kernel_figures import MainLoop
 from xpusim.configs.specs import GPUSpec
 from xpusim.memory.dtypes import DType, float32, float64, int8
 from xpusim.sim.costs import passes
-from xpusim.sim.costs.bill import (
+from xpusim.sim.costs.bill import Bill
+from xpusim.sim.costs.formulas import (
     SUM_BYTES,
     VECTOR_BYTES,
-    Bill,
     Num,
     anywhere,
     ceil_div,
     kept,
     larger,
     pad,
+    reload_factor,
+    residency,
     smaller,
 )
 from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, FMA_TILES, TENSOR_TILES, plans
@@ -171,8 +173,7 @@ def tiled(
     taps = work.taps if on_tensor_cores else 1
     depth = taps * pad(work.k / taps / plan.split, plan.k)
 
-    per_sm = ceil_div(blocks, spec.sm.count)
-    resident = np.minimum(per_sm, plan.resident)
+    resident, waves = residency(blocks, spec.sm.count, plan.resident)
     idle = 1 + spec.sm.low_occupancy * np.maximum(0, 1 - resident * plan.warps / _ENOUGH_WARPS)
     spent = (depth + loop.prologue) * idle * slowdown
     block_cycles = loop_cycles(
@@ -183,7 +184,6 @@ def tiled(
     )
 
     # However little a step multiplies, it waits for its prefetch.
-    waves = ceil_div(per_sm, resident)
     bill.busy("fetch_latency", waves * (depth / plan.k) * loop.step_cycles)
 
     a = next((flow.nbytes / work.batch for flow in flows if flow.operand == work.a), 0)
@@ -248,23 +248,23 @@ def loop_cycles(
     spent: Num,
 ) -> Num:
     """An SM's cycles for an m by n tile of this depth, which its overheads make `spent`."""
-    # A small tile loads more from shared memory for each product than the largest does.
-    reloads = 1 + loop.small_tile * (64 / m + 64 / n - (0.75 if on_tensor_cores else 1))
+    reloads = reload_factor(loop, m, n, 0.75 if on_tensor_cores else 1)
     cap = spec.sm.tensor_cap if on_tensor_cores and dtype.is_float else 1
     cycles = m * n * reloads / sustained(spec, rate / cap, loop.efficiency) * spent
     # The loop's own losses hide behind capped products.
     return np.maximum(cycles, m * n * depth / rate) if cap < 1 else cycles
 
 
-def power_slowdown(machine: Machine, engine: Engine, active: Num) -> Num:
-    """How much the clock has fallen once the active SMs have been busy for long."""
+def throttling(machine: Machine, engine: Engine, active: Num, seconds: Num) -> Num:
+    """The factor by which the power limit slows `active` SMs that compute for this long."""
     spec = machine.spec
-    assert isinstance(spec, GPUSpec)
-    if not spec.power:
+    if not (isinstance(spec, GPUSpec) and spec.power):
         return 1
     limit = spec.throttle
-    each = limit.tensor_watts if engine is machine.matrix else limit.fma_watts
-    return np.power(larger(1, active * (each * spec.clock / 1e9 / spec.power)), limit.exponent)
+    watts = limit.tensor_watts if engine is machine.matrix else limit.fma_watts
+    excess = larger(1, active * (watts * spec.clock / 1e9 / spec.power))
+    onset = seconds / (seconds + (limit.onset or 1e-30))
+    return 1 + (np.power(excess, limit.exponent) - 1) * onset
 
 
 def sustained(spec: GPUSpec, rate: float, efficiency: float) -> float:
@@ -283,8 +283,7 @@ def in_waves(
     rounds = mean + spec.sm.tail * (np.ceil(mean) - mean)
     cycles = rounds * block_cycles
     active = np.minimum(blocks, spec.sm.count)
-    onset = cycles / (cycles + spec.throttle.onset * spec.clock)
-    cycles = cycles * (1 + (power_slowdown(machine, engine, active) - 1) * onset)
+    cycles = cycles * throttling(machine, engine, active, machine.seconds(cycles))
     bill = Bill(machine, engine, active, rounds / mean)
     bill.compute(cycles, operations, 2 * rate)
     return bill

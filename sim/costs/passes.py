@@ -8,7 +8,8 @@ import numpy as np
 from xpusim.configs.specs import CPUSpec, GPUSpec
 from xpusim.memory.dtypes import DType
 from xpusim.numerics.arrays import Shape
-from xpusim.sim.costs.bill import VECTOR_BYTES, Bill, Num, ceil_div, clamp, kept, pad
+from xpusim.sim.costs.bill import Bill
+from xpusim.sim.costs.formulas import VECTOR_BYTES, Num, ceil_div, clamp, kept, pad
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import OperandTraffic, Permutation, Reduction, Streaming
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from xpusim.configs.specs import GPUSpec, XPUSpec
 from xpusim.memory.dtypes import int32
-from xpusim.sim.costs.bill import Bill, Num, ceil_div, kept
+from xpusim.sim.costs.bill import Bill
+from xpusim.sim.costs.formulas import Num, ceil_div, kept
 from xpusim.sim.costs.strided import shared_out
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import OperandTraffic, Sort

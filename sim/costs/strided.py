@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from xpusim.configs.specs import CPUSpec, GPUSpec
-from xpusim.sim.costs.bill import SUM_BYTES, Bill, Num, ceil_div, kept, pad
+from xpusim.sim.costs.bill import Bill
+from xpusim.sim.costs.formulas import SUM_BYTES, Num, ceil_div, kept, pad
 from xpusim.sim.costs.tiles import WARP
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import OperandTraffic, Reduction, Scan

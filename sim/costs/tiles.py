@@ -49,19 +49,19 @@ def warps(tile: TileShape) -> int:
 def resident_blocks(sm: Multiprocessors, tile: TileShape, itemsize: int) -> int:
     """How many blocks of this tile one SM holds at once; 0 if not even one fits."""
     threads = warps(tile) * WARP
-    registers = threads * (tile.warp_m * tile.warp_n // WARP + _WORKING_REGISTERS)
+    registers = tile.warp_m * tile.warp_n // WARP + _WORKING_REGISTERS
     return occupancy(sm, threads, registers, tile.stages * (tile.m + tile.n) * tile.k * itemsize)
 
 
 def occupancy(sm: Multiprocessors, threads: int, registers: int, shared_bytes: int) -> int:
-    """How many blocks one SM holds at once, if each needs this much; 0 if one may not have it."""
+    """How many blocks one SM holds at once, with `registers` a thread; 0 if not even one."""
     if threads > sm.block_threads or shared_bytes > sm.block_shared_limit:
         return 0
     allocated = round_up(shared_bytes + sm.reserved_shared_memory, sm.shared_granule)
     return min(
         sm.max_blocks,
         sm.max_threads // threads,
-        sm.registers // registers,
+        sm.registers // (threads * registers),
         sm.shared_memory // max(1, allocated),
     )
 

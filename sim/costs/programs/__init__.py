@@ -3,13 +3,13 @@
 import heapq
 from collections import Counter
 from collections.abc import Sequence
-from math import hypot
 
 import numpy as np
 
 from xpusim.configs import GPUSpec
 from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.bill import Cost
+from xpusim.sim.costs.formulas import overlap_penalty, residency
 from xpusim.sim.costs.programs import caches, units
 from xpusim.sim.costs.programs.pipelining import pipeline
 from xpusim.sim.costs.programs.schedule import Schedule
@@ -22,7 +22,8 @@ from xpusim.sim.work import OperandTraffic
 def estimate_programs(machine: Machine, work: Programs, flows: Sequence[OperandTraffic]) -> Cost:
     spec, total, count = machine.spec, len(work.script_of), machine.vector.units
     ahead = pipeline(machine, work)
-    resident = min(units.resident_programs(machine, work, ahead.nbytes), -(-total // count))
+    limit = units.resident_programs(machine, work, ahead.nbytes)
+    resident, waves = map(int, residency(total, count, limit))
     active = min(total, count)
     uses = np.bincount(work.script_of)
     counts = np.zeros(len(work.steps))
@@ -54,7 +55,8 @@ def estimate_programs(machine: Machine, work: Programs, flows: Sequence[OperandT
     needs = demands(sharers, sum(weights[index] for index in mine))
     schedule = Schedule(work.steps, needs)
     busy = schedule.run([work.scripts[index] for index in mine], resident)
-    busy += spec.launch.stall * _clashing(schedule.computing, schedule.moving, busy)
+    tracks = schedule.computing, schedule.moving
+    busy += spec.launch.stall * float(overlap_penalty(*tracks)) * _hidden_share(*tracks, busy)
 
     moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
     operations: Counter[str] = Counter()
@@ -73,7 +75,7 @@ def estimate_programs(machine: Machine, work: Programs, flows: Sequence[OperandT
         "grid": "x".join(map(str, work.grid)),
         "threads": work.threads,
         "programs_per_unit": resident,
-        "waves": -(-total // (count * resident)),
+        "waves": waves,
         "on_chip_bytes": work.on_chip_bytes,
     }
     if isinstance(spec, GPUSpec):
@@ -108,14 +110,10 @@ def estimate_programs(machine: Machine, work: Programs, flows: Sequence[OperandT
     )
 
 
-def _clashing(compute: float, memory: float, end: float) -> float:
-    """As for a library kernel, the shorter hides behind the longer least well when they are alike.
-
-    Only the part that the schedule has hidden counts.
-    """
-    shorter, longer = sorted((compute, memory))
-    hidden = max(0.0, compute + memory - end)
-    return (hypot(compute, memory) - longer) * hidden / shorter if shorter else 0.0
+def _hidden_share(compute: float, memory: float, end: float) -> float:
+    """The share of the shorter of the two that the schedule has hidden, and so may stall."""
+    shorter = min(compute, memory)
+    return max(0.0, compute + memory - end) / shorter if shorter else 0.0
 
 
 def _busiest(script_of: Array, weights: list[float], count: int) -> tuple[list[int], float]:

@@ -21,7 +21,7 @@ _Access = tuple[int, int]  # a step, and the block that it touches
 def compulsory(machine: Machine, flows: Sequence[OperandTraffic]) -> Counter[str]:
     totals: Counter[str] = Counter()
     for flow in flows:
-        totals[flow.level] += round(_cold_bytes(machine, flow))
+        totals[flow.level] += round(machine.cold_bytes(flow))
     return totals
 
 
@@ -54,7 +54,7 @@ def traffic(
     asked: Counter[tuple[str, bool]] = Counter()
     for code, move in moves.items():
         asked[move.operand, move.way.writes] += first[code] * sizes[code]
-    cold = {(flow.operand, flow.written): _cold_bytes(machine, flow) for flow in flows}
+    cold = {(flow.operand, flow.written): float(machine.cold_bytes(flow)) for flow in flows}
     result = [(0.0, 0.0)] * len(work.steps)
     for code, move in moves.items():
         key, times = (move.operand, move.way.writes), float(counts[code])
@@ -79,11 +79,6 @@ def contention(work: Programs) -> dict[int, float]:
     codes = np.concatenate([moves[script] for script in work.script_of.tolist()])
     turns = {code: np.unique(work.blocks[codes == code], return_counts=True)[1] for code in atomics}
     return {code: float(counts.max() / counts.sum()) for code, counts in turns.items()}
-
-
-def _cold_bytes(machine: Machine, flow: OperandTraffic) -> float:
-    kept = machine.retained(flow.distance, machine.cache_bytes) if machine.cache else 0
-    return float(flow.nbytes * (1 - kept))
 
 
 def _near_bytes(machine: Machine, work: Programs, resident: int) -> int:

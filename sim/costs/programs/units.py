@@ -8,7 +8,7 @@ from xpusim.configs import CPUSpec, GPUSpec, XPUSpec
 from xpusim.memory.dtypes import float32
 from xpusim.memory.space import round_up
 from xpusim.sim.costs import gemm_tiled
-from xpusim.sim.costs.bill import SUM_BYTES
+from xpusim.sim.costs.formulas import SUM_BYTES, reload_factor
 from xpusim.sim.costs.tiles import WARP, occupancy
 from xpusim.sim.machine import Machine
 from xpusim.sim.programs import Action, Arithmetic, Barrier, OffChip, OnChip, Product, Programs, Way
@@ -75,7 +75,7 @@ def resident_programs(machine: Machine, work: Programs, staging_bytes: int) -> i
     )
     registers = min(_MAX_REGISTERS, _BASE_REGISTERS + max(tiles, default=0) // work.threads)
     shared_bytes = work.on_chip_bytes + staging_bytes
-    return max(1, occupancy(spec.sm, work.threads, registers * work.threads, shared_bytes))
+    return max(1, occupancy(spec.sm, work.threads, registers, shared_bytes))
 
 
 class Rates:
@@ -130,11 +130,7 @@ class Rates:
         machine, engine, spread = self._machine, self._machine.vector, action.spread
         spec = machine.spec
         moved = {machine.cache: requested, level: missed} if machine.cache else {level: requested}
-        port = requested / engine.bytes_per_cycle
-        if near := engine.private_cache:
-            port = (
-                missed / engine.bytes_per_cycle + (requested - missed) / near.shared_bytes_per_cycle
-            )
+        port = engine.port_cycles(requested, missed)
         if isinstance(spec, XPUSpec):  # one transfer is set up while the one before it streams
             port = max(port, spread.runs * spec.cluster.dma_cycles)
         seconds = {name: n * self._sharers / machine.bandwidth(name) for name, n in moved.items()}
@@ -200,15 +196,14 @@ class Rates:
                 port = 2 * spilt * steps / machine.vector.bytes_per_cycle
                 spills["register_spills"] = machine.seconds(port)
             used = min(1, self._threads / WARP / _PARTITIONS)
-            heat = self._seconds / (self._seconds + spec.throttle.onset) if self._seconds else 0
-            cycles *= 1 + (gemm_tiled.power_slowdown(machine, engine, self._active) - 1) * heat
+            cycles *= gemm_tiled.throttling(machine, engine, self._active, self._seconds)
         else:
             assert isinstance(spec, XPUSpec | CPUSpec)
             peak, done, share = engine.lane_rate(dot.dtype), macs, 1.0
             if matrix and matrix.supports(dot.dtype):
                 engine, peak = matrix, matrix.macs_per_cycle[dot.dtype.name]
                 done, share = padded[0] * padded[1] * padded[2], min(1, matrix.units / self._active)
-            reloads = 1 + spec.gemm.small_tile * (64 / dot.m + 64 / dot.n)
+            reloads = reload_factor(spec.gemm, dot.m, dot.n)
             cycles = done * reloads / (peak * share * spec.gemm.efficiency)
         return Demand(
             {engine.name: machine.seconds(float(cycles)), **spills},
