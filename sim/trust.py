@@ -1,18 +1,17 @@
 """How far to trust a latency: its basis, and a range that widens with what is not known."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from math import exp, hypot, inf, log
 from typing import Literal, NamedTuple, TypeAlias
 
-from xpusim.configs import DeviceSpec, GPUSpec
+from xpusim.configs import DeviceSpec
 from xpusim.configs.fitted import builtin_scores
 from xpusim.configs.stacks import load_stack
-from xpusim.sim.costs.gemm_tiled import power_slowdown
+from xpusim.sim.costs.gemm_tiled import throttling
 from xpusim.sim.machine import Machine
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.timeline import TimedLaunch, Timeline
-from xpusim.sim.work import Work
 
 Basis: TypeAlias = Literal["validated", "extrapolated", "assumed"]
 
@@ -50,20 +49,13 @@ _UNLISTED_KINDS = {
 
 def launch_trust(timed: TimedLaunch) -> Trust:
     launch, cost = timed.launch, timed.cost
-    machine, accuracy = launch.machine, launch.machine.spec.accuracy
+    machine, accuracy = launch.machine, launch.spec.accuracy
     if not (accuracy.validated or accuracy.extrapolated or accuracy.scored):
         return _ASSUMED
     nbytes = sum(flow.nbytes for flow in launch.flows)
     computing = cost.unit_seconds.get(cost.engine, 0) if cost.bound_by == cost.engine else 0
-    operator = launch.operator if launch.built_in else None
-    return _trust(machine, operator, launch.work, nbytes, cost.engine, computing)
-
-
-@lru_cache(maxsize=4096)
-def _trust(
-    machine: Machine, operator: str | None, work: Work, nbytes: int, engine: str, computing: float
-) -> Trust:
-    spec, sign = machine.spec, signature(machine, operator, work, nbytes)
+    spec, operator, engine = launch.spec, launch.operator if launch.built_in else None, cost.engine
+    sign = signature(spec, operator, launch.work, nbytes)
     if sign is None:
         return _ASSUMED
     if interval := _validated(spec, sign):
@@ -110,12 +102,9 @@ def _validated(spec: DeviceSpec, sign: WorkSignature) -> tuple[float, float] | N
 
 def _throttling(machine: Machine, engine_name: str, seconds: float) -> float:
     """About how much the power limit slows a product that computes for this long."""
-    spec, matrix = machine.spec, machine.matrix
-    if not (seconds and isinstance(spec, GPUSpec)):
-        return 1
+    matrix = machine.matrix
     engine = matrix if matrix and matrix.name == engine_name else machine.vector
-    onset = seconds / (seconds + spec.throttle.onset)
-    return float(1 + (power_slowdown(machine, engine, engine.units) - 1) * onset)
+    return float(throttling(machine, engine, engine.units, seconds))
 
 
 def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:

@@ -7,7 +7,8 @@ import numpy as np
 from xpusim.configs.specs import GPUSpec
 from xpusim.memory.dtypes import float32
 from xpusim.sim.costs import gemm_partitioned, gemm_tiled, passes
-from xpusim.sim.costs.bill import Bill, anywhere, ceil_div, pad
+from xpusim.sim.costs.bill import Bill
+from xpusim.sim.costs.formulas import anywhere, ceil_div, pad
 from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, TENSOR_TILES
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Streaming
@@ -44,9 +45,9 @@ def is_aligned(spec: GPUSpec, work: Convolution) -> bool:
 
 
 def suits_winograd(work: Convolution) -> bool:
-    three_by_three = (work.kernel_height == 3) & (work.kernel_width == 3)
+    ruled_out = (work.kernel_height != 3) | (work.kernel_width != 3) | (work.groups != 1)
     sums_in_float32 = work.dtype.is_float and work.dtype.itemsize <= 4
-    return work.dense and sums_in_float32 and bool(np.all(three_by_three & (work.groups == 1)))
+    return work.dense and sums_in_float32 and not anywhere(ruled_out)
 
 
 def _on_gpu(

@@ -8,7 +8,8 @@ import numpy as np
 from xpusim.configs.specs import CPUSpec, GPUSpec
 from xpusim.memory.dtypes import DType
 from xpusim.numerics.arrays import Shape
-from xpusim.sim.costs.bill import VECTOR_BYTES, Bill, Num, ceil_div, clamp, kept, pad
+from xpusim.sim.costs.bill import Bill
+from xpusim.sim.costs.formulas import VECTOR_BYTES, Num, ceil_div, clamp, kept, pad
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import OperandTraffic, Permutation, Reduction, Streaming
 
@@ -60,7 +61,8 @@ def reduction(machine: Machine, work: Reduction, flows: Sequence[OperandTraffic]
             )
             * row_bytes
         )
-        hits = np.minimum(1, machine.cache_bytes / np.maximum(1, resident)) ** rows.steepness
+        fitting = np.minimum(1, machine.cache_bytes / np.maximum(1, resident))
+        hits = np.power(fitting, rows.steepness)  # `**` rounds a lone number differently
         missed = (1 - on_chip) * (1 - hits) * rows.reread
         # Each pass ends in a barrier, so a wave of rows takes a few memory latencies at least.
         threads = clamp(row_bytes / VECTOR_BYTES / rows.vectors_per_thread, 32, 1024)
