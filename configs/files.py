@@ -234,7 +234,11 @@ def _read(path: Path) -> SpecFile:
         raise SpecError(f"{path}: {error}") from None
 
 
-def _interpret(path: Path, values: dict[str, object]) -> SpecFile:
+def _interpret(path: Path, written: Mapping[str, object]) -> SpecFile:
+    # The [coefficients] table sets its keys apart for the reader, and is no part of their names.
+    values = {key.removeprefix("coefficients."): value for key, value in written.items()}
+    for key in (key for key in written if f"coefficients.{key}" in written):
+        raise SpecError(f"{key}: is given twice, once under [coefficients]; keep one")
     version = values.pop("schema_version", SCHEMA_VERSION)
     if str(version) != str(SCHEMA_VERSION):
         raise SpecError(

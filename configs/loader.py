@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from xpusim.configs import coefficients
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.files import BUILTIN, flatten, locate, read_chain
 from xpusim.configs.fitted import fitted_for
@@ -161,6 +162,17 @@ def keys_of(model: type[BaseModel]) -> tuple[str, ...]:
         elif not field.exclude:
             keys.append(name)
     return tuple(keys)
+
+
+@cache
+def coefficient_keys(model: type[BaseModel]) -> frozenset[str]:
+    """Those of its keys that `coefficients` declares. The others are facts or settings."""
+    bases = (base for base in model.__mro__ if base.__module__ == coefficients.__name__)
+    keys = {key for base in bases for key in keys_of(base)}
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            keys |= {f"{name}.{key}" for key in coefficient_keys(field.annotation)}
+    return frozenset(keys)
 
 
 def _nest(values: Mapping[str, object]) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""Device specs. Sizes are held in bytes, times in seconds, rates per second or per cycle."""
+"""Device specs: the facts of the hardware, as a datasheet, a header or a driver gives them.
+
+Sizes are held in bytes, times in seconds, and rates per second or per cycle. Whatever is fitted is
+declared in `coefficients`, and joins a spec as a table of its own or as a table's base class.
+"""
 
 from functools import cached_property
 from typing import Literal, Self
@@ -6,6 +10,21 @@ from typing import Literal, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from xpusim.configs.accuracy import Accuracy
+from xpusim.configs.coefficients import (
+    CacheCoefficients,
+    ClusterCoefficients,
+    CoreCoefficients,
+    HostCoefficients,
+    LaunchCosts,
+    MainLoop,
+    MainMemoryCoefficients,
+    MemoryCoefficients,
+    MultiprocessorCoefficients,
+    RowKernels,
+    Throttle,
+    UnitCoefficients,
+    Winograd,
+)
 from xpusim.configs.fields import (
     Bandwidth,
     Count,
@@ -18,154 +37,156 @@ from xpusim.configs.fields import (
     Power,
     Rate,
     Section,
-    Share,
     Size,
 )
-from xpusim.configs.kernel_figures import MainLoop, RowKernels, Throttle, Winograd
 from xpusim.configs.links import HostLink
 
 SCHEMA_VERSION = 1
 
 
 class Origin(Section):
-    """Where one figure of a spec comes from."""
+    """The provenance of one value of a spec."""
 
     basis: Literal["sourced", "fitted", "assumed", "override"]
+    """How the value was come by."""
     note: str
+    """The source, the data that it was fitted to, or the reason for assuming it."""
 
 
-class MemoryLevel(Section):
-    """One level of the memory hierarchy. `line` is the least it moves at a time."""
+class MemoryLevel(MemoryCoefficients):
+    """One level of the memory hierarchy."""
 
     size: Size
+    """Its capacity in bytes; 0 if the device lacks the level."""
     bandwidth: Bandwidth
-    efficiency: Fraction = 1.0
+    """Its peak bytes a second, reads and writes together."""
     latency: Duration = 150e-9
+    """The seconds that one access takes on an idle device."""
     line: Granule = 64
+    """The fewest bytes that it moves at a time."""
 
 
-class Cache(MemoryLevel):
-    """Keeps all of an earlier launch's data until `retention` of its size has passed through.
-
-    It loses it over the next 2 x `fade` of its size.
-    """
-
-    retention: Share = 0.5
-    fade: Fraction = 0.5
+class Cache(MemoryLevel, CacheCoefficients):
+    """A level that the hardware manages, and that all traffic to main memory passes through."""
 
 
 class GPUCache(Cache):
-    """No datasheet gives its bandwidth, which by default follows from `sm.l2_bytes_per_cycle`."""
+    """A GPU's L2 cache."""
 
     bandwidth: Bandwidth | None = None  # type: ignore[assignment]
+    """Its peak bytes a second, which no datasheet gives; if None, by `sm.l2_bytes_per_cycle`."""
 
 
-class GlobalMemory(MemoryLevel):
-    """Main memory. No allocation that fits inside one `segment` is placed across two."""
+class GlobalMemory(MainMemoryCoefficients, MemoryLevel):
+    """A device's main memory."""
 
     size: PositiveSize
-    efficiency: Fraction = 0.85
+    """The bytes that a program can use, after the driver and ECC have had theirs."""
     latency: Duration = 400e-9
+    """The seconds that one access takes on an idle device."""
     alignment: Granule = 64
+    """The bytes that each allocation's address and size are multiples of."""
     segment: Granule | None = None
+    """The bytes between boundaries that an allocation crosses only if it is longer than this."""
     technology: str = ""
+    """`hbm` or `gddr`, which chooses among the fitted coefficients."""
 
 
-class LaunchCosts(Section):
-    """Host time to issue a launch, device time to start it, host time to see it end.
-
-    `stall` is how badly compute and memory overlap: from 0, perfectly, to 1, as a hypotenuse.
-    """
-
-    issue: Duration = 2.5e-6
-    start: Duration = 2e-6
-    wait: Duration = 5e-6
-    stall: Share = 0.5
-
-
-class Host(Section):
-    """What drives the device: a software `stack`, on a `cpu` that is `slowdown` times slower."""
+class Host(HostCoefficients):
+    """The machine and the software that drive a device."""
 
     stack: str = "native"
-    slowdown: PositiveRate = 1.0
+    """The software stack, by its name in stacks.toml."""
     cpu: str = "xeon-8380"
+    """The name or the file of the spec of the host's CPU."""
 
 
 class MacRates(Section):
-    """Multiply-accumulates a cycle in one unit, by operand type; 0 where it has no such path."""
+    """The peak rates of one unit by operand type, which are 0 where it has no such path."""
 
     float64: Rate = 0
+    """Multiply-accumulates a cycle on float64."""
     float32: Rate = 0
+    """Multiply-accumulates a cycle on float32."""
     tf32: Rate = 0
+    """Multiply-accumulates a cycle on float32 that is rounded to TF32."""
     float16: Rate = 0
+    """Multiply-accumulates a cycle on float16; on tensor cores, with float32 sums."""
     bfloat16: Rate = 0
+    """Multiply-accumulates a cycle on bfloat16."""
     int32: Rate = 0
+    """Multiply-accumulates a cycle on int32."""
     int16: Rate = 0
+    """Multiply-accumulates a cycle on int16."""
     int8: Rate = 0
+    """Multiply-accumulates a cycle on int8."""
 
 
 class VectorRates(MacRates):
-    """General-purpose lanes, which always have a float32 path."""
+    """The peak rates of one unit's general-purpose lanes."""
 
     float32: PositiveRate
+    """Multiply-accumulates a cycle on float32, which such lanes always have."""
 
 
-class Units(Section):
-    """Identical compute units. `bytes_per_cycle` is each one's port to memory."""
+class Units(UnitCoefficients):
+    """Identical compute units."""
 
     count: Count
-    bytes_per_cycle: PositiveRate = 64
+    """How many of them the device has."""
 
 
-class Clusters(Units):
+class Clusters(Units, ClusterCoefficients):
     """The XPU's general-purpose engines."""
 
     cores: Count
+    """The cores in each cluster."""
     macs_per_cycle: VectorRates
     local_memory: PositiveSize = 8 * 2**10
+    """The bytes private to each core."""
     shared_memory: PositiveSize = 256 * 2**10
+    """The bytes that a cluster's cores share."""
     copy_alignment: Granule = 32
-    # The port's cycles to start each DMA transfer.
-    dma_cycles: Rate = 4
+    """The bytes that a DMA copy must be aligned to on the chip."""
 
 
 class SDNNEngines(Units):
-    """The XPU's matrix engines. Each works on blocks of `block` rows, columns and depth."""
+    """The XPU's matrix engines."""
 
     macs_per_cycle: MacRates
     block: Count = 16
+    """The rows, columns and depth that an engine multiplies at a time."""
     weight_memory: PositiveSize = 2 * 2**20
+    """The bytes in each engine that hold weights or sums."""
 
 
-class Multiprocessors(Units):
+class Multiprocessors(Units, MultiprocessorCoefficients):
     """The GPU's streaming multiprocessors."""
 
     macs_per_cycle: VectorRates
     tensor_macs_per_cycle: MacRates = Field(default_factory=MacRates)
     shared_memory: PositiveSize
+    """The bytes of shared memory in each SM."""
     registers: Count = 65536
+    """The 32-bit registers in each SM."""
     max_threads: Count = 2048
+    """The most threads resident on an SM."""
     max_blocks: Count = 32
+    """The most blocks resident on an SM."""
     block_threads: Count = 1024
+    """The most threads in one block."""
     block_shared_memory: PositiveSize | None = None
-    # The driver adds this to each block's shared memory, and rounds the sum up to the granule.
+    """The most bytes of shared memory that one block may ask for, if there is a cap."""
     reserved_shared_memory: Size = 0
+    """The bytes that the driver adds to each block's shared memory."""
     shared_granule: Granule = 256
-    # GeForce cards hold float products with float32 sums to this share of the pipeline's rate.
+    """The bytes that a block's shared memory, with the driver's part, is rounded up to."""
     tensor_cap: Fraction = 1.0
-    # Blocks of a tensor-core product that fetch an operand from L2 once between them.
-    multicast_blocks: Count = 1
+    """The share of the tensor pipeline's rate that GeForce cards allow with float32 sums."""
     tensor_alignment: Granule = 16
+    """The bytes that rows must be multiples of for tensor cores to load them at the full rate."""
     copy_alignment: Granule = 16
-    unaligned_tensor_rate: Share = 0.0
-    # Despite its name, a fitted correction to every loop's efficiency on this card, 1 on average.
-    sustained_clock: PositiveRate = 1.0
-    l2_bytes_per_cycle: PositiveRate = 32
-    # Fitted bus time, not bytes: what a GEMM loses for each reread of rows that straddle lines.
-    unaligned_misses: Rate = 0.0
-    scalar_loads: Rate = 0.0
-    tail: Share = 0.8
-    low_occupancy: Share = 0.1
+    """The bytes that an asynchronous copy must be aligned to at both ends."""
 
     @property
     def block_shared_limit(self) -> int:
@@ -179,42 +200,50 @@ class GridLimits(Section):
     """The most blocks that one launch can have along each axis."""
 
     x: int = Field(default=2**31 - 1, ge=1)
+    """The most blocks along x."""
     y: Count = 65535
+    """The most blocks along y."""
     z: Count = 65535
+    """The most blocks along z."""
 
 
-class Cores(Units):
-    """The CPU's cores. `cache` is the largest cache private to each."""
+class Cores(CoreCoefficients, Units):
+    """The CPU's cores."""
 
-    bytes_per_cycle: PositiveRate = 8
     macs_per_cycle: VectorRates
     vector: Granule = 64
+    """The bytes in a vector register."""
     cache: PositiveSize = 2**20
-    cache_bytes_per_cycle: PositiveRate = 32
-    llc_bytes_per_cycle: PositiveRate = 12
+    """The bytes in the largest cache that is private to each core."""
     streaming_threads: Count | None = None
-    transpose_cycles: PositiveRate = 0.5
-    transpose_miss_cycles: Rate = 0.2
-    transpose_conflict_cycles: Rate = 0.1
-    transpose_efficiency: Fraction = 0.7
+    """The most threads that a pass over memory is given; if None, one for each core."""
 
 
 class DeviceSpec(Section):
-    """What every device has."""
+    """A device: the facts of its hardware, and the cost model's coefficients for it."""
 
     schema_version: Literal[1] = 1
+    """The version of the file format."""
     name: str
+    """What reports call the device; by default, its file's name."""
     kind: Literal["xpu", "gpu", "cpu"]
+    """The kind of device, which decides the other keys."""
     description: str = ""
+    """The product's full name."""
     architecture: str = ""
+    """The name of its generation, which chooses among the fitted coefficients."""
     clock: Frequency
+    """The hertz of the clock that cycles are counted in; on a GPU, the boost clock."""
     power: Power | None = None
+    """The rated watts. A GPU without them is never throttled."""
     gm: GlobalMemory
     launch: LaunchCosts = Field(default_factory=LaunchCosts)
     host: Host = Field(default_factory=Host)
     cache: Literal["cold", "warm", "rotating"] = "cold"
+    """The state of the caches when a run starts."""
     accuracy: Accuracy = Field(default_factory=Accuracy)
     origins: dict[str, Origin] = Field(default_factory=dict, exclude=True, repr=False)
+    """The provenance of each value that is not a default, by dotted key."""
 
     def figures(self) -> dict[str, str | int | float]:
         """Every figure by its dotted key, spelt as in a spec file."""
@@ -250,10 +279,15 @@ class XPUSpec(AcceleratorSpec):
     """A Kunlun-style card: clusters, SDNN engines and a software-managed L3."""
 
     kind: Literal["xpu"] = "xpu"
+    """Always `xpu`."""
     generation: Count
+    """The chip's generation, from 1. It changes no estimate."""
     index_bits: Count = 64
+    """The bits in a kernel's signed element index, 32 or 64."""
     max_buffer_floats: Count
+    """The floats in the buffer that holds a tensor's largest magnitude for quantisation."""
     gm_arena: Size = 128 * 2**20
+    """The bytes of global memory that a context reserves for its guards' scratch."""
     l3: MemoryLevel
     cluster: Clusters
     sdnn: SDNNEngines
@@ -271,7 +305,9 @@ class GPUSpec(AcceleratorSpec):
     """A CUDA GPU."""
 
     kind: Literal["gpu"] = "gpu"
+    """Always `gpu`."""
     compute_capability: PositiveRate
+    """CUDA's version number for the SM, such as 8.6."""
     l2: GPUCache
     sm: Multiprocessors
     grid: GridLimits = Field(default_factory=GridLimits)
@@ -299,6 +335,7 @@ class CPUSpec(DeviceSpec):
     """One CPU socket. `llc` is its last-level cache."""
 
     kind: Literal["cpu"] = "cpu"
+    """Always `cpu`."""
     llc: Cache
     core: Cores
     gemm: MainLoop = Field(default_factory=MainLoop)

@@ -15,32 +15,35 @@ from xpusim.configs.fitted import fitted_tables
 class OwnKernel(NamedTuple):
     """What a stack's own kernel costs beyond the one that the spec models."""
 
-    # On a GPU, an SM's cycles for each element of a pass over memory.
     element_cycles: float = 0.0
-    # On a CPU, cycles for each byte of weights that every call copies into the kernel's layout,
+    """On a GPU, an SM's cycles for each element of a pass over memory; absorbs slower code."""
     repack_cycles: float = 0.0
-    # and for each byte of a copy so large that its pages are newly mapped.
+    """On a CPU, cycles for each byte of weights that every call copies into the kernel's layout."""
     page_fault_cycles: float = 0.0
+    """On a CPU, further cycles for each byte of a copy so large that its pages are newly mapped."""
 
 
 class CallCosts(Section):
-    """Host time before an operator's first launch and after its last, which overlaps the device."""
+    """A software stack's fitted coefficients for one operator."""
 
     before: Duration = 0.0
+    """The host's seconds before the first launch; absorbs dispatch and the timer's own cost."""
     after: Duration = 0.0
+    """The host's seconds after the last launch, beside the device; absorbs the return path."""
     kernel: OwnKernel = OwnKernel()
 
 
 class Stack(Section):
-    """The software that calls a device. With `driver`, each launch also costs `launch.issue`.
-
-    `own_kernels` are the operators for which it has a kernel unlike the library's.
-    """
+    """The software that calls a device."""
 
     description: str
+    """Which software it is, and how it was timed."""
     driver: bool = False
+    """Whether each launch also costs `launch.issue`."""
     own_kernels: tuple[str, ...] = ()
+    """The operators for which it has a kernel unlike the library's."""
     calls: dict[str, CallCosts] = Field(default_factory=dict)
+    """Its coefficients by operator, with `other` for the rest."""
 
     def costs(self, operator: str | None) -> CallCosts:
         return self.calls.get(operator or "") or self.calls.get("other") or _FREE

@@ -7,6 +7,7 @@ from inspect import Parameter, getdoc
 from rich.console import Group, RenderableType
 
 from xpusim.configs import DeviceSpec
+from xpusim.configs.loader import coefficient_keys
 from xpusim.configs.units import BANDWIDTH, format_size
 from xpusim.kernels.registry import REGISTRY, Backend
 from xpusim.memory.dtypes import ALL_DTYPES, DType
@@ -32,21 +33,28 @@ def device_list(specs: Iterable[DeviceSpec]) -> RenderableType:
 
 
 def device_details(spec: DeviceSpec) -> RenderableType:
-    """Every figure, marked as sourced or assumed, with numbered notes below."""
+    """The facts and then the coefficients, each with its basis, and numbered notes below."""
     notes: dict[str, int] = {}
-    rows = []
-    for key, value in spec.figures().items():
+    facts: list[list[object]] = []
+    coefficients: list[list[object]] = []
+    apart = coefficient_keys(type(spec))
+    for key, value in sorted(spec.figures().items(), key=lambda item: item[0] in apart):
         origin = spec.origin(key)
         if value == 0 and key not in spec.origins:
             continue  # a data type that the unit has no path for
         number = notes.setdefault(origin.note, len(notes) + 1)
         basis = plain(f"{origin.basis} [{number}]", "yellow" if origin.basis == "assumed" else "")
+        rows = coefficients if key in apart else facts
         rows.append([key, f"{value:g}" if isinstance(value, float) else value, basis])
     return Group(
         plain(": ".join(filter(None, [spec.name, spec.description])), "bold"),
         labelled(_peaks(spec)),
         "",
-        table(["Key", ">Value", "Basis"], rows),
+        plain("Hardware facts and settings", "bold"),
+        table(["Key", ">Value", "Basis"], facts),
+        "",
+        plain("Coefficients of the cost model, which may change between releases", "bold"),
+        table(["Key", ">Value", "Basis"], coefficients),
         "",
         labelled((plain(f"[{number}]"), note) for note, number in notes.items()),
     )

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 
 from xpusim.cli.app import app
 from xpusim.configs import builtin_names
-from xpusim.configs.loader import keys_of
+from xpusim.configs.loader import coefficient_keys, keys_of
 from xpusim.configs.specs import SPEC_BY_KIND
 from xpusim.configs.stacks import stack_names
 from xpusim.kernels.registry import REGISTRY
@@ -29,6 +29,7 @@ from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.rows import RESERVED
 
 ROOT = Path(__file__).parent.parent
+FIRST_RELEASE = ROOT / "tests" / "released" / "surface-0.1.0.txt"
 PACKAGES = [
     "runner",
     "reports",
@@ -72,7 +73,8 @@ INTRODUCTION = """# API reference
 
 This page, the command line, the operators that `xpusim kernels` lists, and the keys of reports,
 specs, sweep files and sweep results are xpusim's public surface: later releases keep them working.
-Any other module, name or attribute is internal. `ctx.checks` promises `findings`, `errors`,
+Any other module, name or attribute is internal, and so is any coefficient of a spec that
+[Devices](devices.md#coefficients) does not list. `ctx.checks` promises `findings`, `errors`,
 `clear()`, `collecting()` and `finish()`. `ctx.device` promises `values`, and may be passed to a
 context's constructor.
 
@@ -208,6 +210,16 @@ def command_form(name: str, command: object) -> str:
     return f"command {name}({', '.join(arguments + ['*'] * bool(options) + options)})"
 
 
+def spec_keys() -> Iterator[str]:
+    """Every fact and setting, but only those coefficients that the first release made public."""
+    released = FIRST_RELEASE.read_text(encoding="utf-8").splitlines()
+    for kind, model in SPEC_BY_KIND.items():
+        for key in keys_of(model):
+            line = f"spec {kind}: {key}"
+            if key not in coefficient_keys(model) or line in released:
+                yield line
+
+
 def snapshot() -> str:
     lines = [f"{title}: {form}" for title, rows in every_section() for form, _ in rows]
     commands = typer.main.get_command(app).commands
@@ -218,9 +230,7 @@ def snapshot() -> str:
         names = "/".join([name, *REGISTRY.aliases(name)])
         lines.append(f"operator {call_form(names, kernel.function)} -> {' '.join(kernel.outputs)}")
     lines += record_keys(Report.model_json_schema())
-    lines += [
-        f"spec {kind}: {key}" for kind, model in SPEC_BY_KIND.items() for key in keys_of(model)
-    ]
+    lines += spec_keys()
     lists = {
         "devices": builtin_names(),
         "stacks": stack_names(),

@@ -36,3 +36,9 @@ def test_an_efficiency_that_the_user_sets_is_taken_as_written():
 def test_a_cards_correction_is_near_one():
     for name in ("a100-sxm4-80g", "h100-sxm", "t4", "l4"):
         assert 0.8 < load_spec(name).sm.sustained_clock < 1.2
+
+
+def test_a_spec_calibrated_from_a_datasheet_loads_with_its_internal_coefficient():
+    path = CALIBRATED.with_name("spec-1-calibrated-datasheet.toml")
+    assert "sm.multicast_blocks" in path.read_text()
+    assert load_spec(path).launch.start == pytest.approx(3.563e-6)
