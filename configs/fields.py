@@ -1,6 +1,7 @@
 """The typed, range-checked fields that specs are made of."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
@@ -29,14 +30,21 @@ def _within(
     return AfterValidator(check)
 
 
+def _remembered(parse: Callable[[str], float]) -> BeforeValidator:
+    """A sweep loads the same few quantities for every point."""
+    cached = lru_cache(maxsize=256)(parse)
+    return BeforeValidator(lambda value: cached(str(value)))
+
+
 def _parsed(quantity: Quantity) -> BeforeValidator:
-    return BeforeValidator(lambda value: float(quantity.parse(value)))
+    return _remembered(lambda text: float(quantity.parse(text)))
 
 
 def _written(quantity: Quantity) -> PlainSerializer:
-    return PlainSerializer(lambda value: quantity.format(value, digits=15))
+    return PlainSerializer(lru_cache(maxsize=256)(lambda value: quantity.format(value, digits=15)))
 
 
+@lru_cache(maxsize=256)
 def _write_size(nbytes: int) -> str:
     """The shortest exact spelling, so that a dumped spec loads again unchanged."""
     unit = min(
@@ -67,7 +75,7 @@ def _power_of_two(value: int) -> int:
 _NUMBER = BeforeValidator(_not_a_flag)
 
 Size = Annotated[
-    int, BeforeValidator(parse_size), _within(0, 2**46, SIZE.format), PlainSerializer(_write_size)
+    int, _remembered(parse_size), _within(0, 2**46, SIZE.format), PlainSerializer(_write_size)
 ]
 PositiveSize = Annotated[Size, _within(1, 2**46, SIZE.format)]
 Granule = Annotated[PositiveSize, AfterValidator(_power_of_two)]

@@ -3,9 +3,9 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping, ValuesView
+from collections.abc import Mapping, Sequence, ValuesView
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,12 +37,25 @@ class SpecFile:
     """The values that one file sets, and what it says of their origins."""
 
     path: Path
-    values: dict[str, object]
+    values: Mapping[str, object]
     extends: str | None
     source: str | None
     notes: dict[str, Origin]
 
-    def origin(self, key: str) -> Origin:
+    @cached_property
+    def is_builtin(self) -> bool:
+        return self.path.is_relative_to(BUILTIN)
+
+    @cached_property
+    def labelled_values(self) -> Mapping[str, object]:
+        """Its values, with the labels that are never inherited."""
+        return {"name": self.path.stem, "description": "", **self.values}
+
+    @cached_property
+    def origins(self) -> Mapping[str, Origin]:
+        return {key: self._origin(key) for key in self.labelled_values}
+
+    def _origin(self, key: str) -> Origin:
         """The note on the key, else on its nearest table, else the file's own source."""
         while key:
             if key in self.notes:
@@ -99,21 +112,38 @@ def expand_home(name: str) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111 (Path.expanduser raises for a stranger)
 
 
-def flatten(table: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+def flatten(table: Mapping[str, object]) -> dict[str, object]:
     """Nested tables as lower-case dotted keys."""
     flat: dict[str, object] = {}
-    for name, value in table.items():
-        key = prefix + name.strip().lower()
-        entries = flatten(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
-        if repeated := entries.keys() & flat.keys():
-            raise SpecError(f"{min(repeated)}: is given twice; keep one")
-        flat |= entries
+
+    def add(table: Mapping[str, object], prefix: str) -> None:
+        for name, value in table.items():
+            key = prefix + name.strip().lower()
+            # Most values are scalars, for which the test for a Mapping is slow.
+            if not isinstance(value, (str, int, float)) and isinstance(value, Mapping):
+                add(value, f"{key}.")
+            elif key in flat:
+                raise SpecError(f"{key}: is given twice; keep one")
+            else:
+                flat[key] = value
+
+    add(table, "")
     return flat
 
 
 def read_chain(name_or_path: str | Path) -> list[SpecFile]:
     """A spec's file and all that it extends, the furthest ancestor first."""
-    chain = [_read(locate(name_or_path))]
+    path = locate(name_or_path)
+    return list(_builtin_chain(path)) if path.parent == BUILTIN else _chain(path)
+
+
+@cache
+def _builtin_chain(path: Path) -> Sequence[SpecFile]:
+    return _chain(path)
+
+
+def _chain(path: Path) -> list[SpecFile]:
+    chain = [_read(path)]
     while (child := chain[-1]).extends is not None:
         try:
             path = _locate(child.extends, child.path.parent, child.path)
@@ -124,7 +154,7 @@ def read_chain(name_or_path: str | Path) -> list[SpecFile]:
             raise SpecError(f"{child.path}: extends: forms a cycle ({route}); remove one link")
         if len(chain) > MAX_EXTENDS:
             raise SpecError(f"{child.path}: extends: the chain is over {MAX_EXTENDS} files long")
-        chain.append(_read(path))
+        chain.append(_builtin_chain(path)[-1] if path.parent == BUILTIN else _read(path))
     return chain[::-1]
 
 
@@ -188,7 +218,7 @@ def _spec_file(name: str, folder: Path) -> Path | None:
 
 
 def read_toml(path: Path, kind: str) -> dict[str, Any]:
-    """`kind` is what the file is, for messages."""
+    """A file's tables, which are shared and must not be changed. `kind` names it in messages."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise SpecError(f"{path}: a {kind} file may hold at most 1 MiB")
@@ -198,7 +228,7 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise SpecError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     try:
-        table = tomllib.loads(text)
+        table = _parse_toml(text)
     except RecursionError:
         raise _too_deep(path, kind) from None
     except ValueError as error:
@@ -213,6 +243,10 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
     if any(isinstance(each, dict | list) for each in level):
         raise _too_deep(path, kind)
     return table
+
+
+# By text, since an edit can leave a file's size and time as they were.
+_parse_toml = lru_cache(maxsize=64)(tomllib.loads)
 
 
 def _offending_line(text: str, error: ValueError) -> str:

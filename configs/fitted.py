@@ -1,13 +1,14 @@
-"""The figures fitted to measurements, which fill in whatever a spec leaves unset."""
+"""The coefficients fitted to measurements, which fill in whatever a spec leaves unset."""
 
 import json
 import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from xpusim.configs.files import BUILTIN, flatten
+from xpusim.configs.specs import Origin
 
 FITTED_FILE = BUILTIN / "models" / "fitted.toml"
 SCORED_FILE = BUILTIN / "models" / "scored.json"
@@ -30,7 +31,7 @@ def builtin_scores() -> dict[str, Any]:
 
 
 def scopes(values: Mapping[str, object], device: str | None) -> dict[str, str]:
-    """The groups that a device shares fitted figures with, from the widest to itself."""
+    """The groups that a device shares fitted coefficients with, from the widest to itself."""
     architecture = str(values.get("architecture", "")).lower()
     lanes = architecture
     with suppress(ValueError):
@@ -48,13 +49,21 @@ def scopes(values: Mapping[str, object], device: str | None) -> dict[str, str]:
     }
 
 
-def fitted_for(values: Mapping[str, object], device: str | None) -> dict[str, tuple[object, str]]:
-    """Each fitted key's value, and the narrowest group that has one."""
-    found: dict[str, tuple[object, str]] = {}
+def fitted_for(
+    values: Mapping[str, object], device: str | None
+) -> dict[str, tuple[object, Origin]]:
+    """Each fitted key's value and origin, from the narrowest group that has one."""
+    found: dict[str, tuple[object, Origin]] = {}
     for level, label in scopes(values, device).items():
-        table = fitted_tables().get(level, {}).get(label, {})
-        group = f"every {label.upper()}" if level == "kind" else f"{level} {label}"
-        found |= {key: (value, group) for key, value in flatten(table).items()}
-    if scored := builtin_scores()["devices"].get(device):
-        found["accuracy.scored"] = (scored, f"device {device}")
+        found |= _fitted_for_group(level, label)
     return found
+
+
+@lru_cache(maxsize=256)
+def _fitted_for_group(level: str, label: str) -> Mapping[str, tuple[object, Origin]]:
+    values = flatten(fitted_tables().get(level, {}).get(label, {}))
+    if level == "device" and (scored := builtin_scores()["devices"].get(label)):
+        values["accuracy.scored"] = scored
+    group = f"every {label.upper()}" if level == "kind" else f"{level} {label}"
+    origin = Origin(basis="fitted", note=f"fitted for {group}")
+    return {key: (value, origin) for key, value in values.items()}

@@ -1,6 +1,6 @@
 """Merging a spec's files and overrides into one validated spec."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,7 @@ def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | Non
     values: dict[str, object] = {}
     origins: dict[str, Origin] = {}
     set_in: dict[str, str] = {}
-    layers: list[tuple[Mapping[str, object], Callable[[str], Origin], str]] = []
+    layers: list[tuple[Mapping[str, object], Mapping[str, Origin], str, bool]] = []
     builtin = None
     if isinstance(device, DeviceSpec):
         if not overrides:
@@ -50,24 +50,26 @@ def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | Non
     else:
         label = str(device)
         for file in read_chain(device):
-            labels: dict[str, object] = {"name": file.path.stem, "description": ""}
-            layers.append((labels | file.values, file.origin, str(file.path)))
+            layers.append((file.labelled_values, file.origins, str(file.path), file.is_builtin))
             builtin = file.path.stem if file.path.parent == BUILTIN else builtin
-    layers.append((flatten(overrides or {}), lambda key: _OVERRIDDEN, "override"))
+    given = flatten(overrides or {})
+    layers.append((given, dict.fromkeys(given, _OVERRIDDEN), "override", False))
     as_measured = True
     is_early: dict[str, bool] = {}
-    for layer, origin, where in layers:
-        if not Path(where).is_relative_to(BUILTIN) and _changes_timing(layer, values):
-            as_measured = False
-            values = {key: value for key, value in values.items() if not key.startswith(_MEASURED)}
-        if not Path(where).is_relative_to(BUILTIN):
+    for layer, stated, where, is_builtin in layers:
+        if not is_builtin:
+            if _changes_timing(layer, values):
+                as_measured = False
+                values = {
+                    key: each for key, each in values.items() if not key.startswith(_MEASURED)
+                }
             for key in superseded_link_keys(layer, values):
                 del values[key]
                 origins.pop(key, None)
+            is_early |= {key: is_early_calibration(layer, key, stated[key]) for key in layer}
         values |= layer
-        origins |= {key: origin(key) for key in layer}
+        origins |= stated
         set_in |= dict.fromkeys(layer, where)
-        is_early |= {key: is_early_calibration(layer, key, origins[key]) for key in layer}
 
     if not isinstance(device, DeviceSpec):
         inherits_clock = "sm.sustained_clock" not in values
@@ -87,9 +89,9 @@ def spec_from_values(values: dict[str, object], label: str) -> DeviceSpec:
 def _add_fitted(
     values: dict[str, object], origins: dict[str, Origin], builtin: str | None, as_measured: bool
 ) -> None:
-    for key, (value, group) in fitted_for(values, builtin).items():
+    for key, (value, origin) in fitted_for(values, builtin).items():
         if key not in values and (as_measured or not key.startswith(_MEASURED)):
-            values[key], origins[key] = value, Origin(basis="fitted", note=f"fitted for {group}")
+            values[key], origins[key] = value, origin
 
 
 def _validated(
@@ -97,8 +99,9 @@ def _validated(
 ) -> DeviceSpec:
     model = _model_for(values, label)
     known = keys_of(model)
+    unknown = values.keys() - known
     for key in values:
-        if key not in known and not key.startswith(_BY_FAMILY):
+        if key in unknown and not key.startswith(_BY_FAMILY):
             raise SpecError(f"{set_in.get(key, label)}: {_unknown_key(key, known)}")
     for key, check in (("host.cpu", read_chain), ("host.stack", load_stack)):
         try:

@@ -1,5 +1,6 @@
 """Spec files and overrides as people write them."""
 
+import os
 import re
 from pathlib import Path
 
@@ -106,3 +107,18 @@ def test_extends_is_relative_to_the_file_and_the_nearest_figure_wins():
     ]:
         assert spec.origin(key).basis == basis
         assert note in spec.origin(key).note
+
+
+def test_a_changed_file_is_read_again_though_its_size_and_time_are_the_same():
+    Path("card.toml").write_text('extends = "base.toml"')
+    for count in (3, 4, 3):
+        Path("base.toml").write_text(f"{BASE}sdnn.count = {count}")
+        os.utime("base.toml", ns=(0, 0))
+        assert load_spec("card.toml", {"l3.size": 0}).sdnn.count == count
+
+
+def test_an_override_leaves_no_trace_in_the_next_load():
+    load_spec("t4", {"sm.count": 3, "sm.tail": 0.125, "name": "mine"})
+    spec = load_spec("t4", {"cache": "warm"})
+    assert (spec.name, spec.sm.count, spec.origin("sm.tail").basis) == ("t4", 40, "fitted")
+    assert spec.overrides == {"cache": "warm"}
