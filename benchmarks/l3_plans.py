@@ -26,7 +26,7 @@ def measure(model: Path, batch: int, l3: str) -> tuple[float, float, float, floa
         runner.estimate(model, spec, l3_plan=name, **options).latency_us
         for name in ("none", "paddle", "best")
     )
-    plan = ModelJob(model, spec, options, values=False).program.plan
+    plan = ModelJob(model, spec, options, values=False).plan
     bound = optimum_seconds(plan.problem, parse_size(l3))
     return none, paddle, best, plan.problem.seconds(plan.offsets) / bound - 1
 

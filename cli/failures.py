@@ -13,7 +13,7 @@ CLOSED_PIPE = 141
 def explain(error: Exception) -> str:
     """Our own errors need only their message and the user's line; others keep their traceback."""
     from xpusim.memory.errors import is_own
-    from xpusim.memory.sites import is_users
+    from xpusim.memory.origins import is_users
     from xpusim.reports.console import inert
     from xpusim.runner.scripts import MODULE_PREFIX
 
@@ -41,7 +41,7 @@ def explain(error: Exception) -> str:
 
 def _users_part(first: TracebackType | None, keep_tail: bool) -> TracebackType | None:
     """Without our frames. Those after the user's last may hold the bug, and are the tail."""
-    from xpusim.memory.sites import is_users
+    from xpusim.memory.origins import is_users
 
     steps = []
     while first:

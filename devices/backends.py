@@ -9,13 +9,13 @@ from xpusim.configs import DeviceSpec, GPUSpec, XPUSpec, load_spec
 from xpusim.configs.units import parse_size
 from xpusim.devices.checks.collector import Mode
 from xpusim.devices.context import Context
-from xpusim.devices.device import Device, Precision
+from xpusim.devices.context_memory import L3Share
+from xpusim.devices.device import Device, Precision, System
 from xpusim.devices.status import CUDAError, XPUError
-from xpusim.memory.arena import ARENA_ALIGNMENT, Arena
+from xpusim.memory.allocators import l3_arena, l3_request
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
-from xpusim.memory.space import AddressSpace
 from xpusim.sim.trace import Note
 
 
@@ -70,16 +70,14 @@ class XPUContext(_CardContext):
         if not isinstance(device.spec, XPUSpec):
             raise InvalidArgument(f"XPUContext cannot drive {device.spec.name}.")
         if share_l3 is None:
-            arena = Arena(_reserve_l3(device, l3_size))
+            share = _reserve_l3(device, l3_size)
         elif not isinstance(share_l3, XPUContext) or share_l3.device is not device:
             raise InvalidArgument(f"share_l3 must be a context on this device, not {share_l3!r}.")
         elif l3_size is not None:
             raise InvalidArgument("Give l3_size or share_l3, not both: a shared region has a size.")
         else:
-            arena = share_l3._l3_arena
-        super().__init__(device, arena.space, device.spec.gm_arena)
-        self._l3_arena: Arena = arena
-        self._scratch.l3 = arena
+            share = L3Share(share_l3.memory.l3, shares=share_l3.memory.context)
+        super().__init__(device, share)
 
     @property
     def spec(self) -> XPUSpec:
@@ -87,22 +85,22 @@ class XPUContext(_CardContext):
         return self.device.spec
 
 
-def _reserve_l3(device: Device, size: int | str | None) -> AddressSpace:
-    """A context's region, which is empty if there is no room for it."""
+def _reserve_l3(device: Device, size: int | str | None) -> L3Share:
+    """A context's part, which is empty if there is no room for it."""
     l3 = device.l3
     assert l3 is not None
     try:
-        nbytes = (l3.largest_hole or l3.used_bytes) if size is None else parse_size(size)
+        nbytes = None if size is None else parse_size(size)
     except ValueError as error:
         raise InvalidArgument(f"l3_size: {error}") from None
-    if nbytes < 0:
+    if nbytes and nbytes < 0:
         raise InvalidArgument(f"l3_size: {size} is negative.")
-    if region := l3.reserve(nbytes, "context", ARENA_ALIGNMENT):
-        return region
-    message = f"A context runs without L3. {l3.explain_shortage(nbytes, 'context')}"
-    device.trace.record(Note(message))
+    if arena := l3_arena(l3, nbytes):
+        return L3Share(arena, nbytes)
+    message = f"A context runs without L3. {l3.explain_shortage(l3_request(l3, nbytes), 'context')}"
+    device.log.record(Note(message))
     device.checks.report(Kind.L3_UNAVAILABLE, message)
-    return _reserve_l3(device, 0)
+    return L3Share(l3_arena(l3, 0), nbytes)
 
 
 _CONTEXT_BY_KIND: dict[str, type[Context]] = {
@@ -120,16 +118,36 @@ def create(
     checks: Mode = "raise",
     precision: Precision = "native",
     l3_size: int | str | None = None,
+    beside: Context | None = None,
 ) -> Any:
     """A context on a new device: an XPUContext, GPUContext or CPUContext, as its spec says.
 
     `overrides` maps dotted spec keys to values. With `values=False` the context only estimates.
     `checks` says whether error findings raise at once, are collected, or are not looked for.
-    `l3_size` is this context's share of an XPU's L3, for a device that will have several.
+    `l3_size` is this context's share of an XPU's L3, for a device that will have several. A card
+    made `beside` another's context joins its system: they share a host, a trace and those three
+    settings, and their streams can wait for each other.
     """
     spec = load_spec(device, overrides)
-    made = Device(spec, values=values, checks=checks, precision=precision)
+    if beside is None:
+        system = System(values=values, checks=checks, precision=precision)
+    elif isinstance(beside, _CardContext) and spec.kind != "cpu":
+        system = beside.device.system
+    else:
+        raise InvalidArgument(
+            f"beside takes a card's context and adds a card, not {spec.name} to {beside!r}. "
+            "The CPU beside a card is its ctx.host."
+        )
+    made = system.add(spec)
     return context_on(made) if l3_size is None else XPUContext(made, l3_size)
+
+
+def unlimited_context(
+    spec: DeviceSpec, *, values: bool, precision: Precision, checks: Mode = "off"
+) -> Context:
+    """A context whose global memory, and whose host's, never runs out."""
+    system = System(values=values, checks=checks, precision=precision, unlimited=True)
+    return context_on(system.add(spec))
 
 
 def context_on(device: Device) -> Context:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import TracebackType
 from typing import ClassVar, Self, SupportsIndex
 
@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 
 from xpusim.configs import DeviceSpec
 from xpusim.devices import copies
-from xpusim.devices.allocator import Allocator
 from xpusim.devices.checks.collector import Checks
 from xpusim.devices.checks.pointers import Null
 from xpusim.devices.checks.values import difference
+from xpusim.devices.context_memory import ContextMemory, L3Share
 from xpusim.devices.device import Device
-from xpusim.devices.guard import Guard, Scratch
+from xpusim.devices.guard import Guard
 from xpusim.devices.launch import submit
 from xpusim.devices.measurement import Measurement
 from xpusim.devices.request import Compute, HostArray, Operand, Operands, Request, as_region
@@ -28,13 +28,15 @@ from xpusim.memory.dtypes import DTypeLike, as_dtype, bfloat16, float32
 from xpusim.memory.errors import InvalidArgument, PreconditionNotMet
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import LayoutLike, MemoryDesc, resolve_layout
-from xpusim.memory.sites import user_site
-from xpusim.memory.space import AddressSpace
+from xpusim.memory.origins import user_site
 from xpusim.memory.tensor import Tensor
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.random import fill_random
-from xpusim.sim.trace import Call, Note, Phase
+from xpusim.sim.trace import Call, Note, Phase, Trace
 from xpusim.sim.work import Work
+
+# A long program enters the same few operators over and over.
+_call = lru_cache(maxsize=1024)(Call)
 
 
 class Context:
@@ -47,7 +49,7 @@ class Context:
     kind: ClassVar[str]
     out_of_memory_code: ClassVar[IntEnum] = XPUError.NOCPUMEM
 
-    def __init__(self, device: Device, l3: AddressSpace | None = None, gm_arena: int = 0) -> None:
+    def __init__(self, device: Device, l3: L3Share | None = None) -> None:
         if device.spec.kind != self.kind:
             raise InvalidArgument(f"{type(self).__name__} cannot drive {device.spec.name}.")
         self.device = device
@@ -55,15 +57,12 @@ class Context:
         self.blacklist: set[str] = set()
         self.operator: str | None = None
         self._in_built_in = False
-        self.last_error: Status | None = None
-        # The latest failed allocation whose None the program may still be holding.
-        self.null: Null | None = None
-        self._busy = device.streams.host.busy if self.kind == "cpu" else set[Stream]()
+        self._busy = device.streams.host.busy if device.is_cpu else set[Stream]()
         self.current_stream = self.stream()
-        self._allocator = Allocator(self, l3, self.out_of_memory_code)
-        self._scratch = Scratch(self, l3, gm_arena)
+        self.memory = ContextMemory(self, device, l3 or L3Share(), self.out_of_memory_code)
         self._phase: Phase = "compute"
         self._pins_memory = False
+        self._index_bits: int = vars(device.spec).get("index_bits", 64)
 
     @property
     def spec(self) -> DeviceSpec:
@@ -87,6 +86,18 @@ class Context:
     def checks(self) -> Checks:
         return self.device.checks
 
+    @property
+    def last_error(self) -> Status | None:
+        return self.memory.last_error
+
+    @last_error.setter
+    def last_error(self, status: Status | None) -> None:
+        self.memory.last_error = status
+
+    @property
+    def null(self) -> Null | None:
+        return self.memory.null
+
     # Memory
 
     def empty(
@@ -101,24 +112,24 @@ class Context:
         """A tensor whose memory has not been written. Raises ResourceExhausted if it cannot fit."""
         dims = as_shape(shape)
         form = layout if isinstance(layout, MemoryDesc) else resolve_layout(layout, dims)
-        return self._allocator.tensor(dims, as_dtype(dtype), form, name, level)
+        return self.memory.tensor(dims, as_dtype(dtype), form, name, level)
 
     def malloc(
         self, count: SupportsIndex, dtype: DTypeLike, name: str | None = None
     ) -> Buffer | None:
         """Global memory that lives until `free`. None if it cannot fit; see `last_error`."""
-        return self._allocator.malloc(as_shape([count])[0], as_dtype(dtype), name)
+        return self.memory.malloc(as_shape([count])[0], as_dtype(dtype), name)
 
     def free(self, memory: Buffer | Tensor | None) -> None:
         """Release memory from `malloc`, or a tensor's before its last reference goes."""
         if memory is not None:
-            self._allocator.free(as_region(memory).buffer)
+            self.memory.free(as_region(memory).buffer)
 
     def move(self, tensor: Tensor, level: str) -> Tensor:
         """Move a tensor to `l3` or `gm` and return it. Earlier pointers and views go stale."""
         old = tensor.buffer
         if old.level != level.lower():
-            moved = self._allocator.tensor(
+            moved = self.memory.tensor(
                 tensor.shape, tensor.dtype, tensor.format, old.allocation.name, level
             )
             # The bytes move as they are, written or not, and so does what is known of them.
@@ -126,13 +137,13 @@ class Context:
                 self.copy(moved, tensor)
             if old.allocation.live and old.byte_offset == 0:
                 moved.buffer.allocation.shadow.contents = old.allocation.shadow.contents
-            self._allocator.free(old, "move")
+            self.memory.free(old, "move")
             tensor.storage = moved.buffer
         return tensor
 
     def guard(self) -> Guard:
         """A scope for scratch memory: `with ctx.guard() as guard:`."""
-        return Guard(self, self._scratch)
+        return Guard(self)
 
     # Copies
 
@@ -191,9 +202,12 @@ class Context:
 
         With `blocking`, the host then waits for the current stream.
         """
-        with self._catching_host_arrays():
+        try:
             dst, src = as_region(destination, "destination"), as_region(source, "source")
-        self._queue(copies.queued_copy(self.device, dst, src, blocking=blocking))
+        except HostArray as error:
+            self.report_host_array(error)
+            raise
+        self.queue(copies.queued_copy(self.device, dst, src, blocking=blocking))
         if blocking:
             self.synchronize(self.current_stream)
 
@@ -220,26 +234,33 @@ class Context:
         says whether each output element depends on inputs at its own index alone: if so layouts
         carry through the launch, and if not it may not work in place.
         """
-        bits = index_bits or getattr(self.spec, "index_bits", 64)
-        with self._catching_host_arrays():
-            request = Request(
-                name, work, compute, alignment=alignment, index_bits=bits, elementwise=elementwise
-            )
+        bits = index_bits or self._index_bits
+        request = Request(
+            name, work, compute, alignment=alignment, index_bits=bits, elementwise=elementwise
+        )
+        try:
             request.on(reads, writes, updates)
-        if self.null and request.absent and not any(each.writes for each in request.accesses):
+        except HostArray as error:
+            self.report_host_array(error)
+            raise
+        if request.absent and self.null and not any(each.writes for each in request.accesses):
             self.null.report(self.checks, f"The {request.absent[-1]} of {name} is null")
             return
-        self._queue(request)
+        self.queue(request)
 
     def stream(self, name: str | None = None) -> Stream:
         """A new stream. On a CPU every launch blocks the host, so all streams are one."""
-        streams = self.device.streams
-        return streams.host if self.kind == "cpu" else streams.create(name, self._busy)
+        device = self.device
+        if device.is_cpu:
+            return device.streams.host
+        return device.streams.create(name, self._busy, device.number)
 
     @contextmanager
     def on(self, stream: Stream) -> Iterator[Stream]:
         """Queue the launches inside on a stream."""
         self.device.streams.require_own(stream)
+        if stream.device not in (None, self.device.number) and not self.device.is_cpu:
+            raise InvalidArgument(f"{stream!r} is another card's; launch on that card's context.")
         outer, self.current_stream = self.current_stream, stream
         try:
             yield stream
@@ -290,23 +311,28 @@ class Context:
 
     # The trace
 
+    def trace(self) -> Trace:
+        """The recording of all that its device, and any beside it, have been asked to do."""
+        return self.device.system.trace()
+
     def note(self, text: str) -> None:
         """Put a remark in the report, such as why a slower path was taken."""
-        self.device.trace.record(Note(text))
+        self.device.log.record(Note(text))
 
     @contextmanager
     def scope(self, operator: str, built_in: bool = True) -> Iterator[None]:
         """Attribute the launches inside to an operator, unless an outer scope already does."""
         outer, self.operator = self.operator, self.operator or operator
+        self.device.system.user_calls += not built_in
         if outer is None:
             self._in_built_in = built_in
-            self.device.trace.record(Call(operator))
+            self.device.log.record(_call(operator, False))
         try:
             yield
         finally:
             self.operator = outer
             if outer is None:
-                self.device.trace.record(Call(operator, returns=True))
+                self.device.log.record(_call(operator, True))
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
@@ -328,7 +354,7 @@ class Context:
 
     def reset_trace(self) -> None:
         """Start the device's costs afresh. Memory, order between streams and findings stay."""
-        self.device.reset_trace()
+        self.device.system.reset_trace()
 
     def __enter__(self) -> Self:
         return self
@@ -347,17 +373,12 @@ class Context:
     def __repr__(self) -> str:
         return f"{type(self).__name__}('{self.spec.name}')"
 
-    def _queue(self, request: Request) -> None:
+    def queue(self, request: Request) -> None:
         request.phase, request.operator = self._phase, self.operator
         request.built_in = self._in_built_in
         self.device.idle_since_null = False
         submit(self.device, self.current_stream, request)
 
-    @contextmanager
-    def _catching_host_arrays(self) -> Iterator[None]:
-        try:
-            yield
-        except HostArray as error:
-            if self.kind != "cpu":
-                self.checks.report(Kind.HOST_POINTER, error.args[0])
-            raise
+    def report_host_array(self, error: HostArray) -> None:
+        if not self.device.is_cpu:
+            self.checks.report(Kind.HOST_POINTER, error.args[0])

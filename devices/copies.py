@@ -31,11 +31,25 @@ def upload(device: Device, tensor: Tensor, fill: Callable[[Array], None]) -> Non
     submit(device, device.streams.host, request.on(writes={"dst": tensor}))
 
 
+def holding(tensor: Tensor, values: Array | None) -> Tensor:
+    """The tensor, which takes over an array as its storage, or with None has no values.
+
+    The sanitizer takes it for unwritten until `upload_held`.
+    """
+    allocation = tensor.buffer.allocation
+    if values is None:
+        allocation.values_absent = True
+    else:
+        aligned = np.require(values, tensor.dtype.numpy, ["C", "A", "W"])
+        allocation.storage = aligned.reshape(-1).view(np.uint8)
+    return tensor
+
+
 def upload_held(device: Device, tensors: Sequence[Tensor]) -> None:
     """Record one upload of tensors whose storage is already filled, such as a model's weights."""
     nbytes = sum(tensor.nbytes for tensor in tensors)
     work: Work = Transfer(nbytes, "to_device", blocking=True)
-    if device.spec.kind == "cpu":
+    if device.is_cpu:
         work = Streaming(nbytes, uint8, ops=0)
     request = Request("upload", work, lambda **_: None, "upload")
     writes = {f"dst{index}": tensor for index, tensor in enumerate(tensors)}
@@ -44,7 +58,7 @@ def upload_held(device: Device, tensors: Sequence[Tensor]) -> None:
 
 def download(device: Device, region: Region) -> Array | None:
     """A card's memory is waited for; the host reads its own as it stands. None in an estimate."""
-    if device.spec.kind != "cpu":
+    if not device.is_cpu:
         writers = sorted(region.buffer.allocation.written_on & device.streams.by_name.keys())
         device.wait([device.streams.by_name[name] for name in writers])
     copies: list[Array] = []
@@ -62,7 +76,7 @@ def queued_copy(device: Device, dst: Region, src: Region, *, blocking: bool = Fa
     name, nbytes = "copy", src.size * src.dtype.itemsize
     work: Work = Streaming(src.size, src.dtype, ops=0)
     own_src, own_dst = (device.owns(region.buffer.allocation) for region in (src, dst))
-    if own_src != own_dst and device.spec.kind != "cpu":
+    if own_src != own_dst and not device.is_cpu:
         pinned = getattr((src if own_dst else dst).buffer.ref.owner, "_pins_memory", False)
         work = Transfer(nbytes, "to_device" if own_dst else "to_host", pinned, blocking)
         name = f"copy_{work.direction}"
@@ -74,7 +88,7 @@ def queued_copy(device: Device, dst: Region, src: Region, *, blocking: bool = Fa
 
 def _array_copy(device: Device, region: Region, *, to_device: bool) -> Work:
     """A NumPy array is pageable, and the call that takes or gives it returns when it is copied."""
-    if device.spec.kind == "cpu":
+    if device.is_cpu:
         return Streaming(region.size, region.dtype, ops=0)
     nbytes = region.size * region.dtype.itemsize
     return Transfer(nbytes, "to_device" if to_device else "to_host", blocking=True)

@@ -1,59 +1,101 @@
-"""A virtual device: its memory and its trace, shared by the contexts on it."""
+"""Virtual devices, and the system that owns them and their one trace."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from xpusim.configs import CPUSpec, DeviceSpec, SpecError, XPUSpec, load_spec
-from xpusim.configs.specs import AcceleratorSpec
+from xpusim.configs import DeviceSpec
 from xpusim.devices.checks.collector import Checks, Mode
-from xpusim.devices.checks.pointers import Null
+from xpusim.devices.checks.host_buffers import HostBuffers
+from xpusim.devices.checks.races import Races
+from xpusim.devices.log import EventLog
+from xpusim.devices.request import Request
 from xpusim.devices.streams import Event, Stream, Streams
 from xpusim.memory.allocation import Allocation
-from xpusim.memory.arena import ARENA_ALIGNMENT
+from xpusim.memory.allocators import Arena, BestFit, Unlimited
 from xpusim.memory.dtypes import DType
 from xpusim.memory.errors import InvalidArgument
-from xpusim.memory.sites import user_site
-from xpusim.memory.space import AddressSpace
+from xpusim.memory.findings import Finding
 from xpusim.sim.machine import describe
-from xpusim.sim.trace import Trace
+from xpusim.sim.memories import HOST_PREFIX, Memories, host_of
+from xpusim.sim.trace import Alloc, DeviceInfo, NewContext, Trace, TraceEvent
 
 Precision: TypeAlias = Literal["native", "float32"]
 
-# Far enough apart that no level's addresses reach another's.
-_L3_BASE, _GM_BASE, _HOST_BASE = 1 << 32, 1 << 47, 1 << 48
 _SHAPE_TENSOR_BYTES = 1024
 
 
-class Device:
-    """With `values=False` it estimates: buffers have shape, type and address, but no storage.
+class System:
+    """One host thread with its devices, their streams, their sanitizer and their log of events.
 
-    At `precision="float32"` nothing is quantised, though the cost is still the device's own.
+    With `values=False` it estimates: buffers have shape, type and address, but no storage. At
+    `precision="float32"` nothing is quantised, though the cost is still the device's own. In an
+    `unlimited` one, global memory never runs out.
     """
 
     def __init__(
         self,
-        spec: DeviceSpec,
         *,
         values: bool = True,
         checks: Mode = "raise",
         precision: Precision = "native",
-        card: "Device | None" = None,
+        unlimited: bool = False,
     ) -> None:
         if precision not in ("native", "float32"):
             raise InvalidArgument(f"precision must be 'native' or 'float32', not {precision!r}.")
-        self.spec = spec
-        self.values = values
-        self.precision = precision
-        self.trace: Trace = card.trace if card else Trace()
-        self.streams: Streams = card.streams if card else Streams(self.trace)
-        self.checks: Checks = card.checks if card else Checks(checks, spec.kind)
-        self.machine = describe(spec, "host_" if card else "")
-        base, gm = _HOST_BASE if card else _GM_BASE, spec.gm
-        self.gm = AddressSpace(self.machine.main, base, gm.size, gm.alignment, gm.segment)
-        self.l3: AddressSpace | None = None
-        if isinstance(spec, XPUSpec):
-            self.l3 = AddressSpace("l3", _L3_BASE, spec.l3.size, ARENA_ALIGNMENT)
-        self._host: Device | None = None
+        self.values, self.precision, self.unlimited = values, precision, unlimited
+        self.log = EventLog()
+        self.streams = Streams(self.log)
+        self.checks = Checks(checks)
+        self.races, self.host_buffers = Races(self.checks), HostBuffers(self.checks)
+        self.devices: list[Device] = []
+        self.host: Device | None = None
+        self.user_calls = 0
+        # While an operator is being recorded, its launches as they were asked for, by number.
+        self.requests: dict[int, Request] | None = None
+
+    def add(self, spec: DeviceSpec, *, is_host: bool = False) -> "Device":
+        self.devices.append(Device(self, len(self.devices), spec, is_host))
+        return self.devices[-1]
+
+    def trace(self) -> Trace:
+        """All that has happened since the last reset."""
+        return self.trace_of(self.log.events[:], self.log.resident, self.checks.findings)
+
+    def trace_of(
+        self,
+        events: Sequence[TraceEvent],
+        resident: Sequence[NewContext | Alloc],
+        findings: Iterable[Finding],
+    ) -> Trace:
+        return Trace(
+            devices=tuple(DeviceInfo(each.spec, each is self.host) for each in self.devices),
+            events=events,
+            resident=resident,
+            usage={k: v for each in self.devices for k, v in each.memories.usage().items()},
+            findings=[replace(each) for each in findings],
+            checked=self.checks.enabled,
+            precision=self.precision,
+        )
+
+    def reset_trace(self) -> None:
+        self.log.reset()
+        for space in (space for each in self.devices for space in each.memories.spaces):
+            space.peak_bytes, space.peak_fragmentation = space.used_bytes, space.fragmentation
+
+
+class Device:
+    """A card or a CPU in a system. The contexts on it share its memory."""
+
+    def __init__(self, system: System, number: int, spec: DeviceSpec, is_host: bool) -> None:
+        self.system, self.number, self.spec = system, number, spec
+        self.values, self.precision = system.values, system.precision
+        self.log, self.streams, self.checks = system.log, system.streams, system.checks
+        self.is_cpu = spec.kind == "cpu"
+        self.machine = describe(spec, HOST_PREFIX * is_host)
+        self.memories = Memories(number, spec, is_host)
+        self.gm, self.l3 = self.memories.gm, self.memories.l3
+        self.faults = self.checks.faults_of(0 if is_host else number, spec.kind)
         self.allocation_requests = 0
         self.failed_allocations = 0
         # Whether a request for memory has been given None, and nothing has been launched since.
@@ -62,26 +104,25 @@ class Device:
 
     @property
     def host(self) -> "Device":
-        """The CPU that this card is plugged into; a CPU is its own host."""
-        if not isinstance(self.spec, AcceleratorSpec):
+        """The CPU that the system's cards are plugged into; a CPU is its own host."""
+        system = self.system
+        if self.is_cpu:
             return self
-        if self._host is None:
-            spec = load_spec(self.spec.host.cpu)
-            if not isinstance(spec, CPUSpec):
-                raise SpecError(f"{self.spec.name}: host.cpu: '{self.spec.host.cpu}' is not a CPU")
-            self._host = Device(spec, values=self.values, precision=self.precision, card=self)
-        return self._host
+        if system.host is None:
+            system.host = system.add(host_of(system.devices[0].spec), is_host=True)
+        return system.host
 
-    def with_host(self) -> list["Device"]:
-        """This device, and its host if anything has used that."""
-        return [self, self._host] if self._host else [self]
+    def allocator(self, l3: Arena | None) -> BestFit:
+        """The policy of a new context with this part of L3."""
+        return Unlimited(self.gm, l3) if self.system.unlimited else self.memories.allocator(l3)
 
     def computes(self, dtype: DType, nbytes: int) -> bool:
         """An estimate still computes small integer tensors, since shapes may depend on them."""
         return self.values or (nbytes <= _SHAPE_TENSOR_BYTES and not dtype.is_float)
 
     def owns(self, allocation: Allocation) -> bool:
-        return allocation.space.root in (self.gm, self.l3)
+        root = allocation.grant.space.root
+        return root is self.gm or root is self.l3
 
     def name_buffer(self, name: str | None, kind: str) -> str:
         """Count a request for memory, and name it if its caller has not."""
@@ -95,42 +136,9 @@ class Device:
     def made_to_fail(self) -> bool:
         return self.allocation_requests == self._failing_request
 
-    def null(self, call: str, nbytes: int, name: str) -> Null:
-        self.failed_allocations += 1
-        self.idle_since_null = True
-        return Null(call, Allocation(name, "", self.gm, 0, nbytes, "raw", user_site()))
-
     def wait(self, targets: Iterable[Event | Stream]) -> None:
         """Block the host; this is where a fault in the work waited for surfaces."""
         self.checks.settle()
-        self.streams.host_wait(targets, self.spec.launch.wait)
-        self.checks.faults.surface(self.streams.host.clock)
-
-    def reset_trace(self) -> None:
-        self.trace.reset()
-        for device in self.with_host():
-            for space in filter(None, (device.gm, device.l3)):
-                space.peak_bytes, space.peak_fragmentation = space.used_bytes, space.fragmentation
-
-    def adopt(
-        self,
-        space: AddressSpace,
-        address: int,
-        nbytes: int,
-        name: str,
-        kind: Literal["tensor", "raw", "scratch"],
-    ) -> Allocation:
-        """Record a block that has just been taken from one of its spaces."""
-        allocation = Allocation(name, space.root.name, space, address, nbytes, kind, user_site())
-        self.trace.allocated(allocation)
-        return allocation
-
-    def allocate(
-        self, space: AddressSpace, nbytes: int, name: str, kind: Literal["tensor", "raw", "scratch"]
-    ) -> Allocation | None:
-        """A block of a space, or None where no hole holds it."""
-        self.trace.release_dropped()
-        # A context's L3 is shared with its arena, which grows from the bottom.
-        from_top = space is not self.gm
-        address = space.allocate(nbytes, name, from_top=from_top) if nbytes else space.base
-        return None if address is None else self.adopt(space, address, nbytes, name, kind)
+        self.streams.host_wait(targets, self.number)
+        if not self.system.unlimited:  # an operator that is only being recorded must go on
+            self.faults.surface(self.streams.host.clock)

@@ -1,6 +1,7 @@
 """Submitting a launch: check its regions, compute its values, record its work."""
 
-from math import prod
+from collections.abc import Sequence
+from itertools import starmap
 
 import numpy as np
 
@@ -10,64 +11,75 @@ from xpusim.devices.device import Device
 from xpusim.devices.request import Access, Request
 from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation, poison
-from xpusim.memory.buffer import Region
-from xpusim.memory.space import round_up
+from xpusim.memory.origins import Origin
 from xpusim.numerics.arrays import Array
-from xpusim.sim.machine import Machine
-from xpusim.sim.trace import Launch, Note
-from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Transfer
+from xpusim.sim.trace import FOREIGN, Launch, Task, View
 
 # A launch that strays further than this outside an allocation is not computed at all.
 _MAX_STRAY_BYTES = 2**26
 
 
+def begin(device: Device, stream: Stream, request: Request) -> None:
+    """Refuse a launch on a faulted device, or else attribute the findings that follow to it."""
+    device.checks.settle()
+    device.faults.refuse_launch(device.spec.kind)
+    device.checks.begin_launch(request, stream, device.log.next_number, device.faults)
+
+
 def submit(device: Device, stream: Stream, request: Request) -> None:
-    checks, trace = device.checks, device.trace
-    checks.settle()
-    checks.faults.refuse_launch(device.spec.kind)
-    number = trace.launch_count
-    if checks.enabled:
-        with checks.launching(request, stream, number):
+    system, checks = device.system, device.checks
+    begin(device, stream, request)
+    try:
+        if checks.enabled:
             operands.check(checks, device, request)
             contents.check(checks, request)
-            checks.races.check(request, stream)
-            _compute(device, request)
-        contents.record(request)
-    else:
+            system.races.check(request, stream)
         _compute(device, request)
-    if remark := _missing_multiplier(device, request):
-        trace.record(Note(remark))
-    trace.launch_count += 1
-    after = stream.advance(number)
+    finally:
+        checks.end_launch()
+    allocations = [access.allocation for access in request.accesses]
+    number = record(device, stream, _task(device, request), allocations, request.origin)
     if checks.enabled:
-        checks.races.record(request, stream)
-        checks.host_buffers.record(request, stream)
-    trace.record(
-        Launch(
-            number=number,
-            name=request.name,
-            operator=request.operator,
-            stream=stream.name,
-            phase=request.phase,
-            spec=device.spec,
-            machine=device.machine,
-            work=request.work,
-            flows=_flows(device.machine, request),
-            addresses=tuple(
-                access.region.buffer.address
-                for access in request.accesses
-                for _ in range(access.reads + access.writes)
-            ),
-            after=after,
-            blocks_host=stream is device.streams.host,
-            site=request.site,
-            layer=trace.layer,
-            built_in=request.built_in,
-        )
-    )
+        contents.record(request)
+        system.races.record(request, stream)
+        system.host_buffers.record(request, stream)
+    if system.requests is not None:
+        request.allowed, system.requests[number] = checks.allowed, request
+
+
+def record(
+    device: Device, stream: Stream, task: Task, allocations: Sequence[Allocation], origin: Origin
+) -> int:
+    """Add a launch to the trace, with neither checks nor values, and give its number."""
+    log, buffers = device.log, []
+    for view, allocation in zip(task.views, allocations, strict=True):
+        if device.owns(allocation):
+            buffers.append(allocation.number)
+            if view.writes:
+                allocation.written_on.add(stream.name)
+        else:
+            is_known = any(each.owns(allocation) for each in device.system.devices)
+            buffers.append(allocation.number if is_known else FOREIGN)
+    stream.advance(number := log.take_number())
+    log.record(Launch(number, device.number, stream.name, task, tuple(buffers), log.shared(origin)))
+    return number
+
+
+def _task(device: Device, request: Request) -> Task:
+    views = []
     for access in request.accesses:
-        if access.writes and device.owns(access.allocation):
-            access.allocation.written_on.add(stream.name)
+        region, buffer = access.region, access.region.buffer
+        geometry = buffer.dtype, region.shape, region.strides, buffer.byte_offset, region.coverage
+        views.append((access.operand, *geometry, access.reads, access.writes))
+    head = request.name, request.operator, request.built_in, request.phase, request.work
+    tasks, key = device.log.tasks, (head, *views)
+    try:
+        return tasks[key]
+    except KeyError:
+        task = tasks[key] = Task(*head, tuple(starmap(View, views)))
+        return task
+    except TypeError:  # a user's work holds a list
+        return Task(*head, tuple(starmap(View, views)))
 
 
 def _compute(device: Device, request: Request) -> None:
@@ -124,51 +136,3 @@ def _shared_bytes(span: Array, allocation: Allocation, offset: int) -> tuple[Arr
     if low >= high or not allocation.live:
         return span[:0], span[:0]
     return span[low - offset : high - offset], allocation.bytes()[low:high]
-
-
-def _missing_multiplier(device: Device, request: Request) -> str | None:
-    """What is costed instead, where a card cannot multiply matrices of a product's type."""
-    work, spec, machine = request.work, device.spec, device.machine
-    if not isinstance(work, Gemm | Convolution) or machine.matrix is None:
-        return None
-    if machine.matrix.supports(work.dtype) or (isinstance(work, Gemm) and not work.matrix_engine):
-        return None
-    if spec.kind == "xpu":
-        return (
-            f"{request.name} in {work.dtype} is costed as a kernel of your own on the clusters: "
-            f"the matrix engines of {spec.name} have no {work.dtype}, so expect XDNN to return "
-            "NOT_IMPLEMENT for it. Cast to float16 or float32 to use them."
-        )
-    if work.dtype.itemsize < 4 and not machine.vector.supports(work.dtype):
-        return (
-            f"{request.name} in {work.dtype} is costed at the rate of float32: {spec.name} has no "
-            f"{work.dtype} arithmetic, and its libraries may refuse the type."
-        )
-    return None
-
-
-def _flows(machine: Machine, request: Request) -> tuple[OperandTraffic, ...]:
-    flows = []
-    for access in request.accesses:
-        level = access.allocation.level
-        if level not in machine.levels and not (
-            isinstance(request.work, Transfer) and level == "host_gm"
-        ):
-            level = machine.main  # another device's memory, which the checks have reported
-        nbytes = _bytes_moved(machine, level, access.region)
-        if access.reads:
-            flows.append(OperandTraffic(access.operand, level, nbytes, False))
-        if access.writes:
-            flows.append(OperandTraffic(access.operand, level, nbytes, True))
-    return tuple(flows)
-
-
-def _bytes_moved(machine: Machine, level: str, region: Region) -> int:
-    """A strided region moves whole lines, used or not."""
-    if region.strides is None:
-        return round(region.span_bytes * region.coverage)
-    run, repeats = region.runs()
-    if not repeats:
-        return round(run * region.coverage)
-    line = machine.levels.get(level, machine.levels[machine.main]).line
-    return min(region.span_bytes, prod(count for count, _ in repeats) * round_up(run, line))

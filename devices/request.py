@@ -9,8 +9,9 @@ import numpy as np
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.buffer import Buffer, Region
 from xpusim.memory.errors import InvalidArgument
+from xpusim.memory.findings import Kind
+from xpusim.memory.origins import Origin, Site, current_origin
 from xpusim.memory.ranges import Extent
-from xpusim.memory.sites import Site, user_site
 from xpusim.memory.tensor import Tensor
 from xpusim.sim.trace import Phase
 from xpusim.sim.work import Convolution, Gemm, Work
@@ -68,7 +69,10 @@ class Access:
 
 @dataclass(slots=True)
 class Request:
-    """`absent` names the optional operands that were None. With no `compute`, it has run."""
+    """A launch as it is submitted. `absent` names the optional operands that were None.
+
+    With no `compute`, it has already run.
+    """
 
     name: str
     work: Work
@@ -81,7 +85,13 @@ class Request:
     elementwise: bool | None = None
     accesses: list[Access] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
-    site: Site | None = field(default_factory=user_site)
+    origin: Origin = field(default_factory=current_origin)
+    # The kinds of finding that were allowed where a recorded request was made.
+    allowed: frozenset[Kind] = frozenset()
+
+    @property
+    def site(self) -> Site | None:
+        return self.origin.site
 
     def on(
         self,

@@ -11,7 +11,7 @@ from xpusim.kernels.registry import REGISTRY, Backend, Candidates, Kernel, Kerne
 from xpusim.kernels.transforms import cast, map_tensors, move, tensors_in
 from xpusim.memory.dtypes import DTypeLike, as_dtype
 from xpusim.memory.layouts import Layout, LayoutLike, as_layout
-from xpusim.memory.sites import attributed_to
+from xpusim.memory.origins import attributed_to
 from xpusim.memory.tensor import Tensor
 
 P = ParamSpec("P")

@@ -94,6 +94,7 @@ class _Layer:
     prefix: str = ""
     kernels: dict[str, dict[KernelKey, Kernel]] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
+    by_users: list[Kernel] = field(default_factory=list)
     # What `candidates` has answered while this was the top layer, and at which revision.
     answers: dict[tuple[object, ...], Candidates] = field(default_factory=dict)
 
@@ -128,11 +129,15 @@ class Registry:
         module = _definition(kernel)[0]
         layer = next(each for each in reversed(self.layers) if module.startswith(each.prefix))
         layer.kernels[name] = _users_first(layer.kernels.get(name, {}), dict.fromkeys(keys, kernel))
+        layer.by_users += [kernel] * (not kernel.built_in)
         layer.aliases |= dict.fromkeys(aliases, name)
         self._revision += 1
 
     def canonical(self, name: str) -> str:
         return next((layer.aliases[name] for layer in self.layers if name in layer.aliases), name)
+
+    def user_kernels(self) -> tuple[Kernel, ...]:
+        return tuple(dict.fromkeys(kernel for layer in self.layers for kernel in layer.by_users))
 
     def names(self) -> list[str]:
         return sorted({name for layer in self.layers for name in layer.kernels})

@@ -5,10 +5,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from xpusim.memory.allocators import Allocator, Grant, Lifetime
 from xpusim.memory.host import require_host_memory
+from xpusim.memory.origins import Site
 from xpusim.memory.shadow import Shadow
-from xpusim.memory.sites import Site
-from xpusim.memory.space import AddressSpace, round_up
+from xpusim.memory.space import AddressSpace
 from xpusim.numerics.arrays import Array
 
 Ending: TypeAlias = Literal["free", "guard", "inner guard", "move"]
@@ -21,18 +22,18 @@ def poison(nbytes: int) -> Array:
 
 @dataclass(slots=True, eq=False)
 class Allocation:
-    """`kind` says what ends its life: its last reference, a `free`, or its guard's exit.
+    """A buffer while its program runs. `number` is what the trace knows it by.
 
     `values_absent` marks one that an estimate wrote without computing; `written_on` names the
     streams that have written it.
     """
 
+    number: int
     name: str
-    level: str
-    space: AddressSpace
-    address: int
+    grant: Grant
     nbytes: int
-    kind: Literal["tensor", "raw", "scratch"]
+    kind: Lifetime
+    allocator: Allocator
     allocated_at: Site | None = None
     released_at: Site | None = None
     live: bool = True
@@ -55,9 +56,16 @@ class Allocation:
         self.storage = self.unrounded = self._shadow = None
 
     @property
-    def footprint(self) -> int:
-        """The bytes it takes from its level, alignment included."""
-        return round_up(self.nbytes, self.space.alignment)
+    def space(self) -> AddressSpace:
+        return self.grant.space
+
+    @property
+    def level(self) -> str:
+        return self.grant.space.name
+
+    @property
+    def address(self) -> int:
+        return self.grant.address
 
     def bytes(self) -> Array:
         """The storage, made on first use so that estimates and idle buffers take none."""

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Protocol, SupportsIndex, TypeAlias
 
@@ -14,6 +14,7 @@ from xpusim.memory.dtypes import DType, DTypeLike, as_dtype
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.layouts import Layout
 from xpusim.memory.ranges import MAX_RUNS, Extent
+from xpusim.memory.strides import runs, span_bytes
 from xpusim.numerics.arrays import Array, Shape
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
@@ -60,7 +61,7 @@ class Owner(Protocol):
 
 
 class StorageRef:
-    """Shared by every pointer to an allocation; calls `on_drop` when the last one goes."""
+    """The reference to an allocation that all its pointers share. Its end calls `on_drop`."""
 
     __slots__ = ("allocation", "on_drop", "owner")
 
@@ -158,36 +159,20 @@ class Region:
     @property
     def span_bytes(self) -> int:
         """From the first byte touched to just past the last."""
-        if self.strides is None or 0 in self.shape:
-            return prod(self.shape) * self.buffer.dtype.itemsize
-        last = sum((dim - 1) * step for dim, step in zip(self.shape, self.strides, strict=True))
-        return (last + 1) * self.dtype.itemsize
+        return span_bytes(self.shape, self.strides, self.buffer.dtype.itemsize)
 
     @property
     def in_bounds(self) -> bool:
         start, span = self.buffer.byte_offset, self.span_bytes
         return span == 0 or (start >= 0 and start + span <= self.buffer.allocation.nbytes)
 
-    def runs(self) -> tuple[int, list[tuple[int, int]]]:
-        """The bytes in each contiguous run, and the (count, byte stride) axes that repeat it."""
-        itemsize = self.dtype.itemsize
-        if self.strides is None or 0 in self.shape:
-            return self.size * itemsize, []
-        run, repeats = itemsize, list[tuple[int, int]]()
-        for step, dim in sorted(zip(self.strides, self.shape, strict=True)):
-            if dim == 1 or step == 0:
-                continue
-            if not repeats and step * itemsize <= run:
-                run += (dim - 1) * step * itemsize
-            else:
-                repeats.append((dim, step * itemsize))
-        return run, repeats
-
     def extent(self, max_runs: int = MAX_RUNS) -> Extent:
         """The bytes touched, counted from the start of the allocation."""
         if self.strides is None:
             return Extent(self.buffer.byte_offset, self.buffer.byte_offset + self.span_bytes)
-        return Extent.strided(self.buffer.byte_offset, *self.runs(), max_runs)
+        return Extent.strided(
+            self.buffer.byte_offset, *runs(self.shape, self.strides, self.dtype.itemsize), max_runs
+        )
 
     @property
     def row_major(self) -> bool:
@@ -196,6 +181,10 @@ class Region:
             dim == 1 or step == prod(self.shape[axis + 1 :])
             for axis, (dim, step) in enumerate(zip(self.shape, self.strides, strict=True))
         )
+
+    def rebound(self, bind: Callable[[Buffer], Buffer]) -> "Region":
+        """The same elements of other buffers."""
+        return Region(bind(self.buffer), self.shape, self.strides, self.layout, self.coverage)
 
     def array(self) -> Array:
         """The storage itself. Only a launch's computation may touch it."""
@@ -233,6 +222,10 @@ class Selection(Region):
         return cls(
             whole.buffer, whole.shape, None, whole.layout, coverage, index=index, locate=locate
         )
+
+    def rebound(self, bind: Callable[[Buffer], Buffer]) -> Region:
+        index = self.index and self.index.rebound(bind)
+        return replace(self, buffer=bind(self.buffer), index=index)
 
     def chosen(self, index: Array | None) -> Extent | None:
         """The bytes read for these values of the index. Negative positions count from the end."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from xpusim.configs.errors import XpusimError, suggest
 from xpusim.memory.errors import InvalidArgument
-from xpusim.memory.sites import Site
+from xpusim.memory.origins import Site
 
 
 class Kind(StrEnum):

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from xpusim.memory.dtypes import DType
 from xpusim.memory.layouts import Layout
+from xpusim.memory.origins import Site
 from xpusim.memory.ranges import Extent, RangeMap
-from xpusim.memory.sites import Site
 from xpusim.numerics.arrays import Shape
 
 

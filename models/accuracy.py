@@ -1,6 +1,7 @@
 """Where error enters: each layer's results beside those of a run at full precision."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -24,12 +25,14 @@ class LayerError(NamedTuple):
 
 
 class LayerComparison:
-    """The reference runs only as far ahead as it must, so that few of its results are held."""
+    """A run beside its reference, whose `steps` go only as far ahead as they must."""
 
-    def __init__(self, graph: Graph, reference: Execution, evaluator: Context) -> None:
+    def __init__(
+        self, graph: Graph, reference: Execution, steps: Iterator[Node], evaluator: Context
+    ) -> None:
         self._reference = reference
         self._evaluator = evaluator
-        self._steps = reference.steps({})
+        self._steps = steps
         self._producers = reference.graph.producers()
         self._twins = {_origin(value): value for value in self._producers}
         made = (_origin(value) for node in graph.nodes for value in node.outputs)

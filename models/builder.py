@@ -13,7 +13,7 @@ from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import DType, as_dtype
 from xpusim.models.evaluation import evaluate, pick_from_fills, steps_to
 from xpusim.models.graph import RESHAPE, Loader, Node, Value, flatten
-from xpusim.models.probe import Prober
+from xpusim.models.recording import Recorder
 from xpusim.numerics.arrays import Array, Shape
 
 Operand: TypeAlias = Value | Sequence[Value] | None
@@ -30,7 +30,7 @@ _WIDENING = 8
 class Builder:
     """New nodes belong to `layer`. `notes` are for the report."""
 
-    def __init__(self, prober: Prober) -> None:
+    def __init__(self, prober: Recorder) -> None:
         self.prober = prober
         self.nodes: list[Node] = []
         self.notes: list[str] = []

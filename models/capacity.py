@@ -1,52 +1,56 @@
-"""What a plan asks of the device: whether it fits, the largest batch, and what L3 is worth."""
+"""What a plan asks of the device: whether it fits, and the largest batch."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from copy import copy
 from heapq import heappop, heappush
-from itertools import accumulate, count
+from itertools import count
 from typing import NamedTuple
 
-from xpusim.configs import DeviceSpec, XPUSpec
+from xpusim.configs import XPUSpec
 from xpusim.configs.units import format_size
 from xpusim.devices import ResourceExhausted
-from xpusim.memory import placement
-from xpusim.memory.placement import Strategy
+from xpusim.memory.placement.lifetimes import live_bytes
 from xpusim.memory.space import AddressSpace, round_up
 from xpusim.models.graph import Node, Value
-from xpusim.models.planning import MemoryPlan, usable
+from xpusim.models.planning import MemoryPlan
+from xpusim.sim.l3_planning import LiveRange
 
 # A vector this small is a max buffer, which does not grow with the batch.
 _MAX_BUFFER_BYTES = 64
-_CURVE_HALVINGS = 4
 
 
 class DoesNotFit(ResourceExhausted):
-    """It carries the plan, from which the caller can work out a batch that does fit."""
+    """A refusal that carries the plan, from which the caller can work out a batch that fits."""
 
     plan: MemoryPlan
-    batch: int | None
 
     def __str__(self) -> str:
         return str(ResourceExhausted(*self.args))
 
 
-def require_fit(plan: MemoryPlan, spec: DeviceSpec, model: str, batch: int | None) -> None:
+def require_fit(plan: MemoryPlan) -> None:
+    spec = plan.spec
     needs = [plan.weight_bytes + u.activations + u.scratch - u.in_l3 for u in plan.usage()]
     peak, size = max(needs), spec.gm.size
     if peak <= size:
         return
-    layers = [node.layer for node in plan.graph.nodes] or ["its inputs"]
+    layers = [step.layer.name for step in plan.demand.steps] or ["its inputs"]
     worst, first = layers[needs.index(peak)], layers[[need > size for need in needs].index(True)]
     earlier = first != worst and plan.weight_bytes <= size
     error = DoesNotFit(
-        f"{model} does not fit on {spec.name}, by {format_size(peak - size)}: at layer '{worst}' "
-        f"it needs {format_size(peak)} ({format_size(plan.weight_bytes)} of weights and "
+        f"{plan.program.name} does not fit on {spec.name}, by {format_size(peak - size)}: at layer "
+        f"'{worst}' it needs {format_size(peak)} ({format_size(plan.weight_bytes)} of weights and "
         f"{format_size(peak - plan.weight_bytes)} of activations and scratch), and there is "
         f"{format_size(size)}." + f" It first runs out at layer '{first}'." * earlier
     )
-    error.plan, error.batch = plan, batch
+    error.plan = plan
     raise error
+
+
+def _activations(plan: MemoryPlan) -> list[tuple[Value, LiveRange]]:
+    """Each input and activation with its live range."""
+    owners = plan.program.owners
+    return [(owners[e.alloc.buffer], e) for e in plan.demand.ranges if e.alloc.buffer in owners]
 
 
 def may_grow(weight: Value, batch: int) -> bool:
@@ -58,16 +62,16 @@ def may_grow(weight: Value, batch: int) -> bool:
     return weight.ndim > 1 and weight.shape[0] == batch
 
 
-def telling_batch(plan: MemoryPlan) -> int:
+def probe_batch(plan: MemoryPlan) -> int:
     """A prime that divides no size: at that batch, the tensors that it does divide have grown."""
-    sizes = {value.size for value in (*plan.weights, *(life.value for life in plan.lives))} - {0}
+    sizes = {value.size for value in (*plan.weights, *dict(_activations(plan)))} - {0}
     primes = (n for n in count(3) if all(n % divisor for divisor in range(2, n)))
     return next(prime for prime in primes if all(size % prime for size in sizes))
 
 
-def largest_batch(plan: MemoryPlan, spec: DeviceSpec, batch: int, *, telling: bool = False) -> int:
-    """With no activation in L3. Unless the batch is a `telling` one, it errs on the low side."""
-    scaled = _Scaled(plan, spec, batch, telling)
+def largest_batch(plan: MemoryPlan, batch: int, *, is_probe: bool = False) -> int:
+    """With no activation in L3. Unless the batch is a `probe_batch`, it errs on the low side."""
+    scaled = _Scaled(plan, batch, is_probe)
     most = scaled.upper_bound()
     if scaled.allocates(most):
         return most
@@ -85,25 +89,22 @@ class _ScaledBuffer(NamedTuple):
 class _Scaled:
     """A plan's tensors at other batches."""
 
-    def __init__(self, plan: MemoryPlan, spec: DeviceSpec, batch: int, telling: bool) -> None:
-        self._plan, self._spec, self._batch, self._telling = plan, spec, batch, telling
-        self._growing = {life.value for life in plan.lives if self._divides(life.value)}
+    def __init__(self, plan: MemoryPlan, batch: int, is_probe: bool) -> None:
+        self._plan, self._spec, self._batch, self._is_probe = plan, plan.spec, batch, is_probe
+        self._growing = {value for value, _ in _activations(plan) if self._divides(value)}
         self._growing |= {
             weight
             for weight in plan.weights
-            if (self._divides(weight) if telling else may_grow(weight, batch))
+            if (self._divides(weight) if is_probe else may_grow(weight, batch))
         }
         self._blocks = sorted(self._held(), key=lambda block: block.first)
 
     def upper_bound(self) -> int:
         """From the bytes alone, and from the largest tensor that the device can address."""
         spec, batch, plan = self._spec, self._batch, self._plan
-        fixed = sum(plan.footprint(value) for value in plan.weights if value not in self._growing)
-        changes = [0] * (len(plan.profiles) + 2)
-        for block in self._blocks:
-            changes[block.first] += block.nbytes * block.grows
-            changes[block.last + 1] -= block.nbytes * block.grows
-        growing = max(accumulate(changes)) + plan.weight_bytes - fixed
+        fixed = sum(plan.demand.footprint(v.nbytes) for v in plan.weights if v not in self._growing)
+        spans = ((each.nbytes, each.first, each.last) for each in self._blocks if each.grows)
+        growing = max(live_bytes(spans, len(plan.demand.steps) + 1)) + plan.weight_bytes - fixed
         limits = [max(0, spec.gm.size - fixed) * batch // growing if growing else batch]
         for value in self._growing:
             if isinstance(spec, XPUSpec):
@@ -134,7 +135,7 @@ class _Scaled:
 
     def _weights(self, growth: float) -> list[int]:
         level = self._spec.gm
-        growth = growth if self._telling else max(1, growth)
+        growth = growth if self._is_probe else max(1, growth)
         sizes = [
             round_up(round(v.nbytes * growth) if v in self._growing else v.nbytes, level.alignment)
             for v in self._plan.weights
@@ -143,36 +144,13 @@ class _Scaled:
 
     def _held(self) -> Iterator[_ScaledBuffer]:
         plan = self._plan
-        uses_l3 = any(life.item in plan.offsets for life in plan.lives)
-        for life in plan.lives:
-            nbytes, grows = life.value.nbytes, life.value in self._growing
+        uses_l3 = any(life.item in plan.offsets for life in plan.demand.ranges)
+        for value, life in _activations(plan):
+            nbytes, grows = life.alloc.nbytes, value in self._growing
             if nbytes and not (uses_l3 and nbytes <= _MAX_BUFFER_BYTES and not grows):
                 yield _ScaledBuffer(life.first, life.last, nbytes, grows)
-        for step, profile in enumerate(plan.profiles):
+        for number, step in enumerate(plan.demand.steps):
             # Scratch no larger than a few max buffers stays in L3 at any batch.
-            scratch = profile.scratch_bytes * (profile.scratch_bytes > 4 * _MAX_BUFFER_BYTES)
-            if nbytes := scratch + profile.temporary_bytes:
-                yield _ScaledBuffer(step, step, nbytes, True)
-
-
-def with_l3(plan: MemoryPlan, capacity: int, strategy: Strategy) -> MemoryPlan:
-    """The plan for another size of L3, found quickly."""
-    other = copy(plan)
-    other.offsets = placement.plan(plan.problem, usable(capacity), strategy, quick=True)
-    return other
-
-
-def l3_curve(plan: MemoryPlan, capacity: int, strategy: Strategy) -> dict[int, float]:
-    """The seconds that the launches would take more, or less, with other sizes of L3."""
-    problem = plan.problem
-    enough = 1 << max(0, problem.enough_bytes() - 1).bit_length()
-    sizes = {0, *(enough >> shift for shift in range(_CURVE_HALVINGS))}
-    if 0 < 2 * capacity < enough:
-        sizes.add(1 << (2 * capacity - 1).bit_length())
-    own = problem.seconds(plan.offsets)
-    curve = {capacity: 0.0}
-    for size in sizes - {capacity}:
-        change = problem.seconds(with_l3(plan, size, strategy).offsets) - own
-        # The quick planner may miss a little of what the full one finds.
-        curve[size] = min(change, 0) if size > capacity and strategy == "best" else change
-    return dict(sorted(curve.items()))
+            scratch = step.scratch_bytes * (step.scratch_bytes > 4 * _MAX_BUFFER_BYTES)
+            if nbytes := scratch + step.temporary_bytes:
+                yield _ScaledBuffer(number, number, nbytes, True)

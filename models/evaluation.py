@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.planned import holding
+from xpusim.devices.copies import holding
 from xpusim.kernels.dispatch import call
 from xpusim.kernels.transforms import tensors_in
 from xpusim.models.graph import RESHAPE, Node, Value, map_args
@@ -99,7 +99,9 @@ def _step(value: Value) -> Node | Value:
 def compute_node(ctx: Context, node: Node, known: dict[Value, Array]) -> list[Array]:
     if node.op == RESHAPE:
         return [known[node.inputs[0]].reshape(node.output.shape)]
-    operands = map_args(node.args, lambda v: holding(ctx, v.name, v.shape, v.dtype, known[v]))
+    operands = map_args(
+        node.args, lambda v: holding(ctx.empty(v.shape, v.dtype, name=v.name), known[v])
+    )
     results = tensors_in(call(ctx, node.op, *operands, **node.attrs))
-    ctx.device.trace.reset()
+    ctx.device.log.reset()
     return [tensor.region().array() for tensor in results]

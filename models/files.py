@@ -3,16 +3,17 @@
 import mmap
 import stat
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from xpusim.configs import XpusimError
 from xpusim.devices import EnforceNotMet, InvalidArgument, Unimplemented
 from xpusim.memory import DType
-from xpusim.memory.sites import is_users
+from xpusim.memory.origins import is_users
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 
@@ -58,6 +59,32 @@ def mapped(path: Path) -> memoryview:
                 return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except OSError as error:
         raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def file_stamp(path: Path) -> tuple[int, ...] | None:
+    """What changes when a file does; None if it is not there."""
+    with suppress(OSError, ValueError):
+        status = path.stat()
+        return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return None
+
+
+class MappedFile:
+    """A function that gives a file's bytes. The file stays open only while they are in use."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._stamp = path, file_stamp(path)
+        self._open: Callable[[], Any] = lambda: None
+
+    def __call__(self) -> memoryview:
+        if (mapping := self._open()) is not None:
+            return memoryview(mapping)
+        data = mapped(self._path)
+        if file_stamp(self._path) != self._stamp:
+            raise InvalidArgument(f"{self._path} has changed since it was read; start again.")
+        if data:
+            self._open = weakref.ref(data.obj)
+        return data
 
 
 def refuse_unsupported(model: str, uses: Mapping[str, list[str]]) -> None:

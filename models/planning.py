@@ -1,241 +1,94 @@
-"""How long each tensor lives, and which of them go in L3."""
+"""A program's plan for the memories of one device, and running it to that plan."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+
+import numpy as np
 
 from xpusim.configs import DeviceSpec
-from xpusim.devices.allocator import Place
-from xpusim.memory import placement
-from xpusim.memory.arena import ARENA_ALIGNMENT
-from xpusim.memory.placement import Item, Problem, Strategy, Term
-from xpusim.memory.space import round_up
-from xpusim.models.executor import Placement
-from xpusim.models.files import at_node
-from xpusim.models.graph import RESHAPE, Graph, Node, Value
-from xpusim.models.probe import SCRATCH, Output, Prober, Profile, Step
-from xpusim.sim.costs import estimate_placements
-from xpusim.sim.programs import Programs
-from xpusim.sim.trace import Launch
-from xpusim.sim.work import Convolution, Gemm, OperandTraffic
+from xpusim.devices import Context
+from xpusim.memory import Tensor
+from xpusim.models.accuracy import LayerComparison, LayerError
+from xpusim.models.evaluation import evaluate, evaluate_each
+from xpusim.models.graph import Graph, Value
+from xpusim.models.program import Program
+from xpusim.numerics.arrays import Array
+from xpusim.sim.l3_planning import StepUsage, l3_capacity
 
-# A launch is priced for every placement of this many operands; more are priced one by one.
-_JOINT_OPERANDS = 6
-
-
-@dataclass(slots=True, eq=False)
-class LiveRange:
-    """The memory behind a tensor and its views. `item` is its number if it may go in L3."""
-
-    value: Value
-    first: int
-    last: int
-    item: int | None = None
-
-
-class Usage(NamedTuple):
-    """The bytes held while one node runs, beside the weights. Inputs count as activations."""
-
-    activations: int
-    scratch: int
-    in_l3: int
+# Host bytes for each byte of an activation, or of the largest weight: widened temporaries.
+_WORKING_COPIES = 6
 
 
 class MemoryPlan:
-    """Weights, inputs and outputs stay in global memory, as L3 is the context's only for a run."""
+    """The `offsets` in L3 of a program's items, for one spec."""
 
-    def __init__(self, graph: Graph, profiles: Sequence[Profile], spec: DeviceSpec) -> None:
-        self.graph = graph
-        self.profiles = profiles
-        self.alignment = spec.gm.alignment
-        self.weights = graph.weights()
-        self.weight_bytes = sum(self.footprint(value) for value in self.weights)
-        end = max(0, len(graph.nodes) - 1)
-        self._life_of = {value: LiveRange(value, 0, end) for value in graph.inputs}
-        for step, (node, profile) in enumerate(zip(graph.nodes, profiles, strict=True)):
-            self._follow(step, node, profile)
-        self.lives = list(dict.fromkeys(self._life_of.values()))
-        pinned = {self._life_of.get(v) for v in (*graph.inputs, *graph.outputs.values())}
-        items: list[Item] = []
-        for life in self.lives:
-            if life in pinned:
-                life.last = end
-            elif life.value.nbytes:
-                life.item = len(items)
-                items.append(
-                    Item(round_up(life.value.nbytes, ARENA_ALIGNMENT), life.first, life.last)
-                )
-        self._scratch: dict[int, int] = {}
-        for step, profile in enumerate(profiles):
-            if profile.scratch_bytes:
-                self._scratch[step] = len(items)
-                nbytes = round_up(profile.scratch_bytes, ARENA_ALIGNMENT)
-                items.append(Item(nbytes, step, step, scratch=True))
-        self.problem = Problem(items, _Lazy(self._terms()))
+    def __init__(self, program: Program, spec: DeviceSpec) -> None:
+        self.program, self.spec, self.demand = program, spec, program.demand
+        self.problem, self.weights = self.demand.problem, program.graph.weights()
+        self.weight_bytes = sum(self.demand.weights.values())
         self.offsets: dict[int, int] = {}
+        if (capacity := l3_capacity(spec)) is not None and program.refusal is None:
+            self.offsets = self.demand.plan(capacity, program.settings.l3_plan)
+        self.errors: dict[str, LayerError] = {}
+        self._kept: dict[Value, Array] | None = None
 
-    def place(self, capacity: int, strategy: Strategy) -> None:
-        self.offsets = placement.plan(self.problem, usable(capacity), strategy)
+    def usage(self) -> list[StepUsage]:
+        return self.demand.usage(self.offsets)
 
-    def footprint(self, value: Value) -> int:
-        return round_up(value.nbytes, self.alignment)
+    def host_bytes(self, compare: bool) -> int:
+        """About how much of this machine's memory a run takes."""
+        working = max(usage.activations + usage.scratch for usage in self.usage())
+        # A weight may be folded from constants that are far larger than it is.
+        nodes = self.program.lowered.nodes
+        folded = (value for node in nodes for value in node.inputs if value.constant)
+        working += max((value.nbytes for value in (*self.weights, *folded)), default=0)
+        return (self.weight_bytes + _WORKING_COPIES * working) * (3 if compare else 1)
 
-    def placements(self) -> dict[Node, Placement]:
-        placements = {}
-        for step, (node, profile) in enumerate(zip(self.graph.nodes, self.profiles, strict=True)):
-            values = (*node.inputs, *node.outputs)
-            places = [
-                Place() if slot is None else Place(values[slot].name, self._offset(values[slot]))
-                for slot in profile.requests
-            ]
-            placements[node] = Placement(places, self.offsets.get(self._scratch.get(step, -1)))
-        return placements
+    def keep_weights(self) -> None:
+        """Compute them now, for every run to come."""
+        arrays = evaluate_each(self.program.recorder.evaluator, self.weights)
+        self._kept = {value: np.require(array, None, ["C", "A", "W"]) for value, array in arrays}
 
-    def usage(self) -> list[Usage]:
-        """For each node; a graph without nodes has one entry."""
-        steps = max(1, len(self.profiles))
-        changes, l3_changes = [0] * (steps + 1), [0] * (steps + 1)
-        for life in self.lives:
-            nbytes = self.footprint(life.value)
-            for each in (changes, l3_changes)[: 1 + (life.item in self.offsets)]:
-                each[life.first] += nbytes
-                each[life.last + 1] -= nbytes
-        return [
-            Usage(
-                live,
-                profile.scratch_bytes + profile.temporary_bytes,
-                in_l3 + profile.scratch_bytes * (self._scratch.get(step) in self.offsets),
-            )
-            for step, (profile, live, in_l3) in enumerate(
-                zip(
-                    self.profiles or [Profile(())],
-                    accumulate(changes),
-                    accumulate(l3_changes),
-                    strict=False,
-                )
-            )
-        ]
+    def without_weights(self) -> "MemoryPlan":
+        plan = copy(self)
+        plan._kept = None
+        return plan
 
-    def _follow(self, step: int, node: Node, profile: Profile) -> None:
-        life_of = self._life_of
-        for value in node.inputs:
-            if (life := life_of.get(value)) is not None:
-                life.last = max(life.last, step)
-        slots = (*node.inputs, *node.outputs)
-        for value, output in zip(node.outputs, profile.outputs, strict=True):
-            if output.alias is None:
-                life_of[value] = LiveRange(value, step, step)
-            elif slots[output.alias] in life_of:
-                life_of[value] = life_of[slots[output.alias]]
-
-    def _item(self, value: Value) -> int | None:
-        life = self._life_of.get(value)
-        return life.item if life else None
-
-    def _offset(self, value: Value) -> int | None:
-        item = self._item(value)
-        return None if item is None else self.offsets.get(item)
-
-    def _terms(self) -> Iterator[Term]:
-        for step, (node, profile) in enumerate(zip(self.graph.nodes, self.profiles, strict=True)):
-            by_slot: dict[int | None, int | None] = dict(
-                enumerate(map(self._item, (*node.inputs, *node.outputs)))
-            )
-            by_slot[SCRATCH] = self._scratch.get(step)
-            for each in profile.steps:
-                owners = [by_slot.get(slot) for slot in each.slots]
-                items = [item for item in dict.fromkeys(owners) if item is not None]
-                if len(items) <= _JOINT_OPERANDS:
-                    yield _term(each, owners, items)
-                    continue
-                yield _term(each, owners, [])
-                yield from _separate_terms(each, owners)
-
-
-def usable(l3_bytes: int) -> int:
-    return l3_bytes - l3_bytes % ARENA_ALIGNMENT
-
-
-def profile_nodes(graph: Graph, prober: Prober) -> list[Profile]:
-    profiles = []
-    for node in graph.nodes:
-        with at_node(node.layer, node.op, node.inputs):
-            profiles.append(prober.of(node))
-    return profiles
-
-
-def profile_shapes(graph: Graph) -> list[Profile]:
-    """Results alone, for a graph too large for its operators to be tried."""
-    return [
-        Profile(
-            tuple(Output(v.shape, v.dtype, 0 if node.op == RESHAPE else None) for v in node.outputs)
+    def run(
+        self,
+        ctx: Context,
+        inputs: Sequence[Value] = (),
+        progress: Callable[[int, int], None] | None = None,
+        compare: bool = False,
+    ) -> dict[str, Tensor]:
+        """`inputs` give the values of the graph's. With `compare`, it also fills `errors`."""
+        program, graph = self.program, self.program.graph
+        execution, comparison = program.execution(ctx), None
+        if compare:
+            reference = program.reference()
+            steps = reference.steps(self._arrays(reference.graph, inputs, None), program.inputs)
+            comparison = LayerComparison(graph, reference, steps, program.recorder.evaluator)
+        steps = execution.steps(
+            self._arrays(graph, inputs, self._kept) if ctx.device.values else {},
+            program.inputs,
+            program.batch,
+            program.settings.l3_plan,
+            self.demand.by_request(self.offsets),
         )
-        for node in graph.nodes
-    ]
+        for done, node in enumerate(steps, start=1):
+            if comparison:
+                comparison.observe(node, execution)
+                self.errors = comparison.layers
+            if progress:
+                progress(done, len(graph.nodes))
+        return execution.outputs()
 
-
-def _term(step: Step, owners: Sequence[int | None], items: list[int]) -> Term:
-    launch = step.launch
-    bits = tuple(items.index(owner) if owner in items else None for owner in owners)
-    return Term(tuple(items), estimate_placements(launch.machine, launch.work, launch.flows, bits))
-
-
-def _separate_terms(step: Step, owners: Sequence[int | None]) -> Iterator[Term]:
-    """What each item saves alone. The other operands are pooled, or the work would be quadratic."""
-    launch, apart = step.launch, _named_flows(step.launch)
-    pools: dict[OperandTraffic, int] = defaultdict(int)
-    positions: dict[int, list[int]] = defaultdict(list)
-    for position, (flow, owner) in enumerate(zip(launch.flows, owners, strict=True)):
-        if position not in apart:
-            pools[_kind(flow)] += flow.nbytes
-        if owner is not None:
-            positions[owner].append(position)
-    for item, own in positions.items():
-        others = dict(pools)
-        flows = [launch.flows[position] for position in apart]
-        bits = [0 if owners[position] == item else None for position in apart]
-        for flow in (launch.flows[position] for position in own if position not in apart):
-            others[_kind(flow)] -= flow.nbytes
-            flows.append(flow._replace(operand=""))  # so that like operands share a price
-            bits.append(0)
-        flows += [kind._replace(nbytes=nbytes) for kind, nbytes in others.items() if nbytes]
-        bits += [None] * (len(flows) - len(bits))
-        outside, inside = estimate_placements(
-            launch.machine, launch.work, tuple(flows), tuple(bits)
-        )
-        yield Term((item,), (0.0, inside - outside))
-
-
-def _named_flows(launch: Launch) -> Collection[int]:
-    """The positions of those that the cost model tells apart from the rest."""
-    if isinstance(launch.work, Programs):
-        return range(len(launch.flows))
-    names = (launch.work.a, launch.work.b) if isinstance(launch.work, Gemm | Convolution) else ()
-    return [i for i, flow in enumerate(launch.flows) if i == 0 or flow.operand in names]
-
-
-def _kind(flow: OperandTraffic) -> OperandTraffic:
-    return flow._replace(operand="", nbytes=0)
-
-
-class _Lazy(Sequence[Term]):
-    """Pricing is slow, and is not needed where everything fits."""
-
-    def __init__(self, terms: Iterator[Term]) -> None:
-        self._pending = terms
-
-    @cached_property
-    def _terms(self) -> list[Term]:
-        return list(self._pending)
-
-    def __len__(self) -> int:
-        return len(self._terms)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._terms[index]
-
-    def __iter__(self) -> Iterator[Term]:
-        return iter(self._terms)
+    def _arrays(
+        self, graph: Graph, inputs: Sequence[Value], weights: Mapping[Value, Array] | None
+    ) -> dict[Value, Array]:
+        """A kernel that wrongly writes to an input or a remembered constant gets a copy."""
+        evaluator = self.program.recorder.evaluator
+        pairs = evaluate_each(evaluator, graph.weights()) if weights is None else weights.items()
+        arrays = {value: array if value.cached is None else array.copy() for value, array in pairs}
+        given = zip(graph.inputs, inputs, strict=True)
+        return arrays | {own: evaluate(evaluator, value).copy() for own, value in given}

@@ -1,143 +1,121 @@
-"""A model made ready for one device and one set of input shapes."""
+"""A model lowered, optimised and recorded for one device and one set of input shapes."""
 
 import gc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 
-import numpy as np
-
-from xpusim.configs import XPUSpec
 from xpusim.devices import Context, EnforceNotMet
-from xpusim.memory import Tensor
+from xpusim.memory.origins import Origin
 from xpusim.memory.placement import Strategy
-from xpusim.models import capacity
-from xpusim.models.accuracy import LayerComparison, LayerError
 from xpusim.models.builder import Builder
-from xpusim.models.evaluation import evaluate_each
 from xpusim.models.executor import Execution
-from xpusim.models.files import ModelFile
-from xpusim.models.graph import Graph, Value
+from xpusim.models.files import ModelFile, at_node
+from xpusim.models.graph import RESHAPE, Graph, Node, Value
 from xpusim.models.passes import PassManager, Saving, pass_names
 from xpusim.models.passes.precision import ModelPrecision
-from xpusim.models.planning import MemoryPlan, profile_nodes, profile_shapes
-from xpusim.models.probe import Prober
-
-# Host bytes for each byte of an activation, or of the largest weight: widened temporaries.
-_WORKING_COPIES = 6
+from xpusim.models.recording import UNATTRIBUTED, Output, Recorder, Recording
+from xpusim.sim.l3_planning import L3Demand
+from xpusim.sim.trace import Alloc, Block, Free, Launch, TensorInfo, TraceEvent
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The choices that a user makes for a model."""
+
     precision: ModelPrecision = "native"
     skipped: frozenset[str] = frozenset()
     l3_plan: Strategy = "best"
 
 
 class Program:
-    """Raises ResourceExhausted if the model does not fit."""
+    """A model's graph, and its `trace` before any buffer is placed.
+
+    It holds no weights or inputs, and does not depend on the sizes of the device's memories. If a
+    library refuses a node, that error is its `refusal`, and the trace has only the results.
+    """
 
     def __init__(
         self,
         name: str,
         file: ModelFile,
         inputs: Mapping[str, Value],
-        prober: Prober,
+        recorder: Recorder,
         settings: Settings,
     ) -> None:
-        self.name = name
-        self.prober = prober
-        self.settings = settings
-        self._input_names = list(inputs)
-        self.channels_last = {name for name, value in inputs.items() if value.channels_last}
-        spec, builder = prober.spec, Builder(prober)
-        outputs = file.lower(builder, {k: _as_declared(builder, v) for k, v in inputs.items()})
-        self.notes = builder.notes
-        self._depends_on_values = builder.has_read_inputs
-        self._lowered = Graph(list(inputs.values()), [], outputs).with_nodes(builder.nodes)
-        self._pipeline = PassManager(self._lowered, prober, settings.precision)
-        self.graph = graph = self._pipeline.optimised(settings.skipped)
-        leading = next((value.shape[0] for value in inputs.values() if value.ndim > 1), 0)
-        self.batch = leading or None
+        self.name, self.recorder, self.settings = name, recorder, settings
+        self.inputs = {
+            key: TensorInfo(each.shape, each.dtype.name, "NHWC" if each.channels_last else "NCHW")
+            for key, each in inputs.items()
+        }
+        self.batch = next((each.shape[0] for each in inputs.values() if each.ndim > 1), 0) or None
+        own = {key: replace(each, channels_last=False) for key, each in inputs.items()}
+        builder = Builder(recorder)
+        declared = {k: _as_declared(builder, v, inputs[k].channels_last) for k, v in own.items()}
+        outputs = file.lower(builder, declared)
+        for each in own.values():
+            each.source = each.cached = None
+        self.notes, self.depends_on_values = builder.notes, builder.has_read_inputs
+        self.lowered = Graph(list(own.values()), [], outputs).with_nodes(builder.nodes)
+        self._passes = PassManager(self.lowered, recorder, settings.precision)
+        self.graph = self._passes.optimised(settings.skipped)
+        self.refusal: EnforceNotMet | None = None
         try:
-            profiles = profile_nodes(graph, prober)
-        except EnforceNotMet:
-            # A library may refuse a huge tensor, when the user's real trouble is the memory.
-            shapes_only = MemoryPlan(graph, profile_shapes(graph), spec)
-            capacity.require_fit(shapes_only, spec, name, self.batch)
-            raise
-        self.plan = MemoryPlan(graph, profiles, spec)
-        if isinstance(spec, XPUSpec):
-            self.plan.place(spec.l3.size, settings.l3_plan)
-        capacity.require_fit(self.plan, spec, name, self.batch)
-        self.errors: dict[str, LayerError] = {}
+            self.recordings = self._recordings_of(self.graph)
+        except EnforceNotMet as error:
+            self.refusal, self.recordings = error, list(map(_results_alone, self.graph.nodes))
+        self._record_trace()
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether its trace is all that an estimate would record."""
+        return all(each.repeatable for each in self.recordings)
 
     @cached_property
     def savings(self) -> dict[str, Saving | None]:
         with collector_paused():
-            return self._pipeline.savings(self.settings.skipped)
+            return self._passes.savings(self.settings.skipped)
 
-    @cached_property
-    def l3_curve(self) -> dict[int, float]:
-        spec = self.prober.spec
-        if not isinstance(spec, XPUSpec):
-            return {}
-        with collector_paused():
-            return capacity.l3_curve(self.plan, spec.l3.size, self.settings.l3_plan)
+    def execution(self, ctx: Context) -> Execution:
+        return Execution(ctx, self.graph, self.name, self.recorder, self.recordings)
 
-    @cached_property
-    def largest_batch(self) -> int | None:
-        batch = self.batch
-        return batch and max(batch, capacity.largest_batch(self.plan, self.prober.spec, batch))
-
-    def keep_weights(self) -> None:
-        """Compute them now, for every run to come."""
-        for value, array in evaluate_each(self.prober.evaluator, self.plan.weights):
-            value.source = np.require(array, None, ["C", "A", "W"]).view
-
-    def rebind(self, inputs: Mapping[str, Value]) -> bool:
-        """Take new values for the inputs, if the plan holds for them."""
-        if self._depends_on_values or list(inputs) != self._input_names:
-            return False
-        pairs = list(zip(self.graph.inputs, inputs.values(), strict=True))
-        if any(old.shape != new.shape for old, new in pairs):
-            return False
-        for old, new in pairs:
-            old.source, old.cached = new.source, None
-        return True
-
-    def host_bytes(self, compare: bool) -> int:
-        """About how much of this machine's memory a run takes."""
-        working = max(usage.activations + usage.scratch for usage in self.plan.usage())
-        # A weight may be folded from constants that are far larger than it is.
-        folded = (value for node in self._lowered.nodes for value in node.inputs if value.constant)
-        working += max((value.nbytes for value in (*self.plan.weights, *folded)), default=0)
-        return (self.plan.weight_bytes + _WORKING_COPIES * working) * (3 if compare else 1)
-
-    def run(
-        self, ctx: Context, progress: Callable[[int, int], None] | None, compare: bool
-    ) -> dict[str, Tensor]:
-        """With `compare`, it also fills `errors`."""
-        execution = Execution(ctx, self.graph, self.name, self.prober.evaluator)
-        comparison = (
-            LayerComparison(self.graph, self._reference(), self.prober.evaluator)
-            if compare
-            else None
-        )
-        for done, node in enumerate(execution.steps(self.plan.placements()), start=1):
-            if comparison:
-                comparison.observe(node, execution)
-                self.errors = comparison.layers
-            if progress:
-                progress(done, len(self.graph.nodes))
-        return execution.outputs()
-
-    def _reference(self) -> Execution:
+    def reference(self) -> Execution:
+        """A run of the unfused graph at full precision."""
         unfused = pass_names(["all"]) - {"constants"}
-        graph = PassManager(self._lowered, self.prober, "float32").optimised(unfused)
-        ctx = self.prober.context(values=True, precision="float32")
-        return Execution(ctx, graph, self.name, self.prober.evaluator)
+        graph = PassManager(self.lowered, self.recorder, "float32").optimised(unfused)
+        # These recordings were made for the device's precision, so the operators are called.
+        recordings = [
+            self.recorder.of(node) if node.op == RESHAPE else _results_alone(node)
+            for node in graph.nodes
+        ]
+        ctx = self.recorder.context(values=True, precision="float32")
+        return Execution(ctx, graph, self.name, self.recorder, recordings)
+
+    def _recordings_of(self, graph: Graph) -> list[Recording]:
+        recordings = []
+        for node in graph.nodes:
+            with at_node(node.layer, node.op, node.inputs):
+                recordings.append(self.recorder.of(node))
+        return recordings
+
+    def _record_trace(self) -> None:
+        ctx = self.recorder.context(values=False)
+        recordings = [
+            each if each.requests is not None or each.repeatable else _memory_alone(each)
+            for each in self.recordings
+        ]
+        run = Execution(ctx, self.graph, self.name, self.recorder, recordings, only_replays=True)
+        for _ in run.steps({}, self.inputs, self.batch, self.settings.l3_plan):
+            pass
+        outputs = run.outputs()
+        ctx.synchronize()
+        for tensor in outputs.values():
+            ctx.download(tensor)
+        described = {name: TensorInfo.of(tensor) for name, tensor in outputs.items()}
+        self.trace = replace(ctx.trace(), outputs=described)
+        self.demand, self.owners = L3Demand(self.trace), run.owners
 
 
 @contextmanager
@@ -152,9 +130,40 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _as_declared(builder: Builder, given: Value) -> Value:
+def _as_declared(builder: Builder, given: Value, channels_last: bool) -> Value:
     """An NHWC input is transposed for the model, unless the layout pass undoes it."""
-    if not given.channels_last:
+    if not channels_last:
         return given
-    builder.layer, given.channels_last = given.name, False
+    builder.layer = given.name
     return builder.transpose(given, (0, 3, 1, 2))
+
+
+def _results_alone(node: Node) -> Recording:
+    """In place of a node's recording, one that only has its results."""
+    inputs, first = tuple(range(len(node.inputs))), len(node.inputs)
+    if node.op == RESHAPE:
+        return Recording(inputs, (Output(node.output.shape, node.output.dtype, 0),))
+    numbered = list(enumerate(node.outputs, first))
+    return Recording(inputs, tuple(Output(v.shape, v.dtype, n) for n, v in numbered))
+
+
+def _memory_alone(recording: Recording) -> Recording:
+    """What a plan needs of an operator that will be called again: its own buffers and launches."""
+    allocs = {each.buffer for each in recording.events if type(each) is Alloc}
+    known = {*recording.inputs, *allocs}
+    events: list[TraceEvent] = []
+    for event in recording.events:
+        if type(event) is Alloc:
+            may_spill = event.kind == "scratch" and event.wanted != "gm"
+            events.append(replace(event, wanted="l3_or_gm" if may_spill else "gm"))
+        elif (type(event) is Free and event.buffer in allocs) or (
+            type(event) is Launch and known.issuperset(event.buffers)
+        ):
+            events.append(event)
+    # A result that comes from elsewhere is planned as a new one.
+    kept = {each.buffer: each for each in recording.outputs if each.buffer not in known}
+    anywhere, origin = Block(0, "gm", 0, 0, 0), Origin(UNATTRIBUTED)
+    for number, each in kept.items():
+        nbytes = prod(each.shape) * each.dtype.itemsize
+        events.append(Alloc(number, 0, "", nbytes, "tensor", "gm", origin, anywhere))
+    return replace(recording, events=events)

@@ -1,6 +1,6 @@
 """A finished run, summarised and shown."""
 
-from xpusim.reports.schema import Report
+from xpusim.reports.report import Report
 from xpusim.reports.stored import load
 from xpusim.reports.summary import summarize
 

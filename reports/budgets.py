@@ -9,7 +9,7 @@ from xpusim.configs import DeviceSpec
 from xpusim.configs.units import DURATION, format_size, parse_size
 from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.console import format_us
-from xpusim.reports.schema import LARGEST, BudgetReport, LevelReport, Report
+from xpusim.reports.schema import LARGEST, BudgetReport, LevelReport, ReportData
 from xpusim.sim.machine import describe
 
 Sizes: TypeAlias = Mapping[str, int | str]
@@ -46,7 +46,7 @@ class Budgets(NamedTuple):
                 f"Choose from: {', '.join(sorted(known))}."
             )
 
-    def check(self, report: Report) -> list[BudgetReport]:
+    def check(self, report: ReportData) -> list[BudgetReport]:
         self._require(report.memory, report.device)
         memory = defaultdict(lambda: LevelReport(capacity_bytes=0), report.memory)
         rows = [("latency", self.latency_us, report.latency_us)]

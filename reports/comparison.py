@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, get_args
 from xpusim.configs.units import format_size
 from xpusim.reports import wording
 from xpusim.reports.console import format_us
-from xpusim.reports.schema import Report
+from xpusim.reports.schema import ReportData
 from xpusim.sim.trust import Basis
 
 Unit = Literal["us", "bytes", "count"]
@@ -111,7 +111,7 @@ class Comparison:
         return f"Regression above {limit}: {worse}."
 
 
-def compare(before: Report, after: Report, limit: float | None = None) -> Comparison:
+def compare(before: ReportData, after: ReportData, limit: float | None = None) -> Comparison:
     """Launches are matched by layer, or outside a model by name."""
     old, new = _by_layer(before), _by_layer(after)
     layers = []
@@ -128,7 +128,7 @@ def compare(before: Report, after: Report, limit: float | None = None) -> Compar
     return Comparison(sides, totals, changed, len(layers) - len(changed), by, limit, is_partial)
 
 
-def _side(report: Report) -> Side:
+def _side(report: ReportData) -> Side:
     stopped = "; an error stopped it early, so its figures are partial"
     low, high = map(format_us, report.latency_range_us)
     return Side(
@@ -142,7 +142,7 @@ def _least_sure(bases: Iterable[Basis]) -> Basis:
     return max(bases, key=_SUREST_FIRST.index)
 
 
-def _totals(before: Report, after: Report) -> list[Change]:
+def _totals(before: ReportData, after: ReportData) -> list[Change]:
     """Moving bytes from global memory into L3 is no regression, so L3 is gated only in a sum."""
     reports = (before, after)
     rows = [Change("latency", before.latency_us, after.latency_us, gated=True)]
@@ -172,7 +172,7 @@ class _Group:
         return max(self.bounds, key=self.bounds.__getitem__)
 
 
-def _by_layer(report: Report) -> dict[str, _Group]:
+def _by_layer(report: ReportData) -> dict[str, _Group]:
     groups: dict[str, _Group] = defaultdict(_Group)
     for launch in report.launches:
         group = groups[launch.layer or launch.name]

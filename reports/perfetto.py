@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xpusim.reports.schema import BufferReport, LaunchReport, Report
+from xpusim.reports.schema import BufferReport, LaunchReport, ReportData
 
 _Event = dict[str, Any]
 _PROCESS = 1
@@ -23,7 +23,7 @@ class _Tracks:
         return {"pid": _PROCESS, "tid": self.numbers.setdefault(name, len(self.numbers) + 1)}
 
 
-def as_trace(report: Report) -> str:
+def as_trace(report: ReportData) -> str:
     track = _Tracks()
     events = list(_layer_events(report, track))
     for launch in report.launches:
@@ -74,7 +74,7 @@ def _keep_apart(slices: list[_Event]) -> None:
             first["dur"] = min(first["dur"], round(second["ts"] - first["ts"], 3))
 
 
-def _layer_events(report: Report, track: _Tracks) -> Iterator[_Event]:
+def _layer_events(report: ReportData, track: _Tracks) -> Iterator[_Event]:
     """A layer whose launches have others between them is several slices."""
     layers = {layer.name: layer for layer in report.model.layers} if report.model else {}
     for name, group in groupby(report.launches, key=attrgetter("layer")):
@@ -97,7 +97,7 @@ def _launch_events(launch: LaunchReport, track: _Tracks) -> Iterator[_Event]:
         yield piece | track(launch.stream, f"busiest unit's {span.track}")
 
 
-def _arrows(report: Report, track: _Tracks) -> Iterator[_Event]:
+def _arrows(report: ReportData, track: _Tracks) -> Iterator[_Event]:
     """An arrow's ends bind to the slices that they fall in."""
     waits = ((report.launches[i], after) for after in report.launches for i in after.waits_for)
     for number, (before, after) in enumerate(waits, start=1):
@@ -107,7 +107,7 @@ def _arrows(report: Report, track: _Tracks) -> Iterator[_Event]:
         yield arrow | {"ph": "f", "bp": "e", "ts": _ns(after.start_us)} | track(after.stream)
 
 
-def _counters(report: Report) -> Iterator[_Event]:
+def _counters(report: ReportData) -> Iterator[_Event]:
     for level in report.memory:
         buffers = [each for each in report.buffers if each.level == level]
         yield from _counter(f"{level} memory", "bytes", _bytes_held(buffers))

@@ -1,13 +1,11 @@
 """The report: what `--json` stores, and all that any view of a run reads."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.sim.trust import Basis
-
-if TYPE_CHECKING:
-    from xpusim.reports.page import Views
 
 SCHEMA_VERSION = 1
 
@@ -21,10 +19,6 @@ Gain = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 
 def microseconds(seconds: float) -> float:
     return round(seconds * 1e6, 6)
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(defer_build=True)
 
 
 class Traffic(Record):
@@ -103,8 +97,8 @@ class KernelReport(Record):
     spans: list[SpanReport]
 
 
-class LaunchReport(Record):
-    """`unit_us` is how long each unit is busy, and `plan` the tiles and waves chosen.
+class LaunchReport(DeferredRecord):
+    """One launch. `unit_us` is how long each unit is busy, and `plan` the tiles and waves chosen.
 
     `roofline_us` is the least time that the datasheet's peaks allow for the algorithm chosen.
     """
@@ -262,8 +256,8 @@ class L3Point(Record):
     latency_us: Gain
 
 
-class ModelReport(Record):
-    """`activation_bytes` and `scratch_bytes` are peaks. `l3_curve` is the planner's forecast."""
+class ModelReport(DeferredRecord):
+    """A model's section. Its activations and scratch are peaks, and `l3_curve` is a forecast."""
 
     inputs: dict[str, TensorReport]
     batch: Count | None
@@ -277,8 +271,8 @@ class ModelReport(Record):
     layers: list[LayerReport]
 
 
-class Report(Record):
-    """The cost of a run. `print` shows it as the command line does, and a notebook as the page.
+class ReportData(DeferredRecord):
+    """The fields of a report, which are all that its views read.
 
     `latency_us` runs from the first launch to the last with inputs resident; uploads, downloads
     and one-off preparation are in `staging`.
@@ -329,39 +323,3 @@ class Report(Record):
 
     def source_line(self, file: str, line: int) -> str:
         return self.sources.get(file, {}).get(line, "")
-
-    def to_json(self) -> str:
-        """What `--json` stores, and `reports.load` reads."""
-        from xpusim.reports.stored import as_json
-
-        return as_json(self)
-
-    def to_html(self) -> str:
-        """One page, which needs no network."""
-        return self.show().html
-
-    def to_trace(self) -> str:
-        """Trace Event JSON, for Perfetto."""
-        from xpusim.reports.perfetto import as_trace
-
-        return as_trace(self)
-
-    def show(self, *views: str) -> "Views":
-        """Some of the page's views, such as "timeline" and "roofline", for a notebook."""
-        from xpusim.reports.page import Views, as_html
-
-        return Views(as_html(self, views))
-
-    def to_csv(self) -> str:
-        """One row for each launch."""
-        from xpusim.reports.spreadsheet import launches_as_csv
-
-        return launches_as_csv(self)
-
-    def __str__(self) -> str:
-        from xpusim.reports.terminal import as_text
-
-        return as_text(self)
-
-    def _repr_html_(self) -> str:
-        return self.show()._repr_html_()

@@ -5,7 +5,7 @@ import io
 import re
 
 from xpusim.reports.console import inert
-from xpusim.reports.schema import Report, Traffic
+from xpusim.reports.schema import ReportData, Traffic
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -23,7 +23,7 @@ def as_cell_or_number(text: str) -> object:
     return text if re.fullmatch(r"[-+][\d.]+([eE][-+]?\d+)?", text) else as_cell(text)
 
 
-def launches_as_csv(report: Report) -> str:
+def launches_as_csv(report: ReportData) -> str:
     fields = ["name", "operator", "stream", "start_us", "duration_us", "cycles", "bound_by"]
     fields += ["layer"] * (report.model is not None or any(each.layer for each in report.launches))
     stop = {"stopped_by": report.stopped_by} if report.stopped_by else {}

@@ -1,4 +1,4 @@
-"""A report as a JSON file."""
+"""Reading a report from its JSON file."""
 
 import json
 from collections.abc import Iterator
@@ -8,26 +8,10 @@ from pydantic import ValidationError
 
 from xpusim.configs.units import format_size
 from xpusim.memory.errors import InvalidArgument
-from xpusim.reports.schema import SCHEMA_VERSION, Report
+from xpusim.reports.report import Report
+from xpusim.reports.schema import SCHEMA_VERSION
 
 MAX_FILE_BYTES = 2**29
-_compact = json.JSONEncoder(separators=(",", ":")).encode
-
-
-def as_json(report: Report) -> str:
-    """Each launch, buffer and layer takes one line, for a small file and clear diffs."""
-    # pydantic would alter a key that is a file's name, where that is not valid UTF-8.
-    return _laid_out(report.model_dump(mode="json") | {"sources": report.sources}, "") + "\n"
-
-
-def _laid_out(value: object, indent: str) -> str:
-    inner = indent + "  "
-    if isinstance(value, dict) and value:
-        lines = [f"{_compact(str(key))}: {_laid_out(item, inner)}" for key, item in value.items()]
-        return f"{{\n{inner}" + f",\n{inner}".join(lines) + f"\n{indent}}}"
-    if isinstance(value, list) and value and isinstance(value[0], dict | str):
-        return f"[\n{inner}" + f",\n{inner}".join(map(_compact, value)) + f"\n{indent}]"
-    return json.dumps(value)
 
 
 def load(path: str | Path) -> Report:

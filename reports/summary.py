@@ -1,68 +1,76 @@
-"""A context's trace, replayed and added up into a report."""
+"""A trace, scheduled and added up into a report."""
 
-import heapq
 import linecache
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from pathlib import Path
 
-from xpusim.configs import XPUSpec
-from xpusim.devices import Context, Finding, Measurement
-from xpusim.devices.device import Device
-from xpusim.memory.sites import Site
-from xpusim.reports.buffers import describe_buffers, waits
-from xpusim.reports.lines import describe_kernel
-from xpusim.reports.schema import (
-    AdviceReport,
-    FindingReport,
-    LaunchReport,
-    LevelReport,
-    Report,
-    SpillReport,
-    Traffic,
-    microseconds,
+from xpusim.configs import DeviceSpec, load_spec
+from xpusim.devices import Context, Finding, InvalidArgument, Measurement
+from xpusim.reports.buffers import describe_buffers, describe_spills
+from xpusim.reports.launches import LaunchRows, kernel_of, line_of
+from xpusim.reports.layers import GraphFacts, describe_model, describe_tensors
+from xpusim.reports.report import Report
+from xpusim.reports.schema import FindingReport, LevelReport, microseconds
+from xpusim.sim.memories import qualified
+from xpusim.sim.placing import on_device, place
+from xpusim.sim.pricing import machines_of
+from xpusim.sim.substitutes import multiplier_note, reference_note
+from xpusim.sim.timeline import Timeline, schedule
+from xpusim.sim.trace import (
+    TRACE_VERSION,
+    Alloc,
+    Block,
+    Free,
+    Launch,
+    ModelStart,
+    Note,
+    Task,
+    Trace,
 )
-from xpusim.sim.advice import advise
-from xpusim.sim.programs import Programs
-from xpusim.sim.timeline import TimedLaunch, replay
-from xpusim.sim.trace import Allocated, Note, Released, Spill, TraceEvent
-from xpusim.sim.trust import launch_trust, overall_trust
+from xpusim.sim.trust import overall_trust
 
 _CONTEXT_LINES = 2
-# A tile launch has up to hundreds of spans, so only the longest launches keep theirs.
-_LAUNCHES_WITH_SPANS = 100
 
 
-def summarize(source: Context | Measurement) -> Report:
-    """The report of a measured region, or of everything on a context's device so far."""
-    device, spec = source.device, source.device.spec
-    if isinstance(source, Measurement):
-        (events, findings), live = source.contents(), source.live_at_start
-    else:
-        events, findings, live = (
-            device.trace.events,
-            device.checks.findings,
-            device.trace.live_at_start,
+def summarize(
+    source: Context | Measurement | Trace,
+    device: str | Path | DeviceSpec | None = None,
+    overrides: Mapping[str, object] | None = None,
+) -> Report:
+    """The report of a trace, of a measured region, or of all that a context's device has done.
+
+    With `device` or `overrides`, the same work is placed and costed on another spec of its kind.
+    """
+    if not isinstance(source, Context | Measurement | Trace):
+        raise InvalidArgument(
+            f"summarize takes a context, a measured region or a trace, not {type(source).__name__}."
         )
-    timeline = replay(events, spec)
-    timed, origin, latency = timeline.launches, timeline.start, timeline.end - timeline.start
-    counted = [each for each in timed if each.launch.phase == "compute"]
-    staging = [_launch(each, 0, spec.clock) for each in timed if each.launch.phase != "compute"]
-    operations: Counter[str] = Counter()
-    for each in counted:
-        operations.update(each.cost.operations)
-    trust = overall_trust(spec, timeline)
-    spills = [event for event in events if isinstance(event, Spill)]
-    spilled = {spill.allocation.address for spill in spills}
-    tiled = (each for each in counted if each.cost.programs)
-    longest = heapq.nlargest(_LAUNCHES_WITH_SPANS, tiled, key=lambda each: each.cost.seconds)
-    detailed = {each.launch for each in longest}
-    launches = [
-        _launch(each, origin, spec.clock, spilled, each.launch in detailed) for each in counted
-    ]
-    for launch, earlier in zip(launches, waits(events), strict=True):
-        launch.waits_for = earlier
-    buffers, guards = describe_buffers(events, counted, origin, latency)
-    return Report(
+    trace = source if isinstance(source, Trace) else source.trace()
+    if trace.version != TRACE_VERSION:
+        raise InvalidArgument(
+            f"The trace has version {trace.version}, and this xpusim reads {TRACE_VERSION}; "
+            "record it again."
+        )
+    if device is not None or overrides:
+        trace = place(on_device(trace, load_spec(device or trace.spec, overrides)))
+    return report_of(trace, GraphFacts())
+
+
+def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
+    """A model's section is added only with `facts`."""
+    spec, timeline = trace.spec, schedule(trace)
+    latency, trust = timeline.seconds, overall_trust(spec, timeline)
+    staging = dict.fromkeys(("upload", "prepare", "download"), 0.0)
+    for priced in timeline.priced:
+        if priced.task.phase != "compute":
+            staging[priced.task.phase] += microseconds(priced.cost.seconds)
+    memory, operations = _totals(trace, timeline)
+    rows, buffers = LaunchRows(trace, timeline), cache(partial(describe_buffers, trace, timeline))
+    start = next((each for each in trace.events if type(each) is ModelStart), None)
+    report = Report(
+        target=trace.target,
         device=spec.name,
         overrides=spec.overrides,
         cycles=round(latency * spec.clock),
@@ -73,41 +81,48 @@ def summarize(source: Context | Measurement) -> Report:
         host=spec.host.stack,
         host_us=microseconds(timeline.host_seconds),
         cache=spec.cache,
-        precision=device.precision,
-        staging_us={
-            phase: round(sum(row.duration_us for row in staging if row.phase == phase), 6)
-            for phase in ("upload", "prepare", "download")
-        },
-        memory=_memory(device, live, events, counted),
-        operations=dict(+operations),
-        launches=launches,
-        sources=_sources(launches, findings),
-        buffers=buffers,
-        guards=guards,
-        checked=device.checks.enabled,
-        staging=staging,
-        spills=[_spill(spill) for spill in spills],
-        findings=[_finding(finding) for finding in findings],
-        notes=_notes(device, events),
+        precision=trace.precision,
+        staging_us={phase: round(us, 6) for phase, us in staging.items()},
+        memory=memory,
+        operations=operations,
+        launches=[],
+        staging=[],
+        spills=[],
+        buffers=[],
+        guards=[],
+        checked=trace.checked,
+        findings=[_finding(finding) for finding in trace.findings],
+        notes=list(dict.fromkeys(filter(None, _notes(trace)))),
+        outputs=describe_tensors(trace.outputs),
+        model=describe_model(trace, start, timeline, rows, facts) if start and facts else None,
+        sources=_sources(timeline, trace.findings),
+    )
+    return report.defer(
+        launches=lambda: rows.counted,
+        staging=rows.staging,
+        spills=partial(describe_spills, trace),
+        buffers=lambda: buffers()[0],
+        guards=lambda: buffers()[1],
     )
 
 
-def _notes(device: Device, events: Sequence[TraceEvent]) -> list[str]:
-    notes, spec = [event.text for event in events if isinstance(event, Note)], device.spec
-    int16_only = isinstance(spec, XPUSpec) and not spec.sdnn.macs_per_cycle.float32
-    if int16_only and device.precision == "float32":
-        notes.append(
-            f"The values are reference arithmetic, not the card's: {spec.name} has no float "
-            "multiplier. Products are timed in int16, from operands stored as floats."
-        )
-    return list(dict.fromkeys(notes))
+def _notes(trace: Trace) -> Iterator[str | None]:
+    machines, seen = machines_of(trace), set[tuple[Task, int]]()
+    for event in trace.events:
+        if type(event) is Note:
+            yield event.text
+        elif type(event) is Launch and (key := (event.task, event.device)) not in seen:
+            seen.add(key)
+            yield multiplier_note(
+                trace.devices[event.device].spec, machines[event.device], event.task
+            )
+    if trace.precision == "float32":
+        yield reference_note(trace.spec)
 
 
-def _sources(
-    launches: Sequence[LaunchReport], findings: Sequence[Finding]
-) -> dict[str, dict[int, str]]:
+def _sources(timeline: Timeline, findings: Sequence[Finding]) -> dict[str, dict[int, str]]:
     wanted: set[tuple[str, int, int]] = set()
-    for kernel in (launch.kernel for launch in launches if launch.kernel):
+    for kernel in filter(None, (kernel_of(priced, spans=False) for priced in timeline.totals)):
         wanted.add((kernel.file, kernel.first_line, kernel.last_line))
         wanted.update((each.file, each.line, each.line) for each in kernel.lines)
     for file, line in (each.location for each in findings if each.location and each.location.line):
@@ -121,120 +136,68 @@ def _sources(
     return sources
 
 
-def _launch(
-    timed: TimedLaunch,
-    origin: float,
-    clock: float,
-    spilled: Container[int] = (),
-    spans: bool = False,
-) -> LaunchReport:
-    launch, cost = timed.launch, timed.cost
-    seconds = timed.end - timed.start if launch.phase == "compute" else cost.seconds
-    programs = cost.programs and (cost.programs if spans else cost.programs._replace(spans=()))
-    return LaunchReport(
-        name=launch.name,
-        operator=launch.operator,
-        layer=launch.layer,
-        stream=launch.stream,
-        engine=cost.engine,
-        phase=launch.phase,
-        start_us=microseconds(timed.start - origin),
-        duration_us=microseconds(seconds),
-        cycles=round(seconds * clock),
-        bound_by=cost.bound_by,
-        traffic={
-            level: Traffic(
-                read_bytes=cost.read_bytes.get(level, 0),
-                written_bytes=cost.written_bytes.get(level, 0),
-            )
-            for level in cost.read_bytes | cost.written_bytes
-        },
-        operations=cost.operations,
-        unit_us={"launch": microseconds(cost.fixed_seconds)}
-        | {unit: microseconds(busy) for unit, busy in cost.unit_seconds.items()},
-        plan=cost.plan,
-        roofline_us=microseconds(cost.roofline_seconds),
-        peak_ops_per_s=round(cost.peak_rate),
-        basis=launch_trust(timed).basis,
-        advice=[
-            AdviceReport(text=text, saves_us=microseconds(saved), measured=measured)
-            for text, saved, measured in advise(timed, spilled)
-        ],
-        location=_line(launch.site),
-        kernel=describe_kernel(
-            launch.work, programs, launch.machine.spec.gm.line, cost.fixed_seconds
-        )
-        if programs and isinstance(launch.work, Programs)
-        else None,
-    )
-
-
-def _line(site: Site | None) -> str | None:
-    return str(site) if site else None
-
-
 def _finding(finding: Finding) -> FindingReport:
     return FindingReport(
         kind=finding.kind.value,
         severity=finding.severity,
         message=finding.message,
-        location=_line(finding.location),
+        location=line_of(finding.location),
         hint=finding.hint,
         count=finding.count,
         operator=finding.operator,
         launch=finding.launch,
         buffer=finding.buffer,
-        allocated_at=_line(finding.allocated_at),
-        released_at=_line(finding.released_at),
+        allocated_at=line_of(finding.allocated_at),
+        released_at=line_of(finding.released_at),
         program=list(finding.program) if finding.program else None,
     )
 
 
-def _spill(spill: Spill) -> SpillReport:
-    allocation = spill.allocation
-    return SpillReport(
-        buffer=allocation.name,
-        nbytes=allocation.nbytes,
-        l3_free_bytes=spill.l3_free_bytes,
-        operator=spill.operator,
-        location=_line(allocation.allocated_at),
+def _totals(trace: Trace, timeline: Timeline) -> tuple[dict[str, LevelReport], dict[str, int]]:
+    """Each memory level's peak and traffic, and each engine's operations."""
+    peak = Counter(
+        {qualified(trace.prefix(d), level): n for (d, level), n in _peaks(trace).items()}
     )
+    read, written, operations = Counter[str](), Counter[str](), Counter[str]()
+    for priced, total in timeline.totals.items():
+        cost, own = priced.cost, partial(qualified, trace.prefix(priced.device))
+        for sums, parts in (
+            (read, cost.read_bytes),
+            (written, cost.written_bytes),
+            (operations, cost.operations),
+        ):
+            for name, count in parts.items():
+                sums[own(name)] += count * total.launches
+        for name, held in cost.cached_bytes.items():
+            peak[own(name)] = max(peak[own(name)], held)
+    levels = {}
+    for device, machine in enumerate(machines_of(trace)):
+        for name, level in machine.levels.items():
+            key, usage = qualified(trace.prefix(device), name), trace.usage.get((device, name))
+            levels[key] = LevelReport(
+                capacity_bytes=usage.capacity_bytes if usage else level.size,
+                bytes_per_s=level.bandwidth,
+                peak_bytes=peak[key],
+                read_bytes=read[key],
+                written_bytes=written[key],
+                reserved_bytes=usage.reserved_bytes if usage else 0,
+                fragmentation=round(usage.fragmentation, 6) if usage else 0,
+            )
+    return levels, dict(+operations)
 
 
-def _memory(
-    device: Device,
-    live_at_start: Counter[str],
-    events: Sequence[TraceEvent],
-    counted: Sequence[TimedLaunch],
-) -> dict[str, LevelReport]:
-    levels = {
-        name: LevelReport(capacity_bytes=level.size, bytes_per_s=level.bandwidth)
-        for each in device.with_host()
-        for name, level in each.machine.levels.items()
-    }
-    for each in device.with_host():
-        for space in filter(None, (each.l3, each.gm)):
-            level = each.spec.gm if space is each.gm else getattr(each.spec, space.name)
-            levels[space.name].capacity_bytes = level.size
-            levels[space.name].reserved_bytes = space.peak_bytes
-            levels[space.name].fragmentation = round(space.peak_fragmentation, 6)
-    live, peak = Counter(live_at_start), Counter(live_at_start)
-    for event in events:
-        if isinstance(event, Allocated | Released):
-            name, footprint = event.allocation.level, event.allocation.footprint
-            live[name] += footprint if isinstance(event, Allocated) else -footprint
-            peak[name] = max(peak[name], live[name])
-    read: Counter[str] = Counter()
-    written: Counter[str] = Counter()
-    for timed in counted:
-        read.update(timed.cost.read_bytes)
-        written.update(timed.cost.written_bytes)
-        for name, held in timed.cost.cached_bytes.items():
-            peak[name] = max(peak[name], held)
-    for name, level in levels.items():
-        level.peak_bytes, level.read_bytes, level.written_bytes = (
-            peak[name],
-            read[name],
-            written[name],
-        )
-    return levels
+def _peaks(trace: Trace) -> dict[tuple[int, str], int]:
+    """The most bytes that are alive at once, by device and level."""
+    blocks: dict[int, Block] = {}
+    live, peak = Counter[tuple[int, str]](), Counter[tuple[int, str]]()
+    for events in (trace.resident, trace.events):
+        for event in events:
+            if type(event) is Alloc:
+                blocks[event.buffer] = block = event.block
+                live[key := block[:2]] += block.footprint
+                if live[key] > peak[key]:
+                    peak[key] = live[key]
+            elif type(event) is Free:
+                block = blocks.pop(event.buffer)
+                live[block[:2]] -= block.footprint
+    return peak

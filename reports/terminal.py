@@ -10,7 +10,7 @@ from xpusim.configs.units import format_size
 from xpusim.reports import wording
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_us, labelled, plain, table
-from xpusim.reports.schema import LaunchReport, Report, ShortageReport
+from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
 from xpusim.reports.terminal_kernel import kernel_lines
 from xpusim.reports.terminal_model import model_headline, model_sections
 
@@ -21,20 +21,20 @@ _MAX_KERNELS = 4
 _MAX_BLOCKS = 24
 
 
-def render(report: Report, explain: bool = False) -> Group:
+def render(report: ReportData, explain: bool = False) -> Group:
     parts: list[RenderableType] = []
     for section in _sections(report, explain):
         parts += [section, ""]
     return Group(*parts[:-1])
 
 
-def as_text(report: Report) -> str:
+def as_text(report: ReportData) -> str:
     text = io.StringIO()
     Console(file=text, width=80, color_system=None, force_jupyter=False).print(render(report))
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
-def _sections(report: Report, explain: bool) -> Iterator[RenderableType]:
+def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
     yield plain(report.title, "bold")
     yield labelled(_headline(report))
     yield table(
@@ -66,7 +66,7 @@ def _sections(report: Report, explain: bool) -> Iterator[RenderableType]:
     yield from findings(report)
 
 
-def findings(report: Report) -> Iterator[RenderableType]:
+def findings(report: ReportData) -> Iterator[RenderableType]:
     errors_first = sorted(report.findings, key=lambda finding: finding.severity)
     # In the order found, so that causes come before their effects, unless some must be left out.
     fits = len(report.findings) <= _MAX_FINDINGS
@@ -91,7 +91,7 @@ def findings(report: Report) -> Iterator[RenderableType]:
         yield labelled([("Stopped by", report.stopped_by)])
 
 
-def _headline(report: Report) -> Iterator[tuple[str, object]]:
+def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
     if report.stopped_by:
         yield (
             "Partial",

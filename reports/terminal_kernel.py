@@ -5,14 +5,14 @@ from pathlib import Path
 from rich.console import Group, RenderableType
 
 from xpusim.reports.console import format_us, plain, table
-from xpusim.reports.schema import KernelReport, LaunchReport, LineReport, Report
+from xpusim.reports.schema import KernelReport, LaunchReport, LineReport, ReportData
 
 _MAX_LINES = 12
 # A line with no figures is left out if its share of the time would show as 0%.
 _LEAST_SHARE = 0.005
 
 
-def kernel_lines(report: Report, launch: LaunchReport, kernel: KernelReport) -> RenderableType:
+def kernel_lines(report: ReportData, launch: LaunchReport, kernel: KernelReport) -> RenderableType:
     has_dma = "l3" in report.memory
     total = sum(line.time_us for line in kernel.lines) or 1
     telling = [

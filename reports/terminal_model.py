@@ -7,14 +7,14 @@ from rich.console import Group, RenderableType
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us, labelled, plain, table
-from xpusim.reports.schema import LayerReport, ModelReport, Report
+from xpusim.reports.schema import LayerReport, ModelReport, ReportData
 
 _MAX_ROWS = 8
 _SPARK_WIDTH = 56
 _SPARKS = "_.:-=+*#"
 
 
-def model_headline(report: Report, model: ModelReport) -> Iterator[tuple[str, str]]:
+def model_headline(report: ReportData, model: ModelReport) -> Iterator[tuple[str, str]]:
     if model.batch and report.latency_us:
         rate = model.batch / report.latency_us * 1e6
         room = f"; there is memory for {model.largest_batch:,}" if model.largest_batch else ""
@@ -26,7 +26,7 @@ def model_headline(report: Report, model: ModelReport) -> Iterator[tuple[str, st
     )
 
 
-def model_sections(report: Report, model: ModelReport) -> Iterator[RenderableType]:
+def model_sections(report: ReportData, model: ModelReport) -> Iterator[RenderableType]:
     if model.layers:
         if len(model.layers) > _MAX_ROWS:
             yield labelled([("Activations", _over_time(model.layers))])
@@ -80,7 +80,7 @@ def _over_time(layers: list[LayerReport]) -> str:
     return f"{line}\nover time; the peak is at {peak.name}"
 
 
-def _operators(report: Report) -> RenderableType:
+def _operators(report: ReportData) -> RenderableType:
     times: dict[str, float] = {}
     counts = Counter(launch.operator or launch.name for launch in report.launches)
     for launch in report.launches:

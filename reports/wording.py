@@ -6,7 +6,7 @@ from typing import Literal
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us
-from xpusim.reports.schema import LaunchReport, Report, ShortageReport
+from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
 
 _BASIS = {
     "validated": "90%; validated against this device",
@@ -24,14 +24,14 @@ _COPIES = ("partial_results", "sort_passes", "transposes", "repack_weights", "pa
 _ON_CHIP = ("on_chip_memory", "load_store_unit")
 
 
-def basis(report: Report) -> str:
+def basis(report: ReportData) -> str:
     if report.latency_basis == "extrapolated" and report.launches and not _unmeasured(report):
         return f"90%; kernels validated, but the time of --host {report.host} is extrapolated"
     wordings = _BASIS | _BASIS_OF_WORK if report.device_validated else _BASIS
     return wordings[report.latency_basis]
 
 
-def _unmeasured(report: Report) -> list[str]:
+def _unmeasured(report: ReportData) -> list[str]:
     """The names of the launches that are not validated."""
     return list(dict.fromkeys(each.name for each in report.launches if each.basis != "validated"))
 
@@ -65,7 +65,7 @@ def advice_text(text: str, microseconds: float, measured: bool) -> str:
     return f"{text}. It would save {format_us(microseconds)}{ending}"
 
 
-def remarks(report: Report, most: int) -> Iterator[tuple[str, str]]:
+def remarks(report: ReportData, most: int) -> Iterator[tuple[str, str]]:
     """Spills, advice and notes, with at most so many of each."""
     spills = [
         f"'{spill.buffer}' ({format_size(spill.nbytes)}) went to global memory: L3 had "

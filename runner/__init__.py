@@ -1,6 +1,6 @@
 """A target, a device and inputs to a report."""
 
 from xpusim.runner.inputs import Shaped, load_arrays
-from xpusim.runner.job import Model, Result, estimate, run
+from xpusim.runner.job import Model, Result, estimate, record, run
 
-__all__ = ["Model", "Result", "Shaped", "estimate", "load_arrays", "run"]
+__all__ = ["Model", "Result", "Shaped", "estimate", "load_arrays", "record", "run"]

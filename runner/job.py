@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, cast
@@ -17,15 +17,16 @@ from xpusim.devices import Context, FindingError, InvalidArgument, Kind, Resourc
 from xpusim.devices.checks.collector import Mode
 from xpusim.devices.checks.values import difference
 from xpusim.kernels.registry import REGISTRY
-from xpusim.memory import DType, MemoryDesc, Tensor, as_dtype
+from xpusim.memory import DType, Tensor, as_dtype
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.errors import is_own
 from xpusim.memory.host import require_host_memory
 from xpusim.memory.layouts import LayoutLike
 from xpusim.numerics.arrays import Array
-from xpusim.reports import Report, summarize
+from xpusim.reports import Report
 from xpusim.reports.buffers import describe_shortage
-from xpusim.reports.schema import TensorReport
+from xpusim.reports.layers import GraphFacts
+from xpusim.reports.summary import report_of
 from xpusim.runner import scripts
 from xpusim.runner.inputs import Shaped, Stored
 from xpusim.runner.options import (
@@ -45,6 +46,7 @@ from xpusim.runner.targets import (
     model_path,
     require_device,
 )
+from xpusim.sim.trace import TensorInfo, Trace
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -62,11 +64,12 @@ NOTHING_TO_COMPUTE = "There is nothing to compute"
 
 @dataclass(frozen=True)
 class Result:
-    """A run's report and outputs. `error` is what ended it early, where a finding explains that."""
+    """A run's report, outputs and trace. `error` is what ended it, if a finding explains that."""
 
     report: Report
     outputs: dict[str, Array] = field(default_factory=dict)
     error: Exception | None = None
+    trace: Trace | None = None
 
 
 def run(target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]) -> Result:
@@ -79,6 +82,13 @@ def estimate(
 ) -> Report:
     """The report that `run` would give, from shapes alone."""
     return _unless_out_of_memory(start(target, device, options, values=False)).report
+
+
+def record(
+    target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]
+) -> Trace:
+    """The trace behind `estimate`, which `reports.summarize` can cost on other devices."""
+    return cast(Trace, _unless_out_of_memory(start(target, device, options, values=False)).trace)
 
 
 def _unless_out_of_memory(result: Result) -> Result:
@@ -149,7 +159,7 @@ class Model:
                 if isinstance(planned, Result):
                     return _unless_out_of_memory(planned)
                 self._job = planned
-                self._job.program.keep_weights()
+                self._job.plan.keep_weights()
             return _unless_out_of_memory(_execute_model(self._job, self._spec, options, True))
 
 
@@ -220,16 +230,15 @@ def _plan(
         if not isinstance(cause := refusal.__context__, DoesNotFit):
             raise
         name = str(model) if isinstance(model, Path) else "model"
-        call = partial(run_until_full, plan=cause.plan, model=name, refusal=refusal)
+        call = partial(run_until_full, plan=cause.plan, refusal=refusal)
         unchecked = options | Options(checks=False)
         return _execute(name, call, spec, unchecked, values=False, foreseen=refusal)
 
 
 def _execute_model(job: "ModelJob", spec: DeviceSpec, options: Options, values: bool) -> Result:
-    result = _execute(job.name, job.call, spec, options, values=values)
-    if result.error is None or result.report.errors:
-        job.describe(result.report)
-    return result
+    if not values and (trace := job.placed_trace()):
+        return _result(job.name, trace, options, job.facts())
+    return _execute(job.name, job.call, spec, options, values=values, facts=job.facts)
 
 
 def _resolve(what: str, stack: ExitStack) -> Target:
@@ -249,6 +258,7 @@ def _execute(
     *,
     values: bool,
     foreseen: Exception | None = None,
+    facts: Callable[[], GraphFacts] | None = None,
 ) -> Result:
     """An error is raised, unless it is `foreseen`, or a finding or a lack of memory explains it."""
     checks: Mode = "collect" if options.get("checks", True) else "off"
@@ -259,7 +269,7 @@ def _execute(
         with ctx.allow(*options.get("allow", ())), ctx:
             outputs = call(ctx)
             arrays = _collect(ctx, outputs, options)
-        described = {name: _describe(tensor) for name, tensor in outputs.items()}
+        described = {name: TensorInfo.of(tensor) for name, tensor in outputs.items()}
         error, shortage = None, None
     except Exception as caught:
         if isinstance(caught, FindingError):
@@ -268,16 +278,28 @@ def _execute(
         if not (ctx.checks.errors or shortage or caught is foreseen):
             raise
         arrays, described, error = {}, {}, caught
-    report = summarize(ctx)
-    report.target, report.outputs, report.precision = target, described, precision_of(options)
+    known = facts() if facts and (error is None or ctx.checks.errors) else None
+    result = _result(target, replace(ctx.trace(), outputs=described), options, known, error)
+    if shortage:
+        result.report.shortage = describe_shortage(shortage)
+        result.report.notes += [shortage.message] * (shortage.message not in str(error))
+    return replace(result, outputs=arrays)
+
+
+def _result(
+    target: str,
+    trace: Trace,
+    options: Options,
+    facts: GraphFacts | None,
+    error: Exception | None = None,
+) -> Result:
+    trace = replace(trace, target=target, precision=precision_of(options))
+    report = report_of(trace, facts)
     if error is not None:
         report.stopped_by = str(error) if is_own(error) else repr(error)
-    if shortage:
-        report.shortage = describe_shortage(shortage)
-        report.notes += [shortage.message] * (shortage.message not in str(error))
-    if error is None and (note := _empty_note(report, options)):
+    elif note := _empty_note(report, options):
         report.notes.append(note)
-    return Result(report, arrays, error)
+    return Result(report, {}, error, trace)
 
 
 def _empty_note(report: Report, options: Options) -> str | None:
@@ -289,8 +311,7 @@ def _empty_note(report: Report, options: Options) -> str | None:
         if isinstance(source, Shaped) and 0 in as_shape(source.shape)
     ]
     shapes = [each.shape for each in report.outputs.values()]
-    is_idle = not report.launches or (shapes and all(0 in shape for shape in shapes))
-    if zeros and is_idle:
+    if zeros and (not report.launches or (shapes and all(0 in shape for shape in shapes))):
         return f"{NOTHING_TO_COMPUTE}, as {' and '.join(zeros)}."
     return None
 
@@ -363,10 +384,3 @@ def _upload(
             return ctx.random(source.shape, source.dtype, layout, name=name)
         source = source.load()
     return ctx.to_device(np.asarray(source), layout, name=name)
-
-
-def _describe(tensor: Tensor) -> TensorReport:
-    layout = (
-        f"ONEDNN {tensor.format.tag}" if isinstance(tensor.format, MemoryDesc) else tensor.layout
-    )
-    return TensorReport(shape=list(tensor.shape), dtype=tensor.dtype.name, layout=str(layout))

@@ -1,16 +1,38 @@
-"""Opening a model, whichever its format."""
+"""Opening a model, whichever its format. The last few are remembered until their files change."""
 
+import hashlib
 import os
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from xpusim.devices import InvalidArgument, Unimplemented
-from xpusim.models.files import ModelFile, mapped
+from xpusim.kernels.registry import REGISTRY
+from xpusim.models.files import MappedFile, ModelFile, file_stamp, mapped
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
 _PADDLE_SUFFIXES = (".json", ".pdiparams", ".pdmodel")
+_REMEMBERED = 4
+# A file this small can be rewritten within one tick of the clock, so its contents are compared.
+_HASHED_BYTES = 2**20
+_LIGHT_BYTES = 2**24
+_files: OrderedDict[Hashable, tuple[ModelFile, Hashable]] = OrderedDict()
+
+
+class OpenModel(NamedTuple):
+    """A model's name and file. One that `is_light` keeps little of this machine's memory."""
+
+    name: str
+    file: ModelFile
+    is_light: bool = True
+
+
+def forget_files() -> None:
+    _files.clear()
 
 
 def files_of(path: Path) -> list[Path]:
@@ -19,10 +41,48 @@ def files_of(path: Path) -> list[Path]:
         return [path, path.with_suffix(".pdiparams")]
     from xpusim.models.onnx.reader import external_files
 
-    return [path, *filter(os.path.exists, external_files(mapped(path), path))]
+    return [path, *filter(os.path.exists, external_files(MappedFile(path), path))]
 
 
-def open_model(path: Path) -> ModelFile:
+def open_model(model: "Path | ModelProto") -> OpenModel:
+    """The external data of a model in memory is looked for in the working folder."""
+    name, source = (str(model), model) if isinstance(model, Path) else _serialised(model)
+    if isinstance(source, bytes) and len(source) > _LIGHT_BYTES:
+        return OpenModel(name, _open(source), is_light=False)
+    key = source, REGISTRY.user_kernels()
+    file, state = _files.pop(key, (None, None))
+    if file is None or state != _state(file.paths):
+        before = _state([source] if isinstance(source, Path) else [])
+        file = _open(source)
+        state = _state(file.paths)
+        if before != _state([source] if isinstance(source, Path) else []):
+            state = None  # it changed while it was being read
+    _files[key] = file, state
+    if len(_files) > _REMEMBERED:
+        _files.popitem(last=False)
+    return OpenModel(name, file)
+
+
+def _state(paths: Sequence[Path]) -> Hashable:
+    digest = hashlib.sha256()
+    for path in paths[:2]:
+        with suppress(OSError):
+            if path.is_file() and path.stat().st_size <= _HASHED_BYTES:
+                digest.update(path.read_bytes())
+    return digest.digest(), *map(file_stamp, paths)
+
+
+def _open(source: Path | bytes) -> ModelFile:
+    if isinstance(source, Path) and source.suffix.lower() in _PADDLE_SUFFIXES:
+        return _open_paddle(source)
+    from xpusim.models.onnx.reader import OnnxFile  # onnx is slow to import
+
+    if isinstance(source, Path):
+        return OnnxFile(MappedFile(source), source)
+    return OnnxFile(lambda: memoryview(source), Path("model"))
+
+
+def _open_paddle(path: Path) -> ModelFile:
     suffix = path.suffix.lower()
     old, new = path.with_suffix(".pdmodel"), path.with_suffix(".json")
     if suffix == ".pdmodel" or (suffix == ".pdiparams" and old.is_file() and not new.is_file()):
@@ -33,21 +93,12 @@ def open_model(path: Path) -> ModelFile:
         )
     if suffix == ".pdiparams":
         raise InvalidArgument(f"{path} holds only weights; name {new}.")
-    if suffix == ".json":
-        from xpusim.models.paddle.reader import PaddleFile
+    from xpusim.models.paddle.reader import PaddleFile
 
-        return PaddleFile(mapped(path), path)
-    return _open_onnx(mapped(path), path)
+    return PaddleFile(mapped(path), path)
 
 
-def _open_onnx(data: memoryview, path: Path) -> ModelFile:
-    from xpusim.models.onnx.reader import OnnxFile  # onnx is slow to import
-
-    return OnnxFile(data, path)
-
-
-def open_in_memory(model: "ModelProto") -> tuple[str, ModelFile]:
-    """Its external data, if it has any, is looked for in the working folder."""
+def _serialised(model: "ModelProto") -> tuple[str, bytes]:
     from google.protobuf.message import EncodeError
     from onnx import ModelProto
 
@@ -58,9 +109,8 @@ def open_in_memory(model: "ModelProto") -> tuple[str, ModelFile]:
             f"A target is a name, a path, a function or an onnx.ModelProto, not {type(model)}."
         )
     try:
-        data = model.SerializeToString()
+        return as_text(model.graph.name) or "model", model.SerializeToString()
     except (EncodeError, ValueError):
         raise InvalidArgument(
             "The model is over protobuf's 2 GiB; save it with external data, and give its path."
         ) from None
-    return as_text(model.graph.name) or "model", _open_onnx(memoryview(data), Path("model"))

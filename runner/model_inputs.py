@@ -95,6 +95,18 @@ def deciding_shapes(inputs: Iterable[Value], note: Callable[[str], None]) -> Ite
             value.source = load
 
 
+def without_values(inputs: Mapping[str, Value], keep: bool) -> Mapping[str, Value]:
+    """Unless it must `keep` them, the inputs without the caller's arrays."""
+    return (
+        inputs
+        if keep
+        else {
+            k: replace(v, source=_Invented(k, v.shape, v.dtype, 0), cached=None)
+            for k, v in inputs.items()
+        }
+    )
+
+
 def batch_of(inputs: Mapping[str, Value]) -> int:
     return next((value.shape[0] for value in inputs.values() if value.ndim > 1), 0)
 

@@ -20,7 +20,7 @@ _SLIPS = (LookupError, ArithmeticError, NameError, TypeError, AttributeError, Im
 
 def shortage_behind(error: Exception, ctx: Context) -> Shortage | None:
     """The last request that found no room, if the error is of a kind that it can have caused."""
-    devices = [each for each in ctx.device.with_host() if each.failed_allocations]
+    devices = [each for each in ctx.device.system.devices if each.failed_allocations]
     is_named = any(map(_names_shortage, _chain(error)))
     is_named |= any(each.kind is Kind.NULL_POINTER for each in ctx.checks.errors)
     if is_named:
@@ -49,12 +49,8 @@ def _chain(error: BaseException) -> Iterator[BaseException]:
         link = link.__cause__ or (None if isinstance(link, _SLIPS) else link.__context__)
 
 
-def run_until_full(ctx: Context, plan: "MemoryPlan", model: str, refusal: XpusimError) -> NoReturn:
+def run_until_full(ctx: Context, plan: "MemoryPlan", refusal: XpusimError) -> NoReturn:
     """Follow a plan that does not fit for as long as it does, and then raise its refusal."""
-    from xpusim.models.executor import Execution  # operators and scripts start without it
-
-    execution = Execution(ctx, plan.graph, model, ctx)
     with suppress(XpusimError):
-        for _ in execution.steps(plan.placements()):
-            pass
+        plan.run(ctx)
     raise refusal

@@ -1,6 +1,6 @@
 """Changes that would make a launch faster, each priced by the cost model."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from xpusim.memory.dtypes import float32, int8
 from xpusim.memory.space import round_up
 from xpusim.sim.costs import estimate_cost
 from xpusim.sim.machine import Machine
-from xpusim.sim.timeline import TimedLaunch
+from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Work
 
 _WORTH_SAYING = 0.05
@@ -26,22 +26,17 @@ class Advice(NamedTuple):
 _Option = tuple[str, Work, tuple[OperandTraffic, ...]]
 
 
-def advise(timed: TimedLaunch, spilled: Container[int]) -> list[Advice]:
-    """`spilled` holds the addresses of scratch that was meant for L3."""
-    launch = timed.launch
-    options = list(
-        _for_tensor_cores(launch.machine, launch.work, timed.flows, launch.layer is not None)
-    )
-    in_l3 = tuple(
-        flow._replace(level="l3") if address in spilled else flow
-        for flow, address in zip(timed.flows, launch.addresses, strict=True)
-    )
-    if in_l3 != timed.flows:
-        options.append(("Make room in L3 for the scratch that spilled", launch.work, in_l3))
+def advise(priced: PlacedTask, in_model: bool) -> list[Advice]:
+    machine, own_work, own = priced.machine, priced.task.work, priced.operands
+    options = list(_for_tensor_cores(machine, own_work, own, in_model))
+    if any(priced.spilled):
+        pairs = zip(own, priced.spilled, strict=True)
+        in_l3 = tuple(each._replace(level="l3") if spilled else each for each, spilled in pairs)
+        options.append(("Make room in L3 for the scratch that spilled", own_work, in_l3))
     advice = []
     for text, work, flows in options:
-        before = estimate_cost(launch.machine, launch.work, timed.flows).seconds
-        saved = before - estimate_cost(launch.machine, work, flows).seconds
+        before = estimate_cost(machine, own_work, own).seconds
+        saved = before - estimate_cost(machine, work, flows).seconds
         if saved > _WORTH_SAYING * before:
             # There is no measurement of L3, of TF32, of unaligned tensor cores or of their layouts.
             advice.append(Advice(text, saved, measured=False))

@@ -1,84 +1,99 @@
 """How far back each operand was last touched, which decides whether a cache still holds it."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from itertools import product
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from math import inf
+from typing import NamedTuple, TypeAlias
 
-from xpusim.memory.ranges import Extent, RangeMap
-from xpusim.sim.trace import Launch, TraceEvent
-from xpusim.sim.work import OperandTraffic, Transfer
+from xpusim.sim.work import OperandTraffic
 
 # A benchmark that wants cold caches cycles through this many copies of its inputs.
 _COPIES = 6
 
-
-def with_distances(
-    events: Sequence[TraceEvent], cache: str
-) -> dict[Launch, tuple[OperandTraffic, ...]]:
-    """Each launch's flows, with the caches `cold`, `warm` from a previous run, or `rotating`."""
-    reuse, launches = _Reuse(), [event for event in events if isinstance(event, Launch)]
-    cold = {launch: reuse.flows(launch) for launch in launches}
-    if cache == "cold":
-        return cold
-    warm = {launch: reuse.flows(launch) for launch in launches}
-    if cache == "warm":
-        return warm
-
-    def is_input(flow: OperandTraffic) -> bool:
-        return flow.distance == inf and not flow.written
-
-    firsts = (flow for launch in launches if launch.phase == "compute" for flow in cold[launch])
-    other_copies = (_COPIES - 1) * sum(flow.nbytes for flow in firsts if is_input(flow))
-    return {
-        launch: tuple(
-            again._replace(distance=again.distance + other_copies) if is_input(first) else again
-            for first, again in zip(cold[launch], warm[launch], strict=True)
-        )
-        for launch in launches
-    }
+Distances: TypeAlias = tuple[float, ...]
 
 
-class _Reuse:
-    """Counts the bytes that pass through a device's cache between two uses of an address.
+class CacheAccess(NamedTuple):
+    """One launch's operands at their addresses. A copy engine `bypasses` the cache."""
 
-    Bytes that pass twice are counted twice, so the estimate errs towards misses.
+    operands: tuple[OperandTraffic, ...]
+    addresses: tuple[int | None, ...]
+    bypasses: bool
+
+
+def reuse_distances(accesses: Iterable[CacheAccess], state: str) -> Iterator[Distances]:
+    """For each launch, the bytes that pass through the cache between two uses of each operand.
+
+    The cache starts `cold`, `warm` from a previous run, or `rotating` through copies of the
+    inputs. The last two go through `accesses` more than once.
     """
+    cache = _ReuseCounter()
+    if state == "cold":
+        return map(cache.distances, accesses)
+    other_copies = (_COPIES - 1) * sum(
+        operand.nbytes
+        for access in accesses
+        for operand, distance in zip(access.operands, cache.distances(access), strict=True)
+        if distance == inf and not operand.written
+    )
+    if state == "warm":
+        return map(cache.distances, accesses)
+    cold = _ReuseCounter()
+    return (
+        tuple(
+            again + other_copies * (first == inf and not operand.written)
+            for operand, first, again in zip(
+                each.operands, cold.distances(each), cache.distances(each), strict=True
+            )
+        )
+        for each in accesses
+    )
+
+
+class _LastUse:
+    """The time at which each address was last used, as a step function."""
 
     def __init__(self) -> None:
-        self._passed: dict[str, float] = defaultdict(float)
-        # When each byte was last touched, and when it was last written.
-        self._last: tuple[RangeMap[float], RangeMap[float]] = (RangeMap(), RangeMap())
+        self._bounds: list[float] = [-inf]
+        self._times = [-inf]
 
-    def flows(self, launch: Launch) -> tuple[OperandTraffic, ...]:
-        """A launch's flows with their reuse distances, each that of its stalest byte."""
-        cache = launch.machine.cache
-        if cache is None or launch.phase != "compute":
-            return launch.flows
-        extents = list(map(_extent, launch.addresses, launch.flows))
-        if isinstance(launch.work, Transfer):
-            for copied, last in product(filter(None, extents), self._last):
-                last.assign(copied, -inf)  # a copy engine goes straight to memory
-            return launch.flows
-        volume = sum(
-            dict(zip(launch.addresses, (f.nbytes for f in launch.flows), strict=True)).values()
-        )
-        now = self._passed[cache] + volume / 2
-        self._passed[cache] += volume
-        flows = []
-        for flow, extent in zip(launch.flows, extents, strict=True):
-            # A write is spared only if it overwrites a line that has yet to be written back.
-            times = self._last[flow.written].query(extent) if extent else [None]
-            then = min(-inf if time is None else time for time in times)
-            flows.append(flow if then == -inf else flow._replace(distance=now - then))
-        for flow, extent in zip(launch.flows, extents, strict=True):
-            if extent:
-                for last in self._last[: 1 + flow.written]:
-                    last.assign(extent, now)
-        return tuple(flows)
+    def oldest(self, start: int, end: int) -> float:
+        bounds = self._bounds
+        return min(self._times[bisect_right(bounds, start) - 1 : bisect_left(bounds, end)])
+
+    def assign(self, start: int, end: int, time: float) -> None:
+        low, high = bisect_left(self._bounds, start), bisect_right(self._bounds, end)
+        self._times[low:high] = time, self._times[high - 1]
+        self._bounds[low:high] = start, end
 
 
-def _extent(address: int, flow: OperandTraffic) -> Extent | None:
-    """None for no bytes, or for a wild pointer's. A strided operand is taken as packed."""
-    end = address + flow.nbytes
-    return Extent(address, end) if 0 <= address < end < 2**63 else None
+class _ReuseCounter:
+    """A cache's traffic so far. Bytes that pass twice count twice, so it errs towards misses."""
+
+    def __init__(self) -> None:
+        self._passed = 0.0
+        self._touched, self._written = _LastUse(), _LastUse()
+
+    def distances(self, access: CacheAccess) -> Distances:
+        """That of each operand's stalest byte. A strided operand is taken as packed."""
+        operands, addresses, bypasses = access
+        ranges, sizes, distances = [], {}, []
+        for operand, address in zip(operands, addresses, strict=True):
+            sizes[address] = operand.nbytes
+            ranges.append((address, operand.nbytes, operand.written))
+        volume = 0 if bypasses else sum(sizes.values())
+        now = -inf if bypasses else self._passed + volume / 2
+        self._passed += volume
+        for address, nbytes, written in ranges:
+            if address is None or not nbytes or bypasses:
+                distances.append(inf)
+            else:
+                # A write is spared only if it overwrites a line that has yet to be written back.
+                last = self._written if written else self._touched
+                distances.append(now - last.oldest(address, address + nbytes))
+        for address, nbytes, written in ranges:
+            if address is not None and nbytes:
+                self._touched.assign(address, address + nbytes, now)
+                if written or bypasses:
+                    self._written.assign(address, address + nbytes, now)
+        return tuple(distances)

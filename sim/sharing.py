@@ -8,6 +8,7 @@ from typing import NamedTuple
 import simpy
 
 from xpusim.sim.costs.bill import Cost
+from xpusim.sim.memories import qualified
 
 
 class _Job(NamedTuple):
@@ -47,13 +48,20 @@ class SharedResources:
         self._updated = 0.0
         self._alarm: simpy.Event | None = None
 
-    def run(self, cost: Cost) -> simpy.Event:
-        """An event that fires when the launch's busy time has been served."""
+    def run(self, cost: Cost, card: str = "") -> simpy.Event:
+        """An event that fires when the launch's busy time has been served.
+
+        `card` keeps the names of one card's resources apart from another's.
+        """
         busy = cost.busy_seconds
         if busy == 0:
             return self._env.timeout(0)
         self._advance()
-        demand = {name: seconds / busy for name, seconds in cost.shared.items() if seconds}
+        demand = {
+            qualified(card, name): seconds / busy
+            for name, seconds in cost.shared.items()
+            if seconds
+        }
         group = self._groups.setdefault(
             frozenset(demand), _ContentionGroup(dict.fromkeys(demand, 0.0))
         )

@@ -1,132 +1,261 @@
-"""Replaying a trace on SimPy, to find when each launch runs."""
+"""Scheduling a priced trace, to find when each launch runs."""
 
+from abc import ABC, abstractmethod
+from array import array
 from collections import defaultdict
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from math import inf
+from typing import Any
 
+import numpy as np
 import simpy
 
-from xpusim.configs import DeviceSpec
 from xpusim.configs.stacks import load_stack
-from xpusim.sim.costs import estimate_cost
-from xpusim.sim.costs.bill import Cost
-from xpusim.sim.reuse import with_distances
+from xpusim.sim.pricing import PlacedTask, price
 from xpusim.sim.sharing import SharedResources
-from xpusim.sim.trace import Call, HostWait, Launch, TraceEvent
-from xpusim.sim.work import OperandTraffic, Transfer
+from xpusim.sim.trace import HOST_STREAM, Call, HostWait, Launch, Trace, Wait
+from xpusim.sim.work import Transfer
 
-_Process = Generator[simpy.Event, object, None]
+_Process = Generator[Any, object, None]
 
 
 @dataclass(slots=True)
-class TimedLaunch:
-    """A launch with its cost alone, and its time in seconds among the others."""
+class Total:
+    """How often a task was launched, and the time that those launches took."""
 
-    launch: Launch
-    flows: tuple[OperandTraffic, ...]
-    cost: Cost
-    start: float = 0.0
-    end: float = 0.0
+    launches: int = 0
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Every launch in submission order; those outside `compute` take no time.
+    """The launches in order of submission, with their costs and their times in seconds.
 
-    It runs from the first call or launch to the last. The stack is busy for `host_seconds`.
+    It runs from the first call or launch to the last, and the host is busy for `host_seconds`.
+    Launches outside the `compute` phase take no time.
     """
 
-    launches: list[TimedLaunch]
+    launches: list[Launch]
+    priced: list[PlacedTask]
+    starts: "array[float]"
+    ends: "array[float]"
     start: float
     end: float
     host_seconds: float
 
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
 
-def replay(events: Sequence[TraceEvent], spec: DeviceSpec) -> Timeline:
-    return _Replay(spec).run(events)
+    @cached_property
+    def totals(self) -> dict[PlacedTask, Total]:
+        """Of each task in the latency, in the order of their first launches."""
+        totals: dict[PlacedTask, Total] = defaultdict(Total)
+        for _, priced, start, end in self.counted():
+            total = totals[priced]
+            total.launches, total.seconds = total.launches + 1, total.seconds + (end - start)
+        return totals
+
+    @property
+    def busy_seconds(self) -> float:
+        """The time during which any launch runs."""
+        order = np.argsort(self.starts, kind="stable")
+        starts, reach = (
+            np.take(self.starts, order),
+            np.maximum.accumulate(np.take(self.ends, order)),
+        )
+        idle = np.maximum(0, starts[1:] - reach[:-1]).sum()
+        return float(reach[-1] - starts[0] - idle) if len(order) else 0.0
+
+    def counted(self) -> Iterator[tuple[Launch, PlacedTask, float, float]]:
+        """Each launch that is in the latency, with its cost, start and end."""
+        rows = zip(self.launches, self.priced, self.starts, self.ends, strict=True)
+        return (row for row in rows if row[0].task.phase == "compute")
 
 
-class _Replay:
-    def __init__(self, spec: DeviceSpec) -> None:
-        self._spec = spec
-        self._stack = load_stack(spec.host.stack)
-        self._env = env = simpy.Environment()
-        self._resources = SharedResources(env)
-        self._copy_engines: dict[str, simpy.Resource] = defaultdict(lambda: simpy.Resource(env))
-        self._unfinished: dict[int, simpy.Event] = {}
-        self._timed: list[TimedLaunch] = []
-        self._host_spans: list[tuple[float, float]] = []
+def schedule(trace: Trace) -> Timeline:
+    launches = [event for event in trace.events if type(event) is Launch]
+    priced = price(trace, launches)
+    try:
+        return _OneAtATime(trace, launches, priced).run()
+    except _Overlap:
+        return _Contending(trace, launches, priced).run()
 
-    def run(self, events: Sequence[TraceEvent]) -> Timeline:
-        self._env.process(self._host(events))
-        self._env.run()
-        spans = [(each.start, each.end) for each in self._timed if each.launch.phase == "compute"]
-        starts, ends = zip(*(spans + self._host_spans) or [(0.0, 0.0)], strict=True)
-        host_seconds = sum(end - start for start, end in self._host_spans)
-        return Timeline(self._timed, min(starts), max(ends), host_seconds)
 
-    def _host(self, events: Sequence[TraceEvent]) -> _Process:
-        flows = with_distances(events, self._spec.cache)
-        depth = 0  # a fallback is a call within a call, and is charged once
-        for event in events:
-            if isinstance(event, HostWait):
-                yield from self._wait_for(event.after)
-                yield self._env.timeout(event.seconds)
-            elif isinstance(event, Call):
+class _Scheduler(ABC):
+    """The host thread's part in a schedule. A subclass keeps the clock and runs the launches.
+
+    A *mark* is whatever that subclass uses to tell when a launch or a wait has ended.
+    """
+
+    def __init__(self, trace: Trace, launches: list[Launch], priced: list[PlacedTask]) -> None:
+        self._trace, self._launches, self._priced = trace, launches, priced
+        self._starts, self._ends = (array("d", bytes(8 * len(launches))) for _ in range(2))
+        self._first, self._last, self._host_seconds = inf, -inf, 0.0
+
+    @property
+    @abstractmethod
+    def now(self) -> float: ...
+
+    @abstractmethod
+    def _delay(self, seconds: float) -> object:
+        """What the host yields to spend time."""
+
+    @abstractmethod
+    def _until(self, marks: list[Any]) -> object:
+        """What the host yields to wait for these marks."""
+
+    @abstractmethod
+    def _joined(self, marks: list[Any]) -> Any:
+        """A mark for the last of these."""
+
+    @abstractmethod
+    def _start(self, index: int, after: Any) -> Any:
+        """Run a launch once the mark `after`, if there is one, is reached. Gives its own mark."""
+
+    @abstractmethod
+    def _drive(self, host: _Process) -> None: ...
+
+    def run(self) -> Timeline:
+        self._drive(self._host())
+        span = (self._first, self._last) if self._first < inf else (0.0, 0.0)
+        columns = self._launches, self._priced, self._starts, self._ends
+        return Timeline(*columns, *span, self._host_seconds)
+
+    def _host(self) -> _Process:
+        trace, stack = self._trace, load_stack(self._trace.spec.host.stack)
+        awaited = {
+            n for e in trace.events if type(e) is Wait or type(e) is HostWait for n in e.after
+        }
+        marks: dict[int, Any] = {}
+        tails: dict[str, Any] = {}
+        index = depth = 0  # a fallback is a call within a call, and is charged once
+        for event in trace.events:
+            if type(event) is Call:
                 depth = max(0, depth - event.returns)
                 if depth == 0:
-                    costs = self._stack.costs(event.operator)
-                    yield from self._spend(costs.after if event.returns else costs.before)
+                    costs = stack.costs(event.operator)
+                    if seconds := costs.after if event.returns else costs.before:
+                        yield from self._spend(seconds)
                 depth += not event.returns
-            elif isinstance(event, Launch):
-                is_own_call = depth == 0 and event.phase == "compute"
-                yield from self._issue(event, flows[event], is_own_call)
-
-    def _issue(
-        self, launch: Launch, flows: tuple[OperandTraffic, ...], is_own_call: bool
-    ) -> _Process:
-        costs = self._stack.costs(launch.operator)
-        timed = TimedLaunch(
-            launch, flows, estimate_cost(launch.machine, launch.work, flows, costs.kernel)
-        )
-        self._timed.append(timed)
-        if is_own_call:
-            yield from self._spend(costs.before)
-        if launch.phase != "compute" and not launch.after:
-            return
-        running = self._unfinished[launch.number] = self._env.process(self._launch(timed))
-        if launch.phase == "compute" and self._stack.driver:
-            yield self._env.timeout(launch.machine.spec.launch.issue)
-        if launch.blocks_host:
-            yield running
-        if is_own_call:
-            yield from self._spend(costs.after)
+            elif type(event) is Launch:
+                stream, counts = event.stream, event.task.phase == "compute"
+                own_call = stack.costs(event.task.operator) if counts and depth == 0 else None
+                if own_call:
+                    yield from self._spend(own_call.before)
+                if counts:
+                    tails[stream] = self._start(index, tails.get(stream))
+                    if stack.driver:
+                        yield self._delay(self._priced[index].spec.launch.issue)
+                if stream in tails:
+                    if event.number in awaited:
+                        marks[event.number] = tails[stream]
+                    if stream == HOST_STREAM:
+                        yield self._until([tails.pop(stream)])
+                if own_call:
+                    yield from self._spend(own_call.after)
+                index += 1
+            elif type(event) is Wait:
+                earlier = [tails.get(event.stream), *map(marks.get, event.after)]
+                tails[event.stream] = self._joined([each for each in earlier if each is not None])
+                marks[event.number] = tails[event.stream]
+            elif type(event) is HostWait:
+                yield self._until([marks[number] for number in event.after if number in marks])
+                if not event.redundant:
+                    yield self._delay(trace.devices[event.device].spec.launch.wait)
 
     def _spend(self, seconds: float) -> _Process:
         if seconds:
-            start = self._env.now
-            yield self._env.timeout(seconds * self._spec.host.slowdown)
-            self._host_spans.append((start, self._env.now))
+            start = self.now
+            yield self._delay(seconds * self._trace.spec.host.slowdown)
+            self._host_seconds += self.now - start
+            self._first, self._last = min(self._first, start), max(self._last, self.now)
 
-    def _launch(self, timed: TimedLaunch) -> _Process:
-        launch = timed.launch
-        yield from self._wait_for(launch.after)
-        if launch.phase == "compute":
-            if isinstance(launch.work, Transfer):
-                with self._copy_engines[launch.work.direction].request() as engine:
-                    yield engine
-                    yield from self._execute(timed)
-            else:
-                yield from self._execute(timed)
-        del self._unfinished[launch.number]
+    def _ran(self, index: int, start: float, end: float) -> None:
+        self._starts[index], self._ends[index] = start, end
+        self._first, self._last = min(self._first, start), max(self._last, end)
 
-    def _execute(self, timed: TimedLaunch) -> _Process:
-        timed.start = self._env.now
-        yield self._env.timeout(timed.cost.fixed_seconds)
-        yield self._resources.run(timed.cost)
-        timed.end = self._env.now
 
-    def _wait_for(self, numbers: Iterable[int]) -> _Process:
-        for number in numbers:
-            if number in self._unfinished:
-                yield self._unfinished[number]
+class _Overlap(Exception):
+    """Two launches would run at once."""
+
+
+class _OneAtATime(_Scheduler):
+    """A schedule in which no launches meet, so that each takes its time alone. A mark is a time."""
+
+    now = _busy_until = 0.0
+
+    def _delay(self, seconds: float) -> None:
+        self.now += seconds
+
+    def _until(self, marks: list[float]) -> None:
+        self.now = self._joined(marks)
+
+    def _joined(self, marks: Iterable[float]) -> float:
+        return max([self.now, *marks])
+
+    def _start(self, index: int, after: float | None) -> float:
+        start, cost = max(self.now, after or 0.0), self._priced[index].cost
+        if start < self._busy_until:
+            raise _Overlap
+        self._busy_until = end = start + cost.fixed_seconds + cost.busy_seconds
+        self._ran(index, start, end)
+        return end
+
+    def _drive(self, host: _Process) -> None:
+        for _ in host:
+            pass
+
+
+class _Contending(_Scheduler):
+    """A schedule on SimPy, where launches share engines and bandwidth. A mark is a SimPy event."""
+
+    def __init__(self, trace: Trace, launches: list[Launch], priced: list[PlacedTask]) -> None:
+        super().__init__(trace, launches, priced)
+        self._env = env = simpy.Environment()
+        self._resources = SharedResources(env)
+        self._copy_engines: dict[object, simpy.Resource] = defaultdict(lambda: simpy.Resource(env))
+
+    @property
+    def now(self) -> float:
+        return self._env.now
+
+    def _delay(self, seconds: float) -> simpy.Event:
+        return self._env.timeout(seconds)
+
+    def _until(self, marks: list[simpy.Event]) -> simpy.Event:
+        return self._joined(marks)
+
+    def _joined(self, marks: list[simpy.Event]) -> simpy.Event:
+        return marks[0] if len(marks) == 1 else self._env.process(_each_in_turn(marks))
+
+    def _start(self, index: int, after: simpy.Event | None) -> simpy.Event:
+        return self._env.process(self._launch(index, after))
+
+    def _drive(self, host: _Process) -> None:
+        self._env.process(host)
+        self._env.run()
+
+    def _launch(self, index: int, after: simpy.Event | None) -> _Process:
+        if after is not None:
+            yield after
+        launch = self._launches[index]
+        if isinstance(work := launch.task.work, Transfer):
+            with self._copy_engines[launch.device, work.direction].request() as engine:
+                yield engine
+                yield from self._execute(index)
+        else:
+            yield from self._execute(index)
+
+    def _execute(self, index: int) -> _Process:
+        start, cost = self.now, self._priced[index].cost
+        yield self._env.timeout(cost.fixed_seconds)
+        yield self._resources.run(cost, self._trace.prefix(self._launches[index].device))
+        self._ran(index, start, self.now)
+
+
+def _each_in_turn(marks: list[simpy.Event]) -> _Process:
+    for mark in marks:  # noqa: UP028 (SimPy sends values, which a list cannot take)
+        yield mark

@@ -1,134 +1,267 @@
-"""The trace: everything a device was asked to do, in the order it was asked."""
+"""The trace: what a program asked of its devices, in order, as plain values.
 
-from collections import Counter, deque
-from collections.abc import Collection
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+Events name devices, contexts and buffers by number, and hold no live object. Placement, costs,
+the timeline and the report are all functions of a trace.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
 
 from xpusim.configs import DeviceSpec
-from xpusim.memory.allocation import Allocation, Ending
-from xpusim.memory.sites import Site
-from xpusim.sim.machine import Machine
-from xpusim.sim.work import OperandTraffic, Work
+from xpusim.memory import MemoryDesc, Tensor
+from xpusim.memory.allocators import Lifetime, Wanted
+from xpusim.memory.dtypes import DType
+from xpusim.memory.findings import Finding
+from xpusim.memory.origins import Origin
+from xpusim.memory.placement import Strategy
+from xpusim.numerics.arrays import Shape
+from xpusim.sim.work import Work
 
+TRACE_VERSION = 1
+# The stream of the host's own work, whose launches block it.
+HOST_STREAM = "host"
+# The number of a buffer that belongs to another system.
+FOREIGN = -1
 # Only `compute` launches take time on the timeline; the others are shown beside it.
 Phase: TypeAlias = Literal["compute", "upload", "download", "prepare"]
 
 
-@dataclass(slots=True, eq=False)
-class Launch:
-    """One piece of work. It starts once the launches numbered in `after` have ended."""
+class View(NamedTuple):
+    """The elements of one operand, from `offset` bytes into a buffer.
 
-    number: int
+    `coverage` is the share of them that is fetched.
+    """
+
+    operand: str
+    dtype: DType
+    shape: Shape
+    strides: Shape | None
+    offset: int
+    coverage: float
+    reads: bool
+    writes: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Task:
+    """What a launch does, whichever buffers it is given. Like launches share one.
+
+    `built_in` says that the operator's kernel is xpusim's, and not a user's under the same name.
+    """
+
     name: str
     operator: str | None
-    stream: str
+    built_in: bool
     phase: Phase
-    spec: DeviceSpec
-    machine: Machine
     work: Work
-    flows: tuple[OperandTraffic, ...]
-    addresses: tuple[int, ...]
+    views: tuple[View, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Launch:
+    """A task on a stream, with a buffer for each of its views. Launches and waits are numbered."""
+
+    number: int
+    device: int
+    stream: str
+    task: Task
+    buffers: tuple[int, ...]
+    origin: Origin
+
+
+@dataclass(slots=True)
+class Wait:
+    """A stream's pause until the launches or waits numbered in `after` have ended."""
+
+    number: int
+    stream: str
     after: tuple[int, ...]
-    blocks_host: bool
-    site: Site | None
-    layer: str | None = None
-    # Whether its operator's kernel is xpusim's, and not a user's under the same name.
-    built_in: bool = False
 
 
 @dataclass(slots=True)
 class HostWait:
-    """The host waits for the launches numbered in `after`, and `seconds` more to learn of it."""
+    """The host's pause until a device has ended the launches or waits numbered in `after`.
 
+    A `redundant` one is for work that the host had already seen end, and takes no time. One made
+    `by_allocator` depends on where a buffer was placed.
+    """
+
+    device: int
     after: tuple[int, ...]
-    seconds: float
+    redundant: bool = False
+    by_allocator: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Call:
-    """The host enters an operator, or with `returns` leaves it."""
+    """The host's entry into an operator, or with `returns` its exit."""
 
     operator: str
     returns: bool = False
 
 
-@dataclass(slots=True)
-class Allocated:
-    allocation: Allocation
+@dataclass(frozen=True, slots=True)
+class NewContext:
+    """The start of a context, which asks for `l3_bytes` or shares the L3 of another context.
+
+    With neither, it takes all the L3 that is free.
+    """
+
+    context: int
+    device: int
+    l3_bytes: int | None = None
+    shares: int | None = None
+
+
+class Block(NamedTuple):
+    """The place of a buffer. `offset` counts from the level's base, and `footprint` is aligned.
+
+    For scratch that spilled from L3, `l3_free_bytes` is the room there was.
+    """
+
+    device: int
+    level: str
+    address: int
+    offset: int
+    footprint: int
+    l3_free_bytes: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Alloc:
+    """A context's request for a buffer, and the `block` that it was given."""
+
+    buffer: int
+    context: int
+    name: str
+    nbytes: int
+    kind: Lifetime
+    wanted: Wanted
+    origin: Origin
+    block: Block
 
 
 @dataclass(slots=True)
-class Released:
-    allocation: Allocation
+class Free:
+    """The end of a buffer. For scratch, `stream` is the one that its guard was on."""
 
-
-@dataclass(slots=True)
-class Spill:
-    """Scratch that asked for L3 and was put in global memory."""
-
-    allocation: Allocation
-    l3_free_bytes: int
-    operator: str | None
+    buffer: int
+    stream: str | None = None
 
 
 @dataclass(slots=True)
 class GuardExit:
-    """`owner` is the operator, or else the user's line, that a guard's scratch was for."""
+    """The end of a guard. `owner` is the operator, or else the user's line, that it served."""
 
     owner: str
-    allocations: Collection[Allocation]
+    buffers: tuple[int, ...]
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Note:
     """Something the user should know that is not a fault, such as a slower path taken."""
 
     text: str
 
 
-TraceEvent: TypeAlias = Launch | HostWait | Call | Allocated | Released | Spill | GuardExit | Note
+class TensorInfo(NamedTuple):
+    """An input or an output of a job."""
+
+    shape: Shape
+    dtype: str
+    layout: str
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "TensorInfo":
+        form = tensor.format
+        layout = f"ONEDNN {form.tag}" if isinstance(form, MemoryDesc) else str(tensor.layout)
+        return cls(tensor.shape, tensor.dtype.name, layout)
 
 
+@dataclass(slots=True)
+class ModelStart:
+    """The start of a model's layers, from which a context's L3 is planned by a `strategy`."""
+
+    context: int
+    strategy: Strategy
+    inputs: Mapping[str, TensorInfo]
+    batch: int | None
+    weights: tuple[int, ...]
+
+
+@dataclass(slots=True)
+class LayerStart:
+    """The start of one node of a model, which reads these `weights`. A view has no operator."""
+
+    name: str
+    operator: str | None
+    fused: tuple[str, ...]
+    weights: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class LayerEnd:
+    """The end of a node's own work. Buffers that it leaves alive are activations."""
+
+
+TraceEvent: TypeAlias = (
+    Launch
+    | Wait
+    | HostWait
+    | Call
+    | NewContext
+    | Alloc
+    | Free
+    | GuardExit
+    | Note
+    | ModelStart
+    | LayerStart
+    | LayerEnd
+)
+
+
+class DeviceInfo(NamedTuple):
+    """One device of a system. `is_host` marks the CPU that the cards are plugged into."""
+
+    spec: DeviceSpec
+    is_host: bool = False
+
+
+class SpaceUsage(NamedTuple):
+    """A level's size, and the worst that its addresses came to, with whole arenas counted."""
+
+    capacity_bytes: int
+    reserved_bytes: int
+    fragmentation: float
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class Trace:
-    """The events of one device and its host."""
+    """The recording of a program. It can be pickled, and `reports.summarize` costs it."""
 
-    def __init__(self) -> None:
-        self.launch_count = 0
-        # The node of a model that is being run.
-        self.layer: str | None = None
-        self.live_bytes: Counter[str] = Counter()
-        self.live_at_start: Counter[str] = Counter()
-        self._events: list[TraceEvent] = []
-        # The collector can drop a tensor in the middle of anything, so its release is queued.
-        self._dropped: deque[Allocation] = deque()
-        self.drop = self._dropped.append
+    devices: tuple[DeviceInfo, ...]
+    events: Sequence[TraceEvent]
+    # The contexts and the buffers that were there before the first event.
+    resident: Sequence[NewContext | Alloc] = ()
+    usage: Mapping[tuple[int, str], SpaceUsage] = field(default_factory=dict)
+    findings: Sequence[Finding] = ()
+    checked: bool = True
+    precision: str = "native"
+    target: str | None = None
+    outputs: Mapping[str, TensorInfo] = field(default_factory=dict)
+    version: int = TRACE_VERSION
 
     @property
-    def events(self) -> list[TraceEvent]:
-        self.release_dropped()
-        return self._events
+    def spec(self) -> DeviceSpec:
+        """That of its first device."""
+        return self.devices[0].spec
 
-    def record(self, event: TraceEvent) -> None:
-        self.events.append(event)
+    def prefix(self, device: int) -> str:
+        """What a report puts before the names of a further card's levels and engines."""
+        if device == 0 or self.devices[device].is_host:
+            return ""
+        return f"card{sum(not each.is_host for each in self.devices[:device])}_"
 
-    def reset(self) -> None:
-        self.release_dropped()
-        self._events, self.live_at_start = [], Counter(self.live_bytes)
-
-    def allocated(self, allocation: Allocation) -> None:
-        self.record(Allocated(allocation))
-        self.live_bytes[allocation.level] += allocation.footprint
-
-    def release(self, allocation: Allocation, site: Site | None, ending: Ending = "free") -> None:
-        """End an allocation's life and give its addresses back."""
-        allocation.end(site, ending)
-        self.live_bytes[allocation.level] -= allocation.footprint
-        if allocation.nbytes:
-            allocation.space.free(allocation.address)
-        self._events.append(Released(allocation))
-
-    def release_dropped(self) -> None:
-        while self._dropped:
-            if (allocation := self._dropped.popleft()).live:
-                self.release(allocation, None)
+    def __repr__(self) -> str:
+        return f"Trace({self.spec.name}, {len(self.events):,} events)"

@@ -1,8 +1,7 @@
 """How far to trust a latency: its basis, and a range that widens with what is not known."""
 
-from collections.abc import Sequence
 from functools import cache
-from math import exp, hypot, inf, log
+from math import exp, hypot, log
 from typing import Literal, NamedTuple, TypeAlias
 
 from xpusim.configs import DeviceSpec
@@ -10,8 +9,9 @@ from xpusim.configs.fitted import builtin_scores
 from xpusim.configs.stacks import load_stack
 from xpusim.sim.costs.gemm_tiled import throttling
 from xpusim.sim.machine import Machine
+from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.signatures import WorkSignature, signature
-from xpusim.sim.timeline import TimedLaunch, Timeline
+from xpusim.sim.timeline import Timeline
 
 Basis: TypeAlias = Literal["validated", "extrapolated", "assumed"]
 
@@ -47,15 +47,13 @@ _UNLISTED_KINDS = {
 }
 
 
-def launch_trust(timed: TimedLaunch) -> Trust:
-    launch, cost = timed.launch, timed.cost
-    machine, accuracy = launch.machine, launch.spec.accuracy
-    if not (accuracy.validated or accuracy.extrapolated or accuracy.scored):
+def task_trust(priced: PlacedTask) -> Trust:
+    spec, machine, task, cost = priced.spec, priced.machine, priced.task, priced.cost
+    if not (spec.accuracy.validated or spec.accuracy.extrapolated or spec.accuracy.scored):
         return _ASSUMED
-    nbytes = sum(flow.nbytes for flow in launch.flows)
-    computing = cost.unit_seconds.get(cost.engine, 0) if cost.bound_by == cost.engine else 0
-    spec, operator, engine = launch.spec, launch.operator if launch.built_in else None, cost.engine
-    sign = signature(spec, operator, launch.work, nbytes)
+    operator, engine = task.operator if task.built_in else None, cost.engine
+    computing = cost.unit_seconds.get(engine, 0) if cost.bound_by == engine else 0
+    sign = signature(spec, operator, task.work, sum(each.nbytes for each in priced.operands))
     if sign is None:
         return _ASSUMED
     if interval := _validated(spec, sign):
@@ -109,8 +107,7 @@ def _throttling(machine: Machine, engine_name: str, seconds: float) -> float:
 
 def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:
     """The launches' ranges weighted by their times, as if their errors all went the same way."""
-    launches = [each for each in timeline.launches if each.launch.phase == "compute"]
-    shares = [(launch_trust(each), each.end - each.start) for each in launches]
+    shares = [(task_trust(task), total.seconds) for task, total in timeline.totals.items()]
     total = sum(seconds for _, seconds in shares)
     if total == 0:
         return _ASSUMED
@@ -124,8 +121,8 @@ def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:
         return Trust("assumed", low, high)
     doubtful = share("assumed", "extrapolated")
     if not _knows_host(spec):
-        latency = timeline.end - timeline.start
-        exposed = max(0.0, 1 - _busy_seconds(launches) / latency)
+        latency = timeline.seconds
+        exposed = max(0.0, 1 - timeline.busy_seconds / latency)
         doubtful += exposed * (1 - doubtful)
         # A slower host also shows time that the kernels hid.
         slower = max(1 + exposed * (NEW_HOST - 1), NEW_HOST * timeline.host_seconds / latency)
@@ -141,12 +138,3 @@ def _knows_host(spec: DeviceSpec) -> bool:
     if spec.accuracy.scored is None:
         return bool(spec.accuracy.validated)
     return any(spec.host.stack in scored.stacks for scored in spec.accuracy.scored)
-
-
-def _busy_seconds(launches: Sequence[TimedLaunch]) -> float:
-    """The time during which any launch runs."""
-    busy, until = 0.0, -inf
-    for start, end in sorted((each.start, each.end) for each in launches):
-        busy += max(0.0, end - max(start, until))
-        until = max(until, end)
-    return busy

@@ -21,8 +21,9 @@ from xpusim.numerics.arrays import Array
 from xpusim.sim.costs import bills
 from xpusim.sim.costs.batches import WorkAndTraffic, stack, structure
 from xpusim.sim.machine import describe
-from xpusim.sim.reuse import with_distances
+from xpusim.sim.pricing import place_tasks
 from xpusim.sim.signatures import WorkSignature, signature
+from xpusim.sim.trace import Launch
 from xpusim.studies.experiments import Experiment, Rigs, blaming, experiment_for
 from xpusim.studies.measurements import Row, Table
 
@@ -102,8 +103,9 @@ def _trace(spec: DeviceSpec, experiment: Experiment) -> _Launches:
         name: ctx.random(x.shape, x.dtype or "float32") for name, x in experiment.inputs.items()
     }
     kernels.call(ctx, experiment.operator, **inputs, **experiment.attrs)
-    flows = with_distances(ctx.device.trace.events, spec.cache)
-    return [(launch.work, each) for launch, each in flows.items() if launch.phase == "compute"]
+    trace = ctx.trace()
+    placed = place_tasks(trace, [each for each in trace.events if isinstance(each, Launch)])
+    return [(each.task.work, each.operands) for each in placed if each.task.phase == "compute"]
 
 
 def _signatures(spec: DeviceSpec, operator: str, launches: _Launches) -> list[WorkSignature]:

@@ -26,7 +26,7 @@ from xpusim.devices.device import Precision
 from xpusim.kernels.dispatch import candidates, dispatch
 from xpusim.memory import DType, Tensor, as_dtype, float32
 from xpusim.memory.dtypes import DTypeLike
-from xpusim.memory.sites import raising_site
+from xpusim.memory.origins import raising_site
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.random import fill_random
 from xpusim.reports import summarize

@@ -10,7 +10,7 @@ from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import InvalidArgument
 from xpusim.devices.device import Precision
 from xpusim.memory import DType
-from xpusim.memory.arena import ARENA_ALIGNMENT
+from xpusim.memory.allocators import ARENA_ALIGNMENT
 from xpusim.testing.aliasing import Alias, each_tensor
 from xpusim.testing.cases import (
     Case,

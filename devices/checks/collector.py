@@ -7,35 +7,31 @@ from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
 from xpusim.devices.checks.faults import Faults
-from xpusim.devices.checks.host_buffers import HostBuffers
-from xpusim.devices.checks.races import Races
 from xpusim.devices.request import Request
 from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.findings import Finding, FindingError, FindingWarning, Kind, as_kind
+from xpusim.memory.origins import Site, user_site
 from xpusim.memory.ranges import MAX_RUNS
-from xpusim.memory.sites import Site, user_site
 
 Mode: TypeAlias = Literal["raise", "collect", "off"]
 
 
 class Checks:
-    """The sanitizer of one device and its host."""
+    """The findings of a system's sanitizer."""
 
-    def __init__(self, mode: Mode, kind: str) -> None:
+    def __init__(self, mode: Mode) -> None:
         if mode not in ("raise", "collect", "off"):
             raise InvalidArgument(f"checks must be 'raise', 'collect' or 'off', not {mode!r}.")
         self.mode = mode
         self.enabled = mode != "off"
         # A strided read of more runs than this is checked for its bounds and lifetime alone.
         self.max_read_runs = MAX_RUNS
-        self.faults = Faults(kind)
-        self.races = Races(self)
-        self.host_buffers = HostBuffers(self)
-        self._allowed: frozenset[Kind] = frozenset()
+        self.allowed: frozenset[Kind] = frozenset()
+        self._faults: dict[int, Faults] = {}
         self._found: dict[object, Finding] = {}
-        self._launch: tuple[Request, Stream, int] | None = None
+        self._launch: tuple[Request, Stream, int, Faults] | None = None
         self._launch_is_faulty = False
         # Findings that come true unless they are withdrawn: a status inspected, memory freed.
         self._suspects: dict[object, Finding] = {}
@@ -56,11 +52,11 @@ class Checks:
     @contextmanager
     def allow(self, *kinds: str) -> Iterator[None]:
         """Leave these kinds unreported inside the block."""
-        outer, self._allowed = self._allowed, self._allowed.union(map(as_kind, kinds))
+        outer, self.allowed = self.allowed, self.allowed.union(map(as_kind, kinds))
         try:
             yield
         finally:
-            self._allowed = outer
+            self.allowed = outer
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
@@ -76,7 +72,11 @@ class Checks:
         """Forget the findings so far, and any device fault."""
         self._confirm_abandoned()
         self._found.clear()
-        self.faults.clear()
+        for faults in self._faults.values():
+            faults.clear()
+
+    def faults_of(self, card: int, kind: str) -> Faults:
+        return self._faults.setdefault(card, Faults(kind))
 
     def finish(self) -> None:
         """The program is over: memory not freed has leaked, and no status will be looked at."""
@@ -84,7 +84,7 @@ class Checks:
         self.settle()
 
     def wants(self, kind: Kind) -> bool:
-        return self.enabled and kind not in self._allowed
+        return self.enabled and kind not in self.allowed
 
     def report(
         self,
@@ -104,7 +104,7 @@ class Checks:
         self._keep(finding)
         if self.mode == "collect":
             if self._launch:
-                self.faults.note(finding, *self._launch[1:])
+                self._launch[3].note(finding, *self._launch[1:3])
         elif finding.severity == "error":
             raise FindingError(finding)
         else:
@@ -130,14 +130,12 @@ class Checks:
         if self._abandoned and (confirmed := self._confirm_abandoned()) and self.mode == "raise":
             raise FindingError(confirmed[0])
 
-    @contextmanager
-    def launching(self, request: Request, stream: Stream, number: int) -> Iterator[None]:
-        """Attribute the findings inside to a launch."""
-        self._launch = (request, stream, number)
-        try:
-            yield
-        finally:
-            self._launch, self._launch_is_faulty = None, False
+    def begin_launch(self, request: Request, stream: Stream, number: int, faults: Faults) -> None:
+        """Attribute findings to a launch, until `end_launch`."""
+        self._launch = (request, stream, number, faults)
+
+    def end_launch(self) -> None:
+        self._launch, self._launch_is_faulty = None, False
 
     def _describe(
         self, kind: Kind, message: str, allocation: Allocation | None, site: Site | None

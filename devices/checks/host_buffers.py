@@ -1,16 +1,14 @@
 """Host memory that dies while a queued copy still needs it."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from xpusim.devices.checks.collector import Checks
 from xpusim.devices.request import Request
 from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.findings import Kind
-from xpusim.memory.sites import Site, program_has_returned
+from xpusim.memory.origins import Site, program_has_returned
 from xpusim.sim.work import Transfer
-
-if TYPE_CHECKING:
-    from xpusim.devices.checks.collector import Checks
 
 
 class _QueuedCopy(NamedTuple):
@@ -21,9 +19,9 @@ class _QueuedCopy(NamedTuple):
 
 
 class HostBuffers:
-    """A card's allocator holds freed memory back until streams are done; the host's does not."""
+    """The host buffers that queued copies use. Unlike a card's, they are freed without a wait."""
 
-    def __init__(self, checks: "Checks") -> None:
+    def __init__(self, checks: Checks) -> None:
         self._checks = checks
         # Each stream's last copy to or from a buffer.
         self._copies: dict[Allocation, dict[Stream, _QueuedCopy]] = {}

@@ -8,7 +8,7 @@ from xpusim.memory.allocation import Allocation
 from xpusim.memory.buffer import Buffer
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.findings import Kind
-from xpusim.memory.sites import Site, raising_site
+from xpusim.memory.origins import Site, raising_site
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from xpusim.devices.checks.collector import Checks
 from xpusim.devices.request import Access, Request
 from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation
@@ -15,9 +15,6 @@ from xpusim.memory.ranges import Extent, Hit
 from xpusim.memory.shadow import StreamHistory, Touch, Touches
 from xpusim.memory.space import AddressSpace
 
-if TYPE_CHECKING:
-    from xpusim.devices.checks.collector import Checks
-
 # With more streams than this at one buffer, NumPy sifts them faster than a loop does.
 _FEW_STREAMS = 8
 # An access is reported once for each kind, so only its first few rivals need be looked at.
@@ -25,13 +22,13 @@ _MAX_RIVALS = 16
 
 
 class Races:
-    """A stream runs in order, so only its last read and last write of a byte can race.
+    """The race detector. Only a stream's last read and last write of a byte can race.
 
     The global allocator never hands out memory that is still in use, so a tensor's history ends
     with it. An arena gives no such promise: its history outlives each allocation.
     """
 
-    def __init__(self, checks: "Checks") -> None:
+    def __init__(self, checks: Checks) -> None:
         self._checks = checks
         self._arenas: dict[AddressSpace, StreamHistory] = defaultdict(StreamHistory)
 

@@ -14,7 +14,7 @@ from xpusim.kernels.tiles.pointers import Pointers
 from xpusim.kernels.tiles.running import LaunchState, current, line
 from xpusim.kernels.tiles.values import Operand
 from xpusim.memory.findings import Kind
-from xpusim.memory.sites import Site
+from xpusim.memory.origins import Site
 from xpusim.numerics.arrays import Array
 from xpusim.sim.programs import Wait, Way
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from xpusim.configs import DeviceSpec, GPUSpec, XpusimError
 from xpusim.devices import Context, FindingError, InvalidArgument, ResourceExhausted
-from xpusim.devices.recorded import recording
 from xpusim.devices.request import Access, as_region
+from xpusim.devices.running_launch import recording
 from xpusim.kernels.tiles.copies import finish_copies
 from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.off_chip import OffChipMemory

@@ -23,8 +23,8 @@ from xpusim.kernels.tiles.running import LaunchState, Line
 from xpusim.memory.allocation import Allocation, poison
 from xpusim.memory.buffer import Buffer, Footprint
 from xpusim.memory.findings import Kind
+from xpusim.memory.origins import Site
 from xpusim.memory.ranges import Extent
-from xpusim.memory.sites import Site
 from xpusim.numerics.arrays import Array
 from xpusim.sim.programs import OffChip, Way
 

@@ -22,7 +22,7 @@ from xpusim.kernels.tiles.shapes import require_size
 from xpusim.memory.allocation import poison
 from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Kind
-from xpusim.memory.sites import Site
+from xpusim.memory.origins import Site
 from xpusim.memory.space import round_up
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.programs import Way

@@ -21,7 +21,7 @@ from xpusim.kernels.tiles.ordering import Ordering
 from xpusim.kernels.tiles.patterns import Patterns
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.findings import Kind
-from xpusim.memory.sites import Site
+from xpusim.memory.origins import Site
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Action, Instruction
 

@@ -14,7 +14,7 @@ from xpusim.devices import (
     ResourceExhausted,
     create,
 )
-from xpusim.sim.timeline import replay
+from xpusim.sim.timeline import schedule
 
 _MAX_CONFIGS = 4096
 
@@ -83,5 +83,4 @@ def _microseconds(
 ) -> float:
     with create(spec, values=values) as ctx:
         launch(ctx, **config)
-    timeline = replay(ctx.device.trace.events, spec)
-    return round((timeline.end - timeline.start) * 1e6, 6)
+    return round(schedule(ctx.trace()).seconds * 1e6, 6)

@@ -15,7 +15,7 @@ from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.memory import Buffer, Region, Tensor
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import DType, DTypeLike, as_dtype, bool_, int32, int64
-from xpusim.memory.sites import Site
+from xpusim.memory.origins import Site
 from xpusim.numerics.activations import EXP_OPS, SPECIAL_OPS
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.programs import Arithmetic

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from xpusim.kernels.tiles.running import LaunchState
-from xpusim.memory.sites import Site
+from xpusim.memory.origins import Site
 
 SECONDS = 3.0
 _LOOKS = 10

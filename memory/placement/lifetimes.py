@@ -19,6 +19,15 @@ class Item(NamedTuple):
     scratch: bool = False
 
 
+def live_bytes(spans: Iterable[tuple[int, int, int]], steps: int) -> list[int]:
+    """The bytes alive at each step, from the size and the first and last steps of each buffer."""
+    changes = [0] * (steps + 1)
+    for nbytes, first, last in spans:
+        changes[first] += nbytes
+        changes[last + 1] -= nbytes
+    return list(accumulate(changes[:steps]))
+
+
 class Lifetimes:
     """Lifetimes in moments: the runs of steps in which no item is born after another has died.
 
@@ -49,12 +58,8 @@ class Lifetimes:
 
     def peak_bytes(self, items: Iterable[int]) -> int:
         """The most bytes of those items that are alive at once."""
-        changes = [0] * (self.moments + 1)
-        for item in items:
-            span, size = self.spans[item], self.sizes[item]
-            changes[span.start] += size
-            changes[span.stop] -= size
-        return max(accumulate(changes))
+        spans = ((self.sizes[i], self.spans[i].start, self.spans[i].stop - 1) for i in items)
+        return max(live_bytes(spans, self.moments))
 
     def largest_first(self, items: Iterable[int]) -> list[int]:
         return sorted(items, key=self.sizes.__getitem__, reverse=True)

@@ -1,7 +1,7 @@
 """An ONNX model: its inputs, its operators, and lowering it node by node."""
 
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -34,14 +34,14 @@ OLDEST_OPSET = 7
 _CHECKED_AT = {"GroupNormalization": (range(18, 21), 21)}
 
 
-def external_files(data: memoryview, path: Path) -> list[Path]:
+def external_files(data: Callable[[], memoryview], path: Path) -> list[Path]:
     """The files beside it that a model keeps weights in."""
     skeleton = Skeleton(data, str(path))
     return Tensors(skeleton, path).external_files(_graphs(skeleton.model, path))
 
 
 class OnnxFile:
-    def __init__(self, data: memoryview, path: Path) -> None:
+    def __init__(self, data: Callable[[], memoryview], path: Path) -> None:
         skeleton = Skeleton(data, str(path))
         graphs = _graphs(skeleton.model, path)
         self._graph = graphs[0]

@@ -69,14 +69,15 @@ class Tensors:
                 "model again."
             ) from None
         value = Value(name, shape, dtype, constant=True, stored=True)
-        payload = self._skeleton.payload(tensor)
+        payload, read = self._skeleton.payload(tensor), self._skeleton.read
         if tensor.data_location == TensorProto.EXTERNAL:
             value.source = partial(self._read, *self._locate(tensor, value), shape, dtype)
         elif payload and payload.raw is not None:
-            _require_size(value, len(payload.raw))
-            value.source = partial(_view, payload.raw, shape, dtype)
+            _require_size(value, len(where := payload.raw))
+            value.source = lambda: _view(read(where), shape, dtype)
         elif payload:
-            value.source = partial(_decode, payload.message, repr(value), dtype)
+            where, label = payload.message, repr(value)
+            value.source = lambda: _decode(read(where), label, dtype)
         elif tensor.HasField("raw_data"):
             _require_size(value, len(raw := tensor.raw_data))
             value.source = partial(_view, raw, shape, dtype)

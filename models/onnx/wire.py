@@ -4,7 +4,7 @@ Protobuf's own parser copies every byte. So the fields that lead to tensors are 
 payloads are cut out, and only what is left is parsed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import onnx
@@ -35,10 +35,10 @@ _MARK = "\0payload "
 
 
 class Payload(NamedTuple):
-    """A whole TensorProto, and its elements where they are stored as plain little-endian bytes."""
+    """Where a whole TensorProto lies, and its elements if they are plain little-endian bytes."""
 
-    message: memoryview
-    raw: memoryview | None
+    message: range
+    raw: range | None
 
 
 class _Field(NamedTuple):
@@ -52,14 +52,18 @@ class _Field(NamedTuple):
 class Skeleton:
     """A model whose large tensors are left in the file."""
 
-    def __init__(self, data: memoryview, label: str) -> None:
-        self._data = data
+    def __init__(self, source: Callable[[], memoryview], label: str) -> None:
+        self._source, self._data = source, (data := source())
         self._label = label
         self._payloads: dict[str, Payload] = {}
         try:
             self.model = onnx.ModelProto.FromString(self._strip("model", 0, len(data), 0))
         except (DecodeError, IndexError, UnicodeDecodeError) as error:
             raise InvalidArgument(f"{label} {_diagnosis(data, error)}.") from None
+        del self._data
+
+    def read(self, where: range) -> memoryview:
+        return self._source()[where.start : where.stop]
 
     def payload(self, tensor: onnx.TensorProto) -> Payload | None:
         """None where the tensor still holds its own."""
@@ -84,9 +88,9 @@ class Skeleton:
         lists = [_PLAIN_LISTS.get(data[f.body]) for f in fields if f.number == _DATA_TYPE]
         raw = None
         if len(payloads) == 1 and payloads[0].number in (_RAW_DATA, *lists):
-            raw = data[payloads[0].body : payloads[0].end] if payloads[0].delimited else None
+            raw = range(payloads[0].body, payloads[0].end) if payloads[0].delimited else None
         mark = f"{_MARK}{len(self._payloads)}"
-        self._payloads[mark] = Payload(data[start:end], raw)
+        self._payloads[mark] = Payload(range(start, end), raw)
         header = (data[f.start : f.end] for f in fields if f.number not in _PAYLOADS)
         return b"".join([*header, _delimited(_DOC_STRING, mark.encode())])
 

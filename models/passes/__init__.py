@@ -12,7 +12,8 @@ from xpusim.models.graph import RESHAPE, Graph
 from xpusim.models.passes import batch_norm, epilogues, layout, patterns, precision, vendor
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.passes.rewriting import Pinned, Rewriter
-from xpusim.models.probe import Prober
+from xpusim.models.recording import Recorder
+from xpusim.sim.costs import estimate_costs
 
 PassName: TypeAlias = Literal[
     "constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues", "layout"
@@ -41,7 +42,7 @@ def fold_constants(graph: Graph, _: Builder) -> Graph:
     return graph.with_nodes(node for node in graph.nodes if not node.output.constant)
 
 
-def _pinned_operators(prober: Prober) -> Pinned:
+def _pinned_operators(prober: Recorder) -> Pinned:
     """Those that run on the CPU or in a user's kernel, which fusion would pass by."""
     kind, blacklist = prober.spec.kind, prober.context(values=False).blacklist
     on_cpu = set() if kind == "cpu" else set(map(REGISTRY.canonical, blacklist))
@@ -60,7 +61,7 @@ def _pinned_operators(prober: Prober) -> Pinned:
 class PassManager:
     """Runs that differ in a late pass share the work of the earlier ones."""
 
-    def __init__(self, graph: Graph, prober: Prober, wanted: ModelPrecision) -> None:
+    def __init__(self, graph: Graph, prober: Recorder, wanted: ModelPrecision) -> None:
         self._graph = graph
         self._prober = prober
         self._precision = wanted
@@ -93,8 +94,9 @@ class PassManager:
 
     def _totals(self, graph: Graph) -> Saving:
         profiles = [self._prober.of(node) for node in graph.nodes]
+        estimate_costs([request for each in set(profiles) for request in each.cost_requests])
         return Saving(
-            sum(len(profile.steps) for profile in profiles),
+            sum(len(profile.launches) for profile in profiles),
             sum(profile.seconds for profile in profiles),
             sum(profile.nbytes for profile in profiles),
         )

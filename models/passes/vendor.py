@@ -134,7 +134,7 @@ def use_conv2d_fusion(rewriter: Rewriter, b: Builder) -> None:
                 (attrs["fuse_alpha"],) = node.attrs["activation_params"]
             args = (x, weights, bias, node.arg(3))
             fused = merged([node], "conv2d_fusion", args, attrs)
-            if b.prober.of(fused).seconds <= b.prober.profile(node.op, args, node.attrs).seconds:
+            if b.prober.of(fused).seconds <= b.prober.recording(node.op, args, node.attrs).seconds:
                 rewriter.replace([node], fused)
 
 

@@ -16,7 +16,7 @@ from xpusim.reports import wording
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
 from xpusim.reports.page import charts, hierarchy, roofline, sources
-from xpusim.reports.schema import Report
+from xpusim.reports.schema import ReportData
 
 VIEWS = (
     "summary",
@@ -75,7 +75,7 @@ def _breakable(name: str) -> Markup:
     return Markup("/<wbr>").join(name.split("/"))
 
 
-def as_html(report: Report, views: Sequence[str] = ()) -> str:
+def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
     for name in set(views) - set(VIEWS):
         raise InvalidArgument(f"There is no view '{name}'. {suggest(name, VIEWS)}")
     indexed = list(enumerate(report.launches))

@@ -8,7 +8,7 @@ from typing import Any
 
 from xpusim.configs.units import format_size
 from xpusim.reports import wording
-from xpusim.reports.schema import BufferReport, LaunchReport, Report
+from xpusim.reports.schema import BufferReport, LaunchReport, ReportData
 
 _MAX_LANES = 6
 # More buffers than this that last the whole run are drawn as one block, of at most this height.
@@ -28,7 +28,7 @@ class _Texts:
         return [self(part) for pair in details.items() if pair[1] for part in pair]
 
 
-def data(report: Report, views: Container[str]) -> dict[str, Any]:
+def data(report: ReportData, views: Container[str]) -> dict[str, Any]:
     text = _Texts()
     content: dict[str, Any] = {"latency": report.latency_us, "launches": [], "layers": []}
     if "table" in views or "timeline" in views:
@@ -64,7 +64,7 @@ def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:
     ]
 
 
-def _layers(report: Report, text: _Texts) -> list[list[Any]]:
+def _layers(report: ReportData, text: _Texts) -> list[list[Any]]:
     members: dict[str | None, list[int]] = defaultdict(list)
     for index, launch in enumerate(report.launches):
         members[launch.layer].append(index)
@@ -84,7 +84,7 @@ def _layers(report: Report, text: _Texts) -> list[list[Any]]:
     return rows
 
 
-def _tracks(report: Report, text: _Texts) -> list[dict[str, Any]]:
+def _tracks(report: ReportData, text: _Texts) -> list[dict[str, Any]]:
     """A track holds launches by their numbers, or spans that lie inside them."""
     by_name: dict[tuple[str, str], list[int]] = defaultdict(list)
     for index, launch in enumerate(report.launches):
@@ -118,7 +118,7 @@ def _lanes(times: Sequence[tuple[float, float]]) -> list[int]:
     return lanes
 
 
-def _map(report: Report, level: str, text: _Texts) -> dict[str, Any]:
+def _map(report: ReportData, level: str, text: _Texts) -> dict[str, Any]:
     buffers = [each for each in report.buffers if each.level == level]
     resident = [b for b in buffers if b.start_us == 0 and b.end_us >= report.latency_us]
     boxes: list[list[Any]] = []

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from xpusim.reports.schema import LevelReport, Report
+from xpusim.reports.schema import LevelReport, ReportData
 
 _MAX_BOUNDS = 4
 
@@ -24,7 +24,7 @@ class Unit(NamedTuple):
     paths: list[list[Link]]
 
 
-def rows(report: Report) -> list[Unit]:
+def rows(report: ReportData) -> list[Unit]:
     units = []
     outwards = sorted(report.memory.items(), key=lambda each: each[0].endswith("gm"))
     for name, on_host in ((report.device, False), ("host CPU", True)):
@@ -45,7 +45,7 @@ def rows(report: Report) -> list[Unit]:
     return units
 
 
-def bounds(report: Report) -> list[tuple[str, float, float]]:
+def bounds(report: ReportData) -> list[tuple[str, float, float]]:
     """The units that bound most of the launches' time, with that time and its share."""
     times: dict[str, float] = defaultdict(float)
     for launch in report.launches:

@@ -8,7 +8,7 @@ from typing import Any
 from xpusim.configs.units import BANDWIDTH
 from xpusim.reports import wording
 from xpusim.reports.console import format_count, format_us
-from xpusim.reports.schema import LaunchReport, Report
+from xpusim.reports.schema import LaunchReport, ReportData
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 620, 360, 62, 104, 12, 42
 _MAX_POINTS = 500
@@ -17,7 +17,7 @@ _MAX_NAMED = 8
 _SHORTEST_US = 1e-6
 
 
-def layout(report: Report) -> dict[str, Any] | None:
+def layout(report: ReportData) -> dict[str, Any] | None:
     """None where no launch both computes and moves bytes."""
     counted = [
         (index, launch, operations / nbytes, operations / launch.duration_us * 1e6)
@@ -83,7 +83,7 @@ def layout(report: Report) -> dict[str, Any] | None:
     }
 
 
-def _names(report: Report, points: list[dict[str, Any]]) -> list[tuple[float, float, str]]:
+def _names(report: ReportData, points: list[dict[str, Any]]) -> list[tuple[float, float, str]]:
     """Below and right of each point, where no roof is, unless an earlier name is there."""
     names: list[tuple[float, float, str]] = []
     for point in points:

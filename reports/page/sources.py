@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from xpusim.reports.schema import FindingReport, KernelReport, LaunchReport, Report
+from xpusim.reports.schema import FindingReport, KernelReport, LaunchReport, ReportData
 from xpusim.reports.terminal_kernel import figure_names, launch_summary, line_figures
 
 _MAX_KERNELS, _MAX_FINDINGS = 12, 200
 _CONTEXT_LINES = 2
 
 
-def kernels(report: Report) -> list[dict[str, Any]]:
+def kernels(report: ReportData) -> list[dict[str, Any]]:
     """The slowest launch of each kernel."""
     tiled = [(launch, launch.kernel) for launch in report.launches if launch.kernel]
     slowest = {
@@ -20,7 +20,7 @@ def kernels(report: Report) -> list[dict[str, Any]]:
     return [_listing(report, *pair) for pair in sorted(chosen, key=lambda pair: pair[0].start_us)]
 
 
-def _listing(report: Report, launch: LaunchReport, kernel: KernelReport) -> dict[str, Any]:
+def _listing(report: ReportData, launch: LaunchReport, kernel: KernelReport) -> dict[str, Any]:
     has_dma = "l3" in report.memory
     costs = {(each.file, each.line): each for each in kernel.lines}
     total = sum(each.time_us for each in kernel.lines) or 1
@@ -50,7 +50,7 @@ def _listing(report: Report, launch: LaunchReport, kernel: KernelReport) -> dict
     }
 
 
-def findings(report: Report) -> list[tuple[FindingReport, list[tuple[int, str, bool]]]]:
+def findings(report: ReportData) -> list[tuple[FindingReport, list[tuple[int, str, bool]]]]:
     """Errors first, each with its numbered lines; the one at fault is marked."""
     result = []
     for finding in sorted(report.findings, key=lambda each: each.severity)[:_MAX_FINDINGS]:

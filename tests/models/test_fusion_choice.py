@@ -9,7 +9,7 @@ from small_models import model, node, normal
 
 from xpusim import runner
 from xpusim.models.passes import vendor
-from xpusim.models.probe import Profile
+from xpusim.models.recording import Recording
 
 RESNET = Path(__file__).parents[2] / "examples" / "tiny_resnet.onnx"
 
@@ -35,10 +35,10 @@ def test_it_makes_no_model_slower(monkeypatch, device, precision):
 
 def priced(monkeypatch, fused, plain):
     def seconds(profile):
-        is_plain = any(step.launch.name == "conv2d" for step in profile.steps)
+        is_plain = any(each.task.name == "conv2d" for each in profile.launches)
         return plain if is_plain else fused
 
-    monkeypatch.setattr(Profile, "seconds", property(seconds))
+    monkeypatch.setattr(Recording, "seconds", property(seconds))
 
 
 @pytest.mark.parametrize(("fused", "expected"), [(1, "conv2d_fusion"), (3, "conv2d")])

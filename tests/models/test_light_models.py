@@ -55,6 +55,6 @@ def test_the_best_plan_beats_the_others_and_is_near_the_optimum(name, mebibytes)
         for plan in ("none", "paddle", "best")
     )
     assert best <= min(none, paddle)
-    plan = ModelJob(light(name), spec, {}, values=False).program.plan
+    plan = ModelJob(light(name), spec, {}, values=False).plan
     bound = optimum_seconds(plan.problem, spec.l3.size)
     assert 0.999 * bound <= plan.problem.seconds(plan.offsets) <= 1.02 * bound

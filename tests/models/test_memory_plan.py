@@ -9,9 +9,9 @@ from small_models import dense, external, model, node, normal
 from xpusim import runner
 from xpusim.configs import XpusimError, load_spec
 from xpusim.devices import ResourceExhausted
-from xpusim.models import planning
 from xpusim.runner.models import ModelJob
-from xpusim.sim import costs
+from xpusim.sim import costs, l3_planning
+from xpusim.sim.timeline import schedule
 from xpusim.studies.architectures import build
 
 KIB, MIB = 2**10, 2**20
@@ -83,7 +83,7 @@ def test_scratch_and_l3_by_hand():
 def test_the_planned_peaks_are_those_of_the_trace(device, l3_bytes, l3_plan):
     spec = load_spec(device, {} if l3_bytes is None else {"l3.size": l3_bytes})
     options = {"dims": {"batch": 2}, "l3_plan": l3_plan, "what_if": False}
-    plan = ModelJob(RESNET, spec, options, values=False).program.plan
+    plan = ModelJob(RESNET, spec, options, values=False).plan
     memory, usage = runner.estimate(RESNET, spec, **options).memory, plan.usage()
     outside = max(each.activations + each.scratch - each.in_l3 for each in usage)
     assert memory["gm"].peak_bytes == plan.weight_bytes + outside
@@ -150,17 +150,18 @@ def fanning(count):
     parts, sizes = [f"p{i}" for i in range(count)], [4096 * (i + 1) for i in range(count)]
     nodes = [node("Split", ["x", "s"], parts), node("Concat", [*parts, "p1"], ["y"], axis=0)]
     proto = model(nodes, {"x": [sum(sizes)]}, {"s": sizes})
-    return ModelJob(proto, load_spec("kunlun-r200"), {}, values=False).program.plan
+    return ModelJob(proto, load_spec("kunlun-r200"), {}, values=False).plan
 
 
 def test_each_of_many_operands_saves_what_the_whole_launch_would():
     plan = fanning(9)
     for item in range(9):
         nbytes, expected = plan.problem.items[item].nbytes, 0
-        for step in (step for profile in plan.profiles for step in profile.steps):
-            launch = step.launch
-            flows = tuple(f._replace(level="l3") if f.nbytes == nbytes else f for f in launch.flows)
-            expected += costs.estimate_cost(launch.machine, launch.work, flows).seconds
+        for _, each, _, _ in schedule(plan.program.trace).counted():
+            moved = tuple(
+                f._replace(level="l3") if f.nbytes == nbytes else f for f in each.operands
+            )
+            expected += costs.estimate_cost(each.machine, each.task.work, moved).seconds
         assert plan.problem.seconds({item}) == pytest.approx(expected, rel=1e-9)
         assert plan.problem.seconds({item}) < plan.problem.seconds(())
 
@@ -168,11 +169,11 @@ def test_each_of_many_operands_saves_what_the_whole_launch_would():
 def test_pricing_many_operands_takes_work_in_proportion(monkeypatch):
     counts = []
 
-    def counting(machine, work, flows, bits):
-        counts[-1] += len(flows)
-        return costs.estimate_placements(machine, work, flows, bits)
+    def counting(requests):
+        counts[-1] += sum(len(operands) for _, _, operands, _ in requests)
+        return costs.estimate_placements_batch(requests)
 
-    monkeypatch.setattr(planning, "estimate_placements", counting)
+    monkeypatch.setattr(l3_planning, "estimate_placements_batch", counting)
     for operands in (10, 100):
         counts.append(0)
         list(fanning(operands).problem.terms)

@@ -10,7 +10,7 @@ from xpusim.kernels.registry import REGISTRY
 from xpusim.models.graph import Node
 from xpusim.models.passes import PASSES
 from xpusim.models.passes.rewriting import activation_of
-from xpusim.models.probe import Profile
+from xpusim.models.recording import Recording
 from xpusim.numerics.activations import ACTIVATIONS
 from xpusim.numerics.arithmetic import ARITHMETIC
 
@@ -25,7 +25,7 @@ def n():
 @pytest.fixture
 def _equal_prices(monkeypatch):
     """A vendor's kernel is then taken wherever it can be."""
-    monkeypatch.setattr(Profile, "seconds", 1.0)
+    monkeypatch.setattr(Recording, "seconds", 1.0)
 
 
 def operators(report):

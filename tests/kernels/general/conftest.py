@@ -24,7 +24,7 @@ def compute():
         with devices.create(_spec(device), **options) as ctx:
             inputs = [None if array is None else ctx.to_device(array) for array in arrays]
             out = kernels.call(ctx, name, *inputs, **attrs)
-            return out, (out.shape, out.dtype, ctx.device.trace.launch_count)
+            return out, (out.shape, out.dtype, ctx.device.log.next_number)
 
     def compute(name, device, *arrays, precision="native", **attrs):
         out, outline = launch(name, device, arrays, attrs, precision=precision)

@@ -6,7 +6,7 @@ import pytest
 from xpusim import devices, kernels
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.transforms import tensors_in
-from xpusim.sim.trace import Launch
+from xpusim.sim.timeline import schedule
 
 A100 = "a100-sxm4-80g"
 
@@ -20,12 +20,9 @@ def traffic(op, *operands, **attrs):
     with devices.create(A100, values=False) as ctx:
         assert ctx.spec.gm.line == 32
         kernels.call(ctx, op, *map(make, operands), **attrs)
-    launches = [
-        e for e in ctx.device.trace.events if isinstance(e, Launch) and e.phase == "compute"
-    ]
     return [
-        tuple(sum(f.nbytes for f in each.flows if f.written is way) for way in (False, True))
-        for each in launches
+        tuple(sum(f.nbytes for f in each.operands if f.written is way) for way in (False, True))
+        for _, each, _, _ in schedule(ctx.trace()).counted()
     ]
 
 

@@ -16,8 +16,8 @@ NHWC = (0, 2, 3, 1)
 
 
 def launches(ctx):
-    events = ctx.device.trace.events
-    return [e for e in events if isinstance(e, Launch) and e.phase in ("compute", "prepare")]
+    tasks = [each.task for each in ctx.trace().events if isinstance(each, Launch)]
+    return [each for each in tasks if each.phase in ("compute", "prepare")]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from xpusim.devices.context import Context
-from xpusim.devices.request import Access, Request
+from xpusim.devices.launch import begin
+from xpusim.devices.request import Access, HostArray, Request
 from xpusim.memory.dtypes import uint8
 from xpusim.memory.findings import Kind
 from xpusim.sim.programs import Programs
@@ -14,7 +15,9 @@ from xpusim.sim.work import Streaming
 _ALREADY_CHECKED = (Kind.UNINITIALIZED_READ, Kind.OVERLAP, Kind.INT32_OVERFLOW)
 
 
-class Recorder:
+class RunningLaunch:
+    """A launch whose work is not yet known."""
+
     def __init__(self, request: Request) -> None:
         self._request = request
 
@@ -23,17 +26,18 @@ class Recorder:
 
 
 @contextmanager
-def recording(ctx: Context, name: str) -> Iterator[Recorder]:
+def recording(ctx: Context, name: str) -> Iterator[RunningLaunch]:
     """Findings inside belong to the launch, which is queued once it is finished."""
-    checks, device = ctx.checks, ctx.device
-    checks.settle()
-    checks.faults.refuse_launch(ctx.kind)
     request = Request(name, Streaming(0, uint8), None, operator=ctx.operator, elementwise=False)
-    with (
-        ctx._catching_host_arrays(),
-        checks.launching(request, ctx.current_stream, device.trace.launch_count),
-    ):
-        yield Recorder(request)
+    begin(ctx.device, ctx.current_stream, request)
+    try:
+        yield RunningLaunch(request)
+    except HostArray as error:
+        ctx.checks.end_launch()
+        ctx.report_host_array(error)
+        raise
+    finally:
+        ctx.checks.end_launch()
     if isinstance(request.work, Programs) and len(request.work.script_of):
-        with checks.allow(*_ALREADY_CHECKED):
-            ctx._queue(request)
+        with ctx.allow(*_ALREADY_CHECKED):
+            ctx.queue(request)

@@ -1,10 +1,11 @@
-"""The user's source line behind an action."""
+"""Where in the user's program an action comes from."""
 
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from types import FrameType
 from typing import NamedTuple
 
@@ -19,37 +20,56 @@ class Site(NamedTuple):
         return f"{self.file}:{self.line}" if self.line else self.file
 
 
-# The node being run, to which built-in operators' actions are attributed.
-MODEL_SITE: ContextVar[Site | None] = ContextVar("model_site", default=None)
+class Origin(NamedTuple):
+    """Where an event comes from: a site, and in a model the layer."""
+
+    site: Site | None = None
+    layer: str | None = None
+
+
+# What a front end has said of the present action. Without a site, Python's stack supplies one.
+GIVEN_ORIGIN: ContextVar[Origin] = ContextVar("origin", default=Origin())  # noqa: B039
 
 
 def is_users(frame: FrameType) -> bool:
-    module = frame.f_globals.get("__name__", "")
-    return not (module.startswith("xpusim.") or module == "contextlib")
+    return _role(frame.f_globals.get("__name__", "")) == "user"
+
+
+def current_origin() -> Origin:
+    given = GIVEN_ORIGIN.get()
+    return given if given.site else Origin(_calling_site(), given.layer)
 
 
 def user_site() -> Site | None:
+    return GIVEN_ORIGIN.get().site or _calling_site()
+
+
+def _calling_site() -> Site | None:
     """The innermost calling line outside xpusim; None when the command line called a built-in."""
-    if site := MODEL_SITE.get():
-        return site
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(2)
     while frame is not None:
-        if is_users(frame):
+        role = _role(frame.f_globals.get("__name__", ""))
+        if role == "user":
             return Site(frame.f_code.co_filename, frame.f_lineno)
-        if frame.f_globals["__name__"].startswith("xpusim.cli"):
-            return None
-        frame = frame.f_back
+        frame = None if role == "command" else frame.f_back
     return None
 
 
+@lru_cache(maxsize=1024)
+def _role(module: str) -> str:
+    if module.startswith("xpusim.cli"):
+        return "command"
+    return "own" if module.startswith("xpusim.") or module == "contextlib" else "user"
+
+
 @contextmanager
-def attributed_to(site: Site | None) -> Iterator[None]:
-    """Attribute what happens inside to a model's node, or with None to the user's lines again."""
-    token = MODEL_SITE.set(site)
+def attributed_to(site: Site | None, layer: str | None = None) -> Iterator[None]:
+    """Give the origin of what happens inside. With no site, it is the user's Python line."""
+    token = GIVEN_ORIGIN.set(Origin(site, layer or GIVEN_ORIGIN.get().layer))
     try:
         yield
     finally:
-        MODEL_SITE.reset(token)
+        GIVEN_ORIGIN.reset(token)
 
 
 def raising_site(error: BaseException) -> Site | None:

@@ -1,0 +1,77 @@
+"""Records whose costly fields are worked out when they are first read."""
+
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
+
+_set = object.__setattr__
+
+
+class Record(BaseModel):
+    """A part of a report."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class DeferredRecord(Record):
+    """A record with fields that may be pending. Dumping, copying or comparing it fills them in."""
+
+    __slots__ = ("_pending",)
+
+    def defer(self, **pending: Callable[[], Any]) -> Self:
+        """Replace these fields by the functions that give them."""
+        for name in pending:
+            del self.__dict__[name]
+        _set(self, "_pending", pending)
+        return self
+
+    def like(self, fields: dict[str, Any]) -> Self:
+        """A copy with other values, unchecked and still deferred. It is quick, and small."""
+        made = object.__new__(type(self))
+        _set(made, "__dict__", self.__dict__ | fields)
+        _set(made, "__pydantic_fields_set__", self.__pydantic_fields_set__)
+        _set(made, "__pydantic_extra__", None)
+        _set(made, "__pydantic_private__", None)
+        _set(made, "_pending", self._waiting())
+        return made
+
+    def complete(self) -> Self:
+        if self._waiting():
+            _set(self, "__dict__", {name: getattr(self, name) for name in type(self).model_fields})
+            _set(self, "_pending", None)
+        return self
+
+    def _waiting(self) -> Mapping[str, Callable[[], Any]]:
+        return getattr(self, "_pending", None) or {}
+
+    if not TYPE_CHECKING:  # or mypy would accept any attribute
+
+        def __getattr__(self, name):
+            if name != "_pending" and name in self._waiting():
+                return self.__dict__.setdefault(name, self._pending[name]())
+            return super().__getattr__(name)
+
+        @model_serializer(mode="wrap")
+        def _serialise(self, dump: SerializerFunctionWrapHandler):  # a type would hide the schema
+            return dump(self.complete())
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, DeferredRecord):
+            other.complete()
+        return Record.__eq__(self.complete(), other)
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        return Record.__iter__(self.complete())
+
+    def __repr_args__(self) -> Iterable[tuple[str | None, Any]]:
+        return Record.__repr_args__(self.complete())
+
+    def __getstate__(self) -> dict[Any, Any]:
+        return Record.__getstate__(self.complete())
+
+    def __copy__(self) -> Self:
+        return BaseModel.__copy__(self.complete())
+
+    def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
+        return BaseModel.__deepcopy__(self.complete(), memo)

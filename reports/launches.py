@@ -1,0 +1,157 @@
+"""A report's rows of launches."""
+
+import heapq
+from collections.abc import Iterator
+from functools import cache, cached_property, partial
+
+from xpusim.memory.origins import Site
+from xpusim.reports.lines import describe_kernel
+from xpusim.reports.schema import AdviceReport, KernelReport, LaunchReport, Traffic, microseconds
+from xpusim.sim.advice import advise
+from xpusim.sim.memories import qualified
+from xpusim.sim.pricing import PlacedTask
+from xpusim.sim.programs import Programs
+from xpusim.sim.timeline import Timeline
+from xpusim.sim.trace import HostWait, Launch, Trace, Wait
+from xpusim.sim.trust import task_trust
+
+# A tile launch has up to hundreds of spans, so only the longest launches keep theirs.
+_LAUNCHES_WITH_SPANS = 100
+
+
+class LaunchRows:
+    """The rows of a timeline, made when they are first asked for. Like rows share their parts."""
+
+    def __init__(self, trace: Trace, timeline: Timeline) -> None:
+        self._trace, self._timeline = trace, timeline
+
+    @cached_property
+    def counted(self) -> list[LaunchReport]:
+        """Those in the latency."""
+        timeline, rows = self._timeline, []
+        tiled = (row for row in timeline.counted() if row[1].cost.programs)
+        longest = heapq.nlargest(_LAUNCHES_WITH_SPANS, tiled, key=lambda row: row[1].cost.seconds)
+        detailed, template, line = (
+            {row[0] for row in longest},
+            cache(self._template),
+            cache(line_of),
+        )
+        for (launch, priced, start, end), earlier in zip(
+            timeline.counted(), _waits(self._trace), strict=True
+        ):
+            site, layer = launch.origin
+            alone = template(priced, launch.device, layer is not None, launch in detailed)
+            fields = {"start_us": microseconds(start - timeline.start)}
+            if (us := microseconds(end - start)) != alone.duration_us:
+                fields["duration_us"] = us
+            if (cycles := round((end - start) * self._clock(launch.device))) != alone.cycles:
+                fields["cycles"] = cycles
+            own = {"stream": launch.stream, "layer": layer, "location": line(site)}
+            rows.append(alone.like(fields | own | ({"waits_for": earlier} if earlier else {})))
+        return rows
+
+    def staging(self) -> list[LaunchReport]:
+        return [
+            self._template(priced, launch.device, launch.origin.layer is not None, False).like(
+                {
+                    "stream": launch.stream,
+                    "layer": launch.origin.layer,
+                    "location": line_of(launch.origin.site),
+                }
+            )
+            for launch, priced in zip(self._timeline.launches, self._timeline.priced, strict=True)
+            if launch.task.phase != "compute"
+        ]
+
+    def _clock(self, device: int) -> float:
+        return self._trace.devices[device if self._trace.prefix(device) else 0].spec.clock
+
+    def _template(
+        self, priced: PlacedTask, device: int, in_model: bool, spans: bool
+    ) -> LaunchReport:
+        """The row of a launch that has its device to itself."""
+        task, cost, own = priced.task, priced.cost, partial(qualified, self._trace.prefix(device))
+        row = LaunchReport(
+            name=task.name,
+            operator=task.operator,
+            layer=None,
+            stream="",
+            engine=own(cost.engine),
+            phase=task.phase,
+            start_us=0,
+            duration_us=microseconds(cost.seconds),
+            cycles=round(cost.seconds * self._clock(device)),
+            bound_by=cost.bound_by if cost.bound_by == "launch" else own(cost.bound_by),
+            traffic={
+                own(level): Traffic(
+                    read_bytes=cost.read_bytes.get(level, 0),
+                    written_bytes=cost.written_bytes.get(level, 0),
+                )
+                for level in cost.read_bytes | cost.written_bytes
+            },
+            operations={own(engine): count for engine, count in cost.operations.items()},
+            unit_us={"launch": microseconds(cost.fixed_seconds)}
+            | {own(unit): microseconds(busy) for unit, busy in cost.unit_seconds.items()},
+            plan=cost.plan,
+            roofline_us=microseconds(cost.roofline_seconds),
+            peak_ops_per_s=round(cost.peak_rate),
+            basis=task_trust(priced).basis,
+            advice=[],
+            location=None,
+            waits_for=[],
+            kernel=kernel_of(priced, spans),
+        )
+        return row.defer(advice=cache(partial(_advice, priced, in_model)))
+
+
+def line_of(site: Site | None) -> str | None:
+    return str(site) if site else None
+
+
+def kernel_of(priced: PlacedTask, spans: bool) -> KernelReport | None:
+    work, cost = priced.task.work, priced.cost
+    if not (cost.programs and isinstance(work, Programs)):
+        return None
+    programs = cost.programs if spans else cost.programs._replace(spans=())
+    return describe_kernel(work, programs, priced.spec.gm.line, cost.fixed_seconds)
+
+
+def _advice(priced: PlacedTask, in_model: bool) -> list[AdviceReport]:
+    return [
+        AdviceReport(text=text, saves_us=microseconds(saved), measured=measured)
+        for text, saved, measured in advise(priced, in_model)
+    ]
+
+
+def _waits(trace: Trace) -> Iterator[list[int]]:
+    """For each counted launch, the rows of those on other streams that it or the host awaited."""
+    awaited = {n for e in trace.events if type(e) is Wait or type(e) is HostWait for n in e.after}
+    rows: dict[int, tuple[int, str]] = {}
+    # What each wait joins, the wait that each stream last had, and what the host has waited for.
+    joins: dict[int, tuple[int, ...]] = {}
+    tails: dict[str, tuple[int, tuple[int, str] | None]] = {}
+    by_host: list[int] = []
+    row = 0
+    for event in trace.events:
+        if type(event) is HostWait and not event.redundant:
+            by_host += event.after
+        elif type(event) is Wait:
+            joins[event.number] = event.after
+            if tail := tails.get(event.stream):
+                joins[event.number] += (tail[0],)
+                rows.update({tail[0]: tail[1]} if tail[1] else {})
+            tails[event.stream] = event.number, None
+        elif type(event) is Launch:
+            tail, tails[event.stream] = tails.get(event.stream), (event.number, None)
+            if event.task.phase != "compute":
+                continue
+            pending, by_host = by_host + ([tail[0]] if tail and tail[0] in joins else []), []
+            seen = set(pending)
+            for number in pending:
+                pending += (new := [n for n in joins.get(number, ()) if n not in seen])
+                seen.update(new)
+            yield sorted({rows[n][0] for n in seen if n in rows and rows[n][1] != event.stream})
+            tails[event.stream] = event.number, (row, event.stream)
+            if event.number in awaited:
+                rows[event.number] = row, event.stream
+            row += 1
