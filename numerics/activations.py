@@ -112,9 +112,10 @@ UNARY_LOGIC = {
 
 def apply_epilogue(
     total: Array, bias: Array | None, residual: Array | None, activation: str, *parameters: float
-) -> None:
+) -> Array:
     """Add the bias and the residual to the sums, then activate them, all in place."""
     for addend in (bias, residual):
         if addend is not None:
             total += addend.astype(total.dtype, copy=False)
     ACTIVATIONS[activation].apply(total, total, parameters)
+    return total

@@ -1,13 +1,14 @@
 """Sums of products at each precision that a matrix engine has, all through BLAS."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.halves import widen
 from xpusim.numerics.quantisation import (
+    INT16_LIMIT,
     exact_step,
     max_magnitude,
     product_scale,
@@ -38,28 +39,48 @@ def native_sums(contract: Contraction, a: Array, b: Array, tf32: bool = False) -
     return contract(prepare(a), prepare(b))
 
 
-def usable_max(max_buffer: Array) -> np.float32:
-    """The limit that a max buffer gives, raised so that a tensor of zeros has a finite scale."""
-    return max(max_magnitude(max_buffer), _SMALLEST_MAX)
+class Int16Operand(NamedTuple):
+    """A factor of an int16 product, with the magnitude `limit` that stands for 32767.
 
+    `values` are floats, or int16 levels. Levels may come with what they were before rounding.
+    """
 
-def int16_levels(x: Array, limit: np.float32, rounds: bool) -> Array:
-    """A float operand on the int16 scale; a reference run neither rounds nor clamps it."""
-    return (quantise if rounds else scaled)(widen(x), limit)
+    values: Array
+    limit: np.float32
+    unrounded: Array | None = None
+
+    @classmethod
+    def of(cls, values: Array, max_buffer: Array, unrounded: Array | None = None) -> "Int16Operand":
+        limit = max_magnitude(widen(max_buffer))
+        if values.dtype == np.int16:
+            return cls(values, limit, unrounded)
+        return cls(widen(values), max(limit, _SMALLEST_MAX))  # so that zeros have a finite scale
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.values.dtype == np.int16
+
+    def levels(self, rounds: bool = True) -> Array:
+        """Its values on the int16 scale. A reference run neither rounds nor clamps them."""
+        if not self.is_quantised:
+            return (quantise if rounds else scaled)(self.values, self.limit)
+        return self.values if rounds or self.unrounded is None else self.unrounded
+
+    def rounded(self) -> Array:
+        """The floats that its levels stand for."""
+        return np.asarray(self.levels() * (self.limit / INT16_LIMIT))
 
 
 def int16_sums(
-    contract: Contraction,
-    a: Array,
-    a_limit: np.float32,
-    b: Array,
-    b_limit: np.float32,
-    rounds: bool = True,
+    contract: Contraction, a: Int16Operand, b: Int16Operand, rounds: bool = True
 ) -> Array:
-    """The float32 result for operands on the int16 scale, each with the max that scaled it."""
-    sums, scale = _exact_sums(contract, a, b), product_scale(a_limit, b_limit)
+    """The float32 result of an int16 product, or without `rounds` its reference."""
+    if not (rounds or a.is_quantised or b.is_quantised):
+        return contract(a.values, b.values)
+    sums = _exact_sums(contract, a.levels(rounds), b.levels(rounds))
+    scale = product_scale(a.limit, b.limit)
     if not rounds or scale < np.finfo(np.float32).tiny:  # too small a scale has lost its digits
-        return (sums * (exact_step(a_limit) * exact_step(b_limit))).astype(np.float32)
+        return (sums * (exact_step(a.limit) * exact_step(b.limit))).astype(np.float32)
     total = sums.astype(np.float32)
     total *= scale
     return total

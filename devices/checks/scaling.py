@@ -1,16 +1,18 @@
 """Checks on what a tensor loses when all of it is scaled by its largest magnitude."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from xpusim.devices.checks.collector import Checks
+from xpusim.devices.checks.computing import COMPUTATION
 from xpusim.devices.checks.values import non_finite_kinds
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.findings import Kind
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.numerics.halves import widen
+from xpusim.numerics.products import Int16Operand
 
 # A value within this many steps of 0 keeps at most four of int16's fifteen bits.
 COARSE_STEPS = 16
@@ -29,7 +31,7 @@ FIX = "Use --precision float32 to avoid it."
 
 
 class Factor(NamedTuple):
-    """An operand before it is rounded to whole `step`s.
+    """An operand as it is before being rounded to whole `step`s.
 
     `row_axes` are those that one row or one image spans; a weight has none.
     """
@@ -45,31 +47,43 @@ class Factor(NamedTuple):
 
 
 def check_product(
-    checks: Checks,
-    name: str,
-    factors: Iterable[Factor],
+    operands: Mapping[str, Int16Operand],
     got: Array,
     exact: Callable[[], Array],
-    reach: float = 0,
+    row_axes: Shape | None = None,
 ) -> None:
-    if checks.wants(Kind.QUANTIZATION_LOSS) and (loss := product_loss(factors, got, exact, reach)):
-        problem, allocation = loss
-        message = f"{name} rounds to int16, with one scale for a tensor: {problem}. {FIX}"
-        checks.report(Kind.QUANTIZATION_LOSS, message, allocation)
+    """Warn if rounding these operands of the current launch has spoilt its result."""
+    launch = COMPUTATION.get()
+    if launch.checks.wants(Kind.QUANTIZATION_LOSS):
+        named = [(each, launch.region(key).buffer.allocation) for key, each in operands.items()]
+        if loss := product_loss(named, got, exact, row_axes):
+            problem, allocation = loss
+            name = launch.request.name
+            message = f"{name} rounds to int16, with one scale for a tensor: {problem}. {FIX}"
+            launch.checks.report(Kind.QUANTIZATION_LOSS, message, allocation)
 
 
 def product_loss(
-    factors: Iterable[Factor], got: Array, exact: Callable[[], Array], reach: float = 0
+    operands: Sequence[tuple[Int16Operand, Allocation | None]],
+    got: Array,
+    exact: Callable[[], Array],
+    row_axes: Shape | None = None,
 ) -> tuple[str, Allocation | None] | None:
     """How rounding to int16 has spoilt `got`, if it has, and the buffer to blame.
 
-    Most of a softmax is tiny and does no harm, so a factor only raises a doubt, and `exact`
-    decides. `reach` is the product of the two maxima, where a result is a plain sum of products.
+    Most of a softmax is tiny and does no harm, so an operand only raises a doubt, and `exact`
+    decides. `row_axes` are the first operand's.
     """
+    # Only with two operands is a result a plain sum of products.
+    reach = prod(float(each.limit) for each, _ in operands) if len(operands) == 2 else 0
     judged = False
-    for factor in factors:
-        values, step, allocation, row_axes = factor
-        peaks = _peaks(values, row_axes)
+    for position, (operand, allocation) in enumerate(operands):
+        values = operand.unrounded if operand.is_quantised else operand.values
+        if values is None:
+            continue
+        step = 1 if operand.is_quantised else float(operand.limit) / 32767
+        factor = Factor(values, step, allocation, None if position else row_axes)
+        peaks = _peaks(values, factor.row_axes)
         problem = _not_finite(factor, peaks) or _lost_rows(factor, peaks)
         if not (problem or judged):
             small = _peaks(widen(_sample(got)), None).item() < _SMALL_RESULT * reach
@@ -81,12 +95,13 @@ def product_loss(
 
 
 def check_quantised(
-    checks: Checks, name: str, factor: Factor, coarse_steps: float, fix: str
+    operand: str, values: Array, step: float, coarse_steps: float, fix: str
 ) -> bool:
     """Warn of a loss that shows with no result to judge by, and say whether there was one."""
-    if not checks.wants(Kind.QUANTIZATION_LOSS):
+    launch = COMPUTATION.get()
+    if not launch.checks.wants(Kind.QUANTIZATION_LOSS):
         return False
-    values, step, allocation, _ = factor
+    factor = Factor(values, step, launch.region(operand).buffer.allocation)
     problem = _not_finite(factor, _peaks(values, None))
     if not problem and _share_within(_magnitudes(values), coarse_steps * step) >= 0.5:
         kept = int(np.count_nonzero(np.abs(values) > coarse_steps * step))
@@ -97,8 +112,8 @@ def check_quantised(
                 f"{lost + kept:,} non-zero values of {factor.name}"
             )
     if problem:
-        message = f"{name} has one scale for a tensor: {problem}. {fix}"
-        checks.report(Kind.QUANTIZATION_LOSS, message, allocation)
+        message = f"{launch.request.name} has one scale for a tensor: {problem}. {fix}"
+        launch.checks.report(Kind.QUANTIZATION_LOSS, message, factor.allocation)
     return bool(problem)
 
 

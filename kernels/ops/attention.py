@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpusim.devices import Context, XPUContext
-from xpusim.devices.checks.computing import COMPUTATION
-from xpusim.devices.checks.scaling import Factor, check_product
+from xpusim.devices import Context
+from xpusim.devices.checks.scaling import check_product
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enforce_rank
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS
@@ -18,7 +17,7 @@ from xpusim.memory.dtypes import int16, int64
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.attention import Attention, Stage
 from xpusim.numerics.halves import widen
-from xpusim.numerics.products import int16_levels, usable_max
+from xpusim.numerics.products import Int16Operand
 from xpusim.numerics.quantisation import INT16_LIMIT
 from xpusim.sim import Gemm, Streaming
 
@@ -70,8 +69,7 @@ def flash_attention(
     out = ctx.empty((*q.shape[:3], v.shape[3]), q.dtype, name="out")
     if not out.size:
         return out
-    in_int16 = isinstance(ctx, XPUContext) and multiplies_in_int16(ctx, q.dtype)
-    in_int16 &= v.dtype is q.dtype and k.size > 0
+    in_int16 = multiplies_in_int16(ctx, q.dtype) and v.dtype is q.dtype and k.size > 0
     rounds = in_int16 and ctx.device.precision != "float32"
 
     def compute(mask: Array | None, lengths: Array | None, out: Array, **arrays: Array) -> None:
@@ -80,20 +78,13 @@ def flash_attention(
             rule.attend(q, k, v, mask, lengths, out, levels)
             return result
 
-        wide = [widen(arrays[name]) for name in "qkv"]
         if not rounds:
-            attend(wide, out)
+            attend([widen(arrays[name]) for name in "qkv"], out)
             return
-        limits = [usable_max(arrays[f"{name}_max"]) for name in "qkv"]
-        attend(list(map(_on_int16_levels, wide, limits)), out, int(INT16_LIMIT))
-        launch = COMPUTATION.get()
-        factors = (
-            Factor(values, float(limit) / 32767, launch.region(name).buffer.allocation)
-            for values, limit, name in zip(wide, limits, "qkv", strict=True)
-        )
-        check_product(
-            launch.checks, "flash_attention", factors, out, lambda: attend(wide, np.empty_like(out))
-        )
+        operands = {name: Int16Operand.of(arrays[name], arrays[f"{name}_max"]) for name in "qkv"}
+        attend([each.rounded() for each in operands.values()], out, int(INT16_LIMIT))
+        exact = [each.values for each in operands.values()]
+        check_product(operands, out, lambda: attend(exact, np.empty_like(out)))
 
     # The lengths are data, so the cost is that of full ones.
     first = n.keys - n.queries if lengths else offset
@@ -117,7 +108,7 @@ def flash_attention(
         )
     work = _work(n, _mean_keys(rule, n, first), n.size + v.shape[3], q, out)
     with ctx.guard() as guard:
-        if in_int16 and isinstance(ctx, XPUContext):
+        if multiplies_in_int16(ctx, q.dtype) and in_int16:
             work = replace(work, dtype=int16)
             for name, x in (("q", q), ("k", k), ("v", v)):
                 maximum = find_max(ctx, guard, x.region(), name)
@@ -175,10 +166,6 @@ def _mean_keys(rule: Attention, n: _Sizes, first: int) -> int:
         seen = rule.visible(first + row, first + row + rows, n.keys)
         products += rows * (seen.stop - seen.start)
     return -(-products // (n.queries * _KEY_STEP)) * _KEY_STEP
-
-
-def _on_int16_levels(x: Array, limit: np.float32) -> Array:
-    return np.asarray(int16_levels(x, limit, rounds=True) * (limit / INT16_LIMIT))
 
 
 def _rule(

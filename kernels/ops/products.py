@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 from xpusim.configs.errors import suggest
 from xpusim.devices import (
@@ -14,20 +15,16 @@ from xpusim.devices import (
     enforce_success,
     xdnn,
 )
-from xpusim.devices.checks.computing import COMPUTATION
-from xpusim.devices.checks.scaling import Factor, check_product
 from xpusim.devices.vendor.cuda import rounds_to_tf32
+from xpusim.devices.vendor.xdnn.int16 import int16_product
 from xpusim.kernels.enforce import enforce
 from xpusim.memory import Buffer, DType, Region, float16, float32, int8, int16, int32
 from xpusim.numerics.activations import ACTIVATIONS, apply_epilogue
 from xpusim.numerics.arrays import Array, Shape
-from xpusim.numerics.halves import widen
 from xpusim.numerics.products import (
     Contraction,
-    int16_levels,
-    int16_sums,
+    Int16Operand,
     native_sums,
-    usable_max,
 )
 from xpusim.sim import Convolution, Gemm, Streaming
 
@@ -86,28 +83,17 @@ def submit_product(
     def compute(**arrays: Array) -> None:
         left, right = arrays[work.a], arrays[work.b]
 
-        def finished(sums: Array) -> Array:
-            apply_epilogue(sums, arrays["bias"], arrays["residual"], activation, *parameters)
-            return sums
-
-        def native() -> Array:
-            return finished(native_sums(contract, left, right, work.tf32))
+        def finish(sums: Array) -> Array:
+            return apply_epilogue(sums, arrays["bias"], arrays["residual"], activation, *parameters)
 
         if work.dtype == int16 and rounds:
-            left, right = widen(left), widen(right)
-            a_max, b_max = usable_max(arrays["a_max"]), usable_max(arrays["b_max"])
-            a_levels, b_levels = int16_levels(left, a_max, True), int16_levels(right, b_max, True)
-            total = finished(int16_sums(contract, a_levels, a_max, b_levels, b_max))
-            launch = COMPUTATION.get()
-            a, b = (launch.region(key).buffer.allocation for key in (work.a, work.b))
-            factors = (
-                Factor(left, float(a_max) / 32767, a, _row_axes(work)),
-                Factor(right, float(b_max) / 32767, b),
-            )
-            check_product(launch.checks, name, factors, total, native, float(a_max) * float(b_max))
+            operands = {
+                work.a: Int16Operand.of(left, arrays["a_max"]),
+                work.b: Int16Operand.of(right, arrays["b_max"]),
+            }
+            arrays["out"][...] = int16_product(contract, operands, finish, _row_axes(work))
         else:
-            total = native()
-        arrays["out"][...] = total
+            arrays["out"][...] = finish(native_sums(contract, left, right, work.tf32))
 
     def submit(launch: Gemm | Convolution | Streaming, **maxima: Buffer) -> None:
         reads = {work.a: a, work.b: b, "bias": epilogue.bias, "residual": epilogue.residual}
@@ -115,7 +101,7 @@ def submit_product(
 
     if a.size == 0:  # nothing to multiply: only the epilogue is left
         submit(Streaming(out.size, out.dtype))
-    elif isinstance(ctx, XPUContext) and multiplies_in_int16(ctx, work.dtype):
+    elif multiplies_in_int16(ctx, work.dtype):
         work = replace(work, dtype=int16)
         with ctx.guard() as guard:
             with ctx.preparing() if b_is_weight else nullcontext():
@@ -129,8 +115,13 @@ def _row_axes(work: Gemm | Convolution) -> Shape:
     return (1, 2, 3) if isinstance(work, Convolution) else (-2,) if work.trans_a else (-1,)
 
 
-def multiplies_in_int16(ctx: XPUContext, dtype: DType) -> bool:
-    return dtype in (float32, float16) and not ctx.spec.sdnn.macs_per_cycle.float32
+def multiplies_in_int16(ctx: Context, dtype: DType) -> TypeGuard[XPUContext]:
+    """Whether its matrix engines have no float multiplier, and so round this type to int16."""
+    return (
+        isinstance(ctx, XPUContext)
+        and dtype in (float32, float16)
+        and not ctx.spec.sdnn.macs_per_cycle.float32
+    )
 
 
 def find_max(ctx: XPUContext, guard: Guard, operand: Region, name: str) -> Buffer:

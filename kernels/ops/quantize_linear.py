@@ -6,8 +6,7 @@ from math import prod
 import numpy as np
 
 from xpusim.devices import Context
-from xpusim.devices.checks.computing import COMPUTATION
-from xpusim.devices.checks.scaling import Factor, check_quantised
+from xpusim.devices.checks.scaling import check_quantised
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_axis, enforce, enforce_like
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, result_like
@@ -99,11 +98,7 @@ def dynamic_quantize_linear(ctx: Context, x: Tensor) -> tuple[Tensor, Tensor, Te
         low, high = wide.min(initial=0), wide.max(initial=0)
         scale[...] = (high - low) / 255 or 1
         saturate(np.asarray(-low / scale), None, zero_point)
-        launch = COMPUTATION.get()
-        factor = Factor(wide, float(scale), launch.region("x").buffer.allocation)
-        check_quantised(
-            launch.checks, "find_range", factor, 0.5, "Remove or clip that value first."
-        )
+        check_quantised("x", wide, float(scale), 0.5, "Remove or clip that value first.")
 
     ctx.submit(
         "find_range",

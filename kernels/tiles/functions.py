@@ -8,8 +8,8 @@ import numpy as np
 
 from xpusim.configs import GPUSpec, XPUSpec
 from xpusim.configs.units import format_size
-from xpusim.devices import InvalidArgument, XPUContext
-from xpusim.devices.checks.scaling import FIX, Factor, product_loss
+from xpusim.devices import InvalidArgument
+from xpusim.devices.checks.scaling import FIX, product_loss
 from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.kernels.ops.products import multiplies_in_int16
 from xpusim.kernels.tiles.indices import Index, as_integer, counting
@@ -33,7 +33,7 @@ from xpusim.memory.findings import Kind
 from xpusim.numerics.activations import ACTIVATIONS, SPECIAL_OPS
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.numerics.halves import widen
-from xpusim.numerics.products import int16_levels, int16_sums, native_sums, usable_max
+from xpusim.numerics.products import Int16Operand, int16_sums, native_sums
 from xpusim.sim.programs import Product
 
 
@@ -206,13 +206,12 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
             each.origin()
     _require_room(running, a, b)
     tf32 = tf32 and rounds_to_tf32(ctx, a.dtype)
-    in_int16 = isinstance(ctx, XPUContext) and multiplies_in_int16(ctx, a.dtype)
+    in_int16 = multiplies_in_int16(ctx, a.dtype)
     running.step(Product(m, n, k, int16 if in_int16 else a.dtype, tf32), line())
     left, right, values = a.values, b.values, None
     if left is not None and right is not None and (acc is None or acc.values is not None):
         if in_int16 and ctx.device.precision != "float32":
-            values = int16_sums(np.matmul, *_on_int16_levels(left), *_on_int16_levels(right))
-            _check_int16_loss(running, widen(left), widen(right), acc, values)
+            values = _int16_dot(running, left, right, 0 if acc is None else acc.values)
         elif a.dtype is float32 and not tf32:
             values = np.ascontiguousarray(left) @ right
         else:
@@ -240,21 +239,18 @@ def _require_room(running: LaunchState, *operands: Tile) -> None:
         )
 
 
-def _check_int16_loss(
-    running: LaunchState, a: Array, b: Array, acc: Tile | None, sums: Array
-) -> None:
-    if running.ctx.checks.wants(Kind.QUANTIZATION_LOSS):
-        base = 0 if acc is None or acc.values is None else acc.values
-        limits = [float(usable_max(x)) for x in (a, b)]
-        factors = (Factor(x, limit / 32767, None) for x, limit in zip((a, b), limits, strict=True))
-        if loss := product_loss(factors, sums + base, lambda: a @ b + base, prod(limits)):
-            what = f"rounds to int16, with one scale for a tile: {loss[0]}. {FIX.rstrip('.')}"
-            running.report(Kind.QUANTIZATION_LOSS, what)
-
-
-def _on_int16_levels(values: Array) -> tuple[Array, np.float32]:
-    limit = usable_max(widen(values))
-    return int16_levels(values, limit, rounds=True), limit
+def _int16_dot(running: LaunchState, left: Array, right: Array, base: Any) -> Array:
+    """left @ right, whose loss is judged once it is added to `base`."""
+    a, b = Int16Operand.of(left, left), Int16Operand.of(right, right)
+    sums = int16_sums(np.matmul, a, b)
+    if running.ctx.checks.wants(Kind.QUANTIZATION_LOSS) and (
+        loss := product_loss(
+            [(a, None), (b, None)], sums + base, lambda: a.values @ b.values + base
+        )
+    ):
+        what = f"rounds to int16, with one scale for a tile: {loss[0]}. {FIX.rstrip('.')}"
+        running.report(Kind.QUANTIZATION_LOSS, what)
+    return sums
 
 
 def trans(x: Tile) -> Tile:
