@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from xpusim.devices import Context, eigen
+from xpusim.devices.vendor.slicing import moving
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, result_like
-from xpusim.kernels.ops.movement import checked_element, moving
+from xpusim.kernels.ops.movement import checked_element
 from xpusim.memory import Tensor, as_dtype
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import DTypeLike

@@ -6,15 +6,16 @@ from math import prod
 import numpy as np
 
 from xpusim.devices import Context, InvalidArgument
+from xpusim.devices.vendor.slicing import moving
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
-from xpusim.kernels.ops.movement import existing_axis, moving, resized
+from xpusim.kernels.ops.movement import existing_axis
 from xpusim.memory import Region, Tensor, int32, int64
 from xpusim.memory.buffer import Selection
 from xpusim.memory.dtypes import bool_
 from xpusim.memory.space import round_up
-from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.arrays import Array, Shape, resized
 from xpusim.numerics.scattering import Merge, Positions, entries, scatter
 from xpusim.sim.work import Streaming
 
@@ -124,7 +125,7 @@ def _along(x: Tensor, index: Tensor, axis: int) -> Callable[[Array], Positions]:
     axis, shape = existing_axis(axis, x), x.shape
     enforce(
         index.ndim == x.ndim
-        and all(a <= b for a, b in zip(resized(index, axis, 0), x.shape, strict=True)),
+        and all(a <= b for a, b in zip(resized(index.shape, axis, 0), x.shape, strict=True)),
         f"index, {list(index.shape)}, must have the rank of x, {list(x.shape)}, and be no longer "
         f"than it except along axis {axis}.",
     )

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from xpusim.devices import Context, eigen
-from xpusim.devices.request import Compute, Operands
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_axis, enforce
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, result_like
 from xpusim.memory import DType, Layout, Tensor, as_dtype
 from xpusim.memory.dtypes import DTypeLike, bool_
 from xpusim.numerics.arrays import Shape
-from xpusim.sim.work import Streaming
 
 _LAYOUT_AFTER: dict[tuple[object, Shape], Layout] = {
     (Layout.NCHW, (0, 2, 3, 1)): Layout.NHWC,
@@ -44,20 +42,9 @@ def cast(ctx: Context, x: Tensor, *, dtype: DTypeLike) -> Tensor:
     return out
 
 
-def moving(ctx: Context, name: str, reads: Operands, out: Tensor, compute: Compute) -> None:
-    """A launch that fills `out` with no arithmetic, unless it is empty."""
-    if out.size:
-        work = Streaming(out.size, out.dtype, ops=0)
-        ctx.submit(name, reads=reads, writes={"out": out}, work=work, compute=compute)
-
-
 def existing_axis(axis: int, x: Tensor) -> int:
     enforce(x.ndim, "x is 0-d, so it has no axis; give it rank 1 or more.")
     return checked_axis("axis", axis, x)
-
-
-def resized(x: Tensor, axis: int, length: int) -> Shape:
-    return (*x.shape[:axis], length, *x.shape[axis + 1 :])
 
 
 def checked_element(value: float, dtype: DType) -> float:

@@ -8,9 +8,9 @@ from xpusim.devices import Context
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.general import EVERYWHERE, NUMBERS, result_like
-from xpusim.kernels.ops.movement import existing_axis, resized
+from xpusim.kernels.ops.movement import existing_axis
 from xpusim.memory import Tensor, int64
-from xpusim.numerics.arrays import Array
+from xpusim.numerics.arrays import Array, resized
 from xpusim.numerics.halves import widen
 from xpusim.sim.work import Reduction, Scan, Sort, stride_along
 
@@ -51,7 +51,7 @@ def _register_position(name: str, extreme: str, find: Callable[[Array, int], Arr
             found = find(widen(np.flip(x, axis) if last else x), axis).reshape(out.shape)
             out[...] = length - 1 - found if last else found
 
-        shape = resized(x, axis, 1) if keepdim else x.shape[:axis] + x.shape[axis + 1 :]
+        shape = resized(x.shape, axis, 1) if keepdim else x.shape[:axis] + x.shape[axis + 1 :]
         out = ctx.empty(shape, int64, name="out")
         if out.size:
             work = Reduction(
@@ -86,7 +86,7 @@ def topk(
         indices[...] = order.take(np.arange(k), axis)
         out[...] = np.take_along_axis(x, indices, axis)
 
-    out = ctx.empty(resized(x, axis, k), x.dtype, name="out")
+    out = ctx.empty(resized(x.shape, axis, k), x.dtype, name="out")
     indices = ctx.empty(out.shape, int64, name="indices")
     if out.size:
         work = Sort(x.size // length, length, x.dtype, k, stride_along(x.shape, axis))

@@ -1,20 +1,15 @@
 """Joining tensors, cutting them and padding them. Each keeps the stated layout."""
 
 from collections.abc import Sequence
-from itertools import accumulate
-from math import prod
-from typing import Literal
-
-import numpy as np
 
 from xpusim.devices import Context
+from xpusim.devices.vendor import slicing
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
-from xpusim.kernels.ops.movement import checked_element, existing_axis, moving, resized
-from xpusim.memory import Region, Tensor
-from xpusim.numerics.arrays import Array
-from xpusim.sim.work import Streaming
+from xpusim.kernels.ops.movement import checked_element, existing_axis
+from xpusim.memory import Tensor
+from xpusim.numerics.arrays import resized
 
 
 @register("concat", EVERYWHERE, dtypes=ANY_TYPE)
@@ -26,20 +21,15 @@ def concat(ctx: Context, x: Sequence[Tensor], *, axis: int = 0) -> Tensor:
     for i, each in enumerate(tensors):
         enforce_like(f"x[{i}]", each, first.dtype)
         enforce(
-            each.ndim == first.ndim and resized(each, axis, 0) == resized(first, axis, 0),
+            each.ndim == first.ndim
+            and resized(each.shape, axis, 0) == resized(first.shape, axis, 0),
             f"x[0], {list(first.shape)}, and x[{i}], {list(each.shape)}, may differ only along "
             f"axis {axis}.",
         )
-    shape = resized(first, axis, sum(each.shape[axis] for each in tensors))
+    shape = resized(first.shape, axis, sum(each.shape[axis] for each in tensors))
     layout = next((each.format for each in tensors if each.format), None)
     out = ctx.empty(shape, first.dtype, layout, name="out")
-    parts = {f"x{i}": each for i, each in enumerate(tensors) if each.size}
-    names = list(parts)
-
-    def compute(out: Array, **arrays: Array) -> None:
-        np.concatenate([arrays[name] for name in names], axis, out=out)
-
-    moving(ctx, "concat", parts, out, compute)
+    slicing.concat(ctx, [each.region() for each in tensors], out.region(), axis)
     return out
 
 
@@ -51,20 +41,12 @@ def split(ctx: Context, x: Tensor, *, sections: Sequence[int], axis: int = 0) ->
         min(sections, default=-1) >= 0 and sum(sections) == x.shape[axis],
         f"sections must be lengths that add up to {x.shape[axis]:,}, not {list(sections)}.",
     )
-    parts = {
-        f"out{i}": ctx.empty(resized(x, axis, length), x.dtype, x.format, name=f"out{i}")
+    parts = [
+        ctx.empty(resized(x.shape, axis, length), x.dtype, x.format, name=f"out{i}")
         for i, length in enumerate(sections)
-    }
-
-    def compute(x: Array, **arrays: Array) -> None:
-        pieces = np.split(x, list(accumulate(sections[:-1])), axis)
-        for i, piece in enumerate(pieces):
-            arrays[f"out{i}"][...] = piece
-
-    if x.size:
-        work = Streaming(x.size, x.dtype, ops=0)
-        ctx.submit("split", reads={"x": x}, writes=parts, work=work, compute=compute)
-    return list(parts.values())
+    ]
+    slicing.split(ctx, x.region(), [part.region() for part in parts], axis)
+    return parts
 
 
 @register("slice", EVERYWHERE, dtypes=ANY_TYPE, aliases=["strided_slice"])
@@ -88,9 +70,7 @@ def strided_slice(
     for axis, start, end, step in zip(named, starts, ends, steps, strict=True):
         taken[axis] = taken[axis][start:end:step]
     out = ctx.empty(map(len, taken), x.dtype, x.format, name="out")
-    backwards = tuple(axis for axis, each in enumerate(taken) if each.step < 0)
-    reads = {"x": _part(x, taken)}
-    moving(ctx, "slice", reads, out, lambda x, out: np.copyto(out, np.flip(x, backwards)))
+    slicing.strided_slice(ctx, x.region(), out.region(), taken)
     return out
 
 
@@ -101,7 +81,7 @@ def pad(
     *,
     before: Sequence[int],
     after: Sequence[int],
-    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
+    mode: slicing.PadMode = "constant",
     value: int | float = 0,
 ) -> Tensor:
     """x lengthened at both ends of each axis, in NumPy's modes. Negative pads crop it first."""
@@ -110,39 +90,16 @@ def pad(
         f"before and after must each have {x.ndim} entries, one for each axis of x, not "
         f"{list(before)} and {list(after)}.",
     )
-    sides = list(zip(before, x.shape, after, strict=True))
-    shape = [sum(side) for side in sides]
+    shape = [sum(side) for side in zip(before, x.shape, after, strict=True)]
     enforce(
         min(shape, default=0) >= 0,
         f"Pads of {list(before)} and {list(after)} crop more than all of x, {list(x.shape)}.",
     )
-    kept = [range(max(-left, 0), dim + min(right, 0)) for left, dim, right in sides]
     enforce(
-        mode == "constant" or all(kept) or 0 in shape,
+        mode == "constant" or all(slicing.uncropped(x.shape, before, after)) or 0 in shape,
         f"Nothing of x, {list(x.shape)}, is left to pad with in {mode} mode; use constant mode.",
     )
-    widths = [(max(left, 0), max(right, 0)) for left, _, right in sides]
-    inside = [slice(left, left + len(each)) for (left, _), each in zip(widths, kept, strict=True)]
     element = checked_element(value, x.dtype)
-
-    def compute(x: Array, out: Array) -> None:
-        if mode == "constant" or not x.ndim:
-            out.fill(element)
-            out[tuple(inside)] = x
-        else:
-            out[...] = np.pad(x, widths, mode)
-
     out = ctx.empty(shape, x.dtype, x.format, name="out")
-    moving(ctx, "pad", {"x": _part(x, kept)}, out, compute)
+    slicing.pad(ctx, x.region(), out.region(), before, after, element, mode)
     return out
-
-
-def _part(x: Tensor, taken: Sequence[range]) -> Region:
-    """Only these positions along each axis, in rising order, are checked and fetched."""
-    if not all(taken):
-        return x.buffer.view(map(len, taken))
-    pitches = [prod(x.shape[axis + 1 :]) for axis in range(x.ndim)]
-    pairs = list(zip(taken, pitches, strict=True))
-    offset = sum(min(each[0], each[-1]) * pitch for each, pitch in pairs)
-    strides = [pitch * (abs(each.step) if len(each) > 1 else 1) for each, pitch in pairs]
-    return (x.buffer + offset).view(map(len, taken), strides, x.region().layout)
