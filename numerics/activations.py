@@ -95,12 +95,7 @@ ACTIVATIONS = {
     "sin": Function(np.sin, _SINE_OPS),
     "cos": Function(np.cos, _SINE_OPS),
 }
-# CUTLASS's and XDNN's spellings.
-ACTIVATIONS |= {
-    "swish": ACTIVATIONS["silu"],
-    "hard_swish": ACTIVATIONS["hardswish"],
-    "hard_sigmoid": ACTIVATIONS["hardsigmoid"],
-}
+_VENDOR_NAMES = {"swish": "silu", "hard_swish": "hardswish", "hard_sigmoid": "hardsigmoid"}
 # These give truth values or bits, so no epilogue can take them.
 UNARY_LOGIC = {
     "isnan": Function(np.isnan, 1),
@@ -108,6 +103,11 @@ UNARY_LOGIC = {
     "logical_not": Function(np.logical_not, 1),
     "bitwise_not": Function(np.invert, 1),
 }
+
+
+def canonical_name(name: str) -> str:
+    """An activation's key in `ACTIVATIONS`, for a name that may be CUTLASS's or XDNN's."""
+    return _VENDOR_NAMES.get(name, name)
 
 
 def apply_epilogue(

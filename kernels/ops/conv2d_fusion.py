@@ -9,7 +9,7 @@ from xpusim.kernels.registry import Backend
 from xpusim.memory import Layout, Tensor, float16, float32
 from xpusim.memory.layouts import as_layout
 
-_CUTLASS_BY_ACTIVATION = {
+CUTLASS_BY_ACTIVATION = {
     "relu": cutlass.conv2d_bias_relu,
     "swish": cutlass.conv2d_bias_silu,
     "identity": cutlass.conv2d_bias,
@@ -70,12 +70,12 @@ def conv2d_fusion(
         )
         fused = cutlass.conv2d_bias_add_relu
     else:
-        known = ", ".join(_CUTLASS_BY_ACTIVATION)
+        known = ", ".join(CUTLASS_BY_ACTIVATION)
         enforce(
-            activation in _CUTLASS_BY_ACTIVATION,
+            activation in CUTLASS_BY_ACTIVATION,
             f"activation '{activation}' is not one of {known}.",
         )
-        fused = _CUTLASS_BY_ACTIVATION[activation]
+        fused = CUTLASS_BY_ACTIVATION[activation]
 
     output = ctx.empty((batch, oh, ow, oc), x.dtype, Layout.NHWC, name="output")
     if output.size == 0:

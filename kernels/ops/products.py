@@ -19,7 +19,7 @@ from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.devices.vendor.xdnn.int16 import int16_product
 from xpusim.kernels.enforce import enforce
 from xpusim.memory import Buffer, DType, Region, float16, float32, int8, int16, int32
-from xpusim.numerics.activations import ACTIVATIONS, apply_epilogue
+from xpusim.numerics.activations import ACTIVATIONS, apply_epilogue, canonical_name
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.numerics.products import (
     Contraction,
@@ -45,7 +45,7 @@ def sum_type(factors: DType) -> DType:
 
 
 def checked_activation(activation: str, parameters: Sequence[float], factors: DType) -> str:
-    name = activation.lower()
+    name = canonical_name(activation.lower())
     if name not in ACTIVATIONS:
         raise InvalidArgument(f"There is no activation '{name}'. {suggest(name, ACTIVATIONS)}")
     enforce(

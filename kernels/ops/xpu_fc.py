@@ -3,22 +3,16 @@
 from math import prod
 
 from xpusim.devices import XPUContext, enforce_success, xdnn
+from xpusim.devices.vendor.xdnn.int16 import ACTIVATION_CODES
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like, enforce_rank
 from xpusim.kernels.ops.xpu_conv2d import quantize_filter
 from xpusim.kernels.registry import Backend
 from xpusim.memory import Tensor, float32, int16
+from xpusim.numerics.activations import ACTIVATIONS
 
-ACTIVATIONS = {
-    "identity": xdnn.Activation.LINEAR,
-    "relu": xdnn.Activation.RELU,
-    "relu6": xdnn.Activation.RELU6,
-    "sigmoid": xdnn.Activation.SIGMOID,
-    "tanh": xdnn.Activation.TANH,
-    "gelu": xdnn.Activation.GELU,
-    "silu": xdnn.Activation.SWISH,
-    "hardswish": xdnn.Activation.HARD_SWISH,
-}
+# It has no attribute for a parameter.
+FC_ACTIVATIONS = [name for name in ACTIVATION_CODES if not ACTIVATIONS[name].defaults]
 
 
 @register("xpu_fc", Backend.XPU, dtypes=[float32], outputs=["out", "out_max"])
@@ -42,8 +36,8 @@ def xpu_fc(
     enforce(x.shape[-1:] == (k,), f"x, {list(x.shape)}, must end in the weight's {k} features.")
     enforce(x.size and n, "xpu_fc takes no empty tensor; use linear.")
     enforce(
-        activation.lower() in ACTIVATIONS,
-        f"activation '{activation}' is not one of {', '.join(ACTIVATIONS)}.",
+        activation.lower() in FC_ACTIVATIONS,
+        f"activation '{activation}' is not one of {', '.join(FC_ACTIVATIONS)}.",
     )
     enforce(weight.dtype is not int16 or weight_max, "An int16 weight needs its weight_max.")
     enforce_like("weight", weight, int16 if weight.dtype is int16 else float32)
@@ -69,7 +63,7 @@ def xpu_fc(
         w_max=weight_max,
         y_max=out_max,
         bias=bias,
-        act=ACTIVATIONS[activation.lower()],
+        act=ACTIVATION_CODES[activation.lower()],
     )
     enforce_success(status)
     return out, out_max

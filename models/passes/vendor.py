@@ -5,26 +5,23 @@ from functools import cache, partial
 import numpy as np
 
 from xpusim.configs import DeviceSpec, GPUSpec, XPUSpec
-from xpusim.devices import xdnn
 from xpusim.devices.checks.scaling import is_at_risk
 from xpusim.devices.vendor.cuda import HALF_ALIGNMENT
 from xpusim.devices.vendor.cutlass import LEAST_CAPABILITY, MAX_KERNEL, MAX_TENSOR_BYTES
-from xpusim.kernels.ops.xpu_fc import ACTIVATIONS as FC_ACTIVATIONS
+from xpusim.devices.vendor.xdnn.int16 import ACTIVATION_CODES
+from xpusim.kernels.ops.conv2d_fusion import CUTLASS_BY_ACTIVATION
+from xpusim.kernels.ops.xpu_fc import FC_ACTIVATIONS
 from xpusim.memory import float16, float32, int16
 from xpusim.models.builder import Builder
 from xpusim.models.evaluation import evaluate
 from xpusim.models.graph import RESHAPE, Node, Value
 from xpusim.models.passes.rewriting import Rewriter, derived, merged
+from xpusim.numerics.activations import ACTIVATIONS, canonical_name
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.quantisation import max_magnitude, quantise, scaled
 
 _WINDOW = ("strides", "paddings", "dilations")
-_CUTLASS_NAMES = {
-    "identity": "identity",
-    "relu": "relu",
-    "silu": "swish",
-    "leaky_relu": "leaky_relu",
-}
+_CUTLASS_NAMES = {canonical_name(name): name for name in CUTLASS_BY_ACTIVATION}
 
 
 class _Int16:
@@ -84,12 +81,11 @@ def use_xpu_conv2d(rewriter: Rewriter, b: Builder) -> None:
 
 def _xdnn_activation(node: Node) -> tuple[str, float] | None:
     """Its code and its slope, if XDNN has it."""
-    name, parameters = _activation(node), node.attrs.get("activation_params", ())
-    if name == "leaky_relu":
-        return str(xdnn.Activation.LEAKY_RELU.value), parameters[0]
-    if name == "hardsigmoid" and parameters[1] == 0.5:
-        return str(xdnn.Activation.HARD_SIGMOID.value), parameters[0]
-    return (str(FC_ACTIVATIONS[name].value), 0.0) if name in FC_ACTIVATIONS else None
+    name = _activation(node)
+    parameters = node.attrs.get("activation_params") or ACTIVATIONS[name].defaults
+    if name not in ACTIVATION_CODES or (name == "hardsigmoid" and parameters[1] != 0.5):
+        return None
+    return str(ACTIVATION_CODES[name].value), (*parameters, 0.0)[0]
 
 
 def use_xpu_fc(rewriter: Rewriter, b: Builder) -> None:

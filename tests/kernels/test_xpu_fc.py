@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from xpusim.devices import InvalidArgument
-from xpusim.kernels.ops.xpu_fc import ACTIVATIONS
+from xpusim.kernels.ops.xpu_fc import FC_ACTIVATIONS
 
 FORMULAS = {
     "identity": lambda x: x,
@@ -17,6 +17,8 @@ FORMULAS = {
     "gelu": lambda x: x * (1 + np.vectorize(erf)(x / 2**0.5)) / 2,
     "silu": lambda x: x / (1 + np.exp(-x)),
     "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "exp": np.exp,
+    "mish": lambda x: x * np.tanh(np.log(1 + np.exp(x))),
 }
 
 
@@ -24,7 +26,7 @@ def names(launches):
     return [launch.name for launch in launches]
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", FC_ACTIVATIONS)
 @pytest.mark.parametrize(
     ("device", "rows", "transposed"), [("kunlun-r200", (2, 3), False), ("kunlun-k200", (), True)]
 )
