@@ -1,8 +1,10 @@
-"""Exact integer sums through BLAS, and rounding floats to integer levels."""
+"""Exact integer sums through BLAS, and linear quantisation: q stands for (q - zero) * scale."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from xpusim.numerics.arrays import Array
+from xpusim.numerics.halves import widen
 from xpusim.numerics.products import Contraction
 
 
@@ -27,7 +29,42 @@ def exact_sums(
     )
 
 
-def saturate(ratio: Array, zero_point: Array | None, out: Array) -> None:
+def requantise(
+    sums: Array, bias: Array | None, scale: Array | None, zero_point: Array | None, out: Array
+) -> None:
+    """Store the sums plus the bias, or with a scale the levels for them. Spoils `sums`."""
+    if bias is not None:
+        sums += bias
+    if scale is None:
+        out[...] = sums
+    else:
+        wrapped = sums.astype(np.int32, copy=False)
+        _saturate(np.multiply(wrapped, scale, dtype=np.float32), zero_point, out)
+
+
+def quantise_linear(
+    x: Array, scale: Array, zero_point: Array | None, division: DTypeLike, out: Array
+) -> None:
+    """Store the levels for x, which is divided in the type `division`."""
+    ratio = x.astype(division, copy=False) / scale.astype(division, copy=False)
+    _saturate(widen(np.asarray(ratio)), zero_point, out)
+
+
+def dequantise(x: Array, scale: Array, zero_point: Array | None, out: Array) -> None:
+    centred = x.astype(np.result_type(x, np.float32))
+    if zero_point is not None:
+        centred -= zero_point
+    np.multiply(centred, widen(scale), out=out, casting="unsafe")
+
+
+def range_parameters(x: Array, scale: Array, zero_point: Array) -> None:
+    """Store the scale and zero point that spread the range of x, and 0, over 0 to 255."""
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale[...] = (high - low) / 255 or 1
+    _saturate(np.asarray(-low / scale), None, zero_point)
+
+
+def _saturate(ratio: Array, zero_point: Array | None, out: Array) -> None:
     """Round half to even, add the zero point, and clamp to the type of `out`. Spoils `ratio`."""
     np.rint(ratio, out=ratio)
     if out.itemsize > 2:  # float32 cannot hold the limits

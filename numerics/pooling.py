@@ -1,5 +1,7 @@
 """Pooling of [N, C, H, W] views, one axis at a time: kh + kw passes in place of kh * kw."""
 
+from math import prod
+
 import numpy as np
 
 from xpusim.numerics.arrays import Array, Shape
@@ -12,9 +14,15 @@ def max_pool(x: Array, window: Window, size: Shape) -> Array:
     return _slide(widen(x), window, size, np.maximum, _lowest(x))
 
 
-def max_pool_with_index(x: Array, index: Array, window: Window, size: Shape) -> tuple[Array, Array]:
-    """For any number of axes: each max, and the entry of `index` at the first pixel that has it."""
-    x = widen(x)
+def max_pool_with_index(
+    x: Array, window: Window, size: Shape, column_major: bool
+) -> tuple[Array, Array]:
+    """For any number of axes: each max, and the flat position of the first pixel that has it."""
+    x, image = widen(x), x.shape[2:]
+    images = np.arange(prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(image))
+    index = images * prod(image) + np.arange(prod(image)).reshape(
+        image, order="F" if column_major else "C"
+    )
     for axis in reversed(range(len(size))):
         x, index = np.moveaxis(x, 2 + axis, 0), np.moveaxis(index, 2 + axis, 0)
         shape = (size[axis], *x.shape[1:])

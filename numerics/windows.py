@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from xpusim.numerics.arrays import Array
+from xpusim.numerics.arrays import Array, Shape
 
 
 def output_size(size: int, kernel: int, dilation: int, pad0: int, pad1: int, stride: int) -> int:
@@ -33,6 +33,16 @@ class Window:
             output_size(height, kh, dh, top, bottom, sh),
             output_size(width, kw, dw, left, right, sw),
         )
+
+    def ceiling_output(self, image: Sequence[int]) -> Shape:
+        """The output's size with a last window that overhangs the padding but starts inside."""
+        size = []
+        for axis, pixels in enumerate(image):
+            before, after, stride = *self.pads[2 * axis : 2 * axis + 2], self.strides[axis]
+            span = self.dilations[axis] * (self.kernel[axis] - 1) + 1
+            steps = -(-(pixels + before + after - span) // stride)
+            size.append(max(0, steps + (steps * stride < pixels + before)))
+        return tuple(size)
 
     def starting_at(self, row: int, column: int) -> "Window":
         """The window whose first output is this one's (row, column)."""

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from math import prod
 
-import numpy as np
-
 from xpusim.devices import Context
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import (
@@ -21,8 +19,8 @@ from xpusim.memory import DType, Region, Tensor
 from xpusim.memory.dtypes import float32, int8, int32, int64, uint8, uint32, uint64
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.numerics.convolution import convolve_nchw
-from xpusim.numerics.integers import exact_sums, saturate
-from xpusim.numerics.products import Contraction
+from xpusim.numerics.integers import exact_sums, requantise
+from xpusim.numerics.products import Contraction, matrix_product
 from xpusim.sim import Convolution, Gemm, Streaming
 
 _BYTES = (int8, uint8)
@@ -72,9 +70,7 @@ def integer_matmul(
     out = ctx.empty(shape, dtype, name="out")
     rows, products = (prod(batch) * m, 1) if prod(y.shape[:-2]) == 1 else (m, prod(batch))
     work = Gemm(rows, n, k, int8 if narrow else x.dtype, "x", "y", products, trans_b=transpose_y)
-    _submit(
-        ctx, "integer_matmul", work, lambda a, b: a @ (b.mT if transpose_y else b), k, reads, out
-    )
+    _submit(ctx, "integer_matmul", work, matrix_product(False, transpose_y), k, reads, out)
     return out
 
 
@@ -145,13 +141,7 @@ def _submit(
         **factors: Array,
     ) -> None:
         sums = exact_sums(contract, factors[work.a], a_zero, factors[work.b], b_zero, depth)
-        if bias is not None:
-            sums += bias
-        if scale is None:
-            out[...] = sums
-        else:
-            wrapped = sums.astype(np.int32, copy=False)
-            saturate(np.multiply(wrapped, scale, dtype=np.float32), zero_point, out)
+        requantise(sums, bias, scale, zero_point, out)
 
     if out.size:
         launch = work if depth else Streaming(out.size, out.dtype)

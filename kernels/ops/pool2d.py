@@ -13,7 +13,7 @@ from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, windowed
 from xpusim.memory import Region, Tensor, int8, int64, uint8
 from xpusim.memory.layouts import to_channels_first, to_channels_last
 from xpusim.numerics import pooling
-from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.arrays import Array
 from xpusim.numerics.windows import Window, output_size
 from xpusim.sim import Reduction, Streaming
 
@@ -62,7 +62,7 @@ def pool2d(
         )
     else:
         window, size = conv_window(image, size, strides, paddings, dilations)
-        size = _ceiling_size(image, window) if ceil_mode else size
+        size = window.ceiling_output(image) if ceil_mode else size
         enforce(min(size) > 0 or x.size == 0, too_small(image, window))
         source = windowed(ctx, x, layout, window)
         slide = partial(pooling.average_pool, exclusive=exclusive) if average else pooling.max_pool
@@ -118,7 +118,7 @@ def max_pool_with_index(
     layout = image_layout(x, "NCHW") if rank == 2 else None
     geometry = window.dilations, window.pads[::2], window.pads[1::2], window.strides
     size = tuple(map(output_size, image, kernel_size, *geometry))
-    size = _ceiling_size(image, window) if ceil_mode else size
+    size = window.ceiling_output(image) if ceil_mode else size
     enforce(
         min(size) > 0, f"A {list(kernel_size)} kernel does not fit the padded {list(image)} image."
     )
@@ -126,24 +126,10 @@ def max_pool_with_index(
     index = ctx.empty(out.shape, int64, layout, name="index")
 
     def compute(x: Array, out: Array, index: Array) -> None:
-        images = np.arange(prod(x.shape[:2])).reshape(*x.shape[:2], *ones)
-        pixels = np.arange(prod(image)).reshape(image, order="F" if column_major else "C")
-        numbers = images * prod(image) + pixels
-        out[...], index[...] = pooling.max_pool_with_index(x, numbers, window, size)
+        out[...], index[...] = pooling.max_pool_with_index(x, window, size, column_major)
 
     if out.size:
         work = Streaming(out.size, x.dtype, 2 * prod(kernel_size))
         writes = {"out": out, "index": index}
         ctx.submit("max_pool_with_index", reads={"x": x}, writes=writes, work=work, compute=compute)
     return out, index
-
-
-def _ceiling_size(image: Sequence[int], window: Window) -> Shape:
-    """A last window that overhangs the padding is kept, unless it starts past the image."""
-    size = []
-    for axis, pixels in enumerate(image):
-        before, after, stride = *window.pads[2 * axis : 2 * axis + 2], window.strides[axis]
-        span = window.dilations[axis] * (window.kernel[axis] - 1) + 1
-        steps = -(-(pixels + before + after - span) // stride)
-        size.append(max(0, steps + (steps * stride < pixels + before)))
-    return tuple(size)

@@ -15,7 +15,7 @@ from xpusim.memory.dtypes import DTypeLike, float32, int8, int16, int32, uint8, 
 from xpusim.numerics.activations import SPECIAL_OPS
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.halves import widen
-from xpusim.numerics.integers import saturate
+from xpusim.numerics.integers import dequantise, quantise_linear, range_parameters
 from xpusim.sim import Reduction, Streaming
 
 _LEVELS = (int8, uint8, int16, uint16, int32)
@@ -49,9 +49,13 @@ def quantize_linear(
     out = result_like(ctx, x, levels)
 
     def compute(x: Array, scale: Array, zero_point: Array | None, out: Array) -> None:
-        x, scale = (each.astype(division.numpy, copy=False) for each in (x, scale))
-        ratio = widen(np.asarray(x / spread(scale)))
-        saturate(ratio, None if zero_point is None else spread(zero_point), out)
+        quantise_linear(
+            x,
+            spread(scale),
+            None if zero_point is None else spread(zero_point),
+            division.numpy,
+            out,
+        )
 
     _stream(ctx, "quantize_linear", x, scale, zero_point, out, _QUANTISE_OPS, compute)
     return out
@@ -76,10 +80,7 @@ def dequantize_linear(
     out = result_like(ctx, x, floats)
 
     def compute(x: Array, scale: Array, zero_point: Array | None, out: Array) -> None:
-        centred = x.astype(np.result_type(x, np.float32))
-        if zero_point is not None:
-            centred -= spread(zero_point)
-        np.multiply(centred, spread(widen(scale)), out=out, casting="unsafe")
+        dequantise(x, spread(scale), None if zero_point is None else spread(zero_point), out)
 
     _stream(ctx, "dequantize_linear", x, scale, zero_point, out, 3, compute)
     return out
@@ -95,9 +96,7 @@ def dynamic_quantize_linear(ctx: Context, x: Tensor) -> tuple[Tensor, Tensor, Te
 
     def compute(x: Array, scale: Array, zero_point: Array) -> None:
         wide = widen(x)
-        low, high = wide.min(initial=0), wide.max(initial=0)
-        scale[...] = (high - low) / 255 or 1
-        saturate(np.asarray(-low / scale), None, zero_point)
+        range_parameters(wide, scale, zero_point)
         check_quantised("x", wide, float(scale), 0.5, "Remove or clip that value first.")
 
     ctx.submit(
