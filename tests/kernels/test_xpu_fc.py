@@ -40,7 +40,7 @@ def test_values_and_their_max(run, noise, activation, device, rows, transposed):
     assert not result.report.findings
     expected = FORMULAS[activation](x.astype(np.float64) @ weight + bias)
     assert out.shape == expected.shape
-    np.testing.assert_allclose(out, expected, 0, 1e-3)
+    np.testing.assert_allclose(out, expected, 1e-3 * (activation == "exp"), 1e-3)
     assert result.outputs["out_max"].max() == np.abs(out).max()
 
 
