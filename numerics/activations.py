@@ -95,12 +95,7 @@ ACTIVATIONS = {
     "sin": Function(np.sin, _SINE_OPS),
     "cos": Function(np.cos, _SINE_OPS),
 }
-# CUTLASS's and XDNN's spellings.
-ACTIVATIONS |= {
-    "swish": ACTIVATIONS["silu"],
-    "hard_swish": ACTIVATIONS["hardswish"],
-    "hard_sigmoid": ACTIVATIONS["hardsigmoid"],
-}
+_VENDOR_NAMES = {"swish": "silu", "hard_swish": "hardswish", "hard_sigmoid": "hardsigmoid"}
 # These give truth values or bits, so no epilogue can take them.
 UNARY_LOGIC = {
     "isnan": Function(np.isnan, 1),
@@ -110,11 +105,17 @@ UNARY_LOGIC = {
 }
 
 
+def canonical_name(name: str) -> str:
+    """An activation's key in `ACTIVATIONS`, for a name that may be CUTLASS's or XDNN's."""
+    return _VENDOR_NAMES.get(name, name)
+
+
 def apply_epilogue(
     total: Array, bias: Array | None, residual: Array | None, activation: str, *parameters: float
-) -> None:
+) -> Array:
     """Add the bias and the residual to the sums, then activate them, all in place."""
     for addend in (bias, residual):
         if addend is not None:
             total += addend.astype(total.dtype, copy=False)
     ACTIVATIONS[activation].apply(total, total, parameters)
+    return total
