@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from math import exp, log
 
 import numpy as np
@@ -14,9 +13,9 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.studies import holdout
 from xpusim.studies.allow_list import allow_lists
 from xpusim.studies.experiments import Rigs, locate_device
-from xpusim.studies.figures import current
-from xpusim.studies.fitting import Figure, FitProblem, fit, stack_values
+from xpusim.studies.fitting import FitProblem, Parameter, fit, stack_values
 from xpusim.studies.measurements import Table
+from xpusim.studies.parameters import current
 from xpusim.studies.samples import batches_of
 from xpusim.studies.scores import Prediction
 from xpusim.studies.spec_text import lines, spell
@@ -51,21 +50,20 @@ _KEYS = {
         "llc.retention",
     ),
 }
-_PULL = 0.3
-_STEPS = 25
-# What a figure starts from where the spec leaves it at zero.
+_REGULARISATION = 0.3
+# What a parameter starts from where the spec leaves it at zero.
 _SMALL = {"launch.start": 1e-7}
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The fitted figures by key, and each row's prediction by a fit that had not seen it."""
+    """The result of calibrating: values by key, and each row's prediction by a fit without it."""
 
     values: dict[str, object]
     unseen: list[Prediction]
 
     def spec_file(self, base: Mapping[str, object], note: str, notes: str = "") -> str:
-        """The text of a spec that adds the fitted figures to a base."""
+        """The text of a spec that adds the fitted parameters to a base."""
         fitted = {f'"{key}"': note for key in self.values if not key.startswith("accuracy.")}
         values = {"schema_version": SCHEMA_VERSION, **base, **self.values}
         return f"{lines(values)}\n[fitted]\n{lines(fitted)}{notes}"
@@ -74,7 +72,7 @@ class Calibration:
 def starting_point(
     tables: Sequence[Table], device: str | None
 ) -> tuple[list[Table], str | dict[str, object]]:
-    """The rows of one device, and its spec's name, path or figures."""
+    """The rows of one device, and its spec's name, path or values."""
     rows = [(table, row) for table in tables for row in table.rows]
     names = sorted({row.text("device") for _, row in rows})
     if len(names) > 1:
@@ -101,13 +99,13 @@ def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
     if not batches:
         raise InvalidArgument("No row has a positive latency_us to fit to.")
     spec = batches[0].spec
-    figures = [_figure(spec, key) for key in _KEYS[spec.kind]]
-    problems = [FitProblem(batch, figures, stack_values(batch)) for batch in batches]
-    offsets = fit(problems, steps=_STEPS)
+    parameters = [_parameter(spec, key) for key in _KEYS[spec.kind]]
+    problems = [FitProblem(batch, parameters, stack_values(batch)) for batch in batches]
+    offsets = fit(problems)
     values = {
-        f.key: spell(spec, f.key, max(f.value(offsets), _least(f)))
-        for f in figures
-        if abs(offsets[f.key, "own"]) > 1e-3
+        each.key: spell(spec, each.key, max(each.value(offsets), _least(each)))
+        for each in parameters
+        if abs(offsets[each.key, "own"]) > 1e-3
     }
     for key, choices in (
         ("host.stack", {b.spec.host.stack for b in batches}),
@@ -116,11 +114,10 @@ def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
         if len(choices) == 1:
             values[key] = choices.pop()
 
-    fitter = partial(fit, steps=_STEPS)
     residuals = [
         each
         for fold in range(holdout.FOLDS)
-        for each in holdout.residuals_without(problems, fitter, fold)
+        for each in holdout.residuals_without(problems, fit, fold)
     ]
     limits = holdout.intervals(residuals, lambda each: each.row.family, fewest=1)
     for family in holdout.intervals(residuals, lambda each: each.row.family):
@@ -136,13 +133,13 @@ def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
     return Calibration(values, unseen)
 
 
-def _figure(spec: DeviceSpec, key: str) -> Figure:
+def _parameter(spec: DeviceSpec, key: str) -> Parameter:
     start = current(spec, key) or _SMALL.get(key, 0.01)
     if key.endswith(("efficiency", "retention", "fade", "stall")):
-        return Figure(key, min(start, 0.98), {"own": _PULL}, most=1)
-    return Figure(key, start, {"own": _PULL})
+        return Parameter(key, min(start, 0.98), {"own": _REGULARISATION}, most=1)
+    return Parameter(key, start, {"own": _REGULARISATION})
 
 
-def _least(figure: Figure) -> float:
+def _least(parameter: Parameter) -> float:
     """A spec takes no efficiency under 1%."""
-    return 0.01 if figure.most else 0
+    return 0.01 if parameter.most else 0

@@ -1,24 +1,24 @@
-"""Fitting named figures to measured latencies, by robust, regularised least squares.
+"""Fitting named parameters to measured latencies, by robust, regularised least squares.
 
-A figure's value is its starting value, moved by one offset for each group that shares it: all GPUs,
-an architecture, a device. A penalty on its square holds each offset near zero, so a group with
-little data stays near the wider one.
+A parameter's value is its prior, moved by one offset for each group that shares it: all GPUs, an
+architecture, a device. L2 regularisation holds each offset near zero, so a group with little data
+stays near the wider one.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import exp, log
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
+from scipy.optimize import least_squares
 
 from xpusim.configs import DeviceSpec
 from xpusim.configs.stacks import OwnKernel, load_stack
 from xpusim.numerics.arrays import Array
 from xpusim.studies.samples import Batch, with_figures
 
-# Figures of a software stack rather than of a spec.
+# Parameters of a software stack rather than of a spec.
 CALL_KEYS = ("before", "after", *(f"kernel.{name}" for name in OwnKernel._fields))
 _HOST_KEYS = ("before", "after", "host.slowdown")
 # Errors above this count by their size, not their square, so that outliers do not steer the fit.
@@ -26,22 +26,25 @@ _KNEE = 0.03
 _STEP = 0.01
 # 0 would fit the error in the logarithm and 1 the relative error, which favours guessing low.
 _SKEW = 0.8
-_REWEIGHTINGS = 4
+# The trust region's first radius, in offsets. The priors are far off, so small steps waste time.
+_FIRST_RADIUS = 3
+# A fit ends once a step gains less than this share of the objective.
+_TOLERANCE = 3e-4
 
-Offset = tuple[str, str]  # a figure's key, and the group that the offset is for
+Offset = tuple[str, str]  # a parameter's key, and the group that the offset is for
 
 
 @dataclass(frozen=True)
-class Figure:
-    """One figure as a batch sees it. `pulls` holds the weight of each group's penalty."""
+class Parameter:
+    """A value to be fitted, with the regularisation weight of each group that may offset it."""
 
     key: str
     start: float
-    pulls: Mapping[str, float]
+    regularisation: Mapping[str, float]
     most: float | None = None
 
     def value(self, offsets: Mapping[Offset, float], nudge: float = 0) -> float:
-        shift = nudge + sum(offsets.get((self.key, group), 0) for group in self.pulls)
+        shift = nudge + sum(offsets.get((self.key, group), 0) for group in self.regularisation)
         if self.most is None:
             return self.start * exp(shift)
         share = min(self.start / self.most, 0.99)
@@ -50,35 +53,38 @@ class Figure:
 
 @dataclass
 class FitProblem:
-    """A batch, the figures that may move for it, and the weight of each of its rows."""
+    """A batch, the parameters that may move for it, and the rows that a fit may not see."""
 
     batch: Batch
-    figures: Sequence[Figure]
+    parameters: Sequence[Parameter]
     fixed: Mapping[str, float] = field(default_factory=dict)
-    weights: Array | float = 1.0
+    held_out: Array | bool = False
 
     def predict(self, offsets: Mapping[Offset, float]) -> Array:
         values = self._values(offsets)
         kernel = self.batch.kernel_seconds(_spec_with(self.batch.spec, values), _own_kernel(values))
         return self._latency(values, kernel)
 
-    def slopes(self, offsets: Mapping[Offset, float]) -> tuple[Array, Array]:
-        """The predictions, and the slope of their logarithms along each figure."""
+    def jacobian(self, offsets: Mapping[Offset, float]) -> tuple[Array, Array]:
+        """The predictions, and the derivatives of their logarithms by each parameter's offset."""
         batch, values = self.batch, self._values(offsets)
         spec = _spec_with(batch.spec, values)
         plans = batch.fastest_plans(spec)
         kernel = batch.kernel_seconds(spec, _own_kernel(values), plans)
         base, columns = self._latency(values, kernel), []
-        for figure in self.figures:
-            change = {figure.key: figure.value(offsets, _STEP)}
+        for parameter in self.parameters:
+            change = {parameter.key: parameter.value(offsets, _STEP)}
             moved, seconds = values | change, kernel
-            if figure.key not in _HOST_KEYS:
+            if parameter.key not in _HOST_KEYS:
                 seconds = batch.kernel_seconds(_spec_with(spec, change), _own_kernel(moved), plans)
             columns.append(np.log(self._latency(moved, seconds) / base) / _STEP)
         return base, np.reshape(columns, (len(columns), len(base))).T
 
     def _values(self, offsets: Mapping[Offset, float]) -> dict[str, float]:
-        return {**self.fixed, **{figure.key: figure.value(offsets) for figure in self.figures}}
+        return {
+            **self.fixed,
+            **{parameter.key: parameter.value(offsets) for parameter in self.parameters},
+        }
 
     def _latency(self, values: Mapping[str, float], kernel: Array) -> Array:
         """What the timeline makes of one call."""
@@ -90,7 +96,7 @@ class FitProblem:
 
 
 def stack_values(batch: Batch) -> dict[str, float]:
-    """The present figures of a batch's stack, for a fit that leaves them fixed."""
+    """The present parameters of a batch's stack, for a fit that leaves them fixed."""
     costs = load_stack(batch.spec.host.stack).costs(batch.operator)
     return dict(zip(CALL_KEYS, (costs.before, costs.after, *costs.kernel), strict=True))
 
@@ -103,109 +109,86 @@ def _own_kernel(values: Mapping[str, float]) -> OwnKernel:
     return OwnKernel(*(values.get(f"kernel.{name}", 0) for name in OwnKernel._fields))
 
 
-class Linearisation(NamedTuple):
-    """One device's rows, linearised: log(predicted / measured), and its slopes along `columns`."""
-
-    columns: Array
-    slopes: Array
-    residuals: Array
-    weights: Array
-
-    def loss(self, step: Array) -> float:
-        return _loss(self.residuals + self.slopes @ step[self.columns], self.weights)
-
-
 class Fit:
-    """The problems that have any weight, with their offsets laid out as one vector."""
+    """A minimisation of the rows' robust loss and the offsets' penalty, which starts from zero.
+
+    `point` holds the offsets that `names` lists, and `devices` names the device of each row.
+    """
 
     def __init__(self, problems: Sequence[FitProblem]) -> None:
-        self._problems = [problem for problem in problems if np.any(problem.weights)]
-        figures = (figure for problem in self._problems for figure in problem.figures)
-        pulls = {(f.key, group): pull for f in figures for group, pull in f.pulls.items()}
-        self.names, self.pulls = list(pulls), np.array(list(pulls.values()))
-        self.point = np.zeros(len(pulls))
+        parameters = (parameter for problem in problems for parameter in problem.parameters)
+        weights = {(p.key, group): w for p in parameters for group, w in p.regularisation.items()}
+        self.names, self.regularisation = list(weights), np.array(list(weights.values()))
+        self.point = np.zeros(len(weights))
+        masks = ((p, ~np.broadcast_to(p.held_out, len(p.batch.rows))) for p in problems)
+        self._seen = [(problem, seen) for problem, seen in masks if seen.any()]
+        self.devices = np.array([p.batch.spec.name for p, seen in self._seen for _ in seen[seen]])
+        self._linearised: dict[bytes, tuple[Array, Array]] = {}
 
     @property
     def offsets(self) -> dict[Offset, float]:
         return self._named(self.point)
 
-    def descend(self, steps: int) -> None:
-        """Take Levenberg-Marquardt steps, until they gain next to nothing."""
-        best, damping = self._objective(self.point), 3.0
-        for _ in range(steps):
-            blocks = list(self.linearised().values())
-            for _ in range(8):
-                point = self.point + np.clip(solve(blocks, self.point, self.pulls, damping), -1, 1)
-                if (value := self._objective(point)) < best:
-                    break
-                damping *= 6
-            else:
-                return
-            gain, best, self.point, damping = best - value, value, point, damping / 3
-            if gain < 3e-4 * best:
-                return
+    def minimise(self, tries: int) -> None:
+        """Move `point` downhill, trying at most so many points."""
+        if not self._seen:
+            return
+        rows, penalty = len(self.devices), np.diag(np.sqrt(self.regularisation))
 
-    def linearised(self) -> dict[str, Linearisation]:
-        """The rows of each device, about the present point."""
-        offsets, by_device = self.offsets, defaultdict(list)
-        for problem in self._problems:
-            by_device[problem.batch.spec.name].append(problem)
-        index = {name: position for position, name in enumerate(self.names)}
-        blocks = {}
-        for device, problems in by_device.items():
-            slopes, residuals, weights = [], [], []
-            for problem in problems:
-                predicted, by_figure = problem.slopes(offsets)
-                slopes.append(np.zeros((len(predicted), len(index))))
-                for figure, column in zip(problem.figures, by_figure.T, strict=True):
-                    shared = [index[figure.key, group] for group in figure.pulls]
-                    slopes[-1][:, shared] = column[:, None]
-                residuals.append(np.log(predicted / problem.batch.measured))
-                weights.append(np.broadcast_to(problem.weights, len(predicted)))
-            stacked = np.concatenate(slopes)
-            columns = np.flatnonzero(stacked.any(axis=0))
-            blocks[device] = Linearisation(
-                columns, stacked[:, columns], np.concatenate(residuals), np.concatenate(weights)
-            )
-        return blocks
+        def loss(squares: Array) -> Array:
+            """The loss and two derivatives. A built-in loss would soften the penalty too."""
+            terms = np.array([squares, np.ones_like(squares), np.zeros_like(squares)])
+            size = np.sqrt(squares[:rows] + _KNEE**2)
+            # Half the true second derivative, which would leave outliers no curvature at all.
+            terms[:, :rows] = 2 * size, 1 / size, -0.25 / size**3
+            return terms
+
+        def residuals(point: Array) -> Array:
+            offsets = self._named(point)
+            ratios = [(p.predict(offsets) / p.batch.measured)[seen] for p, seen in self._seen]
+            return np.concatenate([_error(np.log(np.concatenate(ratios))), penalty @ point])
+
+        def jacobian(point: Array) -> Array:
+            log_ratios, of_logs = self.linearised(point)
+            return np.vstack([of_logs * np.exp(_SKEW * log_ratios)[:, None], penalty])
+
+        options: dict[str, Any] = {"loss": loss, "ftol": _TOLERANCE, "x_scale": _FIRST_RADIUS}
+        self.point = least_squares(residuals, self.point, jacobian, max_nfev=tries, **options).x
+
+    def linearised(self, point: Array) -> tuple[Array, Array]:
+        """Each row's log(predicted / measured), and their Jacobian, which is slow to find."""
+        if point.tobytes() not in self._linearised:
+            offsets, log_ratios, blocks = self._named(point), [], []
+            index = {name: position for position, name in enumerate(self.names)}
+            for problem, seen in self._seen:
+                predicted, by_parameter = problem.jacobian(offsets)
+                block = np.zeros((len(predicted), len(point)))
+                for each, column in zip(problem.parameters, by_parameter.T, strict=True):
+                    for group in each.regularisation:
+                        block[:, index[each.key, group]] = column
+                log_ratios.append(np.log(predicted / problem.batch.measured)[seen])
+                blocks.append(block[seen])
+            self._linearised = {point.tobytes(): (np.concatenate(log_ratios), np.vstack(blocks))}
+        return self._linearised[point.tobytes()]
 
     def _named(self, point: Array) -> dict[Offset, float]:
         return dict(zip(self.names, point.tolist(), strict=True))
 
-    def _objective(self, point: Array) -> float:
-        offsets = self._named(point)
-        losses = (
-            _loss(np.log(p.predict(offsets) / p.batch.measured), p.weights) for p in self._problems
-        )
-        return sum(losses) + float(self.pulls @ point**2) / 2
 
-
-def solve(blocks: Sequence[Linearisation], point: Array, pulls: Array, damping: float = 0) -> Array:
-    """The step that is best for the linearised rows, by iteratively reweighted least squares."""
-    step = np.zeros(len(point))
-    for _ in range(_REWEIGHTINGS):
-        curvature, gradient = np.diag(pulls + damping), pulls * (point + step) + damping * step
-        for columns, slopes, residuals, weights in blocks:
-            error = _error(residuals + slopes @ step[columns])
-            growth, weight = 1 + _SKEW * error, weights / np.hypot(error, _KNEE)
-            scaled = slopes * (growth * np.sqrt(weight))[:, None]
-            curvature[np.ix_(columns, columns)] += scaled.T @ scaled
-            gradient[columns] += slopes.T @ (weight * growth * error)
-        step = step - np.linalg.solve(curvature, gradient)
-    return step
-
-
-def fit(problems: Sequence[FitProblem], steps: int = 30) -> dict[Offset, float]:
-    """The offsets that minimise the summed relative error. A fit always starts from zero."""
+def fit(problems: Sequence[FitProblem]) -> dict[Offset, float]:
+    """The offsets that minimise the summed relative error."""
     fitting = Fit(problems)
-    fitting.descend(steps)
+    fitting.minimise(tries=60)
     return fitting.offsets
 
 
-def _error(log_ratio: Array) -> Array:
-    error: Array = np.expm1(_SKEW * log_ratio) / _SKEW
-    return error
+def robust_loss(log_ratios: Array) -> tuple[Array, Array]:
+    """Each row's pseudo-Huber loss, and its derivative."""
+    errors = _error(log_ratios)
+    loss = np.hypot(errors, _KNEE)
+    return loss, errors * (1 + _SKEW * errors) / loss
 
 
-def _loss(log_ratio: Array, weights: Array | float) -> float:
-    return float(np.sum(weights * np.hypot(_error(log_ratio), _KNEE)))
+def _error(log_ratios: Array) -> Array:
+    errors: Array = np.expm1(_SKEW * log_ratios) / _SKEW
+    return errors

@@ -23,7 +23,7 @@ Fitter = Callable[[Sequence[FitProblem]], Mapping[Offset, float]]
 
 
 class Residual(NamedTuple):
-    """A row's measured time over what a fit without it predicts. `part` was held out with it."""
+    """A held-out error: measured time over what a fit without the row's `part` predicts."""
 
     row: Row
     device: str
@@ -51,9 +51,7 @@ def residuals_without(
         np.array([part in (p.batch.spec.name, fold_of(row)) for row in p.batch.rows])
         for p in problems
     ]
-    offsets = fit(
-        [replace(p, weights=~mask * 1.0) for p, mask in zip(problems, hidden, strict=True)]
-    )
+    offsets = fit([replace(p, held_out=mask) for p, mask in zip(problems, hidden, strict=True)])
     residuals = []
     for problem, mask in zip(problems, hidden, strict=True):
         batch, spec = problem.batch, problem.batch.spec

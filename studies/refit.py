@@ -1,4 +1,4 @@
-"""Refits the built-in figures: `python -m xpusim.studies.refit FOLDER_OR_FILE ...`.
+"""Refits the built-in parameters: `python -m xpusim.studies.refit FOLDER_OR_FILE ...`.
 
 It rewrites fitted.toml and scored.json, and prints the errors on held-out shapes and devices.
 """
@@ -22,10 +22,10 @@ from xpusim.studies import holdout
 from xpusim.studies.allow_list import allow_lists, kind_of
 from xpusim.studies.coverage import fittable
 from xpusim.studies.experiments import Rigs
-from xpusim.studies.figures import call_figures, groups_of, shared_problem
 from xpusim.studies.fitting import CALL_KEYS, FitProblem, Offset
 from xpusim.studies.holdout import Interval, Residual
 from xpusim.studies.measurements import read_tables
+from xpusim.studies.parameters import call_parameters, groups_of, shared_problem
 from xpusim.studies.regularisation import fit_for_new_devices
 from xpusim.studies.samples import batches_of
 from xpusim.studies.scores import Prediction, score_table, scores
@@ -33,7 +33,7 @@ from xpusim.studies.spec_text import lines, spell
 
 _HEADER = """\
 # Fitted to measurements by `python -m xpusim.studies.refit`, which rewrites this file. A spec
-# takes each figure that it does not set from the narrowest table that it belongs to.
+# takes each parameter that it does not set from the narrowest table that it belongs to.
 """
 # A device with fewer residuals than this in a family shares the family's range.
 _OWN_RANGE_ROWS = 150
@@ -51,15 +51,15 @@ def main(paths: Sequence[Path]) -> None:
     shapes = [each for part in parts[: holdout.FOLDS] for each in part]
     devices = _of_known_kinds([each for part in parts[holdout.FOLDS :] for each in part])
 
-    figures = _figure_tables(problems, full.result())
+    parameters = _parameter_tables(problems, full.result())
     by_family = holdout.intervals(shapes, _family)
     own = holdout.intervals(shapes, _family_on_device, _OWN_RANGE_ROWS)
     for family, device in sorted(holdout.intervals(shapes, _family_on_device)):
         limits = own.get((family, device), by_family[family])
-        figures[f"device.{device}"][f"accuracy.validated.{family}"] = limits
+        parameters[f"device.{device}"][f"accuracy.validated.{family}"] = limits
     for family, limits in sorted(holdout.intervals(devices, _family).items()):
-        figures["kind.gpu"][f"accuracy.extrapolated.{family}"] = limits
-    text = "".join(f"\n[{name}]\n{lines(values)}" for name, values in sorted(figures.items()))
+        parameters["kind.gpu"][f"accuracy.extrapolated.{family}"] = limits
+    text = "".join(f"\n[{name}]\n{lines(values)}" for name, values in sorted(parameters.items()))
     FITTED_FILE.write_text(_HEADER + text, encoding="utf-8")
     _write_scores(shapes, devices, sorted({spec.architecture for spec in gpus.values()}))
 
@@ -136,15 +136,15 @@ def _widened(
         yield replace(each, low_us=us * low, high_us=us * high)
 
 
-def _figure_tables(
+def _parameter_tables(
     problems: Sequence[FitProblem], offsets: Mapping[Offset, float]
 ) -> dict[str, dict[str, object]]:
     """Each group's values, which include the offsets of the wider groups above it."""
     corrections = {
-        p.batch.spec.name: figure.value(offsets)
+        p.batch.spec.name: parameter.value(offsets)
         for p in problems
-        for figure in p.figures
-        if figure.key == _CORRECTION
+        for parameter in p.parameters
+        if parameter.key == _CORRECTION
     }
     # Only the product of an efficiency and a card's correction bears on time, so the correction
     # is made to average 1, and the efficiencies are then true shares of the peak.
@@ -152,24 +152,22 @@ def _figure_tables(
     tables: dict[str, dict[str, object]] = defaultdict(dict)
     for problem in problems:
         spec, stack = problem.batch.spec, problem.batch.spec.host.stack
-        for figure in problem.figures:
-            if figure.key in CALL_KEYS:
+        for parameter in problem.parameters:
+            if parameter.key in CALL_KEYS:
                 table = f"stack.{stack}.{problem.batch.operator}"
-                tables[table][figure.key] = spell(None, figure.key, figure.value(offsets))
+                tables[table][parameter.key] = spell(None, parameter.key, parameter.value(offsets))
                 continue
-            pulls = {}
-            for group in (group for group in groups_of(spec).values() if group in figure.pulls):
-                pulls[group] = figure.pulls[group]
-                if figure.key not in tables[group]:
-                    value = replace(figure, pulls=pulls).value(offsets)
-                    if figure.key in LOOP_EFFICIENCIES:
+            weights = {}
+            for group in (g for g in groups_of(spec).values() if g in parameter.regularisation):
+                weights[group] = parameter.regularisation[group]
+                if parameter.key not in tables[group]:
+                    value = replace(parameter, regularisation=weights).value(offsets)
+                    if parameter.key in LOOP_EFFICIENCIES:
                         value = min(1, value * mean)
-                    value /= mean if figure.key == _CORRECTION else 1
-                    tables[group][figure.key] = spell(spec, figure.key, value)
-        for figure in call_figures(stack, None):
-            tables[f"stack.{stack}.other"][figure.key] = spell(
-                None, figure.key, figure.value(offsets)
-            )
+                    value /= mean if parameter.key == _CORRECTION else 1
+                    tables[group][parameter.key] = spell(spec, parameter.key, value)
+        for each in call_parameters(stack, None):
+            tables[f"stack.{stack}.other"][each.key] = spell(None, each.key, each.value(offsets))
     return defaultdict(dict, {name: dict(sorted(each.items())) for name, each in tables.items()})
 
 

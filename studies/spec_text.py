@@ -1,4 +1,4 @@
-"""Writing figures as lines of a spec file."""
+"""Writing parameters as lines of a spec file."""
 
 import json
 from collections.abc import Mapping

@@ -3,6 +3,7 @@
 from itertools import product
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from xpusim.configs import load_spec
@@ -10,9 +11,9 @@ from xpusim.configs.loader import spec_from_values
 from xpusim.runner import Shaped, estimate
 from xpusim.studies import holdout, this_machine, validation
 from xpusim.studies.experiments import Rigs
-from xpusim.studies.figures import shared_problem
-from xpusim.studies.fitting import FitProblem, stack_values
+from xpusim.studies.fitting import FitProblem, Parameter, fit, stack_values
 from xpusim.studies.measurements import read_tables
+from xpusim.studies.parameters import shared_problem
 from xpusim.studies.regularisation import fit_for_new_devices
 from xpusim.studies.samples import batches_of
 
@@ -99,6 +100,25 @@ def test_a_planted_efficiency_is_recovered_in_a_spec_that_loads(xpusim, device, 
     assert fitted.latency_us == pytest.approx(true.latency_us, rel=0.02)
     assert fitted.latency_basis == "validated"
     assert matmul(spec, 3000, 1500, 8192).latency_basis != "validated"  # deeper than any row
+
+
+@pytest.mark.parametrize("weight", [0.3, 30])
+def test_a_fit_finds_the_least_of_its_objective_despite_an_outlier(weight):
+    factors = {512: 1.5, 1024: 1.6, 1536: 1.55, 2048: 1.7, 3072: 0.2}
+    rows = [
+        f"a40,float32,1,{n},{n},{n},0,0,{factor * matmul('a40', n, n, n).latency_us}"
+        for n, factor in factors.items()
+    ]
+    (batch,) = batches_of(write(f"device,{GEMM}", rows), Rigs())
+    efficiency = Parameter("fma_gemm.efficiency", 0.6, {"own": weight})
+    problem = FitProblem(batch, [efficiency], stack_values(batch))
+
+    def objective(offset):
+        ratios = problem.predict({(efficiency.key, "own"): offset}) / batch.measured
+        return np.hypot((ratios**0.8 - 1) / 0.8, 0.03).sum() + weight * offset**2 / 2
+
+    (found,) = fit([problem]).values()
+    assert objective(found) < 1.001 * min(map(objective, np.linspace(-1, 0.5, 301)))
 
 
 def test_a_held_out_fit_knows_nothing_of_its_rows():

@@ -1,4 +1,4 @@
-"""Which figures are fitted, at which level they are shared, and what they bear on."""
+"""Which parameters are fitted, at which level they are shared, and what they bear on."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -7,23 +7,27 @@ from xpusim.configs import DeviceSpec
 from xpusim.configs.fitted import scopes
 from xpusim.configs.stacks import load_stack
 from xpusim.sim.work import Convolution, Gemm, Reduction
-from xpusim.studies.fitting import Figure, FitProblem
+from xpusim.studies.fitting import FitProblem, Parameter
 from xpusim.studies.samples import Batch
 
-# How firmly an offset is held at zero, in rows' worth of error, by the level that it is shared at.
+# An offset's regularisation weight, in rows' worth of error, by the level that it is shared at.
 # Each fit scales all but the first by a cross-validation among its own rows.
-PULLS = {"kind": 0.3, "memory": 10.0, "architecture": 10.0, "lanes": 10.0, "device": 100.0}
+REGULARISATION = {"kind": 0.3, "memory": 10.0, "architecture": 10.0, "lanes": 10.0, "device": 100.0}
 
 
 @dataclass(frozen=True)
 class Rule:
-    """`on` names the work that the figure bears on; `levels` are those below all GPUs."""
+    """How the refit treats one parameter: its prior, the work that it bears `on`, and its bound.
+
+    `levels` are the groups below all GPUs that may offset it, and `weight` replaces their usual
+    regularisation weights.
+    """
 
     start: float
     on: tuple[str, ...]
     levels: tuple[str, ...] = ()
     most: float | None = None
-    pull: float | None = None
+    weight: float | None = None
 
 
 _FMA, _TENSOR = ("fma_gemm", "fma_conv"), ("tensor_gemm", "tensor_conv")
@@ -36,12 +40,12 @@ GPU_RULES = {
     "host.slowdown": Rule(1, _ALL, ("device",)),
     "gm.efficiency": Rule(0.83, _ALL, ("memory", "device"), 1),
     # Library kernels barely show it, and tile kernels depend on it, so it is held near one sector.
-    "sm.l2_bytes_per_cycle": Rule(32, _ALL, ("architecture",), pull=300),
+    "sm.l2_bytes_per_cycle": Rule(32, _ALL, ("architecture",), weight=300),
     "sm.bytes_per_cycle": Rule(64, _ALL),
     "l2.retention": Rule(0.3, _ALL, ("memory",), 1),
     "l2.fade": Rule(0.4, _ALL, (), 1),
     "sm.sustained_clock": Rule(1, _PRODUCTS, ("memory", "device")),
-    "sm.unaligned_misses": Rule(1, ("fma_gemm",), ("device",), pull=5),
+    "sm.unaligned_misses": Rule(1, ("fma_gemm",), ("device",), weight=5),
     "sm.scalar_loads": Rule(0.05, ("fma_gemm",), ("lanes",)),
     "fma_conv.step_cycles": Rule(400, ("fma_conv",), ("lanes",)),
     "tensor_gemm.step_cycles": Rule(100, ("tensor_gemm",), ("architecture",)),
@@ -76,7 +80,7 @@ GPU_RULES = {
     "rows.vectors_per_thread": Rule(2, ("rows",)),
     "rows.pass_cycles": Rule(1000, ("rows",)),
 }
-# With one CPU measured, and an unusual one, its figures are its own.
+# With one CPU measured, and an unusual one, its parameters are its own.
 CPU_RULES = {
     "launch.start": Rule(10e-6, _ALL, ("device",)),
     "gemm.efficiency": Rule(0.7, ("fma_gemm",), ("device",), 1),
@@ -109,36 +113,36 @@ def groups_of(spec: DeviceSpec) -> dict[str, str]:
     return {level: f"{level}.{label}" for level, label in scopes(values, spec.name).items()}
 
 
-def spec_figures(spec: DeviceSpec) -> dict[str, tuple[Figure, Rule]]:
-    """The figures of a built-in device that a refit moves."""
+def spec_parameters(spec: DeviceSpec) -> dict[str, tuple[Parameter, Rule]]:
+    """The parameters of a built-in device that a refit moves."""
     groups, found = groups_of(spec), {}
     for key, rule in {"gpu": GPU_RULES, "cpu": CPU_RULES}.get(spec.kind, {}).items():
         if spec.kind == "cpu":
-            pulls = {groups["device"]: PULLS["kind"]}
+            weights = {groups["device"]: REGULARISATION["kind"]}
         else:
             levels = rule.levels if key in _RELATIVE else ("kind", *rule.levels)
-            pulls = {groups[level]: rule.pull or PULLS[level] for level in levels}
-        found[key] = (Figure(key, rule.start, pulls, rule.most), rule)
+            weights = {groups[level]: rule.weight or REGULARISATION[level] for level in levels}
+        found[key] = (Parameter(key, rule.start, weights, rule.most), rule)
     return found
 
 
-def call_figures(stack: str, operator: str | None) -> list[Figure]:
+def call_parameters(stack: str, operator: str | None) -> list[Parameter]:
     """A stack's times for one operator, or with None for those that it has no measurements of."""
     own = {f"stack.{stack}.{operator}": 1.0} if operator else {}
-    figures = [
-        Figure(key, start, {f"stack.{stack}": PULLS["kind"]} | own)
+    parameters = [
+        Parameter(key, start, {f"stack.{stack}": REGULARISATION["kind"]} | own)
         for key, start in zip(("before", "after"), _CALL_STARTS.get(stack, ()), strict=False)
     ]
     if operator in load_stack(stack).own_kernels:
-        figures.append(Figure("kernel.element_cycles", _OWN_KERNEL_CYCLES, own))
-    return figures
+        parameters.append(Parameter("kernel.element_cycles", _OWN_KERNEL_CYCLES, own))
+    return parameters
 
 
 def shared_problem(batch: Batch) -> FitProblem:
     """A batch's part in the refit of every built-in device."""
-    kinds, candidates = work_kinds(batch), spec_figures(batch.spec).values()
-    figures = [figure for figure, rule in candidates if kinds.intersection(rule.on)]
-    return FitProblem(batch, figures + call_figures(batch.spec.host.stack, batch.operator))
+    kinds, candidates = work_kinds(batch), spec_parameters(batch.spec).values()
+    parameters = [parameter for parameter, rule in candidates if kinds.intersection(rule.on)]
+    return FitProblem(batch, parameters + call_parameters(batch.spec.host.stack, batch.operator))
 
 
 def current(spec: DeviceSpec, key: str) -> float:
