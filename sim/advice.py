@@ -33,15 +33,15 @@ def advise(timed: TimedLaunch, spilled: Container[int]) -> list[Advice]:
         _for_tensor_cores(launch.machine, launch.work, timed.flows, launch.layer is not None)
     )
     in_l3 = tuple(
-        flow._replace(level="l3") if address in spilled else flow
-        for flow, address in zip(timed.flows, launch.addresses, strict=True)
+        traffic._replace(level="l3") if address in spilled else traffic
+        for traffic, address in zip(timed.flows, launch.addresses, strict=True)
     )
     if in_l3 != timed.flows:
         options.append(("Make room in L3 for the scratch that spilled", launch.work, in_l3))
     advice = []
-    for text, work, flows in options:
+    for text, work, operands in options:
         before = estimate_cost(launch.machine, launch.work, timed.flows).seconds
-        saved = before - estimate_cost(launch.machine, work, flows).seconds
+        saved = before - estimate_cost(launch.machine, work, operands).seconds
         if saved > _WORTH_SAYING * before:
             # There is no measurement of L3, of TF32, of unaligned tensor cores or of their layouts.
             advice.append(Advice(text, saved, measured=False))
@@ -49,7 +49,7 @@ def advise(timed: TimedLaunch, spilled: Container[int]) -> list[Advice]:
 
 
 def _for_tensor_cores(
-    machine: Machine, work: Work, flows: tuple[OperandTraffic, ...], in_model: bool
+    machine: Machine, work: Work, operands: tuple[OperandTraffic, ...], in_model: bool
 ) -> Iterator[_Option]:
     """In a model, --precision has already decided on TF32."""
     spec = machine.spec
@@ -61,7 +61,7 @@ def _for_tensor_cores(
             yield (
                 "Allow TF32 (tf32=True), which keeps 10 bits of mantissa",
                 replace(work, tf32=True),
-                flows,
+                operands,
             )
         return
     if not (work.tf32 or machine.matrix.supports(work.dtype)):
@@ -70,7 +70,7 @@ def _for_tensor_cores(
     padded: Work
     if isinstance(work, Convolution):
         if not work.channels_last:
-            yield "Keep the tensors in NHWC", replace(work, channels_last=True), flows
+            yield "Keep the tensors in NHWC", replace(work, channels_last=True), operands
         old = (work.channels // work.groups, work.filters // work.groups, 1)
         new = (round_up(old[0], multiple), round_up(old[1], multiple), 1)
         padded, what = (
@@ -82,7 +82,7 @@ def _for_tensor_cores(
             yield (
                 "Store both operands along k, for the tensor cores",
                 replace(work, trans_a=False, trans_b=True),
-                flows,
+                operands,
             )
         old = (work.k // work.taps, work.n, work.m)
         new = (
@@ -97,6 +97,6 @@ def _for_tensor_cores(
         growth = {work.a: deeper * taller, work.b: deeper * wider}
         grown = tuple(
             f._replace(nbytes=round(f.nbytes * growth.get(f.operand, wider * taller)))
-            for f in flows
+            for f in operands
         )
         yield f"Pad the {what} to multiples of {multiple}, for the tensor cores", padded, grown

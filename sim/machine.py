@@ -97,7 +97,7 @@ class Machine:
     # For a fit that prices many GPU GEMMs again: the one plan of each that need be looked at.
     chosen_plans: Any = None
 
-    def retained(self, distance: Any, capacity: Any) -> Any:
+    def inter_launch_hit_rate(self, distance: Any, capacity: Any) -> Any:
         """The share of an earlier launch's data still cached, `distance` bytes of traffic later."""
         cache = self.levels[self.cache or self.main]
         assert isinstance(cache, Cache)
@@ -106,11 +106,11 @@ class Machine:
         lost = (distance / capacity - cache.retention) / (2 * cache.fade)
         return np.minimum(np.maximum(1 - lost, 0), 1)
 
-    def cold_bytes(self, flow: OperandTraffic) -> Any:
+    def cold_bytes(self, traffic: OperandTraffic) -> Any:
         """The bytes of an operand that no earlier launch has left in the cache."""
-        if not self.cache or flow.distance is inf:
-            return flow.nbytes
-        return flow.nbytes * (1 - self.retained(flow.distance, self.cache_bytes))
+        if not self.cache or traffic.distance is inf:
+            return traffic.nbytes
+        return traffic.nbytes * (1 - self.inter_launch_hit_rate(traffic.distance, self.cache_bytes))
 
     def seconds(self, cycles: Any) -> Any:
         return cycles / self.spec.clock

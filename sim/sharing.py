@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import simpy
 
-from xpusim.sim.costs.bill import Cost
+from xpusim.sim.costs.accumulator import Cost
 
 
 class _Job(NamedTuple):

@@ -9,7 +9,7 @@ import simpy
 from xpusim.configs import DeviceSpec
 from xpusim.configs.stacks import load_stack
 from xpusim.sim.costs import estimate_cost
-from xpusim.sim.costs.bill import Cost
+from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.reuse import with_distances
 from xpusim.sim.sharing import SharedResources
 from xpusim.sim.trace import Call, HostWait, Launch, TraceEvent

@@ -18,7 +18,7 @@ from xpusim.configs.accuracy import Family
 from xpusim.configs.stacks import OwnKernel
 from xpusim.devices import Context, create
 from xpusim.numerics.arrays import Array
-from xpusim.sim.costs import bills
+from xpusim.sim.costs import accumulate
 from xpusim.sim.costs.batches import WorkAndTraffic, stack, structure
 from xpusim.sim.machine import describe
 from xpusim.sim.reuse import with_distances
@@ -47,8 +47,11 @@ class Batch:
         """The device's time for each row. `plans` is from `fastest_plans`, and saves time."""
         machine = replace(describe(spec), chosen_plans=plans)
         total = np.zeros(len(self.rows))
-        for work, flows in self.launches:
-            times = (np.atleast_2d(bill.close()) for bill in bills(machine, work, flows, own))
+        for launch in self.launches:
+            times = (
+                np.atleast_2d(accumulator.finalize())
+                for accumulator in accumulate(machine, *launch, own)
+            )
             total += reduce(np.minimum, (seconds.min(axis=1) for seconds in times))
         return total
 
@@ -56,10 +59,10 @@ class Batch:
         """Of a GPU's GEMMs, each row's tile and split, which a small change to the spec keeps."""
         if (spec.kind, self.family, len(self.launches)) != ("gpu", "gemm", 1):
             return None
-        tiled, *others = bills(describe(spec), *self.launches[0])
-        if any("split_k" in bill.plan for bill in others):  # a second set of tiles
+        tiled, *others = accumulate(describe(spec), *self.launches[0])
+        if any("split_k" in accumulator.plan for accumulator in others):  # a second set of tiles
             return None
-        plans: Array = tiled.close().argmin(axis=1, keepdims=True)
+        plans: Array = tiled.finalize().argmin(axis=1, keepdims=True)
         return plans
 
 
@@ -108,7 +111,7 @@ def _trace(spec: DeviceSpec, experiment: Experiment) -> _Launches:
 
 def _signatures(spec: DeviceSpec, operator: str, launches: _Launches) -> list[WorkSignature]:
     found = (
-        signature(spec, operator, work, sum(flow.nbytes for flow in flows))
-        for work, flows in launches
+        signature(spec, operator, work, sum(traffic.nbytes for traffic in operands))
+        for work, operands in launches
     )
     return list(filter(None, found))

@@ -18,8 +18,8 @@ from xpusim.sim.costs import (
     strided,
     transfers,
 )
+from xpusim.sim.costs.accumulator import Cost, CostAccumulator
 from xpusim.sim.costs.batches import WorkAndTraffic, stack, stacks_exactly, structure
-from xpusim.sim.costs.bill import Bill, Cost
 from xpusim.sim.costs.programs import estimate_programs
 from xpusim.sim.machine import Machine
 from xpusim.sim.programs import Programs
@@ -48,44 +48,46 @@ _costs: OrderedDict[Hashable, Cost] = OrderedDict()
 _placements: OrderedDict[Hashable, list[float]] = OrderedDict()
 
 
-def bills(
-    machine: Machine, work: Work, flows: Sequence[OperandTraffic], own: OwnKernel | None = None
-) -> list[Bill]:
-    """One open bill for each algorithm that can do the work, with a stack's `own` kernel."""
-    algorithms = _algorithms(machine, work, flows)
+def accumulate(
+    machine: Machine, work: Work, operands: Sequence[OperandTraffic], own: OwnKernel | None = None
+) -> list[CostAccumulator]:
+    """One accumulator for each algorithm that can do the work, with a stack's `own` kernel."""
+    algorithms = _algorithms(machine, work, operands)
     if own and any(own):
-        for bill in algorithms:
-            stack_kernels.charge(bill, machine, work, flows, own)
+        for accumulator in algorithms:
+            stack_kernels.charge(accumulator, machine, work, operands, own)
     return algorithms
 
 
-def _algorithms(machine: Machine, work: Work, flows: Sequence[OperandTraffic]) -> list[Bill]:
+def _algorithms(
+    machine: Machine, work: Work, operands: Sequence[OperandTraffic]
+) -> list[CostAccumulator]:
     match work:
         case Streaming():
-            return [passes.streaming(machine, work, flows)]
+            return [passes.streaming(machine, work, operands)]
         case Reduction() if np.all(work.stride > 1):
-            return [strided.strided_reduction(machine, work, flows)]
+            return [strided.strided_reduction(machine, work, operands)]
         case Scan():
-            return strided.scans(machine, work, flows)
+            return strided.scans(machine, work, operands)
         case Sort():
-            return sorting.sorts(machine, work, flows)
+            return sorting.sorts(machine, work, operands)
         case Reduction():
-            return [passes.reduction(machine, work, flows)]
+            return [passes.reduction(machine, work, operands)]
         case Permutation():
-            return [passes.permutation(machine, work, flows)]
+            return [passes.permutation(machine, work, operands)]
         case Convolution():
-            return convolution.algorithms(machine, work, flows)
+            return convolution.algorithms(machine, work, operands)
     assert isinstance(work, Gemm)
     if isinstance(machine.spec, GPUSpec):
-        return gemm_tiled.algorithms(machine, work, flows)
-    return [gemm_partitioned.gemm(machine, work, flows)]
+        return gemm_tiled.algorithms(machine, work, operands)
+    return [gemm_partitioned.gemm(machine, work, operands)]
 
 
 def estimate_cost(
-    machine: Machine, work: Work, flows: tuple[OperandTraffic, ...], own: OwnKernel | None = None
+    machine: Machine, work: Work, operands: tuple[OperandTraffic, ...], own: OwnKernel | None = None
 ) -> Cost:
     """The cost of the fastest plan, with the machine to itself."""
-    request = machine, work, flows, own if own and any(own) else None
+    request = machine, work, operands, own if own and any(own) else None
     return _costs.get(request) or _remember(_costs, request, _cost_batch([request])[0])
 
 
@@ -96,10 +98,10 @@ def estimate_costs(requests: Sequence[CostRequest]) -> list[Cost]:
 
 
 def estimate_placements(
-    machine: Machine, work: Work, flows: tuple[OperandTraffic, ...], bits: tuple[int | None, ...]
+    machine: Machine, work: Work, operands: tuple[OperandTraffic, ...], bits: tuple[int | None, ...]
 ) -> list[float]:
-    """The seconds for each choice of operands in L3. Flow i is there if bit `bits[i]` is set."""
-    return estimate_placements_batch([(machine, work, flows, bits)])[0]
+    """The seconds for each choice of operands in L3. Operand i is there if bit `bits[i]` is set."""
+    return estimate_placements_batch([(machine, work, operands, bits)])[0]
 
 
 def estimate_placements_batch(requests: Sequence[PlacementRequest]) -> list[list[float]]:
@@ -132,9 +134,9 @@ def _in_batches(
             positions[request].append(position)
     batches: dict[Hashable, list[_Request]] = defaultdict(list)
     for request in positions:
-        machine, work, flows, option = request
+        machine, work, operands, option = request
         alone = isinstance(work, Transfer | Programs) or not stacks_exactly(work)
-        key = request if alone else (machine, structure(machine, work, flows), option)
+        key = request if alone else (machine, structure(machine, work, operands), option)
         batches[key].append(request)
     for batch in batches.values():
         for request, result in zip(batch, evaluate(batch), strict=True):
@@ -150,13 +152,15 @@ def _stacked(batch: Sequence[_Request]) -> WorkAndTraffic:
 
 
 def _cost_batch(batch: Sequence[CostRequest]) -> list[Cost]:
-    machine, work, flows, own = batch[0]
+    machine, work, operands, own = batch[0]
     if isinstance(work, Transfer):
-        return [transfers.transfer(machine, work, flows)]
+        return [transfers.transfer(machine, work, operands)]
     if isinstance(work, Programs):
-        return [estimate_programs(machine, work, flows)]
-    algorithms = bills(machine, *_stacked(batch), own)
-    timed = [np.asarray(bill.close()).reshape(len(batch), -1) for bill in algorithms]
+        return [estimate_programs(machine, work, operands)]
+    algorithms = accumulate(machine, *_stacked(batch), own)
+    timed = [
+        np.asarray(accumulator.finalize()).reshape(len(batch), -1) for accumulator in algorithms
+    ]
     plans = [seconds.argmin(axis=1).tolist() for seconds in timed]
     costs = []
     for row in range(len(batch)):
@@ -167,29 +171,31 @@ def _cost_batch(batch: Sequence[CostRequest]) -> list[Cost]:
 
 
 def _placement_batch(batch: Sequence[PlacementRequest]) -> list[list[float]]:
-    machine, work, flows, bits = batch[0]
+    machine, work, operands, bits = batch[0]
     count = 2 ** max((bit + 1 for bit in bits if bit is not None), default=0)
     if count == 1 or isinstance(work, Transfer):
         costs = estimate_costs([(*request[:3], None) for request in batch])
         return [[cost.seconds] * count for cost in costs]
     if isinstance(work, Programs):
-        each = (_placed(flows, bits, choice) for choice in range(count))
+        each = (_placed(operands, bits, choice) for choice in range(count))
         return [[estimate_cost(machine, work, placed).seconds for placed in each]]
-    work, flows = _stacked(batch)
+    work, operands = _stacked(batch)
     choices = np.arange(count)[:, None, None]
     placed = [
-        flow if bit is None else flow._replace(in_l3=choices >> bit & 1)
-        for flow, bit in zip(flows, bits, strict=True)
+        traffic if bit is None else traffic._replace(in_l3=choices >> bit & 1)
+        for traffic, bit in zip(operands, bits, strict=True)
     ]
-    fastest = [bill.close().min(axis=2) for bill in bills(machine, work, placed)]
+    fastest = [
+        accumulator.finalize().min(axis=2) for accumulator in accumulate(machine, work, placed)
+    ]
     seconds: list[list[float]] = np.min(fastest, axis=0).T.tolist()
     return seconds
 
 
 def _placed(
-    flows: tuple[OperandTraffic, ...], bits: tuple[int | None, ...], choice: int
+    operands: tuple[OperandTraffic, ...], bits: tuple[int | None, ...], choice: int
 ) -> tuple[OperandTraffic, ...]:
     return tuple(
-        flow._replace(level="l3") if bit is not None and choice >> bit & 1 else flow
-        for flow, bit in zip(flows, bits, strict=True)
+        traffic._replace(level="l3") if bit is not None and choice >> bit & 1 else traffic
+        for traffic, bit in zip(operands, bits, strict=True)
     )

@@ -24,11 +24,11 @@ _SIZES = {
 _OPTIONS = {kind: [f.name for f in fields(kind) if f.name not in _SIZES[kind]] for kind in _SIZES}
 
 
-def structure(machine: Machine, work: Work, flows: Sequence[OperandTraffic]) -> Hashable:
+def structure(machine: Machine, work: Work, operands: Sequence[OperandTraffic]) -> Hashable:
     """What the launches of one batch have in common: all but sizes, and the branches they take."""
     options = tuple([getattr(work, name) for name in _OPTIONS[type(work)]])
-    operands = tuple([(flow.operand, flow.level, flow.written) for flow in flows])
-    return type(work).__name__, options, operands, _branches(machine, work)
+    places = tuple([(traffic.operand, traffic.level, traffic.written) for traffic in operands])
+    return type(work).__name__, options, places, _branches(machine, work)
 
 
 def stacks_exactly(work: Work) -> bool:
@@ -37,16 +37,18 @@ def stacks_exactly(work: Work) -> bool:
 
 def stack(launches: Sequence[WorkAndTraffic]) -> WorkAndTraffic:
     """Launches of one structure as one, each of whose sizes is a column with a row for each."""
-    first, operands = launches[0]
+    first, its_operands = launches[0]
     names = _SIZES[type(first)]
     rows = [
         [getattr(work, name) for name in names]
-        + [size for flow in flows for size in (flow.nbytes, flow.distance)]
-        for work, flows in launches
+        + [size for traffic in operands for size in (traffic.nbytes, traffic.distance)]
+        for work, operands in launches
     ]
     columns: Any = iter(np.array(rows, float).T.copy()[..., None])
     work = replace(first, **dict(zip(names, columns, strict=False)))
-    return work, tuple(f._replace(nbytes=next(columns), distance=next(columns)) for f in operands)
+    return work, tuple(
+        f._replace(nbytes=next(columns), distance=next(columns)) for f in its_operands
+    )
 
 
 def _branches(machine: Machine, work: Work) -> Hashable:

@@ -49,7 +49,7 @@ def clamp(value: Num, low: Num, high: Num) -> Num:
     return np.minimum(np.maximum(value, low), high)
 
 
-def kept(capacity: float, footprint: Num) -> Num:
+def hit_rate(capacity: float, footprint: Num) -> Num:
     """The share of rereads that hit, with `footprint` bytes touched between two uses of a line.
 
     An LRU cache keeps all or none; the short ramp stands for conflicts between sets.

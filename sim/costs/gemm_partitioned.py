@@ -8,16 +8,16 @@ import numpy as np
 
 from xpusim.configs.specs import CPUSpec, XPUSpec
 from xpusim.numerics.arrays import Array
-from xpusim.sim.costs.bill import Bill
-from xpusim.sim.costs.formulas import SUM_BYTES, ceil_div, kept, pad, reload_factor
+from xpusim.sim.costs.accumulator import CostAccumulator
+from xpusim.sim.costs.formulas import SUM_BYTES, ceil_div, hit_rate, pad, reload_factor
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Gemm, OperandTraffic
 
 
 def gemm(
-    machine: Machine, work: Gemm, flows: Sequence[OperandTraffic], gathers: bool = False
-) -> Bill:
-    """The bill for each way to cut the output into one rectangle for each unit.
+    machine: Machine, work: Gemm, operands: Sequence[OperandTraffic], gathers: bool = False
+) -> CostAccumulator:
+    """The accumulator for each way to cut the output into one rectangle for each unit.
 
     `gathers` says that the rows are a convolution's windows.
     """
@@ -46,7 +46,9 @@ def gemm(
     # Where the sums are the smaller, they stay instead, and k streams past.
     held = np.minimum(columns, work.n) * np.minimum(work.k * itemsize, rows * SUM_BYTES)
     passes = np.maximum(1, ceil_div(held, held_bytes))
-    bill = Bill(machine, engine, np.minimum(work.batch, row_parts) * down * across)
+    accumulator = CostAccumulator(
+        machine, engine, np.minimum(work.batch, row_parts) * down * across
+    )
     cycles = (
         turns
         * rows
@@ -55,23 +57,25 @@ def gemm(
         * reload_factor(loop, rows, columns)
         / (peak * loop.efficiency)
     )
-    bill.compute(cycles, 2 * work.batch * work.m * work.n * work.k, 2 * peak)
-    for flow in flows:
-        if flow.operand == work.a:
-            evicted = 1 - kept(machine.cache_bytes, flow.nbytes / np.maximum(1, work.batch))
-            bill.move(
-                flow,
-                flow.nbytes * np.maximum(1, across) * passes,
-                flow.nbytes * (passes - 1) * evicted,
+    accumulator.compute(cycles, 2 * work.batch * work.m * work.n * work.k, 2 * peak)
+    for traffic in operands:
+        if traffic.operand == work.a:
+            evicted = 1 - hit_rate(machine.cache_bytes, traffic.nbytes / np.maximum(1, work.batch))
+            accumulator.move(
+                traffic,
+                traffic.nbytes * np.maximum(1, across) * passes,
+                traffic.nbytes * (passes - 1) * evicted,
             )
         else:
-            bill.move(flow, flow.nbytes * np.maximum(1, down) if flow.operand == work.b else None)
-    bill.plan.update(
+            accumulator.move(
+                traffic, traffic.nbytes * np.maximum(1, down) if traffic.operand == work.b else None
+            )
+    accumulator.plan.update(
         tile=lambda chosen: f"{chosen(rows):.0f}x{chosen(columns):.0f}",
         blocks=work.batch * down * across,
         weight_passes=passes,
     )
-    return bill
+    return accumulator
 
 
 @cache

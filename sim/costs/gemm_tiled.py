@@ -10,14 +10,14 @@ from xpusim.configs.kernel_figures import MainLoop
 from xpusim.configs.specs import GPUSpec
 from xpusim.memory.dtypes import DType, float32, float64, int8
 from xpusim.sim.costs import passes
-from xpusim.sim.costs.bill import Bill
+from xpusim.sim.costs.accumulator import CostAccumulator
 from xpusim.sim.costs.formulas import (
     SUM_BYTES,
     VECTOR_BYTES,
     Num,
     anywhere,
     ceil_div,
-    kept,
+    hit_rate,
     larger,
     pad,
     reload_factor,
@@ -104,31 +104,35 @@ def may_use_lanes(machine: Machine, work: Gemm) -> bool:
     return not work.is_convolution and (unaligned or narrow)
 
 
-def algorithms(machine: Machine, work: Gemm, flows: Sequence[OperandTraffic]) -> list[Bill]:
+def algorithms(
+    machine: Machine, work: Gemm, operands: Sequence[OperandTraffic]
+) -> list[CostAccumulator]:
     engine, rate = engine_for(machine, work)
-    bills = [_gemm(machine, work, flows, engine, rate)]
+    accumulators = [_gemm(machine, work, operands, engine, rate)]
     if engine is machine.matrix and may_use_lanes(machine, work):
-        bills.append(_gemm(machine, work, flows, machine.vector, fma_rate(machine, work.dtype)))
+        accumulators.append(
+            _gemm(machine, work, operands, machine.vector, fma_rate(machine, work.dtype))
+        )
     if is_thin(work):
-        bills.append(_gemv(machine, work, flows))
-    return bills
+        accumulators.append(_gemv(machine, work, operands))
+    return accumulators
 
 
-def _gemv(machine: Machine, work: Gemm, flows: Sequence[OperandTraffic]) -> Bill:
+def _gemv(machine: Machine, work: Gemm, operands: Sequence[OperandTraffic]) -> CostAccumulator:
     """Every block streams a part of the matrix, and a second launch adds up their sums."""
     assert isinstance(machine.spec, GPUSpec)
     vectors, matrix = np.minimum(work.m, work.n), np.maximum(work.m, work.n) * work.k
     one_pass = Streaming(work.batch * matrix, _summed_as(work.dtype), 2 * vectors)
-    bill = passes.streaming(machine, one_pass, flows)
-    bill.derate(machine.spec.rows.efficiency)
-    bill.extra_pass("split_k", work.batch * work.m * work.n * SUM_BYTES, launches=1)
-    bill.plan["algorithm"] = "gemv"
-    return bill
+    accumulator = passes.streaming(machine, one_pass, operands)
+    accumulator.derate(machine.spec.rows.efficiency)
+    accumulator.extra_pass("split_k", work.batch * work.m * work.n * SUM_BYTES, launches=1)
+    accumulator.plan["algorithm"] = "gemv"
+    return accumulator
 
 
 def _gemm(
-    machine: Machine, work: Gemm, flows: Sequence[OperandTraffic], engine: Engine, rate: float
-) -> Bill:
+    machine: Machine, work: Gemm, operands: Sequence[OperandTraffic], engine: Engine, rate: float
+) -> CostAccumulator:
     spec = machine.spec
     assert isinstance(spec, GPUSpec)
     loops = (
@@ -146,7 +150,7 @@ def _gemm(
     else:
         tiles, slowdown = TENSOR_TILES, 1
     loop = loops[work.is_convolution]
-    return tiled(machine, engine, rate, loop, work, flows, work.tiles or tiles, splits, slowdown)
+    return tiled(machine, engine, rate, loop, work, operands, work.tiles or tiles, splits, slowdown)
 
 
 def tiled(
@@ -155,12 +159,12 @@ def tiled(
     rate: float,
     loop: MainLoop,
     work: Gemm,
-    flows: Sequence[OperandTraffic],
+    operands: Sequence[OperandTraffic],
     tiles: tuple[TileShape, ...],
     splits: tuple[int, ...] = (1,),
     slowdown: Num = 1,
-) -> Bill:
-    """The bill for every tile and split, on an engine that does `rate` MACs a cycle in each SM."""
+) -> CostAccumulator:
+    """Every tile and split, on an engine that does `rate` MACs a cycle in each SM."""
     spec, itemsize = machine.spec, work.dtype.itemsize
     assert isinstance(spec, GPUSpec)
     on_tensor_cores = engine is machine.matrix
@@ -179,21 +183,21 @@ def tiled(
     block_cycles = loop_cycles(
         spec, on_tensor_cores, work.dtype, rate, loop, plan.m, plan.n, depth, spent
     )
-    bill = in_waves(
+    accumulator = in_waves(
         machine, engine, blocks, block_cycles, 2 * work.batch * work.m * work.n * work.k, rate
     )
 
     # However little a step multiplies, it waits for its prefetch.
-    bill.busy("fetch_latency", waves * (depth / plan.k) * loop.step_cycles)
+    accumulator.busy("fetch_latency", waves * (depth / plan.k) * loop.step_cycles)
 
-    a = next((flow.nbytes / work.batch for flow in flows if flow.operand == work.a), 0)
-    b = next((flow.nbytes for flow in flows if flow.operand == work.b), 0)
+    a = next((traffic.nbytes / work.batch for traffic in operands if traffic.operand == work.a), 0)
+    b = next((traffic.nbytes for traffic in operands if traffic.operand == work.b), 0)
     b = smaller(b, work.k * work.n * itemsize)
     group_rows, group_columns = np.minimum(rows, GROUP_ROWS), np.minimum(columns, GROUP_COLUMNS)
     down, across = group_rows / np.maximum(1, rows), group_columns / np.maximum(1, columns)
     output = work.m * work.n * itemsize
     cache = machine.cache_bytes
-    in_step = kept(cache, (group_rows * plan.m + group_columns * plan.n) * plan.k * itemsize)
+    in_step = hit_rate(cache, (group_rows * plan.m + group_columns * plan.n) * plan.k * itemsize)
     # Slices of rows that straddle lines put a group's blocks out of step. The penalty was fitted
     # to times, so it is charged as time on the bus and never as bytes.
     penalty = spec.sm.unaligned_misses * work.trans_b * (work.k * itemsize % spec.gm.line > 0)
@@ -201,39 +205,41 @@ def tiled(
     multicast_across = isqrt(multicast)
     multicast_down = multicast // multicast_across
     # These first, while the totals are still plain numbers.
-    bill.move_once(flow for flow in flows if flow.operand not in (work.a, work.b))
-    for flow in flows:
-        if flow.operand == work.a:
-            requested = larger(flow.nbytes, work.batch * work.m * work.k * itemsize)
+    accumulator.move_once(
+        traffic for traffic in operands if traffic.operand not in (work.a, work.b)
+    )
+    for traffic in operands:
+        if traffic.operand == work.a:
+            requested = larger(traffic.nbytes, work.batch * work.m * work.k * itemsize)
             requested = requested * ceil_div(columns, multicast_across)
             groups, between = (
                 ceil_div(columns, GROUP_COLUMNS),
                 a * down + (b + output * down) * across,
             )
-        elif flow.operand == work.b:
+        elif traffic.operand == work.b:
             requested = work.batch * b * ceil_div(rows, multicast_down)
             groups, between = ceil_div(rows, GROUP_ROWS), b + (a + output) * down
         else:
             continue
         # Each group fetches the operand again unless the cache has kept it from the last.
-        requested = np.maximum(requested, flow.nbytes)
-        again = flow.nbytes * np.maximum(0, groups - 1)
-        repeats, evicted = requested - flow.nbytes, in_step * (1 - kept(cache, between))
+        requested = np.maximum(requested, traffic.nbytes)
+        again = traffic.nbytes * np.maximum(0, groups - 1)
+        repeats, evicted = requested - traffic.nbytes, in_step * (1 - hit_rate(cache, between))
         again = np.minimum(again, repeats)
-        bill.move(flow, requested, again * evicted + (1 - in_step) * repeats)
+        accumulator.move(traffic, requested, again * evicted + (1 - in_step) * repeats)
         if anywhere(penalty):
-            bill.occupy(flow.level, penalty * (repeats - again) * evicted)
+            accumulator.occupy(traffic.level, penalty * (repeats - again) * evicted)
     if len(splits) > 1:
         partial_sums = (plan.split > 1) * plan.split * (work.m * work.n * SUM_BYTES)
-        bill.extra_pass("split_k", partial_sums, launches=1)
-    bill.plan.update(
+        accumulator.extra_pass("split_k", partial_sums, launches=1)
+    accumulator.plan.update(
         tile=lambda chosen: str(plan.tiles[int(chosen(plan.tile))]),
         split_k=plan.split,
         blocks=blocks,
         blocks_per_sm=resident,
         waves=waves,
     )
-    return bill
+    return accumulator
 
 
 def loop_cycles(
@@ -274,8 +280,8 @@ def sustained(spec: GPUSpec, rate: float, efficiency: float) -> float:
 
 def in_waves(
     machine: Machine, engine: Engine, blocks: Num, block_cycles: Num, operations: Num, rate: float
-) -> Bill:
-    """A bill for blocks dealt to the SMs, at the clock that the power limit lets them keep."""
+) -> CostAccumulator:
+    """Blocks distributed over the SMs, at the clock that the power limit lets them keep."""
     spec = machine.spec
     assert isinstance(spec, GPUSpec)
     mean = np.maximum(1, blocks / spec.sm.count)
@@ -284,6 +290,6 @@ def in_waves(
     cycles = rounds * block_cycles
     active = np.minimum(blocks, spec.sm.count)
     cycles = cycles * throttling(machine, engine, active, machine.seconds(cycles))
-    bill = Bill(machine, engine, active, rounds / mean)
-    bill.compute(cycles, operations, 2 * rate)
-    return bill
+    accumulator = CostAccumulator(machine, engine, active, rounds / mean)
+    accumulator.compute(cycles, operations, 2 * rate)
+    return accumulator

@@ -8,8 +8,8 @@ import numpy as np
 from xpusim.configs.specs import CPUSpec, GPUSpec
 from xpusim.memory.dtypes import DType
 from xpusim.numerics.arrays import Shape
-from xpusim.sim.costs.bill import Bill
-from xpusim.sim.costs.formulas import VECTOR_BYTES, Num, ceil_div, clamp, kept, pad
+from xpusim.sim.costs.accumulator import CostAccumulator
+from xpusim.sim.costs.formulas import VECTOR_BYTES, Num, ceil_div, clamp, hit_rate, pad
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import OperandTraffic, Permutation, Reduction, Streaming
 
@@ -19,42 +19,50 @@ _PAGE_BYTES = 4096
 _L1_BYTES = 32 * 2**10
 
 
-def _dealt(machine: Machine, elements: Num, dtype: DType, slots: Num, operations: Num) -> Bill:
+def _distribute_elements(
+    machine: Machine, elements: Num, dtype: DType, slots: Num, operations: Num
+) -> CostAccumulator:
     """Elements dealt to the vector units in blocks, a wave at a time, for `slots` lane-cycles."""
     engine, block = machine.vector, machine.block_elements
     blocks = np.maximum(1, ceil_div(elements, block))
     active = np.minimum(blocks, machine.streaming_units)
     waves = ceil_div(blocks, active)
     busiest_share = np.minimum(1, waves * block / np.maximum(1, elements))
-    bill = Bill(machine, engine, active, busiest_share * active)
+    accumulator = CostAccumulator(machine, engine, active, busiest_share * active)
     rate = engine.lane_rate(dtype)
-    bill.compute(slots * busiest_share / rate, operations, rate)
-    bill.busiest_elements = elements * busiest_share
-    bill.plan.update(blocks=blocks, waves=waves)
-    return bill
+    accumulator.compute(slots * busiest_share / rate, operations, rate)
+    accumulator.busiest_elements = elements * busiest_share
+    accumulator.plan.update(blocks=blocks, waves=waves)
+    return accumulator
 
 
-def streaming(machine: Machine, work: Streaming, flows: Sequence[OperandTraffic]) -> Bill:
+def streaming(
+    machine: Machine, work: Streaming, operands: Sequence[OperandTraffic]
+) -> CostAccumulator:
     operations = work.elements * work.ops
-    bill = _dealt(machine, work.elements, work.dtype, operations, operations)
-    bill.move_once(flows)
-    return bill
+    accumulator = _distribute_elements(machine, work.elements, work.dtype, operations, operations)
+    accumulator.move_once(operands)
+    return accumulator
 
 
-def reduction(machine: Machine, work: Reduction, flows: Sequence[OperandTraffic]) -> Bill:
+def reduction(
+    machine: Machine, work: Reduction, operands: Sequence[OperandTraffic]
+) -> CostAccumulator:
     spec, elements = machine.spec, work.rows * work.length
-    bill = _dealt(machine, elements, work.dtype, elements * work.ops, elements * work.ops)
+    accumulator = _distribute_elements(
+        machine, elements, work.dtype, elements * work.ops, elements * work.ops
+    )
     # A row that is split between units has partial results, which meet in memory.
     round_trip = 2 * min(level.latency for level in machine.levels.values() if level.size)
-    bill.delay((work.rows < bill.plan["blocks"]) * round_trip)
-    if work.passes == 1 or not flows:
-        bill.move_once(flows)
-        return bill
+    accumulator.delay((work.rows < accumulator.plan["blocks"]) * round_trip)
+    if work.passes == 1 or not operands:
+        accumulator.move_once(operands)
+        return accumulator
     row_bytes = work.length * work.dtype.itemsize
     efficiency: Num = 1
     if isinstance(spec, GPUSpec):
         rows = spec.rows
-        on_chip = kept(rows.on_chip, row_bytes)
+        on_chip = hit_rate(rows.on_chip, row_bytes)
         resident = (
             np.minimum(
                 work.rows, rows.softmax_in_flight if work.passes > 2 else rows.norm_in_flight
@@ -67,20 +75,22 @@ def reduction(machine: Machine, work: Reduction, flows: Sequence[OperandTraffic]
         # Each pass ends in a barrier, so a wave of rows takes a few memory latencies at least.
         threads = clamp(row_bytes / VECTOR_BYTES / rows.vectors_per_thread, 32, 1024)
         waves = np.maximum(1, work.rows * threads / (spec.sm.max_threads * spec.sm.count))
-        bill.busy("row_latency", waves * work.passes * rows.pass_cycles)
+        accumulator.busy("row_latency", waves * work.passes * rows.pass_cycles)
         efficiency = rows.efficiency * np.where(row_bytes % VECTOR_BYTES, rows.unaligned, 1)
     else:
-        on_chip = kept(machine.unit_memory, row_bytes)
-        missed = (1 - on_chip) * (1 - kept(machine.cache_bytes, row_bytes))
-    source, *others = flows
+        on_chip = hit_rate(machine.unit_memory, row_bytes)
+        missed = (1 - on_chip) * (1 - hit_rate(machine.cache_bytes, row_bytes))
+    source, *others = operands
     rereads = source.nbytes * (work.passes - 1)
-    bill.move(source, source.nbytes + rereads * (1 - on_chip), rereads * missed)
-    bill.move_once(others)
-    bill.derate(efficiency)
-    return bill
+    accumulator.move(source, source.nbytes + rereads * (1 - on_chip), rereads * missed)
+    accumulator.move_once(others)
+    accumulator.derate(efficiency)
+    return accumulator
 
 
-def permutation(machine: Machine, work: Permutation, flows: Sequence[OperandTraffic]) -> Bill:
+def permutation(
+    machine: Machine, work: Permutation, operands: Sequence[OperandTraffic]
+) -> CostAccumulator:
     shape, axes = merge_axes(work.shape, work.axes)
     elements, itemsize = prod(shape), work.dtype.itemsize
     tile = None
@@ -103,34 +113,34 @@ def permutation(machine: Machine, work: Permutation, flows: Sequence[OperandTraf
         crowding = max(1, gcd(across * itemsize, _PAGE_BYTES) / spec.llc.line)
         column = down * spec.llc.line
         cycles = spec.core.transpose_cycles
-        cycles += spec.core.transpose_miss_cycles * (1 - kept(_L1_BYTES, column))
+        cycles += spec.core.transpose_miss_cycles * (1 - hit_rate(_L1_BYTES, column))
         overflow = np.log2(max(1, column * crowding / _L1_BYTES)) * (crowding > 1)
         cycles += spec.core.transpose_conflict_cycles * overflow
         slots = elements * cycles * machine.vector.lane_rate(work.dtype)
         efficiency = spec.core.transpose_efficiency
-    bill = _dealt(machine, staged, work.dtype, slots, 0)
-    for flow in flows:
-        line = machine.levels[machine.cache or flow.level].line
-        run = max(1, (write_run if flow.written else read_run) * itemsize)
+    accumulator = _distribute_elements(machine, staged, work.dtype, slots, 0)
+    for traffic in operands:
+        line = machine.levels[machine.cache or traffic.level].line
+        run = max(1, (write_run if traffic.written else read_run) * itemsize)
         refetched = 0
-        if machine.cache and tile and flow.written and down > tile[0]:
+        if machine.cache and tile and traffic.written and down > tile[0]:
             # A line that straddles two tiles is written twice, unless it outlasts a strip of them.
             straddling = (1 - gcd(down * itemsize, line) / line) * line / (tile[0] * itemsize)
-            evicted = 1 - kept(machine.cache_bytes, 2 * tile[0] * across * itemsize)
-            refetched = flow.nbytes * min(1, straddling) * evicted
-        bill.move(flow, flow.nbytes + refetched, refetched, pad(run, line) / run)
-    bill.derate(efficiency)
+            evicted = 1 - hit_rate(machine.cache_bytes, 2 * tile[0] * across * itemsize)
+            refetched = traffic.nbytes * min(1, straddling) * evicted
+        accumulator.move(traffic, traffic.nbytes + refetched, refetched, pad(run, line) / run)
+    accumulator.derate(efficiency)
     if tile:
-        bill.plan["tile"] = f"{tile[0]}x{tile[1]}"
-    return bill
+        accumulator.plan["tile"] = f"{tile[0]}x{tile[1]}"
+    return accumulator
 
 
 def merge_axes(shape: Shape, axes: Shape) -> tuple[Shape, Shape]:
     """The same permutation without unit axes, and with axes that move together as one."""
-    kept = [axis for axis in axes if shape[axis] != 1]
-    position = {axis: index for index, axis in enumerate(sorted(kept))}
+    moved = [axis for axis in axes if shape[axis] != 1]
+    position = {axis: index for index, axis in enumerate(sorted(moved))}
     groups: list[list[int]] = []
-    for axis in kept:
+    for axis in moved:
         if groups and position[axis] == position[groups[-1][-1]] + 1:
             groups[-1].append(axis)
         else:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xpusim.configs.specs import CPUSpec, GPUSpec
 from xpusim.configs.stacks import OwnKernel
-from xpusim.sim.costs.bill import Bill
+from xpusim.sim.costs.accumulator import CostAccumulator
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Work
 
@@ -13,15 +13,19 @@ _MMAP_THRESHOLD = 32 * 2**20
 
 
 def charge(
-    bill: Bill, machine: Machine, work: Work, flows: Sequence[OperandTraffic], own: OwnKernel
+    accumulator: CostAccumulator,
+    machine: Machine,
+    work: Work,
+    operands: Sequence[OperandTraffic],
+    own: OwnKernel,
 ) -> None:
     if isinstance(machine.spec, GPUSpec) and own.element_cycles:
         # A limit of the SMs, so it hides behind the memory of a card that has little bandwidth.
-        bill.busy("instructions", bill.busiest_elements * own.element_cycles)
+        accumulator.busy("instructions", accumulator.busiest_elements * own.element_cycles)
     if isinstance(machine.spec, CPUSpec) and isinstance(work, Gemm | Convolution):
-        weights = sum(flow.nbytes for flow in flows if flow.operand == work.b)
+        weights = sum(traffic.nbytes for traffic in operands if traffic.operand == work.b)
         if own.repack_cycles:
-            bill.serial("repack_weights", weights * own.repack_cycles)
+            accumulator.serial("repack_weights", weights * own.repack_cycles)
         if own.page_fault_cycles:
             fresh = weights * (weights >= _MMAP_THRESHOLD)
-            bill.serial("page_faults", fresh * own.page_fault_cycles)
+            accumulator.serial("page_faults", fresh * own.page_fault_cycles)

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from xpusim.configs.links import HostLink
 from xpusim.configs.specs import AcceleratorSpec
-from xpusim.sim.costs.bill import Cost
+from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.machine import Machine
 from xpusim.sim.work import OperandTraffic, Transfer
 
 
-def transfer(machine: Machine, work: Transfer, flows: Sequence[OperandTraffic]) -> Cost:
+def transfer(machine: Machine, work: Transfer, operands: Sequence[OperandTraffic]) -> Cost:
     spec = machine.spec
     assert isinstance(spec, AcceleratorSpec)
     moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
-    for flow in flows:
-        moved[flow.written][flow.level] += flow.nbytes
+    for traffic in operands:
+        moved[traffic.written][traffic.level] += traffic.nbytes
     total = moved[False] + moved[True]
     levels = {
         name: total[name] / machine.bandwidth(name) for name in machine.levels if name in total

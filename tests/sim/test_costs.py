@@ -5,7 +5,7 @@ import pytest
 from xpusim.configs import load_spec
 from xpusim.memory import float16, float32, float64, int8
 from xpusim.sim import Convolution, Gemm, Permutation, Streaming
-from xpusim.sim.costs import bills, estimate_cost
+from xpusim.sim.costs import accumulate, estimate_cost
 from xpusim.sim.machine import describe
 from xpusim.sim.work import OperandTraffic, TileShape, Transfer
 
@@ -177,8 +177,8 @@ def test_a_cluster_of_blocks_shares_its_fetches_from_l2(blocks, a_reads, b_reads
     card, size = gpu(overrides={"sm.multicast_blocks": blocks}), 8 * 128
     work, nbytes = Gemm(size, size, size, float16), 2 * size * size
     flows = (OperandTraffic("a", "gm", nbytes, False), OperandTraffic("b", "gm", nbytes, False))
-    (bill,) = bills(card, work, flows)
-    plans = [bill.cost(choice) for choice in range(len(bill.close()))]
+    (accumulator,) = accumulate(card, work, flows)
+    plans = [accumulator.cost(choice) for choice in range(len(accumulator.finalize()))]
     square = next(
         p for p in plans if p.plan["tile"].startswith("128x128") and p.plan["split_k"] == 1
     )

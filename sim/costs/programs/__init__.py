@@ -8,7 +8,7 @@ import numpy as np
 
 from xpusim.configs import GPUSpec
 from xpusim.numerics.arrays import Array
-from xpusim.sim.costs.bill import Cost
+from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.costs.formulas import overlap_penalty, residency
 from xpusim.sim.costs.programs import caches, units
 from xpusim.sim.costs.programs.pipelining import pipeline
@@ -19,7 +19,7 @@ from xpusim.sim.programs import OffChip, ProgramCosts, Programs, StepCost
 from xpusim.sim.work import OperandTraffic
 
 
-def estimate_programs(machine: Machine, work: Programs, flows: Sequence[OperandTraffic]) -> Cost:
+def estimate_programs(machine: Machine, work: Programs, operands: Sequence[OperandTraffic]) -> Cost:
     spec, total, count = machine.spec, len(work.script_of), machine.vector.units
     ahead = pipeline(machine, work)
     limit = units.resident_programs(machine, work, ahead.nbytes)
@@ -29,9 +29,9 @@ def estimate_programs(machine: Machine, work: Programs, flows: Sequence[OperandT
     counts = np.zeros(len(work.steps))
     for script, programs in zip(work.scripts, uses, strict=True):
         counts += programs * np.bincount(np.array(script, int), minlength=len(counts))
-    traffic = caches.traffic(machine, work, flows, counts, resident)
+    step_bytes = caches.step_bytes(machine, work, operands, counts, resident)
     contention = caches.contention(work)
-    levels = {flow.operand: flow.level for flow in flows}
+    levels = {traffic.operand: traffic.level for traffic in operands}
 
     def demands(sharers: float, seconds: float) -> list[Demand]:
         rates = Rates(machine, work.threads, active, sharers, seconds)
@@ -39,7 +39,7 @@ def estimate_programs(machine: Machine, work: Programs, flows: Sequence[OperandT
             rates.off_chip(
                 step.action,
                 levels.get(step.action.operand, machine.main),
-                *traffic[code],
+                *step_bytes[code],
                 contention=contention.get(code, 0),
                 ahead=code in ahead.loads,
             )
@@ -81,9 +81,9 @@ def estimate_programs(machine: Machine, work: Programs, flows: Sequence[OperandT
     if isinstance(spec, GPUSpec):
         plan["occupancy"] = f"{resident * work.threads / spec.sm.max_threads:.0%}"
     least = sum(times * need.least for times, need in zip(counts.tolist(), needs, strict=True))
-    compulsory = caches.compulsory(machine, flows)
+    compulsory = caches.compulsory(machine, operands)
     limits = [nbytes / machine.levels[level].bandwidth for level, nbytes in compulsory.items()]
-    footprint = min(sum(flow.nbytes for flow in flows), machine.cache_bytes)
+    footprint = min(sum(traffic.nbytes for traffic in operands), machine.cache_bytes)
     return Cost(
         fixed_seconds=spec.launch.start,
         busy_seconds=busy,
@@ -101,7 +101,7 @@ def estimate_programs(machine: Machine, work: Programs, flows: Sequence[OperandT
             tuple(
                 StepCost(step, round(times), seconds, *(nbytes * times for nbytes in moved))
                 for step, times, seconds, moved in zip(
-                    work.steps, counts.tolist(), shares.tolist(), traffic, strict=True
+                    work.steps, counts.tolist(), shares.tolist(), step_bytes, strict=True
                 )
             ),
             tuple(schedule.spans),

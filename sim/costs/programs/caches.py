@@ -18,15 +18,19 @@ _LEAST_L1_BYTES = 24 * 2**10
 _Access = tuple[int, int]  # a step, and the block that it touches
 
 
-def compulsory(machine: Machine, flows: Sequence[OperandTraffic]) -> Counter[str]:
+def compulsory(machine: Machine, operands: Sequence[OperandTraffic]) -> Counter[str]:
     totals: Counter[str] = Counter()
-    for flow in flows:
-        totals[flow.level] += round(machine.cold_bytes(flow))
+    for traffic in operands:
+        totals[traffic.level] += round(machine.cold_bytes(traffic))
     return totals
 
 
-def traffic(
-    machine: Machine, work: Programs, flows: Sequence[OperandTraffic], counts: Array, resident: int
+def step_bytes(
+    machine: Machine,
+    work: Programs,
+    operands: Sequence[OperandTraffic],
+    counts: Array,
+    resident: int,
 ) -> list[tuple[float, float]]:
     """For each step on average: the bytes that leave the unit, and those that reach memory.
 
@@ -54,7 +58,10 @@ def traffic(
     asked: Counter[tuple[str, bool]] = Counter()
     for code, move in moves.items():
         asked[move.operand, move.way.writes] += first[code] * sizes[code]
-    cold = {(flow.operand, flow.written): float(machine.cold_bytes(flow)) for flow in flows}
+    cold = {
+        (traffic.operand, traffic.written): float(machine.cold_bytes(traffic))
+        for traffic in operands
+    }
     result = [(0.0, 0.0)] * len(work.steps)
     for code, move in moves.items():
         key, times = (move.operand, move.way.writes), float(counts[code])

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from xpusim.sim.costs.formulas import Num, clamp, kept, larger, overlap_penalty
+from xpusim.sim.costs.formulas import Num, clamp, hit_rate, larger, overlap_penalty
 from xpusim.sim.machine import Engine, Machine
 from xpusim.sim.programs import ProgramCosts
 from xpusim.sim.work import OperandTraffic
@@ -46,7 +46,7 @@ class Cost:
         return max(self.unit_seconds, key=self.unit_seconds.__getitem__)
 
 
-class Bill:
+class CostAccumulator:
     """Collects a cost model's charges for a launch that runs on `active` units of an engine.
 
     `imbalance` is the busiest unit's share of the work over the mean.
@@ -101,7 +101,7 @@ class Bill:
     ) -> None:
         """Kernels before or after the main one, which write and read `nbytes` so many `times`."""
         machine = self._machine
-        missed = nbytes * times * (1 - kept(machine.cache_bytes, nbytes))
+        missed = nbytes * times * (1 - hit_rate(machine.cache_bytes, nbytes))
         moved = {machine.main: missed} | ({machine.cache: nbytes * times} if machine.cache else {})
         for level, count in moved.items():
             for written in (False, True):
@@ -113,7 +113,7 @@ class Bill:
         self.delay((nbytes > 0) * launches * times * machine.spec.launch.start)
 
     def move(
-        self, flow: OperandTraffic, requested: Num = None, refetched: Num = 0, waste: Num = 1
+        self, traffic: OperandTraffic, requested: Num = None, refetched: Num = 0, waste: Num = 1
     ) -> None:
         """Charge for an operand.
 
@@ -121,39 +121,41 @@ class Bill:
         `refetched` of the repeats miss it. `waste` is the bus time that partly used lines take.
         """
         machine, engine = self._machine, self._engine
-        requested = flow.nbytes if requested is None else requested
-        compulsory, missed, private_hits = machine.cold_bytes(flow), requested, 0
+        requested = traffic.nbytes if requested is None else requested
+        compulsory, missed, private_hits = machine.cold_bytes(traffic), requested, 0
         if machine.cache:
             missed = compulsory + refetched
-            self._bus(machine.cache, requested, flow.written, waste)
-            self._bus(flow.level, missed, flow.written, 1)
-            self._footprint = self._footprint + flow.nbytes
+            self._bus(machine.cache, requested, traffic.written, waste)
+            self._bus(traffic.level, missed, traffic.written, 1)
+            self._footprint = self._footprint + traffic.nbytes
             if near := engine.private_cache:
-                held = flow.nbytes * machine.retained(flow.distance, near.size * self._active)
+                held = traffic.nbytes * machine.inter_launch_hit_rate(
+                    traffic.distance, near.size * self._active
+                )
                 private_hits = np.minimum(held, requested - missed)
         else:
-            away = requested if flow.in_l3 is None else requested * (1 - flow.in_l3)
-            self._bus(flow.level, away, flow.written, waste)
+            away = requested if traffic.in_l3 is None else requested * (1 - traffic.in_l3)
+            self._bus(traffic.level, away, traffic.written, waste)
         cycles = engine.port_cycles(requested, missed, private_hits) * waste
-        self._compulsory[flow.level] = self._compulsory.get(flow.level, 0) + compulsory
+        self._compulsory[traffic.level] = self._compulsory.get(traffic.level, 0) + compulsory
         # A CPU core has one queue of misses; other engines read and write at once.
-        side = flow.written and not engine.private_cache
+        side = traffic.written and not engine.private_cache
         self._port_cycles[side] = self._port_cycles[side] + cycles
-        latency: Num = machine.levels[flow.level].latency
-        if flow.in_l3 is not None:
-            self._bus("l3", requested * flow.in_l3, flow.written, waste)
-            latency = np.where(flow.in_l3, machine.levels["l3"].latency, latency)
-        self._latency[flow.written] = larger(self._latency[flow.written], latency)
+        latency: Num = machine.levels[traffic.level].latency
+        if traffic.in_l3 is not None:
+            self._bus("l3", requested * traffic.in_l3, traffic.written, waste)
+            latency = np.where(traffic.in_l3, machine.levels["l3"].latency, latency)
+        self._latency[traffic.written] = larger(self._latency[traffic.written], latency)
 
-    def move_once(self, flows: Iterable[OperandTraffic]) -> None:
-        for flow in flows:
-            self.move(flow)
+    def move_once(self, operands: Iterable[OperandTraffic]) -> None:
+        for traffic in operands:
+            self.move(traffic)
 
     def derate(self, efficiency: Num) -> None:
         """The share of the memory system's rate that this kind of kernel reaches."""
         self._efficiency = efficiency
 
-    def close(self) -> Num:
+    def finalize(self) -> Num:
         """The launch's seconds under each plan."""
         machine, engine = self._machine, self._engine
         port = larger(*self._port_cycles) * self._imbalance / self._active
@@ -168,7 +170,7 @@ class Bill:
         return self._fixed + sum(self._latency) + self._busy
 
     def cost(self, choice: int, row: int = 0) -> Cost:
-        """One plan for one launch of a closed bill."""
+        """One plan for one launch of a finalized accumulator."""
         machine, engine = self._machine, self._engine
 
         def of(value: Num) -> float:
@@ -183,7 +185,7 @@ class Bill:
         held = max(seconds for name, seconds in units.items() if name not in shared)
         shared[engine.name] = held * of(self._active) / engine.units
         limits = (of(n) / machine.levels[level].bandwidth for level, n in self._compulsory.items())
-        traffic = {key: round(of(nbytes)) for key, nbytes in self._traffic.items()}
+        moved = {key: round(of(nbytes)) for key, nbytes in self._traffic.items()}
         cached = min(round(of(self._footprint)), machine.cache_bytes)
         return Cost(
             fixed_seconds=of(self._fixed) + sum(self._latency),
@@ -191,8 +193,8 @@ class Bill:
             roofline_seconds=max([machine.seconds(of(self._least_cycles)), *limits]),
             unit_seconds=units,
             shared=shared,
-            read_bytes={level: n for (level, written), n in traffic.items() if not written},
-            written_bytes={level: n for (level, written), n in traffic.items() if written},
+            read_bytes={level: n for (level, written), n in moved.items() if not written},
+            written_bytes={level: n for (level, written), n in moved.items() if written},
             cached_bytes={machine.cache: cached} if machine.cache else {},
             operations={engine.name: round(of(self._operations))},
             engine=engine.name,
