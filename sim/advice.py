@@ -4,7 +4,6 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from xpusim.configs import GPUSpec
 from xpusim.memory.dtypes import float32, int8
 from xpusim.memory.space import round_up
 from xpusim.sim.costs import estimate_cost
@@ -52,8 +51,7 @@ def _for_tensor_cores(
     machine: Machine, work: Work, operands: tuple[OperandTraffic, ...], in_model: bool
 ) -> Iterator[_Option]:
     """In a model, --precision has already decided on TF32."""
-    spec = machine.spec
-    if not (isinstance(spec, GPUSpec) and isinstance(work, Gemm | Convolution) and machine.matrix):
+    if not (machine.matrix_alignment and isinstance(work, Gemm | Convolution) and machine.matrix):
         return
     fixed = isinstance(work, Gemm) and work.is_convolution
     if work.dtype == float32 and not work.tf32:
@@ -66,7 +64,7 @@ def _for_tensor_cores(
         return
     if not (work.tf32 or machine.matrix.supports(work.dtype)):
         return
-    multiple = max(1, spec.sm.tensor_alignment // work.dtype.itemsize)
+    multiple = max(1, machine.matrix_alignment // work.dtype.itemsize)
     padded: Work
     if isinstance(work, Convolution):
         if not work.channels_last:

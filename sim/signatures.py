@@ -4,11 +4,10 @@ from math import prod
 from typing import NamedTuple
 
 from xpusim.configs.accuracy import Family
-from xpusim.configs.specs import DeviceSpec, GPUSpec
+from xpusim.configs.specs import DeviceSpec
 from xpusim.configs.stacks import load_stack
-from xpusim.sim.costs import convolution, gemm_tiled
 from xpusim.sim.costs.passes import merge_axes
-from xpusim.sim.machine import Machine, describe
+from xpusim.sim.machine import describe
 from xpusim.sim.work import Convolution, Gemm, Permutation, Reduction, Scan, Sort, Streaming, Work
 
 # Operators that launch the same library kernels.
@@ -37,14 +36,14 @@ def signature(
     match work:
         case Gemm():
             family = "convolution" if work.is_convolution else "gemm"
-            traits = {"batched": work.batch > 1, "unaligned": _is_unaligned(machine, work)}
+            traits = {"batched": work.batch > 1, "unaligned": machine.is_unaligned(work)}
             sizes = {"batch": work.batch, "m": work.m, "n": work.n, "k": work.k}
             sizes["macs"] = prod(sizes.values())
         case Convolution():
             family = "convolution"
             traits = {
                 "grouped": work.groups > 1,
-                "unaligned": work.groups == 1 and _is_unaligned(machine, work),
+                "unaligned": work.groups == 1 and machine.is_unaligned(work),
                 "NHWC": work.channels_last,
             }
             sizes = {
@@ -77,14 +76,3 @@ def signature(
         words += ["under", stack]
     is_tf32 = isinstance(work, Gemm | Convolution) and work.tf32
     return WorkSignature(family, " ".join(words), "tf32" if is_tf32 else work.dtype.name, sizes)
-
-
-def _is_unaligned(machine: Machine, work: Gemm | Convolution) -> bool:
-    """Whether the card has tensor cores for the type, but cannot run this work at their rate."""
-    spec = machine.spec
-    if not isinstance(spec, GPUSpec):
-        return False
-    full_rate = gemm_tiled.tensor_rate(machine, work.dtype, work.tf32, aligned=True)
-    if isinstance(work, Convolution):
-        return bool(full_rate) and not convolution.is_aligned(spec, work)
-    return bool(full_rate) and gemm_tiled.engine_for(machine, work)[1] != full_rate

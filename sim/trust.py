@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple, TypeAlias
 from xpusim.configs import DeviceSpec
 from xpusim.configs.fitted import builtin_scores
 from xpusim.configs.stacks import load_stack
-from xpusim.sim.costs.gemm_tiled import throttling
 from xpusim.sim.machine import Machine
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.timeline import TimedLaunch, Timeline
@@ -95,7 +94,7 @@ def _throttling(machine: Machine, engine_name: str, seconds: float) -> float:
     """About how much the power limit slows a product that computes for this long."""
     matrix = machine.matrix
     engine = matrix if matrix and matrix.name == engine_name else machine.vector
-    return float(throttling(machine, engine, engine.units, seconds))
+    return float(machine.throttling(engine, engine.units, seconds))
 
 
 def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:

@@ -4,6 +4,7 @@ The bytes come from the launch's regions. A description adds the arithmetic, and
 that decides how often those bytes are fetched.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf, prod
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -174,3 +175,6 @@ class OperandTraffic(NamedTuple):
     distance: float = inf
     # For pricing many placements at once: 1 for each one in which it lies in L3, else 0.
     in_l3: Any = None
+
+
+Operands: TypeAlias = Sequence[OperandTraffic]

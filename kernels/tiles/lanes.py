@@ -8,7 +8,7 @@ from xpusim.configs import CPUSpec, DeviceSpec, GPUSpec, XPUSpec
 from xpusim.devices import InvalidArgument, ResourceExhausted
 from xpusim.kernels.tiles.patterns import ActiveElements, distinct_values
 from xpusim.numerics.arrays import Array
-from xpusim.sim.costs.tiles import WARP
+from xpusim.sim.costs.kinds.gpu.tiles import WARP
 from xpusim.sim.programs import OnChip, Spread
 
 _BANKS, _BANK_BYTES = 32, 4

@@ -6,35 +6,14 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from xpusim.configs.specs import GPUSpec
 from xpusim.configs.stacks import OwnKernel
-from xpusim.sim.costs import (
-    convolution,
-    gemm_partitioned,
-    gemm_tiled,
-    passes,
-    sorting,
-    stack_kernels,
-    strided,
-    transfers,
-)
+from xpusim.sim.costs import stack_kernels, transfers
 from xpusim.sim.costs.accumulator import Cost, CostAccumulator
 from xpusim.sim.costs.batches import WorkAndTraffic, stack, stacks_exactly, structure
+from xpusim.sim.costs.hardware import Machine
 from xpusim.sim.costs.programs import estimate_programs
-from xpusim.sim.machine import Machine
 from xpusim.sim.programs import Programs
-from xpusim.sim.work import (
-    Convolution,
-    Gemm,
-    OperandTraffic,
-    Permutation,
-    Reduction,
-    Scan,
-    Sort,
-    Streaming,
-    Transfer,
-    Work,
-)
+from xpusim.sim.work import Operands, OperandTraffic, Transfer, Work
 
 CostRequest: TypeAlias = tuple[Machine, Work, tuple[OperandTraffic, ...], OwnKernel | None]
 PlacementRequest: TypeAlias = tuple[
@@ -49,38 +28,14 @@ _placements: OrderedDict[Hashable, list[float]] = OrderedDict()
 
 
 def accumulate(
-    machine: Machine, work: Work, operands: Sequence[OperandTraffic], own: OwnKernel | None = None
+    machine: Machine, work: Work, operands: Operands, own: OwnKernel | None = None
 ) -> list[CostAccumulator]:
     """One accumulator for each algorithm that can do the work, with a stack's `own` kernel."""
-    algorithms = _algorithms(machine, work, operands)
+    algorithms = machine.algorithms[type(work)].accumulate(machine, work, operands)
     if own and any(own):
         for accumulator in algorithms:
             stack_kernels.charge(accumulator, machine, work, operands, own)
     return algorithms
-
-
-def _algorithms(
-    machine: Machine, work: Work, operands: Sequence[OperandTraffic]
-) -> list[CostAccumulator]:
-    match work:
-        case Streaming():
-            return [passes.streaming(machine, work, operands)]
-        case Reduction() if np.all(work.stride > 1):
-            return [strided.strided_reduction(machine, work, operands)]
-        case Scan():
-            return strided.scans(machine, work, operands)
-        case Sort():
-            return sorting.sorts(machine, work, operands)
-        case Reduction():
-            return [passes.reduction(machine, work, operands)]
-        case Permutation():
-            return [passes.permutation(machine, work, operands)]
-        case Convolution():
-            return convolution.algorithms(machine, work, operands)
-    assert isinstance(work, Gemm)
-    if isinstance(machine.spec, GPUSpec):
-        return gemm_tiled.algorithms(machine, work, operands)
-    return [gemm_partitioned.gemm(machine, work, operands)]
 
 
 def estimate_cost(

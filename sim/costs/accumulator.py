@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 
 from xpusim.sim.costs.formulas import Num, clamp, hit_rate, larger, overlap_penalty
-from xpusim.sim.machine import Engine, Machine
+from xpusim.sim.costs.hardware import Engine, Machine
 from xpusim.sim.programs import ProgramCosts
 from xpusim.sim.work import OperandTraffic
 

@@ -7,10 +7,8 @@ from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
-from xpusim.configs.specs import GPUSpec
-from xpusim.sim.costs import convolution, gemm_tiled
-from xpusim.sim.machine import Machine
-from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Reduction, Scan, Sort, Work
+from xpusim.sim.costs.hardware import Machine
+from xpusim.sim.work import Operands, OperandTraffic, Work
 
 # A launch as a cost model takes it.
 WorkAndTraffic: TypeAlias = tuple[Work, tuple[OperandTraffic, ...]]
@@ -24,11 +22,12 @@ _SIZES = {
 _OPTIONS = {kind: [f.name for f in fields(kind) if f.name not in _SIZES[kind]] for kind in _SIZES}
 
 
-def structure(machine: Machine, work: Work, operands: Sequence[OperandTraffic]) -> Hashable:
+def structure(machine: Machine, work: Work, operands: Operands) -> Hashable:
     """What the launches of one batch have in common: all but sizes, and the branches they take."""
     options = tuple([getattr(work, name) for name in _OPTIONS[type(work)]])
     places = tuple([(traffic.operand, traffic.level, traffic.written) for traffic in operands])
-    return type(work).__name__, options, places, _branches(machine, work)
+    branches = machine.algorithms[type(work)].branches(machine, work)
+    return type(work).__name__, options, places, branches
 
 
 def stacks_exactly(work: Work) -> bool:
@@ -49,22 +48,3 @@ def stack(launches: Sequence[WorkAndTraffic]) -> WorkAndTraffic:
     return work, tuple(
         f._replace(nbytes=next(columns), distance=next(columns)) for f in its_operands
     )
-
-
-def _branches(machine: Machine, work: Work) -> Hashable:
-    """The branches of the cost model that the work's sizes choose."""
-    spec = machine.spec
-    if isinstance(work, Convolution):
-        if not isinstance(spec, GPUSpec):
-            return work.groups > 1
-        aligned = gemm_tiled.tensor_rate(
-            machine, work.dtype, work.tf32, aligned=True
-        ) and convolution.is_aligned(spec, work)
-        return aligned, convolution.suits_winograd(work), work.groups > 1
-    if isinstance(work, Gemm) and isinstance(spec, GPUSpec):
-        engine, rate = gemm_tiled.engine_for(machine, work)
-        lanes, thin = gemm_tiled.may_use_lanes(machine, work), gemm_tiled.is_thin(work)
-        return engine.name, rate, lanes, thin, work.batch > 1, work.is_convolution
-    if isinstance(work, Reduction | Scan | Sort):
-        return work.stride > 1, isinstance(work, Sort) and work.keep < work.length
-    return None

@@ -1,144 +1,30 @@
-"""The algorithms that a convolution library chooses between."""
+"""The two convolution algorithms that every kind of device has."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
-from xpusim.configs.specs import GPUSpec
 from xpusim.memory.dtypes import float32
-from xpusim.sim.costs import gemm_partitioned, gemm_tiled, passes
+from xpusim.sim.costs import passes
 from xpusim.sim.costs.accumulator import CostAccumulator
-from xpusim.sim.costs.formulas import anywhere, ceil_div, pad
-from xpusim.sim.costs.tiles import BATCHED_TILES, CONV_TILES, TENSOR_TILES
-from xpusim.sim.machine import Machine
-from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Streaming
-
-# Fused Winograd F(2x2, 3x3): a block takes this many filters by this many tiles, 8 channels a step.
-_FUSED_FILTERS, _FUSED_TILES, _FUSED_CHANNELS = 32, 32, 8
+from xpusim.sim.costs.formulas import anywhere
+from xpusim.sim.costs.hardware import Machine
+from xpusim.sim.work import Convolution, Gemm, Operands, Streaming
 
 
-def algorithms(
-    machine: Machine, work: Convolution, operands: Sequence[OperandTraffic]
-) -> list[CostAccumulator]:
-    spec = machine.spec
+def implicit_gemm(work: Convolution) -> Gemm:
+    """For each group, the product of its windows and its filters."""
     taps = work.kernel_height * work.kernel_width
     pixels = work.batch * work.out_height * work.out_width
-    channels, filters = work.channels // work.groups, work.filters // work.groups
-    implicit = Gemm(
-        pixels, filters, taps * channels, work.dtype, work.a, work.b, work.groups, taps=taps
-    )
-    if isinstance(spec, GPUSpec):
-        accumulators = _on_gpu(machine, spec, work, implicit, operands)
-    else:
-        accumulators = {
-            "implicit_gemm": gemm_partitioned.gemm(machine, implicit, operands, gathers=True)
-        }
+    depth, filters = taps * (work.channels // work.groups), work.filters // work.groups
+    return Gemm(pixels, filters, depth, work.dtype, work.a, work.b, work.groups, taps=taps)
+
+
+def with_direct(
+    machine: Machine, work: Convolution, operands: Operands, algorithms: dict[str, CostAccumulator]
+) -> list[CostAccumulator]:
+    """A kind's own algorithms under their names, and one more for groups."""
     if anywhere(work.groups > 1):
         # Narrow groups would leave a matrix tile almost empty; each lane takes an output instead.
-        direct = Streaming(pixels * work.filters, float32, 2 * taps * channels)
-        accumulators["direct"] = passes.streaming(machine, direct, operands)
-    for name, accumulator in accumulators.items():
+        gemm = implicit_gemm(work)
+        direct = Streaming(gemm.m * work.filters, float32, 2 * gemm.k)
+        (algorithms["direct"],) = passes.streaming(machine, direct, operands)
+    for name, accumulator in algorithms.items():
         accumulator.plan["algorithm"] = name
-    return list(accumulators.values())
-
-
-def is_aligned(spec: GPUSpec, work: Convolution) -> bool:
-    return gemm_tiled.is_aligned(
-        spec, work.dtype, work.channels // work.groups, work.filters // work.groups
-    )
-
-
-def suits_winograd(work: Convolution) -> bool:
-    ruled_out = (work.kernel_height != 3) | (work.kernel_width != 3) | (work.groups != 1)
-    sums_in_float32 = work.dtype.is_float and work.dtype.itemsize <= 4
-    return work.dense and sums_in_float32 and not anywhere(ruled_out)
-
-
-def _on_gpu(
-    machine: Machine,
-    spec: GPUSpec,
-    work: Convolution,
-    implicit: Gemm,
-    operands: Sequence[OperandTraffic],
-) -> dict[str, CostAccumulator]:
-    assert machine.matrix is not None
-    rate = gemm_tiled.fma_rate(machine, work.dtype)
-    accumulators = {
-        "implicit_gemm": gemm_tiled.tiled(
-            machine, machine.vector, rate, spec.fma_conv, implicit, operands, CONV_TILES
-        )
-    }
-    if fast := gemm_tiled.tensor_rate(machine, work.dtype, work.tf32, is_aligned(spec, work)):
-        accumulator = gemm_tiled.tiled(
-            machine, machine.matrix, fast, spec.tensor_conv, implicit, operands, TENSOR_TILES
-        )
-        if not work.channels_last:  # tensor cores read along channels
-            accumulator.extra_pass(
-                "to_nhwc", sum(traffic.nbytes for traffic in operands), launches=3
-            )
-        accumulators["tensor_implicit_gemm"] = accumulator
-    at_full_rate = fast and is_aligned(spec, work) and work.channels_last
-    if suits_winograd(work) and (work.dtype == float32 or not at_full_rate):
-        accumulators["fused_winograd"] = _fused_winograd(machine, spec, work, operands, rate)
-        accumulators["winograd"] = _unfused_winograd(machine, spec, work, operands, rate)
-    return accumulators
-
-
-def _fused_winograd(
-    machine: Machine,
-    spec: GPUSpec,
-    work: Convolution,
-    operands: Sequence[OperandTraffic],
-    rate: float,
-) -> CostAccumulator:
-    """F(2x2, 3x3) in one kernel: 16 products for four outputs, where a direct sum takes 36."""
-    tiles = work.batch * ceil_div(work.out_height, 2) * ceil_div(work.out_width, 2)
-    tile_blocks = work.batch * ceil_div(work.out_height, 8) * ceil_div(work.out_width, 16)
-    filter_blocks = ceil_div(work.filters, _FUSED_FILTERS)
-    depth = pad(work.channels, _FUSED_CHANNELS) + spec.winograd.prologue
-    block_cycles = (
-        16
-        * _FUSED_TILES
-        * _FUSED_FILTERS
-        * depth
-        / gemm_tiled.sustained(spec, rate, spec.winograd.efficiency)
-    )
-    operations = 2 * 16 * tiles * work.filters * work.channels
-    blocks = np.maximum(1, tile_blocks * filter_blocks)
-    accumulator = gemm_tiled.in_waves(
-        machine, machine.vector, blocks, block_cycles, operations, rate
-    )
-    for traffic in operands:
-        rereads = (
-            filter_blocks
-            if traffic.operand == work.a
-            else tile_blocks
-            if traffic.operand == work.b
-            else 1
-        )
-        accumulator.move(traffic, traffic.nbytes * rereads)
-    accumulator.extra_pass(
-        "transforms", 16 * work.filters * work.channels * work.dtype.itemsize, launches=1
-    )
-    accumulator.plan["blocks"] = blocks
-    return accumulator
-
-
-def _unfused_winograd(
-    machine: Machine,
-    spec: GPUSpec,
-    work: Convolution,
-    operands: Sequence[OperandTraffic],
-    rate: float,
-) -> CostAccumulator:
-    """F(4x4, 3x3): three transforms through memory, around 36 GEMMs."""
-    tiles = work.batch * ceil_div(work.out_height, 4) * ceil_div(work.out_width, 4)
-    products = Gemm(tiles, work.filters, work.channels, work.dtype, "", "", batch=36)
-    accumulator = gemm_tiled.tiled(
-        machine, machine.vector, rate, spec.fma_gemm, products, operands, BATCHED_TILES
-    )
-    transformed = 36 * (tiles * (work.channels + work.filters) + work.channels * work.filters)
-    accumulator.extra_pass(
-        "transforms", transformed * work.dtype.itemsize, 3, spec.winograd.transform_efficiency
-    )
-    return accumulator
+    return list(algorithms.values())

@@ -18,6 +18,8 @@ Num: TypeAlias = Any
 VECTOR_BYTES = 16
 # Partial sums are float32 or int32, whatever the operands.
 SUM_BYTES = 4
+# A matrix engine takes a tile kernel's `dot` in steps of this many rows, columns and depth.
+MATRIX_STEP = 16
 
 
 def ceil_div(numerator: Num, denominator: Num) -> Num:

@@ -1,42 +1,78 @@
 """GEMM on a few large units (SDNN engines, CPU cores) that keep weights and stream rows past."""
 
-from collections.abc import Sequence
+from abc import abstractmethod
 from functools import cache
-from math import isqrt
+from math import isqrt, prod
+from typing import NamedTuple
 
 import numpy as np
 
+from xpusim.configs.kernel_figures import MainLoop
 from xpusim.configs.specs import CPUSpec, XPUSpec
+from xpusim.memory.space import round_up
 from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.accumulator import CostAccumulator
-from xpusim.sim.costs.formulas import SUM_BYTES, ceil_div, hit_rate, pad, reload_factor
-from xpusim.sim.machine import Machine
-from xpusim.sim.work import Gemm, OperandTraffic
+from xpusim.sim.costs.convolution import implicit_gemm, with_direct
+from xpusim.sim.costs.formulas import MATRIX_STEP, SUM_BYTES, ceil_div, hit_rate, pad, reload_factor
+from xpusim.sim.costs.hardware import Algorithms, DotCycles, Engine, Machine
+from xpusim.sim.programs import Product
+from xpusim.sim.work import Convolution, Gemm, Operands
 
 
-def gemm(
-    machine: Machine, work: Gemm, operands: Sequence[OperandTraffic], gathers: bool = False
+class GemmUnit(NamedTuple):
+    """The unit that multiplies: its peak rate, the m, n and k it pads to, and what it can hold."""
+
+    engine: Engine
+    peak: float
+    block: tuple[int, ...]
+    memory: int
+
+
+class PartitionedMachine(Machine):
+    """A machine whose products are cut into one rectangle for each unit."""
+
+    spec: XPUSpec | CPUSpec
+
+    @abstractmethod
+    def gemm_unit(self, work: Gemm) -> GemmUnit: ...
+
+    def vector_unit(self, work: Gemm, lanes: int) -> GemmUnit:
+        rate = self.vector.lane_rate(work.dtype)
+        return GemmUnit(self.vector, rate, (1, lanes, 1), self.unit_memory)
+
+    def dot_cycles(self, dot: Product, threads: int, active: int, seconds: float) -> DotCycles:
+        sizes, loop = [dot.m, dot.n, dot.k], self.spec.gemm
+        engine, peak, _, _ = self.gemm_unit(Gemm(dot.m, dot.n, dot.k, dot.dtype))
+        if engine is self.matrix:
+            sizes = [round_up(size, MATRIX_STEP) for size in sizes]
+        rate = peak * min(1, engine.units / active) * loop.efficiency
+        return DotCycles(engine, peak, prod(sizes) * reload_factor(loop, dot.m, dot.n) / rate)
+
+
+def _gemms(machine: PartitionedMachine, work: Gemm, operands: Operands) -> list[CostAccumulator]:
+    return [_partitioned(machine, machine.spec.gemm, work, operands)]
+
+
+def _convolutions(
+    machine: PartitionedMachine, work: Convolution, operands: Operands
+) -> list[CostAccumulator]:
+    implicit = _partitioned(machine, machine.spec.conv, implicit_gemm(work), operands)
+    return with_direct(machine, work, operands, {"implicit_gemm": implicit})
+
+
+ALGORITHMS: dict[type, Algorithms] = {
+    Gemm: Algorithms(_gemms),
+    Convolution: Algorithms(_convolutions, lambda _, work: work.groups > 1),
+}
+
+
+def _partitioned(
+    machine: PartitionedMachine, loop: MainLoop, work: Gemm, operands: Operands
 ) -> CostAccumulator:
-    """The accumulator for each way to cut the output into one rectangle for each unit.
-
-    `gathers` says that the rows are a convolution's windows.
-    """
-    spec, engine, itemsize = machine.spec, machine.matrix, work.dtype.itemsize
-    if work.matrix_engine and engine and engine.supports(work.dtype):
-        assert isinstance(spec, XPUSpec)
-        block, held_bytes = (spec.sdnn.block,) * 3, spec.sdnn.weight_memory
-        peak = engine.macs_per_cycle[work.dtype.name]
-    else:
-        engine, held_bytes = machine.vector, machine.unit_memory
-        lanes = spec.cluster.cores if isinstance(spec, XPUSpec) else 1
-        if isinstance(spec, CPUSpec):
-            lanes = max(1, spec.core.vector // itemsize)
-        block, peak = (1, lanes, 1), engine.lane_rate(work.dtype)
-    assert isinstance(spec, XPUSpec | CPUSpec)
-    loop = spec.conv if gathers else spec.gemm
-
+    """A plan for each way to cut the output into one rectangle for each unit."""
+    (engine, peak, block, held_bytes), itemsize = machine.gemm_unit(work), work.dtype.itemsize
     column_parts, row_parts = _cuts(engine.units)
-    # Whole products are dealt out first; the units left for each then share its rows.
+    # Whole products are distributed first; the units left for each then share its rows.
     sharing = np.maximum(1, row_parts // np.maximum(1, work.batch))
     turns = ceil_div(work.batch, row_parts)
     rows = np.maximum(block[0], pad(work.m / sharing, block[0]))

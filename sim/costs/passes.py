@@ -1,28 +1,25 @@
 """Work that touches each byte about once: streams, reductions, permutations."""
 
-from collections.abc import Sequence
 from math import gcd, prod
 
 import numpy as np
 
-from xpusim.configs.specs import CPUSpec, GPUSpec
 from xpusim.memory.dtypes import DType
 from xpusim.numerics.arrays import Shape
+from xpusim.sim.costs import strided
 from xpusim.sim.costs.accumulator import CostAccumulator
-from xpusim.sim.costs.formulas import VECTOR_BYTES, Num, ceil_div, clamp, hit_rate, pad
-from xpusim.sim.machine import Machine
-from xpusim.sim.work import OperandTraffic, Permutation, Reduction, Streaming
+from xpusim.sim.costs.formulas import Num, anywhere, ceil_div, hit_rate, pad
+from xpusim.sim.costs.hardware import Algorithms, Machine
+from xpusim.sim.work import Operands, Permutation, Reduction, Streaming
 
 # A permutation is staged on chip in square tiles, so that reads and writes both run along lines.
 _TRANSPOSE_TILE = 32
-_PAGE_BYTES = 4096
-_L1_BYTES = 32 * 2**10
 
 
 def _distribute_elements(
     machine: Machine, elements: Num, dtype: DType, slots: Num, operations: Num
 ) -> CostAccumulator:
-    """Elements dealt to the vector units in blocks, a wave at a time, for `slots` lane-cycles."""
+    """Blocks of elements over the vector units, a wave at a time, for `slots` lane-cycles."""
     engine, block = machine.vector, machine.block_elements
     blocks = np.maximum(1, ceil_div(elements, block))
     active = np.minimum(blocks, machine.streaming_units)
@@ -36,61 +33,34 @@ def _distribute_elements(
     return accumulator
 
 
-def streaming(
-    machine: Machine, work: Streaming, operands: Sequence[OperandTraffic]
-) -> CostAccumulator:
+def streaming(machine: Machine, work: Streaming, operands: Operands) -> list[CostAccumulator]:
     operations = work.elements * work.ops
     accumulator = _distribute_elements(machine, work.elements, work.dtype, operations, operations)
     accumulator.move_once(operands)
-    return accumulator
+    return [accumulator]
 
 
-def reduction(
-    machine: Machine, work: Reduction, operands: Sequence[OperandTraffic]
-) -> CostAccumulator:
-    spec, elements = machine.spec, work.rows * work.length
-    accumulator = _distribute_elements(
-        machine, elements, work.dtype, elements * work.ops, elements * work.ops
-    )
+def reduction(machine: Machine, work: Reduction, operands: Operands) -> list[CostAccumulator]:
+    if anywhere(work.stride > 1):
+        return [strided.strided_reduction(machine, work, operands)]
+    elements = work.rows * work.length
+    operations = elements * work.ops
+    accumulator = _distribute_elements(machine, elements, work.dtype, operations, operations)
     # A row that is split between units has partial results, which meet in memory.
     round_trip = 2 * min(level.latency for level in machine.levels.values() if level.size)
     accumulator.delay((work.rows < accumulator.plan["blocks"]) * round_trip)
-    if work.passes == 1 or not operands:
-        accumulator.move_once(operands)
-        return accumulator
-    row_bytes = work.length * work.dtype.itemsize
-    efficiency: Num = 1
-    if isinstance(spec, GPUSpec):
-        rows = spec.rows
-        on_chip = hit_rate(rows.on_chip, row_bytes)
-        resident = (
-            np.minimum(
-                work.rows, rows.softmax_in_flight if work.passes > 2 else rows.norm_in_flight
-            )
-            * row_bytes
-        )
-        fitting = np.minimum(1, machine.cache_bytes / np.maximum(1, resident))
-        hits = np.power(fitting, rows.steepness)  # `**` rounds a lone number differently
-        missed = (1 - on_chip) * (1 - hits) * rows.reread
-        # Each pass ends in a barrier, so a wave of rows takes a few memory latencies at least.
-        threads = clamp(row_bytes / VECTOR_BYTES / rows.vectors_per_thread, 32, 1024)
-        waves = np.maximum(1, work.rows * threads / (spec.sm.max_threads * spec.sm.count))
-        accumulator.busy("row_latency", waves * work.passes * rows.pass_cycles)
-        efficiency = rows.efficiency * np.where(row_bytes % VECTOR_BYTES, rows.unaligned, 1)
-    else:
-        on_chip = hit_rate(machine.unit_memory, row_bytes)
-        missed = (1 - on_chip) * (1 - hit_rate(machine.cache_bytes, row_bytes))
-    source, *others = operands
-    rereads = source.nbytes * (work.passes - 1)
-    accumulator.move(source, source.nbytes + rereads * (1 - on_chip), rereads * missed)
-    accumulator.move_once(others)
-    accumulator.derate(efficiency)
-    return accumulator
+    if work.passes > 1 and operands:
+        rows, source, operands = machine.row_passes(work), operands[0], operands[1:]
+        if rows.latency_cycles is not None:
+            accumulator.busy("row_latency", rows.latency_cycles)
+        again = source.nbytes * (work.passes - 1)
+        accumulator.move(source, source.nbytes + again * (1 - rows.on_chip), again * rows.missed)
+        accumulator.derate(rows.efficiency)
+    accumulator.move_once(operands)
+    return [accumulator]
 
 
-def permutation(
-    machine: Machine, work: Permutation, operands: Sequence[OperandTraffic]
-) -> CostAccumulator:
+def permutation(machine: Machine, work: Permutation, operands: Operands) -> list[CostAccumulator]:
     shape, axes = merge_axes(work.shape, work.axes)
     elements, itemsize = prod(shape), work.dtype.itemsize
     tile = None
@@ -106,18 +76,11 @@ def permutation(
         read_run = across * down if axes[-1] == len(shape) - 2 else across
         write_run = across * down if axes[-2] == len(shape) - 1 else down
     # Every slot of a tile, filled or not, is stored on chip and loaded again.
-    slots, efficiency = 2 * staged, 1.0
-    spec = machine.spec
-    if tile and isinstance(spec, CPUSpec):
-        # Rows a multiple of the page apart fall in the same cache sets, and evict one another.
-        crowding = max(1, gcd(across * itemsize, _PAGE_BYTES) / spec.llc.line)
-        column = down * spec.llc.line
-        cycles = spec.core.transpose_cycles
-        cycles += spec.core.transpose_miss_cycles * (1 - hit_rate(_L1_BYTES, column))
-        overflow = np.log2(max(1, column * crowding / _L1_BYTES)) * (crowding > 1)
-        cycles += spec.core.transpose_conflict_cycles * overflow
+    slots: float = 2 * staged
+    efficiency = 1.0
+    if tile and (untiled := machine.untiled_transpose(down, across * itemsize)):
+        cycles, efficiency = untiled
         slots = elements * cycles * machine.vector.lane_rate(work.dtype)
-        efficiency = spec.core.transpose_efficiency
     accumulator = _distribute_elements(machine, staged, work.dtype, slots, 0)
     for traffic in operands:
         line = machine.levels[machine.cache or traffic.level].line
@@ -132,7 +95,7 @@ def permutation(
     accumulator.derate(efficiency)
     if tile:
         accumulator.plan["tile"] = f"{tile[0]}x{tile[1]}"
-    return accumulator
+    return [accumulator]
 
 
 def merge_axes(shape: Shape, axes: Shape) -> tuple[Shape, Shape]:
@@ -148,3 +111,10 @@ def merge_axes(shape: Shape, axes: Shape) -> tuple[Shape, Shape]:
     in_order = sorted(groups)
     merged = tuple(prod(shape[axis] for axis in group) for group in in_order)
     return merged, tuple(in_order.index(group) for group in groups)
+
+
+ALGORITHMS: dict[type, Algorithms] = {
+    Streaming: Algorithms(streaming),
+    Reduction: Algorithms(reduction, strided.branches),
+    Permutation: Algorithms(permutation),
+}

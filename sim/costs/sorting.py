@@ -3,17 +3,14 @@
 The constants are counted or assumed, not fitted.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from xpusim.configs.specs import GPUSpec, XPUSpec
 from xpusim.memory.dtypes import int32
 from xpusim.sim.costs.accumulator import CostAccumulator
-from xpusim.sim.costs.formulas import Num, ceil_div, hit_rate
+from xpusim.sim.costs.formulas import Num, anywhere, ceil_div, hit_rate
+from xpusim.sim.costs.hardware import Machine
 from xpusim.sim.costs.strided import distribute_tasks
-from xpusim.sim.machine import Machine
-from xpusim.sim.work import OperandTraffic, Sort
+from xpusim.sim.work import Operands, Sort
 
 _INDEX_BYTES = 8
 # A block sorts this many keys in its registers and shared memory, four bits at a time.
@@ -26,26 +23,22 @@ _SCATTER_EFFICIENCY = 0.7
 _COMPARISON_CYCLES, _REJECTION_CYCLES = 10, 2
 
 
-def sorts(
-    machine: Machine, work: Sort, operands: Sequence[OperandTraffic]
-) -> list[CostAccumulator]:
-    if isinstance(machine.spec, GPUSpec):
-        accumulators = [_radix(machine, work, operands, selects=False)]
-        if np.all(work.keep < work.length):
-            accumulators.append(_radix(machine, work, operands, selects=True))
-    else:
-        accumulators = [_comparing(machine, work, operands)]
-    if np.all(work.stride > 1):  # the rows are gathered first, and the results scattered after
-        for accumulator in accumulators:
-            accumulator.extra_pass(
-                "transposes", sum(traffic.nbytes for traffic in operands), launches=2
-            )
-    return accumulators
+def branches(_: Machine, work: Sort) -> tuple[bool, bool]:
+    return work.stride > 1, work.keep < work.length
 
 
-def _radix(
-    machine: Machine, work: Sort, operands: Sequence[OperandTraffic], selects: bool
-) -> CostAccumulator:
+def radix_sorts(machine: Machine, work: Sort, operands: Operands) -> list[CostAccumulator]:
+    choices = (False, True) if anywhere(work.keep < work.length) else (False,)
+    return [_radix(machine, work, operands, selects) for selects in choices]
+
+
+def _gather_rows(accumulator: CostAccumulator, work: Sort, operands: Operands) -> None:
+    """Strided rows are gathered first, and the results scattered after."""
+    if anywhere(work.stride > 1):
+        accumulator.extra_pass("transposes", sum(each.nbytes for each in operands), launches=2)
+
+
+def _radix(machine: Machine, work: Sort, operands: Operands, selects: bool) -> CostAccumulator:
     """A radix sort takes each byte of the keys in turn, through memory if a row outgrows a block.
 
     With `selects`, counting each byte first finds the keys to keep, and only those are sorted.
@@ -75,21 +68,21 @@ def _radix(
     accumulator.extra_pass(
         "sort_passes", pairs, 1, _SCATTER_EFFICIENCY, times=(digits - 1) * in_memory
     )
+    _gather_rows(accumulator, work, operands)
     accumulator.plan["algorithm"] = "radix_select" if selects else "radix_sort"
     return accumulator
 
 
-def _comparing(machine: Machine, work: Sort, operands: Sequence[OperandTraffic]) -> CostAccumulator:
+def comparison_sorts(
+    machine: Machine, work: Sort, operands: Operands, cores: int = 1, shares_rows: bool = False
+) -> list[CostAccumulator]:
     """Each core keeps a heap of the best keys so far, or with all of them to keep, merges runs.
 
-    An XPU's clusters share a long row; a CPU library gives each row to one core.
+    A unit has this many `cores`. Units that share a long row take a launch for each merge.
     """
     pair_bytes = work.dtype.itemsize + _INDEX_BYTES
     run = max(2, machine.unit_memory // (2 * pair_bytes))
-    spec, keep = machine.spec, np.maximum(1, work.keep)
-    parts, cores = (
-        (ceil_div(work.length, run), spec.cluster.cores) if isinstance(spec, XPUSpec) else (1, 1)
-    )
+    keep, parts = np.maximum(1, work.keep), ceil_div(work.length, run) if shares_rows else 1
     accumulator, share = distribute_tasks(machine, work.rows * parts)
     # Of keys in random order, the i-th enters a heap of k with probability k / i.
     entering = np.minimum(work.length, keep * (1 + np.log(np.maximum(1, work.length / keep))))
@@ -102,9 +95,8 @@ def _comparing(machine: Machine, work: Sort, operands: Sequence[OperandTraffic])
     )
     accumulator.move_once(operands)
     merges: Num = np.ceil(np.log2(np.maximum(1, keep / run)))
-    launches = isinstance(spec, XPUSpec)
-    accumulator.extra_pass("sort_passes", work.rows * keep * pair_bytes, launches, times=merges)
-    accumulator.plan["algorithm"] = (
-        "heap_select" if np.all(work.keep < work.length) else "merge_sort"
-    )
-    return accumulator
+    accumulator.extra_pass("sort_passes", work.rows * keep * pair_bytes, shares_rows, times=merges)
+    _gather_rows(accumulator, work, operands)
+    selects = anywhere(work.keep < work.length)
+    accumulator.plan["algorithm"] = "heap_select" if selects else "merge_sort"
+    return [accumulator]

@@ -4,16 +4,12 @@ Along a strided axis neighbouring rows share lines, so a unit takes a *strip*: a
 side as its lanes load at once. The constants are counted or assumed, not fitted.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from xpusim.configs.specs import CPUSpec, GPUSpec
 from xpusim.sim.costs.accumulator import CostAccumulator
-from xpusim.sim.costs.formulas import SUM_BYTES, Num, ceil_div, hit_rate, pad
-from xpusim.sim.costs.tiles import WARP
-from xpusim.sim.machine import Machine
-from xpusim.sim.work import OperandTraffic, Reduction, Scan
+from xpusim.sim.costs.formulas import SUM_BYTES, Num, anywhere, ceil_div, hit_rate, pad
+from xpusim.sim.costs.hardware import Machine
+from xpusim.sim.work import Operands, Reduction, Scan
 
 _BLOCK_THREADS = 1024
 # The loads that an unrolled GPU thread has in flight.
@@ -21,6 +17,10 @@ _UNROLL = 4
 # Each sum of a serial scan waits for the one before it.
 _ADD_LATENCY_CYCLES = 4
 _SPLITS = 4.0 ** np.arange(7)
+
+
+def branches(_: Machine, work: Reduction | Scan) -> bool:
+    return work.stride > 1
 
 
 def distribute_tasks(machine: Machine, tasks: Num) -> tuple[CostAccumulator, Num]:
@@ -32,9 +32,7 @@ def distribute_tasks(machine: Machine, tasks: Num) -> tuple[CostAccumulator, Num
     return accumulator, share
 
 
-def strided_reduction(
-    machine: Machine, work: Reduction, operands: Sequence[OperandTraffic]
-) -> CostAccumulator:
+def strided_reduction(machine: Machine, work: Reduction, operands: Operands) -> CostAccumulator:
     """Each lane keeps one row's result, so nothing is combined across lanes.
 
     A single pass may be split along the rows, at the price of a second launch over the partial
@@ -48,8 +46,8 @@ def strided_reduction(
     accumulator.compute(operations * share / rate, operations, rate)
     strip_bytes = work.length * width * work.dtype.itemsize
     in_flight = machine.streaming_units
-    if isinstance(spec := machine.spec, GPUSpec):
-        in_flight = spec.sm.count * max(1, spec.sm.max_threads // _BLOCK_THREADS)
+    if threads := machine.threads:
+        in_flight *= max(1, threads.per_unit // _BLOCK_THREADS)
         steps = ceil_div(work.length * width / splits, _BLOCK_THREADS * _UNROLL) * work.passes
         _wait_for_loads(accumulator, machine, ceil_div(strips * splits, in_flight) * steps)
     for index, traffic in enumerate(operands):
@@ -66,24 +64,29 @@ def strided_reduction(
     return accumulator
 
 
-def scans(
-    machine: Machine, work: Scan, operands: Sequence[OperandTraffic]
-) -> list[CostAccumulator]:
-    if np.all(work.stride > 1):
+def serial_scans(machine: Machine, work: Scan, operands: Operands) -> list[CostAccumulator]:
+    """Each unit adds up a row one element after another."""
+    if anywhere(work.stride > 1):
         return [_strided_scan(machine, work, operands)]
-    if isinstance(machine.spec, CPUSpec):
-        accumulator, share = distribute_tasks(machine, work.rows)
-        elements = work.rows * work.length
-        rate = machine.vector.lane_rate(work.dtype)
-        accumulator.compute(elements * share * _ADD_LATENCY_CYCLES, elements, rate)
-        accumulator.move_once(operands)
-        accumulator.plan["algorithm"] = "serial"
-        return [accumulator]
-    return [_tree_scan(machine, work, operands, split) for split in (False, True)]
+    accumulator, share = distribute_tasks(machine, work.rows)
+    elements, rate = work.rows * work.length, machine.vector.lane_rate(work.dtype)
+    accumulator.compute(elements * share * _ADD_LATENCY_CYCLES, elements, rate)
+    accumulator.move_once(operands)
+    accumulator.plan["algorithm"] = "serial"
+    return [accumulator]
+
+
+def tree_scans(
+    machine: Machine, work: Scan, operands: Operands, looks_back: bool = False
+) -> list[CostAccumulator]:
+    """A block that `looks_back` at its neighbours' totals need not read the input twice."""
+    if anywhere(work.stride > 1):
+        return [_strided_scan(machine, work, operands)]
+    return [_tree_scan(machine, work, operands, split, looks_back) for split in (False, True)]
 
 
 def _tree_scan(
-    machine: Machine, work: Scan, operands: Sequence[OperandTraffic], split: bool
+    machine: Machine, work: Scan, operands: Operands, split: bool, looks_back: bool
 ) -> CostAccumulator:
     """A unit scans a row a chunk at a time, up a tree and down again, carrying the total on.
 
@@ -94,13 +97,12 @@ def _tree_scan(
     operations = work.rows * work.length * (3 if split else 2)
     rate = machine.vector.lane_rate(work.dtype)
     accumulator.compute(operations * share / rate, operations, rate)
-    if isinstance(spec := machine.spec, GPUSpec) and not split:
-        threads = np.clip(work.length / _UNROLL, WARP, machine.block_elements / _UNROLL)
-        waves = ceil_div(work.rows * threads, spec.sm.count * spec.sm.max_threads)
+    if (threads := machine.threads) and not split:
+        per_row = np.clip(work.length / _UNROLL, threads.warp, machine.block_elements / _UNROLL)
+        waves = ceil_div(work.rows * per_row, machine.vector.units * threads.per_unit)
         _wait_for_loads(accumulator, machine, waves * chunks)
     for traffic in operands:
-        # GPU blocks look back at their neighbours' totals, and so need not read the input twice.
-        again = traffic.nbytes * (split and not traffic.written and not isinstance(spec, GPUSpec))
+        again = traffic.nbytes * (split and not traffic.written and not looks_back)
         accumulator.move(traffic, traffic.nbytes + again)
     if split:
         accumulator.extra_pass("partial_results", work.rows * chunks * SUM_BYTES, 1)
@@ -108,9 +110,7 @@ def _tree_scan(
     return accumulator
 
 
-def _strided_scan(
-    machine: Machine, work: Scan, operands: Sequence[OperandTraffic]
-) -> CostAccumulator:
+def _strided_scan(machine: Machine, work: Scan, operands: Operands) -> CostAccumulator:
     """One lane walks each row from end to end, so few rows leave the device waiting."""
     _, strips, waste = _strips(machine, work)
     accumulator, share = distribute_tasks(machine, strips)
@@ -118,8 +118,8 @@ def _strided_scan(
     accumulator.compute(
         np.maximum(elements * share / rate, work.length * _ADD_LATENCY_CYCLES), elements, rate
     )
-    if isinstance(spec := machine.spec, GPUSpec):
-        waves = ceil_div(work.rows, spec.sm.count * spec.sm.max_threads)
+    if threads := machine.threads:
+        waves = ceil_div(work.rows, machine.vector.units * threads.per_unit)
         _wait_for_loads(accumulator, machine, waves * ceil_div(work.length, _UNROLL))
     for traffic in operands:
         accumulator.move(traffic, waste=waste)
@@ -130,7 +130,7 @@ def _strided_scan(
 def _strips(machine: Machine, work: Reduction | Scan) -> tuple[Num, Num, Num]:
     """A strip's rows, the number of strips, and the bus time of lines that two of them share."""
     line, itemsize = machine.levels[machine.cache or machine.main].line, work.dtype.itemsize
-    lanes = WARP if isinstance(machine.spec, GPUSpec) else max(1, line // itemsize)
+    lanes = machine.threads.warp if machine.threads else max(1, line // itemsize)
     width = np.minimum(work.stride, lanes)
     strips = np.maximum(1, work.rows / work.stride * ceil_div(work.stride, width))
     run = work.stride * itemsize

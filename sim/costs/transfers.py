@@ -1,18 +1,16 @@
 """Copies between a card and its host."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from xpusim.configs.links import HostLink
-from xpusim.configs.specs import AcceleratorSpec
 from xpusim.sim.costs.accumulator import Cost
-from xpusim.sim.machine import Machine
-from xpusim.sim.work import OperandTraffic, Transfer
+from xpusim.sim.costs.hardware import Machine
+from xpusim.sim.work import Operands, Transfer
 
 
-def transfer(machine: Machine, work: Transfer, operands: Sequence[OperandTraffic]) -> Cost:
-    spec = machine.spec
-    assert isinstance(spec, AcceleratorSpec)
+def transfer(machine: Machine, work: Transfer, operands: Operands) -> Cost:
+    link = machine.link
+    assert link is not None
     moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
     for traffic in operands:
         moved[traffic.written][traffic.level] += traffic.nbytes
@@ -20,14 +18,14 @@ def transfer(machine: Machine, work: Transfer, operands: Sequence[OperandTraffic
     levels = {
         name: total[name] / machine.bandwidth(name) for name in machine.levels if name in total
     }
-    ratio = spec.link.to_host_ratio if work.direction == "to_host" else 1
-    units = {"link": work.nbytes / (spec.link.bandwidth * ratio)} | levels
+    ratio = link.to_host_ratio if work.direction == "to_host" else 1
+    units = {"link": work.nbytes / (link.bandwidth * ratio)} | levels
     bus = max(units.values())
-    staging, overlap = _staging(spec.link, work)
+    staging, overlap = _staging(link, work)
     if staging:
         units["staging_port"] = staging
     return Cost(
-        fixed_seconds=spec.link.latency,
+        fixed_seconds=link.latency,
         busy_seconds=bus + staging - overlap * min(bus, staging),
         roofline_seconds=units["link"],
         unit_seconds=units,

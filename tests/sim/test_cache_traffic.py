@@ -10,7 +10,7 @@ from xpusim.memory import float16
 from xpusim.reports import summarize
 from xpusim.sim import Gemm
 from xpusim.sim.costs import estimate_cost
-from xpusim.sim.costs.gemm_tiled import GROUP_COLUMNS, GROUP_ROWS
+from xpusim.sim.costs.kinds.gpu.gemm_tiled import GROUP_COLUMNS, GROUP_ROWS
 from xpusim.sim.machine import describe
 from xpusim.sim.work import OperandTraffic, TileShape
 

@@ -2,27 +2,25 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Sequence
 
 import numpy as np
 
-from xpusim.configs import GPUSpec
 from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.costs.formulas import overlap_penalty, residency
-from xpusim.sim.costs.programs import caches, units
+from xpusim.sim.costs.hardware import Machine
+from xpusim.sim.costs.programs import caches
 from xpusim.sim.costs.programs.pipelining import pipeline
 from xpusim.sim.costs.programs.schedule import Schedule
 from xpusim.sim.costs.programs.units import Demand, Rates
-from xpusim.sim.machine import Machine
 from xpusim.sim.programs import OffChip, ProgramCosts, Programs, StepCost
-from xpusim.sim.work import OperandTraffic
+from xpusim.sim.work import Operands
 
 
-def estimate_programs(machine: Machine, work: Programs, operands: Sequence[OperandTraffic]) -> Cost:
+def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> Cost:
     spec, total, count = machine.spec, len(work.script_of), machine.vector.units
     ahead = pipeline(machine, work)
-    limit = units.resident_programs(machine, work, ahead.nbytes)
+    limit = machine.resident_programs(work, ahead.nbytes)
     resident, waves = map(int, residency(total, count, limit))
     active = min(total, count)
     uses = np.bincount(work.script_of)
@@ -78,8 +76,8 @@ def estimate_programs(machine: Machine, work: Programs, operands: Sequence[Opera
         "waves": waves,
         "on_chip_bytes": work.on_chip_bytes,
     }
-    if isinstance(spec, GPUSpec):
-        plan["occupancy"] = f"{resident * work.threads / spec.sm.max_threads:.0%}"
+    if machine.threads:
+        plan["occupancy"] = f"{resident * work.threads / machine.threads.per_unit:.0%}"
     least = sum(times * need.least for times, need in zip(counts.tolist(), needs, strict=True))
     compulsory = caches.compulsory(machine, operands)
     limits = [nbytes / machine.levels[level].bandwidth for level, nbytes in compulsory.items()]

@@ -1,24 +1,20 @@
 """Which of a tile kernel's accesses its unit's cache, and the shared one, already hold."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import zip_longest
 
 import numpy as np
 
-from xpusim.configs import GPUSpec, XPUSpec
 from xpusim.numerics.arrays import Array
-from xpusim.sim.machine import Machine
+from xpusim.sim.costs.hardware import Machine
 from xpusim.sim.programs import OffChip, Programs, Way
-from xpusim.sim.work import OperandTraffic
-
-# What is left as L1 when shared memory takes all that it may.
-_LEAST_L1_BYTES = 24 * 2**10
+from xpusim.sim.work import Operands
 
 _Access = tuple[int, int]  # a step, and the block that it touches
 
 
-def compulsory(machine: Machine, operands: Sequence[OperandTraffic]) -> Counter[str]:
+def compulsory(machine: Machine, operands: Operands) -> Counter[str]:
     totals: Counter[str] = Counter()
     for traffic in operands:
         totals[traffic.level] += round(machine.cold_bytes(traffic))
@@ -26,11 +22,7 @@ def compulsory(machine: Machine, operands: Sequence[OperandTraffic]) -> Counter[
 
 
 def step_bytes(
-    machine: Machine,
-    work: Programs,
-    operands: Sequence[OperandTraffic],
-    counts: Array,
-    resident: int,
+    machine: Machine, work: Programs, operands: Operands, counts: Array, resident: int
 ) -> list[tuple[float, float]]:
     """For each step on average: the bytes that leave the unit, and those that reach memory.
 
@@ -41,7 +33,7 @@ def step_bytes(
     moves = {c: s.action for c, s in enumerate(work.steps) if isinstance(s.action, OffChip)}
     sizes = {code: move.spread.distinct * line for code, move in moves.items()}
     far, first, again = Counter[int](), Counter[int](), Counter[int]()
-    if isinstance(machine.spec, XPUSpec) or len(np.unique(work.blocks)) == len(work.blocks):
+    if machine.access.dma_cycles is not None or len(np.unique(work.blocks)) == len(work.blocks):
         far = first = Counter({code: int(counts[code]) for code in moves})
     else:
         loads = {code for code, move in moves.items() if move.way is Way.LOAD}
@@ -66,7 +58,7 @@ def step_bytes(
     for code, move in moves.items():
         key, times = (move.operand, move.way.writes), float(counts[code])
         # A GPU's L1 merges the loads of a program's warps, but writes each warp's sectors through.
-        merged = not (isinstance(machine.spec, GPUSpec) and move.way in (Way.STORE, Way.ATOMIC))
+        merged = not (machine.access.writes_through and move.way in (Way.STORE, Way.ATOMIC))
         requested = far[code] * (sizes[code] if merged else move.spread.sectors * line)
         missed = sizes[code] * (again[code] + first[code] * cold.get(key, 0) / (asked[key] or 1))
         result[code] = (
@@ -91,7 +83,7 @@ def contention(work: Programs) -> dict[int, float]:
 def _near_bytes(machine: Machine, work: Programs, resident: int) -> int:
     """One program's share of its unit's own cache."""
     spare = machine.unit_memory - resident * work.on_chip_bytes
-    return (max(0, spare) + _LEAST_L1_BYTES * isinstance(machine.spec, GPUSpec)) // resident
+    return (max(0, spare) + machine.access.least_cache_bytes) // resident
 
 
 def _waves(work: Programs, moving: set[int], width: int) -> Iterator[list[list[_Access]]]:

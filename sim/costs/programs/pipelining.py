@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from xpusim.configs import GPUSpec, XPUSpec
-from xpusim.sim.machine import Machine
+from xpusim.sim.costs.hardware import Machine
 from xpusim.sim.programs import Barrier, OffChip, Product, Programs, Wait, Way
 
 _STAGES = 2
@@ -33,10 +32,5 @@ def pipeline(machine: Machine, work: Programs) -> Pipeline:
                 nbytes += action.spread.nbytes
             elif isinstance(action, OffChip | Wait | Barrier):
                 follows_dot, between, nbytes = False, [], 0
-    spec = machine.spec
-    room = machine.unit_memory - work.on_chip_bytes
-    if isinstance(spec, GPUSpec):
-        room = spec.sm.block_shared_limit - work.on_chip_bytes
-    elif isinstance(spec, XPUSpec):  # they go straight to the matrix engine
-        room = spec.sdnn.weight_memory
+    room = machine.staging_room(work)
     return Pipeline(frozenset(loads), _STAGES * stage) if _STAGES * stage <= room else Pipeline()

@@ -6,7 +6,7 @@ from xpusim import devices, reports
 from xpusim.configs import load_spec
 from xpusim.devices import ResourceExhausted
 from xpusim.kernels import tiles as tl
-from xpusim.sim.costs.tiles import resident_blocks
+from xpusim.sim.costs.kinds.gpu.tiles import resident_blocks
 from xpusim.sim.work import TileShape
 
 KIB = 2**10

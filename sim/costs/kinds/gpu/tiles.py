@@ -1,7 +1,7 @@
 """The tile shapes that a GPU's GEMM libraries offer, and how many of each an SM can hold."""
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -66,11 +66,9 @@ def occupancy(sm: Multiprocessors, threads: int, registers: int, shared_bytes: i
     )
 
 
-@dataclass(frozen=True)
-class Plans:
-    """Every tile that fits, with every split of k, as columns. `tile` indexes `tiles`."""
+class Plans(NamedTuple):
+    """Every tile that fits, with every split of k, as columns. `tile` is its index."""
 
-    tiles: tuple[TileShape, ...]
     tile: Array
     m: Array
     n: Array
@@ -95,4 +93,4 @@ def plans(
             "No GEMM tile fits an SM; raise sm.shared_memory, sm.registers or sm.max_threads, or "
             "one block's sm.block_shared_memory or sm.block_threads."
         )
-    return Plans(tiles, *np.array(rows, float).T.copy())
+    return Plans(*np.array(rows, float).T.copy())

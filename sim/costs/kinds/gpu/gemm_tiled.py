@@ -1,0 +1,221 @@
+"""GEMM on a GPU: thread blocks of output tiles, staged through shared memory, run in waves."""
+
+from collections.abc import Hashable
+from math import isqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from xpusim.sim.costs import passes
+from xpusim.sim.costs.accumulator import CostAccumulator
+from xpusim.sim.costs.formulas import (
+    SUM_BYTES,
+    VECTOR_BYTES,
+    Num,
+    anywhere,
+    ceil_div,
+    hit_rate,
+    larger,
+    pad,
+    residency,
+    smaller,
+)
+from xpusim.sim.costs.hardware import Engine
+from xpusim.sim.costs.kinds.gpu import tiles
+from xpusim.sim.costs.kinds.gpu.machine import GPU, GemmLoop, summed_as
+from xpusim.sim.work import Gemm, Operands, Streaming, TileShape
+
+SPLITS = (1, 2, 4, 8, 16, 32)
+# Blocks are ordered so that this many rows and columns of tiles walk k together.
+GROUP_ROWS, GROUP_COLUMNS = 8, 16
+# With this many warps an SM always has one ready to issue.
+_ENOUGH_WARPS = 16
+_THIN = 4
+_NARROWEST_TENSOR_TILE = 32
+
+
+class GemmKernels(NamedTuple):
+    """A library's kernels with one main loop: one for each tile, with each split of k."""
+
+    loop: GemmLoop
+    tiles: tuple[TileShape, ...]
+    splits: tuple[int, ...] = (1,)
+    slowdown: Num = 1
+
+
+class _Grid(NamedTuple):
+    """The tiles down and across one product's output, and all the launch's blocks, by plan."""
+
+    plans: tiles.Plans
+    rows: Num
+    columns: Num
+    blocks: Num
+
+
+def algorithms(gpu: GPU, work: Gemm, operands: Operands) -> list[CostAccumulator]:
+    found = []
+    if rate := gpu.tensor_rate(work):
+        found.append(tiled(gpu, _tensor_kernels(gpu, work, rate), work, operands))
+    if _may_use_cuda_cores(gpu, work, rate):
+        found.append(tiled(gpu, _fma_kernels(gpu, work), work, operands))
+    if _is_thin(work):
+        found.append(_gemv(gpu, work, operands))
+    return found
+
+
+def branches(gpu: GPU, work: Gemm) -> Hashable:
+    rate = gpu.tensor_rate(work)
+    on_cuda_cores = _may_use_cuda_cores(gpu, work, rate)
+    return rate, on_cuda_cores, _is_thin(work), work.batch > 1, work.is_convolution
+
+
+def _is_thin(work: Gemm) -> bool:
+    """Whether it is a few matrix-vector products, which would leave any tile almost empty."""
+    most = 1 if anywhere(work.batch > 1) else _THIN
+    return not (anywhere((work.m > most) & (work.n > most)) or work.is_convolution)
+
+
+def _may_use_cuda_cores(gpu: GPU, work: Gemm, tensor_rate: float) -> bool:
+    """A library always takes tensor cores at their full rate, unless tiles are mostly padding."""
+    if not tensor_rate:
+        return True
+    narrow = anywhere(smaller(work.n, work.k) < _NARROWEST_TENSOR_TILE)
+    return (narrow or tensor_rate < gpu.full_tensor_rate(work)) and not work.is_convolution
+
+
+def _tensor_kernels(gpu: GPU, work: Gemm, rate: float) -> GemmKernels:
+    convolves = work.is_convolution
+    loop = GemmLoop(gpu.matrix, rate, gpu.spec.tensor_conv if convolves else gpu.spec.tensor_gemm)
+    splits = (1,) if convolves or anywhere(work.batch > 1) else SPLITS
+    return GemmKernels(loop, work.tiles or tiles.TENSOR_TILES, splits)
+
+
+def _fma_kernels(gpu: GPU, work: Gemm) -> GemmKernels:
+    spec, rate = gpu.spec, gpu.fma_rate(work.dtype)
+    if work.is_convolution:
+        loop = GemmLoop(gpu.vector, rate, spec.fma_conv)
+        return GemmKernels(loop, work.tiles or tiles.CONV_TILES)
+    # A thread loads four elements at once, or two of float64, unless the rows are ragged.
+    elements = VECTOR_BYTES // max(4, work.dtype.itemsize)
+    slowdown = 1 + spec.sm.scalar_loads * ((work.k % elements > 0) | (work.n % elements > 0))
+    loop = GemmLoop(gpu.vector, rate, spec.fma_gemm)
+    if anywhere(work.batch > 1):
+        return GemmKernels(loop, tiles.BATCHED_TILES, slowdown=slowdown)
+    return GemmKernels(loop, tiles.FMA_TILES, SPLITS, slowdown)
+
+
+def _gemv(gpu: GPU, work: Gemm, operands: Operands) -> CostAccumulator:
+    """Every block streams a part of the matrix, and a second launch adds up their sums."""
+    vectors, matrix = np.minimum(work.m, work.n), np.maximum(work.m, work.n) * work.k
+    one_pass = Streaming(work.batch * matrix, summed_as(work.dtype), 2 * vectors)
+    (accumulator,) = passes.streaming(gpu, one_pass, operands)
+    accumulator.derate(gpu.spec.rows.efficiency)
+    accumulator.extra_pass("split_k", work.batch * work.m * work.n * SUM_BYTES, launches=1)
+    accumulator.plan["algorithm"] = "gemv"
+    return accumulator
+
+
+def tiled(gpu: GPU, kernels: GemmKernels, work: Gemm, operands: Operands) -> CostAccumulator:
+    """A plan for each of the kernels: cut the output, run the main loops, fetch their operands."""
+    grid = _cut_into_tiles(gpu, kernels, work)
+    accumulator = _run_main_loops(gpu, kernels, work, grid)
+    # The epilogue's operands first, while the totals are still plain numbers.
+    accumulator.move_once(each for each in operands if each.operand not in (work.a, work.b))
+    multicasts = kernels.loop.engine is gpu.matrix and not work.tiles
+    _fetch_a_and_b(accumulator, gpu, work, operands, grid, multicasts)
+    if len(kernels.splits) > 1:
+        split = grid.plans.split
+        partial_sums = (split > 1) * split * (work.m * work.n * SUM_BYTES)
+        accumulator.extra_pass("split_k", partial_sums, launches=1)
+    return accumulator
+
+
+def _cut_into_tiles(gpu: GPU, kernels: GemmKernels, work: Gemm) -> _Grid:
+    plans = tiles.plans(gpu.spec.sm, kernels.tiles, work.dtype.itemsize, kernels.splits)
+    if gpu.chosen_plans is not None:
+        plans = tiles.Plans(*(column[gpu.chosen_plans] for column in plans))
+    rows, columns = ceil_div(work.m, plans.m), ceil_div(work.n, plans.n)
+    return _Grid(plans, rows, columns, np.maximum(1, work.batch * rows * columns * plans.split))
+
+
+def _run_main_loops(gpu: GPU, kernels: GemmKernels, work: Gemm, grid: _Grid) -> CostAccumulator:
+    sm, loop, plans = gpu.spec.sm, kernels.loop, grid.plans
+    # Tensor cores walk a convolution's k one filter tap at a time, and so pad each tap.
+    taps = work.taps if loop.engine is gpu.matrix else 1
+    depth = taps * pad(work.k / taps / plans.split, plans.k)
+    resident, waves = residency(grid.blocks, sm.count, plans.resident)
+    idle = 1 + sm.low_occupancy * np.maximum(0, 1 - resident * plans.warps / _ENOUGH_WARPS)
+    spent = (depth + loop.coefficients.prologue) * idle * kernels.slowdown
+    block_cycles = gpu.loop_cycles(loop, work.dtype, plans.m, plans.n, depth, spent)
+    operations = 2 * work.batch * work.m * work.n * work.k
+    accumulator = in_waves(gpu, loop.engine, grid.blocks, block_cycles, operations, loop.rate)
+    # However little a step multiplies, it waits for its prefetch.
+    accumulator.busy("fetch_latency", waves * (depth / plans.k) * loop.coefficients.step_cycles)
+    accumulator.plan.update(
+        tile=lambda chosen: str(kernels.tiles[int(chosen(plans.tile))]),
+        split_k=plans.split,
+        blocks=grid.blocks,
+        blocks_per_sm=resident,
+        waves=waves,
+    )
+    return accumulator
+
+
+def in_waves(
+    gpu: GPU, engine: Engine, blocks: Num, block_cycles: Num, operations: Num, rate: float
+) -> CostAccumulator:
+    """Blocks distributed over the SMs, at the clock that the power limit lets them keep."""
+    sm = gpu.spec.sm
+    mean = np.maximum(1, blocks / sm.count)
+    # The last wave leaves SMs idle, but its blocks have the memory system to themselves.
+    rounds = mean + sm.tail * (np.ceil(mean) - mean)
+    cycles, active = rounds * block_cycles, np.minimum(blocks, sm.count)
+    cycles = cycles * gpu.throttling(engine, active, gpu.seconds(cycles))
+    accumulator = CostAccumulator(gpu, engine, active, rounds / mean)
+    accumulator.compute(cycles, operations, 2 * rate)
+    return accumulator
+
+
+def _fetch_a_and_b(
+    accumulator: CostAccumulator,
+    gpu: GPU,
+    work: Gemm,
+    operands: Operands,
+    grid: _Grid,
+    multicasts: bool,
+) -> None:
+    """L2 supplies A once for each column of tiles, and B once for each row.
+
+    A group of tiles that walk k in step misses on each line once. The next group misses again,
+    unless the cache has held the operand for the bytes that came between.
+    """
+    sm, plans, itemsize = gpu.spec.sm, grid.plans, work.dtype.itemsize
+    a = next((each.nbytes / work.batch for each in operands if each.operand == work.a), 0)
+    b = next((each.nbytes for each in operands if each.operand == work.b), 0)
+    b, output = smaller(b, work.k * work.n * itemsize), work.m * work.n * itemsize
+    # A group's tiles, and its share of the product's rows and of its columns.
+    rows, columns = np.minimum(grid.rows, GROUP_ROWS), np.minimum(grid.columns, GROUP_COLUMNS)
+    down, across = rows / np.maximum(1, grid.rows), columns / np.maximum(1, grid.columns)
+    in_step = hit_rate(gpu.cache_bytes, (rows * plans.m + columns * plans.n) * plans.k * itemsize)
+    cluster = sm.multicast_blocks if multicasts else 1
+    # Slices of rows that straddle lines put a group's blocks out of step. The penalty was fitted
+    # to times, so it is charged as time on the bus and never as bytes.
+    misalignment = sm.unaligned_misses * work.trans_b * (work.k * itemsize % gpu.spec.gm.line > 0)
+    for traffic in operands:
+        if traffic.operand == work.a:
+            windows = larger(traffic.nbytes, work.batch * work.m * work.k * itemsize)
+            requested = windows * ceil_div(grid.columns, isqrt(cluster))
+            groups = ceil_div(grid.columns, GROUP_COLUMNS)
+            between = a * down + (b + output * down) * across
+        elif traffic.operand == work.b:
+            requested = work.batch * b * ceil_div(grid.rows, cluster // isqrt(cluster))
+            groups, between = ceil_div(grid.rows, GROUP_ROWS), b + (a + output) * down
+        else:
+            continue
+        requested = np.maximum(requested, traffic.nbytes)
+        repeats = requested - traffic.nbytes
+        by_later_groups = np.minimum(traffic.nbytes * np.maximum(0, groups - 1), repeats)
+        evicted = in_step * (1 - hit_rate(gpu.cache_bytes, between))
+        accumulator.move(traffic, requested, by_later_groups * evicted + (1 - in_step) * repeats)
+        if anywhere(misalignment):
+            accumulator.occupy(traffic.level, misalignment * (repeats - by_later_groups) * evicted)
