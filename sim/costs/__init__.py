@@ -113,16 +113,18 @@ def _cost_batch(batch: Sequence[CostRequest]) -> list[Cost]:
     if isinstance(work, Programs):
         return [estimate_programs(machine, work, operands)]
     algorithms = accumulate(machine, *_stacked(batch), own)
-    timed = [
-        np.asarray(accumulator.finalize()).reshape(len(batch), -1) for accumulator in algorithms
-    ]
-    plans = [seconds.argmin(axis=1).tolist() for seconds in timed]
-    costs = []
-    for row in range(len(batch)):
-        fastest = [seconds.item(row, plan[row]) for seconds, plan in zip(timed, plans, strict=True)]
-        best = fastest.index(min(fastest))
-        costs.append(algorithms[best].cost(plans[best][row], row))
-    return costs
+    timed = [accumulator.finalize().reshape(len(batch), -1) for accumulator in algorithms]
+    # Each launch's fastest plan, counted through all the algorithms' plans in turn.
+    fastest = np.concatenate(timed, axis=1).argmin(axis=1).tolist()
+    costs: dict[int, Cost] = {}
+    first = 0
+    for accumulator, seconds in zip(algorithms, timed, strict=True):
+        end = first + seconds.shape[1]
+        if won := [launch for launch, plan in enumerate(fastest) if first <= plan < end]:
+            plans = [fastest[launch] - first for launch in won]
+            costs.update(zip(won, accumulator.costs(won, plans), strict=True))
+        first = end
+    return [costs[launch] for launch in range(len(batch))]
 
 
 def _placement_batch(batch: Sequence[PlacementRequest]) -> list[list[float]]:

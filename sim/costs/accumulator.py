@@ -1,11 +1,14 @@
 """Adding up one launch: the time each unit is busy, and the one that bounds it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.formulas import Num, clamp, hit_rate, larger, overlap_penalty
 from xpusim.sim.costs.hardware import Engine, Machine
 from xpusim.sim.programs import ProgramCosts
@@ -46,8 +49,15 @@ class Cost:
         return max(self.unit_seconds, key=self.unit_seconds.__getitem__)
 
 
+class Label(NamedTuple):
+    """An entry of a plan that is text, spelt from whole numbers once the plan is chosen."""
+
+    spell: Callable[..., str]
+    sizes: tuple[Num, ...]
+
+
 class CostAccumulator:
-    """Collects a cost model's charges for a launch that runs on `active` units of an engine.
+    """The charges so far for a launch that runs on `active` units of an engine.
 
     `imbalance` is the busiest unit's share of the work over the mean.
     """
@@ -67,12 +77,12 @@ class CostAccumulator:
         self._traffic: dict[tuple[str, bool], Num] = {}
         self._compulsory: dict[str, Num] = {}
         self._footprint: Num = 0
-        self._efficiency: Num = 1
+        self._efficiency: Num = None
         self._operations: Num = 0
         self._least_cycles: Num = 0
         self._peak = 0.0
-        # Indexed by direction: read, then written.
-        self._port_cycles: list[Num] = [0, 0]
+        # By whether the bytes are written.
+        self._port_cycles: dict[bool, Num] = {}
         self._latency: list[Num] = [0.0, 0.0]
 
     def compute(self, cycles: Num, operations: Num, peak: float) -> None:
@@ -94,7 +104,7 @@ class CostAccumulator:
 
     def occupy(self, level: str, nbytes: Num) -> None:
         """Keep a level's bus for as long as these bytes would, without moving any."""
-        self._bus_bytes[level] = self._bus_bytes.get(level, 0) + nbytes
+        _add(self._bus_bytes, level, nbytes)
 
     def extra_pass(
         self, name: str, nbytes: Num, launches: int, efficiency: float = 1, times: Num = 1
@@ -105,7 +115,7 @@ class CostAccumulator:
         moved = {machine.main: missed} | ({machine.cache: nbytes * times} if machine.cache else {})
         for level, count in moved.items():
             for written in (False, True):
-                self._count(level, count, written)
+                _add(self._traffic, (level, written), count)
         seconds = reduce(
             larger, (2 * count / machine.bandwidth(level) for level, count in moved.items())
         )
@@ -113,7 +123,11 @@ class CostAccumulator:
         self.delay((nbytes > 0) * launches * times * machine.spec.launch.start)
 
     def move(
-        self, traffic: OperandTraffic, requested: Num = None, refetched: Num = 0, waste: Num = 1
+        self,
+        traffic: OperandTraffic,
+        requested: Num = None,
+        refetched: Num = None,
+        waste: Num = None,
     ) -> None:
         """Charge for an operand.
 
@@ -124,9 +138,9 @@ class CostAccumulator:
         requested = traffic.nbytes if requested is None else requested
         compulsory, missed, private_hits = machine.cold_bytes(traffic), requested, 0
         if machine.cache:
-            missed = compulsory + refetched
+            missed = compulsory if refetched is None else compulsory + refetched
             self._bus(machine.cache, requested, traffic.written, waste)
-            self._bus(traffic.level, missed, traffic.written, 1)
+            self._bus(traffic.level, missed, traffic.written)
             self._footprint = self._footprint + traffic.nbytes
             if near := engine.private_cache:
                 held = traffic.nbytes * machine.inter_launch_hit_rate(
@@ -136,11 +150,11 @@ class CostAccumulator:
         else:
             away = requested if traffic.in_l3 is None else requested * (1 - traffic.in_l3)
             self._bus(traffic.level, away, traffic.written, waste)
-        cycles = engine.port_cycles(requested, missed, private_hits) * waste
-        self._compulsory[traffic.level] = self._compulsory.get(traffic.level, 0) + compulsory
+        cycles = engine.port_cycles(requested, missed, private_hits)
+        _add(self._compulsory, traffic.level, compulsory)
         # A CPU core has one queue of misses; other engines read and write at once.
         side = traffic.written and not engine.private_cache
-        self._port_cycles[side] = self._port_cycles[side] + cycles
+        _add(self._port_cycles, side, cycles if waste is None else cycles * waste)
         latency: Num = machine.levels[traffic.level].latency
         if traffic.in_l3 is not None:
             self._bus("l3", requested * traffic.in_l3, traffic.written, waste)
@@ -155,63 +169,78 @@ class CostAccumulator:
         """The share of the memory system's rate that this kind of kernel reaches."""
         self._efficiency = efficiency
 
-    def finalize(self) -> Num:
+    def finalize(self) -> Array:
         """The launch's seconds under each plan."""
         machine, engine = self._machine, self._engine
-        port = larger(*self._port_cycles) * self._imbalance / self._active
+        port = reduce(larger, self._port_cycles.values() or [0]) * self._imbalance / self._active
         self._moving = {level: n / machine.bandwidth(level) for level, n in self._bus_bytes.items()}
         self._moving[f"{engine.name}_port"] = machine.seconds(port)
-        self._moving = {unit: s / self._efficiency for unit, s in self._moving.items()}
-        compute = reduce(larger, self._computing.values(), 0)
+        if self._efficiency is not None:
+            self._moving = {unit: s / self._efficiency for unit, s in self._moving.items()}
+        compute = reduce(larger, self._computing.values())
         memory = reduce(larger, self._moving.values())
         stalls = machine.spec.launch.stall * overlap_penalty(compute, memory)
         self._busy = larger(compute, memory) + stalls + sum(self._serial.values())
         # The first read and the last write each wait out one access with nothing to hide it.
-        return self._fixed + sum(self._latency) + self._busy
+        seconds = np.asarray(self._fixed + sum(self._latency) + self._busy)
+        self._shape = seconds.shape
+        return seconds
 
-    def cost(self, choice: int, row: int = 0) -> Cost:
-        """One plan for one launch of a finalized accumulator."""
+    def costs(self, launches: Sequence[int], plans: Sequence[int]) -> list[Cost]:
+        """Once finalized, the cost of each of these launches of the batch under its own plan."""
+        units = self._computing | self._moving | self._serial
+        totals = self._fixed, self._busy, self._active, self._least_cycles, self._operations
+        columns = [*totals, self._footprint, *units.values(), *self._compulsory.values()]
+        columns += self._traffic.values()
+        for value in self.plan.values():
+            if not isinstance(value, str):
+                columns += value.sizes if isinstance(value, Label) else [value]
+        if self._shape:
+            table = np.empty((len(columns), *self._shape))
+            for index, column in enumerate(columns):
+                table[index] = column
+            rows = table.reshape(len(columns), -1, self._shape[-1])[:, launches, plans].T.tolist()
+        else:
+            rows = [map(float, columns)]
+        return [self._cost(units, iter(row)) for row in rows]
+
+    def _cost(self, unit_names: Iterable[str], row: Iterator[float]) -> Cost:
         machine, engine = self._machine, self._engine
-
-        def of(value: Num) -> float:
-            if type(value) is not np.ndarray or not value.ndim:
-                return float(value)
-            if value.ndim == 1:
-                return float(value.item(choice))
-            return float(value.item(row, choice if value.shape[1] > 1 else 0))
-
-        units = {name: of(s) for name, s in (self._computing | self._moving | self._serial).items()}
+        fixed, busy, active, least_cycles, operations, footprint = islice(row, 6)
+        units = dict(zip(unit_names, row, strict=False))
         shared = {level: units[level] for level in self._bus_bytes}
-        held = max(seconds for name, seconds in units.items() if name not in shared)
-        shared[engine.name] = held * of(self._active) / engine.units
-        limits = (of(n) / machine.levels[level].bandwidth for level, n in self._compulsory.items())
-        moved = {key: round(of(nbytes)) for key, nbytes in self._traffic.items()}
-        cached = min(round(of(self._footprint)), machine.cache_bytes)
+        held = max([seconds for name, seconds in units.items() if name not in shared])
+        shared[engine.name] = held * active / engine.units
+        limits = [next(row) / machine.levels[level].bandwidth for level in self._compulsory]
+        moved: tuple[dict[str, int], dict[str, int]] = {}, {}
+        for level, written in self._traffic:
+            moved[written][level] = round(next(row))
+        plan = dict(self.plan)
+        for key, value in plan.items():
+            if isinstance(value, Label):
+                plan[key] = value.spell(*map(round, islice(row, len(value.sizes))))
+            elif not isinstance(value, str):
+                plan[key] = round(next(row))
+        cache = machine.cache
         return Cost(
-            fixed_seconds=of(self._fixed) + sum(self._latency),
-            busy_seconds=of(self._busy),
-            roofline_seconds=max([machine.seconds(of(self._least_cycles)), *limits]),
+            fixed_seconds=fixed + sum(self._latency),
+            busy_seconds=busy,
+            roofline_seconds=max([machine.seconds(least_cycles), *limits]),
             unit_seconds=units,
             shared=shared,
-            read_bytes={level: n for (level, written), n in moved.items() if not written},
-            written_bytes={level: n for (level, written), n in moved.items() if written},
-            cached_bytes={machine.cache: cached} if machine.cache else {},
-            operations={engine.name: round(of(self._operations))},
+            read_bytes=moved[False],
+            written_bytes=moved[True],
+            cached_bytes={cache: min(round(footprint), machine.cache_bytes)} if cache else {},
+            operations={engine.name: round(operations)},
             engine=engine.name,
             peak_rate=self._peak * engine.units * machine.spec.clock,
-            plan={
-                key: value
-                if isinstance(value, str)
-                else value(of)
-                if callable(value)
-                else round(of(value))
-                for key, value in self.plan.items()
-            },
+            plan=plan,
         )
 
-    def _bus(self, level: str, nbytes: Num, written: bool, waste: Num) -> None:
-        self._count(level, nbytes, written)
-        self.occupy(level, nbytes * waste)
+    def _bus(self, level: str, nbytes: Num, written: bool, waste: Num = None) -> None:
+        _add(self._traffic, (level, written), nbytes)
+        _add(self._bus_bytes, level, nbytes if waste is None else nbytes * waste)
 
-    def _count(self, level: str, nbytes: Num, written: bool) -> None:
-        self._traffic[level, written] = self._traffic.get((level, written), 0) + nbytes
+
+def _add(totals: dict[Any, Num], key: object, amount: Num) -> None:
+    totals[key] = totals[key] + amount if key in totals else amount

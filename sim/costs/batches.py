@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import fields, replace
-from math import prod
+from math import inf, prod
 from typing import Any, TypeAlias, get_args
 
 import numpy as np
@@ -14,9 +14,13 @@ from xpusim.sim.work import Operands, OperandTraffic, Work
 WorkAndTraffic: TypeAlias = tuple[Work, tuple[OperandTraffic, ...]]
 # Up to this product of sizes, a float counts a launch's operations and bytes exactly.
 _EXACT_PRODUCT = 2**48
-# The fields of each kind of work. `passes` is no size, since it chooses between formulas.
+# The fields of each kind of work. `passes` chooses between formulas, and `dense` only a branch.
 _SIZES = {
-    kind: [f.name for f in fields(kind) if f.type in (int, float) and f.name != "passes"]
+    kind: [
+        field.name
+        for field in fields(kind)
+        if (field.type in (int, float) and field.name != "passes") or field.name == "dense"
+    ]
     for kind in get_args(Work)
 }
 _OPTIONS = {kind: [f.name for f in fields(kind) if f.name not in _SIZES[kind]] for kind in _SIZES}
@@ -45,6 +49,9 @@ def stack(launches: Sequence[WorkAndTraffic]) -> WorkAndTraffic:
     ]
     columns: Any = iter(np.array(rows, float).T.copy()[..., None])
     work = replace(first, **dict(zip(names, columns, strict=False)))
-    return work, tuple(
-        f._replace(nbytes=next(columns), distance=next(columns)) for f in its_operands
-    )
+    stacked = []
+    for traffic, nbytes, distance in zip(its_operands, columns, columns, strict=True):
+        # An operand that is cold in every launch skips the cache model.
+        cold = min(distance.tolist()) == [inf]
+        stacked.append(traffic._replace(nbytes=nbytes, distance=inf if cold else distance))
+    return work, tuple(stacked)

@@ -32,17 +32,17 @@ def pad(value: Num, multiple: Num) -> Num:
 
 
 def anywhere(condition: Num) -> bool:
-    """`np.any`, which is slow on a plain number."""
-    return bool(condition.any() if isinstance(condition, np.ndarray) else condition)
+    """`np.any`, which is slow on a plain number or a small array."""
+    return bool(np.count_nonzero(condition) if isinstance(condition, np.ndarray) else condition)
 
 
 def larger(a: Num, b: Num) -> Num:
     """`np.maximum`, which is slow on plain numbers."""
-    return np.maximum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else max(a, b)
+    return np.maximum(a, b) if np.ndarray in (type(a), type(b)) else max(a, b)
 
 
 def smaller(a: Num, b: Num) -> Num:
-    return np.minimum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else min(a, b)
+    return np.minimum(a, b) if np.ndarray in (type(a), type(b)) else min(a, b)
 
 
 def clamp(value: Num, low: Num, high: Num) -> Num:

@@ -11,7 +11,7 @@ from xpusim.configs.kernel_figures import MainLoop
 from xpusim.configs.specs import CPUSpec, XPUSpec
 from xpusim.memory.space import round_up
 from xpusim.numerics.arrays import Array
-from xpusim.sim.costs.accumulator import CostAccumulator
+from xpusim.sim.costs.accumulator import CostAccumulator, Label
 from xpusim.sim.costs.convolution import implicit_gemm, with_direct
 from xpusim.sim.costs.formulas import MATRIX_STEP, SUM_BYTES, ceil_div, hit_rate, pad, reload_factor
 from xpusim.sim.costs.hardware import Algorithms, DotCycles, Engine, Machine
@@ -107,7 +107,7 @@ def _partitioned(
                 traffic, traffic.nbytes * np.maximum(1, down) if traffic.operand == work.b else None
             )
     accumulator.plan.update(
-        tile=lambda chosen: f"{chosen(rows):.0f}x{chosen(columns):.0f}",
+        tile=Label("{}x{}".format, (rows, columns)),
         blocks=work.batch * down * across,
         weight_passes=passes,
     )

@@ -2,13 +2,11 @@
 
 from math import gcd, prod
 
-import numpy as np
-
 from xpusim.memory.dtypes import DType
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.costs import strided
 from xpusim.sim.costs.accumulator import CostAccumulator
-from xpusim.sim.costs.formulas import Num, anywhere, ceil_div, hit_rate, pad
+from xpusim.sim.costs.formulas import Num, anywhere, ceil_div, hit_rate, larger, pad, smaller
 from xpusim.sim.costs.hardware import Algorithms, Machine
 from xpusim.sim.work import Operands, Permutation, Reduction, Streaming
 
@@ -21,10 +19,10 @@ def _distribute_elements(
 ) -> CostAccumulator:
     """Blocks of elements over the vector units, a wave at a time, for `slots` lane-cycles."""
     engine, block = machine.vector, machine.block_elements
-    blocks = np.maximum(1, ceil_div(elements, block))
-    active = np.minimum(blocks, machine.streaming_units)
+    blocks = larger(1, ceil_div(elements, block))
+    active = smaller(blocks, machine.streaming_units)
     waves = ceil_div(blocks, active)
-    busiest_share = np.minimum(1, waves * block / np.maximum(1, elements))
+    busiest_share = smaller(1, waves * block / larger(1, elements))
     accumulator = CostAccumulator(machine, engine, active, busiest_share * active)
     rate = engine.lane_rate(dtype)
     accumulator.compute(slots * busiest_share / rate, operations, rate)

@@ -178,7 +178,7 @@ def test_a_cluster_of_blocks_shares_its_fetches_from_l2(blocks, a_reads, b_reads
     work, nbytes = Gemm(size, size, size, float16), 2 * size * size
     flows = (OperandTraffic("a", "gm", nbytes, False), OperandTraffic("b", "gm", nbytes, False))
     (accumulator,) = accumulate(card, work, flows)
-    plans = [accumulator.cost(choice) for choice in range(len(accumulator.finalize()))]
+    plans = accumulator.costs([0], range(len(accumulator.finalize())))
     square = next(
         p for p in plans if p.plan["tile"].startswith("128x128") and p.plan["split_k"] == 1
     )

@@ -40,7 +40,7 @@ def _may_use_winograd(gpu: GPU, work: Convolution) -> bool:
     """For a dense 3x3 with float32 sums, unless tensor cores take a 16-bit type as it lies."""
     sums_in_float32 = work.dtype.is_float and work.dtype.itemsize <= 4
     ruled_out = (work.kernel_height != 3) | (work.kernel_width != 3) | (work.groups != 1)
-    if not (work.dense and sums_in_float32) or anywhere(ruled_out):
+    if not sums_in_float32 or anywhere(ruled_out | (work.dense == 0)):
         return False
     return work.dtype == float32 or not (
         work.channels_last and gpu.full_tensor_rate(work) and gpu.is_aligned(work)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpusim.sim.costs import passes
-from xpusim.sim.costs.accumulator import CostAccumulator
+from xpusim.sim.costs.accumulator import CostAccumulator, Label
 from xpusim.sim.costs.formulas import (
     SUM_BYTES,
     VECTOR_BYTES,
@@ -122,7 +122,8 @@ def tiled(gpu: GPU, kernels: GemmKernels, work: Gemm, operands: Operands) -> Cos
     # The epilogue's operands first, while the totals are still plain numbers.
     accumulator.move_once(each for each in operands if each.operand not in (work.a, work.b))
     multicasts = kernels.loop.engine is gpu.matrix and not work.tiles
-    _fetch_a_and_b(accumulator, gpu, work, operands, grid, multicasts)
+    cluster = gpu.spec.sm.multicast_blocks if multicasts else 1
+    _fetch_a_and_b(accumulator, gpu, work, operands, grid, cluster)
     if len(kernels.splits) > 1:
         split = grid.plans.split
         partial_sums = (split > 1) * split * (work.m * work.n * SUM_BYTES)
@@ -152,7 +153,7 @@ def _run_main_loops(gpu: GPU, kernels: GemmKernels, work: Gemm, grid: _Grid) -> 
     # However little a step multiplies, it waits for its prefetch.
     accumulator.busy("fetch_latency", waves * (depth / plans.k) * loop.coefficients.step_cycles)
     accumulator.plan.update(
-        tile=lambda chosen: str(kernels.tiles[int(chosen(plans.tile))]),
+        tile=Label(lambda index: str(kernels.tiles[index]), (plans.tile,)),
         split_k=plans.split,
         blocks=grid.blocks,
         blocks_per_sm=resident,
@@ -182,40 +183,56 @@ def _fetch_a_and_b(
     work: Gemm,
     operands: Operands,
     grid: _Grid,
-    multicasts: bool,
+    cluster: int,
 ) -> None:
     """L2 supplies A once for each column of tiles, and B once for each row.
 
-    A group of tiles that walk k in step misses on each line once. The next group misses again,
-    unless the cache has held the operand for the bytes that came between.
+    The blocks of a `cluster` share their fetches.
     """
-    sm, plans, itemsize = gpu.spec.sm, grid.plans, work.dtype.itemsize
+    itemsize = work.dtype.itemsize
     a = next((each.nbytes / work.batch for each in operands if each.operand == work.a), 0)
     b = next((each.nbytes for each in operands if each.operand == work.b), 0)
-    b, output = smaller(b, work.k * work.n * itemsize), work.m * work.n * itemsize
-    # A group's tiles, and its share of the product's rows and of its columns.
-    rows, columns = np.minimum(grid.rows, GROUP_ROWS), np.minimum(grid.columns, GROUP_COLUMNS)
-    down, across = rows / np.maximum(1, grid.rows), columns / np.maximum(1, grid.columns)
-    in_step = hit_rate(gpu.cache_bytes, (rows * plans.m + columns * plans.n) * plans.k * itemsize)
-    cluster = sm.multicast_blocks if multicasts else 1
-    # Slices of rows that straddle lines put a group's blocks out of step. The penalty was fitted
-    # to times, so it is charged as time on the bus and never as bytes.
-    misalignment = sm.unaligned_misses * work.trans_b * (work.k * itemsize % gpu.spec.gm.line > 0)
+    b = smaller(b, work.k * work.n * itemsize)
+    in_step, evicted = _group_reuse(gpu, grid, a, b, work.m * work.n * itemsize, itemsize)
     for traffic in operands:
-        if traffic.operand == work.a:
-            windows = larger(traffic.nbytes, work.batch * work.m * work.k * itemsize)
-            requested = windows * ceil_div(grid.columns, isqrt(cluster))
-            groups = ceil_div(grid.columns, GROUP_COLUMNS)
-            between = a * down + (b + output * down) * across
+        if is_a := traffic.operand == work.a:
+            once = larger(traffic.nbytes, work.batch * work.m * work.k * itemsize)
+            readers, sharing, group = grid.columns, isqrt(cluster), GROUP_COLUMNS
         elif traffic.operand == work.b:
-            requested = work.batch * b * ceil_div(grid.rows, cluster // isqrt(cluster))
-            groups, between = ceil_div(grid.rows, GROUP_ROWS), b + (a + output) * down
+            once = work.batch * b
+            readers, sharing, group = grid.rows, cluster // isqrt(cluster), GROUP_ROWS
         else:
             continue
-        requested = np.maximum(requested, traffic.nbytes)
-        repeats = requested - traffic.nbytes
-        by_later_groups = np.minimum(traffic.nbytes * np.maximum(0, groups - 1), repeats)
-        evicted = in_step * (1 - hit_rate(gpu.cache_bytes, between))
-        accumulator.move(traffic, requested, by_later_groups * evicted + (1 - in_step) * repeats)
-        if anywhere(misalignment):
-            accumulator.occupy(traffic.level, misalignment * (repeats - by_later_groups) * evicted)
+        fetches = readers if sharing == 1 else ceil_div(readers, sharing)
+        requested = np.maximum(once * fetches, traffic.nbytes)
+        if evicted is None:
+            accumulator.move(traffic, requested)
+            continue
+        repeats, lost = requested - traffic.nbytes, evicted[not is_a]
+        later_groups = np.maximum(0, ceil_div(readers, group) - 1)
+        again = np.minimum(traffic.nbytes * later_groups, repeats)
+        accumulator.move(traffic, requested, again * lost + (1 - in_step) * repeats)
+        # Slices of rows that straddle lines put a group's blocks out of step. The penalty was
+        # fitted to times, so it is charged as time on the bus and never as bytes.
+        if work.trans_b and anywhere(straddles := work.k * itemsize % gpu.spec.gm.line > 0):
+            misalignment = gpu.spec.sm.unaligned_misses * straddles
+            accumulator.occupy(traffic.level, misalignment * (repeats - again) * lost)
+
+
+def _group_reuse(
+    gpu: GPU, grid: _Grid, a: Num, b: Num, output: Num, itemsize: int
+) -> tuple[Num, tuple[Num, Num] | None]:
+    """L2's hit rate within a group of tiles, and the shares of A and B that the next group misses.
+
+    The arguments are one product's bytes. The shares are None if the cache holds everything.
+    """
+    cache, plans = gpu.cache_bytes, grid.plans
+    rows, columns = np.minimum(grid.rows, GROUP_ROWS), np.minimum(grid.columns, GROUP_COLUMNS)
+    one_step = (rows * plans.m + columns * plans.n) * plans.k * itemsize
+    if hit_rate(cache, float(larger(one_step, a + b + output).max())) == 1:
+        return 1, None
+    in_step = hit_rate(cache, one_step)
+    down, across = rows / np.maximum(1, grid.rows), columns / np.maximum(1, grid.columns)
+    # The bytes that pass between two groups' uses of the same part of each.
+    of_a, of_b = a * down + (b + output * down) * across, b + (a + output) * down
+    return in_step, (in_step * (1 - hit_rate(cache, of_a)), in_step * (1 - hit_rate(cache, of_b)))
