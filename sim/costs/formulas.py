@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpusim.configs.kernel_figures import MainLoop
+from xpusim.configs.coefficients import MainLoop
 
 Num: TypeAlias = Any
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpusim.configs.kernel_figures import MainLoop
+from xpusim.configs.coefficients import MainLoop
 from xpusim.configs.specs import CPUSpec, XPUSpec
 from xpusim.memory.space import round_up
 from xpusim.numerics.arrays import Array

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpusim.configs.kernel_figures import MainLoop
+from xpusim.configs.coefficients import MainLoop
 from xpusim.configs.specs import GPUSpec
 from xpusim.memory.dtypes import DType, float32, float64, int8
 from xpusim.memory.space import round_up
