@@ -1,4 +1,4 @@
-"""Changes that would make a launch faster, each priced by the cost model."""
+"""Changes that would make a launch faster, each costed by the cost model."""
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
@@ -15,7 +15,7 @@ _WORTH_SAYING = 0.05
 
 
 class Advice(NamedTuple):
-    """`measured` says whether any measurement backs the saving."""
+    """A suggested change and its saving. `measured` says whether any measurement backs that."""
 
     text: str
     saved_seconds: float

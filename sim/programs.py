@@ -9,7 +9,7 @@ from xpusim.numerics.arrays import Array, Shape
 
 
 class Arithmetic(NamedTuple):
-    """`operations` lane operations, on a tile of `elements`."""
+    """A step of arithmetic: `operations` lane operations, on a tile of `elements`."""
 
     operations: int
     elements: int
@@ -17,6 +17,8 @@ class Arithmetic(NamedTuple):
 
 
 class Product(NamedTuple):
+    """A `dot` of an [m, k] tile by a [k, n] tile."""
+
     m: int
     n: int
     k: int
@@ -25,7 +27,7 @@ class Product(NamedTuple):
 
 
 class OnChip(NamedTuple):
-    """An access takes `wavefronts` passes through the banks; with no conflict it takes `ideal`."""
+    """An access to on-chip memory, in `wavefronts` passes over the banks; `ideal` is the least."""
 
     nbytes: int
     wavefronts: int
@@ -33,9 +35,10 @@ class OnChip(NamedTuple):
 
 
 class Spread(NamedTuple):
-    """How one access lies in memory. `sectors` sums each request's; `distinct` counts each once.
+    """The coalescing statistics of one access.
 
-    `runs` is the contiguous pieces, each of which is one transfer for a DMA engine.
+    `sectors` sums each request's, and `distinct` counts each once. `runs` is the contiguous pieces,
+    each of which is one transfer for a DMA engine.
     """
 
     nbytes: int
@@ -46,6 +49,8 @@ class Spread(NamedTuple):
 
 
 class Way(StrEnum):
+    """The kind of a memory access."""
+
     LOAD = "load"
     STORE = "store"
     ATOMIC = "atomic"
@@ -71,14 +76,14 @@ class OffChip(NamedTuple):
 
 @dataclass(frozen=True)
 class Wait:
-    """For the copy that was issued this many copies ago; 0 is a fence, for all of them."""
+    """A wait for the copy that was issued this many copies ago; 0 is a fence, for all of them."""
 
     ago: int
 
 
 @dataclass(frozen=True)
 class Barrier:
-    """Every thread waits for the others."""
+    """A barrier, at which every thread waits for the others."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,8 @@ Action: TypeAlias = Arithmetic | Product | OnChip | OffChip | Wait | Barrier | I
 
 
 class Instruction(NamedTuple):
+    """An action, and the line of the kernel that took it."""
+
     file: str
     line: int
     action: Action
@@ -99,7 +106,9 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Programs:
-    """A script is a program's steps in order, by their index in `steps`. Many share one.
+    """The work of a tile kernel's launch.
+
+    An instruction trace is a program's steps in order, by their index in `steps`. Many share one.
 
     `blocks` has a number for each off-chip step of each program in turn; those that touch the same
     sectors have the same number. `source` is the file and the lines of the kernel's function.
@@ -116,7 +125,7 @@ class Programs:
 
 
 class Span(NamedTuple):
-    """When a unit's lanes, or its path to memory, worked for a line. Seconds are from the start."""
+    """A time, from the launch's start, in which a unit's lanes or memory path served a line."""
 
     track: str
     start: float
@@ -135,7 +144,10 @@ class StepCost(NamedTuple):
 
 
 class ProgramCosts(NamedTuple):
-    """`spans` are the first on the busiest unit, where both tracks work for `overlap` seconds."""
+    """The cost of a tile kernel by step, with the first `spans` of its busiest unit.
+
+    That unit computes while data is on its way for `overlap` seconds.
+    """
 
     steps: tuple[StepCost, ...]
     spans: tuple[Span, ...]

@@ -15,6 +15,8 @@ _SAME_KERNELS = {"matmul": "gemm", "linear": "gemm", "transfer_layout": "transpo
 
 
 class WorkSignature(NamedTuple):
+    """What decides whether a launch is like a measured one."""
+
     family: Family
     kind: str
     dtype: str

@@ -27,9 +27,10 @@ class Streaming:
 
 @dataclass(frozen=True, slots=True)
 class Reduction:
-    """`rows` rows of `length` elements, each walked `passes` times (softmax 3, a norm 2).
+    """A reduction of `rows` rows of `length` elements, each walked `passes` times.
 
-    The elements of a row lie `stride` elements apart, which is 1 along the last axis.
+    Softmax takes 3 passes and a norm 2. The elements of a row lie `stride` elements apart, which is
+    1 along the last axis.
     """
 
     rows: int
@@ -52,7 +53,7 @@ class Scan:
 
 @dataclass(frozen=True, slots=True)
 class Sort:
-    """The first `keep` in order, with their indices, of each row of elements `stride` apart."""
+    """A sort of rows of elements `stride` apart, for the first `keep` of each and their indices."""
 
     rows: int
     length: int
@@ -93,7 +94,7 @@ class TileShape(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Gemm:
-    """`batch` [m, k] by [k, n] products of the operands named `a` and `b`, multiplied as `dtype`.
+    """A `batch` of [m, k] by [k, n] products of the operands named `a` and `b`, in `dtype`.
 
     `trans_a` and `trans_b` say that an operand is stored transposed, and `tf32` lets float32 use
     tensor cores. Other operands, such as a bias, pass once through the epilogue.
@@ -176,7 +177,7 @@ class OperandTraffic(NamedTuple):
     nbytes: int
     written: bool
     distance: float = inf
-    # For pricing many placements at once: 1 for each one in which it lies in L3, else 0.
+    # For costing many placements at once: 1 for each one in which it lies in L3, else 0.
     in_l3: Any = None
 
 

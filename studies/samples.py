@@ -1,6 +1,6 @@
-"""Measured launches in batches, so that a fit can price thousands at once.
+"""Measured launches in batches, so that a fit can cost thousands at once.
 
-Each row is traced through the real operator, and priced by the real cost models on arrays.
+Each row is traced through the real operator, and costed by the real cost models on arrays.
 """
 
 from collections import defaultdict

@@ -108,6 +108,8 @@ def _past_own_cache(
 
 
 class _LRU:
+    """A cache of whole blocks, which evicts the least recently used."""
+
     def __init__(self, capacity: int) -> None:
         self._free = capacity
         self._blocks: OrderedDict[int, int] = OrderedDict()

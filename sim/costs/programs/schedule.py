@@ -14,7 +14,7 @@ COMPUTE, MEMORY = "compute", "memory"
 
 
 class Schedule:
-    """Both resources serve in order of arrival.
+    """The timeline of one unit's lanes and path to memory, which both serve in order of arrival.
 
     Loads in a row are in flight together, and are waited for at the program's next other step.
     A copy is waited for only where the program says so.

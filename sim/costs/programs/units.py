@@ -26,11 +26,12 @@ class Awaited(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Demand:
-    """`lanes` is the seconds of each of the unit's own pipes, which work side by side.
+    """What one step asks of its unit.
 
-    One program cannot do that in less than `alone`. `path` is the seconds of the way to memory,
-    whose narrowest part is `bottleneck`; the data is there `latency` later. `least` is the step's
-    arithmetic at the whole device's peak.
+    `lanes` is the seconds of each of the unit's own pipes, which work side by side. One program
+    cannot do that in less than `alone`. `path` is the seconds of the way to memory, whose narrowest
+    part is `bottleneck`; the data is there `latency` later. `least` is the step's arithmetic at the
+    whole device's peak.
     """
 
     lanes: dict[str, float] = field(default_factory=dict)
@@ -51,7 +52,7 @@ class Demand:
 
 
 class Rates:
-    """For one of `active` units, with one part in `sharers` of each bus for about `seconds`."""
+    """The rates of one of `active` units, with 1 / `sharers` of each bus for about `seconds`."""
 
     def __init__(
         self, machine: Machine, threads: int, active: int, sharers: float, seconds: float
