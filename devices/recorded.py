@@ -34,6 +34,6 @@ def recording(ctx: Context, name: str) -> Iterator[Recorder]:
         checks.launching(request, ctx.current_stream, device.trace.launch_count),
     ):
         yield Recorder(request)
-    if isinstance(request.work, Programs) and len(request.work.script_of):
+    if isinstance(request.work, Programs) and len(request.work.trace_of):
         with checks.allow(*_ALREADY_CHECKED):
             ctx._queue(request)

@@ -26,7 +26,7 @@ def describe_kernel(work: Programs, costs: ProgramCosts, sector: int, start: flo
         file=file,
         first_line=lines.start,
         last_line=lines.stop - 1,
-        programs=len(work.script_of),
+        programs=len(work.trace_of),
         sector_bytes=sector,
         overlap_us=microseconds(costs.overlap),
         lines=[_line(*site, steps, sector) for site, steps in sorted(by_line.items())],
@@ -46,7 +46,7 @@ def describe_kernel(work: Programs, costs: ProgramCosts, sector: int, start: flo
 def _name(step: Instruction) -> str:
     action = step.action
     if isinstance(action, OffChip):
-        return f"{action.way} {action.operand}"
+        return f"{action.kind} {action.operand}"
     return (
         "dot"
         if isinstance(action, Product)
@@ -69,12 +69,12 @@ def _line(file: str, line: int, steps: Sequence[StepCost], sector: int) -> LineR
         elif isinstance(action, OnChip):
             wavefronts, ideal = wavefronts + count * action.wavefronts, ideal + count * action.ideal
         elif isinstance(action, OffChip):
-            spread = action.spread
-            row.used_bytes += count * spread.nbytes
-            row.requests += count * spread.requests
-            row.sectors += count * spread.sectors
-            row.transfers += count * spread.runs
-            asked, missed = asked + count * spread.distinct * sector, missed + to_memory
+            coalescing = action.coalescing
+            row.used_bytes += count * coalescing.nbytes
+            row.requests += count * coalescing.requests
+            row.sectors += count * coalescing.sectors
+            row.transfers += count * coalescing.runs
+            asked, missed = asked + count * coalescing.distinct * sector, missed + to_memory
     if row.requests:
         row.sectors_per_request = round(row.sectors / row.requests, 3)
         row.coalescing = round(min(1, row.used_bytes / (row.sectors * sector)), 4)

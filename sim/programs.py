@@ -34,7 +34,7 @@ class OnChip(NamedTuple):
     ideal: int
 
 
-class Spread(NamedTuple):
+class CoalescingStats(NamedTuple):
     """The coalescing statistics of one access.
 
     `sectors` sums each request's, and `distinct` counts each once. `runs` is the contiguous pieces,
@@ -48,7 +48,7 @@ class Spread(NamedTuple):
     runs: int
 
 
-class Way(StrEnum):
+class AccessKind(StrEnum):
     """The kind of a memory access."""
 
     LOAD = "load"
@@ -59,19 +59,19 @@ class Way(StrEnum):
 
     @property
     def writes(self) -> bool:
-        return self not in (Way.LOAD, Way.COPY_IN)
+        return self not in (AccessKind.LOAD, AccessKind.COPY_IN)
 
     @property
     def is_copy(self) -> bool:
-        return self in (Way.COPY_IN, Way.COPY_OUT)
+        return self in (AccessKind.COPY_IN, AccessKind.COPY_OUT)
 
 
 class OffChip(NamedTuple):
     """An access to global memory or L3."""
 
-    way: Way
+    kind: AccessKind
     operand: str
-    spread: Spread
+    coalescing: CoalescingStats
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,8 @@ class Instruction(NamedTuple):
 class Programs:
     """The work of a tile kernel's launch.
 
-    An instruction trace is a program's steps in order, by their index in `steps`. Many share one.
+    An instruction trace is a program's steps in order, by their index in `steps`. Many share one
+    of the `traces`, and `trace_of` gives each program's.
 
     `blocks` has a number for each off-chip step of each program in turn; those that touch the same
     sectors have the same number. `source` is the file and the lines of the kernel's function.
@@ -118,8 +119,8 @@ class Programs:
     threads: int
     on_chip_bytes: int
     steps: tuple[Instruction, ...]
-    scripts: tuple[tuple[int, ...], ...]
-    script_of: Array
+    traces: tuple[tuple[int, ...], ...]
+    trace_of: Array
     blocks: Array
     source: tuple[str, range]
 

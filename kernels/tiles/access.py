@@ -18,10 +18,10 @@ from xpusim.memory.allocation import poison
 from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Kind
 from xpusim.numerics.arrays import Array, Shape
-from xpusim.sim.programs import Idle, Way
+from xpusim.sim.programs import AccessKind, Idle
 
 # Looking a member up in an enum is slow.
-_LOAD, _STORE, _ATOMIC = Way.LOAD, Way.STORE, Way.ATOMIC
+_LOAD, _STORE, _ATOMIC = AccessKind.LOAD, AccessKind.STORE, AccessKind.ATOMIC
 
 
 def load(pointers: Pointers, mask: Any = None, other: "Operand | None" = 0) -> Tile:
@@ -131,27 +131,27 @@ def as_pointers(pointers: object) -> Pointers:
     )
 
 
-def record(running: LaunchState, touch: ElementAccess, way: Way, site: Line) -> None:
+def record(running: LaunchState, touch: ElementAccess, access_kind: AccessKind, site: Line) -> None:
     """Check an access and charge for it."""
     if touch.chosen.count:
         if running.in_flight and running.checking:
-            _check_in_flight(running, touch, way)
-        touch.memory.access(running, touch, way, site)
+            _check_in_flight(running, touch, access_kind)
+        touch.memory.access(running, touch, access_kind, site)
     else:
-        running.step(Idle(way.is_copy and touch.memory.allocation is not None), site)
+        running.step(Idle(access_kind.is_copy and touch.memory.allocation is not None), site)
 
 
-def _check_in_flight(running: LaunchState, touch: ElementAccess, way: Way) -> None:
+def _check_in_flight(running: LaunchState, touch: ElementAccess, access_kind: AccessKind) -> None:
     memory = touch.memory
     hazards = [(memory.arriving, Kind.COPY_NOT_AWAITED, "writing")]
-    if way.writes:
+    if access_kind.writes:
         hazards.append((memory.leaving, Kind.COPY_SOURCE_OVERWRITTEN, "reading"))
     for copies, kind, role in hazards:
         if copy := next((each for each, other in copies.items() if touch.meets(other)), None):
             running.report(
                 kind,
-                f"{VERBS[way]} '{memory.name}' while the copy started at {copy.site} may still "
-                f"be {role} it",
+                f"{VERBS[access_kind]} '{memory.name}' while the copy started at {copy.site} may "
+                f"still be {role} it",
                 memory.allocation,
             )
 

@@ -16,7 +16,7 @@ from xpusim.kernels.tiles.values import Operand
 from xpusim.memory.findings import Kind
 from xpusim.memory.sites import Site
 from xpusim.numerics.arrays import Array
-from xpusim.sim.programs import Wait, Way
+from xpusim.sim.programs import AccessKind, Wait
 
 
 @dataclass(eq=False, repr=False)
@@ -40,9 +40,12 @@ class Copy:
         del running.in_flight[self], self.target.memory.arriving[self]
         del self.source.memory.leaving[self]
         self.target.write(self.values)
-        for touch, way in ((self.target, Way.COPY_OUT), (self.source, Way.COPY_IN)):
+        for touch, access_kind in (
+            (self.target, AccessKind.COPY_OUT),
+            (self.source, AccessKind.COPY_IN),
+        ):
             if touch.chosen.count:
-                touch.memory.landed(running, touch, way, self.site)
+                touch.memory.landed(running, touch, access_kind, self.site)
 
 
 def copy(destination: Pointers, source: Pointers, mask: Any = None, other: Operand = 0) -> Copy:
@@ -58,8 +61,8 @@ def copy(destination: Pointers, source: Pointers, mask: Any = None, other: Opera
         raise InvalidArgument(
             f"A copy converts nothing, but goes from {source.dtype} to {destination.dtype}."
         )
-    origin = source.touch(running, mask, Way.COPY_IN)
-    target = destination.touch(running, None if inward else mask, Way.COPY_OUT)
+    origin = source.touch(running, mask, AccessKind.COPY_IN)
+    target = destination.touch(running, None if inward else mask, AccessKind.COPY_OUT)
     if origin.chosen.shape != target.chosen.shape:
         raise InvalidArgument(
             f"A copy's source, {list(origin.chosen.shape)}, and its destination, "
@@ -68,8 +71,8 @@ def copy(destination: Pointers, source: Pointers, mask: Any = None, other: Opera
     near, far = (target, origin) if inward else (origin, target)
     if running.checking:
         _check_alignment(running, near, far)
-    record(running, origin, Way.COPY_IN, site)
-    record(running, target, Way.COPY_OUT, site)
+    record(running, origin, AccessKind.COPY_IN, site)
+    record(running, target, AccessKind.COPY_OUT, site)
     values = as_whole_tile(origin.chosen, origin.read(), other, source.dtype)
     if values is not None:
         values = values.reshape(-1)[target.chosen.positions]

@@ -9,7 +9,7 @@ from xpusim.devices import InvalidArgument, ResourceExhausted
 from xpusim.kernels.tiles.patterns import ActiveElements, distinct_values
 from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.kinds.gpu.tiles import WARP
-from xpusim.sim.programs import OnChip, Spread
+from xpusim.sim.programs import CoalescingStats, OnChip
 
 _BANKS, _BANK_BYTES = 32, 4
 # Stands for more than one thread.
@@ -17,9 +17,9 @@ MANY = -1
 
 
 class Block(NamedTuple):
-    """An access's spread. Two with one `sectors_id` from the same first sector touch the same."""
+    """An access's coalescing. Two with one `sectors_id` and first sector touch the same."""
 
-    spread: Spread
+    coalescing: CoalescingStats
     sectors_id: int
 
 
@@ -81,14 +81,14 @@ class Lanes:
                 count = len(distinct_values(requests * (int(distinct[-1]) + 1) + sectors))
             # Each request is a transfer of its own, even where it adjoins the last.
             pieces = 1 + int(np.count_nonzero((np.diff(chosen.offsets) - 1) | np.diff(requests)))
-            spread = Spread(
+            coalescing = CoalescingStats(
                 chosen.count * itemsize,
                 len(distinct_values(requests)),
                 count,
                 len(distinct),
                 pieces,
             )
-            chosen.derived[key] = Block(spread, hash(distinct.tobytes()))
+            chosen.derived[key] = Block(coalescing, hash(distinct.tobytes()))
         found: Block = chosen.derived[key]
         return found
 

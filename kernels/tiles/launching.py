@@ -91,8 +91,8 @@ class TileKernel:
             recorder.finish(work, _accesses(ctx, list(memories.values())))
 
     def _run(self, running: LaunchState, program: Callable[[], Any]) -> Programs:
-        scripts: dict[tuple[int, ...], int] = {}
-        script_of, code = array("q"), inspect.unwrap(self._function).__code__
+        traces: dict[tuple[int, ...], int] = {}
+        trace_of, code = array("q"), inspect.unwrap(self._function).__code__
         token = CURRENT.set(running)
         try:
             # Devices overflow in silence.
@@ -103,7 +103,9 @@ class TileKernel:
                         raise InvalidArgument("A kernel returns nothing; store to an argument.")
                     if running.in_flight:
                         finish_copies(running)
-                    script_of.append(scripts.setdefault(tuple(running.script), len(scripts)))
+                    trace_of.append(
+                        traces.setdefault(tuple(running.instruction_trace), len(traces))
+                    )
         except FindingError:
             raise
         except Exception as error:
@@ -121,8 +123,8 @@ class TileKernel:
             threads=running.lanes.threads,
             on_chip_bytes=running.most_on_chip,
             steps=running.steps,
-            scripts=tuple(scripts),
-            script_of=np.array(script_of),
+            traces=tuple(traces),
+            trace_of=np.array(trace_of),
             blocks=np.array(running.blocks),
             source=(code.co_filename, range(code.co_firstlineno, last + 1)),
         )

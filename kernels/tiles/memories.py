@@ -12,26 +12,26 @@ from xpusim.memory.allocation import Allocation
 from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Kind
 from xpusim.numerics.arrays import Array
-from xpusim.sim.programs import Way
+from xpusim.sim.programs import AccessKind
 
 if TYPE_CHECKING:
     from xpusim.kernels.tiles.copies import Copy
 
 VERBS = {
-    Way.LOAD: "reads",
-    Way.STORE: "writes",
-    Way.ATOMIC: "updates",
-    Way.COPY_IN: "copies from",
-    Way.COPY_OUT: "copies to",
+    AccessKind.LOAD: "reads",
+    AccessKind.STORE: "writes",
+    AccessKind.ATOMIC: "updates",
+    AccessKind.COPY_IN: "copies from",
+    AccessKind.COPY_OUT: "copies to",
 }
 # The modes of access, as messages tell of an earlier one.
 READ, WRITE, ATOMIC = "read", "wrote", "updated"
 MODES = {
-    Way.LOAD: READ,
-    Way.COPY_IN: READ,
-    Way.STORE: WRITE,
-    Way.COPY_OUT: WRITE,
-    Way.ATOMIC: ATOMIC,
+    AccessKind.LOAD: READ,
+    AccessKind.COPY_IN: READ,
+    AccessKind.STORE: WRITE,
+    AccessKind.COPY_OUT: WRITE,
+    AccessKind.ATOMIC: ATOMIC,
 }
 CONFLICTS = {READ: (WRITE, ATOMIC), WRITE: (WRITE, ATOMIC, READ), ATOMIC: (WRITE, READ)}
 
@@ -55,11 +55,15 @@ class Memory(ABC):
         self.leaving: dict[Copy, ElementAccess] = {}
 
     @abstractmethod
-    def access(self, running: LaunchState, touch: "ElementAccess", way: Way, site: Line) -> None:
+    def access(
+        self, running: LaunchState, touch: "ElementAccess", access_kind: AccessKind, site: Line
+    ) -> None:
         """Check an access, remember it, and record its step."""
 
     @abstractmethod
-    def landed(self, running: LaunchState, touch: "ElementAccess", way: Way, site: Line) -> None:
+    def landed(
+        self, running: LaunchState, touch: "ElementAccess", access_kind: AccessKind, site: Line
+    ) -> None:
         """A copy ends. Barriers and atomics that came while it was in flight did not cover it."""
 
     def element(self, index: int) -> str:
@@ -74,12 +78,12 @@ class Memory(ABC):
             running.report(Kind.WRITE_WRITE_RACE, message, self.allocation)
 
     def report_unwritten(
-        self, running: LaunchState, touch: "ElementAccess", way: Way, missing: Array
+        self, running: LaunchState, touch: "ElementAccess", access_kind: AccessKind, missing: Array
     ) -> None:
         if np.count_nonzero(missing):
             running.report(
                 Kind.UNINITIALIZED_READ,
-                f"{VERBS[way]} {touch.describe(missing)}, which nothing has written",
+                f"{VERBS[access_kind]} {touch.describe(missing)}, which nothing has written",
                 self.allocation,
             )
 

@@ -26,7 +26,7 @@ from xpusim.memory.findings import Kind
 from xpusim.memory.ranges import Extent
 from xpusim.memory.sites import Site
 from xpusim.numerics.arrays import Array
-from xpusim.sim.programs import OffChip, Way
+from xpusim.sim.programs import AccessKind, OffChip
 
 
 class OffChipMemory(Memory):
@@ -49,24 +49,30 @@ class OffChipMemory(Memory):
         self._written: Array | None = None
         self._histories: dict[str, History] = {}
 
-    def access(self, running: LaunchState, touch: ElementAccess, way: Way, site: Line) -> None:
-        mode, histories, chosen = MODES[way], self._histories, touch.chosen
+    def access(
+        self, running: LaunchState, touch: ElementAccess, access_kind: AccessKind, site: Line
+    ) -> None:
+        mode, histories, chosen = MODES[access_kind], self._histories, touch.chosen
         if running.checking:
             if mode is not WRITE and self._gaps is not None:
-                self.report_unwritten(running, touch, way, self._unwritten(touch, self._gaps))
+                self.report_unwritten(
+                    running, touch, access_kind, self._unwritten(touch, self._gaps)
+                )
             if mode is not READ and self._written is not None:
                 self._written[touch.start :][chosen.index] = True
             if mode is WRITE and len(chosen.distinct) < chosen.count:
                 self.check_one_writer(running, touch)
             for other in CONFLICTS[mode]:
                 if other in histories and (race := histories[other].race(running, touch)):
-                    self._report_race(running, touch, way, other, *race)
+                    self._report_race(running, touch, access_kind, other, *race)
         sector, excess = divmod(self.address + touch.start * self._itemsize, self._sector)
-        if (known := chosen.derived.get(key := (self, way, site, excess))) is None:
-            spread, sectors = running.lanes.block(chosen, self._itemsize, excess, mode is ATOMIC)
+        if (known := chosen.derived.get(key := (self, access_kind, site, excess))) is None:
+            coalescing, sectors = running.lanes.block(
+                chosen, self._itemsize, excess, mode is ATOMIC
+            )
             known = chosen.derived[key] = (
-                running.code(OffChip(way, self.operand, spread), site),
-                running.block_numbers[sectors, way.writes],
+                running.code(OffChip(access_kind, self.operand, coalescing), site),
+                running.block_numbers[sectors, access_kind.writes],
                 histories.setdefault(mode, History(self.size)),
                 site,
             )
@@ -75,9 +81,11 @@ class OffChipMemory(Memory):
         running.blocks.append(block_numbers[sector])
         running.take(code)
 
-    def landed(self, running: LaunchState, touch: ElementAccess, way: Way, site: Line) -> None:
+    def landed(
+        self, running: LaunchState, touch: ElementAccess, access_kind: AccessKind, site: Line
+    ) -> None:
         if running.ordering.is_published(running.number, 0):
-            self._histories[MODES[way]].add(running, touch, site)
+            self._histories[MODES[access_kind]].add(running, touch, site)
 
     def has_odd_inputs(self) -> bool:
         """Whether it has been read, and came with a NaN or an infinity."""
@@ -113,16 +121,16 @@ class OffChipMemory(Memory):
         self,
         running: LaunchState,
         touch: ElementAccess,
-        way: Way,
+        access_kind: AccessKind,
         other: str,
         racing: Array,
         visit: Visit,
     ) -> None:
         _, _, program, _, site = visit
         running.report(
-            Kind.READ_WRITE_RACE if READ in (MODES[way], other) else Kind.WRITE_WRITE_RACE,
-            f"{VERBS[way]} {touch.describe(racing)}, which program {running.label(program)} "
-            f"{other} at {Site(*site)}; nothing orders the two",
+            Kind.READ_WRITE_RACE if READ in (MODES[access_kind], other) else Kind.WRITE_WRITE_RACE,
+            f"{VERBS[access_kind]} {touch.describe(racing)}, which program "
+            f"{running.label(program)} {other} at {Site(*site)}; nothing orders the two",
             self.allocation,
         )
 

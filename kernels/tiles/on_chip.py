@@ -25,7 +25,7 @@ from xpusim.memory.findings import Kind
 from xpusim.memory.sites import Site
 from xpusim.memory.space import round_up
 from xpusim.numerics.arrays import Array, Shape
-from xpusim.sim.programs import Way
+from xpusim.sim.programs import AccessKind
 
 _SHARED_ALIGNMENT, _LOCAL_ALIGNMENT = 16, 64
 
@@ -94,17 +94,19 @@ class OnChipMemory(Memory):
             return f"{index:,}"
         return str([core] * self.is_local + [int(i) for i in np.unravel_index(within, self.shape)])
 
-    def access(self, running: LaunchState, touch: ElementAccess, way: Way, site: Line) -> None:
-        mode, chosen, is_copy = MODES[way], touch.chosen, way.is_copy
+    def access(
+        self, running: LaunchState, touch: ElementAccess, access_kind: AccessKind, site: Line
+    ) -> None:
+        mode, chosen, is_copy = MODES[access_kind], touch.chosen, access_kind.is_copy
         if running.checking:
             unwritten = self._unwritten[touch.start :]
             if mode is not WRITE:
-                self.report_unwritten(running, touch, way, unwritten[chosen.index])
+                self.report_unwritten(running, touch, access_kind, unwritten[chosen.index])
             if mode is not READ:
                 unwritten[chosen.index] = False
         if self._is_watched:
             owners = running.lanes.owners(chosen)
-            self._check(running, touch, mode, owners, site, VERBS[way])
+            self._check(running, touch, mode, owners, site, VERBS[access_kind])
             if not is_copy:
                 self._mark(running, touch, mode, owners, site)
         if not is_copy:
@@ -112,9 +114,11 @@ class OnChipMemory(Memory):
             banks = running.lanes.banks(chosen, itemsize, touch.start * itemsize, mode is ATOMIC)
             running.step(banks, site)
 
-    def landed(self, running: LaunchState, touch: ElementAccess, way: Way, site: Line) -> None:
+    def landed(
+        self, running: LaunchState, touch: ElementAccess, access_kind: AccessKind, site: Line
+    ) -> None:
         if self._is_watched:
-            self._mark(running, touch, MODES[way], running.lanes.owners(touch.chosen), site)
+            self._mark(running, touch, MODES[access_kind], running.lanes.owners(touch.chosen), site)
 
     def read_by_all(self, running: LaunchState, touch: ElementAccess, barriers: int) -> None:
         """Every thread of a `dot` reads all of its operands, unless they left before a barrier."""

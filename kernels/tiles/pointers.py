@@ -13,7 +13,7 @@ from xpusim.kernels.tiles.scalars import wrapped
 from xpusim.kernels.tiles.values import moved
 from xpusim.memory.dtypes import DType, bool_, int64
 from xpusim.memory.findings import Kind
-from xpusim.sim.programs import Way
+from xpusim.sim.programs import AccessKind
 
 
 class Stray(NamedTuple):
@@ -92,7 +92,7 @@ class Pointers:
         offsets = self.base if self.pattern is None else self.pattern.values + self.base
         return f"'{self.memory.name}' + {offsets}"
 
-    def touch(self, running: LaunchState, mask: Any, way: Way) -> ElementAccess:
+    def touch(self, running: LaunchState, mask: Any, access_kind: AccessKind) -> ElementAccess:
         """The elements that are not masked out, less any that are out of bounds."""
         memory, pattern = self.memory, self.pattern or running.patterns.single
         if memory.scope is not running and memory.scope is not running.program:
@@ -106,13 +106,15 @@ class Pointers:
         touch = ElementAccess(memory, chosen, start)
         if self.strays or start < 0 or start + chosen.span > memory.size:
             return (
-                self._inside(running, touch, way)
+                self._inside(running, touch, access_kind)
                 if chosen.count
                 else ElementAccess(memory, chosen, 0)
             )
         return touch
 
-    def _inside(self, running: LaunchState, touch: ElementAccess, way: Way) -> ElementAccess:
+    def _inside(
+        self, running: LaunchState, touch: ElementAccess, access_kind: AccessKind
+    ) -> ElementAccess:
         memory, chosen = self.memory, touch.chosen
         elements = chosen.offsets + wrapped(touch.start)
         outside, what = (elements < 0) | (elements >= memory.size), ""
@@ -128,8 +130,8 @@ class Pointers:
         if not outside.any():
             return touch
         what = what or f"{touch.describe(outside)}, which holds {memory.size:,}"
-        kind = Kind.OUT_OF_BOUNDS_WRITE if way.writes else Kind.OUT_OF_BOUNDS_READ
-        running.report(kind, f"{VERBS[way]} {what}", memory.allocation)
+        kind = Kind.OUT_OF_BOUNDS_WRITE if access_kind.writes else Kind.OUT_OF_BOUNDS_READ
+        running.report(kind, f"{VERBS[access_kind]} {what}", memory.allocation)
         kept = chosen.without(outside)
         kept.derived["strayed"] = chosen.positions[outside]
         return ElementAccess(memory, kept, wrapped(self.base + kept.low) if kept.count else 0)

@@ -13,7 +13,7 @@ from xpusim.kernels.tiles.running import LaunchState, current
 from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import Tile
 from xpusim.numerics.arrays import Shape
-from xpusim.sim.programs import Way
+from xpusim.sim.programs import AccessKind
 
 
 class Ref(Pointers):
@@ -53,11 +53,11 @@ class Ref(Pointers):
     def __repr__(self) -> str:
         return f"Ref('{self.memory.name}', {self.dtype}{list(self.shape)})"
 
-    def touch(self, running: LaunchState, mask: Any, way: Way) -> ElementAccess:
+    def touch(self, running: LaunchState, mask: Any, access_kind: AccessKind) -> ElementAccess:
         """On chip or in a copy it stands for all of itself, and otherwise for its first element."""
-        if way.is_copy or self.memory.allocation is None:
-            return self.index(...).touch(running, mask, way)
-        return super().touch(running, mask, way)
+        if access_kind.is_copy or self.memory.allocation is None:
+            return self.index(...).touch(running, mask, access_kind)
+        return super().touch(running, mask, access_kind)
 
     def index(self, key: Any) -> Pointers:
         """Each slice gives an axis. The tiles broadcast together, in the place of the first."""

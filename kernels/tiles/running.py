@@ -33,7 +33,7 @@ Line: TypeAlias = tuple[str, int]
 
 
 class LaunchState:
-    """`script` is what the current program has done so far, by the steps' codes."""
+    """A running launch. `instruction_trace` holds the codes of the current program's steps."""
 
     def __init__(self, ctx: Context, name: str, grid: Shape, lanes: Lanes, max_steps: int) -> None:
         self.ctx = ctx
@@ -64,7 +64,7 @@ class LaunchState:
         self.number, self.ids = number, ids
         # Stands for this one program, in its tiles and on-chip arrays.
         self.program = object()
-        self.script: list[int] = []
+        self.instruction_trace: list[int] = []
         self.on_chip_bytes: dict[str, int] = {}
         self.in_flight: dict[Copy, None] = {}
         self.copies_issued = self.barriers = 0
@@ -73,8 +73,8 @@ class LaunchState:
         return self._codes.setdefault((site, action), len(self._codes))
 
     def take(self, code: int) -> None:
-        self.script.append(code)
-        if len(self.script) > self.max_steps:
+        self.instruction_trace.append(code)
+        if len(self.instruction_trace) > self.max_steps:
             self.stop(f"has taken {self.max_steps:,} steps")
 
     def step(self, action: Action, site: Line | None = None) -> None:

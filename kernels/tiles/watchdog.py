@@ -30,7 +30,7 @@ def watching(running: LaunchState, file: str) -> Iterator[None]:
         """Other threads' time does not count, nor a debugger's, nor all of one long NumPy call."""
         nonlocal clock, idle, progress
         spent, clock = time.thread_time() - clock, time.thread_time()
-        before, progress = progress, (running.number, len(running.script))
+        before, progress = progress, (running.number, len(running.instruction_trace))
         stack = list(traceback.walk_stack(frame))
         is_paused = any(each.f_globals.get("__name__") == "bdb" for each, _ in stack)
         idle = idle + min(spent, interval) if progress == before and not is_paused else 0

@@ -18,15 +18,15 @@ from xpusim.sim.work import Operands
 
 
 def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> Cost:
-    spec, total, count = machine.spec, len(work.script_of), machine.vector.units
+    spec, total, count = machine.spec, len(work.trace_of), machine.vector.units
     ahead = pipeline(machine, work)
     limit = machine.resident_programs(work, ahead.nbytes)
     resident, waves = map(int, residency(total, count, limit))
     active = min(total, count)
-    uses = np.bincount(work.script_of)
+    uses = np.bincount(work.trace_of)
     counts = np.zeros(len(work.steps))
-    for script, programs in zip(work.scripts, uses, strict=True):
-        counts += programs * np.bincount(np.array(script, int), minlength=len(counts))
+    for trace, programs in zip(work.traces, uses, strict=True):
+        counts += programs * np.bincount(np.array(trace, int), minlength=len(counts))
     step_bytes = caches.step_bytes(machine, work, operands, counts, resident)
     contention = caches.contention(work)
     levels = {traffic.operand: traffic.level for traffic in operands}
@@ -47,12 +47,12 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
         ]
 
     even = [demand.weight(resident) for demand in demands(active, 0)]
-    weights = [sum(even[code] for code in script) for script in work.scripts]
-    mine, sharers = _busiest(work.script_of, weights, count)
+    weights = [sum(even[code] for code in trace) for trace in work.traces]
+    mine, sharers = _busiest(work.trace_of, weights, count)
     # The unit has the share of each bus that it has of the work.
     needs = demands(sharers, sum(weights[index] for index in mine))
     schedule = Schedule(work.steps, needs)
-    busy = schedule.run([work.scripts[index] for index in mine], resident)
+    busy = schedule.run([work.traces[index] for index in mine], resident)
     tracks = schedule.computing, schedule.moving
     busy += spec.launch.stall * float(overlap_penalty(*tracks)) * _hidden_share(*tracks, busy)
 
@@ -62,7 +62,7 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
         operations[need.engine] += round(need.operations * times)
         if isinstance(step.action, OffChip):
             for level, nbytes in need.moved.items():
-                moved[step.action.way.writes][level] += round(nbytes * times)
+                moved[step.action.kind.writes][level] += round(nbytes * times)
     buses = {
         level: nbytes / machine.bandwidth(level)
         for level, nbytes in (moved[False] + moved[True]).items()
@@ -114,16 +114,16 @@ def _hidden_share(compute: float, memory: float, end: float) -> float:
     return max(0.0, compute + memory - end) / shorter if shorter else 0.0
 
 
-def _busiest(script_of: Array, weights: list[float], count: int) -> tuple[list[int], float]:
-    """The scripts of the unit with most to do, and the whole work over its share.
+def _busiest(trace_of: Array, weights: list[float], count: int) -> tuple[list[int], float]:
+    """The instruction traces of the unit with most to do, and the whole work over its share.
 
     Each program goes to the unit that has had least so far.
     """
-    loads = [(0.0, 0, unit) for unit in range(min(count, len(script_of)))]
+    loads = [(0.0, 0, unit) for unit in range(min(count, len(trace_of)))]
     given: list[list[int]] = [[] for _ in loads]
-    for script in script_of.tolist():
+    for trace in trace_of.tolist():
         load, programs, unit = loads[0]
-        given[unit].append(script)
-        heapq.heapreplace(loads, (load + weights[script], programs + 1, unit))
+        given[unit].append(trace)
+        heapq.heapreplace(loads, (load + weights[trace], programs + 1, unit))
     most, _, unit = max(loads)
     return given[unit], sum(load for load, _, _ in loads) / most if most else 1

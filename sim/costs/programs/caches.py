@@ -8,7 +8,7 @@ import numpy as np
 
 from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.hardware import Machine
-from xpusim.sim.programs import OffChip, Programs, Way
+from xpusim.sim.programs import AccessKind, OffChip, Programs
 from xpusim.sim.work import Operands
 
 _Access = tuple[int, int]  # a step, and the block that it touches
@@ -31,12 +31,12 @@ def step_bytes(
     """
     line = machine.spec.gm.line
     moves = {c: s.action for c, s in enumerate(work.steps) if isinstance(s.action, OffChip)}
-    sizes = {code: move.spread.distinct * line for code, move in moves.items()}
+    sizes = {code: move.coalescing.distinct * line for code, move in moves.items()}
     far, first, again = Counter[int](), Counter[int](), Counter[int]()
     if machine.access.dma_cycles is not None or len(np.unique(work.blocks)) == len(work.blocks):
         far = first = Counter({code: int(counts[code]) for code in moves})
     else:
-        loads = {code for code, move in moves.items() if move.way is Way.LOAD}
+        loads = {code for code, move in moves.items() if move.kind is AccessKind.LOAD}
         near = _near_bytes(machine, work, resident)
         shared, seen = _LRU(machine.cache_bytes), set[int]()
         for wave in _waves(work, set(moves), machine.vector.units * resident):
@@ -49,17 +49,19 @@ def step_bytes(
                     seen.add(block)
     asked: Counter[tuple[str, bool]] = Counter()
     for code, move in moves.items():
-        asked[move.operand, move.way.writes] += first[code] * sizes[code]
+        asked[move.operand, move.kind.writes] += first[code] * sizes[code]
     cold = {
         (traffic.operand, traffic.written): float(machine.cold_bytes(traffic))
         for traffic in operands
     }
     result = [(0.0, 0.0)] * len(work.steps)
     for code, move in moves.items():
-        key, times = (move.operand, move.way.writes), float(counts[code])
+        key, times = (move.operand, move.kind.writes), float(counts[code])
         # A GPU's L1 merges the loads of a program's warps, but writes each warp's sectors through.
-        merged = not (machine.access.writes_through and move.way in (Way.STORE, Way.ATOMIC))
-        requested = far[code] * (sizes[code] if merged else move.spread.sectors * line)
+        merged = not (
+            machine.access.writes_through and move.kind in (AccessKind.STORE, AccessKind.ATOMIC)
+        )
+        requested = far[code] * (sizes[code] if merged else move.coalescing.sectors * line)
         missed = sizes[code] * (again[code] + first[code] * cold.get(key, 0) / (asked[key] or 1))
         result[code] = (
             requested / times,
@@ -70,12 +72,12 @@ def step_bytes(
 
 def contention(work: Programs) -> dict[int, float]:
     """For each atomic step, the share of its executions that fall on its most wanted block."""
-    ways = {c: s.action.way for c, s in enumerate(work.steps) if isinstance(s.action, OffChip)}
-    atomics = [code for code, way in ways.items() if way is Way.ATOMIC]
+    kinds = {c: s.action.kind for c, s in enumerate(work.steps) if isinstance(s.action, OffChip)}
+    atomics = [code for code, kind in kinds.items() if kind is AccessKind.ATOMIC]
     if not atomics:
         return {}
-    moves = [np.array([code for code in script if code in ways], int) for script in work.scripts]
-    codes = np.concatenate([moves[script] for script in work.script_of.tolist()])
+    moves = [np.array([code for code in trace if code in kinds], int) for trace in work.traces]
+    codes = np.concatenate([moves[trace] for trace in work.trace_of.tolist()])
     turns = {code: np.unique(work.blocks[codes == code], return_counts=True)[1] for code in atomics}
     return {code: float(counts.max() / counts.sum()) for code, counts in turns.items()}
 
@@ -87,12 +89,11 @@ def _near_bytes(machine: Machine, work: Programs, resident: int) -> int:
 
 
 def _waves(work: Programs, moving: set[int], width: int) -> Iterator[list[list[_Access]]]:
-    codes = [[code for code in script if code in moving] for script in work.scripts]
-    blocks, scripts = iter(work.blocks.tolist()), work.script_of.tolist()
-    for start in range(0, len(scripts), width):
+    codes = [[code for code in trace if code in moving] for trace in work.traces]
+    blocks, traces = iter(work.blocks.tolist()), work.trace_of.tolist()
+    for start in range(0, len(traces), width):
         yield [
-            list(zip(codes[script], blocks, strict=False))
-            for script in scripts[start : start + width]
+            list(zip(codes[trace], blocks, strict=False)) for trace in traces[start : start + width]
         ]
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from xpusim.sim.costs.hardware import Machine
-from xpusim.sim.programs import Barrier, OffChip, Product, Programs, Wait, Way
+from xpusim.sim.programs import AccessKind, Barrier, OffChip, Product, Programs, Wait
 
 _STAGES = 2
 
@@ -20,16 +20,16 @@ def pipeline(machine: Machine, work: Programs) -> Pipeline:
     if not any(isinstance(step.action, Product) for step in work.steps):
         return Pipeline()
     loads, stage = set[int](), 0
-    for script in work.scripts:
+    for trace in work.traces:
         follows_dot, between, nbytes = False, list[int](), 0
-        for code in script:
+        for code in trace:
             action = work.steps[code].action
             if isinstance(action, Product):
                 loads.update(between)
                 follows_dot, between, stage, nbytes = True, [], max(stage, nbytes), 0
-            elif follows_dot and isinstance(action, OffChip) and action.way is Way.LOAD:
+            elif follows_dot and isinstance(action, OffChip) and action.kind is AccessKind.LOAD:
                 between.append(code)
-                nbytes += action.spread.nbytes
+                nbytes += action.coalescing.nbytes
             elif isinstance(action, OffChip | Wait | Barrier):
                 follows_dot, between, nbytes = False, [], 0
     room = machine.staging_room(work)

@@ -29,9 +29,9 @@ class Schedule:
         self._units: dict[str, float] = defaultdict(float)
         self.computing = self.moving = 0.0
 
-    def run(self, scripts: Sequence[Sequence[int]], resident: int) -> float:
+    def run(self, traces: Sequence[Sequence[int]], resident: int) -> float:
         """The seconds until the last program has ended and its last write has left."""
-        waiting = iter(scripts)
+        waiting = iter(traces)
         for _ in range(resident):
             self._env.process(self._slot(waiting))
         self._env.run()
@@ -61,20 +61,20 @@ class Schedule:
                 index += 1
         return total
 
-    def _slot(self, scripts: Iterator[Sequence[int]]) -> _Process:
-        for script in scripts:
-            yield from self._program(script)
+    def _slot(self, traces: Iterator[Sequence[int]]) -> _Process:
+        for trace in traces:
+            yield from self._program(trace)
 
-    def _program(self, script: Sequence[int]) -> _Process:
+    def _program(self, trace: Sequence[int]) -> _Process:
         phase: list[int] = []
         # When all that the next computation needs is there.
         ready, copies = 0.0, list[float]()
-        for code in script:
+        for code in trace:
             action, demand = self._steps[code].action, self._demands[code]
             if isinstance(action, Idle):
                 copies += [0.0] * action.is_copy
                 continue
-            fetches = isinstance(action, OffChip) and not action.way.writes
+            fetches = isinstance(action, OffChip) and not action.kind.writes
             if ready and not fetches:
                 yield from self._until(ready)
                 ready = 0.0

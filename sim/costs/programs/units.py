@@ -5,7 +5,7 @@ from enum import Enum, auto
 
 from xpusim.memory.dtypes import float32
 from xpusim.sim.costs.hardware import Machine
-from xpusim.sim.programs import Action, Arithmetic, Barrier, OffChip, OnChip, Product, Way
+from xpusim.sim.programs import AccessKind, Action, Arithmetic, Barrier, OffChip, OnChip, Product
 
 # Assumed, for every device: a barrier, and the latency of the unit's own cache.
 _BARRIER_CYCLES = 30
@@ -100,45 +100,47 @@ class Rates:
 
         `contention` is the share of an atomic's executions that queue for the same addresses.
         """
-        machine, engine, spread = self._machine, self._machine.vector, action.spread
+        machine, engine, coalescing = self._machine, self._machine.vector, action.coalescing
         spec, path = machine.spec, machine.access
         moved = {machine.cache: requested, level: missed} if machine.cache else {level: requested}
         port = engine.port_cycles(requested, missed)
         if path.dma_cycles:  # one transfer is set up while the one before it streams
-            port = max(port, spread.runs * path.dma_cycles)
+            port = max(port, coalescing.runs * path.dma_cycles)
         seconds = {name: n * self._sharers / machine.bandwidth(name) for name, n in moved.items()}
         seconds[f"{engine.name}_port"] = machine.seconds(port)
-        if path.writes_through and machine.cache and action.way is Way.STORE:
+        if path.writes_through and machine.cache and action.kind is AccessKind.STORE:
             # To renew a sector's check bits, L2 first reads the part that is not written.
-            seconds[machine.cache] *= 2 - min(1, spread.nbytes / requested)
+            seconds[machine.cache] *= 2 - min(1, coalescing.nbytes / requested)
         if contention:
             seconds["atomics"] = contention * self._sharers * self._turn(action, level)
         bottleneck = max(seconds, key=seconds.__getitem__)
         latency = machine.seconds(_NEAR_CYCLES)
         if requested:
-            distinct = min(requested, spread.distinct * spec.gm.line)
+            distinct = min(requested, coalescing.distinct * spec.gm.line)
             far = min(1, missed / distinct) if machine.cache else 1
             latency = far * machine.levels[level].latency
             latency += (1 - far) * machine.levels[machine.cache or level].latency
         lanes = {}
-        if path.wavefront_bytes and not (action.way.is_copy or ahead):
-            passes = max(spread.requests, spread.sectors * spec.gm.line / path.wavefront_bytes)
+        if path.wavefront_bytes and not (action.kind.is_copy or ahead):
+            passes = max(
+                coalescing.requests, coalescing.sectors * spec.gm.line / path.wavefront_bytes
+            )
             lanes["load_store_unit"] = machine.seconds(passes)
-        awaited = Awaited.AHEAD if ahead else self._awaited(action.way)
+        awaited = Awaited.AHEAD if ahead else self._awaited(action.kind)
         return Demand(lanes, 0, seconds[bottleneck], bottleneck, latency, moved, awaited=awaited)
 
-    def _awaited(self, way: Way) -> Awaited:
-        if way.is_copy:
+    def _awaited(self, kind: AccessKind) -> Awaited:
+        if kind.is_copy:
             return Awaited.ON_REQUEST
         if self._machine.access.dma_cycles is not None:
             return Awaited.AT_ONCE
-        return Awaited.ON_USE if way is Way.LOAD else Awaited.NEVER
+        return Awaited.ON_USE if kind is AccessKind.LOAD else Awaited.NEVER
 
     def _turn(self, atomic: OffChip, level: str) -> float:
         """How long it keeps other programs from its addresses."""
-        machine, spread = self._machine, atomic.spread
+        machine, coalescing = self._machine, atomic.coalescing
         if machine.access.writes_through:
-            return float(machine.seconds(_ATOMIC_CYCLES * spread.sectors / spread.distinct))
+            return float(machine.seconds(_ATOMIC_CYCLES * coalescing.sectors / coalescing.distinct))
         # Elsewhere the line travels to the unit that updates it.
         return machine.levels[machine.cache or level].latency if self._active > 1 else 0
 
