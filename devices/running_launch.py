@@ -38,6 +38,6 @@ def recording(ctx: Context, name: str) -> Iterator[RunningLaunch]:
         raise
     finally:
         ctx.checks.end_launch()
-    if isinstance(request.work, Programs) and len(request.work.script_of):
+    if isinstance(request.work, Programs) and len(request.work.trace_of):
         with ctx.allow(*_ALREADY_CHECKED):
             ctx.queue(request)

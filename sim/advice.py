@@ -1,10 +1,9 @@
-"""Changes that would make a launch faster, each priced by the cost model."""
+"""Changes that would make a launch faster, each costed by the cost model."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from xpusim.configs import GPUSpec
 from xpusim.memory.dtypes import float32, int8
 from xpusim.memory.space import round_up
 from xpusim.sim.costs import estimate_cost
@@ -16,7 +15,7 @@ _WORTH_SAYING = 0.05
 
 
 class Advice(NamedTuple):
-    """`measured` says whether any measurement backs the saving."""
+    """A suggested change and its saving. `measured` says whether any measurement backs that."""
 
     text: str
     saved_seconds: float
@@ -34,9 +33,9 @@ def advise(priced: PlacedTask, in_model: bool) -> list[Advice]:
         in_l3 = tuple(each._replace(level="l3") if spilled else each for each, spilled in pairs)
         options.append(("Make room in L3 for the scratch that spilled", own_work, in_l3))
     advice = []
-    for text, work, flows in options:
+    for text, work, operands in options:
         before = estimate_cost(machine, own_work, own).seconds
-        saved = before - estimate_cost(machine, work, flows).seconds
+        saved = before - estimate_cost(machine, work, operands).seconds
         if saved > _WORTH_SAYING * before:
             # There is no measurement of L3, of TF32, of unaligned tensor cores or of their layouts.
             advice.append(Advice(text, saved, measured=False))
@@ -44,11 +43,10 @@ def advise(priced: PlacedTask, in_model: bool) -> list[Advice]:
 
 
 def _for_tensor_cores(
-    machine: Machine, work: Work, flows: tuple[OperandTraffic, ...], in_model: bool
+    machine: Machine, work: Work, operands: tuple[OperandTraffic, ...], in_model: bool
 ) -> Iterator[_Option]:
     """In a model, --precision has already decided on TF32."""
-    spec = machine.spec
-    if not (isinstance(spec, GPUSpec) and isinstance(work, Gemm | Convolution) and machine.matrix):
+    if not (machine.matrix_alignment and isinstance(work, Gemm | Convolution) and machine.matrix):
         return
     fixed = isinstance(work, Gemm) and work.is_convolution
     if work.dtype == float32 and not work.tf32:
@@ -56,16 +54,16 @@ def _for_tensor_cores(
             yield (
                 "Allow TF32 (tf32=True), which keeps 10 bits of mantissa",
                 replace(work, tf32=True),
-                flows,
+                operands,
             )
         return
     if not (work.tf32 or machine.matrix.supports(work.dtype)):
         return
-    multiple = max(1, spec.sm.tensor_alignment // work.dtype.itemsize)
+    multiple = max(1, machine.matrix_alignment // work.dtype.itemsize)
     padded: Work
     if isinstance(work, Convolution):
         if not work.channels_last:
-            yield "Keep the tensors in NHWC", replace(work, channels_last=True), flows
+            yield "Keep the tensors in NHWC", replace(work, channels_last=True), operands
         old = (work.channels // work.groups, work.filters // work.groups, 1)
         new = (round_up(old[0], multiple), round_up(old[1], multiple), 1)
         padded, what = (
@@ -77,7 +75,7 @@ def _for_tensor_cores(
             yield (
                 "Store both operands along k, for the tensor cores",
                 replace(work, trans_a=False, trans_b=True),
-                flows,
+                operands,
             )
         old = (work.k // work.taps, work.n, work.m)
         new = (
@@ -92,6 +90,6 @@ def _for_tensor_cores(
         growth = {work.a: deeper * taller, work.b: deeper * wider}
         grown = tuple(
             f._replace(nbytes=round(f.nbytes * growth.get(f.operand, wider * taller)))
-            for f in flows
+            for f in operands
         )
         yield f"Pad the {what} to multiples of {multiple}, for the tensor cores", padded, grown

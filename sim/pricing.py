@@ -10,7 +10,7 @@ from xpusim.configs.stacks import load_stack
 from xpusim.memory.space import round_up
 from xpusim.memory.strides import runs, span_bytes
 from xpusim.sim.costs import estimate_costs
-from xpusim.sim.costs.bill import Cost
+from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.machine import Machine, describe
 from xpusim.sim.memories import HOST_PREFIX
 from xpusim.sim.reuse import CacheAccess, reuse_distances

@@ -9,7 +9,7 @@ from xpusim.numerics.arrays import Array, Shape
 
 
 class Arithmetic(NamedTuple):
-    """`operations` lane operations, on a tile of `elements`."""
+    """A step of arithmetic: `operations` lane operations, on a tile of `elements`."""
 
     operations: int
     elements: int
@@ -17,6 +17,8 @@ class Arithmetic(NamedTuple):
 
 
 class Product(NamedTuple):
+    """A `dot` of an [m, k] tile by a [k, n] tile."""
+
     m: int
     n: int
     k: int
@@ -25,17 +27,18 @@ class Product(NamedTuple):
 
 
 class OnChip(NamedTuple):
-    """An access takes `wavefronts` passes through the banks; with no conflict it takes `ideal`."""
+    """An access to on-chip memory, in `wavefronts` passes over the banks; `ideal` is the least."""
 
     nbytes: int
     wavefronts: int
     ideal: int
 
 
-class Spread(NamedTuple):
-    """How one access lies in memory. `sectors` sums each request's; `distinct` counts each once.
+class CoalescingStats(NamedTuple):
+    """The coalescing statistics of one access.
 
-    `runs` is the contiguous pieces, each of which is one transfer for a DMA engine.
+    `sectors` sums each request's, and `distinct` counts each once. `runs` is the contiguous pieces,
+    each of which is one transfer for a DMA engine.
     """
 
     nbytes: int
@@ -45,7 +48,9 @@ class Spread(NamedTuple):
     runs: int
 
 
-class Way(StrEnum):
+class AccessKind(StrEnum):
+    """The kind of a memory access."""
+
     LOAD = "load"
     STORE = "store"
     ATOMIC = "atomic"
@@ -54,31 +59,31 @@ class Way(StrEnum):
 
     @property
     def writes(self) -> bool:
-        return self not in (Way.LOAD, Way.COPY_IN)
+        return self not in (AccessKind.LOAD, AccessKind.COPY_IN)
 
     @property
     def is_copy(self) -> bool:
-        return self in (Way.COPY_IN, Way.COPY_OUT)
+        return self in (AccessKind.COPY_IN, AccessKind.COPY_OUT)
 
 
 class OffChip(NamedTuple):
     """An access to global memory or L3."""
 
-    way: Way
+    kind: AccessKind
     operand: str
-    spread: Spread
+    coalescing: CoalescingStats
 
 
 @dataclass(frozen=True)
 class Wait:
-    """For the copy that was issued this many copies ago; 0 is a fence, for all of them."""
+    """A wait for the copy that was issued this many copies ago; 0 is a fence, for all of them."""
 
     ago: int
 
 
 @dataclass(frozen=True)
 class Barrier:
-    """Every thread waits for the others."""
+    """A barrier, at which every thread waits for the others."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,8 @@ Action: TypeAlias = Arithmetic | Product | OnChip | OffChip | Wait | Barrier | I
 
 
 class Instruction(NamedTuple):
+    """An action, and the line of the kernel that took it."""
+
     file: str
     line: int
     action: Action
@@ -99,7 +106,10 @@ class Instruction(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Programs:
-    """A script is a program's steps in order, by their index in `steps`. Many share one.
+    """The work of a tile kernel's launch.
+
+    An instruction trace is a program's steps in order, by their index in `steps`. Many share one
+    of the `traces`, and `trace_of` gives each program's.
 
     `blocks` has a number for each off-chip step of each program in turn; those that touch the same
     sectors have the same number. `source` is the file and the lines of the kernel's function.
@@ -109,14 +119,14 @@ class Programs:
     threads: int
     on_chip_bytes: int
     steps: tuple[Instruction, ...]
-    scripts: tuple[tuple[int, ...], ...]
-    script_of: Array
+    traces: tuple[tuple[int, ...], ...]
+    trace_of: Array
     blocks: Array
     source: tuple[str, range]
 
 
 class Span(NamedTuple):
-    """When a unit's lanes, or its path to memory, worked for a line. Seconds are from the start."""
+    """A time, from the launch's start, in which a unit's lanes or memory path served a line."""
 
     track: str
     start: float
@@ -135,7 +145,10 @@ class StepCost(NamedTuple):
 
 
 class ProgramCosts(NamedTuple):
-    """`spans` are the first on the busiest unit, where both tracks work for `overlap` seconds."""
+    """The cost of a tile kernel by step, with the first `spans` of its busiest unit.
+
+    That unit computes while data is on its way for `overlap` seconds.
+    """
 
     steps: tuple[StepCost, ...]
     spans: tuple[Span, ...]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import simpy
 
-from xpusim.sim.costs.bill import Cost
+from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.memories import qualified
 
 

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xpusim.configs.kernel_figures import MainLoop
+from xpusim.configs.coefficients import MainLoop
 
 Num: TypeAlias = Any
 
@@ -18,6 +18,8 @@ Num: TypeAlias = Any
 VECTOR_BYTES = 16
 # Partial sums are float32 or int32, whatever the operands.
 SUM_BYTES = 4
+# A matrix engine takes a tile kernel's `dot` in steps of this many rows, columns and depth.
+MATRIX_STEP = 16
 
 
 def ceil_div(numerator: Num, denominator: Num) -> Num:
@@ -30,17 +32,17 @@ def pad(value: Num, multiple: Num) -> Num:
 
 
 def anywhere(condition: Num) -> bool:
-    """`np.any`, which is slow on a plain number."""
-    return bool(condition.any() if isinstance(condition, np.ndarray) else condition)
+    """`np.any`, which is slow on a plain number or a small array."""
+    return bool(np.count_nonzero(condition) if isinstance(condition, np.ndarray) else condition)
 
 
 def larger(a: Num, b: Num) -> Num:
     """`np.maximum`, which is slow on plain numbers."""
-    return np.maximum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else max(a, b)
+    return np.maximum(a, b) if np.ndarray in (type(a), type(b)) else max(a, b)
 
 
 def smaller(a: Num, b: Num) -> Num:
-    return np.minimum(a, b) if isinstance(a, np.ndarray) or isinstance(b, np.ndarray) else min(a, b)
+    return np.minimum(a, b) if np.ndarray in (type(a), type(b)) else min(a, b)
 
 
 def clamp(value: Num, low: Num, high: Num) -> Num:
@@ -49,7 +51,7 @@ def clamp(value: Num, low: Num, high: Num) -> Num:
     return np.minimum(np.maximum(value, low), high)
 
 
-def kept(capacity: float, footprint: Num) -> Num:
+def hit_rate(capacity: float, footprint: Num) -> Num:
     """The share of rereads that hit, with `footprint` bytes touched between two uses of a line.
 
     An LRU cache keeps all or none; the short ramp stands for conflicts between sets.

@@ -1,32 +1,28 @@
 """Which of a tile kernel's accesses its unit's cache, and the shared one, already hold."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import zip_longest
 
 import numpy as np
 
-from xpusim.configs import GPUSpec, XPUSpec
 from xpusim.numerics.arrays import Array
-from xpusim.sim.machine import Machine
-from xpusim.sim.programs import OffChip, Programs, Way
-from xpusim.sim.work import OperandTraffic
-
-# What is left as L1 when shared memory takes all that it may.
-_LEAST_L1_BYTES = 24 * 2**10
+from xpusim.sim.costs.hardware import Machine
+from xpusim.sim.programs import AccessKind, OffChip, Programs
+from xpusim.sim.work import Operands
 
 _Access = tuple[int, int]  # a step, and the block that it touches
 
 
-def compulsory(machine: Machine, flows: Sequence[OperandTraffic]) -> Counter[str]:
+def compulsory(machine: Machine, operands: Operands) -> Counter[str]:
     totals: Counter[str] = Counter()
-    for flow in flows:
-        totals[flow.level] += round(machine.cold_bytes(flow))
+    for traffic in operands:
+        totals[traffic.level] += round(machine.cold_bytes(traffic))
     return totals
 
 
-def traffic(
-    machine: Machine, work: Programs, flows: Sequence[OperandTraffic], counts: Array, resident: int
+def step_bytes(
+    machine: Machine, work: Programs, operands: Operands, counts: Array, resident: int
 ) -> list[tuple[float, float]]:
     """For each step on average: the bytes that leave the unit, and those that reach memory.
 
@@ -35,12 +31,12 @@ def traffic(
     """
     line = machine.spec.gm.line
     moves = {c: s.action for c, s in enumerate(work.steps) if isinstance(s.action, OffChip)}
-    sizes = {code: move.spread.distinct * line for code, move in moves.items()}
+    sizes = {code: move.coalescing.distinct * line for code, move in moves.items()}
     far, first, again = Counter[int](), Counter[int](), Counter[int]()
-    if isinstance(machine.spec, XPUSpec) or len(np.unique(work.blocks)) == len(work.blocks):
+    if machine.access.dma_cycles is not None or len(np.unique(work.blocks)) == len(work.blocks):
         far = first = Counter({code: int(counts[code]) for code in moves})
     else:
-        loads = {code for code, move in moves.items() if move.way is Way.LOAD}
+        loads = {code for code, move in moves.items() if move.kind is AccessKind.LOAD}
         near = _near_bytes(machine, work, resident)
         shared, seen = _LRU(machine.cache_bytes), set[int]()
         for wave in _waves(work, set(moves), machine.vector.units * resident):
@@ -53,14 +49,19 @@ def traffic(
                     seen.add(block)
     asked: Counter[tuple[str, bool]] = Counter()
     for code, move in moves.items():
-        asked[move.operand, move.way.writes] += first[code] * sizes[code]
-    cold = {(flow.operand, flow.written): float(machine.cold_bytes(flow)) for flow in flows}
+        asked[move.operand, move.kind.writes] += first[code] * sizes[code]
+    cold = {
+        (traffic.operand, traffic.written): float(machine.cold_bytes(traffic))
+        for traffic in operands
+    }
     result = [(0.0, 0.0)] * len(work.steps)
     for code, move in moves.items():
-        key, times = (move.operand, move.way.writes), float(counts[code])
+        key, times = (move.operand, move.kind.writes), float(counts[code])
         # A GPU's L1 merges the loads of a program's warps, but writes each warp's sectors through.
-        merged = not (isinstance(machine.spec, GPUSpec) and move.way in (Way.STORE, Way.ATOMIC))
-        requested = far[code] * (sizes[code] if merged else move.spread.sectors * line)
+        merged = not (
+            machine.access.writes_through and move.kind in (AccessKind.STORE, AccessKind.ATOMIC)
+        )
+        requested = far[code] * (sizes[code] if merged else move.coalescing.sectors * line)
         missed = sizes[code] * (again[code] + first[code] * cold.get(key, 0) / (asked[key] or 1))
         result[code] = (
             requested / times,
@@ -71,12 +72,12 @@ def traffic(
 
 def contention(work: Programs) -> dict[int, float]:
     """For each atomic step, the share of its executions that fall on its most wanted block."""
-    ways = {c: s.action.way for c, s in enumerate(work.steps) if isinstance(s.action, OffChip)}
-    atomics = [code for code, way in ways.items() if way is Way.ATOMIC]
+    kinds = {c: s.action.kind for c, s in enumerate(work.steps) if isinstance(s.action, OffChip)}
+    atomics = [code for code, kind in kinds.items() if kind is AccessKind.ATOMIC]
     if not atomics:
         return {}
-    moves = [np.array([code for code in script if code in ways], int) for script in work.scripts]
-    codes = np.concatenate([moves[script] for script in work.script_of.tolist()])
+    moves = [np.array([code for code in trace if code in kinds], int) for trace in work.traces]
+    codes = np.concatenate([moves[trace] for trace in work.trace_of.tolist()])
     turns = {code: np.unique(work.blocks[codes == code], return_counts=True)[1] for code in atomics}
     return {code: float(counts.max() / counts.sum()) for code, counts in turns.items()}
 
@@ -84,16 +85,15 @@ def contention(work: Programs) -> dict[int, float]:
 def _near_bytes(machine: Machine, work: Programs, resident: int) -> int:
     """One program's share of its unit's own cache."""
     spare = machine.unit_memory - resident * work.on_chip_bytes
-    return (max(0, spare) + _LEAST_L1_BYTES * isinstance(machine.spec, GPUSpec)) // resident
+    return (max(0, spare) + machine.access.least_cache_bytes) // resident
 
 
 def _waves(work: Programs, moving: set[int], width: int) -> Iterator[list[list[_Access]]]:
-    codes = [[code for code in script if code in moving] for script in work.scripts]
-    blocks, scripts = iter(work.blocks.tolist()), work.script_of.tolist()
-    for start in range(0, len(scripts), width):
+    codes = [[code for code in trace if code in moving] for trace in work.traces]
+    blocks, traces = iter(work.blocks.tolist()), work.trace_of.tolist()
+    for start in range(0, len(traces), width):
         yield [
-            list(zip(codes[script], blocks, strict=False))
-            for script in scripts[start : start + width]
+            list(zip(codes[trace], blocks, strict=False)) for trace in traces[start : start + width]
         ]
 
 
@@ -109,6 +109,8 @@ def _past_own_cache(
 
 
 class _LRU:
+    """A cache of whole blocks, which evicts the least recently used."""
+
     def __init__(self, capacity: int) -> None:
         self._free = capacity
         self._blocks: OrderedDict[int, int] = OrderedDict()

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from xpusim.configs import GPUSpec, XPUSpec
-from xpusim.sim.machine import Machine
-from xpusim.sim.programs import Barrier, OffChip, Product, Programs, Wait, Way
+from xpusim.sim.costs.hardware import Machine
+from xpusim.sim.programs import AccessKind, Barrier, OffChip, Product, Programs, Wait
 
 _STAGES = 2
 
@@ -21,22 +20,17 @@ def pipeline(machine: Machine, work: Programs) -> Pipeline:
     if not any(isinstance(step.action, Product) for step in work.steps):
         return Pipeline()
     loads, stage = set[int](), 0
-    for script in work.scripts:
+    for trace in work.traces:
         follows_dot, between, nbytes = False, list[int](), 0
-        for code in script:
+        for code in trace:
             action = work.steps[code].action
             if isinstance(action, Product):
                 loads.update(between)
                 follows_dot, between, stage, nbytes = True, [], max(stage, nbytes), 0
-            elif follows_dot and isinstance(action, OffChip) and action.way is Way.LOAD:
+            elif follows_dot and isinstance(action, OffChip) and action.kind is AccessKind.LOAD:
                 between.append(code)
-                nbytes += action.spread.nbytes
+                nbytes += action.coalescing.nbytes
             elif isinstance(action, OffChip | Wait | Barrier):
                 follows_dot, between, nbytes = False, [], 0
-    spec = machine.spec
-    room = machine.unit_memory - work.on_chip_bytes
-    if isinstance(spec, GPUSpec):
-        room = spec.sm.block_shared_limit - work.on_chip_bytes
-    elif isinstance(spec, XPUSpec):  # they go straight to the matrix engine
-        room = spec.sdnn.weight_memory
+    room = machine.staging_room(work)
     return Pipeline(frozenset(loads), _STAGES * stage) if _STAGES * stage <= room else Pipeline()
