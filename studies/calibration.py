@@ -6,8 +6,9 @@ from math import exp, log
 
 import numpy as np
 
-from xpusim.configs import DeviceSpec
+from xpusim.configs import DeviceSpec, GPUSpec
 from xpusim.configs.files import read_chain
+from xpusim.configs.migrations import LOOP_EFFICIENCIES
 from xpusim.configs.specs import SCHEMA_VERSION
 from xpusim.memory.errors import InvalidArgument
 from xpusim.studies import holdout
@@ -51,6 +52,8 @@ _KEYS = {
     ),
 }
 _REGULARISATION = 0.3
+# Of predicted to measured time. Far beyond it, the fit's arithmetic overflows.
+_MOST_RATIO = 1e9
 # What a parameter starts from where the spec leaves it at zero.
 _SMALL = {"launch.start": 1e-7}
 
@@ -101,6 +104,12 @@ def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
     spec = batches[0].spec
     parameters = [_parameter(spec, key) for key in _KEYS[spec.kind]]
     problems = [FitProblem(batch, parameters, stack_values(batch)) for batch in batches]
+    implausible = InvalidArgument(
+        f"No plausible {spec.name} gives these latencies; check that latency_us is in "
+        "microseconds, and that -d and --host are right."
+    )
+    if any((p.predict({}) > _MOST_RATIO * p.batch.measured).any() for p in problems):
+        raise implausible
     offsets = fit(problems)
     values = {
         each.key: spell(spec, each.key, max(each.value(offsets), _least(each)))
@@ -126,17 +135,18 @@ def calibrate(tables: Sequence[Table], rigs: Rigs) -> Calibration:
     unseen = [each.prediction(limits[each.row.family]) for each in residuals]
     error = float(np.median([abs(log(p.predicted_us / (p.row.latency_us or 1))) for p in unseen]))
     if error > log(2) or not 0.01 < exp(offsets["host.slowdown", "own"]) < 100:
-        raise InvalidArgument(
-            f"No plausible {spec.name} gives these latencies; check that latency_us is in "
-            "microseconds, and that -d and --host are right."
-        )
+        raise implausible
     return Calibration(values, unseen)
 
 
 def _parameter(spec: DeviceSpec, key: str) -> Parameter:
     start = current(spec, key) or _SMALL.get(key, 0.01)
     if key.endswith(("efficiency", "retention", "fade", "stall")):
-        return Parameter(key, min(start, 0.98), {"own": _REGULARISATION}, most=1)
+        most = 1.0
+        if isinstance(spec, GPUSpec) and key in LOOP_EFFICIENCIES:
+            # Past the peak rate, time does not follow the efficiency, so no fit would move it.
+            most /= max(1, spec.sm.sustained_clock)
+        return Parameter(key, min(start, 0.98 * most), {"own": _REGULARISATION}, most)
     return Parameter(key, start, {"own": _REGULARISATION})
 
 

@@ -154,3 +154,25 @@ def test_this_machines_peak_is_a_little_above_its_fastest_float32_product():
     peak = spec.core.count * spec.core.macs_per_cycle.float32 * spec.clock
     assert 1 < peak / (1000**3 / 20e-3) < 1.2
     assert (spec.kind, spec.cache, spec.core.streaming_threads) == ("cpu", "warm", 1)
+
+
+def test_a_loop_that_starts_at_the_peak_rate_can_still_be_slowed(xpusim):
+    def half_product(device, n):
+        inputs = dict.fromkeys("xy", Shaped((n, n), "float16"))
+        return estimate("matmul", device, inputs=inputs).latency_us
+
+    Path("fast.toml").write_text(
+        'extends = "a40"\nsm.sustained_clock = 1.2\ntensor_gemm.efficiency = 0.95'
+    )
+    planted = load_spec("fast.toml", {"tensor_gemm.efficiency": 0.6})
+    sizes = range(2048, 8193, 512)
+    write(GEMM, [f"float16,1,{n},{n},{n},0,0,{half_product(planted, n)}" for n in sizes])
+    assert xpusim("calibrate", "rows.csv", "-d", "fast.toml").status == 0
+    assert load_spec("calibrated.toml").tensor_gemm.efficiency == pytest.approx(0.6, rel=0.03)
+
+
+@pytest.mark.parametrize("latency", [1e-300, 1e-60, 1e-3, 1e300])
+def test_absurd_latencies_are_refused(xpusim, latency):
+    write(GEMM, [f"float32,1,{n},{n},{n},0,0,{latency}" for n in (64, 512, 2048)])
+    refused = xpusim("calibrate", "rows.csv", "-d", "t4")
+    assert (refused.status, "No plausible t4" in refused.err) == (2, True)
