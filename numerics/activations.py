@@ -1,7 +1,7 @@
 """Functions of one element, with the lane operations that each takes on a device."""
 
 from collections.abc import Callable, Sequence
-from math import inf, pi, sqrt
+from math import inf, pi, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +41,12 @@ def _erf(x: Array, out: Array | None = None) -> Array:
     return result
 
 
+def _relu(x: Array, out: Array) -> None:
+    # NumPy compares with a plane of zeros over twice as fast as with one zero.
+    plane = x.shape[-2:]
+    np.maximum(x, np.zeros(plane, x.dtype) if prod(plane) <= 2**16 else 0, out=out)
+
+
 def _gelu_tanh(x: Array, out: Array) -> None:
     inner = sqrt(2 / pi) * x * (1 + 0.044715 * x * x)
     np.multiply(x, 0.5 + 0.5 * np.tanh(inner), out=out)
@@ -57,7 +63,7 @@ def _softplus(x: Array, out: Array | None = None) -> Array:
 
 ACTIVATIONS = {
     "identity": Function(lambda x, out: None if x is out else np.copyto(out, x), 0),
-    "relu": Function(lambda x, out: np.maximum(x, 0, out=out), 1),
+    "relu": Function(_relu, 1),
     "relu6": Function(lambda x, out: np.clip(x, 0, 6, out=out), 2),
     "leaky_relu": Function(
         lambda x, out, slope: np.copyto(out, np.where(x < 0, x * slope, x)), 3, (0.01,)
@@ -111,11 +117,19 @@ def canonical_name(name: str) -> str:
 
 
 def apply_epilogue(
-    total: Array, bias: Array | None, residual: Array | None, activation: str, *parameters: float
+    total: Array,
+    bias: Array | None,
+    residual: Array | None,
+    activation: str,
+    parameters: Sequence[float],
+    out: Array | None = None,
 ) -> Array:
-    """Add the bias and the residual to the sums, then activate them, all in place."""
+    """Add the bias and the residual to the sums, then activate them, in place or into `out`."""
     for addend in (bias, residual):
         if addend is not None:
             total += addend.astype(total.dtype, copy=False)
-    ACTIVATIONS[activation].apply(total, total, parameters)
-    return total
+    result = out if out is not None and out.dtype == total.dtype else total
+    ACTIVATIONS[activation].apply(total, result, parameters)
+    if out is not None and result is not out:
+        out[...] = result
+    return result

@@ -83,8 +83,10 @@ def submit_product(
     def compute(**arrays: Array) -> None:
         left, right = arrays[work.a], arrays[work.b]
 
-        def finish(sums: Array) -> Array:
-            return apply_epilogue(sums, arrays["bias"], arrays["residual"], activation, *parameters)
+        def finish(sums: Array, out: Array | None = None) -> Array:
+            return apply_epilogue(
+                sums, arrays["bias"], arrays["residual"], activation, parameters, out
+            )
 
         if work.dtype == int16 and rounds:
             operands = {
@@ -93,7 +95,7 @@ def submit_product(
             }
             arrays["out"][...] = int16_product(contract, operands, finish, _row_axes(work))
         else:
-            arrays["out"][...] = finish(native_sums(contract, left, right, work.tf32))
+            finish(native_sums(contract, left, right, work.tf32), arrays["out"])
 
     def submit(launch: Gemm | Convolution | Streaming, **maxima: Buffer) -> None:
         reads = {work.a: a, work.b: b, "bias": epilogue.bias, "residual": epilogue.residual}

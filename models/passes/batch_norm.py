@@ -91,9 +91,16 @@ class _Affine:
         return derived(self._b, f"{first.layer}.{name}", first.output.shape[1:2], dtype, load)
 
     def _values(self, constant: Value | None, absent: float = 0) -> Array:
-        ctx = self._b.prober.evaluator
-        values = np.array(absent) if constant is None else evaluate(ctx, constant)
+        values = np.array(absent) if constant is None else _values_of(self._b, constant)
         return values.astype(np.float64).reshape(-1)
+
+
+def _values_of(b: Builder, constant: Value) -> Array:
+    """A tensor with one number throughout comes as a view, so it is never stored."""
+    if isinstance(node := constant.source, Node) and node.op == "full":
+        element = np.array(node.attrs.get("value", 0)).astype(constant.dtype.numpy)
+        return np.broadcast_to(element, constant.shape)
+    return evaluate(b.prober.evaluator, constant)
 
 
 def _into_product(rewriter: Rewriter, b: Builder, chain: list[Node]) -> None:
@@ -109,11 +116,13 @@ def _into_product(rewriter: Rewriter, b: Builder, chain: list[Node]) -> None:
     else:
         dims = (1, 1, channels, prod(weights.shape[1:]))
 
-    def scaled(values: Array) -> Array:
-        scale = affine.parts[0].reshape(dims[0], 1, dims[2], 1)
-        return np.multiply(values.reshape(dims), scale, dtype=wide).reshape(weights.shape)
+    def scaled() -> Array:
+        scale = affine.parts[0].reshape(dims[0], 1, dims[2], 1).astype(wide)
+        out = np.empty(dims, wide)
+        np.multiply(_values_of(b, weights).reshape(dims), scale, out=out, dtype=wide)
+        return out.reshape(weights.shape)
 
-    folded = derived(b, weights.name, weights.shape, weights.dtype, scaled, weights)
+    folded = derived(b, weights.name, weights.shape, weights.dtype, scaled)
     bias = affine.shifted(product.arg(2), x.dtype)
     rewriter.absorb(chain, (x, folded, bias), product.attrs)
 
