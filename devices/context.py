@@ -116,6 +116,8 @@ class Context:
     def move(self, tensor: Tensor, level: str) -> Tensor:
         """Move a tensor to `l3` or `gm` and return it. Earlier pointers and views go stale."""
         old = tensor.buffer
+        if not tensor.is_contiguous:
+            raise InvalidArgument(f"{tensor!r} is a view; move the tensor that it was taken from.")
         if old.level != level.lower():
             moved = self._allocator.tensor(
                 tensor.shape, tensor.dtype, tensor.format, old.allocation.name, level

@@ -7,6 +7,7 @@ import numpy as np
 from xpusim.devices.device import Device
 from xpusim.devices.launch import submit
 from xpusim.devices.request import Request
+from xpusim.devices.traversal import elementwise_work
 from xpusim.memory.buffer import Region
 from xpusim.memory.dtypes import uint8
 from xpusim.memory.errors import InvalidArgument
@@ -60,7 +61,15 @@ def queued_copy(device: Device, dst: Region, src: Region, *, blocking: bool = Fa
             f"Cannot copy {src.size} {src.dtype} elements into {dst.size} of {dst.dtype}."
         )
     name, nbytes = "copy", src.size * src.dtype.itemsize
-    work: Work = Streaming(src.size, src.dtype, ops=0)
+    if dst.strides and any(
+        n > 1 and not step for n, step in zip(dst.shape, dst.strides, strict=True)
+    ):
+        raise InvalidArgument("Cannot copy into a broadcast view, whose elements share memory.")
+    walked, read = dst, src
+    if dst.shape != src.shape:  # the elements pair in order, so a contiguous side takes any shape
+        walked = dst if src.strides is None else Region(dst.buffer, src.shape)
+        read = Region(src.buffer, walked.shape, src.strides)
+    work: Work = elementwise_work(src.dtype, 0, walked, read)
     own_src, own_dst = (device.owns(region.buffer.allocation) for region in (src, dst))
     if own_src != own_dst and device.spec.kind != "cpu":
         pinned = getattr((src if own_dst else dst).buffer.ref.owner, "_pins_memory", False)

@@ -68,11 +68,12 @@ def stride_along(shape: Shape, *axes: int) -> int:
 
 @dataclass(frozen=True, slots=True)
 class Permutation:
-    """A copy whose output axis i is axis `axes[i]` of the input."""
+    """A copy whose output axis i is axis `axes[i]` of the input, with `ops` for each element."""
 
     shape: Shape
     axes: Shape
     dtype: DType
+    ops: float = 0
 
 
 class TileShape(NamedTuple):

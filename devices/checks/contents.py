@@ -239,7 +239,7 @@ def _carried_image(request: Request, sources: list[tuple[Access, Content]]) -> I
     """The layout after an elementwise launch, or a transpose between layouts, is its source's."""
     work = request.work
     image = next((content.image for _, content in sources if content.image), None)
-    if image is None or not isinstance(work, Permutation):
+    if image is None or request.elementwise or not isinstance(work, Permutation):
         return image
     other, axes = _TO_OTHER.get(image.layout, (None, None))
     if work.axes == axes and work.shape[1:] == image.shape:

@@ -106,7 +106,7 @@ def permutation(machine: Machine, work: Permutation, flows: Sequence[OperandTraf
         cycles += spec.core.transpose_conflict_cycles * overflow
         slots = elements * cycles * machine.vector.lane_rate(work.dtype)
         efficiency = spec.core.transpose_efficiency
-    bill = _dealt(machine, staged, work.dtype, slots, 0)
+    bill = _dealt(machine, staged, work.dtype, slots + elements * work.ops, elements * work.ops)
     for flow in flows:
         line = machine.levels[machine.cache or flow.level].line
         run = max(1, (write_run if flow.written else read_run) * itemsize)
