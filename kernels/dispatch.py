@@ -8,7 +8,15 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from xpusim.devices import Context, InvalidArgument, Kind, NotFound
 from xpusim.devices.checks.contents import check_output
 from xpusim.kernels.registry import REGISTRY, Backend, Candidates, Kernel, KernelKey
-from xpusim.kernels.transforms import cast, map_tensors, move, tensors_in
+from xpusim.kernels.transforms import (
+    FROM_VIEW,
+    cast,
+    contiguous,
+    map_tensors,
+    move,
+    note_conversion,
+    tensors_in,
+)
 from xpusim.memory.dtypes import DTypeLike, as_dtype
 from xpusim.memory.layouts import Layout, LayoutLike, as_layout
 from xpusim.memory.sites import attributed_to
@@ -37,7 +45,7 @@ def register(
     """Register `kernel(ctx, *inputs, **attributes)`, and return the operator that dispatches to it.
 
     The key's type is that of the first input. With `cast_inputs`, other float inputs are converted
-    to it. Rank-4 inputs in another layout than `layout` are converted too.
+    to it. Rank-4 inputs in another layout than `layout` are converted too, and views are copied.
     """
     backends = [Backend(backend.lower())] if isinstance(backend, str) else list(backend)
     keys = [KernelKey(each, as_layout(layout), as_dtype(t)) for t in dtypes for each in backends]
@@ -167,7 +175,8 @@ def _are_ready(
     """Whether the kernel can take all its inputs as they are."""
     for tensor in tensors:
         if tensor.storage is not None and (
-            not ctx.device.owns(tensor.storage.ref.allocation)
+            tensor.strides is not None
+            or not ctx.device.owns(tensor.storage.ref.allocation)
             or _needs_layout(key, tensor.layout if tensor.format else unstated, tensor)
             or (kernel.cast_inputs and _needs_cast(key, tensor))
         ):
@@ -206,13 +215,17 @@ def _adapt(
     operand: str,
     tensor: Tensor,
 ) -> Tensor:
-    """Convert an input in Paddle's order: layout, type, device."""
+    """Convert an input in Paddle's order: strides, layout, type, device."""
     if not tensor.initialized:
         return tensor
     allocation = tensor.buffer.allocation
     on_host = not ctx.device.owns(allocation) and ctx.device.host.owns(allocation)
     home = ctx.host if on_host else ctx
     steps = []
+    if not tensor.is_contiguous and (operand not in kernel.strided_inputs or home is not target):
+        with home.scope(kernel.name):
+            tensor = contiguous(home, tensor)
+        steps.append(FROM_VIEW)
     have = tensor.layout if tensor.format else unstated
     if _needs_layout(key, have, tensor):
         wanted = key.layout or unstated
@@ -228,5 +241,5 @@ def _adapt(
         if target is ctx:
             steps.append("from the host to the card")
     if steps:
-        ctx.note(f"{kernel.name}: '{operand}' was converted {', and '.join(steps)}.")
+        note_conversion(ctx, kernel.name, operand, steps)
     return tensor

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property, reduce
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from xpusim.configs.errors import suggest
 from xpusim.kernels.signature import Signature
 from xpusim.memory.dtypes import DType, float32
 from xpusim.memory.errors import AlreadyExists, NotFound
 from xpusim.memory.layouts import Layout
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Backend(StrEnum):
@@ -50,8 +52,23 @@ class Kernel:
         return _definition(self)[0].startswith("xpusim.")
 
     @cached_property
+    def strided_inputs(self) -> tuple[str, ...]:
+        """The inputs that it takes as views."""
+        return getattr(self.function, "strided_inputs", ()) if self.built_in else ()
+
+    @cached_property
     def signature(self) -> Signature:
         return Signature(self.name, self.function)
+
+
+def reads_views(*inputs: str) -> Callable[[F], F]:
+    """Mark a built-in kernel as one that follows the strides of these inputs."""
+
+    def mark(function: F) -> F:
+        vars(function)["strided_inputs"] = inputs
+        return function
+
+    return mark
 
 
 class Candidates:

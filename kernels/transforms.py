@@ -7,6 +7,8 @@ from typing import Any
 from xpusim.devices import Context, eigen
 from xpusim.memory import DType, MemoryDesc, SelectedRows, Tensor
 
+FROM_VIEW = "from a view to a contiguous tensor"
+
 
 def map_tensors(value: Any, convert: Callable[[Tensor], Tensor]) -> Any:
     """The value with each tensor in it converted."""
@@ -33,6 +35,23 @@ def tensors_in(value: Any) -> list[Tensor]:
 
     map_tensors(value, collect)
     return found
+
+
+def contiguous(ctx: Context, view: Tensor) -> Tensor:
+    out = _empty_like(ctx, view, view.dtype)
+    if out.size:
+        ctx.copy(out, view)
+    return out
+
+
+def copied_view(ctx: Context, operator: str, operand: str, view: Tensor) -> Tensor:
+    """A contiguous copy, made by a kernel that cannot follow these particular strides."""
+    note_conversion(ctx, operator, operand, [FROM_VIEW])
+    return contiguous(ctx, view)
+
+
+def note_conversion(ctx: Context, operator: str, operand: str, steps: list[str]) -> None:
+    ctx.note(f"{operator}: '{operand}' was converted {', and '.join(steps)}.")
 
 
 def cast(ctx: Context, tensor: Tensor, dtype: DType) -> Tensor:

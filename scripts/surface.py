@@ -65,7 +65,7 @@ MEMBERS = {
     "Status": "code call reason",
     "Stream": "name record wait",
     "Tensor": "shape dtype layout lod ndim size nbytes buffer initialized uninitialized region "
-    "reshape with_layout with_lod numpy",
+    "reshape with_layout with_lod numpy strides is_contiguous permute narrow broadcast_to",
     "Tile": "shape dtype to T reshape broadcast_to item",
 }
 INTRODUCTION = """# API reference

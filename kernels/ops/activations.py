@@ -11,6 +11,7 @@ from xpusim.devices.vendor import functors
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, NUMBERS, result_like
+from xpusim.kernels.registry import reads_views
 from xpusim.memory import DType, Tensor
 from xpusim.numerics.activations import SELU_ALPHA, SELU_SCALE
 
@@ -37,6 +38,7 @@ def unary(
 ) -> Unary:
     """Register a function from the tables. `result` is its type, if not that of x."""
 
+    @reads_views("x")
     def kernel(ctx: Context, x: Tensor) -> Tensor:
         return _activate(ctx, name, x, result=result)
 
@@ -69,30 +71,35 @@ unary("cos", "The cosine.")
 
 
 @register("gelu", EVERYWHERE, dtypes=FLOATS)
+@reads_views("x")
 def gelu(ctx: Context, x: Tensor, *, approximate: bool = False) -> Tensor:
     """x times the normal distribution function of x: by erf, or by tanh if `approximate`."""
     return _activate(ctx, "gelu_tanh" if approximate else "gelu", x)
 
 
 @register("leaky_relu", EVERYWHERE, dtypes=FLOATS)
+@reads_views("x")
 def leaky_relu(ctx: Context, x: Tensor, *, negative_slope: float = 0.01) -> Tensor:
     """x, times the slope where it is negative."""
     return _activate(ctx, "leaky_relu", x, negative_slope)
 
 
 @register("hardsigmoid", EVERYWHERE, dtypes=FLOATS)
+@reads_views("x")
 def hardsigmoid(ctx: Context, x: Tensor, *, slope: float = 1 / 6, offset: float = 0.5) -> Tensor:
     """slope * x + offset, clamped to [0, 1]."""
     return _activate(ctx, "hardsigmoid", x, slope, offset)
 
 
 @register("elu", EVERYWHERE, dtypes=FLOATS)
+@reads_views("x")
 def elu(ctx: Context, x: Tensor, *, alpha: float = 1.0) -> Tensor:
     """x, or alpha * (exp(x) - 1) where it is negative."""
     return _activate(ctx, "elu", x, alpha)
 
 
 @register("selu", EVERYWHERE, dtypes=FLOATS)
+@reads_views("x")
 def selu(
     ctx: Context, x: Tensor, *, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA
 ) -> Tensor:
@@ -101,6 +108,7 @@ def selu(
 
 
 @register("clip", EVERYWHERE, dtypes=NUMBERS)
+@reads_views("x")
 def clip(ctx: Context, x: Tensor, *, min: int | float = -inf, max: int | float = inf) -> Tensor:
     """x raised to `min`, then lowered to `max`."""
     return _activate(ctx, "clip", x, _bound(min, x.dtype), _bound(max, x.dtype))

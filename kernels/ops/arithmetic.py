@@ -8,6 +8,7 @@ from xpusim.devices.vendor import functors
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_broadcast, enforce_like
 from xpusim.kernels.ops.general import EVERYWHERE, NUMBERS
+from xpusim.kernels.registry import reads_views
 from xpusim.memory import DType, Tensor
 
 
@@ -33,6 +34,7 @@ def binary(
 ) -> Binary:
     """Register a function from the table. `result` is its type, if not that of x."""
 
+    @reads_views("x", "y")
     def kernel(ctx: Context, x: Tensor, y: Tensor) -> Tensor:
         enforce_like("y", y, x.dtype)
         out = broadcast_result(ctx, result or x.dtype, "x and y", x, y)

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from xpusim.devices import Context, eigen
+from xpusim.devices.traversal import elementwise_work
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, result_like
 from xpusim.kernels.ops.movement import checked_element, moving
+from xpusim.kernels.registry import reads_views
 from xpusim.memory import Tensor, as_dtype
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import DTypeLike
@@ -30,6 +32,7 @@ def full(
 
 
 @register("expand", EVERYWHERE, dtypes=ANY_TYPE)
+@reads_views("x")
 def expand(ctx: Context, x: Tensor, *, shape: Sequence[int]) -> Tensor:
     """x broadcast to a shape."""
     dims = as_shape(shape)
@@ -39,7 +42,14 @@ def expand(ctx: Context, x: Tensor, *, shape: Sequence[int]) -> Tensor:
         "its dimensions must be the same or 1.",
     )
     out = ctx.empty(dims, x.dtype, name="out")
-    moving(ctx, "expand", {"x": x}, out, lambda x, out: np.copyto(out, x))
+    if out.size:
+        ctx.submit(
+            "expand",
+            reads={"x": x},
+            writes={"out": out},
+            work=elementwise_work(x.dtype, 0, out.region(), x.region()),
+            compute=lambda x, out: np.copyto(out, x),
+        )
     return out
 
 

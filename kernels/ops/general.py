@@ -1,11 +1,15 @@
 """What the operators that every device has share: backends, types, operands and results."""
 
+from math import gcd
+
 from xpusim.devices import Context
 from xpusim.kernels.registry import Backend
 from xpusim.memory import DType, Layout, Region, Tensor
 from xpusim.memory.dtypes import ALL_DTYPES, bfloat16, bool_, float16, float32, float64, int8
 from xpusim.memory.layouts import to_channels_first
+from xpusim.memory.strides import Strided
 from xpusim.numerics.windows import Window
+from xpusim.sim.costs.bill import VECTOR_BYTES
 
 EVERYWHERE = (Backend.GPU, Backend.XPU, Backend.CPU)
 FLOATS = (float32, float16, bfloat16, float64)
@@ -19,6 +23,14 @@ def windowed(ctx: Context, x: Tensor, layout: Layout, window: Window) -> Region:
     _, channels, height, width = to_channels_first(x.shape) if layout.channels_last else x.shape
     whole_lines = layout.channels_last and channels * x.dtype.itemsize >= ctx.spec.gm.line
     return Region(x.buffer, x.shape, None, layout, window.coverage(height, width, whole_lines))
+
+
+def has_whole_rows(view: Strided, itemsize: int) -> bool:
+    """Whether its last axis is contiguous, and its rows start as aligned as a copy's would."""
+    *outer, (length, step) = zip(view.shape, view.strides, strict=True)
+    alignment = gcd(length * itemsize, VECTOR_BYTES)
+    aligned = all(dim == 1 or pitch * itemsize % alignment == 0 for dim, pitch in outer)
+    return aligned and (length == 1 or step == 1)
 
 
 def result_like(ctx: Context, x: Tensor, dtype: DType | None = None) -> Tensor:

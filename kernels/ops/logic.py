@@ -3,14 +3,15 @@
 import numpy as np
 
 from xpusim.devices import Context
+from xpusim.devices.traversal import elementwise_work
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce_like
 from xpusim.kernels.ops.activations import unary
 from xpusim.kernels.ops.arithmetic import binary, broadcast_result
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
+from xpusim.kernels.registry import reads_views
 from xpusim.memory import Tensor
 from xpusim.memory.dtypes import bool_
-from xpusim.sim.work import Streaming
 
 _BITS = tuple(dtype for dtype in ANY_TYPE if not dtype.is_float)
 
@@ -34,16 +35,18 @@ binary("bitwise_xor", "x ^ y.", dtypes=_BITS)
 
 
 @register("where", EVERYWHERE, dtypes=[bool_])
+@reads_views("condition", "x", "y")
 def where(ctx: Context, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """x where the condition holds and y elsewhere; they may be of any one type."""
     enforce_like("y", y, x.dtype)
     out = broadcast_result(ctx, x.dtype, "x, y and condition", x, y, condition)
     if out.size:
+        reads = {"condition": condition.region(), "x": x.region(), "y": y.region()}
         ctx.submit(
             "where",
-            reads={"condition": condition, "x": x, "y": y},
+            reads=reads,
             writes={"out": out},
-            work=Streaming(out.size, out.dtype),
+            work=elementwise_work(out.dtype, 1, out.region(), *reads.values()),
             compute=lambda condition, x, y, out: np.copyto(out, np.where(condition, x, y)),
             elementwise=True,
         )

@@ -6,15 +6,25 @@ from math import prod
 from xpusim.devices import Context
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enforce_rank
-from xpusim.kernels.ops.general import EVERYWHERE, FACTORS
-from xpusim.kernels.ops.products import Epilogue, checked_activation, submit_product, sum_type
+from xpusim.kernels.ops.general import EVERYWHERE, FACTORS, has_whole_rows
+from xpusim.kernels.ops.products import (
+    Epilogue,
+    can_scale,
+    checked_activation,
+    submit_product,
+    sum_type,
+)
+from xpusim.kernels.registry import reads_views
+from xpusim.kernels.transforms import copied_view
 from xpusim.memory import Region, Tensor
+from xpusim.memory.strides import Strided
 from xpusim.numerics.arrays import Shape
 from xpusim.numerics.products import matrix_product
 from xpusim.sim import Gemm
 
 
 @register("matmul", EVERYWHERE, dtypes=FACTORS)
+@reads_views("x", "y")
 def matmul(
     ctx: Context,
     x: Tensor,
@@ -41,22 +51,24 @@ def matmul(
     )
     batch = checked_broadcast("The batch dimensions of x and y", a_shape[:-2], b_shape[:-2])
     out = _result(ctx, x, (*batch, *[m] * (x.ndim > 1), *[n] * (y.ndim > 1)))
+    b, trans_b = _operand(ctx, "matmul", "y", y, trans_b, b_shape)
+    a_shapes = [a_shape]
     if prod(b_shape[:-2]) == 1 and not trans_a:
-        # Every matrix of x meets the same y, and their rows follow one another.
+        # Every matrix of x meets the same y, so they are one matrix if their rows are evenly apart.
+        a_shapes.insert(0, (prod(batch) * m, k))
+    a, trans_a = _operand(ctx, "matmul", "x", x, trans_a, *a_shapes)
+    if len(a_shapes) > 1 and len(a.shape) == 2:
         m, batch = prod(batch) * m, ()
-        a_shape, b_shape = (m, k), b_shape[-2:]
+        b = Region(b.buffer, b.shape[-2:], b.strides and b.strides[-2:])
     work = Gemm(m, n, k, x.dtype, "x", "y", prod(batch), trans_a, trans_b, tf32)
-    a, b, c = (
-        Region(x.buffer, a_shape),
-        Region(y.buffer, b_shape),
-        Region(out.buffer, (*batch, m, n)),
-    )
+    c = Region(out.buffer, (*batch, m, n))
     contract = matrix_product(trans_a, trans_b)
     submit_product(ctx, "matmul", work, contract, a, b, c, Epilogue(), b_is_weight=False)
     return out
 
 
 @register("linear", EVERYWHERE, dtypes=FACTORS)
+@reads_views("x", "weight")
 def linear(
     ctx: Context,
     x: Tensor,
@@ -82,11 +94,42 @@ def linear(
     activation = checked_activation(activation, activation_params, x.dtype)
     epilogue = Epilogue(bias.region() if bias else None, None, activation, activation_params)
     out = _result(ctx, x, (*x.shape[:-1], n))
-    work = Gemm(m, n, k, x.dtype, "x", "weight", trans_b=transpose_weight, tf32=tf32)
-    a, b, c = Region(x.buffer, (m, k)), weight.region(), Region(out.buffer, (m, n))
-    contract = matrix_product(False, transpose_weight)
+    a, trans_a = _operand(ctx, "linear", "x", x, False, (m, k))
+    b, trans_b = _operand(ctx, "linear", "weight", weight, transpose_weight, weight.shape)
+    work = Gemm(m, n, k, x.dtype, "x", "weight", 1, trans_a, trans_b, tf32)
+    c, contract = Region(out.buffer, (m, n)), matrix_product(trans_a, trans_b)
     submit_product(ctx, "linear", work, contract, a, b, c, epilogue, b_is_weight=True)
     return out
+
+
+def _operand(
+    ctx: Context, operator: str, name: str, tensor: Tensor, transposed: bool, *shapes: Shape
+) -> tuple[Region, bool]:
+    """The matrices as they are stored, and whether that is transposed.
+
+    They take the first of the shapes in which BLAS can read them, or are copied to the first.
+    """
+    if tensor.is_contiguous:
+        return Region(tensor.buffer, shapes[0]), transposed
+    for shape in shapes if can_scale(ctx, tensor) else ():
+        if view := tensor.strided.reshape(shape):
+            swapped = view.permute([*range(len(shape) - 2), -1, -2])
+            for stored, flag in ((view, transposed), (swapped, not transposed)):
+                if _suits_blas(stored, tensor.dtype.itemsize):
+                    return Region(tensor.buffer, stored.shape, stored.tensor_strides), flag
+    return Region(copied_view(ctx, operator, name, tensor).buffer, shapes[0]), transposed
+
+
+def _suits_blas(view: Strided, itemsize: int) -> bool:
+    """Whether a leading dimension and one batch stride describe these matrices."""
+    rows, columns = view.shape[-2:]
+    batch = [axis for axis in zip(view.shape[:-2], view.strides, strict=False) if axis[1]]
+    dims, steps = tuple(dim for dim, _ in batch), tuple(step for _, step in batch)
+    return (
+        has_whole_rows(view, itemsize)
+        and (rows == 1 or view.strides[-2] >= columns)
+        and Strided(dims, steps).reshape((prod(dims),)) is not None
+    )
 
 
 def _matrix(shape: Shape, transposed: bool) -> tuple[int, int]:

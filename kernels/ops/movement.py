@@ -9,6 +9,7 @@ from xpusim.devices.request import Compute, Operands
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_axis, enforce
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, result_like
+from xpusim.kernels.registry import reads_views
 from xpusim.memory import DType, Layout, Tensor, as_dtype
 from xpusim.memory.dtypes import DTypeLike, bool_
 from xpusim.numerics.arrays import Shape
@@ -21,6 +22,7 @@ _LAYOUT_AFTER: dict[tuple[object, Shape], Layout] = {
 
 
 @register("transpose", EVERYWHERE, dtypes=ANY_TYPE)
+@reads_views("x")
 def transpose(ctx: Context, x: Tensor, *, perm: Sequence[int]) -> Tensor:
     """Axis i of the result is axis `perm[i]` of x."""
     axes, unmoved = tuple(checked_axis("perm", axis, x) for axis in perm), tuple(range(x.ndim))
@@ -36,6 +38,7 @@ def transpose(ctx: Context, x: Tensor, *, perm: Sequence[int]) -> Tensor:
 
 
 @register("cast", EVERYWHERE, dtypes=ANY_TYPE)
+@reads_views("x")
 def cast(ctx: Context, x: Tensor, *, dtype: DTypeLike) -> Tensor:
     """x as another type. Floats become integers by rounding toward zero."""
     out = result_like(ctx, x, as_dtype(dtype))

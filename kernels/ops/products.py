@@ -18,7 +18,7 @@ from xpusim.devices.checks.computing import COMPUTATION
 from xpusim.devices.checks.scaling import Factor, check_product
 from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.kernels.enforce import enforce
-from xpusim.memory import Buffer, DType, Region, float16, float32, int8, int16, int32
+from xpusim.memory import Buffer, DType, Region, Tensor, float16, float32, int8, int16, int32
 from xpusim.numerics.activations import ACTIVATIONS, apply_epilogue
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.numerics.halves import widen
@@ -131,6 +131,12 @@ def _row_axes(work: Gemm | Convolution) -> Shape:
 
 def multiplies_in_int16(ctx: XPUContext, dtype: DType) -> bool:
     return dtype in (float32, float16) and not ctx.spec.sdnn.macs_per_cycle.float32
+
+
+def can_scale(ctx: Context, view: Tensor) -> bool:
+    """False where a product would need the max of a view with gaps, which findmax cannot skip."""
+    in_int16 = isinstance(ctx, XPUContext) and multiplies_in_int16(ctx, view.dtype)
+    return not in_int16 or view.strided.is_dense
 
 
 def find_max(ctx: XPUContext, guard: Guard, operand: Region, name: str) -> Buffer:
