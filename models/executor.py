@@ -13,6 +13,7 @@ from xpusim.kernels.dispatch import call
 from xpusim.kernels.transforms import tensors_in
 from xpusim.memory import Tensor
 from xpusim.memory.sites import MODEL_SITE, Site
+from xpusim.memory.strides import Strided
 from xpusim.models.evaluation import evaluate_each
 from xpusim.models.files import at_node
 from xpusim.models.graph import RESHAPE, Graph, Node, Value, map_args
@@ -69,7 +70,9 @@ class Execution:
 
     def _call(self, node: Node) -> list[Tensor]:
         operands = map_args(node.args, self.tensors.__getitem__)
-        if node.op == RESHAPE:
+        if node.op == RESHAPE and "strides" in node.attrs:
+            results = [self.tensors[node.inputs[0]].as_strided(Strided(**node.attrs))]
+        elif node.op == RESHAPE:
             results = [self.tensors[node.inputs[0]].reshape(node.output.shape)]
         else:
             results = tensors_in(call(self._ctx, node.op, *operands, **node.attrs))

@@ -115,7 +115,11 @@ class Prober:
             return Profile((Output(attrs["shape"], args[0].dtype, 0),))
         # The types are in the key because 1, 1.0 and True are equal.
         settings = tuple((name, value, type(value)) for name, value in attrs.items())
-        key = (op, map_args(args, lambda value: (value.shape, value.dtype)), settings)
+        key = (
+            op,
+            map_args(args, lambda value: (value.shape, value.dtype, value.strides)),
+            settings,
+        )
         if key not in self._profiles:
             with attributed_to(_NOWHERE):
                 try:
@@ -133,9 +137,12 @@ def _observe(ctx: Context, op: str, args: Sequence[Argument], attrs: Mapping[str
     def stand_in(value: Value) -> Tensor:
         # No allocator is asked, as that is slow. Each lies far above all that one gives.
         address = (len(inputs) + 1) << _STAND_IN_SHIFT
-        allocation = Allocation(value.name, "gm", ctx.device.gm, address, value.nbytes, "tensor")
+        steps = zip(value.shape, value.strides or (), strict=False)
+        span = (1 + sum((dim - 1) * step for dim, step in steps)) * value.dtype.itemsize
+        nbytes = span if value.strides else value.nbytes
+        allocation = Allocation(value.name, "gm", ctx.device.gm, address, nbytes, "tensor")
         buffer = Buffer(StorageRef(allocation, ctx, None), value.dtype)
-        inputs.append(Tensor(value.shape, value.dtype, buffer))
+        inputs.append(Tensor(value.shape, value.dtype, buffer, strides=value.strides))
         if ctx.device.values:
             allocation.bytes().fill(0)
         else:
