@@ -12,7 +12,8 @@ from xpusim.numerics.arrays import Array, Shape
 T = TypeVar("T")
 Loader: TypeAlias = Callable[[], Array]
 
-# The one operator that is not in the registry: the same memory under another shape.
+# The one operator that is not in the registry: the same memory under another shape. With the
+# attributes `strides` and `offset`, in elements from its input's first, it is any view of it.
 RESHAPE = "reshape"
 
 

@@ -9,13 +9,13 @@ from xpusim.devices import InvalidArgument
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph
-from xpusim.models.passes import batch_norm, epilogues, layout, patterns, precision, vendor
+from xpusim.models.passes import batch_norm, epilogues, layout, patterns, precision, vendor, views
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.passes.rewriting import Pinned, Rewriter
 from xpusim.models.probe import Prober
 
 PassName: TypeAlias = Literal[
-    "constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues", "layout"
+    "constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues", "layout", "views"
 ]
 PASSES: tuple[PassName, ...] = get_args(PassName)
 Stage: TypeAlias = Callable[[Graph, Builder], Graph]
@@ -118,6 +118,7 @@ class PassManager:
             ("xpu_fc", fusing(vendor.use_xpu_fc), int16 and "gemm-epilogues" not in skipped),
             (f"layout {fused} {fewest}", assign, fused or fewest),
             ("conv2d_fusion", fusing(vendor.use_conv2d_fusion), fused),
+            ("views", partial(views.replace_copies, pinned=self._pinned), True),
         ]
         return [(name, stage) for name, stage, on in stages if on and name not in skipped]
 

@@ -136,7 +136,7 @@ def test_a_channels_last_models_own_transposes_vanish(device):
     for _ in range(2):
         x = n.Abs(n.Transpose(n.conv(n.Transpose(x, perm=TO_FIRST)), perm=TO_LAST))
     assert moves(n.check(x, device)) == 0
-    assert moves(n.check(x, device, no_pass=["layout", "conv-fusion"])) == 4
+    assert moves(n.check(x, device, no_pass=["layout", "conv-fusion", "views"])) == 4
 
 
 @pytest.mark.parametrize(("device", "transfers"), [(A100, 0), (R200, 1)])

@@ -150,7 +150,9 @@ def fanning(count):
     parts, sizes = [f"p{i}" for i in range(count)], [4096 * (i + 1) for i in range(count)]
     nodes = [node("Split", ["x", "s"], parts), node("Concat", [*parts, "p1"], ["y"], axis=0)]
     proto = model(nodes, {"x": [sum(sizes)]}, {"s": sizes})
-    return ModelJob(proto, load_spec("kunlun-r200"), {}, values=False).program.plan
+    return ModelJob(
+        proto, load_spec("kunlun-r200"), {"no_pass": ["views"]}, values=False
+    ).program.plan
 
 
 def test_each_of_many_operands_saves_what_the_whole_launch_would():

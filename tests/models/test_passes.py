@@ -40,7 +40,7 @@ def residual_block(n, x):
 def test_constants_are_folded(n):
     y = n.Add(n.input(2, 3), n.Exp(n.Transpose(n.noise(3, 2))))
     assert n.launches(y, XEON) == "add"
-    assert n.launches(y, XEON, no_pass=["constants"]) == "transpose exp add"
+    assert n.launches(y, XEON, no_pass=["constants", "views"]) == "transpose exp add"
 
 
 @pytest.mark.parametrize(
@@ -293,6 +293,7 @@ def test_savings_are_what_switching_a_pass_off_costs(n, device, precision, slack
     x = n.Mul(n.input(1, 8, 16, 16), n.Exp(n.noise(8, 1, 1)))
     x = n.conv(n.MaxPool(residual_block(n, x), kernel_shape=[2, 2]))
     y = SPELLINGS["gelu torch"](n, n.Add(n.dense(n.Flatten(x)), n.noise(8)))
+    y = n.Mul(*n.Split(y, axis=1, num_outputs=2, outputs=2))
     options = {"precision": precision, "l3_plan": "none"}
     on = n.estimate(y, device, what_if=True, **options)
     assert [each.name for each in on.model.passes] == list(PASSES)
