@@ -112,7 +112,8 @@ def dispatch(
         if chosen is not kernel:
             kernel, (inputs, attributes) = chosen, chosen.signature.bind(args, kwargs)
 
-    with ctx.scope(kernel.name), _AS_CALLED if kernel.built_in else attributed_to(None):
+    attribution = _AS_CALLED if kernel.built_in else attributed_to(None)
+    with ctx.scope(kernel.name, kernel.built_in), attribution:
         if key.backend in _OWN_BACKENDS[ctx.kind]:
             if not _are_ready(ctx, kernel, key, unstated, tensors):
                 inputs = _adapted(ctx, ctx, kernel, key, unstated, inputs)
@@ -124,7 +125,7 @@ def dispatch(
         )
         inputs = _adapted(ctx, host, kernel, key, unstated, inputs)
         ctx.synchronize(ctx.current_stream)
-        with host.scope(kernel.name):
+        with host.scope(kernel.name, kernel.built_in):
             on_host = _checked(ctx, kernel.function(host, **inputs, **attributes))
         result = map_tensors(on_host, lambda out: move(ctx, out, ctx) if out.initialized else out)
         ctx.synchronize(ctx.current_stream)

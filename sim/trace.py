@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from xpusim.configs import DeviceSpec
 from xpusim.memory.allocation import Allocation, Ending
 from xpusim.memory.sites import Site
 from xpusim.sim.machine import Machine
@@ -23,6 +24,7 @@ class Launch:
     operator: str | None
     stream: str
     phase: Phase
+    spec: DeviceSpec
     machine: Machine
     work: Work
     flows: tuple[OperandTraffic, ...]
@@ -31,6 +33,8 @@ class Launch:
     blocks_host: bool
     site: Site | None
     layer: str | None = None
+    # Whether its operator's kernel is xpusim's, and not a user's under the same name.
+    built_in: bool = False
 
 
 @dataclass(slots=True)

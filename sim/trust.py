@@ -1,18 +1,17 @@
 """How far to trust a latency: its basis, and a range that widens with what is not known."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from math import exp, hypot, inf, log
 from typing import Literal, NamedTuple, TypeAlias
 
-from xpusim.configs import DeviceSpec, GPUSpec
+from xpusim.configs import DeviceSpec
 from xpusim.configs.fitted import builtin_scores
 from xpusim.configs.stacks import load_stack
-from xpusim.sim.costs.gemm_tiled import power_slowdown
+from xpusim.sim.costs.gemm_tiled import throttling
 from xpusim.sim.machine import Machine
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.timeline import TimedLaunch, Timeline
-from xpusim.sim.work import Work
 
 Basis: TypeAlias = Literal["validated", "extrapolated", "assumed"]
 
@@ -50,19 +49,13 @@ _UNLISTED_KINDS = {
 
 def launch_trust(timed: TimedLaunch) -> Trust:
     launch, cost = timed.launch, timed.cost
-    machine, accuracy = launch.machine, launch.machine.spec.accuracy
+    machine, accuracy = launch.machine, launch.spec.accuracy
     if not (accuracy.validated or accuracy.extrapolated or accuracy.scored):
         return _ASSUMED
     nbytes = sum(flow.nbytes for flow in launch.flows)
     computing = cost.unit_seconds.get(cost.engine, 0) if cost.bound_by == cost.engine else 0
-    return _trust(machine, launch.operator, launch.work, nbytes, cost.engine, computing)
-
-
-@lru_cache(maxsize=4096)
-def _trust(
-    machine: Machine, operator: str | None, work: Work, nbytes: int, engine: str, computing: float
-) -> Trust:
-    spec, sign = machine.spec, signature(machine, operator, work, nbytes)
+    spec, operator, engine = launch.spec, launch.operator if launch.built_in else None, cost.engine
+    sign = signature(spec, operator, launch.work, nbytes)
     if sign is None:
         return _ASSUMED
     if interval := _validated(spec, sign):
@@ -71,9 +64,11 @@ def _trust(
         return _ASSUMED
     low, high = spec.accuracy.extrapolated[sign.family]
     scores, unknowns = builtin_scores(), []
-    if elsewhere := scores["kinds"].get(sign.kind):
-        low, high = min(low, elsewhere[0]), max(high, elsewhere[1])
-    else:
+    elsewhere = scores["kinds"].get(sign.kind)
+    for known in filter(None, (elsewhere, spec.accuracy.validated.get(sign.family))):
+        low, high = min(low, known[0]), max(high, known[1])
+    # Another type runs on other units in a product, but only changes the bytes of a pass.
+    if not elsewhere or (sign.family != "memory_bound" and sign.dtype not in _measured_types()):
         unknowns.append(NEW_WORK)
     if operator in load_stack(spec.host.stack).own_kernels:
         unknowns.append(NEW_STACK_KERNEL)
@@ -86,10 +81,16 @@ def _trust(
     return Trust("extrapolated", low, high).widened(*unknowns)
 
 
+@cache
+def _measured_types() -> set[str]:
+    return {each["dtype"] for listed in builtin_scores()["devices"].values() for each in listed}
+
+
 def _validated(spec: DeviceSpec, sign: WorkSignature) -> tuple[float, float] | None:
     """The interval of the measurements that cover this work, if any do."""
     if spec.accuracy.scored is None:
-        return spec.accuracy.validated.get(sign.family) if sign.kind in _UNLISTED_KINDS else None
+        could_be = sign.kind.partition(" under ")[0] in _UNLISTED_KINDS and sign.dtype != "float64"
+        return spec.accuracy.validated.get(sign.family) if could_be else None
     for scored in spec.accuracy.scored:
         if (scored.kind, scored.dtype) == (sign.kind, sign.dtype) and all(
             name in scored.sizes and scored.sizes[name][0] <= size <= scored.sizes[name][1]
@@ -101,12 +102,9 @@ def _validated(spec: DeviceSpec, sign: WorkSignature) -> tuple[float, float] | N
 
 def _throttling(machine: Machine, engine_name: str, seconds: float) -> float:
     """About how much the power limit slows a product that computes for this long."""
-    spec, matrix = machine.spec, machine.matrix
-    if not (seconds and isinstance(spec, GPUSpec)):
-        return 1
+    matrix = machine.matrix
     engine = matrix if matrix and matrix.name == engine_name else machine.vector
-    onset = seconds / (seconds + spec.throttle.onset)
-    return float(1 + (power_slowdown(machine, engine, engine.units) - 1) * onset)
+    return float(throttling(machine, engine, engine.units, seconds))
 
 
 def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:
@@ -138,6 +136,8 @@ def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:
 
 def _knows_host(spec: DeviceSpec) -> bool:
     """Whether this device was measured under its software stack, and so in a known host."""
+    if (origin := spec.origins.get("host.slowdown")) and origin.basis != "fitted":
+        return False
     if spec.accuracy.scored is None:
         return bool(spec.accuracy.validated)
     return any(spec.host.stack in scored.stacks for scored in spec.accuracy.scored)

@@ -9,7 +9,7 @@ from xpusim.memory.dtypes import ALL_DTYPES, bfloat16, bool_, float16, float32, 
 from xpusim.memory.layouts import to_channels_first
 from xpusim.memory.strides import Strided
 from xpusim.numerics.windows import Window
-from xpusim.sim.costs.bill import VECTOR_BYTES
+from xpusim.sim.costs.formulas import VECTOR_BYTES
 
 EVERYWHERE = (Backend.GPU, Backend.XPU, Backend.CPU)
 FLOATS = (float32, float16, bfloat16, float64)

@@ -11,7 +11,7 @@ from xpusim.memory.strides import Strided
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph, Node, Value, map_args
 from xpusim.models.passes.rewriting import Pinned, Rewriter, merged, scalar
-from xpusim.sim.costs.bill import VECTOR_BYTES
+from xpusim.sim.costs.formulas import VECTOR_BYTES
 
 _COPIES = ("transpose", "slice", "split", "expand", "gather")
 # They read strides, but in vectors, as do all kernels that take only contiguous tensors.
