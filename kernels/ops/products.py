@@ -126,8 +126,7 @@ def multiplies_in_int16(ctx: Context, dtype: DType) -> TypeGuard[XPUContext]:
 
 def can_scale(ctx: Context, view: Tensor) -> bool:
     """False where a product would need the max of a view with gaps, which findmax cannot skip."""
-    in_int16 = isinstance(ctx, XPUContext) and multiplies_in_int16(ctx, view.dtype)
-    return not in_int16 or view.strided.is_dense
+    return not multiplies_in_int16(ctx, view.dtype) or view.strided.is_dense
 
 
 def find_max(ctx: XPUContext, guard: Guard, operand: Region, name: str) -> Buffer:

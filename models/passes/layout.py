@@ -22,7 +22,7 @@ from xpusim.numerics.activations import ACTIVATIONS, UNARY_LOGIC
 from xpusim.numerics.arithmetic import ARITHMETIC
 from xpusim.numerics.arrays import Shape
 
-_TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _ELEMENTWISE = {*ACTIVATIONS, *UNARY_LOGIC, *ARITHMETIC, "cast", "where"}
 _REDUCTIONS = ("mean", "sum", "prod", "max", "min")
 _POSITIONS = ("argmax", "argmin")
@@ -39,11 +39,11 @@ def _each_axis(attrs: Attrs, *names: str) -> Attrs:
 
 def _one_axis(default: int) -> Callable[[Attrs], Attrs]:
     # A quantiser with one scale ignores its axis, which may then be out of range.
-    return lambda attrs: {"axis": _TO_FIRST[attrs.get("axis", default) % 4]}
+    return lambda attrs: {"axis": TO_FIRST[attrs.get("axis", default) % 4]}
 
 
 def _moved(axes: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(_TO_FIRST[axis] for axis in axes)
+    return tuple(TO_FIRST[axis] for axis in axes)
 
 
 # The attributes that change when an operator works in NHWC.
@@ -92,7 +92,7 @@ def _uses_tensor_cores(conv: Node, spec: DeviceSpec) -> bool:
 
 def _transposes(node: Node) -> bool:
     """A model's own change of layout, which is free if the layouts around it are chosen well."""
-    return node.op == "transpose" and node.attrs["perm"] in (_TO_LAST, _TO_FIRST)
+    return node.op == "transpose" and node.attrs["perm"] in (TO_LAST, TO_FIRST)
 
 
 def _takes_either(node: Node) -> bool:
@@ -110,7 +110,7 @@ def _takes_either(node: Node) -> bool:
 def _images(node: Node) -> set[Value]:
     """The operands and results whose order follows the node's layout."""
     if _transposes(node):
-        return {node.inputs[0] if node.attrs["perm"] == _TO_LAST else node.output}
+        return {node.inputs[0] if node.attrs["perm"] == TO_LAST else node.output}
     values = [*node.inputs, *node.outputs]
     broadcast = node.op in _ELEMENTWISE
     return {v for v in values if v.ndim == 4 or (broadcast and v.size != 1)}
@@ -186,7 +186,7 @@ class _Relayout:
                 dims = _as_image(value)
 
                 def move(values: Any) -> Any:
-                    return np.ascontiguousarray(values.reshape(dims).transpose(_TO_LAST))
+                    return np.ascontiguousarray(values.reshape(dims).transpose(TO_LAST))
 
                 shape = to_channels_last(dims)
                 self._twins[value] = derived(self._b, value.name, shape, value.dtype, move, value)

@@ -10,6 +10,7 @@ from xpusim.kernels.registry import REGISTRY
 from xpusim.memory.strides import Strided
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph, Node, Value, map_args
+from xpusim.models.passes.layout import TO_FIRST, TO_LAST
 from xpusim.models.passes.rewriting import Pinned, Rewriter, merged, scalar
 from xpusim.sim.costs.formulas import VECTOR_BYTES
 
@@ -24,7 +25,7 @@ _LOOKAHEAD = 8
 def replace_copies(graph: Graph, b: Builder, *, pinned: Pinned) -> Graph:
     """Of the graph with its attention as it is and with its heads last, the faster in views."""
     if not any(node.op in _COPIES for node in graph.nodes):
-        return graph
+        return graph  # its changes of layout, if any, are as the layout pass chose them
     plain, swapped = _Viewer(graph, b, pinned).run(), _with_heads_last(graph, pinned)
     if swapped is graph:
         return plain
@@ -55,6 +56,14 @@ def _swapped(x: Value) -> Value:
     return Value(x.name, tuple(x.shape[axis] for axis in _SWAP_HEADS), x.dtype)
 
 
+def _as_transpose(node: Node) -> Node:
+    """A change of layout as the transpose that it is, which can read a view."""
+    if node.op != "transfer_layout":
+        return node
+    perm = TO_LAST if node.attrs["dst_layout"] == "NHWC" else TO_FIRST
+    return replace(node, op="transpose", attrs={"perm": perm})
+
+
 class _Viewer:
     """One walk in running order. A view of None stands for a tensor in memory of its own."""
 
@@ -77,8 +86,8 @@ class _Viewer:
                 nodes.append(node)
             else:
                 args = map_args(node.args, lambda value: self._strided.get(value, value))
-                nodes.append(replace(node, args=args))
-        return self._graph.with_nodes(nodes)
+                nodes.append(replace(_as_transpose(node), args=args))
+        return self._graph.with_nodes(nodes) if self._views else self._graph
 
     def _as_views(self, node: Node, origin: int, views: Sequence[Strided]) -> list[Node]:
         nodes, source = [], self._strided.get(node.inputs[0], node.inputs[0])
@@ -98,7 +107,7 @@ class _Viewer:
 
         With them comes the time that this adds to the node and all its readers; it may be negative.
         """
-        if node.op not in (RESHAPE, *_COPIES) or self._pinned(node.op):
+        if node.op not in (RESHAPE, "transfer_layout", *_COPIES) or self._pinned(node.op):
             return self._reading(node, value, source), None
         if value and value is not node.inputs[0]:  # a gather's index
             return self._reading(node, value, source), None
@@ -133,7 +142,7 @@ class _Viewer:
         """How much longer a node takes on a view; forever, unless it reads that in place."""
         if not (value and view):
             return 0
-        if self._pinned(node.op):
+        if self._pinned(node.op) or self._pinned((node := _as_transpose(node)).op):
             return inf
         reads_views = any(each.strided_inputs for each in REGISTRY.kernels(node.op).values())
         if view.offset * value.dtype.itemsize % VECTOR_BYTES and (
@@ -152,6 +161,7 @@ class _Viewer:
 
     def _results(self, node: Node, x: Strided) -> list[Strided] | None:
         """A copying node's results as views, if strides can describe them."""
+        node = _as_transpose(node)
         attrs = node.attrs
         if not all(value.size for value in node.outputs):
             return None

@@ -73,6 +73,12 @@ def test_heads_are_views_only_where_one_batch_stride_reaches_them(n, batch, expe
     assert n.launches(n.MatMul(heads(n, q), heads(n, k, (0, 2, 3, 1))), A100) == expected
 
 
+def test_a_transpose_that_the_layout_pass_took_over_still_reads_a_view(n):
+    image = n.conv(n.input(2, 8, 4, 4))
+    k = heads(n, sliced(n, n.input(2, 8, 64), 2, 32, 64), (0, 2, 3, 1))
+    assert n.launches([image, n.Softmax(k)], XEON) == "conv2d transpose softmax"
+
+
 def test_a_transpose_is_copied_once_for_many_readers_that_would_each_pay_for_it(n):
     t = n.Transpose(n.input(1024, 1024))
     readers = [n.Relu(t), n.Neg(t), n.Abs(t), n.Floor(t)]
