@@ -60,7 +60,7 @@ def main(path):
     (table,), rigs = read_tables([path]), Rigs()
     specs = {row.where: rigs.spec(row, path.parent) for row in table.rows}
     rows = [row for row in table.rows if specs[row.where].host.stack == "compiled"]
-    parts = np.array([parts_us(estimate_model(row, specs[row.where])[0]) for row in rows])
+    parts = np.array([parts_us(estimate_model(row, specs[row.where])) for row in rows])
     measured = np.array([row.latency_us for row in rows])
     for (name, value), log_scale in zip(PRESENT.items(), fit(parts, measured), strict=True):
         print(f"{name}: {value * np.exp(log_scale):.3g}")

@@ -12,16 +12,12 @@ _FUSING = ("patterns", "batch-norm", "conv-fusion", "gemm-epilogues")
 
 
 def predict_model(row: Row, spec: DeviceSpec) -> Prediction:
-    """The estimate, less the launches that copy what PyTorch would only view."""
-    report, views = estimate_model(row, spec)
-    unreal = sum(launch.duration_us for launch in report.launches if launch.layer in views)
-    share = 1 - unreal / report.latency_us
-    estimates = (report.latency_us, *report.latency_range_us)
-    return Prediction(row, spec.name, *(round(us * share, 6) for us in estimates))
+    report = estimate_model(row, spec)
+    return Prediction(row, spec.name, report.latency_us, *report.latency_range_us)
 
 
-def estimate_model(row: Row, spec: DeviceSpec) -> tuple[Report, set[str]]:
-    """The report, and the layers that are views in PyTorch.
+def estimate_model(row: Row, spec: DeviceSpec) -> Report:
+    """The report for a row's model, under the passes that stand for how it was run.
 
     GPUs were measured in eager mode. CPUs and XPUs ran a compiled graph, with every pass.
     """
@@ -35,11 +31,6 @@ def estimate_model(row: Row, spec: DeviceSpec) -> tuple[Report, set[str]]:
     if row.text("layout") == "nhwc":
         options["layouts"] = {"input": "NHWC"}
     if spec.kind == "gpu":
-        options["no_pass"] = _FUSING if "layouts" in options else (*_FUSING, "layout")
-    report = runner.estimate(model, spec, **options)
-    views = {
-        node.name
-        for node in model.graph.node
-        if any(entry.key == architectures.VIEW for entry in node.metadata_props)
-    }
-    return report, views
+        # Eager mode fuses nothing, but it keeps a permuted image channels-last, as `layout` does.
+        options["no_pass"] = _FUSING
+    return runner.estimate(model, spec, **options)

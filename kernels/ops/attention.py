@@ -9,8 +9,10 @@ from xpusim.devices import Context
 from xpusim.devices.checks.scaling import check_product
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_broadcast, enforce, enforce_like, enforce_rank
-from xpusim.kernels.ops.general import EVERYWHERE, FLOATS
-from xpusim.kernels.ops.products import find_max, multiplies_in_int16
+from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, has_whole_rows
+from xpusim.kernels.ops.products import can_scale, find_max, multiplies_in_int16
+from xpusim.kernels.registry import reads_views
+from xpusim.kernels.transforms import copied_view
 from xpusim.memory import Region, Tensor
 from xpusim.memory.buffer import Selection
 from xpusim.memory.dtypes import int16, int64
@@ -36,6 +38,7 @@ class _Sizes(NamedTuple):
 
 
 @register("flash_attention", EVERYWHERE, dtypes=FLOATS)
+@reads_views("q", "k", "v")
 def flash_attention(
     ctx: Context,
     q: Tensor,
@@ -90,8 +93,11 @@ def flash_attention(
     first = n.keys - n.queries if lengths else offset
     seen = rule.visible(first, first + n.queries, n.keys)
     coverage = (seen.stop - seen.start) / max(1, n.keys)
-    reads: dict[str, Tensor | Region | None] = {"q": q, "mask": mask, "lengths": lengths}
     unmasked = mask.shape[-1] if mask else n.keys
+    takes_all_keys = not lengths and coverage == 1 and unmasked == n.keys
+    q = _readable(ctx, "q", q, True)
+    k, v = _readable(ctx, "k", k, takes_all_keys), _readable(ctx, "v", v, takes_all_keys)
+    reads: dict[str, Tensor | Region | None] = {"q": q, "mask": mask, "lengths": lengths}
 
     def fetched(lengths: Array | None) -> tuple[Array, ...]:
         taken = np.zeros((n.batch, n.kv_heads, n.keys), bool)
@@ -103,9 +109,8 @@ def flash_attention(
         return np.nonzero(taken if heads_first else taken.swapaxes(1, 2))
 
     for name, x in (("k", k), ("v", v)):
-        reads[name] = Selection.of(
-            x.region(), coverage, lengths.region() if lengths else None, fetched
-        )
+        index = lengths.region() if lengths else None
+        reads[name] = Selection.of(x.region(), coverage, index, fetched) if x.is_contiguous else x
     work = _work(n, _mean_keys(rule, n, first), n.size + v.shape[3], q, out)
     with ctx.guard() as guard:
         if multiplies_in_int16(ctx, q.dtype) and in_int16:
@@ -148,6 +153,15 @@ def attention_scores(
         work = _work(n, n.keys, n.size, q, out)
         ctx.submit("attention_scores", reads=reads, writes={"out": out}, work=work, compute=compute)
     return out
+
+
+def _readable(ctx: Context, name: str, x: Tensor, is_read_whole: bool) -> Tensor:
+    """The kernel takes any strides for the batch, the heads and the sequence."""
+    if x.is_contiguous or (
+        is_read_whole and has_whole_rows(x.strided, x.dtype.itemsize) and can_scale(ctx, x)
+    ):
+        return x
+    return copied_view(ctx, "flash_attention", name, x)
 
 
 def _work(n: _Sizes, keys: int, depth: int, q: Tensor, out: Tensor) -> Gemm | Streaming:

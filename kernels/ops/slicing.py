@@ -8,11 +8,13 @@ from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
 from xpusim.kernels.ops.movement import checked_element, existing_axis
+from xpusim.kernels.registry import reads_views
 from xpusim.memory import Tensor
 from xpusim.numerics.arrays import resized
 
 
 @register("concat", EVERYWHERE, dtypes=ANY_TYPE)
+@reads_views("x")
 def concat(ctx: Context, x: Sequence[Tensor], *, axis: int = 0) -> Tensor:
     """A list of tensors joined along an axis."""
     tensors = [x] if isinstance(x, Tensor) else x
@@ -34,6 +36,7 @@ def concat(ctx: Context, x: Sequence[Tensor], *, axis: int = 0) -> Tensor:
 
 
 @register("split", EVERYWHERE, dtypes=ANY_TYPE)
+@reads_views("x")
 def split(ctx: Context, x: Tensor, *, sections: Sequence[int], axis: int = 0) -> list[Tensor]:
     """x cut along an axis into a list of tensors, whose lengths are `sections`."""
     axis = existing_axis(axis, x)
@@ -50,6 +53,7 @@ def split(ctx: Context, x: Tensor, *, sections: Sequence[int], axis: int = 0) ->
 
 
 @register("slice", EVERYWHERE, dtypes=ANY_TYPE, aliases=["strided_slice"])
+@reads_views("x")
 def strided_slice(
     ctx: Context,
     x: Tensor,

@@ -11,7 +11,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 from xpusim.memory.errors import InvalidArgument
 
-VIEW = "view"
 MAX_PROTOBUF_BYTES = 2**31
 
 Dims = tuple[int, ...]
@@ -85,38 +84,35 @@ class OnnxWriter:
         name: str,
         *inputs: Symbol | ArrayLike,
         dims: Dims | None = None,
-        view: bool = False,
         **attributes: Any,
     ) -> Symbol:
         """One node. Its output has the `dims` of its first input unless they are given."""
         values = [each if isinstance(each, Symbol) else self.constant(each) for each in inputs]
-        self._node(op_type, name, values, [name], view, attributes)
+        self._node(op_type, name, values, [name], attributes)
         return Symbol(name, values[0].dims if dims is None else dims)
 
     def reshape(self, name: str, x: Symbol, *dims: int) -> Symbol:
         return self.op("Reshape", name, x, [-1, *dims], dims=dims)
 
-    def transpose(self, name: str, x: Symbol, *axes: int, view: bool = False) -> Symbol:
+    def transpose(self, name: str, x: Symbol, *axes: int) -> Symbol:
         """The first axis stays in place, and `axes` orders the others."""
         dims = tuple(x.dims[axis - 1] for axis in axes)
-        return self.op("Transpose", name, x, dims=dims, view=view, perm=(0, *axes))
+        return self.op("Transpose", name, x, dims=dims, perm=(0, *axes))
 
     def split(self, name: str, x: Symbol, parts: int) -> list[Symbol]:
-        """Views of equal parts of the last axis."""
+        """Equal parts of the last axis."""
         outputs = [f"{name}.{part}" for part in range(parts)]
-        self._node("Split", name, [x], outputs, True, {"axis": -1, "num_outputs": parts})
+        self._node("Split", name, [x], outputs, {"axis": -1, "num_outputs": parts})
         return [Symbol(output, (*x.dims[:-1], x.dims[-1] // parts)) for output in outputs]
 
-    def expand(self, name: str, x: Symbol, *dims: int, view: bool = True) -> Symbol:
+    def expand(self, name: str, x: Symbol, *dims: int) -> Symbol:
         """`x` broadcast to the batch and `dims`."""
         if isinstance(self._batch, int):
             shape = self.constant([self._batch, *dims])
         else:
-            batch = self.op(
-                "Shape", f"{name}.batch", Symbol(self._inputs[0].name), view=True, end=1
-            )
-            shape = self.op("Concat", f"{name}.shape", batch, dims, view=True, axis=0)
-        return self.op("Expand", name, x, shape, dims=dims, view=view)
+            batch = self.op("Shape", f"{name}.batch", Symbol(self._inputs[0].name), end=1)
+            shape = self.op("Concat", f"{name}.shape", batch, dims, axis=0)
+        return self.op("Expand", name, x, shape, dims=dims)
 
     def model(self, name: str, logits: Symbol, seed: int | None) -> onnx.ModelProto:
         """The finished model, whose last node must be the one that gave `logits`."""
@@ -155,10 +151,7 @@ class OnnxWriter:
         name: str,
         inputs: list[Symbol],
         outputs: list[str],
-        view: bool,
         attributes: dict[str, Any],
     ) -> None:
-        node = helper.make_node(op_type, [x.name for x in inputs], outputs, name, **attributes)
-        if view:
-            node.metadata_props.add(key=VIEW, value="true")
-        self._nodes.append(node)
+        names = [x.name for x in inputs]
+        self._nodes.append(helper.make_node(op_type, names, outputs, name, **attributes))

@@ -36,7 +36,7 @@ def bert(g: OnnxWriter, length: int, layers: int, width: int, heads: int) -> Sym
         return layer_norm(g, f"{name}.LayerNorm", y, 1e-12)
 
     ids = g.token_ids(length)
-    mask = g.expand("mask", g.constant(0.0), 1, 1, length, view=False)
+    mask = g.expand("mask", g.constant(0.0), 1, 1, length)
     x = lookup("word", 30522, ids)
     types = lookup("token_type", 2, g.expand("token_types", g.constant(0), length))
     x = g.op("Add", "embeddings.add_types", x, types)
@@ -53,7 +53,7 @@ def bert(g: OnnxWriter, length: int, layers: int, width: int, heads: int) -> Sym
         x = output(f"{layer}.attention.output", attend(g, name, scores, value), x)
         y = linear(g, f"{layer}.intermediate.dense", x, 4 * width)
         x = output(f"{layer}.output", g.op("Gelu", f"{layer}.intermediate.act", y), x)
-    x = g.op("Gather", "pooler.first", x, 0, dims=(width,), view=True, axis=1)
+    x = g.op("Gather", "pooler.first", x, 0, dims=(width,), axis=1)
     x = g.op("Tanh", "pooler.activation", linear(g, "pooler.dense", x, width))
     return linear(g, "classifier", x, 2)
 
@@ -62,7 +62,7 @@ def gpt2(g: OnnxWriter, length: int, layers: int, width: int, heads: int) -> Sym
     """With logits for every position, from the embedding's weights."""
     vocabulary = 50257
     positions = g.op("Range", "positions", 0, length, 1)
-    causal = causal_mask(g, positions, view=True)  # a buffer, made with the model
+    causal = causal_mask(g, positions)
     words = g.weight("wte.weight", vocabulary, width, std=width**-0.5)
     places = g.weight("wpe.weight", DECODER_POSITIONS, width, std=width**-0.5)
     x = embed(g, "wte", words, g.token_ids(length))
@@ -97,8 +97,8 @@ def opt(g: OnnxWriter, length: int, layers: int, width: int, heads: int) -> Symb
     x = embed(g, "embed_tokens", words, g.token_ids(length))
     positions = g.op("Range", "positions", offset, offset + length, 1)
     mask = g.op("Where", "mask", causal_mask(g, positions), 0.0, LOWEST)
-    mask = g.expand("mask.expand", mask, 1, length, length, view=False)
-    positions = g.expand("positions.expand", positions, length, view=False)
+    mask = g.expand("mask.expand", mask, 1, length, length)
+    positions = g.expand("positions.expand", positions, length)
     x = g.op("Add", "embeddings.add", x, embed(g, "embed_positions", places, positions))
     for index in range(layers):
         layer = f"layers.{index}"
@@ -116,10 +116,10 @@ def opt(g: OnnxWriter, length: int, layers: int, width: int, heads: int) -> Symb
     return gemm(g, "lm_head", layer_norm(g, "final_layer_norm", x), [words], vocabulary)
 
 
-def causal_mask(g: OnnxWriter, positions: Symbol, view: bool = False) -> Symbol:
+def causal_mask(g: OnnxWriter, positions: Symbol) -> Symbol:
     """True where a query, down the rows, may see a key."""
     queries = g.reshape("causal.queries", positions, 1)
-    return g.op("LessOrEqual", "causal", positions, queries, view=view)
+    return g.op("LessOrEqual", "causal", positions, queries)
 
 
 def _scalar(g: OnnxWriter, name: str, value: float) -> Symbol:

@@ -25,7 +25,7 @@ def conv(
     std = ((2 if rectified else 1) / (depth * kernel**2)) ** 0.5
     weight = g.weight(f"{name}.weight", filters, depth, kernel, kernel, std=std)
     sides, window = _window(x, kernel, stride, kernel // 2 if padded else 0)
-    x = g.op("Conv", name, x, weight, dims=(filters, *sides), view=False, group=groups, **window)
+    x = g.op("Conv", name, x, weight, dims=(filters, *sides), group=groups, **window)
     if not bias:
         return x
     # PyTorch adds the bias of a cuDNN convolution in a second kernel.
@@ -34,7 +34,7 @@ def conv(
 
 def pool(g: OnnxWriter, op_type: str, name: str, x: Symbol, kernel: int, pad: int = 0) -> Symbol:
     sides, window = _window(x, kernel, 2, pad)
-    return g.op(op_type, name, x, dims=(x.dims[0], *sides), view=False, **window)
+    return g.op(op_type, name, x, dims=(x.dims[0], *sides), **window)
 
 
 def global_pool(g: OnnxWriter, name: str, x: Symbol) -> Symbol:
@@ -108,18 +108,17 @@ def split_heads(
     heads: int,
     *,
     tokens_last: bool = False,
-    view: bool = False,
 ) -> Symbol:
     """[N, tokens, width] to [N, heads, tokens, depth], or [N, heads, depth, tokens]."""
     tokens, width = x.dims
     x = g.reshape(f"{name}.heads", x, tokens, heads, width // heads)
     axes = (2, 3, 1) if tokens_last else (2, 1, 3)
-    return g.transpose(f"{name}.transpose", x, *axes, view=view)
+    return g.transpose(f"{name}.transpose", x, *axes)
 
 
-def merge_heads(g: OnnxWriter, name: str, x: Symbol, *, view: bool = False) -> Symbol:
+def merge_heads(g: OnnxWriter, name: str, x: Symbol) -> Symbol:
     heads, tokens, depth = x.dims
-    x = g.transpose(f"{name}.transpose", x, 2, 1, 3, view=view)
+    x = g.transpose(f"{name}.transpose", x, 2, 1, 3)
     return g.reshape(f"{name}.merge", x, tokens, heads * depth)
 
 

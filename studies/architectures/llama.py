@@ -29,7 +29,7 @@ def llama(g: OnnxWriter, length: int, layers: int, width: int, heads: int, hidde
         query, key, value = (_project(g, f"{name}.{n}_proj", y, width) for n in "qkv")
         query = _rotate(g, f"{name}.q", split_heads(g, f"{name}.q", query, heads), cos, sin)
         key = _rotate(g, f"{name}.k", split_heads(g, f"{name}.k", key, heads), cos, sin)
-        key = g.transpose(f"{name}.k.tokens_last", key, 1, 3, 2, view=True)
+        key = g.transpose(f"{name}.k.tokens_last", key, 1, 3, 2)
         scores = g.op("MatMul", f"{name}.scores", query, key, dims=(heads, length, length))
         scores = g.op("Div", f"{name}.scale", scores, sqrt(depth))
         y = attend(g, name, g.op("Add", f"{name}.mask", scores, mask), value)

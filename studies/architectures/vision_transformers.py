@@ -27,7 +27,7 @@ def vit(g: OnnxWriter, size: int, layers: int, width: int, heads: int) -> Symbol
     patches = (size // 16) ** 2
     x = _patches(g, "patch_embed.proj", g.image(size), width, 16)
     x = g.reshape("patch_embed.flatten", x, width, patches)
-    x = g.transpose("patch_embed.transpose", x, 2, 1, view=True)
+    x = g.transpose("patch_embed.transpose", x, 2, 1)
     first = g.expand("cls_token.expand", g.weight("cls_token", 1, 1, width), 1, width)
     x = g.op("Concat", "cls_token.cat", first, x, dims=(patches + 1, width), axis=1)
     x = g.op("Add", "pos_embed.add", x, g.weight("pos_embed", 1, *x.dims))
@@ -36,27 +36,25 @@ def vit(g: OnnxWriter, size: int, layers: int, width: int, heads: int) -> Symbol
         y = linear(g, f"{name}.attn.qkv", layer_norm(g, f"{name}.norm1", x, EPSILON), 3 * width)
         # The fused kernel reads the packed projection in place, and writes its heads merged.
         parts = g.split(f"{name}.attn.split", y, 3)
-        parts = [split_heads(g, part.name, part, heads, view=True) for part in parts]
-        y = merge_heads(g, f"{name}.attn", g.op("Attention", f"{name}.attn", *parts), view=True)
+        parts = [split_heads(g, part.name, part, heads) for part in parts]
+        y = merge_heads(g, f"{name}.attn", g.op("Attention", f"{name}.attn", *parts))
         x = g.op("Add", f"{name}.add1", x, linear(g, f"{name}.attn.proj", y, width, BRANCH_SCALE))
         y = _mlp(g, name, layer_norm(g, f"{name}.norm2", x, EPSILON))
         x = g.op("Add", f"{name}.add2", x, y)
-    x = g.op(
-        "Gather", "pool", layer_norm(g, "norm", x, EPSILON), 0, dims=(width,), view=True, axis=1
-    )
+    x = g.op("Gather", "pool", layer_norm(g, "norm", x, EPSILON), 0, dims=(width,), axis=1)
     return linear(g, "head", x, CLASSES)
 
 
 def convnext(g: OnnxWriter, size: int, depths: tuple[int, ...], width: int) -> Symbol:
     """The stem's norm copies to channels-last, and all that follows stays so in memory."""
 
-    def norm(name: str, x: Symbol, view: bool = True) -> Symbol:
-        return layer_norm(g, name, g.transpose(f"{name}.nhwc", x, 2, 3, 1, view=view), EPSILON)
+    def norm(name: str, x: Symbol) -> Symbol:
+        return layer_norm(g, name, g.transpose(f"{name}.nhwc", x, 2, 3, 1), EPSILON)
 
     def nchw(x: Symbol) -> Symbol:
-        return g.transpose(f"{x.name}.nchw", x, 3, 1, 2, view=True)
+        return g.transpose(f"{x.name}.nchw", x, 3, 1, 2)
 
-    x = nchw(norm("stem.1", _patches(g, "stem.0", g.image(size), width, 4), view=False))
+    x = nchw(norm("stem.1", _patches(g, "stem.0", g.image(size), width, 4)))
     for stage, depth in enumerate(depths):
         channels = width << stage
         if stage:
@@ -96,7 +94,7 @@ def _window_attention(g: OnnxWriter, name: str, x: Symbol, shifted: bool) -> Sym
     if shifted:
         x = _roll(g, f"{name}.shift", x, -SHIFT)
     x = g.reshape(f"{name}.grid", _pad(g, name, x), across, WINDOW, across, WINDOW, width)
-    x = g.transpose(f"{name}.partition", x, 1, 3, 2, 4, 5, view=across == 1)
+    x = g.transpose(f"{name}.partition", x, 1, 3, 2, 4, 5)
     x = linear(g, f"{name}.qkv", g.reshape(f"{name}.windows", x, tokens, width), 3 * width)
     query, key, value = g.split(f"{name}.split", x, 3)
     query = g.op("Mul", f"{name}.scale", query, SWIN_HEAD_DEPTH**-0.5)
@@ -108,7 +106,7 @@ def _window_attention(g: OnnxWriter, name: str, x: Symbol, shifted: bool) -> Sym
         scores = g.reshape(f"{name}.by_window", scores, *scores.dims[1:])
     x = linear(g, f"{name}.proj", attend(g, name, scores, value), width, BRANCH_SCALE)
     x = g.reshape(f"{name}.tiles", x, across, across, WINDOW, WINDOW, width)
-    x = g.transpose(f"{name}.reverse", x, 1, 3, 2, 4, 5, view=across == 1)
+    x = g.transpose(f"{name}.reverse", x, 1, 3, 2, 4, 5)
     x = g.reshape(f"{name}.image", x, side, side, width)
     return _roll(g, f"{name}.unshift", x, SHIFT) if shifted else x
 

@@ -78,6 +78,15 @@ IN_PLACE = {
         lambda ctx, x: kernels.transpose(ctx, x, perm=range(x.ndim)[::-1]),
         lambda x: x.T,
     ),
+    "concat": (lambda ctx, x: call(ctx, "concat", [x, x]), lambda x: np.concatenate([x, x])),
+    "split": (
+        lambda ctx, x: call(ctx, "split", x, sections=(1, x.shape[0] - 1))[0],
+        lambda x: x[:1],
+    ),
+    "slice": (
+        lambda ctx, x: call(ctx, "slice", x, axes=[-1], starts=[-1], ends=[-99], strides=[-2]),
+        lambda x: x[..., ::-2],
+    ),
     "expand": (
         lambda ctx, x: call(ctx, "expand", x, shape=(2, *x.shape)),
         lambda x: np.stack([x, x]),
@@ -136,6 +145,26 @@ def test_matmul_reads_what_blas_can(device, take, expected):
     assert any("'x' was converted" in note for note in summarize(ctx).notes) == ("copy" in expected)
 
 
+@pytest.mark.parametrize(
+    ("device", "attrs", "copies"),
+    [
+        (GPU, {}, 0),
+        (CPU, {"causal": True}, 0),
+        (GPU, {"causal": True, "offset": -2}, 2),
+        (XPU, {}, 3),
+    ],
+)
+def test_attention_reads_a_packed_projection_in_place(device, attrs, copies):
+    ctx = create(device)
+    packed = ctx.random((2, 6, 3, 4, 8))
+    views = [packed.narrow(2, i, 1).reshape((2, 6, 4, 8)).permute([0, 2, 1, 3]) for i in range(3)]
+    got = call(ctx, "flash_attention", *views, **attrs)
+    assert launches(ctx).split().count("copy") == copies
+    arrays = packed.numpy().transpose(2, 0, 3, 1, 4)
+    want = call(ctx, "flash_attention", *map(ctx.to_device, arrays), **attrs)
+    assert_allclose(got.numpy(), want.numpy(), atol=1e-6)
+
+
 def estimate(device, program):
     ctx = create(device, values=False)
     program(ctx, ctx.random((2048, 2048)))
@@ -157,6 +186,8 @@ def test_reading_across_rows_costs_what_a_transpose_does_and_more(device):
     transpose = us(lambda ctx, x: kernels.transpose(ctx, x, perm=[1, 0]))
     assert us(lambda ctx, x: ctx.copy(ctx.empty(x.shape), x.permute([1, 0]))) == transpose
     assert us(lambda ctx, x: ctx.copy(ctx.empty(x.shape).permute([1, 0]), x)) == transpose
+    assert us(lambda ctx, x: call(ctx, "concat", [x.permute([1, 0])])) == transpose
+    assert us(lambda ctx, x: call(ctx, "split", x.permute([1, 0]), sections=[2048])) == transpose
     across = us(lambda ctx, x: kernels.gelu(ctx, x.permute([1, 0])))
     assert across > max(transpose, us(kernels.gelu))
 

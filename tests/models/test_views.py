@@ -73,6 +73,19 @@ def test_heads_are_views_only_where_one_batch_stride_reaches_them(n, batch, expe
     assert n.launches(n.MatMul(heads(n, q), heads(n, k, (0, 2, 3, 1))), A100) == expected
 
 
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [(A100, "flash_attention linear"), (K200, "split findmax findmax findmax flash_attention")],
+)
+def test_attention_reads_its_projection_and_writes_its_heads_merged(device, expected):
+    n = Net(opset=23)
+    parts = n.Split(n.input(2, 6, 96), axis=2, num_outputs=3, outputs=3)
+    attended = n.Attention(*(heads(n, part) for part in parts))
+    y = n.dense(n.Reshape(n.Transpose(attended, perm=(0, 2, 1, 3)), ints(2, 6, 32)))
+    assert n.launches(y, device, layer_errors=True).startswith(expected)
+    assert "transpose" not in n.launches(y, device)
+
+
 def test_a_transpose_that_the_layout_pass_took_over_still_reads_a_view(n):
     image = n.conv(n.input(2, 8, 4, 4))
     k = heads(n, sliced(n, n.input(2, 8, 64), 2, 32, 64), (0, 2, 3, 1))

@@ -12,8 +12,9 @@ import onnx
 import onnxruntime
 import pytest
 
+from xpusim import runner
 from xpusim.memory.errors import InvalidArgument
-from xpusim.studies.architectures import NAMES, VIEW, build
+from xpusim.studies.architectures import NAMES, build
 from xpusim.studies.architectures.graph import OnnxWriter
 from xpusim.studies.architectures.language_models import bert, gpt2, opt
 from xpusim.studies.architectures.llama import llama
@@ -54,11 +55,10 @@ LOGITS = {
 
 
 def kernels(model):
-    return [
-        node.op_type
-        for node in model.graph.node
-        if node.op_type != "Reshape" and VIEW not in [each.key for each in node.metadata_props]
-    ]
+    """Its launches in eager mode, which folds no constants and fuses nothing."""
+    eager = ["constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues"]
+    options = {"no_pass": eager, "precision": "float32", "what_if": False, "checks": False}
+    return [launch.name for launch in runner.estimate(model, "t4", **options).launches]
 
 
 def session(model):
@@ -103,8 +103,8 @@ def test_parameters_and_shapes(name):
         ("swin_tiny_patch4_window7_224", 304, 1 + 1 + 10),
     ],
 )
-def test_there_is_a_node_for_each_kernel(name, dispatched, hidden):
-    assert len(kernels(build(name, "N", 224))) == dispatched + hidden
+def test_there_is_a_launch_for_each_kernel(name, dispatched, hidden):
+    assert len(kernels(build(name, 2, 224))) == dispatched + hidden
 
 
 def test_a_gpt_layer_is_unfused():
@@ -112,9 +112,9 @@ def test_a_gpt_layer_is_unfused():
         graph = OnnxWriter(2)
         return Counter(kernels(graph.model("gpt", gpt2(graph, 8, layers, 32, 4), None)))
 
-    products = {"Gemm": 4, "MatMul": 2, "Transpose": 4}
-    scores = {"ConstantOfShape": 2, "Div": 1, "Where": 1, "Softmax": 1}
-    others = {"LayerNormalization": 2, "Pow": 1, "Tanh": 1, "Mul": 4, "Add": 4}
+    products = {"linear": 4, "matmul": 2, "transpose": 4}
+    scores = {"full": 2, "divide": 1, "where": 1, "softmax": 1}
+    others = {"layer_norm": 2, "pow": 1, "tanh": 1, "multiply": 4, "add": 4}
     assert count(2) - count(1) == products | scores | others
 
 
