@@ -30,8 +30,8 @@ _WIDENING = 8
 class Builder:
     """New nodes belong to `layer`. `notes` are for the report."""
 
-    def __init__(self, prober: Recorder) -> None:
-        self.prober = prober
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
         self.nodes: list[Node] = []
         self.notes: list[str] = []
         self.layer = ""
@@ -49,7 +49,7 @@ class Builder:
         constant = all(value.constant for value in flatten(args))
         node.outputs = tuple(
             Value(self.layer, output.shape, output.dtype, node, constant)
-            for output in self.prober.of(node).outputs
+            for output in self.recorder.of(node).outputs
         )
         self.nodes.append(node)
         return node.outputs
@@ -89,10 +89,10 @@ class Builder:
         """The values of a tensor that follows from constants and from the inputs given."""
         if value.cached is None:
             if _beyond_limits(value):
-                pick_from_fills(self.prober.evaluator, value)
+                pick_from_fills(self.recorder.evaluator, value)
                 _require_little_expansion(value)
             self.has_read_inputs |= not value.constant
-        return evaluate(self.prober.evaluator, value)
+        return evaluate(self.recorder.evaluator, value)
 
     def is_fixed(self, value: Value) -> bool:
         """Whether it follows from small constants alone, so that it can become an attribute."""

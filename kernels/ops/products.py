@@ -18,7 +18,7 @@ from xpusim.devices import (
 from xpusim.devices.vendor.cuda import rounds_to_tf32
 from xpusim.devices.vendor.xdnn.int16 import int16_product
 from xpusim.kernels.enforce import enforce
-from xpusim.memory import Buffer, DType, Region, float16, float32, int8, int16, int32
+from xpusim.memory import Buffer, DType, Region, Tensor, float16, float32, int8, int16, int32
 from xpusim.numerics.activations import ACTIVATIONS, apply_epilogue, canonical_name
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.numerics.products import (
@@ -124,6 +124,11 @@ def multiplies_in_int16(ctx: Context, dtype: DType) -> TypeGuard[XPUContext]:
         and dtype in (float32, float16)
         and not ctx.spec.sdnn.macs_per_cycle.float32
     )
+
+
+def can_scale(ctx: Context, view: Tensor) -> bool:
+    """False where a product would need the max of a view with gaps, which findmax cannot skip."""
+    return not multiplies_in_int16(ctx, view.dtype) or view.strided.is_dense
 
 
 def find_max(ctx: XPUContext, guard: Guard, operand: Region, name: str) -> Buffer:

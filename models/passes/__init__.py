@@ -9,14 +9,14 @@ from xpusim.devices import InvalidArgument
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph
-from xpusim.models.passes import batch_norm, epilogues, layout, patterns, precision, vendor
+from xpusim.models.passes import batch_norm, epilogues, layout, patterns, precision, vendor, views
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.passes.rewriting import Pinned, Rewriter
 from xpusim.models.recording import Recorder
 from xpusim.sim.costs import estimate_costs
 
 PassName: TypeAlias = Literal[
-    "constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues", "layout"
+    "constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues", "layout", "views"
 ]
 PASSES: tuple[PassName, ...] = get_args(PassName)
 Stage: TypeAlias = Callable[[Graph, Builder], Graph]
@@ -42,9 +42,9 @@ def fold_constants(graph: Graph, _: Builder) -> Graph:
     return graph.with_nodes(node for node in graph.nodes if not node.output.constant)
 
 
-def _pinned_operators(prober: Recorder) -> Pinned:
+def _pinned_operators(recorder: Recorder) -> Pinned:
     """Those that run on the CPU or in a user's kernel, which fusion would pass by."""
-    kind, blacklist = prober.spec.kind, prober.context(values=False).blacklist
+    kind, blacklist = recorder.spec.kind, recorder.context(values=False).blacklist
     on_cpu = set() if kind == "cpu" else set(map(REGISTRY.canonical, blacklist))
 
     @cache
@@ -61,11 +61,11 @@ def _pinned_operators(prober: Recorder) -> Pinned:
 class PassManager:
     """Runs that differ in a late pass share the work of the earlier ones."""
 
-    def __init__(self, graph: Graph, prober: Recorder, wanted: ModelPrecision) -> None:
+    def __init__(self, graph: Graph, recorder: Recorder, wanted: ModelPrecision) -> None:
         self._graph = graph
-        self._prober = prober
+        self._recorder = recorder
         self._precision = wanted
-        self._pinned = _pinned_operators(prober)
+        self._pinned = _pinned_operators(recorder)
         self._done: dict[tuple[int, str], Graph] = {}
 
     def optimised(self, skipped: frozenset[str]) -> Graph:
@@ -73,7 +73,7 @@ class PassManager:
         for name, stage in self._stages(skipped):
             key = (id(graph), name)
             if key not in self._done:
-                result = stage(graph, Builder(self._prober))
+                result = stage(graph, Builder(self._recorder))
                 self._done[key] = graph if result.nodes == graph.nodes else result
             graph = self._done[key]
         return graph
@@ -93,16 +93,16 @@ class PassManager:
         return savings
 
     def _totals(self, graph: Graph) -> Saving:
-        profiles = [self._prober.of(node) for node in graph.nodes]
-        estimate_costs([request for each in set(profiles) for request in each.cost_requests])
+        recordings = [self._recorder.of(node) for node in graph.nodes]
+        estimate_costs([request for each in set(recordings) for request in each.cost_requests])
         return Saving(
-            sum(len(profile.launches) for profile in profiles),
-            sum(profile.seconds for profile in profiles),
-            sum(profile.nbytes for profile in profiles),
+            sum(len(each.launches) for each in recordings),
+            sum(each.seconds for each in recordings),
+            sum(each.nbytes for each in recordings),
         )
 
     def _stages(self, skipped: frozenset[str]) -> list[tuple[str, Stage]]:
-        kind, wanted = self._prober.spec.kind, self._precision
+        kind, wanted = self._recorder.spec.kind, self._precision
         int16 = kind == "xpu" and wanted == "native"
         fused, fewest = kind == "gpu" and "conv-fusion" not in skipped, "layout" not in skipped
         convert, fusing = partial(precision.convert, precision=wanted), self._fusing
@@ -120,6 +120,7 @@ class PassManager:
             ("xpu_fc", fusing(vendor.use_xpu_fc), int16 and "gemm-epilogues" not in skipped),
             (f"layout {fused} {fewest}", assign, fused or fewest),
             ("conv2d_fusion", fusing(vendor.use_conv2d_fusion), fused),
+            ("views", partial(views.replace_copies, pinned=self._pinned), True),
         ]
         return [(name, stage) for name, stage, on in stages if on and name not in skipped]
 

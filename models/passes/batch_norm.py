@@ -100,7 +100,7 @@ def _values_of(b: Builder, constant: Value) -> Array:
     if isinstance(node := constant.source, Node) and node.op == "full":
         element = np.array(node.attrs.get("value", 0)).astype(constant.dtype.numpy)
         return np.broadcast_to(element, constant.shape)
-    return evaluate(b.prober.evaluator, constant)
+    return evaluate(b.recorder.evaluator, constant)
 
 
 def _into_product(rewriter: Rewriter, b: Builder, chain: list[Node]) -> None:

@@ -42,7 +42,7 @@ def convert(graph: Graph, b: Builder, precision: ModelPrecision) -> Graph:
 
 def _allow_tf32(graph: Graph, b: Builder) -> Graph:
     """By default cuDNN convolves float32 in TF32, and cuBLAS does not multiply it so."""
-    spec = b.prober.spec
+    spec = b.recorder.spec
     if not (isinstance(spec, GPUSpec) and spec.sm.tensor_macs_per_cycle.tf32):
         return graph
     return graph.with_nodes(
@@ -97,7 +97,7 @@ class _Retyper:
         if not node.inputs or node.inputs[0].dtype not in _CONVERTED:
             return node.op in ("where", "cast", "full", "dequantize_linear")
         keys = REGISTRY.kernels(node.op)
-        own = [key for key in keys if key.backend.kind == self._b.prober.spec.kind]
+        own = [key for key in keys if key.backend.kind == self._b.recorder.spec.kind]
         reachable = own or [key for key in keys if key.backend.kind == "cpu"]
         return any(key.dtype is self._dtype for key in reachable)
 

@@ -129,10 +129,10 @@ def derived(
     *sources: Value,
 ) -> Value:
     """A weight that is computed from others, if and when it is uploaded."""
-    prober = b.prober
+    recorder = b.recorder
 
     def load() -> Array:
-        arrays = (evaluate(prober.evaluator, source) for source in sources)
+        arrays = (evaluate(recorder.evaluator, source) for source in sources)
         with np.errstate(all="ignore"):  # as on a device, an overflow is only an infinity
             return formula(*arrays).astype(dtype.numpy, copy=False)
 

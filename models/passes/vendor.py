@@ -28,11 +28,11 @@ class _Int16:
     """Weights quantised on the host, as Paddle's fuse passes do, and chained max buffers."""
 
     def __init__(self, rewriter: Rewriter, b: Builder) -> None:
-        assert isinstance(b.prober.spec, XPUSpec)
+        assert isinstance(b.recorder.spec, XPUSpec)
         self._rewriter = rewriter
         self.weights = cache(self._weights)
         self._b = b
-        self._floats = b.prober.spec.max_buffer_floats
+        self._floats = b.recorder.spec.max_buffer_floats
         self._maxima = {node.output: node.outputs[1] for node in rewriter.anchors("xpu_conv2d")}
 
     def takes(self, node: Node) -> bool:
@@ -59,7 +59,7 @@ class _Int16:
             return quantise(values, limits[0])
 
         def maximum() -> Array:
-            ctx = b.prober.evaluator
+            ctx = b.recorder.evaluator
             return np.full(floats, limits[0] if limits else max_magnitude(evaluate(ctx, weights)))
 
         quantised = derived(b, weights.name, weights.shape, int16, levels, weights)
@@ -118,7 +118,7 @@ def suits_conv2d_fusion(node: Node, spec: DeviceSpec) -> bool:
 def use_conv2d_fusion(rewriter: Rewriter, b: Builder) -> None:
     """Its few tiles can lose to the choice that `conv2d` has, so both are priced."""
     for node in rewriter.anchors("conv2d"):
-        if _is_dense(node, "NHWC") and suits_conv2d_fusion(node, b.prober.spec):
+        if _is_dense(node, "NHWC") and suits_conv2d_fusion(node, b.recorder.spec):
             x, weights = node.inputs[:2]
             if max(x.nbytes, weights.nbytes, node.output.nbytes) > MAX_TENSOR_BYTES:
                 continue
@@ -130,7 +130,10 @@ def use_conv2d_fusion(rewriter: Rewriter, b: Builder) -> None:
                 (attrs["fuse_alpha"],) = node.attrs["activation_params"]
             args = (x, weights, bias, node.arg(3))
             fused = merged([node], "conv2d_fusion", args, attrs)
-            if b.prober.of(fused).seconds <= b.prober.recording(node.op, args, node.attrs).seconds:
+            if (
+                b.recorder.of(fused).seconds
+                <= b.recorder.recording(node.op, args, node.attrs).seconds
+            ):
                 rewriter.replace([node], fused)
 
 

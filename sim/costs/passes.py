@@ -79,7 +79,8 @@ def permutation(machine: Machine, work: Permutation, operands: Operands) -> list
     if tile and (untiled := machine.untiled_transpose(down, across * itemsize)):
         cycles, efficiency = untiled
         slots = elements * cycles * machine.vector.lane_rate(work.dtype)
-    accumulator = _distribute_elements(machine, staged, work.dtype, slots, 0)
+    ops = elements * work.ops
+    accumulator = _distribute_elements(machine, staged, work.dtype, slots + ops, ops)
     for traffic in operands:
         line = machine.levels[machine.cache or traffic.level].line
         run = max(1, (write_run if traffic.written else read_run) * itemsize)
