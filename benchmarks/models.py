@@ -12,22 +12,15 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
+from recordings import GPU, XPU, afresh
 
 from xpusim import runner
-from xpusim.sim.costs import forget_costs
 from xpusim.studies.architectures import build
 
-XPU, GPU = "kunlun-r200", "a100-sxm4-80g"
 # The child's own peak; getrusage would count this process's too.
 PEAK = """import sys; from xpusim import runner
 runner.estimate(sys.argv[1], "h100-sxm", precision="float16")
 print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])"""
-
-
-def afresh(job, *arguments, **options):
-    """With no price remembered from an earlier run."""
-    forget_costs()
-    return job(*arguments, **options)
 
 
 def residual_chain(blocks: int) -> onnx.ModelProto:

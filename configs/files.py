@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.names import Name, ProductName
-from xpusim.configs.specs import SCHEMA_VERSION, Origin
+from xpusim.configs.specs import SCHEMA_VERSION, Provenance
 from xpusim.configs.units import parse_size
 
 MAX_FILE_BYTES = 2**20
@@ -40,7 +40,7 @@ class SpecFile:
     values: Mapping[str, object]
     extends: str | None
     source: str | None
-    notes: dict[str, Origin]
+    notes: dict[str, Provenance]
 
     @cached_property
     def is_builtin(self) -> bool:
@@ -52,18 +52,18 @@ class SpecFile:
         return {"name": self.path.stem, "description": "", **self.values}
 
     @cached_property
-    def origins(self) -> Mapping[str, Origin]:
+    def origins(self) -> Mapping[str, Provenance]:
         return {key: self._origin(key) for key in self.labelled_values}
 
-    def _origin(self, key: str) -> Origin:
+    def _origin(self, key: str) -> Provenance:
         """The note on the key, else on its nearest table, else the file's own source."""
         while key:
             if key in self.notes:
                 return self.notes[key]
             key = key.rpartition(".")[0]
         if self.source:
-            return Origin(basis="sourced", note=self.source)
-        return Origin(basis="assumed", note=f"no source given in {self.path.name}")
+            return Provenance(basis="sourced", note=self.source)
+        return Provenance(basis="assumed", note=f"no source given in {self.path.name}")
 
 
 def builtin_names() -> list[str]:
@@ -289,7 +289,7 @@ def _interpret(path: Path, written: Mapping[str, object]) -> SpecFile:
     for key in list(values):
         table, _, figure = key.partition(".")
         if figure and table in _BASIS_BY_TABLE:
-            notes[figure] = Origin(basis=_BASIS_BY_TABLE[table], note=take_text(key) or "")
+            notes[figure] = Provenance(basis=_BASIS_BY_TABLE[table], note=take_text(key) or "")
     extends, source = take_text("extends"), take_text("source")
     for figure in notes:
         if not any(f"{key}.".startswith(f"{figure}.") for key in values):

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from xpusim.configs.files import BUILTIN, flatten
-from xpusim.configs.specs import Origin
+from xpusim.configs.specs import Provenance
 
 FITTED_FILE = BUILTIN / "models" / "fitted.toml"
 SCORED_FILE = BUILTIN / "models" / "scored.json"
@@ -51,19 +51,19 @@ def scopes(values: Mapping[str, object], device: str | None) -> dict[str, str]:
 
 def fitted_for(
     values: Mapping[str, object], device: str | None
-) -> dict[str, tuple[object, Origin]]:
+) -> dict[str, tuple[object, Provenance]]:
     """Each fitted key's value and origin, from the narrowest group that has one."""
-    found: dict[str, tuple[object, Origin]] = {}
+    found: dict[str, tuple[object, Provenance]] = {}
     for level, label in scopes(values, device).items():
         found |= _fitted_for_group(level, label)
     return found
 
 
 @lru_cache(maxsize=256)
-def _fitted_for_group(level: str, label: str) -> Mapping[str, tuple[object, Origin]]:
+def _fitted_for_group(level: str, label: str) -> Mapping[str, tuple[object, Provenance]]:
     values = flatten(fitted_tables().get(level, {}).get(label, {}))
     if level == "device" and (scored := builtin_scores()["devices"].get(label)):
         values["accuracy.scored"] = scored
     group = f"every {label.upper()}" if level == "kind" else f"{level} {label}"
-    origin = Origin(basis="fitted", note=f"fitted for {group}")
+    origin = Provenance(basis="fitted", note=f"fitted for {group}")
     return {key: (value, origin) for key, value in values.items()}

@@ -13,10 +13,10 @@ from xpusim.configs.files import BUILTIN, flatten, locate, read_chain
 from xpusim.configs.fitted import fitted_for
 from xpusim.configs.links import superseded_link_keys
 from xpusim.configs.migrations import is_early_calibration, rescaled
-from xpusim.configs.specs import SPEC_BY_KIND, DeviceSpec, Origin
+from xpusim.configs.specs import SPEC_BY_KIND, DeviceSpec, Provenance
 from xpusim.configs.stacks import load_stack
 
-_OVERRIDDEN = Origin(basis="override", note="set for this run")
+_OVERRIDDEN = Provenance(basis="override", note="set for this run")
 # What is known of the very device that was measured.
 _MEASURED = ("accuracy.validated.", "accuracy.scored")
 _BY_FAMILY = ("accuracy.validated.", "accuracy.extrapolated.")
@@ -38,9 +38,9 @@ def _builtin(file: Path) -> DeviceSpec:
 
 def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | None) -> DeviceSpec:
     values: dict[str, object] = {}
-    origins: dict[str, Origin] = {}
+    origins: dict[str, Provenance] = {}
     set_in: dict[str, str] = {}
-    layers: list[tuple[Mapping[str, object], Mapping[str, Origin], str, bool]] = []
+    layers: list[tuple[Mapping[str, object], Mapping[str, Provenance], str, bool]] = []
     builtin = None
     if isinstance(device, DeviceSpec):
         if not overrides:
@@ -81,13 +81,16 @@ def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | Non
 
 def spec_from_values(values: dict[str, object], label: str) -> DeviceSpec:
     """A spec from dotted keys alone, completed with the fitted figures of its groups."""
-    origins: dict[str, Origin] = {}
+    origins: dict[str, Provenance] = {}
     _add_fitted(values, origins, None, False)
     return _validated(values, origins, label, {})
 
 
 def _add_fitted(
-    values: dict[str, object], origins: dict[str, Origin], builtin: str | None, as_measured: bool
+    values: dict[str, object],
+    origins: dict[str, Provenance],
+    builtin: str | None,
+    as_measured: bool,
 ) -> None:
     for key, (value, origin) in fitted_for(values, builtin).items():
         if key not in values and (as_measured or not key.startswith(_MEASURED)):
@@ -95,7 +98,7 @@ def _add_fitted(
 
 
 def _validated(
-    values: dict[str, object], origins: dict[str, Origin], label: str, set_in: Mapping[str, str]
+    values: dict[str, object], origins: dict[str, Provenance], label: str, set_in: Mapping[str, str]
 ) -> DeviceSpec:
     model = _model_for(values, label)
     known = keys_of(model)

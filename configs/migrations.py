@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from xpusim.configs.specs import Origin
+from xpusim.configs.specs import Provenance
 
 # These files hold loop efficiencies that were fitted beside a `sm.sustained_clock` of about 1.4,
 # which they inherit. It now averages 1, and only the product of the two bears on time.
@@ -29,7 +29,7 @@ LOOP_EFFICIENCIES = tuple(
 )
 
 
-def is_early_calibration(values: Mapping[str, object], key: str, origin: Origin) -> bool:
+def is_early_calibration(values: Mapping[str, object], key: str, origin: Provenance) -> bool:
     """Whether a file's value is such an efficiency. Later ones come with `accuracy.scored`."""
     by_calibrate = origin.basis == "fitted" and origin.note.startswith("by xpusim calibrate")
     return key in LOOP_EFFICIENCIES and by_calibrate and "accuracy.scored" not in values

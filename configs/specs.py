@@ -44,7 +44,7 @@ from xpusim.configs.links import HostLink
 SCHEMA_VERSION = 1
 
 
-class Origin(Section):
+class Provenance(Section):
     """The provenance of one value of a spec."""
 
     basis: Literal["sourced", "fitted", "assumed", "override"]
@@ -242,7 +242,7 @@ class DeviceSpec(Section):
     cache: Literal["cold", "warm", "rotating"] = "cold"
     """The state of the caches when a run starts."""
     accuracy: Accuracy = Field(default_factory=Accuracy)
-    origins: dict[str, Origin] = Field(default_factory=dict, exclude=True, repr=False)
+    origins: dict[str, Provenance] = Field(default_factory=dict, exclude=True, repr=False)
     """The provenance of each value that is not a default, by dotted key."""
 
     def figures(self) -> dict[str, str | int | float]:
@@ -264,9 +264,9 @@ class DeviceSpec(Section):
         keys = [key for key, origin in self.origins.items() if origin.basis == "override"]
         return {key: value for key, value in self.figures().items() if key in keys} if keys else {}
 
-    def origin(self, key: str) -> Origin:
+    def origin(self, key: str) -> Provenance:
         """Where the figure with this dotted key comes from."""
-        return self.origins.get(key) or Origin(basis="assumed", note="xpusim's default")
+        return self.origins.get(key) or Provenance(basis="assumed", note="xpusim's default")
 
 
 class AcceleratorSpec(DeviceSpec):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import Context, Finding, InvalidArgument, Measurement
-from xpusim.reports.buffers import describe_buffers, describe_spills
+from xpusim.reports.buffers import describe_buffers, describe_shortage, describe_spills
 from xpusim.reports.launches import LaunchRows, kernel_of, line_of
 from xpusim.reports.layers import GraphFacts, describe_model, describe_tensors
 from xpusim.reports.report import Report
@@ -54,6 +54,11 @@ def summarize(
             "record it again."
         )
     if device is not None or overrides:
+        if trace.shortage:
+            raise InvalidArgument(
+                "The trace ends where its program ran out of memory, so it holds only part of the "
+                "work; run the program on the other device."
+            )
         trace = place(on_device(trace, load_spec(device or trace.spec, overrides)))
     return report_of(trace, GraphFacts())
 
@@ -95,6 +100,8 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         notes=list(dict.fromkeys(filter(None, _notes(trace)))),
         outputs=describe_tensors(trace.outputs),
         model=describe_model(trace, start, timeline, rows, facts) if start and facts else None,
+        stopped_by=trace.stopped_by,
+        shortage=describe_shortage(trace.shortage) if trace.shortage else None,
         sources=_sources(timeline, trace.findings),
     )
     return report.defer(
@@ -118,6 +125,8 @@ def _notes(trace: Trace) -> Iterator[str | None]:
             )
     if trace.precision == "float32":
         yield reference_note(trace.spec)
+    if trace.shortage and trace.shortage.message not in (trace.stopped_by or ""):
+        yield trace.shortage.message
 
 
 def _sources(timeline: Timeline, findings: Sequence[Finding]) -> dict[str, dict[int, str]]:

@@ -24,7 +24,6 @@ from xpusim.memory.host import require_host_memory
 from xpusim.memory.layouts import LayoutLike
 from xpusim.numerics.arrays import Array
 from xpusim.reports import Report
-from xpusim.reports.buffers import describe_shortage
 from xpusim.reports.layers import GraphFacts
 from xpusim.reports.summary import report_of
 from xpusim.runner import scripts
@@ -46,7 +45,7 @@ from xpusim.runner.targets import (
     model_path,
     require_device,
 )
-from xpusim.sim.trace import TensorInfo, Trace
+from xpusim.sim.trace import Note, TensorInfo, Trace
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -279,27 +278,18 @@ def _execute(
             raise
         arrays, described, error = {}, {}, caught
     known = facts() if facts and (error is None or ctx.checks.errors) else None
-    result = _result(target, replace(ctx.trace(), outputs=described), options, known, error)
-    if shortage:
-        result.report.shortage = describe_shortage(shortage)
-        result.report.notes += [shortage.message] * (shortage.message not in str(error))
-    return replace(result, outputs=arrays)
+    stopped_by = None if error is None else str(error) if is_own(error) else repr(error)
+    trace = replace(ctx.trace(), outputs=described, stopped_by=stopped_by, shortage=shortage)
+    return replace(_result(target, trace, options, known), outputs=arrays, error=error)
 
 
-def _result(
-    target: str,
-    trace: Trace,
-    options: Options,
-    facts: GraphFacts | None,
-    error: Exception | None = None,
-) -> Result:
+def _result(target: str, trace: Trace, options: Options, facts: GraphFacts | None) -> Result:
     trace = replace(trace, target=target, precision=precision_of(options))
     report = report_of(trace, facts)
-    if error is not None:
-        report.stopped_by = str(error) if is_own(error) else repr(error)
-    elif note := _empty_note(report, options):
+    if trace.stopped_by is None and (note := _empty_note(report, options)):
+        trace = replace(trace, events=[*trace.events, Note(note)])
         report.notes.append(note)
-    return Result(report, {}, error, trace)
+    return Result(report, trace=trace)
 
 
 def _empty_note(report: Report, options: Options) -> str | None:

@@ -75,7 +75,7 @@ class OffChip(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wait:
+class CopyWait:
     """A wait for the copy that was issued this many copies ago; 0 is a fence, for all of them."""
 
     ago: int
@@ -93,7 +93,7 @@ class Idle:
     is_copy: bool
 
 
-Action: TypeAlias = Arithmetic | Product | OnChip | OffChip | Wait | Barrier | Idle
+Action: TypeAlias = Arithmetic | Product | OnChip | OffChip | CopyWait | Barrier | Idle
 
 
 class Instruction(NamedTuple):

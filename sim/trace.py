@@ -15,6 +15,7 @@ from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Finding
 from xpusim.memory.origins import Origin
 from xpusim.memory.placement import Strategy
+from xpusim.memory.space import Shortage
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.work import Work
 
@@ -250,6 +251,9 @@ class Trace:
     precision: str = "native"
     target: str | None = None
     outputs: Mapping[str, TensorInfo] = field(default_factory=dict)
+    # The error that ended the program early, and any lack of memory behind it.
+    stopped_by: str | None = None
+    shortage: Shortage | None = None
     version: int = TRACE_VERSION
 
     @property

@@ -1,9 +1,10 @@
 """Checks on where each operand lies: its device, lifetime, bounds, alignment and overlaps."""
 
 from itertools import combinations
+from typing import Protocol
 
+from xpusim.configs import DeviceSpec
 from xpusim.devices.checks.collector import Checks
-from xpusim.devices.device import Device
 from xpusim.devices.request import Access, Request
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.buffer import Region
@@ -22,7 +23,18 @@ _USE_AFTER = {
 }
 
 
-def check(checks: Checks, device: Device, request: Request) -> None:
+class _Launcher(Protocol):
+    """A device, as far as these checks need it."""
+
+    spec: DeviceSpec
+
+    @property
+    def host(self) -> "_Launcher": ...
+
+    def owns(self, allocation: Allocation) -> bool: ...
+
+
+def check(checks: Checks, device: _Launcher, request: Request) -> None:
     """Report what is wrong, and set each access's extent to the live bytes that it touches."""
     for access in request.accesses:
         region, allocation = access.region, access.allocation
@@ -68,7 +80,7 @@ def subject(request: Request, access: Access) -> str:
     return f"{request.name} {access.verb} '{name}'{role}"
 
 
-def _reachable(checks: Checks, device: Device, request: Request, access: Access) -> bool:
+def _reachable(checks: Checks, device: _Launcher, request: Request, access: Access) -> bool:
     allocation = access.allocation
     if device.owns(allocation) or (
         isinstance(request.work, Transfer) and device.host.owns(allocation)

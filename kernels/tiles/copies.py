@@ -16,7 +16,7 @@ from xpusim.kernels.tiles.values import Operand
 from xpusim.memory.findings import Kind
 from xpusim.memory.origins import Site
 from xpusim.numerics.arrays import Array
-from xpusim.sim.programs import AccessKind, Wait
+from xpusim.sim.programs import AccessKind, CopyWait
 
 
 @dataclass(eq=False, repr=False)
@@ -32,7 +32,7 @@ class Copy:
     def wait(self) -> None:
         running = current()
         if self in running.in_flight:
-            running.step(Wait(running.copies_issued - self.number))
+            running.step(CopyWait(running.copies_issued - self.number))
             self.land(running)
 
     def land(self, running: LaunchState) -> None:
@@ -46,6 +46,14 @@ class Copy:
         ):
             if touch.chosen.count:
                 touch.memory.landed(running, touch, access_kind, self.site)
+
+    def abandon(self, running: LaunchState) -> None:
+        """The program has ended, and the next one will reuse its on-chip memory."""
+        memory = self.target.memory
+        if memory.allocation and self.target.chosen.count:
+            what = f"ends without waiting for its copy to '{memory.name}'"
+            running.report(Kind.COPY_NOT_AWAITED, what, memory.allocation, self.site)
+        self.land(running)
 
 
 def copy(destination: Pointers, source: Pointers, mask: Any = None, other: Operand = 0) -> Copy:
@@ -87,21 +95,8 @@ def copy(destination: Pointers, source: Pointers, mask: Any = None, other: Opera
 def fence() -> None:
     """Wait for every copy that this program has started."""
     running = current()
-    running.step(Wait(0))
+    running.step(CopyWait(0))
     for each in list(running.in_flight):
-        each.land(running)
-
-
-def finish_copies(running: LaunchState) -> None:
-    """The program has ended, and the next one will reuse its on-chip memory."""
-    for each in list(running.in_flight):
-        if each.target.memory.allocation and each.target.chosen.count:
-            running.report(
-                Kind.COPY_NOT_AWAITED,
-                f"ends without waiting for its copy to '{each.target.memory.name}'",
-                each.target.memory.allocation,
-                each.site,
-            )
         each.land(running)
 
 

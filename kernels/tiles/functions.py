@@ -15,7 +15,7 @@ from xpusim.kernels.ops.products import multiplies_in_int16
 from xpusim.kernels.tiles.indices import Index, as_integer, counting
 from xpusim.kernels.tiles.promotion import common_type
 from xpusim.kernels.tiles.running import CURRENT, LaunchState, current, line
-from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int64, narrowed
+from xpusim.kernels.tiles.scalars import Int64
 from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import (
     Operand,
@@ -26,6 +26,7 @@ from xpusim.kernels.tiles.values import (
     mapped,
     values_as,
 )
+from xpusim.kernels.tiles.widths import INT32_MAX, INT32_MIN, narrowed
 from xpusim.memory import as_dtype, float32, float64, int8, int16, int32, int64
 from xpusim.memory.buffer import ShapeLike, as_shape
 from xpusim.memory.dtypes import DType, DTypeLike

@@ -9,9 +9,10 @@ from xpusim.devices import InvalidArgument
 from xpusim.kernels.tiles.patterns import Pattern, Patterns
 from xpusim.kernels.tiles.promotion import COMPARISONS, LOGIC
 from xpusim.kernels.tiles.running import CURRENT, LaunchState, current, outlived
-from xpusim.kernels.tiles.scalars import INT32_MAX, INT32_MIN, Int32, Int64, report_overflow
+from xpusim.kernels.tiles.scalars import Int32, Int64
 from xpusim.kernels.tiles.shapes import common_shape, require_size
 from xpusim.kernels.tiles.values import Operand, Tile, as_tile, moved
+from xpusim.kernels.tiles.widths import INT32_MAX, INT32_MIN, report_overflow
 from xpusim.memory.dtypes import DType, DTypeLike, as_dtype, bool_, int32, int64
 from xpusim.numerics.arrays import Array
 

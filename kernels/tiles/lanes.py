@@ -16,7 +16,7 @@ _BANKS, _BANK_BYTES = 32, 4
 MANY = -1
 
 
-class Block(NamedTuple):
+class SectorUse(NamedTuple):
     """An access's coalescing. Two with one `sectors_id` and first sector touch the same."""
 
     coalescing: CoalescingStats
@@ -67,7 +67,7 @@ class Lanes:
         found: Array = chosen.derived["owners"]
         return found
 
-    def block(self, chosen: ActiveElements, itemsize: int, address: int, atomic: bool) -> Block:
+    def block(self, chosen: ActiveElements, itemsize: int, address: int, atomic: bool) -> SectorUse:
         """`address` is that of its lowest element. Atomics on one element go one after another."""
         key = (itemsize, address % self.sector, atomic)
         if key not in chosen.derived:
@@ -88,8 +88,8 @@ class Lanes:
                 len(distinct),
                 pieces,
             )
-            chosen.derived[key] = Block(coalescing, hash(distinct.tobytes()))
-        found: Block = chosen.derived[key]
+            chosen.derived[key] = SectorUse(coalescing, hash(distinct.tobytes()))
+        found: SectorUse = chosen.derived[key]
         return found
 
     def banks(self, chosen: ActiveElements, itemsize: int, address: int, atomic: bool) -> OnChip:

@@ -14,7 +14,6 @@ from xpusim.configs import DeviceSpec, GPUSpec, XpusimError
 from xpusim.devices import Context, FindingError, InvalidArgument, ResourceExhausted
 from xpusim.devices.request import Access, as_region
 from xpusim.devices.running_launch import recording
-from xpusim.kernels.tiles.copies import finish_copies
 from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.off_chip import OffChipMemory
 from xpusim.kernels.tiles.references import Ref
@@ -101,8 +100,8 @@ class TileKernel:
                     running.begin(number, ids[::-1])
                     if program() is not None:
                         raise InvalidArgument("A kernel returns nothing; store to an argument.")
-                    if running.in_flight:
-                        finish_copies(running)
+                    while running.in_flight:
+                        next(iter(running.in_flight)).abandon(running)
                     trace_of.append(
                         traces.setdefault(tuple(running.instruction_trace), len(traces))
                     )

@@ -1,21 +1,17 @@
 """What global and on-chip memory share, as programs see them."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from xpusim.kernels.tiles.lanes import MANY
 from xpusim.kernels.tiles.patterns import ActiveElements
-from xpusim.kernels.tiles.running import LaunchState, Line
+from xpusim.kernels.tiles.running import InFlight, LaunchState, Line
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Kind
 from xpusim.numerics.arrays import Array
 from xpusim.sim.programs import AccessKind
-
-if TYPE_CHECKING:
-    from xpusim.kernels.tiles.copies import Copy
 
 VERBS = {
     AccessKind.LOAD: "reads",
@@ -37,7 +33,7 @@ CONFLICTS = {READ: (WRITE, ATOMIC), WRITE: (WRITE, ATOMIC, READ), ATOMIC: (WRITE
 
 
 class Memory(ABC):
-    """`size` elements. `flat` holds their values, unless this is an estimate.
+    """An array of `size` elements. `flat` holds their values, unless this is an estimate.
 
     `scope` is the launch or the program that may use it.
     """
@@ -51,8 +47,8 @@ class Memory(ABC):
     def __init__(self, name: str, dtype: DType, scope: object) -> None:
         self.name, self.dtype, self.scope = name, dtype, scope
         # The copies in flight to it, and from it, with what each touches of it.
-        self.arriving: dict[Copy, ElementAccess] = {}
-        self.leaving: dict[Copy, ElementAccess] = {}
+        self.arriving: dict[InFlight, ElementAccess] = {}
+        self.leaving: dict[InFlight, ElementAccess] = {}
 
     @abstractmethod
     def access(

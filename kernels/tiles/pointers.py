@@ -9,8 +9,8 @@ from xpusim.kernels.tiles.indices import Index, added, as_mask, as_offsets, scal
 from xpusim.kernels.tiles.memories import VERBS, ElementAccess, Memory
 from xpusim.kernels.tiles.patterns import Pattern
 from xpusim.kernels.tiles.running import LaunchState, current, outlived
-from xpusim.kernels.tiles.scalars import wrapped
 from xpusim.kernels.tiles.values import moved
+from xpusim.kernels.tiles.widths import wrapped
 from xpusim.memory.dtypes import DType, bool_, int64
 from xpusim.memory.findings import Kind
 from xpusim.sim.programs import AccessKind

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import numpy as np
 
 from xpusim.devices import InvalidArgument
-from xpusim.kernels.tiles.scalars import Int32, is_wide
+from xpusim.kernels.tiles.widths import SizedInt, is_wide
 from xpusim.memory.dtypes import DType, bool_, float32, int32, int64
 
 Number: TypeAlias = bool | int | float
@@ -27,7 +27,7 @@ def type_of(number: Number) -> DType:
 def common_type(own: DType, other: DType | Number) -> DType:
     """A plain number takes the other's type if that can hold it. The rest is as in C."""
     if not isinstance(other, DType):
-        if own.is_float or (not isinstance(other, float | Int32) and _holds(own, other)):
+        if own.is_float or (not isinstance(other, float | SizedInt) and _holds(own, other)):
             return own
         other = type_of(other)
     if own is other:

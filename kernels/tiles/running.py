@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, NoReturn, TypeAlias
+from typing import NoReturn, Protocol, TypeAlias
 
 from xpusim.devices import (
     Context,
@@ -25,11 +25,18 @@ from xpusim.memory.origins import Site
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Action, Instruction
 
-if TYPE_CHECKING:
-    from xpusim.kernels.tiles.copies import Copy
-
 # A file and a line in it: a Site, but quicker to make.
 Line: TypeAlias = tuple[str, int]
+
+
+class InFlight(Protocol):
+    """An asynchronous copy that has been started, at `site`, and has yet to land."""
+
+    site: Site
+
+    def land(self, running: "LaunchState") -> None: ...
+
+    def abandon(self, running: "LaunchState") -> None: ...
 
 
 class LaunchState:
@@ -66,7 +73,7 @@ class LaunchState:
         self.program = object()
         self.instruction_trace: list[int] = []
         self.on_chip_bytes: dict[str, int] = {}
-        self.in_flight: dict[Copy, None] = {}
+        self.in_flight: dict[InFlight, None] = {}
         self.copies_issued = self.barriers = 0
 
     def code(self, action: Action, site: Line) -> int:

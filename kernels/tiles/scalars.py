@@ -5,31 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from xpusim.kernels.tiles.running import CURRENT
-from xpusim.memory.dtypes import DType, DTypeLike, as_dtype, int32, int64
-from xpusim.memory.findings import Kind
-from xpusim.numerics.arrays import Array
-
-INT32_MIN, INT32_MAX = -(2**31), 2**31 - 1
-
-
-def report_overflow(value: int) -> None:
-    if running := CURRENT.get():
-        running.report(Kind.INT32_OVERFLOW, f"computes {value:,} as an int32, which cannot hold it")
-
-
-def wrapped(number: int) -> int:
-    """Its low 64 bits, with a sign."""
-    return (int(number) + 2**63) % 2**64 - 2**63
-
-
-def narrowed(wide: Array) -> tuple[Array, DType]:
-    """int64s as int32s, unless that overflows: then it is reported, and they stay right."""
-    for extreme in (wide.item(),) if wide.size == 1 else (int(wide.max()), int(wide.min())):
-        if not INT32_MIN <= extreme <= INT32_MAX:
-            report_overflow(extreme)
-            return wide, int64
-    return wide.astype(np.int32), int32
+from xpusim.kernels.tiles.values import as_tile
+from xpusim.kernels.tiles.widths import INT32_MAX, INT32_MIN, SizedInt, report_overflow, wrapped
+from xpusim.memory.dtypes import DTypeLike, as_dtype, int32, int64
 
 
 def _checked(number: int) -> "Int32":
@@ -51,7 +29,9 @@ def _keeping_width(formula: Callable[[int, int], Any]) -> Callable[["Int32", Any
     return method
 
 
-class Int32(int):
+class Int32(SizedInt):
+    """An int32 scalar, whose arithmetic is checked for overflow."""
+
     __slots__ = ()
     dtype = int32
 
@@ -75,8 +55,6 @@ class Int32(int):
 
     def to(self, dtype: DTypeLike) -> Any:
         """Any type but int32 and int64 gives a tile of one element."""
-        from xpusim.kernels.tiles.values import as_tile
-
         element = as_dtype(dtype)
         if element is int64:
             return Int64(self)
@@ -84,10 +62,7 @@ class Int32(int):
 
 
 class Int64(Int32):
+    """An int64 scalar, which wraps."""
+
     __slots__ = ()
     dtype = int64
-
-
-def is_wide(number: int) -> bool:
-    """As in C, a plain number is 64 bits wide only if it must be."""
-    return type(number) is Int64 or not INT32_MIN <= number <= INT32_MAX

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from xpusim.kernels.tiles.programs import barrier
-from xpusim.kernels.tiles.scalars import Int32, Int64, is_wide
+from xpusim.kernels.tiles.scalars import Int32, Int64
+from xpusim.kernels.tiles.widths import is_wide
 
 T = TypeVar("T")
 

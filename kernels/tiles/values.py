@@ -10,8 +10,8 @@ from xpusim.devices import InvalidArgument, PreconditionNotMet
 from xpusim.kernels.tiles.operators import Operators
 from xpusim.kernels.tiles.promotion import COMPARISONS, Number, operating_type, type_of
 from xpusim.kernels.tiles.running import CURRENT, LaunchState, current, line, outlived
-from xpusim.kernels.tiles.scalars import narrowed, wrapped
 from xpusim.kernels.tiles.shapes import common_shape, require_size
+from xpusim.kernels.tiles.widths import narrowed, wrapped
 from xpusim.memory import Buffer, Region, Tensor
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import DType, DTypeLike, as_dtype, bool_, int32, int64

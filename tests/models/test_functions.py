@@ -8,6 +8,7 @@ from small_models import assert_close, graph, model, node, normal, reference
 from xpusim import runner
 from xpusim.devices import Unimplemented
 from xpusim.models.onnx import functions
+from xpusim.runner.models import forget_models
 
 X = np.float32([-1, 2])
 HEAD = '<domain: "l", opset_import: ["": 18, "l": 1]>'
@@ -93,6 +94,7 @@ def test_the_limit_on_nodes_is_exact(monkeypatch):
     monkeypatch.setattr(functions, "MAX_EXPANDED_NODES", 8)
     assert_close(run(calling(3, 2)), X)
     monkeypatch.setattr(functions, "MAX_EXPANDED_NODES", 7)
+    forget_models()
     with pytest.raises(Unimplemented, match="more than 7 nodes"):
         run(calling(3, 2))
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from xpusim.devices import create
+from xpusim.devices import InvalidArgument, create
 from xpusim.reports import summarize
 from xpusim.sim import Streaming
 
@@ -65,3 +65,27 @@ def test_two_streams_share_bandwidth_equally_unless_one_waits(ordered, expected)
         ctx.current_stream.wait(first.record())
     fill(ctx, 3)
     assert spans(ctx) == expected
+
+
+@pytest.mark.parametrize(("waits", "second"), [(False, (0, 100)), (True, (200, 300))])
+def test_two_cards_share_no_bandwidth_and_one_can_wait_for_the_other(waits, second):
+    first = card()
+    other = create("kunlun-r200", IDEAL, beside=first)
+    fill(first, 2)
+    if waits:
+        other.current_stream.wait(first.current_stream)
+    fill(other, 1)
+    assert spans(first) == spans(other) == [(0, 200), second]
+    report = summarize(first)
+    assert report.launches[1].waits_for == [0] * waits
+    written = [report.memory[level].written_bytes for level in ("gm", "card1_gm")]
+    assert written == [2_000_000, 1_000_000]
+    for form in (str(report), report.to_html(), report.to_trace(), report.to_csv()):
+        assert "card1" in form
+
+
+def test_cards_of_different_systems_cannot_wait_for_each_other():
+    with pytest.raises(InvalidArgument, match="or of one made beside it"):
+        card().current_stream.wait(card().current_stream)
+    with pytest.raises(InvalidArgument, match="The CPU beside a card is its"):
+        create("xeon-8380", beside=card())

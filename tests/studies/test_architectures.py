@@ -89,22 +89,24 @@ def test_parameters_and_shapes(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "dispatched", "hidden"),
+    ("name", "dispatched", "hidden", "spared"),
     [
         # What PyTorch's dispatcher sees besides views, and the kernels hidden inside those calls:
         # convolutions' biases, a norm's copy of its input, and the second axis of a roll.
-        ("resnet50", 174, 0),
-        ("densenet121", 430, 0),
-        ("mobilenetv1_100", 83, 0),
-        ("mobilenetv2_100", 151, 0),
-        ("mobilenetv3_large_100", 185, 17),
-        ("convnext_tiny", 137, 22 + 1),
-        ("vit_small_patch16_224", 125, 1),
-        ("swin_tiny_patch4_window7_224", 304, 1 + 1 + 10),
+        # xpusim is spared copies that change nothing: a concatenation of one tensor, padding by 0,
+        # and a `contiguous()` whose reader takes the view.
+        ("resnet50", 174, 0, 0),
+        ("densenet121", 430, 0, 4),
+        ("mobilenetv1_100", 83, 0, 0),
+        ("mobilenetv2_100", 151, 0, 0),
+        ("mobilenetv3_large_100", 185, 17, 0),
+        ("convnext_tiny", 137, 22 + 1, 0),
+        ("vit_small_patch16_224", 125, 1, 0),
+        ("swin_tiny_patch4_window7_224", 304, 1 + 1 + 10, 15 + 12),
     ],
 )
-def test_there_is_a_launch_for_each_kernel(name, dispatched, hidden):
-    assert len(kernels(build(name, 2, 224))) == dispatched + hidden
+def test_there_is_a_launch_for_each_kernel(name, dispatched, hidden, spared):
+    assert len(kernels(build(name, 2, 224))) == dispatched + hidden - spared
 
 
 def test_a_gpt_layer_is_unfused():

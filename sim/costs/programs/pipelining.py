@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from xpusim.sim.costs.hardware import Machine
-from xpusim.sim.programs import AccessKind, Barrier, OffChip, Product, Programs, Wait
+from xpusim.sim.programs import AccessKind, Barrier, CopyWait, OffChip, Product, Programs
 
 _STAGES = 2
 
@@ -30,7 +30,7 @@ def pipeline(machine: Machine, work: Programs) -> Pipeline:
             elif follows_dot and isinstance(action, OffChip) and action.kind is AccessKind.LOAD:
                 between.append(code)
                 nbytes += action.coalescing.nbytes
-            elif isinstance(action, OffChip | Wait | Barrier):
+            elif isinstance(action, OffChip | CopyWait | Barrier):
                 follows_dot, between, nbytes = False, [], 0
     room = machine.staging_room(work)
     return Pipeline(frozenset(loads), _STAGES * stage) if _STAGES * stage <= room else Pipeline()

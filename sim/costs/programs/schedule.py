@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator, Sequence
 import simpy
 
 from xpusim.sim.costs.programs.units import Awaited, Demand
-from xpusim.sim.programs import Barrier, Idle, Instruction, OffChip, Span, Wait
+from xpusim.sim.programs import Barrier, CopyWait, Idle, Instruction, OffChip, Span
 
 _Process = Generator[simpy.Event, object, None]
 _MAX_SPANS = 400
@@ -78,14 +78,14 @@ class Schedule:
             if ready and not fetches:
                 yield from self._until(ready)
                 ready = 0.0
-            if not isinstance(action, OffChip | Wait | Barrier):
+            if not isinstance(action, OffChip | CopyWait | Barrier):
                 phase.append(code)
                 continue
             if phase:
                 ready, phase = self._compute(phase), []
                 if demand.awaited is not Awaited.AHEAD:
                     yield from self._until(ready)
-            if isinstance(action, Wait):
+            if isinstance(action, CopyWait):
                 yield from self._until(
                     copies[-action.ago] if action.ago else max(copies, default=0)
                 )

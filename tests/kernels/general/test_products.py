@@ -148,6 +148,6 @@ def test_work_describes_the_product():
     product, convolution = launches(gpu)
     assert product.work == sim.Gemm(3, 5, 4, float32, "x", "y", 14, trans_a=True, tf32=True)
     assert convolution.work == sim.Convolution(
-        2, 64, 6, 4, 4, 1, 1, float32, groups=2, dense=False, channels_last=True
+        2, 64, 6, 4, 4, 1, 1, float32, groups=2, dense=False, channels_last=True, stride=2
     )
-    assert convolution.flows[0].nbytes == x.nbytes // 4
+    assert convolution.views[0].coverage == 1 / 4
