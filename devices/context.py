@@ -28,7 +28,7 @@ from xpusim.memory.dtypes import DTypeLike, as_dtype, bfloat16, float32
 from xpusim.memory.errors import InvalidArgument, PreconditionNotMet
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import LayoutLike, MemoryDesc, resolve_layout
-from xpusim.memory.origins import user_site
+from xpusim.memory.origins import GIVEN_ORIGIN, Origin, current_origin, user_site
 from xpusim.memory.tensor import Tensor
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.random import fill_random
@@ -321,20 +321,9 @@ class Context:
         """Put a remark in the report, such as why a slower path was taken."""
         self.device.log.record(Note(text))
 
-    @contextmanager
-    def scope(self, operator: str, built_in: bool = True) -> Iterator[None]:
+    def scope(self, operator: str, built_in: bool = True) -> AbstractContextManager[None]:
         """Attribute the launches inside to an operator, unless an outer scope already does."""
-        outer, self.operator = self.operator, self.operator or operator
-        self.device.system.user_calls += not built_in
-        if outer is None:
-            self._in_built_in = built_in
-            self.device.log.record(_call(operator, False))
-        try:
-            yield
-        finally:
-            self.operator = outer
-            if outer is None:
-                self.device.log.record(_call(operator, True))
+        return _OperatorScope(self, operator, built_in)
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
@@ -384,3 +373,30 @@ class Context:
     def report_host_array(self, error: HostArray) -> None:
         if not self.device.is_cpu:
             self.checks.report(Kind.HOST_POINTER, error.args[0])
+
+
+class _OperatorScope:
+    """A call of an operator. All that a built-in one does comes from its caller's line."""
+
+    __slots__ = ("_built_in", "_ctx", "_operator", "_outer", "_token")
+
+    def __init__(self, ctx: Context, operator: str, built_in: bool) -> None:
+        self._ctx, self._operator, self._built_in = ctx, operator, built_in
+
+    def __enter__(self) -> None:
+        ctx = self._ctx
+        self._outer = ctx.operator
+        if self._outer is None:
+            ctx.operator, ctx._in_built_in = self._operator, self._built_in
+            ctx.device.log.record(_call(self._operator, False))
+        if self._built_in:
+            self._token = GIVEN_ORIGIN.set(current_origin())
+        else:
+            ctx.device.system.user_calls += 1
+            self._token = GIVEN_ORIGIN.set(Origin(None, GIVEN_ORIGIN.get().layer))
+
+    def __exit__(self, *_: object) -> None:
+        GIVEN_ORIGIN.reset(self._token)
+        if self._outer is None:
+            self._ctx.operator = None
+            self._ctx.device.log.record(_call(self._operator, True))

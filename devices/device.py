@@ -8,6 +8,7 @@ from xpusim.configs import DeviceSpec
 from xpusim.devices.checks.collector import Checks, Mode
 from xpusim.devices.checks.host_buffers import HostBuffers
 from xpusim.devices.checks.races import Races
+from xpusim.devices.checks.verdicts import Verdicts
 from xpusim.devices.log import EventLog
 from xpusim.devices.request import Request
 from xpusim.devices.streams import Event, Stream, Streams
@@ -48,6 +49,7 @@ class System:
         self.streams = Streams(self.log)
         self.checks = Checks(checks)
         self.races, self.host_buffers = Races(self.checks), HostBuffers(self.checks)
+        self.verdicts = Verdicts(self.checks)
         self.devices: list[Device] = []
         self.host: Device | None = None
         self.user_calls = 0

@@ -5,12 +5,13 @@ from itertools import starmap
 
 import numpy as np
 
-from xpusim.devices.checks import contents, operands, values
+from xpusim.devices.checks import contents, values
 from xpusim.devices.checks.computing import COMPUTATION, Computation
 from xpusim.devices.device import Device
 from xpusim.devices.request import Access, Request
 from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation, poison
+from xpusim.memory.buffer import Buffer
 from xpusim.memory.origins import Origin
 from xpusim.numerics.arrays import Array
 from xpusim.sim.trace import FOREIGN, Launch, Task, View
@@ -22,25 +23,26 @@ _MAX_STRAY_BYTES = 2**26
 def begin(device: Device, stream: Stream, request: Request) -> None:
     """Refuse a launch on a faulted device, or else attribute the findings that follow to it."""
     device.checks.settle()
-    device.faults.refuse_launch(device.spec.kind)
+    if not device.is_cpu:
+        device.faults.refuse_launch()
     device.checks.begin_launch(request, stream, device.log.next_number, device.faults)
 
 
 def submit(device: Device, stream: Stream, request: Request) -> None:
-    system, checks = device.system, device.checks
+    system, checks, task = device.system, device.checks, _task(device, request)
     begin(device, stream, request)
     try:
         if checks.enabled:
-            operands.check(checks, device, request)
-            contents.check(checks, request)
+            written = system.verdicts.check(device, request, task)
             system.races.check(request, stream)
-        _compute(device, request)
+        if request.compute is not None:
+            _compute(device, request)
     finally:
         checks.end_launch()
-    allocations = [access.allocation for access in request.accesses]
-    number = record(device, stream, _task(device, request), allocations, request.origin)
+    buffers = [access.region.buffer for access in request.accesses]
+    number = record(device, stream, task, buffers, request.origin)
     if checks.enabled:
-        contents.record(request)
+        contents.record(request, written)
         system.races.record(request, stream)
         system.host_buffers.record(request, stream)
     if system.requests is not None:
@@ -48,29 +50,31 @@ def submit(device: Device, stream: Stream, request: Request) -> None:
 
 
 def record(
-    device: Device, stream: Stream, task: Task, allocations: Sequence[Allocation], origin: Origin
+    device: Device, stream: Stream, task: Task, buffers: Sequence[Buffer], origin: Origin
 ) -> int:
     """Add a launch to the trace, with neither checks nor values, and give its number."""
-    log, buffers = device.log, []
-    for view, allocation in zip(task.views, allocations, strict=True):
+    log, numbers, offsets = device.log, [], []
+    for index, buffer in enumerate(buffers):
+        allocation = buffer.ref.allocation
+        offsets.append(buffer.byte_offset)
         if device.owns(allocation):
-            buffers.append(allocation.number)
-            if view.writes:
+            numbers.append(allocation.number)
+            if task.views[index].writes:
                 allocation.written_on.add(stream.name)
         else:
             is_known = any(each.owns(allocation) for each in device.system.devices)
-            buffers.append(allocation.number if is_known else FOREIGN)
+            numbers.append(allocation.number if is_known else FOREIGN)
     stream.advance(number := log.take_number())
-    log.record(Launch(number, device.number, stream.name, task, tuple(buffers), log.shared(origin)))
+    starts, origin = log.shared(tuple(offsets)), log.shared(origin)
+    log.record(Launch(number, device.number, stream.name, task, tuple(numbers), starts, origin))
     return number
 
 
 def _task(device: Device, request: Request) -> Task:
-    views = []
-    for access in request.accesses:
-        region, buffer = access.region, access.region.buffer
-        geometry = buffer.dtype, region.shape, region.strides, buffer.byte_offset, region.coverage
-        views.append((access.operand, *geometry, access.reads, access.writes))
+    views = [
+        (a.operand, (r := a.region).buffer.dtype, r.shape, r.strides, r.coverage, a.reads, a.writes)
+        for a in request.accesses
+    ]
     head = request.name, request.operator, request.built_in, request.phase, request.work
     tasks, key = device.log.tasks, (head, *views)
     try:
@@ -83,9 +87,7 @@ def _task(device: Device, request: Request) -> Task:
 
 
 def _compute(device: Device, request: Request) -> None:
-    if request.compute is None:
-        return
-    computable = all(_has_values(device, access) for access in request.accesses)
+    computable = _has_values(device, request)
     for access in request.accesses:
         if access.writes:
             access.allocation.unrounded = None
@@ -96,7 +98,7 @@ def _compute(device: Device, request: Request) -> None:
     strays: list[tuple[Access, Array]] = []
     for access in request.accesses:
         region = access.region
-        if access.allocation.live and region.in_bounds:
+        if access.is_sound or (access.allocation.live and region.in_bounds):
             array = region.array()
         else:
             span = poison(region.span_bytes)
@@ -104,7 +106,8 @@ def _compute(device: Device, request: Request) -> None:
             inside[...] = stored
             array = region.array_over(span, 0)
             strays.append((access, span))
-        array.flags.writeable = access.writes
+        if not access.writes:
+            array.setflags(write=False)
         arrays[access.operand] = array
     token = COMPUTATION.set(Computation(device.checks, request))
     try:
@@ -112,6 +115,7 @@ def _compute(device: Device, request: Request) -> None:
             values.compute_watching(device.checks, request, arrays)
         else:
             with np.errstate(all="ignore"):  # devices overflow in silence
+                assert request.compute is not None
                 request.compute(**arrays)
     finally:
         COMPUTATION.reset(token)
@@ -123,11 +127,14 @@ def _compute(device: Device, request: Request) -> None:
             stored[...] = inside
 
 
-def _has_values(device: Device, access: Access) -> bool:
-    allocation = access.allocation
-    if allocation.values_absent or access.region.span_bytes > allocation.nbytes + _MAX_STRAY_BYTES:
-        return False
-    return device.computes(access.region.dtype, allocation.nbytes)
+def _has_values(device: Device, request: Request) -> bool:
+    for access in request.accesses:
+        allocation, region = access.allocation, access.region
+        if allocation.values_absent or not device.computes(region.buffer.dtype, allocation.nbytes):
+            return False
+        if not access.is_sound and region.span_bytes > allocation.nbytes + _MAX_STRAY_BYTES:
+            return False
+    return True
 
 
 def _shared_bytes(span: Array, allocation: Allocation, offset: int) -> tuple[Array, Array]:

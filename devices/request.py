@@ -6,7 +6,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from xpusim.memory.allocation import Allocation
 from xpusim.memory.buffer import Buffer, Region
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.findings import Kind
@@ -44,19 +43,17 @@ def as_region(operand: Operand, name: str = "An operand") -> Region:
     raise not_a_pointer(name, operand)
 
 
-@dataclass(slots=True)
 class Access:
     """One operand. `extent` is the bytes of live memory it touches, once the checks know."""
 
-    operand: str
-    region: Region
-    reads: bool
-    writes: bool
-    extent: Extent | None = None
-    allocation: Allocation = field(init=False)
+    __slots__ = ("allocation", "extent", "is_sound", "operand", "reads", "region", "writes")
 
-    def __post_init__(self) -> None:
-        self.allocation = self.region.buffer.ref.allocation
+    def __init__(self, operand: str, region: Region, reads: bool, writes: bool) -> None:
+        self.operand, self.region, self.reads, self.writes = operand, region, reads, writes
+        self.allocation = region.buffer.ref.allocation
+        self.extent: Extent | None = None
+        # Whether it is already known to be alive and in bounds.
+        self.is_sound = False
 
     @property
     def verb(self) -> str:
@@ -106,14 +103,15 @@ class Request:
         names: set[str] = set()
         modes = ((reads, True, False), (writes, False, True), (updates, True, True))
         for operands, is_read, is_written in modes:
-            for key, operand in (operands or {}).items():
+            for key, operand in operands.items() if operands else ():
                 if key in names:
                     raise InvalidArgument(f"{name}: '{key}' is named twice; put it in `updates`.")
                 names.add(key)
                 if operand is None:
                     self.absent.append(key)
                 else:
-                    self.accesses.append(Access(key, as_region(operand, key), is_read, is_written))
-        if isinstance(work, Gemm | Convolution) and not {work.a, work.b} <= names:
+                    region = operand if type(operand) is Region else as_region(operand, key)
+                    self.accesses.append(Access(key, region, is_read, is_written))
+        if isinstance(work, (Gemm, Convolution)) and not {work.a, work.b} <= names:
             raise InvalidArgument(f"{name}: Gemm's a and b must name operands: {sorted(names)}.")
         return self

@@ -1,5 +1,8 @@
 """The work of an elementwise launch, which depends on the order its operands lie in memory."""
 
+from functools import lru_cache
+from math import prod
+
 from xpusim.memory.buffer import Region
 from xpusim.memory.dtypes import DType
 from xpusim.memory.strides import Strided
@@ -7,6 +10,7 @@ from xpusim.sim.work import Permutation, Streaming
 
 # An element that is staged on chip is stored there and loaded again.
 _STAGING_OPS = 2
+_streaming = lru_cache(maxsize=1024, typed=True)(Streaming)
 
 
 def elementwise_work(
@@ -20,7 +24,7 @@ def elementwise_work(
         if region.strides is not None:
             break
     else:
-        return Streaming(out.size, dtype, ops)
+        return _streaming(prod(out.shape), dtype, ops)
     walk, crossed = Strided.of(out.shape, out.strides).memory_order(), []
     for region in inputs:
         walked = Strided.of(region.shape, region.strides).broadcast_to(out.shape).permute(walk)

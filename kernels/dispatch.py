@@ -1,7 +1,6 @@
 """Registering a kernel, and calling an operator: look-up, inserted transforms, CPU fallback."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -19,7 +18,6 @@ from xpusim.kernels.transforms import (
 )
 from xpusim.memory.dtypes import DTypeLike, as_dtype
 from xpusim.memory.layouts import Layout, LayoutLike, as_layout
-from xpusim.memory.origins import attributed_to
 from xpusim.memory.tensor import Tensor
 
 P = ParamSpec("P")
@@ -28,7 +26,6 @@ _OWN_BACKENDS = {b.kind: tuple(each for each in Backend if each.kind == b.kind) 
 _WITH_FALLBACK = {kind: (*own, Backend.CPU) for kind, own in _OWN_BACKENDS.items()}
 _PLAIN_LAYOUTS = {layout.name: layout for layout in (Layout.NCHW, Layout.NHWC)}
 _NCHW, _ONEDNN = Layout.NCHW, Layout.ONEDNN
-_AS_CALLED = nullcontext()
 
 
 def register(
@@ -112,8 +109,7 @@ def dispatch(
         if chosen is not kernel:
             kernel, (inputs, attributes) = chosen, chosen.signature.bind(args, kwargs)
 
-    attribution = _AS_CALLED if kernel.built_in else attributed_to(None)
-    with ctx.scope(kernel.name, kernel.built_in), attribution:
+    with ctx.scope(kernel.name, kernel.built_in):
         if key.backend in _OWN_BACKENDS[ctx.kind]:
             if not _are_ready(ctx, kernel, key, unstated, tensors):
                 inputs = _adapted(ctx, ctx, kernel, key, unstated, inputs)
@@ -166,7 +162,7 @@ def _checked(ctx: Context, result: R) -> R:
     if checks.enabled:
         for tensor in tensors_in(result):
             if tensor.storage is not None:
-                check_output(checks, tensor.region())
+                check_output(checks, tensor)
     return result
 
 

@@ -17,7 +17,9 @@ Ending: TypeAlias = Literal["free", "guard", "inner guard", "move"]
 
 def poison(nbytes: int) -> Array:
     """All ones read as NaN in every float type, so a use of unwritten memory shows in values."""
-    return np.full(nbytes, 0xFF, np.uint8)
+    storage = np.empty(nbytes, np.uint8)
+    storage.fill(0xFF)
+    return storage
 
 
 @dataclass(slots=True, eq=False)

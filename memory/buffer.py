@@ -78,7 +78,8 @@ class StorageRef:
             self.on_drop(self.allocation)
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+# These never change, but a frozen dataclass is several times slower to make.
+@dataclass(unsafe_hash=True, slots=True, repr=False)
 class Buffer:
     """A typed pointer. As in C, arithmetic on it is unchecked; the launch that uses it is."""
 
@@ -137,7 +138,7 @@ class Buffer:
         return f"Buffer('{name}', {self.dtype}[{self.size}], {self.level} {self.address:#x})"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Region:
     """The elements that a launch reads or writes. `layout` is the order it takes them to be in."""
 
@@ -159,12 +160,14 @@ class Region:
     @property
     def span_bytes(self) -> int:
         """From the first byte touched to just past the last."""
+        if self.strides is None:
+            return prod(self.shape) * self.buffer.dtype.itemsize
         return span_bytes(self.shape, self.strides, self.buffer.dtype.itemsize)
 
     @property
     def in_bounds(self) -> bool:
         start, span = self.buffer.byte_offset, self.span_bytes
-        return span == 0 or (start >= 0 and start + span <= self.buffer.allocation.nbytes)
+        return span == 0 or (start >= 0 and start + span <= self.buffer.ref.allocation.nbytes)
 
     def extent(self, max_runs: int = MAX_RUNS) -> Extent:
         """The bytes touched, counted from the start of the allocation."""
@@ -188,20 +191,20 @@ class Region:
 
     def array(self) -> Array:
         """The storage itself. Only a launch's computation may touch it."""
-        return self.array_over(self.buffer.allocation.bytes(), self.buffer.byte_offset)
+        return self.array_over(self.buffer.ref.allocation.bytes(), self.buffer.byte_offset)
 
     def array_over(self, storage: Array, offset: int) -> Array:
         if 0 in self.shape:
             return np.empty(self.shape, self.dtype.numpy)
         strides = self.strides and [step * self.dtype.itemsize for step in self.strides]
-        return np.ndarray(self.shape, self.dtype.numpy, storage, offset, strides)
+        return np.ndarray(self.shape, self.buffer.dtype.numpy, storage, offset, strides)
 
     def numpy(self) -> Array:
         """Wait for these elements and copy them to the host."""
         return self.buffer.ref.owner.to_host(self)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Selection(Region):
     """A row-major region of which only the parts that an index chooses are read.
 
@@ -236,7 +239,7 @@ class Selection(Region):
         return Extent.union(starts, starts + run) if starts.size else None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Footprint(Region):
     """A buffer, of which only some bytes are touched."""
 

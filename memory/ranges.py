@@ -80,21 +80,42 @@ class Hit(NamedTuple):
 
 
 class RangeMap(Generic[V]):
-    """A value, or None, for every byte from 0 up. Its size follows its changes of value."""
+    """A value, or None, for every byte from 0 up. Its size follows its changes of value.
 
-    __slots__ = ("_bounds", "_tag_of", "_tags", "_values")
+    Most maps only ever hold one range. Until that changes, `sole` is its start, end and value, or
+    empty, and there are no arrays; afterwards it is None.
+    """
+
+    __slots__ = ("_bounds", "_tag_of", "_tags", "_values", "sole")
 
     def __init__(self) -> None:
+        self.sole: tuple[int, int, V] | tuple[()] | None = ()
+
+    def _expand(self) -> None:
+        sole, self.sole = self.sole, None
+        if sole is None:
+            return
         # Bytes from _bounds[i] up to the next bound have the value _values[_tags[i]].
         self._bounds = array("q", [0])
         self._tags = array("q", [0])
         self._values: list[V | None] = [None]
         self._tag_of: dict[V, int] = {}
+        if sole:
+            self.assign(Extent(sole[0], sole[1]), sole[2])
 
     def __len__(self) -> int:
+        self._expand()
         return len(self._bounds)
 
     def assign(self, extent: Extent, value: V) -> None:
+        if (sole := self.sole) is not None:
+            start, end, runs, _ = extent
+            if runs is None and (not sole or (start <= sole[0] and sole[1] <= end)):
+                self.sole = start, end, value
+                return
+            if sole and sole[0] <= start and end <= sole[1] and value == sole[2]:
+                return
+            self._expand()
         tag = self._tag_of.setdefault(value, len(self._values))
         if tag == len(self._values):
             self._values.append(value)
@@ -117,17 +138,25 @@ class RangeMap(Generic[V]):
 
     def gaps(self, end: int) -> list[tuple[int, int]]:
         """The ranges below `end` that have no value."""
+        self._expand()
         ranges = zip(self._bounds, [*self._bounds[1:], end], self._tags, strict=True)
         return [(low, high) for low, high, tag in ranges if not tag and low < end]
 
     def relabel(self, change: Callable[[V], V]) -> None:
         """Replace every value."""
+        if (sole := self.sole) is not None:
+            self.sole = sole and (sole[0], sole[1], change(sole[2]))
+            return
         values = [None if value is None else change(value) for value in self._values]
         self._values = values
         self._tag_of = {value: tag for tag, value in enumerate(values) if value is not None}
 
     def query(self, extent: Extent) -> dict[V | None, Hit]:
         """Each value found in the extent."""
+        if (sole := self.sole) is not None:
+            if not sole or (sole[0] <= extent.start and extent.end <= sole[1]):
+                return {sole[2] if sole else None: Hit(extent.start, extent.nbytes)}
+            self._expand()
         low = bisect_right(self._bounds, extent.start) - 1
         if low + 1 == len(self._bounds) or self._bounds[low + 1] >= extent.end:
             return {self._values[self._tags[low]]: Hit(extent.start, extent.nbytes)}

@@ -1,7 +1,6 @@
 """What the sanitizer remembers about an allocation's bytes."""
 
 from array import array
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from xpusim.memory.dtypes import DType
@@ -9,6 +8,8 @@ from xpusim.memory.layouts import Layout
 from xpusim.memory.origins import Site
 from xpusim.memory.ranges import Extent, RangeMap
 from xpusim.numerics.arrays import Shape
+
+NO_STREAM, MANY_STREAMS = -1, -2
 
 
 class Image(NamedTuple):
@@ -65,19 +66,48 @@ class Touches:
         self.maps[row].assign(extent, touch)
 
 
-@dataclass(slots=True)
 class StreamHistory:
-    """What the streams have read, and what they have written."""
+    """What the streams have read, and what they have written.
 
-    reads: Touches = field(default_factory=Touches)
-    writes: Touches = field(default_factory=Touches)
+    `stream` is the only one to have come, or NO_STREAM, or MANY_STREAMS. While each of its accesses
+    covers the last of its kind, only those two are kept.
+    """
+
+    __slots__ = ("_last", "_touches", "stream")
+
+    def __init__(self) -> None:
+        self.stream = NO_STREAM
+        self._last: list[tuple[Extent, Touch] | None] = [None, None]
+        self._touches: tuple[Touches, Touches] | None = None
+
+    def touches(self, writes: bool) -> Touches:
+        if self._touches is None:
+            self._touches = Touches(), Touches()
+            for touches, last in zip(self._touches, self._last, strict=True):
+                if last:
+                    touches.add(self.stream, *last, ended=-1)
+        return self._touches[writes]
+
+    def add(self, stream: int, writes: bool, extent: Extent, touch: Touch, ended: int) -> None:
+        is_alone = self.stream in (stream, NO_STREAM)
+        last = self._last[writes]
+        covers = not last or (
+            extent.runs is None and extent.start <= last[0].start and last[0].end <= extent.end
+        )
+        if is_alone and covers and self._touches is None:
+            self._last[writes] = extent, touch
+        else:
+            self.touches(writes).add(stream, extent, touch, ended)
+        self.stream = stream if is_alone else MANY_STREAMS
 
 
-@dataclass(slots=True)
 class Shadow:
-    """`declared` is the layout that the tensor was allocated with."""
+    """An allocation's contents and history. `declared` is the layout it was allocated with."""
 
-    declared: Image | None = None
-    contents: RangeMap[Content] = field(default_factory=RangeMap)
-    last_write: Site | None = None
-    history: StreamHistory = field(default_factory=StreamHistory)
+    __slots__ = ("contents", "declared", "history", "last_write")
+
+    def __init__(self) -> None:
+        self.declared: Image | None = None
+        self.contents: RangeMap[Content] = RangeMap()
+        self.last_write: Site | None = None
+        self.history = StreamHistory()

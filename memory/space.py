@@ -67,24 +67,27 @@ class AddressSpace:
     @property
     def fragmentation(self) -> float:
         """The share of free memory that lies outside the largest hole."""
-        return 1 - self.largest_hole / self.free_bytes if self.free_bytes else 0.0
+        free = self.free_bytes
+        return 1 - self._holes_by_size[-1][0] / free if free else 0.0
 
     def allocate(self, nbytes: int, owner: str, *, from_top: bool = False) -> int | None:
         """The address of a block in the smallest hole that holds it, or None."""
-        address = self._place(nbytes, from_top)
-        if address is not None:
-            self.allocate_at(address, nbytes, owner)
-        return address
-
-    def _place(self, nbytes: int, from_top: bool = False) -> int | None:
         size = round_up(nbytes, self.alignment)
-        for index in range(bisect_left(self._holes_by_size, (size, 0)), len(self._holes_by_size)):
-            hole_size, start = self._holes_by_size[index]
+        if (found := self._best_fit(size, from_top)) is None:
+            return None
+        self._take(*found, size, owner)
+        return found[1]
+
+    def _best_fit(self, size: int, from_top: bool = False) -> tuple[int, int] | None:
+        """The start of the hole, and the block's address."""
+        holes, segment = self._holes_by_size, self.segment
+        for index in range(bisect_left(holes, (size, 0)), len(holes)):
+            hole_size, start = holes[index]
             address = start + hole_size - size if from_top else start
-            if self.segment and size <= self.segment < address % self.segment + size:
-                address = round_up(address, self.segment)
+            if segment and size <= segment < address % segment + size:
+                address = round_up(address, segment)
             if address + size <= start + hole_size:
-                return address
+                return start, address
         return None
 
     def allocate_at(self, address: int, nbytes: int, owner: str) -> bool:
@@ -94,17 +97,22 @@ class AddressSpace:
         if index < 0:
             return False
         start = self._hole_starts[index]
-        end = start + self._hole_size[start]
-        if address + size > end:
+        if address + size > start + self._hole_size[start]:
             return False
-        self._remove_hole(start)
-        self._add_hole(start, address - start)
+        self._take(start, address, size, owner)
+        return True
+
+    def _take(self, hole: int, address: int, size: int, owner: str) -> None:
+        end = hole + self._remove_hole(hole)
+        if address > hole:
+            self._add_hole(hole, address - hole)
         self._add_hole(address + size, end - address - size)
         self._blocks[address] = (size, owner)
         self.used_bytes += size
-        self.peak_bytes = max(self.peak_bytes, self.used_bytes)
-        self.peak_fragmentation = max(self.peak_fragmentation, self.fragmentation)
-        return True
+        if self.used_bytes > self.peak_bytes:
+            self.peak_bytes = self.used_bytes
+        if len(self._hole_starts) > 1:
+            self.peak_fragmentation = max(self.peak_fragmentation, self.fragmentation)
 
     def reserve(self, nbytes: int, owner: str, alignment: int) -> "AddressSpace | None":
         """Set a block aside as a space of its own, whose `root` is this one."""
@@ -160,7 +168,8 @@ class AddressSpace:
     def _why_no_hole_serves(self, nbytes: int) -> str:
         if nbytes > self.largest_hole > 0:
             return f", which is {format_size(nbytes - self.largest_hole)} too small"
-        if self.segment and self.largest_hole and self._place(nbytes) is None:
+        size = round_up(nbytes, self.alignment)
+        if self.segment and self.largest_hole and self._best_fit(size) is None:
             return f", but a buffer may not cross a multiple of {format_size(self.segment)}"
         return ""
 

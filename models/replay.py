@@ -10,7 +10,7 @@ from xpusim.memory import Buffer, Tensor
 from xpusim.memory.dtypes import uint8
 from xpusim.memory.origins import Origin
 from xpusim.models.recording import UNATTRIBUTED, Recording
-from xpusim.sim.trace import Alloc, Call, Free, GuardExit, HostWait, Launch, Note, Task
+from xpusim.sim.trace import Alloc, Call, Free, GuardExit, HostWait, Launch, Note
 
 
 def replay(
@@ -53,9 +53,11 @@ def replay(
             if submits and recording.requests is not None:
                 _submit(target, recording.requests[event.number], bind, own)
             else:
-                buffers = [pointers[number] for number in event.buffers]
-                task, allocations = _shifted(event.task, buffers), [b.allocation for b in buffers]
-                launch.record(target.device, target.current_stream, task, allocations, own)
+                buffers = [
+                    Buffer(pointers[number].ref, uint8, pointers[number].byte_offset + offset)
+                    for number, offset in zip(event.buffers, event.offsets, strict=True)
+                ]
+                launch.record(target.device, target.current_stream, event.task, buffers, own)
         elif type(event) is Free:
             allocation = pointers[event.buffer].allocation
             if allocation.kind == "scratch":
@@ -91,11 +93,3 @@ def _submit(
     with ctx.allow(*recorded.allowed):
         request = replace(recorded, accesses=accesses, origin=origin)
         launch.submit(ctx.device, ctx.current_stream, request)
-
-
-def _shifted(task: Task, buffers: Sequence[Buffer]) -> Task:
-    """The task for operands that do not start where their buffers do."""
-    if not any(each.byte_offset for each in buffers):
-        return task
-    pairs = zip(task.views, buffers, strict=True)
-    return replace(task, views=tuple(v._replace(offset=v.offset + b.byte_offset) for v, b in pairs))

@@ -44,7 +44,8 @@ def _erf(x: Array, out: Array | None = None) -> Array:
 def _relu(x: Array, out: Array) -> None:
     # NumPy compares with a plane of zeros over twice as fast as with one zero.
     plane = x.shape[-2:]
-    np.maximum(x, np.zeros(plane, x.dtype) if prod(plane) <= 2**16 else 0, out=out)
+    is_worth_it = x.size > 2**12 and prod(plane) <= 2**16
+    np.maximum(x, np.zeros(plane, x.dtype) if is_worth_it else 0, out=out)
 
 
 def _gelu_tanh(x: Array, out: Array) -> None:

@@ -1,6 +1,6 @@
 """Records whose costly fields are worked out when they are first read."""
 
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict, SerializerFunctionWrapHandler, model_serializer
@@ -17,6 +17,7 @@ class Record(BaseModel):
 class DeferredRecord(Record):
     """A record with fields that may be pending. Dumping, copying or comparing it fills them in."""
 
+    # The functions that give the missing fields, or a record that has them.
     __slots__ = ("_pending",)
 
     def defer(self, **pending: Callable[[], Any]) -> Self:
@@ -27,29 +28,32 @@ class DeferredRecord(Record):
         return self
 
     def like(self, fields: dict[str, Any]) -> Self:
-        """A copy with other values, unchecked and still deferred. It is quick, and small."""
+        """A record that holds only these fields, unchecked, and takes the rest from this one."""
         made = object.__new__(type(self))
-        _set(made, "__dict__", self.__dict__ | fields)
+        _set(made, "__dict__", fields)
         _set(made, "__pydantic_fields_set__", self.__pydantic_fields_set__)
         _set(made, "__pydantic_extra__", None)
         _set(made, "__pydantic_private__", None)
-        _set(made, "_pending", self._waiting())
+        _set(made, "_pending", self)
         return made
 
     def complete(self) -> Self:
-        if self._waiting():
+        pending = getattr(self, "_pending", None)
+        if isinstance(pending, DeferredRecord):
+            _set(self, "__dict__", pending.complete().__dict__ | self.__dict__)
+        elif pending:
             _set(self, "__dict__", {name: getattr(self, name) for name in type(self).model_fields})
-            _set(self, "_pending", None)
+        _set(self, "_pending", None)
         return self
-
-    def _waiting(self) -> Mapping[str, Callable[[], Any]]:
-        return getattr(self, "_pending", None) or {}
 
     if not TYPE_CHECKING:  # or mypy would accept any attribute
 
         def __getattr__(self, name):
-            if name != "_pending" and name in self._waiting():
-                return self.__dict__.setdefault(name, self._pending[name]())
+            pending = None if name.startswith("_") else getattr(self, "_pending", None)
+            if type(pending) is type(self):
+                return getattr(pending, name)
+            if pending and name in pending:
+                return self.__dict__.setdefault(name, pending[name]())
             return super().__getattr__(name)
 
         @model_serializer(mode="wrap")

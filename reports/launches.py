@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from functools import cache, cached_property, partial
+from itertools import repeat
 
 from xpusim.memory.origins import Site
 from xpusim.reports.lines import describe_kernel
@@ -31,23 +32,27 @@ class LaunchRows:
         timeline, rows = self._timeline, []
         tiled = (row for row in timeline.counted() if row[1].cost.programs)
         longest = heapq.nlargest(_LAUNCHES_WITH_SPANS, tiled, key=lambda row: row[1].cost.seconds)
-        detailed, template, line = (
-            {row[0] for row in longest},
-            cache(self._template),
-            cache(line_of),
-        )
-        for (launch, priced, start, end), earlier in zip(
-            timeline.counted(), _waits(self._trace), strict=True
-        ):
+        detailed = {row[0] for row in longest}
+        template, line = cache(self._template), cache(line_of)
+        clocks = list(map(self._clock, range(len(self._trace.devices))))
+        streams = {each.stream for each in timeline.launches if each.task.phase == "compute"}
+        waits = _waits(self._trace) if len(streams) > 1 else repeat(None)
+        for (launch, priced, start, end), earlier in zip(timeline.counted(), waits, strict=False):
             site, layer = launch.origin
             alone = template(priced, launch.device, layer is not None, launch in detailed)
-            fields = {"start_us": microseconds(start - timeline.start)}
+            fields: dict[str, object] = {
+                "start_us": microseconds(start - timeline.start),
+                "stream": launch.stream,
+                "layer": layer,
+                "location": line(site),
+            }
             if (us := microseconds(end - start)) != alone.duration_us:
                 fields["duration_us"] = us
-            if (cycles := round((end - start) * self._clock(launch.device))) != alone.cycles:
+            if (cycles := round((end - start) * clocks[launch.device])) != alone.cycles:
                 fields["cycles"] = cycles
-            own = {"stream": launch.stream, "layer": layer, "location": line(site)}
-            rows.append(alone.like(fields | own | ({"waits_for": earlier} if earlier else {})))
+            if earlier:
+                fields["waits_for"] = earlier
+            rows.append(alone.like(fields))
         return rows
 
     def staging(self) -> list[LaunchReport]:

@@ -141,9 +141,11 @@ class _CacheAccesses:
     def __iter__(self) -> Iterator[CacheAccess]:
         for position in self.positions():
             launch, addresses = self._launches[position], list[int | None]()
-            for view, buffer in zip(launch.task.views, launch.buffers, strict=True):
+            for view, buffer, offset in zip(
+                launch.task.views, launch.buffers, launch.offsets, strict=True
+            ):
                 block = self._blocks.get(buffer)
-                addresses += [block and block.address + view.offset] * (view.reads + view.writes)
+                addresses += [block and block.address + offset] * (view.reads + view.writes)
             bypasses = type(launch.task.work) is Transfer
             yield CacheAccess(self.placed[position].operands, tuple(addresses), bypasses)
 

@@ -29,16 +29,12 @@ Phase: TypeAlias = Literal["compute", "upload", "download", "prepare"]
 
 
 class View(NamedTuple):
-    """The elements of one operand, from `offset` bytes into a buffer.
-
-    `coverage` is the share of them that is fetched.
-    """
+    """The elements of one operand, of which the share `coverage` is fetched."""
 
     operand: str
     dtype: DType
     shape: Shape
     strides: Shape | None
-    offset: int
     coverage: float
     reads: bool
     writes: bool
@@ -61,13 +57,17 @@ class Task:
 
 @dataclass(slots=True, eq=False)
 class Launch:
-    """A task on a stream, with a buffer for each of its views. Launches and waits are numbered."""
+    """A task on a stream, with a buffer and a byte offset into it for each of its views.
+
+    Launches and waits are numbered in one sequence.
+    """
 
     number: int
     device: int
     stream: str
     task: Task
     buffers: tuple[int, ...]
+    offsets: tuple[int, ...]
     origin: Origin
 
 

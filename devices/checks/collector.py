@@ -29,6 +29,8 @@ class Checks:
         # A strided read of more runs than this is checked for its bounds and lifetime alone.
         self.max_read_runs = MAX_RUNS
         self.allowed: frozenset[Kind] = frozenset()
+        # How many have been reported, whether or not they were allowed.
+        self.objections = 0
         self._faults: dict[int, Faults] = {}
         self._found: dict[object, Finding] = {}
         self._launch: tuple[Request, Stream, int, Faults] | None = None
@@ -94,6 +96,7 @@ class Checks:
         site: Site | None = None,
         program: tuple[int, ...] | None = None,
     ) -> None:
+        self.objections += 1
         if not self.wants(kind):
             return
         finding = self._describe(kind, message, allocation, site)

@@ -1,5 +1,6 @@
 """Checks on what memory holds: whether it was written, as which type, and in which layout."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
 
@@ -75,26 +76,33 @@ def check(checks: Checks, request: Request) -> None:
         _check_same_layout(checks, request)
 
 
-def record(request: Request) -> None:
-    sources = (
-        _sources(request) if request.elementwise or isinstance(request.work, Permutation) else []
-    )
+def written_by(request: Request) -> list[Content | None]:
+    """What each operand will hold, where the launch writes it."""
+    carries = request.elementwise or isinstance(request.work, Permutation)
+    sources = _sources(request) if carries else []
     carried = _carried_image(request, sources)
-    for access in request.accesses:
-        if not (access.writes and access.extent):
-            continue
-        region, shadow = access.region, access.allocation.shadow
-        content = Content()
-        if access.extent.exact and _moves_bytes(request, region):
-            content = sources[0][1] if sources else content
-        elif access.extent.exact:
-            stated = image_of(region.layout, region.shape)
-            image = stated if region.layout else carried or shadow.declared
-            content = Content(_type_written(request, region), image)
-        shadow.contents.assign(access.extent, content)
-        shadow.last_write = request.site
-        if request.phase == "upload":  # the layout was that of these values, not of later ones
-            shadow.declared = None
+
+    def content(access: Access, extent: Extent) -> Content:
+        region = access.region
+        if not extent.exact:
+            return Content()
+        if _moves_bytes(request, region):
+            return sources[0][1] if sources else Content()
+        stated = image_of(region.layout, region.shape)
+        image = stated if region.layout else carried or access.allocation.shadow.declared
+        return Content(_type_written(request, region), image)
+
+    return [content(a, a.extent) if a.writes and a.extent else None for a in request.accesses]
+
+
+def record(request: Request, written: Sequence[Content | None]) -> None:
+    for index, access in enumerate(request.accesses):
+        if access.extent and (content := written[index]):
+            shadow = access.allocation.shadow
+            shadow.contents.assign(access.extent, content)
+            shadow.last_write = request.origin.site
+            if request.phase == "upload":  # the layout was that of these values, not of later ones
+                shadow.declared = None
 
 
 def forget_layout(tensor: Tensor) -> Tensor:
@@ -105,9 +113,12 @@ def forget_layout(tensor: Tensor) -> Tensor:
     return tensor.with_layout(None)
 
 
-def check_output(checks: Checks, region: Region) -> None:
+def check_output(checks: Checks, tensor: Tensor) -> None:
     """An operator's result must be written throughout."""
-    allocation = region.buffer.allocation
+    allocation = tensor.buffer.ref.allocation
+    if (sole := allocation.shadow.contents.sole) and sole[1] - sole[0] == allocation.nbytes:
+        return
+    region = tensor.region()
     extent = region.extent().within(0, allocation.nbytes)
     if extent and allocation.live and (hit := allocation.shadow.contents.query(extent).get(None)):
         _report_unwritten(checks, region, extent, hit)

@@ -52,8 +52,8 @@ class Faults:
             self._seen = min(ended, key=lambda fault: fault.number).finding
         self._raise("wait", XPUError.KEXCEPTION)
 
-    def refuse_launch(self, kind: str) -> None:
-        if self._seen is not None and kind != "cpu":
+    def refuse_launch(self) -> None:
+        if self._seen is not None:
             self._raise("launch", XPUError.ABNORMAL)
 
     def clear(self) -> None:

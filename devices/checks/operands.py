@@ -23,18 +23,18 @@ _USE_AFTER = {
 }
 
 
-class _Launcher(Protocol):
+class Launcher(Protocol):
     """A device, as far as these checks need it."""
 
     spec: DeviceSpec
 
     @property
-    def host(self) -> "_Launcher": ...
+    def host(self) -> "Launcher": ...
 
     def owns(self, allocation: Allocation) -> bool: ...
 
 
-def check(checks: Checks, device: _Launcher, request: Request) -> None:
+def check(checks: Checks, device: Launcher, request: Request) -> None:
     """Report what is wrong, and set each access's extent to the live bytes that it touches."""
     for access in request.accesses:
         region, allocation = access.region, access.allocation
@@ -80,7 +80,7 @@ def subject(request: Request, access: Access) -> str:
     return f"{request.name} {access.verb} '{name}'{role}"
 
 
-def _reachable(checks: Checks, device: _Launcher, request: Request, access: Access) -> bool:
+def _reachable(checks: Checks, device: Launcher, request: Request, access: Access) -> bool:
     allocation = access.allocation
     if device.owns(allocation) or (
         isinstance(request.work, Transfer) and device.host.owns(allocation)

@@ -12,7 +12,7 @@ from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.findings import Kind
 from xpusim.memory.ranges import Extent, Hit
-from xpusim.memory.shadow import StreamHistory, Touch, Touches
+from xpusim.memory.shadow import NO_STREAM, StreamHistory, Touch, Touches
 from xpusim.memory.space import AddressSpace
 
 # With more streams than this at one buffer, NumPy sifts them faster than a loop does.
@@ -37,9 +37,11 @@ class Races:
             if not (access.extent and access.extent.exact):
                 continue
             history, extent, scratch = self._locate(access.allocation, access.extent)
+            if history.stream in (stream.index, NO_STREAM):
+                continue
             conflicts: dict[Kind, str] = {}
             for wrote in (True, False) if access.writes else (True,):
-                touches = history.writes if wrote else history.reads
+                touches = history.touches(wrote)
                 for touch, hit in islice(_unordered(touches, extent, stream), _MAX_RIVALS):
                     if stream is stream.owner.host:
                         kind = Kind.MISSING_WAIT
@@ -60,18 +62,17 @@ class Races:
         if stream is host:
             return  # the host blocks, so all later work is ordered after it
         ended = host.clock[stream.index]
+        plain = Touch(stream.epoch, stream.name, request.name, request.origin.site, None)
         for access in request.accesses:
             if access.extent and access.extent.exact:
                 history, extent, scratch = self._locate(access.allocation, access.extent)
-                touch = Touch(stream.epoch, stream.name, request.name, request.site, scratch)
-                touches = history.writes if access.writes else history.reads
-                touches.add(stream.index, extent, touch, ended)
+                touch = plain if scratch is None else Touch(*plain[:-1], scratch)
+                history.add(stream.index, access.writes, extent, touch, ended)
 
     def _locate(
         self, allocation: Allocation, extent: Extent
     ) -> tuple[StreamHistory, Extent, Allocation | None]:
-        space = allocation.space
-        if allocation.kind == "scratch" and space is not space.root:
+        if allocation.kind == "scratch" and (space := allocation.space) is not space.root:
             return self._arenas[space], extent.shifted(allocation.address - space.base), allocation
         return allocation.shadow.history, extent, None
 

@@ -1,12 +1,14 @@
 """Checks that need values: new NaNs and infinities, and results that differ from a reference."""
 
 from collections.abc import Mapping
+from math import isfinite
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xpusim.devices.checks.collector import Checks
-from xpusim.devices.request import Access, Request
+from xpusim.devices.request import Request
 from xpusim.memory.dtypes import DType, as_dtype
 from xpusim.memory.findings import Kind
 from xpusim.numerics.arrays import Array
@@ -16,39 +18,32 @@ _EXPONENT = {"float16": 0x7C00, "bfloat16": 0x7F80}
 _DEFAULT_TOLERANCE = {"float64": 1e-9, "float32": 2e-5, "float16": 2e-3, "bfloat16": 2e-2}
 
 
-def compute_watching(checks: Checks, request: Request, arrays: Mapping[str, Array | None]) -> None:
+def compute_watching(checks: Checks, request: Request, arrays: Mapping[str, Any]) -> None:
     """Run a launch's computation, and warn if it is the first to make a NaN or an infinity."""
-
-    def floats(accesses: list[Access]) -> list[tuple[Access, Array]]:
-        pairs = ((access, arrays[access.operand]) for access in accesses)
-        return [
-            (access, a) for access, a in pairs if a is not None and access.region.dtype.is_float
-        ]
-
-    reads = [access for access in request.accesses if access.reads]
-    writes = [access for access in request.accesses if access.writes]
-    outputs = floats(writes) if reads and checks.wants(Kind.NON_FINITE) else []
-    inputs = floats(reads) if outputs else []
+    assert request.compute is not None
+    reads, outputs, overwritten = [], [], set()
+    for access in request.accesses:
+        if access.reads:
+            reads.append(access)
+        if access.writes:
+            overwritten.add(access.allocation)
+            if access.region.buffer.dtype.is_float:
+                outputs.append(access)
+    if not (reads and checks.wants(Kind.NON_FINITE)):
+        outputs = []
     # Inputs are looked at only once an output is bad, except those about to be overwritten.
-    overwritten = {access.allocation for access in writes}
-    before = {
-        a.operand: non_finite_kinds(array) for a, array in inputs if a.allocation in overwritten
-    }
-    flags: set[str] = set()
-    with np.errstate(
-        all="ignore", over="call", divide="call", call=lambda flag, _: flags.add(flag)
-    ):
-        assert request.compute is not None
+    given: set[str] = set()
+    for access in reads if outputs else ():
+        if access.allocation in overwritten and access.region.dtype.is_float:
+            given |= non_finite_kinds(arrays[access.operand])
+    flags: dict[str, int] = {}
+    with np.errstate(all="ignore", over="call", divide="call", call=flags.__setitem__):
         request.compute(**arrays)
-    for access, array in outputs:
-        if made := non_finite_kinds(array):
-            given = set[str]().union(
-                *(
-                    before[a.operand] if a.operand in before else non_finite_kinds(x)
-                    for a, x in inputs
-                )
-            )
+    for access in outputs:
+        if made := non_finite_kinds(arrays[access.operand]):
             for each in reads:
+                if each.allocation not in overwritten and each.region.dtype.is_float:
+                    given |= non_finite_kinds(arrays[each.operand])
                 if each.allocation.unrounded is not None:
                     given |= non_finite_kinds(each.allocation.unrounded)
             if given - {"-inf"}:
@@ -65,10 +60,12 @@ def compute_watching(checks: Checks, request: Request, arrays: Mapping[str, Arra
 
 
 def non_finite_kinds(array: Array) -> set[str]:
-    if exponent := _EXPONENT.get(array.dtype.name):
+    if array.itemsize == 2 and (exponent := _EXPONENT.get(array.dtype.name)):
         finite = (array.view(np.uint16) & 0x7FFF).max(initial=0) < exponent
     else:
-        finite = np.isfinite(array).all()
+        # A finite sum of squares settles it in one pass through BLAS, with no temporary.
+        is_plain = array.dtype.char in "fd" and array.flags.c_contiguous
+        finite = (is_plain and isfinite(np.vdot(array, array))) or np.isfinite(array).all()
     if finite:
         return set()
     found = {"NaN": np.isnan(array), "inf": array == np.inf, "-inf": array == -np.inf}
