@@ -11,8 +11,8 @@ from xpusim.configs.units import format_size
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import DType, as_dtype
-from xpusim.models.evaluation import evaluate, pick_from_fills, steps_to
-from xpusim.models.graph import RESHAPE, Loader, Node, Value, flatten
+from xpusim.models.evaluation import SMALL_BYTES, evaluate, pick_from_fills, steps_to
+from xpusim.models.graph import RESHAPE, Loader, Node, Value
 from xpusim.models.recording import Recorder
 from xpusim.numerics.arrays import Array, Shape
 
@@ -46,7 +46,7 @@ class Builder:
         args = tuple(a if a is None or isinstance(a, Value) else tuple(a) for a in operands)
         plain = {name: _hashable(value) for name, value in attrs.items()}
         node = Node(op, args, plain, (), self.layer)
-        constant = all(value.constant for value in flatten(args))
+        constant = all(value.constant for value in node.inputs)
         node.outputs = tuple(
             Value(self.layer, output.shape, output.dtype, node, constant)
             for output in self.recorder.of(node).outputs
@@ -87,6 +87,9 @@ class Builder:
 
     def known(self, value: Value) -> Array:
         """The values of a tensor that follows from constants and from the inputs given."""
+        is_small = value.stored and value.constant and value.nbytes <= SMALL_BYTES
+        if value.cached is None and is_small and callable(value.source):
+            value.cached = value.source()  # as most shapes and scalars are
         if value.cached is None:
             if _beyond_limits(value):
                 pick_from_fills(self.recorder.evaluator, value)
@@ -138,6 +141,6 @@ def _beyond_limits(wanted: Value, limit: int = _MAX_TENSOR_BYTES) -> str | None:
 
 
 def _hashable(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         value = value.tolist()
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple | range) else value
+    return tuple(map(_hashable, value)) if isinstance(value, (list, tuple, range)) else value

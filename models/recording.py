@@ -7,7 +7,7 @@ import gc
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -187,6 +187,13 @@ class Recorder:
         if found.repeatable:
             idle["recorder"] = ctx
         return found
+
+
+def price_together(recordings: Iterable[Recording]) -> None:
+    """Cost their launches in batches, so that each one's `seconds` finds them remembered."""
+    estimate_costs(
+        [request for each in dict.fromkeys(recordings) for request in each.cost_requests]
+    )
 
 
 def forget_recordings() -> None:

@@ -14,7 +14,7 @@ from onnx import GraphProto, TensorProto, numpy_helper
 
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import ALL_DTYPES, DType
+from xpusim.memory.dtypes import ALL_DTYPES, DType, float32
 from xpusim.models.graph import Value
 from xpusim.models.onnx.text import as_text
 from xpusim.models.onnx.wire import Skeleton
@@ -62,7 +62,7 @@ class Tensors:
         name = name or tensor.name
         dtype = dtype_of(tensor.data_type, f"The weight '{name}'")
         try:
-            shape = as_shape(tensor.dims)
+            shape = as_shape(tuple(tensor.dims))
         except InvalidArgument:
             raise InvalidArgument(
                 f"The weight '{name}' has the impossible shape {list(tensor.dims)}; export the "
@@ -81,6 +81,8 @@ class Tensors:
         elif tensor.HasField("raw_data"):
             _require_size(value, len(raw := tensor.raw_data))
             value.source = partial(_view, raw, shape, dtype)
+        elif len(tensor.float_data) == value.size and dtype is float32:  # a shortcut for scalars
+            value.source = np.array(tensor.float_data[:], np.float32).reshape(shape).view
         else:
             value.source = _decode(tensor, repr(value), dtype).view
         return value

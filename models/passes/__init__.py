@@ -12,8 +12,7 @@ from xpusim.models.graph import RESHAPE, Graph
 from xpusim.models.passes import batch_norm, epilogues, layout, patterns, precision, vendor, views
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.passes.rewriting import Pinned, Rewriter
-from xpusim.models.recording import Recorder
-from xpusim.sim.costs import estimate_costs
+from xpusim.models.recording import Recorder, price_together
 
 PassName: TypeAlias = Literal[
     "constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues", "layout", "views"
@@ -94,7 +93,7 @@ class PassManager:
 
     def _totals(self, graph: Graph) -> Saving:
         recordings = [self._recorder.of(node) for node in graph.nodes]
-        estimate_costs([request for each in set(recordings) for request in each.cost_requests])
+        price_together(recordings)
         return Saving(
             sum(len(each.launches) for each in recordings),
             sum(each.seconds for each in recordings),

@@ -16,6 +16,7 @@ from xpusim.models.builder import Builder
 from xpusim.models.evaluation import evaluate
 from xpusim.models.graph import RESHAPE, Node, Value
 from xpusim.models.passes.rewriting import Rewriter, derived, merged
+from xpusim.models.recording import price_together
 from xpusim.numerics.activations import ACTIVATIONS, canonical_name
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.quantisation import max_magnitude, quantise, scaled
@@ -117,6 +118,7 @@ def suits_conv2d_fusion(node: Node, spec: DeviceSpec) -> bool:
 
 def use_conv2d_fusion(rewriter: Rewriter, b: Builder) -> None:
     """Its few tiles can lose to the choice that `conv2d` has, so both are priced."""
+    choices = []
     for node in rewriter.anchors("conv2d"):
         if _is_dense(node, "NHWC") and suits_conv2d_fusion(node, b.recorder.spec):
             x, weights = node.inputs[:2]
@@ -130,11 +132,12 @@ def use_conv2d_fusion(rewriter: Rewriter, b: Builder) -> None:
                 (attrs["fuse_alpha"],) = node.attrs["activation_params"]
             args = (x, weights, bias, node.arg(3))
             fused = merged([node], "conv2d_fusion", args, attrs)
-            if (
-                b.recorder.of(fused).seconds
-                <= b.recorder.recording(node.op, args, node.attrs).seconds
-            ):
-                rewriter.replace([node], fused)
+            plain = b.recorder.recording(node.op, args, node.attrs)
+            choices.append((node, fused, plain, b.recorder.of(fused)))
+    price_together(each for choice in choices for each in choice[2:])
+    for node, fused, plain, recording in choices:
+        if recording.seconds <= plain.seconds:
+            rewriter.replace([node], fused)
 
 
 def _activation(node: Node) -> str:

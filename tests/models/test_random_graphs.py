@@ -271,8 +271,10 @@ def check_seed(seed):
     if options["precision"] == "float32" and not made.quantised:
         assert all((layer.error or 0) < 1e-4 for layer in run.model.layers)
     if "layout" not in options["no_pass"]:
+        options["no_pass"].append("views")  # which hides some moves, after the layouts are chosen
+        chosen = net.estimate(made.outputs, device, **options)
         options["no_pass"].append("layout")
-        assert moves(run) <= moves(net.estimate(made.outputs, device, **options))
+        assert moves(chosen) <= moves(net.estimate(made.outputs, device, **options))
 
 
 @given(st.integers(0, 2**32 - 1))
