@@ -9,9 +9,9 @@ from harness import compare
 # isort: split
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from recordings import afresh
 
 from xpusim import runner
-from xpusim.sim import costs
 
 DEVICES = ("kunlun-r200", "t4", "xeon-8380")
 FEW, MANY, TARGET = 100, 1000, 12
@@ -68,8 +68,7 @@ def inputs_and_outputs(names: list[str]) -> ModelProto:
 
 
 def estimate(proto: ModelProto, device: str) -> None:
-    costs.forget_costs()
-    runner.estimate(proto, device)
+    afresh(runner.estimate, proto, device).to_json()
 
 
 def scales(build: Callable[[list[str]], ModelProto], device: str) -> bool:

@@ -1,7 +1,7 @@
 """Measure a CUDA GPU with PyTorch: `python benchmarks/gpu/measure.py DEVICE FOLDER [TABLE ...]`.
 
-DEVICE is the card's name in xpusim. Each table becomes a CSV file in FOLDER, as README.md in
-benchmarks/measurements describes.
+DEVICE is the card's name in xpusim. Each table becomes a CSV file in FOLDER. These scripts have not
+yet been run on a GPU, and nothing in xpusim is fitted to them.
 """
 
 import csv
