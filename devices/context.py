@@ -128,7 +128,7 @@ class Context:
     def move(self, tensor: Tensor, level: str) -> Tensor:
         """Move a tensor to `l3` or `gm` and return it. Earlier pointers and views go stale."""
         old = tensor.buffer
-        if not tensor.is_contiguous:
+        if not tensor.is_contiguous or tensor.region().span_bytes < old.allocation.nbytes:
             raise InvalidArgument(f"{tensor!r} is a view; move the tensor that it was taken from.")
         if old.level != level.lower():
             moved = self.memory.tensor(

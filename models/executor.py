@@ -46,10 +46,7 @@ class Execution:
     ) -> None:
         self._ctx, self._file, self._recorder = ctx, file, recorder
         self.graph, self._recordings = graph, recordings
-        submits = ctx.device.values or ctx.checks.enabled
-        self._replays = only_replays or all(
-            each.repeatable and (each.requests is not None or not submits) for each in recordings
-        )
+        self._replays = only_replays or all(each.repeatable for each in recordings)
         self.tensors: dict[Value, Tensor] = {}
         # The value that each buffer was first made for.
         self.owners: dict[int, Value] = {}
@@ -112,7 +109,8 @@ class Execution:
             GIVEN_ORIGIN.reset(token)
         upload_held(ctx.device, list(self.tensors.values()))
         for value, tensor in self.tensors.items():
-            tensor.buffer.allocation.unrounded = value.unrounded
+            if value.unrounded:
+                tensor.buffer.allocation.unrounded = arrays.pop(value.unrounded, None)
         return held
 
     def _run(self, node: Node, recording: Recording) -> None:

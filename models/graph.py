@@ -36,7 +36,7 @@ class Value:
     stored: bool = False
     cached: Array | None = None
     # An int16 weight's levels before rounding, where that may spoil its products.
-    unrounded: Array | None = None
+    unrounded: "Value | None" = None
     # Those of a view, in elements; None where it is row-major.
     strides: Shape | None = None
 

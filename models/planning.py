@@ -1,6 +1,6 @@
 """A program's plan for the memories of one device, and running it to that plan."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 
 import numpy as np
@@ -46,7 +46,7 @@ class MemoryPlan:
 
     def keep_weights(self) -> None:
         """Compute them now, for every run to come."""
-        arrays = evaluate_each(self.program.recorder.evaluator, self.weights)
+        arrays = self._computed(self.weights)
         self._kept = {value: np.require(array, None, ["C", "A", "W"]) for value, array in arrays}
 
     def without_weights(self) -> "MemoryPlan":
@@ -83,12 +83,18 @@ class MemoryPlan:
                 progress(done, len(graph.nodes))
         return execution.outputs()
 
+    def _computed(self, weights: Sequence[Value]) -> Iterator[tuple[Value, Array]]:
+        """Computing an int16 weight shows whether its unrounded levels are needed too."""
+        evaluator = self.program.recorder.evaluator
+        yield from evaluate_each(evaluator, weights)
+        yield from evaluate_each(evaluator, [each.unrounded for each in weights if each.unrounded])
+
     def _arrays(
         self, graph: Graph, inputs: Sequence[Value], weights: Mapping[Value, Array] | None
     ) -> dict[Value, Array]:
         """A kernel that wrongly writes to an input or a remembered constant gets a copy."""
         evaluator = self.program.recorder.evaluator
-        pairs = evaluate_each(evaluator, graph.weights()) if weights is None else weights.items()
+        pairs = self._computed(graph.weights()) if weights is None else weights.items()
         arrays = {value: array if value.cached is None else array.copy() for value, array in pairs}
         given = zip(graph.inputs, inputs, strict=True)
         return arrays | {own: evaluate(evaluator, value).copy() for own, value in given}

@@ -102,10 +102,7 @@ class Program:
 
     def _record_trace(self) -> None:
         ctx = self.recorder.context(values=False)
-        recordings = [
-            each if each.requests is not None or each.repeatable else _memory_alone(each)
-            for each in self.recordings
-        ]
+        recordings = [_memory_alone(e) if e.requests is None else e for e in self.recordings]
         run = Execution(ctx, self.graph, self.name, self.recorder, recordings, only_replays=True)
         for _ in run.steps({}, self.inputs, self.batch, self.settings.l3_plan):
             pass

@@ -8,7 +8,7 @@ import re
 import threading
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from xpusim.devices.device import Precision
 from xpusim.devices.request import Request
 from xpusim.kernels.dispatch import call
 from xpusim.kernels.registry import REGISTRY
-from xpusim.kernels.transforms import tensors_in
+from xpusim.kernels.transforms import copied_view, tensors_in
 from xpusim.memory import DType, Layout, MemoryDesc, Tensor
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.origins import Site, attributed_to
@@ -31,8 +31,9 @@ from xpusim.models.graph import RESHAPE, Argument, Node, Value, flatten, map_arg
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.costs import CostRequest, estimate_costs
 from xpusim.sim.machine import Machine, describe
+from xpusim.sim.memories import HOST_PREFIX, host_of
 from xpusim.sim.pricing import operand_traffic
-from xpusim.sim.trace import Alloc, Call, Free, GuardExit, Launch, Note, TraceEvent
+from xpusim.sim.trace import Alloc, Launch, TraceEvent
 
 # The origin of what a built-in operator does, for which each use of the recording gives another.
 UNATTRIBUTED = Site("", 0)
@@ -58,8 +59,8 @@ class Output(NamedTuple):
 class Recording:
     """The events of one call of an operator on the buffers numbered in `inputs`.
 
-    It is `repeatable` if the checks found nothing, and the call depends on nothing else and leaves
-    nothing else behind. Only a built-in operator has `requests`, which can compute its values.
+    Only a built-in operator has `requests`, which can compute its values, and is `repeatable` if
+    the checks found nothing. A user's kernel may depend on anything, so it is called every time.
     """
 
     inputs: tuple[int, ...]
@@ -117,7 +118,7 @@ class Recorder:
         self._users = REGISTRY.user_kernels()
         self._user_operators = {kernel.name for kernel in self._users}
         # All that a built-in operator's recording depends on, beside its arguments.
-        device = describe(spec), spec.name, getattr(spec.host, "cpu", None)
+        device = describe(spec), spec.name, describe(host_of(spec), HOST_PREFIX)
         self.key: Hashable = (*device, precision, cpu_fallback, blacklist, self._users)
         self._recordings: dict[Hashable, Recording] = {}
         self._by_node: dict[Node, Recording] = {}
@@ -156,8 +157,8 @@ class Recorder:
             offset = attrs.get("offset", 0) * dtype.itemsize
             view = Output(attrs["shape"], dtype, 0, offset, attrs.get("strides"))
             return Recording((0,), (view,), requests={}, repeatable=True)
-        # The types are in the key because 1, 1.0 and True are equal.
-        settings = tuple([(name, value, type(value)) for name, value in attrs.items()])
+        # The text is in the key because 1, 1.0 and True are equal, and so are 0.0 and -0.0.
+        settings = tuple(attrs.items()), repr(attrs)
         key: Any = (op, map_args(args, lambda v: (v.shape, v.dtype, v.strides)), settings)
         found = self._recordings.get(key) or _built_ins.get((self.key, key))
         if found is None:
@@ -182,8 +183,7 @@ class Recorder:
             except PreconditionNotMet:
                 if not self._values:
                     raise
-                found = _record(self.context(values=True), op, args, attrs, built_in=False)
-                return replace(found, repeatable=False)
+                return _record(self.context(values=True), op, args, attrs, built_in=False)
         if found.repeatable:
             idle["recorder"] = ctx
         return found
@@ -213,6 +213,8 @@ def call_operator(
     log.holds_drops = built_in
     try:
         results = tensors_in(call(ctx, op, *operands, **attrs))
+        # A graph takes the result of an operator to be row-major.
+        results = [each if each.is_contiguous else _copied(ctx, op, each) for each in results]
     finally:
         log.holds_drops = False
     left = log.allocations_since(first, besides={each.buffer.allocation for each in results})
@@ -223,6 +225,11 @@ def call_operator(
         system.requests = None
         release_unreferenced(ctx, [each for each in left if each.kind == "tensor"])
     return results
+
+
+def _copied(ctx: Context, op: str, view: Tensor) -> Tensor:
+    with ctx.scope(op):
+        return copied_view(ctx, op, "its result", view)
 
 
 def release_unreferenced(ctx: Context, allocations: Collection[Allocation]) -> None:
@@ -266,39 +273,9 @@ def _record(
         )
         for t in results
     )
-    repeatable = not ctx.checks.findings and (
-        requests is not None or _is_self_contained(ctx, events, inputs, results)
-    )
+    repeatable = requests is not None and not ctx.checks.findings
     for allocation in log.allocations_since(0):
         log.release(allocation)
     log.reset()
     machines = [device.machine for device in system.devices]
     return Recording(tuple(inputs), outputs, events, machines, requests, repeatable)
-
-
-def _is_self_contained(
-    ctx: Context, events: Sequence[TraceEvent], inputs: Sequence[int], results: Sequence[Tensor]
-) -> bool:
-    """Whether a user's kernel only launched on its own stream, and gave plain, new results."""
-    allocs = {each.buffer: each for each in events if type(each) is Alloc}
-    for event in events:
-        if type(event) is Launch:
-            pairs = zip(event.task.views, event.buffers, strict=True)
-            own = all(b in allocs or (b in inputs and not view.writes) for view, b in pairs)
-            if not own or event.stream != ctx.current_stream.name or event.task.phase != "compute":
-                return False
-        elif type(event) is Alloc:
-            # Whether there is room in L3 depends on the plan, and the kernel may branch on it.
-            is_own = event.context == ctx.memory.context
-            if not is_own or (event.wanted != "gm" and ctx.memory.l3) or event.kind == "raw":
-                return False
-        elif not isinstance(event, Call | Free | GuardExit | Note):
-            return False
-    returned = {each.buffer.allocation.number for each in results}
-    return ctx.device.log.live.keys() == returned | set(inputs) and all(
-        not each.lod
-        and each.format in (None, Layout.NCHW)
-        and set(each.buffer.allocation.shadow.contents.query(each.region().extent()))
-        <= {Content(each.dtype), Content()}
-        for each in results
-    )

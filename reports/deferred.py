@@ -38,27 +38,34 @@ class DeferredRecord(Record):
         return made
 
     def complete(self) -> Self:
-        pending = getattr(self, "_pending", None)
-        if isinstance(pending, DeferredRecord):
-            _set(self, "__dict__", pending.complete().__dict__ | self.__dict__)
-        elif pending:
+        if getattr(self, "_pending", None):
             _set(self, "__dict__", {name: getattr(self, name) for name in type(self).model_fields})
-        _set(self, "_pending", None)
+            _set(self, "_pending", None)
         return self
+
+    def _for_reading(self) -> Self:
+        """A complete record that may share its lists and its parts with others."""
+        model = getattr(self, "_pending", None)
+        if not isinstance(model, DeferredRecord):
+            return self.complete()
+        return self.like(model.complete().__dict__ | self.__dict__)
 
     if not TYPE_CHECKING:  # or mypy would accept any attribute
 
         def __getattr__(self, name):
             pending = None if name.startswith("_") else getattr(self, "_pending", None)
             if type(pending) is type(self):
-                return getattr(pending, name)
+                value = getattr(pending, name)
+                if not isinstance(value, (list, dict, Record)):
+                    return value
+                return self.__dict__.setdefault(name, _copied(value))
             if pending and name in pending:
                 return self.__dict__.setdefault(name, pending[name]())
             return super().__getattr__(name)
 
         @model_serializer(mode="wrap")
         def _serialise(self, dump: SerializerFunctionWrapHandler):  # a type would hide the schema
-            return dump(self.complete())
+            return dump(self._for_reading())
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, DeferredRecord):
@@ -79,3 +86,15 @@ class DeferredRecord(Record):
 
     def __deepcopy__(self, memo: dict[int, Any] | None = None) -> Self:
         return BaseModel.__deepcopy__(self.complete(), memo)
+
+
+def _copied(value: Any) -> Any:
+    """A deep copy of a report's data, several times quicker than `copy.deepcopy` gives."""
+    if isinstance(value, list):
+        return list(map(_copied, value))
+    if isinstance(value, dict):
+        return {key: _copied(each) for key, each in value.items()}
+    if isinstance(value, Record):
+        value = value.__copy__()
+        _set(value, "__dict__", _copied(value.__dict__))
+    return value

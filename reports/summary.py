@@ -59,7 +59,7 @@ def summarize(
                 "The trace ends where its program ran out of memory, so it holds only part of the "
                 "work; run the program on the other device."
             )
-        trace = place(on_device(trace, load_spec(device or trace.spec, overrides)))
+        trace = place(on_device(trace, load_spec(device, overrides) if device else None, overrides))
     return report_of(trace, GraphFacts())
 
 
@@ -82,7 +82,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         latency_us=microseconds(latency),
         latency_range_us=(microseconds(latency * trust.low), microseconds(latency * trust.high)),
         latency_basis=trust.basis,
-        device_validated=bool(spec.accuracy.validated),
+        device_validated=all(each.accuracy.validated for each, host in trace.devices if not host),
         host=spec.host.stack,
         host_us=microseconds(timeline.host_seconds),
         cache=spec.cache,
@@ -115,6 +115,9 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
 
 def _notes(trace: Trace) -> Iterator[str | None]:
     machines, seen = machines_of(trace), set[tuple[Task, int]]()
+    for number, (spec, _) in enumerate(trace.devices):
+        if prefix := trace.prefix(number):
+            yield f"Names that start with {prefix} are those of a further card: {spec.name}."
     for event in trace.events:
         if type(event) is Note:
             yield event.text

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from xpusim.configs import load_spec
 from xpusim.memory.errors import ResourceExhausted
 from xpusim.sim.l3_planning import L3Demand, l3_capacity
 from xpusim.sim.placing import on_device, place
@@ -32,7 +31,7 @@ def l3_curve(trace: Trace, demand: L3Demand, timeline: Timeline) -> dict[int, fl
         # A busy host hides part of the launches' time, so their sum is no guide to the latency.
         with suppress(ResourceExhausted):
             if timeline.host_seconds:
-                other = on_device(trace, load_spec(trace.spec, {"l3.size": size}))
+                other = on_device(trace, None, {"l3.size": size})
                 other = place(other, demand.by_request(offsets))
                 curve[size] = schedule(other).seconds - timeline.seconds
     return dict(sorted(curve.items()))

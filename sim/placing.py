@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from xpusim.configs import DeviceSpec
+from xpusim.configs import DeviceSpec, load_spec
 from xpusim.memory.allocators import Arena, BestFit, Grant, PlanKey, PlannedL3, l3_arena
 from xpusim.memory.errors import InvalidArgument, ResourceExhausted
 from xpusim.sim.l3_planning import L3Demand
@@ -23,17 +23,26 @@ from xpusim.sim.trace import (
 )
 
 
-def on_device(trace: Trace, spec: DeviceSpec) -> Trace:
-    """The trace with this spec for each card of its kind, though with its old places."""
-    if spec.kind != trace.spec.kind:
+def on_device(
+    trace: Trace, spec: DeviceSpec | None, overrides: Mapping[str, object] | None = None
+) -> Trace:
+    """The trace with this spec, or else these overrides, for each card of its first one's kind.
+
+    Its buffers keep their old places.
+    """
+    kind = trace.spec.kind
+    if spec and spec.kind != kind:
         raise InvalidArgument(
             f"The trace was recorded on {trace.spec.name}, so it cannot be costed on "
             f"{spec.name}: a {spec.kind.upper()} runs other kernels. Run the program there."
         )
-    devices = (
-        DeviceInfo(host_of(spec) if is_host else spec if old.kind == spec.kind else old, is_host)
-        for old, is_host in trace.devices
-    )
+    devices: list[DeviceInfo] = []
+    for own, is_host in trace.devices:
+        if is_host:
+            own = host_of(devices[0].spec)
+        elif own.kind == kind:
+            own = spec or load_spec(own, overrides)
+        devices.append(DeviceInfo(own, is_host))
     return replace(trace, devices=tuple(devices))
 
 

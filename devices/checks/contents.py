@@ -13,6 +13,7 @@ from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
 from xpusim.memory.ranges import Extent, Hit
 from xpusim.memory.shadow import Content, Image
+from xpusim.memory.strides import Strided
 from xpusim.memory.tensor import Tensor
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.work import Permutation, Streaming, Transfer
@@ -210,6 +211,9 @@ def _type_written(request: Request, region: Region) -> DType | None:
 def _mistaken_layout(request: Request, region: Region, held: Image) -> Layout | None:
     if request.phase == "download" and region.layout is None:
         return None
+    order = Strided(region.shape, region.strides).memory_order() if region.strides else ()
+    if list(order) != sorted(order):
+        return None  # a permuted view's label is that of its own axes, not of its memory
     if stated := image_of(region.layout, region.shape):
         return stated.layout if stated.layout is not held.layout else None
     if region.layout is None and region.strides is None and held.layout in _TO_OTHER:

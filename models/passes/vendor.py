@@ -11,7 +11,7 @@ from xpusim.devices.vendor.cutlass import LEAST_CAPABILITY, MAX_KERNEL, MAX_TENS
 from xpusim.devices.vendor.xdnn.int16 import ACTIVATION_CODES
 from xpusim.kernels.ops.conv2d_fusion import CUTLASS_BY_ACTIVATION
 from xpusim.kernels.ops.xpu_fc import FC_ACTIVATIONS
-from xpusim.memory import float16, float32, int16
+from xpusim.memory import float16, float32, float64, int16
 from xpusim.models.builder import Builder
 from xpusim.models.evaluation import evaluate
 from xpusim.models.graph import RESHAPE, Node, Value
@@ -56,7 +56,8 @@ class _Int16:
         def levels(values: Array) -> Array:
             limits.append(max_magnitude(values))
             if is_at_risk(values, float(limits[0]) / 32767):
-                quantised.unrounded = scaled(values, limits[0])
+                exact = partial(scaled, limit=limits[0])
+                quantised.unrounded = derived(b, "", weights.shape, float64, exact, weights)
             return quantise(values, limits[0])
 
         def maximum() -> Array:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from xpusim import kernels
+from xpusim import devices, kernels
 from xpusim.devices import FindingError, InvalidArgument, blas, create, eigen, xdnn
 from xpusim.kernels import Backend, call, register
 from xpusim.reports import summarize
@@ -274,3 +274,18 @@ def test_misuse_is_explained(device, misuse, message):
     x = ctx.to_device(X)
     with pytest.raises(InvalidArgument, match=message):
         misuse(ctx, x, x.permute([0, 1, 3, 2]))
+
+
+def test_a_permuted_view_may_be_labelled_with_its_own_layout():
+    gpu = devices.create("t4")
+    image = gpu.random((2, 3, 4, 5), layout="NCHW")
+    view = image.permute([0, 2, 3, 1]).with_layout("NHWC")
+    want = image.numpy().transpose(0, 2, 3, 1).clip(0)
+    np.testing.assert_array_equal(kernels.relu(gpu, view).numpy(), want)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_part_of_a_tensor_cannot_be_moved(start):
+    xpu = devices.create("kunlun-r200")
+    with pytest.raises(devices.InvalidArgument, match="is a view"):
+        xpu.move(xpu.random((4, 8)).narrow(0, start, 2), "l3")

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -69,28 +70,66 @@ def test_a_rewritten_file_is_read_again(tmp_path):
         assert y.tolist() == [[gain] * 4]
 
 
-def register_knot(calls):
+def register_knot():
     """A user's operator that leaves a temporary in a cycle, which only the collector can end."""
 
     @kernels.register("knot", Backend.XPU, dtypes=["float32"])
     def knot(ctx, x):
-        calls.append(ctx.device.values)
         cycle = {"temporary": kernels.call(ctx, "tanh", x)}
         cycle["self"] = cycle
         return kernels.call(ctx, "relu", cycle["temporary"])
 
 
-def test_an_estimate_calls_a_users_operator_once_for_like_nodes():
-    register_knot(calls := [])
-    net, y = chain(5, "knot", domain="own")
-    assert len(net.estimate(y, R200).launches) == 10
-    assert calls == [False]
+def test_an_estimate_follows_a_users_kernel_that_keeps_state():
+    @kernels.register("prepared", Backend.XPU, dtypes=["float32"])
+    def prepared(ctx, x):
+        if not hasattr(ctx, "table"):
+            ctx.table = kernels.call(ctx, "exp", x)
+        return kernels.call(ctx, "relu", x)
+
+    net, y = chain(2, "prepared", domain="own")
+    assert [each.name for each in net.estimate(y, R200).launches] == ["exp", "relu", "relu"]
+
+
+def test_a_view_that_a_users_kernel_returns_keeps_its_order():
+    @kernels.register("swap", Backend.XPU, dtypes=["float32"])
+    def swap(ctx, x):
+        return x.permute([1, 0])
+
+    net = Net()
+    x = net.input(values=np.arange(9, dtype=np.float32).reshape(3, 3))
+    y = net.Flatten(net.node("swap", x, domain="own"), axis=0)
+    result = net.run(y, R200)
+    assert result.outputs[y].tolist() == [[0, 3, 6, 1, 4, 7, 2, 5, 8]]
+    assert net.estimate(y, R200).launches == result.report.launches
+
+
+def test_the_two_zeros_are_different_attributes():
+    for zero, infinity in ((0.0, np.inf), (-0.0, -np.inf)):
+        net = Net()
+        y = net.Reciprocal(net.Pad(net.input(2), np.array([1, 0]), zero))
+        assert net.run(y, R200, checks=False).outputs[y][0] == infinity
+
+
+def test_a_remembered_model_holds_no_large_weights():
+    net = Net()
+    weights = net.noise(256, 256, 3, 3)
+    weights[:, 0, 0, 0] = 1e4  # an outlier, for which the unrounded levels are kept
+    y = net.Conv(net.input(1, 256, 4, 4), weights)
+    proto = net.model(y)
+    runner.estimate(proto, R200)
+    tracemalloc.start()
+    runner.run(proto, R200)
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 1.5 * weights.nbytes  # the model's own bytes are its key
 
 
 @pytest.mark.parametrize("op", ["Tanh", "knot"])
 @pytest.mark.parametrize("disturbance", ["eager collector", "no collector", "profiler"])
 def test_a_models_memory_depends_on_neither_the_collector_nor_a_profiler(op, disturbance):
-    register_knot([])
+    register_knot()
     net, y = chain(6, op, domain="own" * (op == "knot"))
     thresholds, frames = gc.get_threshold(), []
     forget_models()

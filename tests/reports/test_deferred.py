@@ -6,7 +6,7 @@ import pickle
 import pytest
 from graphs import A100, R200, Net
 
-from xpusim import reports
+from xpusim import devices, kernels, reports
 from xpusim.models.passes import PassManager
 from xpusim.reports import launches, layers
 from xpusim.runner.models import forget_models
@@ -64,3 +64,18 @@ def test_the_json_schema_describes_the_deferred_fields():
         schema = reports.Report.model_json_schema(mode=mode)
         assert "launches" in schema["required"]
         assert "advice" in schema["$defs"]["LaunchReport"]["properties"]
+
+
+@pytest.mark.parametrize("through", [lambda report: report, copy.deepcopy])
+def test_changing_a_row_leaves_like_rows_alone(through):
+    ctx = devices.create(R200, values=False)
+    x = ctx.random(64)
+    for _ in range(2):
+        kernels.call(ctx, "relu", x)
+    report = through(reports.summarize(ctx))
+    changed, other = report.launches
+    before = other.model_dump()
+    changed.waits_for.append(7)
+    changed.traffic["gm"].read_bytes = 1
+    assert other.model_dump() == before
+    assert report.model_dump()["launches"][0]["traffic"]["gm"]["read_bytes"] == 1

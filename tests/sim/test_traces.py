@@ -153,3 +153,13 @@ def test_launches_that_never_meet_are_timed_as_simpy_times_them(steps):
     )
     assert [*quick.starts, *quick.ends] == pytest.approx([*full.starts, *full.ends])
     assert (quick.seconds, quick.host_seconds) == pytest.approx((full.seconds, full.host_seconds))
+
+
+def test_overrides_change_each_card_and_replace_none():
+    small = devices.create("t4", values=False)
+    large = devices.create("h100-sxm", beside=small)
+    kernels.call(large, "relu", large.random(2**20))
+    report = reports.summarize(small, overrides={"cache": small.spec.cache})
+    assert report.latency_us == reports.summarize(small).latency_us
+    assert report.memory["card1_gm"].capacity_bytes == large.spec.gm.size
+    assert any("card1_" in note and "h100-sxm" in note for note in report.notes)
