@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpusim.numerics.arrays import Array
-from xpusim.numerics.windows import Window, gather
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.windows import Window, axis_taps, gather, output_size, scatter_add
 
 # Columns of about this size stay in the host's cache between the gather and the product.
 _BAND_BYTES = 2**20
 # Fewer pixels than this starve BLAS, so a deep filter may take a larger band, up to a limit.
 _MIN_BAND_PIXELS, _MAX_BAND_BYTES = 256, 2**25
+# Products of about this size stay in the host's cache until they are scattered.
+_SPREAD_BYTES = 2**21
 
 
 class _Band(NamedTuple):
@@ -64,6 +66,77 @@ def convolve_nhwc(x: Array, weights: Array, window: Window, groups: int = 1) -> 
         target = out[band.images, band.pixels].reshape(pixels, filters)
         np.matmul(columns.reshape(pixels, depth), weights.reshape(filters, depth).T, out=target)
     return out.reshape(batch, *size, filters)
+
+
+def spread_nchw(x: Array, weights: Array, window: Window, groups: int, size: Shape) -> Array:
+    """The transposed convolution, to an image of a given size."""
+    (batch, channels, height, width), filters = x.shape, weights.shape[1] * groups
+    out = np.zeros((batch, filters, *size), x.dtype)
+    if not x.size:
+        return out
+    by_group = weights.reshape(groups, channels // groups, -1).mT
+    rows = max(1, _SPREAD_BYTES // (groups * weights[0].nbytes * width))
+    images = max(1, rows // height)
+    for first in range(0, batch, images):
+        for row in range(0, height, rows):
+            part = x[first : first + images, :, row : row + rows]
+            products = by_group @ part.reshape(len(part), groups, channels // groups, -1)
+            columns = products.reshape(len(part), filters, *window.kernel, *part.shape[2:])
+            scatter_add(columns, window.starting_at(row, 0), out[first : first + images])
+    return out
+
+
+def output_shape(image: Shape, window: Window) -> Shape:
+    """`Window.output` for any number of axes."""
+    before, after = window.pads[::2], window.pads[1::2]
+    along = zip(image, window.kernel, window.dilations, before, after, window.strides, strict=True)
+    return tuple(output_size(*axis) for axis in along)
+
+
+def convolve(x: Array, weights: Array, window: Window, groups: int) -> Array:
+    """[N, C, *pixels] by [K, C / groups, *kernel], for any number of axes."""
+    if x.ndim == 4:
+        return convolve_nchw(x, weights, window, groups)
+    out = np.zeros((len(x), len(weights), *output_shape(x.shape[2:], window)), x.dtype)
+    for tap, inside, pixels in _all_taps(window, x.shape[2:], out.shape[2:]):
+        products = _tap_matrices(weights[tap], groups) @ _by_group(x[pixels], groups)
+        out[inside] += products.reshape(out[inside].shape)
+    return out
+
+
+def spread(y: Array, weights: Array, window: Window, groups: int, size: Shape) -> Array:
+    """The adjoint of `convolve` in its image, which has this size."""
+    if y.ndim == 4:
+        return spread_nchw(y, weights, window, groups, size)
+    out = np.zeros((len(y), weights.shape[1] * groups, *size), y.dtype)
+    for tap, inside, pixels in _all_taps(window, size, y.shape[2:]):
+        products = _tap_matrices(weights[tap], groups).mT @ _by_group(y[inside], groups)
+        out[pixels] += products.reshape(out[pixels].shape)
+    return out
+
+
+def filter_gradient(x: Array, dy: Array, window: Window, groups: int) -> Array:
+    """The adjoint of `convolve` in its weights."""
+    out = np.zeros((dy.shape[1], x.shape[1] // groups, *window.kernel), x.dtype)
+    for tap, inside, pixels in _all_taps(window, x.shape[2:], dy.shape[2:]):
+        products = _by_group(dy[inside], groups) @ _by_group(x[pixels], groups).mT
+        out[tap] = products.sum(0).reshape(out.shape[:2])
+    return out
+
+
+def _all_taps(window: Window, image: Shape, size: Shape) -> Iterator[Iterator[tuple[Any, ...]]]:
+    """For each tap, indices of its weights, of the outputs that use it, and of their pixels."""
+    axes = [axis_taps(window, axis, image[axis], size[axis]) for axis in range(len(image))]
+    for taps in product(*axes):
+        yield ((..., *index) for index in zip(*taps, strict=True))
+
+
+def _tap_matrices(weights: Array, groups: int) -> Array:
+    return weights.reshape(groups, -1, weights.shape[1])
+
+
+def _by_group(x: Array, groups: int) -> Array:
+    return x.reshape(len(x), groups, x.shape[1] // groups, prod(x.shape[2:]))
 
 
 def _is_pointwise(window: Window) -> bool:

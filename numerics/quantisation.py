@@ -1,4 +1,4 @@
-"""XDNN's int16 quantisation, with one scale for a whole tensor."""
+"""XDNN's quantisation, with one scale for a whole tensor."""
 
 import numpy as np
 
@@ -29,16 +29,21 @@ def _finite(limit: np.float32) -> float:
     return float(limit) if np.isfinite(limit) else 1.0
 
 
-def quantise(x: Array, limit: np.float32) -> Array:
+def quantise(x: Array, limit: np.float32, top: np.float32 = INT16_LIMIT) -> Array:
     """Whole numbers in float32: scaled, rounded half to even and clamped. NaN saturates."""
-    scale = INT16_LIMIT / limit
+    scale = top / limit
     q: Array = np.multiply(x, scale, dtype=np.float32)
     if scale * _SMALLEST_NORMAL >= 0.5:  # only then would a subnormal not round to zero anyway
         q[(np.abs(x) < _SMALLEST_NORMAL) & (x != 0)] = 0
     np.rint(q, out=q)
-    np.fmin(q, INT16_LIMIT, out=q)
-    np.maximum(q, -INT16_LIMIT, out=q)
+    np.fmin(q, top, out=q)
+    np.maximum(q, -top, out=q)
     return q
+
+
+def dequantise(levels: Array, limit: np.float32) -> Array:
+    """The floats that integers stand for, where the largest of their type is `limit`."""
+    return np.asarray(levels * (limit / np.float32(np.iinfo(levels.dtype).max)), np.float32)
 
 
 def product_scale(x_limit: np.float32, w_limit: np.float32) -> np.float32:

@@ -26,6 +26,10 @@ def log_softmax(x: Array, axis: int) -> Array:
     return shifted
 
 
+def softmax_gradient(y: Array, dy: Array, axis: int) -> Array:
+    return np.asarray(y * (dy - (y * dy).sum(axis, keepdims=True)))
+
+
 def normalise(
     x: Array, scale: Array | None, bias: Array | None, epsilon: float, *, centre: bool
 ) -> Array:

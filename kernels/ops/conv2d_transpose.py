@@ -3,20 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 from xpusim.devices import Context
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_window, enforce, enforce_like, enforce_rank, image_layout
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS
 from xpusim.kernels.ops.products import Epilogue, checked_activation, submit_product
 from xpusim.memory import Region, Tensor
-from xpusim.numerics.arrays import Array, Shape
-from xpusim.numerics.windows import Window, scatter_add
+from xpusim.numerics.convolution import spread_nchw
 from xpusim.sim import Convolution
-
-# Products of about this size stay in the host's cache until they are scattered.
-_BAND_BYTES = 2**21
 
 
 @register("conv2d_transpose", EVERYWHERE, dtypes=FLOATS, aliases=["depthwise_conv2d_transpose"])
@@ -82,24 +76,7 @@ def conv2d_transpose(
         groups=groups,
         tf32=tf32,
     )
-    contract = partial(_spread, window=window, groups=groups, size=size)
+    contract = partial(spread_nchw, window=window, groups=groups, size=size)
     operands = Region(x.buffer, x.shape, None, layout), filter.region(), out.region()
     submit_product(ctx, "conv2d_transpose", work, contract, *operands, epilogue, b_is_weight=True)
-    return out
-
-
-def _spread(x: Array, weights: Array, window: Window, groups: int, size: Shape) -> Array:
-    (batch, channels, height, width), filters = x.shape, weights.shape[1] * groups
-    out = np.zeros((batch, filters, *size), x.dtype)
-    if not x.size:
-        return out
-    by_group = weights.reshape(groups, channels // groups, -1).mT
-    rows = max(1, _BAND_BYTES // (groups * weights[0].nbytes * width))
-    images = max(1, rows // height)
-    for first in range(0, batch, images):
-        for row in range(0, height, rows):
-            part = x[first : first + images, :, row : row + rows]
-            products = by_group @ part.reshape(len(part), groups, channels // groups, -1)
-            columns = products.reshape(len(part), filters, *window.kernel, *part.shape[2:])
-            scatter_add(columns, window.starting_at(row, 0), out[first : first + images])
     return out

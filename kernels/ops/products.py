@@ -16,7 +16,7 @@ from xpusim.devices import (
     xdnn,
 )
 from xpusim.devices.vendor.cuda import rounds_to_tf32
-from xpusim.devices.vendor.xdnn.int16 import int16_product
+from xpusim.devices.vendor.xdnn.engine import int16_product
 from xpusim.kernels.enforce import enforce
 from xpusim.memory import Buffer, DType, Region, Tensor, float16, float32, int8, int16, int32
 from xpusim.numerics.activations import ACTIVATIONS, apply_epilogue, canonical_name

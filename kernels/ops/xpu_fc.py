@@ -3,7 +3,7 @@
 from math import prod
 
 from xpusim.devices import XPUContext, enforce_success, xdnn
-from xpusim.devices.vendor.xdnn.int16 import ACTIVATION_CODES
+from xpusim.devices.vendor.xdnn.engine import ACTIVATION_CODES
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like, enforce_rank
 from xpusim.kernels.ops.xpu_conv2d import quantize_filter

@@ -8,7 +8,7 @@ from xpusim.configs import DeviceSpec, GPUSpec, XPUSpec
 from xpusim.devices.checks.scaling import is_at_risk
 from xpusim.devices.vendor.cuda import HALF_ALIGNMENT
 from xpusim.devices.vendor.cutlass import LEAST_CAPABILITY, MAX_KERNEL, MAX_TENSOR_BYTES
-from xpusim.devices.vendor.xdnn.int16 import ACTIVATION_CODES
+from xpusim.devices.vendor.xdnn.engine import ACTIVATION_CODES
 from xpusim.kernels.ops.conv2d_fusion import CUTLASS_BY_ACTIVATION
 from xpusim.kernels.ops.xpu_fc import FC_ACTIVATIONS
 from xpusim.memory import float16, float32, int16
