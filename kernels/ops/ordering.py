@@ -12,6 +12,7 @@ from xpusim.kernels.ops.movement import existing_axis
 from xpusim.memory import Tensor, int64
 from xpusim.numerics.arrays import Array, resized
 from xpusim.numerics.halves import widen
+from xpusim.numerics.ordering import ranking
 from xpusim.sim.work import Reduction, Scan, Sort, stride_along
 
 # A comparison, then a choice of the value and of its index.
@@ -79,11 +80,7 @@ def topk(
     enforce(0 <= k <= length, f"k must be from 0 to {length:,}, the axis's length, not {k:,}.")
 
     def compute(x: Array, out: Array, indices: Array) -> None:
-        # Negating would overflow the lowest integer, so a falling order is a rising one mirrored.
-        order = np.argsort(widen(np.flip(x, axis) if largest else x), axis, kind="stable")
-        if largest:
-            order = length - 1 - np.flip(order, axis)
-        indices[...] = order.take(np.arange(k), axis)
+        indices[...] = ranking(x, axis, largest).take(np.arange(k), axis)
         out[...] = np.take_along_axis(x, indices, axis)
 
     out = ctx.empty(resized(x.shape, axis, k), x.dtype, name="out")
