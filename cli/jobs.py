@@ -12,7 +12,7 @@ import typer
 
 from xpusim.cli import options as flags
 from xpusim.cli.failures import BAD_INPUT, FOUND_ERRORS, explain
-from xpusim.cli.options import Csv, Device, Explain, Html, Json, Many, Stack, Trace, option
+from xpusim.cli.options import Csv, Device, Explain, Html, Json, Stack, Trace, option
 from xpusim.cli.progress import shown
 
 if TYPE_CHECKING:
@@ -48,10 +48,8 @@ def job(
     no_fallback: Annotated[
         bool, typer.Option("--no-fallback", help="Fail rather than run on the host CPU.")
     ] = False,
-    allow: Annotated[
-        Many, option("--allow", metavar="KIND", help="Leave a kind of finding unreported.")
-    ] = None,
-    no_checks: Annotated[bool, typer.Option("--no-checks", help="Look for no findings.")] = False,
+    allow: flags.Allow = None,
+    no_checks: flags.NoChecks = False,
     expect: Annotated[
         Path | None, option("--expect", metavar="FILE.npz", help="Reference outputs (run only).")
     ] = None,
@@ -64,15 +62,9 @@ def job(
     output: Annotated[
         Path | None, option("--output", metavar="FILE.npz", help="Save the outputs (run only).")
     ] = None,
-    max_latency: Annotated[
-        str | None, option("--max-latency", metavar="TIME", help="Exit 1 above this: 2ms.")
-    ] = None,
-    max_memory: Annotated[
-        Many, option("--max-memory", metavar="LEVEL=SIZE", help="A budget for the peak: gm=4GiB.")
-    ] = None,
-    max_traffic: Annotated[
-        Many, option("--max-traffic", metavar="LEVEL=SIZE", help="One for bytes read and written.")
-    ] = None,
+    max_latency: flags.MaxLatency = None,
+    max_memory: flags.MaxMemory = None,
+    max_traffic: flags.MaxTraffic = None,
     json: Json = None,
     csv: Csv = None,
     html: Html = None,
@@ -84,7 +76,7 @@ def job(
     from xpusim.devices import InvalidArgument
     from xpusim.memory.errors import is_own
     from xpusim.reports import terminal
-    from xpusim.reports.budgets import Budgets, budget_text
+    from xpusim.reports.budgets import Budgets, over_budget
     from xpusim.reports.console import plain, show
     from xpusim.runner import job, outputs, reads, scripts, targets, values
     from xpusim.runner.inputs import open_npz
@@ -104,10 +96,7 @@ def job(
         values.pairs("--max-memory", max_memory),
     )
 
-    input_files, overrides = values.pairs("--input", files), values.pairs("--set", settings)
-    overrides |= {
-        key: text.lower() for key, text in (("host.stack", host), ("cache", cache)) if text
-    }
+    input_files, overrides = values.pairs("--input", files), values.overrides(settings, host, cache)
     sources = [
         *(archives or ()),
         *(load or ()),
@@ -173,7 +162,7 @@ def job(
         show(terminal.render(report, explain_launches), stderr=is_refused)
     if result.error is not None and (unexplained or not is_own(result.error)):
         print(explain(result.error), file=sys.stderr)
-    over = [plain(f"Over budget: {budget_text(each)}.") for each in report.budgets if not each.met]
+    over = list(map(plain, over_budget(report)))
     if destinations.prints and report.errors:
         show(*terminal.findings(report), stderr=True)
     for line in over:

@@ -73,3 +73,16 @@ Cache = Annotated[
     str | None,
     option("--cache", metavar="STATE", help="The caches at the start: cold, warm or rotating."),
 ]
+Allow = Annotated[
+    Many, option("--allow", metavar="KIND", help="Leave a kind of finding unreported.")
+]
+NoChecks = Annotated[bool, typer.Option("--no-checks", help="Look for no findings.")]
+MaxLatency = Annotated[
+    str | None, option("--max-latency", metavar="TIME", help="Exit 1 above this: 2ms.")
+]
+MaxMemory = Annotated[
+    Many, option("--max-memory", metavar="LEVEL=SIZE", help="A budget for the peak: gm=4GiB.")
+]
+MaxTraffic = Annotated[
+    Many, option("--max-traffic", metavar="LEVEL=SIZE", help="One for bytes read and written.")
+]

@@ -7,7 +7,7 @@ declared in `coefficients`, and joins a spec as a table of its own or as a table
 from functools import cached_property
 from typing import Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, ValidationInfo, field_validator, model_validator
 
 from xpusim.configs.accuracy import Accuracy
 from xpusim.configs.coefficients import (
@@ -282,6 +282,10 @@ class XPUSpec(AcceleratorSpec):
     """Always `xpu`."""
     generation: Count
     """The chip's generation, from 1. It changes no estimate."""
+    dies: Count = 1
+    """The devices that the runtime counts on one card. The rest of the spec describes one."""
+    model_code: NonNegativeInt | None = None
+    """The runtime's `XPUATTR_MODEL`; by default that of the generation's first card."""
     index_bits: Count = 64
     """The bits in a kernel's signed element index, 32 or 64."""
     max_buffer_floats: Count

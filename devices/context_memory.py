@@ -1,16 +1,17 @@
 """A context's memory: asking its allocator for buffers, recording them and freeing them."""
 
+from dataclasses import replace
 from enum import IntEnum
 from math import prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from xpusim.devices.checks.contents import image_of
 from xpusim.devices.checks.pointers import Null, may_free
 from xpusim.devices.device import Device
 from xpusim.devices.status import Status
 from xpusim.memory.allocation import Allocation, Ending
-from xpusim.memory.allocators import Allocator, Arena, Grant, Lifetime, Wanted
-from xpusim.memory.buffer import Buffer, Owner, StorageRef
+from xpusim.memory.allocators import Allocator, Arena, BestFit, Grant, Lifetime, Wanted
+from xpusim.memory.buffer import Buffer, Owner, Region, StorageRef
 from xpusim.memory.dtypes import DType
 from xpusim.memory.errors import InvalidArgument, ResourceExhausted
 from xpusim.memory.findings import Kind
@@ -19,7 +20,7 @@ from xpusim.memory.origins import current_origin, user_site
 from xpusim.memory.tensor import Tensor
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.memories import block_of
-from xpusim.sim.trace import Alloc
+from xpusim.sim.trace import Alloc, Workspace
 
 
 class L3Share(NamedTuple):
@@ -39,6 +40,7 @@ class ContextMemory:
         self.allocator: Allocator = device.allocator(l3.arena)
         # What its guards hold, in the order in which they took it.
         self.scratch: list[Allocation] = []
+        self.has_had_scratch = False
         self.last_error: Status | None = None
         # The latest failed allocation whose None the program may still be holding.
         self.null: Null | None = None
@@ -90,13 +92,20 @@ class ContextMemory:
         self.device.failed_allocations += 1
         raise ResourceExhausted(self._fail(nbytes, name, wanted))
 
-    def malloc(self, count: int, dtype: DType, name: str | None) -> Buffer | None:
+    def malloc(
+        self,
+        count: int,
+        dtype: DType,
+        name: str | None,
+        wanted: Wanted = "gm",
+        call: str = "malloc",
+    ) -> Buffer | None:
         device, nbytes = self.device, count * dtype.itemsize
         name = device.name_buffer(name, "buffer")
-        allocation = self.allocate(nbytes, name, "raw", "gm")
+        allocation = self.allocate(nbytes, name, "raw", wanted)
         if allocation is None:
-            self._fail(nbytes, name, "gm")
-            self.give_null("malloc", nbytes, name)
+            self._fail(nbytes, name, wanted)
+            self.give_null(call, nbytes, name)
             return None
         message = f"'{name}' ({nbytes:,} bytes) is never freed."
         device.checks.suspect(allocation, Kind.LEAK, message, allocation)
@@ -109,6 +118,20 @@ class ContextMemory:
             device.log.release_dropped()
             device.log.release(allocation, user_site(), ending)
             device.system.host_buffers.freed(allocation)
+
+    def lend(self, level: Literal["l3", "gm"], source: "Region | ContextMemory | None") -> None:
+        """Give its guards a part of a buffer, or another context's L3, or take those away."""
+        event, arena = Workspace(self.context, level), None
+        if isinstance(source, ContextMemory):
+            event, arena = replace(event, shares=source.context), source.l3
+        elif source:
+            lender, offset = source.buffer.allocation, source.buffer.byte_offset
+            event = replace(event, buffer=lender.number, offset=offset, nbytes=source.span_bytes)
+            arena = self.device.memories.workspace(lender.grant, offset, source.span_bytes)
+        assert isinstance(self.allocator, BestFit)
+        self.allocator.use(level, arena)
+        self.l3 = self.allocator.l3
+        self.device.log.record(event)
 
     def give_null(self, call: str, nbytes: int, name: str) -> None:
         device = self.device

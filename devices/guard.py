@@ -106,5 +106,6 @@ class Guard:
             memory.give_null(call, nbytes, name)
             return None
         memory.scratch.append(allocation)
+        memory.has_had_scratch = True
         self._taken.add(allocation)
         return memory.pointer(allocation, element)

@@ -80,6 +80,8 @@ class Request:
     alignment: int = 1
     index_bits: int = 64
     elementwise: bool | None = None
+    # Whether it moves bytes of any type, as memcpy does.
+    untyped: bool = False
     accesses: list[Access] = field(default_factory=list)
     absent: list[str] = field(default_factory=list)
     origin: Origin = field(default_factory=current_origin)

@@ -98,6 +98,13 @@ class BestFit:
                 return False
         return self._gm_arena_bytes > 0  # XDNN waits before it frees what overflowed its arena
 
+    def use(self, level: Literal["l3", "gm"], arena: Arena | None) -> None:
+        """Take scratch from another arena from now on."""
+        if level == "l3":
+            self.l3 = arena or Arena(AddressSpace("l3", 0, 0, ARENA_ALIGNMENT))
+        else:
+            self._gm_arena = arena
+
     def _in_gm(self, nbytes: int, name: str, kind: Lifetime) -> Grant | None:
         if kind == "scratch":
             if self._gm_arena is None and 0 < nbytes <= self._gm_arena_bytes:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from xpusim.configs.errors import XpusimError, suggest
 from xpusim.memory.errors import InvalidArgument
-from xpusim.memory.origins import Site
+from xpusim.memory.origins import CallSite, Site
 
 
 class Kind(StrEnum):
@@ -25,6 +25,7 @@ class Kind(StrEnum):
     TYPE_MISMATCH = "type-mismatch"
     LAYOUT_MISMATCH = "layout-mismatch"
     HOST_POINTER = "host-pointer"
+    HOST_DEREFERENCE = "host-dereference"
     WRONG_DEVICE = "wrong-device"
     MISALIGNED = "misaligned"
     OVERLAP = "overlap"
@@ -66,6 +67,7 @@ _HINTS = {
     Kind.TYPE_MISMATCH: "reinterpret keeps the bits; convert the values with a cast.",
     Kind.LAYOUT_MISMATCH: "Convert it with transfer_layout; a new label moves no element.",
     Kind.HOST_POINTER: "Upload it with ctx.to_device, or ctx.copy it into device memory.",
+    Kind.HOST_DEREFERENCE: "Wait for the stream, and copy it to the host with xpu_memcpy.",
     Kind.WRONG_DEVICE: "Pass it through the host: ctx.to_device(tensor.numpy()).",
     Kind.MISALIGNED: "Round the offset up to the alignment.",
     Kind.OVERLAP: "Write to separate memory; only an elementwise launch may work exactly in place.",
@@ -102,6 +104,28 @@ _PROGRAM_HINTS = {
     Kind.INT32_OVERFLOW: "Widen first: tiles.program_id(0).to(tiles.int64). Hash in uint32.",
     Kind.MISALIGNED: "Pad the rows to the alignment, or load and store instead of copying.",
 }
+# Where the finding is in C++.
+_CPP_RACE_HINT = "Record an event on the earlier stream, and xpu_stream_wait_event on the later."
+_CPP_HINTS = {
+    Kind.OUT_OF_BOUNDS_READ: "Check the sizes passed against the allocation's. xpu_malloc and "
+    "xpu_memcpy count bytes; guards and primitives count elements.",
+    Kind.USE_AFTER_GUARD: "Take it from a ctx_guard that outlasts every use, before making any "
+    "inner one.",
+    Kind.INVALID_FREE: "Pass the pointer that xpu_malloc gave; a guard releases its own scratch.",
+    Kind.LEAK: "Call xpu_free on every path, errors included, or take it from a ctx_guard.",
+    Kind.NULL_POINTER: "Check xpu_malloc's status, and compare a guard's pointer with nullptr.",
+    Kind.UNCHECKED_STATUS: "Compare the call's result with 0, and mend the argument it refuses.",
+    Kind.TYPE_MISMATCH: "reinterpret_cast keeps the bits; convert the values with the cast "
+    "primitive.",
+    Kind.LAYOUT_MISMATCH: "Transpose it first, or give the layout that it has as is_nchw.",
+    Kind.HOST_POINTER: "Copy it to the card with xpu_memcpy, and pass the device pointer.",
+    Kind.WRONG_DEVICE: "Call xpu_set_device before allocating, or copy it with xpu_memcpy_peer.",
+    Kind.SHORT_MAX_BUFFER: "Size it by ctx->max_ptr_size().",
+    Kind.WRITE_WRITE_RACE: _CPP_RACE_HINT,
+    Kind.READ_WRITE_RACE: _CPP_RACE_HINT,
+    Kind.MISSING_WAIT: "xpu_memcpy waits for no stream; call xpu_wait on that stream first.",
+}
+_CPP_HINTS[Kind.OUT_OF_BOUNDS_WRITE] = _CPP_HINTS[Kind.OUT_OF_BOUNDS_READ]
 
 
 def as_kind(name: str) -> Kind:
@@ -134,6 +158,8 @@ class Finding:
 
     @property
     def hint(self) -> str:
+        if isinstance(self.location, CallSite) and self.kind in _CPP_HINTS:
+            return _CPP_HINTS[self.kind]
         return (self.program and _PROGRAM_HINTS.get(self.kind)) or _HINTS[self.kind]
 
     def __str__(self) -> str:

@@ -2,12 +2,12 @@
 
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from types import FrameType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 
 class Site(NamedTuple):
@@ -18,6 +18,32 @@ class Site(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class CallSite(Site):
+    """A line of C++, with the lines of its `callers` and the `variable` that it assigns, if any."""
+
+    callers: tuple[str, ...]
+    variable: str | None
+
+    def __new__(
+        cls, file: str, line: int, callers: Iterable[str] = (), variable: str | None = None
+    ) -> Self:
+        site = super().__new__(cls, file, line)
+        site.callers, site.variable = tuple(callers), variable
+        return site
+
+    def __eq__(self, other: object) -> bool:
+        return tuple.__eq__(self, other) is True and self.callers == callers_of(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+
+def callers_of(site: object) -> tuple[str, ...]:
+    return site.callers if isinstance(site, CallSite) else ()
 
 
 class Origin(NamedTuple):

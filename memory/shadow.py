@@ -26,6 +26,15 @@ class Content(NamedTuple):
     image: Image | None = None
 
 
+class FailedWrite(NamedTuple):
+    """The output, from a byte offset, of a call that failed. `what` names it and the cause."""
+
+    offset: int
+    what: str
+    site: Site | None
+    in_place: bool
+
+
 class Touch(NamedTuple):
     """An access. `epoch` is the first launch since its stream could last have been waited for.
 
@@ -104,10 +113,11 @@ class StreamHistory:
 class Shadow:
     """An allocation's contents and history. `declared` is the layout it was allocated with."""
 
-    __slots__ = ("contents", "declared", "history", "last_write")
+    __slots__ = ("contents", "declared", "failed", "history", "last_write")
 
     def __init__(self) -> None:
         self.declared: Image | None = None
         self.contents: RangeMap[Content] = RangeMap()
         self.last_write: Site | None = None
+        self.failed: tuple[FailedWrite, ...] = ()
         self.history = StreamHistory()

@@ -41,6 +41,8 @@ class AddressSpace:
         self.alignment = alignment
         self.segment = segment
         self.root = self
+        # Whether it lies inside a buffer.
+        self.is_lent = False
         self.used_bytes = 0
         self.peak_bytes = 0
         self.peak_fragmentation = 0.0

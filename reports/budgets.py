@@ -93,3 +93,7 @@ def budget_text(budget: BudgetReport) -> str:
             format_size(budget.limit),
         )
     return f"{budget.name} is {used}, {'within' if budget.met else 'over'} {limit}"
+
+
+def over_budget(report: ReportData) -> list[str]:
+    return [f"Over budget: {budget_text(each)}." for each in report.budgets if not each.met]

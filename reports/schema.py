@@ -209,6 +209,10 @@ class FindingReport(Record):
     allocated_at: str | None
     released_at: str | None
     program: list[int] | None = None
+    # In C++, the callers of `location`, `allocated_at` and `released_at`, from the innermost.
+    call_chain: list[str] = []
+    allocation_chain: list[str] = []
+    release_chain: list[str] = []
 
 
 class TensorReport(Record):

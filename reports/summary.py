@@ -8,6 +8,7 @@ from pathlib import Path
 
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import Context, Finding, InvalidArgument, Measurement
+from xpusim.memory.origins import callers_of
 from xpusim.reports.buffers import describe_buffers, describe_shortage, describe_spills
 from xpusim.reports.launches import LaunchRows, kernel_of, line_of
 from xpusim.reports.layers import GraphFacts, describe_model, describe_tensors
@@ -162,6 +163,9 @@ def _finding(finding: Finding) -> FindingReport:
         allocated_at=line_of(finding.allocated_at),
         released_at=line_of(finding.released_at),
         program=list(finding.program) if finding.program else None,
+        call_chain=list(callers_of(finding.location)),
+        allocation_chain=list(callers_of(finding.allocated_at)),
+        release_chain=list(callers_of(finding.released_at)),
     )
 
 
@@ -206,10 +210,10 @@ def _peaks(trace: Trace) -> dict[tuple[int, str], int]:
         for event in events:
             if type(event) is Alloc:
                 blocks[event.buffer] = block = event.block
-                live[key := block[:2]] += block.footprint
+                live[key := block[:2]] += block.footprint * (not block.is_lent)
                 if live[key] > peak[key]:
                     peak[key] = live[key]
             elif type(event) is Free:
                 block = blocks.pop(event.buffer)
-                live[block[:2]] -= block.footprint
+                live[block[:2]] -= block.footprint * (not block.is_lent)
     return peak

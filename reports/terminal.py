@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rich.console import Console, Group, RenderableType
+from rich.text import Text
 
 from xpusim.configs.units import format_size
 from xpusim.reports import wording
@@ -75,10 +76,11 @@ def findings(report: ReportData) -> Iterator[RenderableType]:
         style = "bold red" if finding.severity == "error" else "bold yellow"
         origin = "requested" if finding.kind == "null-pointer" else "allocated"
         details = {
-            "at": finding.location or finding.operator,
+            "at": _with_callers(finding.location, finding.call_chain) or finding.operator,
             "what": finding.message,
-            origin: finding.allocated_at if finding.allocated_at != finding.location else None,
-            "released": finding.released_at,
+            origin: finding.allocated_at != finding.location
+            and _with_callers(finding.allocated_at, finding.allocation_chain),
+            "released": _with_callers(finding.released_at, finding.release_chain),
             "hint": finding.hint,
         }
         yield Group(
@@ -89,6 +91,11 @@ def findings(report: ReportData) -> Iterator[RenderableType]:
         yield plain(f"{len(errors_first) - _MAX_FINDINGS:,} more findings; --json has all.")
     if report.stopped_by:
         yield labelled([("Stopped by", report.stopped_by)])
+
+
+def _with_callers(site: str | None, chain: list[str]) -> Text | None:
+    lines = [site, *(f"from {each}" for each in chain)] if site else []
+    return Text("\n").join(map(plain, lines)) if lines else None
 
 
 def _headline(report: ReportData) -> Iterator[tuple[str, object]]:

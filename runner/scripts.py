@@ -13,7 +13,7 @@ from xpusim.memory.errors import NotFound, PreconditionNotMet
 
 MODULE_PREFIX = "xpusim_script_"
 _SCRIPT = re.compile(r"(?P<file>.+\.py)(?::(?P<function>\w*))?", re.IGNORECASE)
-_DEVICE_LINE = re.compile(rb"#\s*device:\s*([^#]*[^#\s])", re.IGNORECASE)
+_DEVICE_LINE = re.compile(rb"(?:#|//)\s*device:\s*([^#]*[^#\s])", re.IGNORECASE)
 
 
 def split_target(target: str) -> tuple[Path, str] | None:
@@ -23,7 +23,7 @@ def split_target(target: str) -> tuple[Path, str] | None:
 
 
 def named_device(path: Path) -> str | None:
-    """The device on a script's first line, `# device: NAME`; a spec file is sought beside it."""
+    """The device on a first line of `# device: NAME` or `// device: NAME`; a spec is beside it."""
     match = _DEVICE_LINE.search(_source(path).partition(b"\n")[0])
     if match is None:
         return None

@@ -102,3 +102,9 @@ def inputs(
         raise InvalidArgument(f"'{name}' is given by both --input and --shape; keep one.")
     found |= {name: open_npy(expand_home(file)) for name, file in files.items()}
     return found | {name: shape(name, text) for name, text in shapes.items()}
+
+
+def overrides(settings: list[str] | None, host: str | None, cache: str | None) -> dict[str, str]:
+    """The changes to a spec that --set, --host and --cache make."""
+    named = {key: text.lower() for key, text in (("host.stack", host), ("cache", cache)) if text}
+    return pairs("--set", settings) | named

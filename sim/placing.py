@@ -20,6 +20,7 @@ from xpusim.sim.trace import (
     Trace,
     TraceEvent,
     Wait,
+    Workspace,
 )
 
 
@@ -85,6 +86,8 @@ class _Placer:
                 event = self._host_wait(event)
             elif type(event) is NewContext:
                 self._open(event)
+            elif type(event) is Workspace:
+                self._lend(event)
             elif type(event) is ModelStart:
                 self._plan(event)
             yield event
@@ -97,6 +100,13 @@ class _Placer:
         elif memories.l3:
             arena = l3_arena(memories.l3, event.l3_bytes) or l3_arena(memories.l3, 0)
         self._allocators[event.context] = memories.allocator(arena)
+
+    def _lend(self, event: Workspace) -> None:
+        arena = None if event.shares is None else self._allocators[event.shares].l3
+        if event.buffer is not None:
+            alloc, _, grant = self._live[event.buffer]
+            arena = self.memories[alloc.block.device].workspace(grant, event.offset, event.nbytes)
+        self._allocators[event.context].use(event.level, arena)
 
     def _plan(self, event: ModelStart) -> None:
         usual, offsets = self._allocators[event.context], self._offsets

@@ -115,10 +115,27 @@ class NewContext:
     shares: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Workspace:
+    """A change of where a context's guards take their scratch at one level.
+
+    It is `nbytes` of a `buffer` from `offset` on, or the L3 of the context that it `shares`, or
+    with neither, none of the program's.
+    """
+
+    context: int
+    level: Literal["l3", "gm"]
+    shares: int | None = None
+    buffer: int | None = None
+    offset: int = 0
+    nbytes: int = 0
+
+
 class Block(NamedTuple):
     """The place of a buffer. `offset` counts from the level's base, and `footprint` is aligned.
 
-    For scratch that spilled from L3, `l3_free_bytes` is the room there was.
+    For scratch that spilled from L3, `l3_free_bytes` is the room there was. Scratch that
+    `is_lent` lies inside another buffer.
     """
 
     device: int
@@ -127,6 +144,7 @@ class Block(NamedTuple):
     offset: int
     footprint: int
     l3_free_bytes: int | None = None
+    is_lent: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -212,6 +230,7 @@ TraceEvent: TypeAlias = (
     | HostWait
     | Call
     | NewContext
+    | Workspace
     | Alloc
     | Free
     | GuardExit

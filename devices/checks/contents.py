@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
 
+from xpusim.devices.checks import failed_calls
 from xpusim.devices.checks.collector import Checks
 from xpusim.devices.checks.operands import subject
 from xpusim.devices.request import Access, Request
@@ -41,6 +42,9 @@ def write_zero_bits(y: Array) -> None:
 
 def check(checks: Checks, request: Request) -> None:
     for access in request.accesses:
+        has_failed = access.extent and access.allocation.shadow.failed
+        if has_failed and failed_calls.check(checks, request, access):
+            continue
         if not (access.reads and access.extent and access.extent.exact):
             continue
         region, allocation = access.region, access.allocation
@@ -173,7 +177,7 @@ def _moves_bytes(request: Request, region: Region) -> bool:
     """As in C, a copy through uint8 is memcpy and a fill with bytes is memset: any type suits."""
     is_fill = len(request.accesses) == 1 and request.accesses[0].writes
     as_bytes = region.dtype == uint8 or (region.dtype == int8 and is_fill)
-    return as_bytes and request.phase != "upload" and _only_moves(request)
+    return request.untyped or (as_bytes and request.phase != "upload" and _only_moves(request))
 
 
 def _carries(request: Request, access: Access, held: DType | None) -> bool:

@@ -8,7 +8,7 @@ from xpusim.memory.allocation import Allocation
 from xpusim.memory.buffer import Buffer
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.findings import Kind
-from xpusim.memory.origins import Site, raising_site
+from xpusim.memory.origins import CallSite, Site, raising_site
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,10 @@ class Null:
     request: Allocation
 
     def report(self, checks: Checks, use: str, site: Site | None = None) -> None:
+        null = "null" if isinstance(self.request.allocated_at, CallSite) else "None"
         message = (
             f"{use}: {self.call} had no room for the {self.request.nbytes:,} bytes of "
-            f"'{self.request.name}', and its None was not checked."
+            f"'{self.request.name}', and its {null} was not checked."
         )
         checks.report(Kind.NULL_POINTER, message, self.request, site)
 

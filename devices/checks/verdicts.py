@@ -54,9 +54,9 @@ def _situation(device: operands.Launcher, request: Request, task: Task) -> Hasha
         if not (allocation.live and device.owns(allocation)):
             return None
         shadow, offset = allocation.shadow, region.buffer.byte_offset
-        if (held := shadow.contents.sole) is None:
+        if (held := shadow.contents.sole) is None or shadow.failed:
             return None
         seen.add(allocation)
         excess = allocation.grant.address % alignment
         key += allocation.nbytes, excess, offset, region.layout, shadow.declared, held
-    return (*key, request.compute is contents.write_zero_bits)
+    return (*key, request.untyped, request.compute is contents.write_zero_bits)

@@ -1,0 +1,127 @@
+"""`xpusim exec` and `xpusim sdk`."""
+
+import shlex
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from xpusim.cli import options as flags
+from xpusim.cli.failures import BAD_INPUT, FOUND_ERRORS, explain
+from xpusim.cli.options import option
+
+# All that follows the program's name is its own.
+EXEC_SETTINGS = {"allow_interspersed_args": False}
+
+
+def exec_program(
+    program: Annotated[
+        str,
+        typer.Argument(help="A .cc file, an executable built with `xpusim sdk`, or a script."),
+    ],
+    arguments: Annotated[list[str] | None, typer.Argument(help="The program's own.")] = None,
+    device: flags.Device = None,
+    settings: flags.Settings = None,
+    load: Annotated[
+        list[Path] | None,
+        option(
+            "--load",
+            metavar="FILE",
+            help="A Paddle kernel or a further source in C++, or your primitives in Python.",
+        ),
+    ] = None,
+    estimate: Annotated[bool, typer.Option("--estimate", help="Compute no values.")] = False,
+    cards: Annotated[int, typer.Option(help="How many cards there are.")] = 1,
+    precision: Annotated[
+        str | None, option("--precision", metavar="NAME", help="native or float32.")
+    ] = None,
+    host: flags.Stack = None,
+    cache: flags.Cache = None,
+    explain_launches: flags.Explain = False,
+    allow: flags.Allow = None,
+    no_checks: flags.NoChecks = False,
+    max_latency: flags.MaxLatency = None,
+    max_memory: flags.MaxMemory = None,
+    max_traffic: flags.MaxTraffic = None,
+    json: flags.Json = None,
+    csv: flags.Csv = None,
+    html: flags.Html = None,
+    trace: flags.Trace = None,
+) -> None:
+    """Run an unmodified program on a virtual card. Options come before the program."""
+    from xpusim.cli.destinations import for_report
+    from xpusim.configs import load_spec
+    from xpusim.reports import terminal
+    from xpusim.reports.budgets import Budgets, over_budget
+    from xpusim.reports.console import plain, show
+    from xpusim.runner import job, outputs, programs, values
+    from xpusim.runner.options import Options
+
+    destinations = for_report(json, csv, html, trace)
+    traffic, peak = (
+        values.pairs("--max-traffic", max_traffic),
+        values.pairs("--max-memory", max_memory),
+    )
+    budgets = Budgets.parse(max_latency, traffic, peak)
+    overrides = values.overrides(settings, host, cache)
+    device = programs.device_of(program, device)
+    sources = [*map(Path, [program, *(arguments or ())]), *(load or ())]
+    outputs.check_destinations(destinations.paths, [*sources, *job.spec_files(device, overrides)])
+    budgets.require_levels(load_spec(device, overrides))
+    options = Options(
+        overrides=overrides,
+        load=load or (),
+        checks=not no_checks,
+        allow=values.names(allow),
+        precision=precision or "native",
+    )
+    outcome = programs.execute(
+        program,
+        arguments or (),
+        device,
+        options,
+        values=not estimate,
+        cards=cards,
+        stdout=2 if destinations.prints else None,
+    )
+    report = outcome.report
+    report.budgets = budgets.check(report)
+    destinations.write(report)
+    if destinations.prints:
+        show(*terminal.findings(report), stderr=True)
+    else:
+        show(terminal.render(report, explain_launches), stderr=True)
+    over = over_budget(report)
+    for line in over:
+        show(plain(line), stderr=True)
+    if outcome.error:
+        print(explain(outcome.error), file=sys.stderr)
+        raise typer.Exit(BAD_INPUT)
+    # A run that was cut short meets no budget, but its own status says more.
+    is_over = over and not report.stopped_by
+    raise typer.Exit(FOUND_ERRORS if report.errors or is_over else outcome.status)
+
+
+def sdk(
+    cflags: Annotated[bool, typer.Option("--cflags", help="Only the compiler's flags.")] = False,
+    libs: Annotated[bool, typer.Option("--libs", help="Only the linker's flags.")] = False,
+    prefix: Annotated[
+        bool,
+        typer.Option("--prefix", help="The folder with include/ and lib/, for a build's root."),
+    ] = False,
+    load: Annotated[
+        list[Path] | None, option("--load", metavar="FILE.py", help="Add your primitives.")
+    ] = None,
+) -> None:
+    """Print the flags that compile and link against the virtual XRE and XDNN."""
+    from xpusim.memory.errors import InvalidArgument
+    from xpusim.runner.programs import kit_with
+
+    if prefix and (cflags or libs):
+        raise InvalidArgument("--prefix goes with neither --cflags nor --libs; ask for each alone.")
+    with ExitStack() as stack:
+        kit = kit_with(load or (), stack)
+    wanted = kit.compile_flags * (cflags or not libs) + kit.link_flags * (libs or not cflags)
+    print(kit.prefix if prefix else shlex.join(wanted))

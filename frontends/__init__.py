@@ -1,0 +1,1 @@
+"""Front ends: users' unmodified programs, turned into launches."""

@@ -1,0 +1,95 @@
+"""The C++ declarations of the primitives, written from their table."""
+
+from collections.abc import Iterable
+from inspect import Parameter
+from math import isinf
+
+from xpusim.devices.vendor.xdnn.table import Argument, Declaration
+from xpusim.devices.vendor.xdnn.types import Activation
+from xpusim.memory.errors import InvalidArgument
+
+PRIMITIVE_PREFIX = "xdnn::"
+_MULTIPLY_TYPES = {"float32": "float", "int_with_ll": "int_with_ll_t"}
+_OPENING = """// Written by xpusim from its table of primitives.
+#pragma once
+
+#include "xpusim/context.h"
+
+namespace baidu {
+namespace xpu {
+namespace api {
+
+using ::xpusim::host;
+"""
+
+
+def generated(declarations: Iterable[Declaration]) -> dict[str, str]:
+    """The text of each generated header, by its name."""
+    ordered = sorted(declarations, key=lambda each: each.name)
+    definitions = "".join(f"\n{_definition(each)}\n" for each in ordered)
+    return {
+        "xpusim/primitives.h": f"{_OPENING}{definitions}\n}}}}}}\n",
+        "xpusim/activations.inc": "".join(f"{each.name} = {each},\n" for each in Activation),
+    }
+
+
+def signature(declaration: Declaration) -> str:
+    """A primitive as its callers see it, on one line."""
+    defaults = {each.cpp_type.split()[1]: each for each in declaration.arguments if each.is_type}
+    templates = [
+        f"typename {name} = {_type_name(str(defaults[name].default))}"
+        if name in defaults and defaults[name].default is not Parameter.empty
+        else f"typename {name}"
+        for name in declaration.templates
+    ]
+    parameters = [_parameter(each) for each in declaration.arguments if not each.is_type]
+    head = f"template <{', '.join(templates)}> " if templates else ""
+    return f"{head}int {declaration.cpp_name}({', '.join(['Context* ctx', *parameters])})"
+
+
+def _definition(declaration: Declaration) -> str:
+    passed = [
+        f"::xpusim::Type<{each.cpp_type.split()[1]}>()" if each.is_type else each.passed
+        for each in declaration.arguments
+    ]
+    text = signature(declaration)
+    for each in declaration.arguments:
+        if each.cpp_type in declaration.templates and any(
+            f"{each.cpp_type}*" in other.cpp_type for other in declaration.arguments
+        ):
+            plain = f", {each.cpp_type} {each.name}"
+            text = text.replace(plain, f", ::xpusim::Same<{each.cpp_type}> {each.name}")
+    arguments = ", ".join([f'"{PRIMITIVE_PREFIX}{declaration.name}"', "ctx", *passed])
+    inline = "" if declaration.templates else "inline "
+    return f"{inline}{text} {{\n  return ::xpusim::launch({arguments});\n}}"
+
+
+def _parameter(argument: Argument) -> str:
+    text = f"{argument.cpp_type} {argument.name}"
+    return text if argument.default is Parameter.empty else f"{text} = {_literal(argument)}"
+
+
+def _literal(argument: Argument) -> str:
+    match argument.default:
+        case None:
+            return "nullptr" if argument.cpp_type.endswith("*") else "{}"
+        case Activation() as code:
+            return f"Activation_t::{code.name}"
+        case bool(flag):
+            return str(flag).lower()
+        case float(number) if isinf(number):
+            return f"{'-' * (number < 0)}__builtin_inff()"
+        case int(number) | float(number):
+            return repr(number + 0)
+        case str(text) if text.isidentifier() or not text:
+            return f'"{text}"'
+        case tuple(items) | list(items) if all(type(each) in (int, float) for each in items):
+            return f"{{{', '.join(map(repr, items))}}}"
+    raise InvalidArgument(
+        f"C++ cannot spell {argument.default!r}, the default of a primitive's '{argument.name}'; "
+        "give a number, a bool, a list of numbers or None."
+    )
+
+
+def _type_name(name: str) -> str:
+    return _MULTIPLY_TYPES.get(name) or (f"{name}_t" if name.startswith("int") else name)

@@ -1,0 +1,83 @@
+"""Calling a primitive with the arguments that C++ sent."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from xpusim.devices import InvalidArgument, XDNNError
+from xpusim.devices.checks.failed_calls import mark_unwritten
+from xpusim.devices.vendor.calls import Refused
+from xpusim.devices.vendor.xdnn.table import Argument, Declaration
+from xpusim.devices.vendor.xdnn.types import Activation
+from xpusim.frontends.cpp.cards import Cards
+from xpusim.frontends.cpp.contexts import Contexts
+from xpusim.memory import Buffer
+from xpusim.memory.dtypes import ALL_DTYPES
+
+_DTYPES = {each.name: each for each in ALL_DTYPES}
+
+
+class PrimitiveCall:
+    """The handler of one primitive."""
+
+    def __init__(self, declaration: Declaration, cards: Cards, contexts: Contexts) -> None:
+        self._declaration, self._cards, self._contexts = declaration, cards, contexts
+        arguments = declaration.arguments
+        self._types = [each.name for each in arguments if each.is_type]
+        decoders = ((index, self._decoder(each)) for index, each in enumerate(arguments))
+        self._decoders = [(index, decode) for index, decode in decoders if decode]
+
+    def __call__(self, context: int, stream: int, *sent: Any) -> None:
+        declaration, checks, values = self._declaration, self._cards.checks, list(sent)
+        if len(values) != len(declaration.arguments):
+            raise InvalidArgument(
+                f"The program was built for another declaration of {declaration.cpp_name}; "
+                "build it again, with the flags that `xpusim sdk` now prints."
+            )
+        objections = checks.objections
+        try:
+            for index, decode in self._decoders:
+                values[index] = decode(values[index])
+            ctx = self._contexts.driver(context, stream)
+            ctx.memory.null = self._cards.null
+            types = {name: values.pop() for name in reversed(self._types)}
+            status = declaration.function(ctx, *values, **types)
+            if not status.code:
+                return
+            refusal = Refused(status.code, status.reason)
+        except Refused as error:
+            is_own = isinstance(error.code, XDNNError)
+            refusal = error if is_own else Refused(XDNNError.INVALID_PARAM, error.reason)
+        if checks.objections == objections:  # or the cause has been reported already
+            what = f"{declaration.cpp_name} returned {refusal.code.name} ({refusal.reason})"
+            read = {each.allocation for each in self._pointers(values, outputs=False)}
+            for buffer in self._pointers(values, outputs=True):
+                mark_unwritten(buffer, what, in_place=buffer.allocation in read)
+        raise refusal
+
+    def _pointers(self, values: list[Any], outputs: bool) -> Iterator[Buffer]:
+        for argument, value in zip(self._declaration.arguments, values, strict=False):
+            if argument.is_output == outputs:
+                given = value if isinstance(value, list) else [value]
+                yield from (each for each in given if isinstance(each, Buffer))
+
+    def _decoder(self, argument: Argument) -> Callable[[Any], Any] | None:
+        if "Activation_t" in argument.cpp_type:
+            return _activation
+        if "*" not in argument.cpp_type or argument.passed != argument.name:
+            return None
+        one = partial(self._pointer, f"The {argument.name} of {self._declaration.cpp_name}")
+        return one if argument.cpp_type.endswith("*") else lambda each: list(map(one, each))
+
+    def _pointer(self, what: str, sent: tuple[int, str]) -> Buffer | None:
+        cards, dtype = self._cards, _DTYPES[sent[1]]
+        if buffer := cards.addresses.find(sent[0], dtype):
+            cards.element_types[buffer.ref.allocation] = dtype
+            return buffer
+        return None if cards.is_null(sent[0]) else cards.pointer(sent[0], what)
+
+
+def _activation(sent: tuple[int, float]) -> tuple[Activation, float]:
+    if sent[0] not in list(Activation):
+        raise Refused(XDNNError.NOT_IMPLEMENT, f"xpusim has no activation with the code {sent[0]}")
+    return Activation(sent[0]), sent[1]

@@ -1,0 +1,4 @@
+// The older XDNN kept its CPU references here. Callers include it beside xpu/api.h.
+#pragma once
+
+#include "xpu/api.h"

@@ -1,0 +1,138 @@
+"""An unmodified program, run on a virtual card."""
+
+import os
+import shutil
+import signal
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from xpusim.configs import DeviceSpec, XPUSpec, load_spec
+from xpusim.devices import InvalidArgument, NotFound, Unimplemented, XPUContext, create
+from xpusim.devices.checks.collector import Mode
+from xpusim.devices.vendor.xdnn import table
+from xpusim.frontends.cpp.kit import Kit, build_program, installed_kit
+from xpusim.frontends.cpp.process import Process
+from xpusim.frontends.cpp.session import Session
+from xpusim.frontends.cpp.symbols import Symbolizer
+from xpusim.frontends.cpp.toolchain import SOURCE_SUFFIXES, find_tool
+from xpusim.memory.errors import is_own
+from xpusim.reports import Report
+from xpusim.reports.summary import report_of
+from xpusim.runner import scripts
+from xpusim.runner.options import Options, device_precision, refuse_model_options
+from xpusim.runner.targets import USUAL_DEVICE
+
+_MAX_CARDS = 64
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A program's report and its exit status. `error` is what made xpusim stop it, if anything."""
+
+    report: Report
+    status: int
+    error: Exception | None = None
+
+
+def device_of(program: str, device: str | None) -> str:
+    """The device that is given, or else named on a source's first line, or else the usual XPU."""
+    is_text = Path(program).suffix.lower() in (*SOURCE_SUFFIXES, ".py")
+    return device or (is_text and scripts.named_device(Path(program))) or USUAL_DEVICE["xpu"]
+
+
+def kit_with(load: Iterable[Path], stack: ExitStack) -> Kit:
+    """The SDK, with the primitives that these Python files declare for as long as `stack` lasts."""
+    if sys.platform != "linux":
+        raise Unimplemented("C++ programs run only on Linux; use a container or a virtual machine.")
+    stack.enter_context(table.temporary())
+    for path in load:
+        if path.suffix.lower() != ".py":
+            raise InvalidArgument(f"--load takes C++ sources and Python files, not {path}.")
+        with scripts.exit_refused():
+            stack.enter_context(scripts.loaded(path))
+    return installed_kit()
+
+
+def execute(
+    program: str,
+    arguments: Sequence[str],
+    device: str | None,
+    options: Options,
+    *,
+    values: bool = True,
+    cards: int = 1,
+    stdout: int | None = None,
+) -> Outcome:
+    """Build a program if need be, and run it. `stdout` is a descriptor for what it prints."""
+    refuse_model_options(options, program)
+    if not 1 <= cards <= _MAX_CARDS:
+        raise InvalidArgument(f"--cards must be from 1 to {_MAX_CARDS}, not {cards}.")
+    ctx = _card(load_spec(device_of(program, device), options.get("overrides")), options, values)
+    load = list(map(Path, options.get("load", ())))
+    sources = [each for each in load if each.suffix.lower() in SOURCE_SUFFIXES]
+    with ExitStack() as stack:
+        stack.enter_context(ctx.allow(*options.get("allow", ())))
+        kit = kit_with([each for each in load if each not in sources], stack)
+        command = [_executable(program, sources, kit), *arguments]
+        find_tool("addr2line", "binutils")
+        symbolizer = stack.enter_context(Symbolizer([kit.prefix.parent]))
+        # An executable still runs after the cache that it was linked to has been emptied.
+        libraries = [str(kit.prefix / "lib"), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+        with Process(command, {"LD_LIBRARY_PATH": ":".join(libraries)}, stdout) as process:
+            session = Session(program, ctx, cards, process.channel, symbolizer)
+            status, stopped_by, error = _run(process, session)
+    if not (session.has_connected or stopped_by):
+        raise InvalidArgument(
+            f"{program} did not use xpusim's library, so nothing was simulated. Build it with the "
+            "flags that `xpusim sdk` prints."
+        )
+    trace = replace(ctx.trace(), target=program, stopped_by=stopped_by)
+    if status and ctx.device.idle_since_null:
+        trace = replace(trace, shortage=ctx.device.gm.shortage)
+    return Outcome(report_of(trace, None), status, error)
+
+
+def _card(spec: DeviceSpec, options: Options, values: bool) -> XPUContext:
+    if not isinstance(spec, XPUSpec):
+        raise InvalidArgument(
+            f"XRE and XDNN drive Kunlun cards, which {spec.name} is not; try -d kunlun-r200."
+        )
+    checks: Mode = "collect" if options.get("checks", True) else "off"
+    ctx: XPUContext = create(
+        spec, values=values, checks=checks, precision=device_precision(options)
+    )
+    return ctx
+
+
+def _executable(program: str, sources: Sequence[Path], kit: Kit) -> str:
+    path = Path(program)
+    if path.suffix.lower() in SOURCE_SUFFIXES:
+        return str(build_program(kit, [path, *sources]))
+    if sources:
+        raise InvalidArgument(f"{program} is already built, so --load cannot add {sources[0]}.")
+    if found := shutil.which(str(path.absolute())) or shutil.which(program):
+        return found
+    if path.exists():
+        raise InvalidArgument(f"{program} is neither C++ source nor an executable file.")
+    raise NotFound(f"There is no program {program}.")
+
+
+def _run(process: Process, session: Session) -> tuple[int, str | None, Exception | None]:
+    """The exit status, what ended the program early if anything did, and any error of ours."""
+    checks = session.cards.checks
+    try:
+        session.serve()
+    except Exception as error:
+        return 0, str(error) if is_own(error) else repr(error), error
+    status, crash = process.wait(), process.crash()
+    stopped_by = session.explain(crash) if crash else None
+    if number := process.interrupted_by or (-status if status < 0 else None):
+        status = 128 + number
+        stopped_by = stopped_by or signal.strsignal(number) or f"Signal {number}"
+    # A program that gives up need not free its memory first.
+    if not (stopped_by or (status and (checks.errors or session.has_failed_calls))):
+        checks.finish()
+    return status, stopped_by, None
