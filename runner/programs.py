@@ -24,15 +24,17 @@ from xpusim.reports.summary import report_of
 from xpusim.runner import scripts
 from xpusim.runner.options import Options, device_precision, refuse_model_options
 from xpusim.runner.targets import USUAL_DEVICE
+from xpusim.sim.trace import Trace
 
 _MAX_CARDS = 64
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A program's report and its exit status. `error` is what made xpusim stop it, if anything."""
+    """A program's report, trace and exit status. `error` is what made xpusim stop it, if it did."""
 
     report: Report
+    trace: Trace
     status: int
     error: Exception | None = None
 
@@ -92,7 +94,7 @@ def execute(
     trace = replace(ctx.trace(), target=program, stopped_by=stopped_by)
     if status and ctx.device.idle_since_null:
         trace = replace(trace, shortage=ctx.device.gm.shortage)
-    return Outcome(report_of(trace, None), status, error)
+    return Outcome(report_of(trace, None), trace, status, error)
 
 
 def _card(spec: DeviceSpec, options: Options, values: bool) -> XPUContext:

@@ -1,5 +1,7 @@
 """Seeded hypothesis settings, and fixtures for the command line and the outside test data."""
 
+import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,3 +57,19 @@ def shared():
 def _own_registry():
     with REGISTRY.temporary():
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_build_cache(tmp_path_factory):
+    """The workers of one run share it."""
+    folder = tmp_path_factory.getbasetemp()
+    with pytest.MonkeyPatch.context() as patch:
+        shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+        patch.setenv("XPUSIM_CACHE", os.environ.get("XPUSIM_CACHE") or str(shared / "builds"))
+        yield
+
+
+@pytest.fixture
+def compiler():
+    if not (shutil.which("c++") and shutil.which("addr2line")):
+        pytest.skip("there is no C++ compiler, or no addr2line, on the PATH")

@@ -24,8 +24,8 @@ def marks(script):
     """The (kind, line, program) of each comment `# fault: KIND, KIND in program X, Y`."""
     found = set()
     for number, line in enumerate(script.read_text().splitlines(), 1):
-        if "# fault: " in line:
-            kinds, _, ids = line.partition("# fault: ")[2].partition(" in program ")
+        if " fault: " in line:
+            kinds, _, ids = line.partition(" fault: ")[2].partition(" in program ")
             program = tuple(int(each) for each in ids.split(", ") if each)
             found |= {
                 (Kind(kind), f"{script.name}:{number}", program) for kind in kinds.split(", ")
@@ -80,4 +80,5 @@ def test_every_twin_has_a_fault():
 
 
 def test_every_kind_is_shown():
-    assert {kind for script in FAULTS for kind, *_ in marks(script)} == set(Kind)
+    programs = [*FAULTS, *GALLERY.parent.glob("cpp/*.cc")]
+    assert {kind for script in programs for kind, *_ in marks(script)} == set(Kind)
