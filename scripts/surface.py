@@ -21,6 +21,8 @@ from xpusim.configs import builtin_names
 from xpusim.configs.loader import coefficient_keys, keys_of
 from xpusim.configs.specs import SPEC_BY_KIND
 from xpusim.configs.stacks import stack_names
+from xpusim.devices.vendor.xdnn.table import declarations
+from xpusim.frontends.cpp.headers import signature
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.passes import PASSES
 from xpusim.reports import Report
@@ -94,6 +96,29 @@ Each key of [the JSON report](command-line.md#the-json-report) is an attribute o
 """
 
 
+PRIMITIVES = """# XDNN primitives
+
+A *primitive* is one function of XDNN, the Kunlun cards' kernel library. Each takes a context
+first, which is left out below, and returns a status. [C++](cpp.md) calls it as `xpu::name<T>(ctx,
+...)`. [Python](writing-kernels.md) calls it as `xdnn.name(ctx, ...)` with the same arguments;
+there the pointers' types stand for the template arguments, and `multiply="int16"` for `TGEMM`.
+
+XDNN is closed, and none of this was checked on a card. **A dagger (†) marks a primitive whose
+arguments and meaning were inferred from its callers** in Paddle and Paddle-Lite. The others have
+the arguments of XDNN's public headers, and the meaning that their names and callers imply. A
+primitive that turns out to differ from the vendor's will be corrected. You can [add or replace
+one](cpp.md#adding-a-primitive).
+
+| Type | What it takes |
+|---|---|
+| `Ints` | A `vector<int64_t>`, a `vector<int>` or a braced list |
+| `IntLists` | A vector of those |
+| `IntVector` | A `VectorParam` of integers. Its values are the host's; any copy on the card is checked. |
+| `Activation_t` | In Python, an `xdnn.Activation`, or a pair of that and its slope |
+| A max buffer | `ctx->max_ptr_size()` floats on the card, which hold a tensor's largest magnitude |
+"""
+
+
 def call_form(name: str, function: object) -> str:
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -159,12 +184,33 @@ def every_section() -> Iterator[tuple[str, list[tuple[str, str]]]]:
 def reference() -> str:
     parts = [INTRODUCTION]
     for title, rows in every_section():
+        if title.endswith(".xdnn"):
+            rows = [row for row in rows if row[0].partition("(")[0] not in declarations()]
+            rows.append(("relu`, `transpose", "These and the other [primitives](primitives.md)."))
         lines = "".join(f"| `{form}` | {text} |\n" for form, text in rows if text)
         if familiar := ", ".join(f"`{form}`" for form, text in rows if not text):
             assert title.endswith(".tiles"), f"These need a docstring: {familiar}"
             lines += f"| {familiar} | Named as in Triton; see [Tile kernels](tiles.md). |\n"
         parts.append(f"## {title}\n\n| Name | Meaning |\n|---|---|\n{lines}")
     return "\n".join(parts)
+
+
+def primitives() -> str:
+    """A section for each family, under the first line of its module's docstring."""
+    families: dict[str, str] = {}
+    for each in sorted(declarations().values(), key=lambda each: each.name):
+        form = signature(each).replace("Context* ctx, ", "").replace("typename ", "")
+        form = re.sub(r"^(?:template (<.*?>) )?int (\w+)", r"\2\1", form)
+        form = re.sub(r"const (\S+(?: \S+>)?)&|std::", r"\1", form).replace("std::", "")
+        alias = f" In Python it is `{each.name}`." * (each.name != each.cpp_name)
+        row = f"| `{form}`{' †' * each.inferred} | {summary(each.function)}{alias} |\n"
+        families[each.function.__module__] = families.get(each.function.__module__, "") + row
+    sections = (
+        f"## {name.rpartition('.')[2].replace('_', ' ').capitalize()}\n\n"
+        f"{summary(import_module(name))}\n\n| Primitive | Meaning |\n|---|---|\n{rows}"
+        for name, rows in sorted(families.items())
+    )
+    return "\n".join([PRIMITIVES, *sections])
 
 
 def record_keys(schema: dict) -> Iterator[str]:
@@ -245,7 +291,11 @@ def snapshot() -> str:
     return "\n".join(lines) + "\n"
 
 
-FILES = {ROOT / "docs" / "api.md": reference, ROOT / "tests" / "surface.txt": snapshot}
+FILES = {
+    ROOT / "docs" / "api.md": reference,
+    ROOT / "docs" / "primitives.md": primitives,
+    ROOT / "tests" / "surface.txt": snapshot,
+}
 
 if __name__ == "__main__":
     for path, render in FILES.items():

@@ -1,6 +1,7 @@
 """Seeded hypothesis settings, and fixtures for the command line and the outside test data."""
 
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +68,17 @@ def _own_build_cache(tmp_path_factory):
         shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
         patch.setenv("XPUSIM_CACHE", os.environ.get("XPUSIM_CACHE") or str(shared / "builds"))
         yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With XPUSIM_NO_SKIPS, a missing compiler or framework is a failure."""
+    report = yield
+    if report.skipped and os.environ.get("XPUSIM_NO_SKIPS"):
+        reason = str(report.longrepr)
+        if re.search("C\\+\\+ compiler|cmake|[Pp]addle is not|import 'paddle'", reason):
+            report.outcome, report.longrepr = "failed", reason
+    return report
 
 
 @pytest.fixture

@@ -23,7 +23,9 @@ def lines_of(text):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, xpusim, tmp_path, capsys):
+def test_examples_run(page, xpusim, tmp_path, capsys, request):
+    if "xpusim exec" in "".join(code for *_, code in BLOCK.findall(page.read_text())):
+        request.getfixturevalue("compiler")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     namespace = {"__name__": "example"}
     for language, file, code in BLOCK.findall(page.read_text()):
@@ -42,7 +44,10 @@ def test_examples_run(page, xpusim, tmp_path, capsys):
             for example in code.replace("\\\n", "").split("$ ")[1:]:
                 command, _, shown = example.partition("\n")
                 outcome = xpusim(*shlex.split(command)[1:])
-                if shown.strip():
+                if shown.startswith("...\n"):  # only the end is shown
+                    tail = lines_of(shown)[1:]
+                    assert lines_of(outcome.out + outcome.err)[-len(tail) :] == tail
+                elif shown.strip():
                     assert lines_of(outcome.out + outcome.err) == lines_of(shown)
                 else:
                     assert outcome.status == 0, outcome.err

@@ -10,14 +10,14 @@ namespace xpu = baidu::xpu::api;
 
 int squared_norms(xpu::Context* ctx, const float* x, float* y, int rows, int columns) {
   xpu::ctx_guard guard(ctx);
-  float* squares = guard.alloc_l3_or_gm<float>(rows * rows);
+  float* squares = guard.alloc_l3_or_gm<float>(rows * columns);
   if (!squares) return xpu::NO_ENOUGH_WORKSPACE;
-  if (int status = xpu::square(ctx, x, squares, rows * columns)) return status;  // fault: out-of-bounds-write
-  return xpu::reduce_sum(ctx, squares, y, {rows, columns}, {1});
+  if (int status = xpu::square(ctx, x, squares, rows * columns)) return status;
+  return xpu::reduce_sum(ctx, squares, y, {rows, rows}, {1});  // fault: out-of-bounds-read
 }
 
 int main() {
-  const int rows = 30, columns = 32;
+  const int rows = 32, columns = 30;
   std::vector<float> ones(rows * columns, 1.0f), norms(rows);
   xpu::Context* ctx = xpu::create_context();
   float *x, *y;

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from xpusim.devices import InvalidArgument, XDNNError
+from xpusim.devices import Context, InvalidArgument, XDNNError
+from xpusim.devices.checks import contents, operands
 from xpusim.devices.checks.failed_calls import mark_unwritten
+from xpusim.devices.request import Request
 from xpusim.devices.vendor.calls import Refused
 from xpusim.devices.vendor.xdnn.table import Argument, Declaration
 from xpusim.devices.vendor.xdnn.types import Activation
@@ -13,6 +15,7 @@ from xpusim.frontends.cpp.cards import Cards
 from xpusim.frontends.cpp.contexts import Contexts
 from xpusim.memory import Buffer
 from xpusim.memory.dtypes import ALL_DTYPES
+from xpusim.sim.work import Streaming
 
 _DTYPES = {each.name: each for each in ALL_DTYPES}
 
@@ -64,10 +67,24 @@ class PrimitiveCall:
     def _decoder(self, argument: Argument) -> Callable[[Any], Any] | None:
         if "Activation_t" in argument.cpp_type:
             return _activation
-        if "*" not in argument.cpp_type or argument.passed != argument.name:
+        what = f"The {argument.name} of {self._declaration.cpp_name}"
+        if "Vector" in argument.cpp_type:
+            one: Callable[[Any], Any] = partial(self._vector, argument.name, what)
+        elif "*" in argument.cpp_type and argument.passed == argument.name:
+            one = partial(self._pointer, what)
+        else:
             return None
-        one = partial(self._pointer, f"The {argument.name} of {self._declaration.cpp_name}")
-        return one if argument.cpp_type.endswith("*") else lambda each: list(map(one, each))
+        return (lambda each: list(map(one, each))) if "std::vector" in argument.cpp_type else one
+
+    def _vector(self, name: str, what: str, sent: tuple[list[float], Any]) -> list[float]:
+        """The values of a VectorParam, whose copy on the device a card would read instead."""
+        values, checks = sent[0], self._cards.checks
+        if (copy := self._pointer(f"{what}, on the device,", sent[1])) and checks.enabled:
+            request = Request(self._declaration.cpp_name, Streaming(0, copy.dtype), None)
+            request.on(reads={name: copy.view(len(values))})
+            operands.check(checks, cast(Context, copy.ref.owner).device, request)
+            contents.check(checks, request)
+        return values
 
     def _pointer(self, what: str, sent: tuple[int, str]) -> Buffer | None:
         cards, dtype = self._cards, _DTYPES[sent[1]]

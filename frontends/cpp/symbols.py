@@ -14,6 +14,7 @@ from xpusim.memory.origins import CallSite
 
 # Code that lies under these is not the user's.
 _SYSTEM = re.compile(r"/(usr/)?(lib|lib64|include)/|.*/(site-packages|include/c\+\+|lib-dynload)/")
+_PYTHON = re.compile(r"/(lib)?python[\d.]*(\.so[\d.]*)?$")
 _PLACE = re.compile(r"(?P<file>.+):(?P<line>[1-9]\d*)( \(discriminator \d+\))?")
 _BY_ADDRESS = re.compile(r"\bxpu_(?:malloc|stream_create)\s*\([^&;]*&\s*(?:\w+(?:\.|->))*(\w+)")
 _ASSIGNED = re.compile(r"(\w+)(?:\[[^]]*\])?\s*=(?!=)")
@@ -53,7 +54,7 @@ class Symbolizer:
 
     def _frames(self, module: str, offset: int) -> list[Frame]:
         """Several, where calls were inlined."""
-        if not module or _SYSTEM.match(module) or "python" in Path(module).name:
+        if not module or _SYSTEM.match(module) or _PYTHON.search(module):
             return []
         if (module, offset) not in self._known:
             self._known[module, offset] = self._look_up(module, offset)

@@ -100,7 +100,7 @@ def test_an_existing_build_gives_an_executable_with_lines(execute, capfd, how):
         flags = {"CXXFLAGS": sdk(capfd, "--cflags"), "LDFLAGS": sdk(capfd, "--libs")}
         for arguments in (["-DCMAKE_BUILD_TYPE=Release", "."], ["--build", "."]):
             subprocess.run(["cmake", *arguments], env=os.environ | flags, check=True)
-    assert ("out-of-bounds-write", 15) in execute("a.out").findings
+    assert ("out-of-bounds-read", 16) in execute("a.out").findings
     if how != "vendor":
         alone = subprocess.run("./a.out", capture_output=True, text=True)
         assert (alone.returncode, "run it as `xpusim exec" in alone.stderr) == (2, True)

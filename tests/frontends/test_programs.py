@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from xpusim import reports
+from xpusim.frontends.cpp.kit import build_program, installed_kit
 from xpusim.runner import programs
 
 ROOT = Path(__file__).parents[2]
@@ -134,10 +135,18 @@ def test_an_interrupt_gives_the_report_and_leaves_no_process(compiler, tmp_path,
     assert not [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]
 
 
+def test_a_script_may_run_programs_in_turn_but_not_at_once(execute):
+    built = build_program(installed_kit(), [SCENARIOS])
+    done = execute("sh", "-c", f"{built} halves && {built} never_written")
+    assert done.findings == EXPECTED["never_written"]
+    done = execute(SCENARIOS, "nested")
+    assert (done.status, "one after the other" in done.err) == (2, True)
+
+
 def test_an_estimate_has_the_runs_cost_and_says_what_it_lacks(execute):
     source = ROOT / "examples/cpp/fixed/row_sums.cc"
     run, estimate = execute(source), execute("--estimate", source)
-    assert (run.out, estimate.out) == ("32\n", "0\n")
+    assert (run.out, estimate.out) == ("30\n", "0\n")
     assert estimate.report["launches"] == run.report["launches"] != []
     assert "An estimate has no values" in estimate.err
 
@@ -145,7 +154,7 @@ def test_an_estimate_has_the_runs_cost_and_says_what_it_lacks(execute):
 @pytest.mark.parametrize("device", ["kunlun-k200", "kunlun-p800"])
 def test_other_generations_run_the_same_executable(execute, device):
     done = execute("-d", device, ROOT / "examples/cpp/fixed/row_sums.cc")
-    assert (done.status, done.out, done.report["device"]) == (0, "32\n", device)
+    assert (done.status, done.out, done.report["device"]) == (0, "30\n", device)
 
 
 def test_a_k200_is_two_devices(execute):

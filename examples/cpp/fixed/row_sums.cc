@@ -17,7 +17,7 @@ int squared_norms(xpu::Context* ctx, const float* x, float* y, int rows, int col
 }
 
 int main() {
-  const int rows = 30, columns = 32;
+  const int rows = 32, columns = 30;
   std::vector<float> ones(rows * columns, 1.0f), norms(rows);
   xpu::Context* ctx = xpu::create_context();
   float *x, *y;

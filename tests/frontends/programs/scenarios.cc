@@ -280,6 +280,14 @@ SCENARIO(a_freed_workspace) {
   guard.alloc_l3<float>(8);  // finds use-after-free
 }
 
+SCENARIO(the_device_copy_of_a_vector_param) {
+  OnCard<float> x{1, 2}, y(1);
+  OnCard<int> index{1}, written{2};
+  const int shape[] = {2};
+  CHECK(api::gather_nd(ctx, x.p, index.p, y.p, {shape, 1, written.p}, {1, 1}) == 0 && y.get()[0] == 2);
+  api::gather_nd(ctx, x.p, index.p, y.p, {shape, 1, OnCard<int>(1).p}, {1, 1});  // finds uninitialized-read
+}
+
 SCENARIO(the_other_of_two_cards) {
   OnCard<float> x{1};
   xpu_set_device(1);
@@ -304,6 +312,7 @@ int main(int, char** arguments) {
     for (int letter; (letter = std::getchar()) != EOF;) std::putchar(letter);
     return 7;
   }
+  if (name == "nested") return WEXITSTATUS(std::system(arguments[0]));
   launch_and_leak();
   if (name == "exit") std::exit(0);
   if (name == "abort") std::abort();

@@ -1,6 +1,7 @@
 // The socket to the simulator, and the requests that go over it.
 #include "xpusim/message.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -62,7 +63,10 @@ void read_all(char* data, size_t bytes) {
   static const bool polls = sysconf(_SC_NPROCESSORS_ONLN) > 1;
   for (int tries = polls ? 0 : kPolls; bytes; ++tries) {
     ssize_t count = recv(connection().socket, data, bytes, tries < kPolls ? MSG_DONTWAIT : 0);
-    if (count < 0 && (errno == EINTR || errno == EAGAIN)) continue;
+    if (count < 0 && (errno == EINTR || errno == EAGAIN)) {
+      sched_yield();  // the simulator may be waiting for this very core
+      continue;
+    }
     if (count <= 0) give_up("xpusim has gone away.");
     data += count, bytes -= count;
   }
@@ -106,6 +110,9 @@ __attribute__((constructor)) void connect() {
   if (!socket || !parent) return;
   Connection& c = connection();
   c.socket = std::atoi(socket), c.process = getpid();
+  if (lockf(c.socket, F_TLOCK, 0) && (errno == EAGAIN || errno == EACCES)) {
+    give_up("Another program is using the virtual XPU; run them one after the other.");
+  }
   if (getppid() == std::atoi(parent)) prctl(PR_SET_PDEATHSIG, SIGKILL);
   reserve_addresses(c);
   watch_for_crashes();

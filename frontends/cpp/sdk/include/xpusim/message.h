@@ -64,7 +64,6 @@ inline void put(Message& m, ::float16 value) { m.real(value); }
 inline void put(Message& m, ::bfloat16 value) { m.real(value); }
 inline void put(Message& m, const std::string& value) { m.text(value.c_str()); }
 inline void put(Message& m, const api::Ints& v) { m.integers(v.values.data(), v.values.size()); }
-inline void put(Message& m, const api::IntVector& v) { m.integers(v.values.data(), v.values.size()); }
 
 template <typename T>
 typename std::enable_if<std::is_integral<T>::value || std::is_enum<T>::value>::type put(Message& m,
@@ -94,7 +93,14 @@ void put(Message& m, HostArray<T> array);
 
 template <typename T>
 void put(Message& m, const api::VectorParam<T>& list) {
+  m.open_list();
   put(m, host(list.cpu, list.len));
+  put(m, list.xpu);
+  m.close_list();
+}
+
+inline void put(Message& m, const api::IntVector& list) {
+  list.narrow.cpu ? put(m, list.narrow) : put(m, list.wide);
 }
 
 template <typename T>

@@ -61,13 +61,12 @@ struct VectorParam {
 
 // A VectorParam of either width.
 struct IntVector {
-  template <typename T>
-  IntVector(const VectorParam<T>& given) : values(given.cpu, given.cpu + (given.cpu ? given.len : 0)) {
-    static_assert(std::is_integral<T>::value, "this VectorParam must hold integers");
-  }
-  IntVector(const int* cpu, int64_t len, const int*) : values(cpu, cpu + (cpu ? len : 0)) {}
-  IntVector(const int64_t* cpu, int64_t len, const int64_t*) : values(cpu, cpu + (cpu ? len : 0)) {}
-  std::vector<int64_t> values;
+  IntVector(const VectorParam<int>& given) : narrow(given) {}
+  IntVector(const VectorParam<int64_t>& given = {}) : wide(given) {}
+  IntVector(const int* cpu, int64_t len, int* xpu = nullptr) : narrow{cpu, len, xpu} {}
+  IntVector(const int64_t* cpu, int64_t len, int64_t* xpu = nullptr) : wide{cpu, len, xpu} {}
+  VectorParam<int> narrow{};
+  VectorParam<int64_t> wide{};
 };
 
 // A shape or a list of axes. Older headers take vector<int>, and newer ones vector<int64_t>.
