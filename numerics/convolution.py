@@ -93,6 +93,17 @@ def output_shape(image: Shape, window: Window) -> Shape:
     return tuple(output_size(*axis) for axis in along)
 
 
+def transposed_shape(size: Shape, window: Window) -> Shape:
+    """The smallest image whose output has this size."""
+    return tuple(
+        (outputs - 1) * window.strides[axis]
+        + window.dilations[axis] * (window.kernel[axis] - 1)
+        + 1
+        - sum(window.pads[2 * axis : 2 * axis + 2])
+        for axis, outputs in enumerate(size)
+    )
+
+
 def convolve(x: Array, weights: Array, window: Window, groups: int) -> Array:
     """[N, C, *pixels] by [K, C / groups, *kernel], for any number of axes."""
     if x.ndim == 4:

@@ -30,3 +30,10 @@ def standardising_gradient(
     if centre:
         rest -= gradient.mean(axes, keepdims=True)
     return np.asarray(rest * inverse)
+
+
+def local_response(x: Array, size: int, k: float, alpha: float, beta: float) -> Array:
+    """x [N, C, H, W] over a power of the sum of the squares of `size` channels around it."""
+    squares = np.pad(np.square(x), [(0, 0), ((size - 1) // 2, size // 2), (0, 0), (0, 0)])
+    sums = sum(squares[:, first : first + x.shape[1]] for first in range(size))
+    return np.asarray(x * (k + alpha * sums) ** -beta)

@@ -1,11 +1,15 @@
-"""Pooling of [N, C, H, W] views, one axis at a time: kh + kw passes in place of kh * kw."""
+"""Pooling of [N, C, *pixels] views, one axis at a time: kh + kw passes in place of kh * kw."""
 
+from collections.abc import Sequence
+from functools import reduce
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.numerics.halves import widen
+from xpusim.numerics.resampling import spread_along
 from xpusim.numerics.windows import Window, axis_taps
 
 
@@ -38,27 +42,75 @@ def max_pool_with_index(
 def average_pool(x: Array, window: Window, size: Shape, exclusive: bool) -> Array:
     """Padding counts as zeros unless `exclusive`. What overhangs the padding never counts."""
     out = _slide(widen(x), window, size, np.add, 0)
-    height, width = x.shape[2:]
+    image = x.shape[2:]
     if not exclusive:
-        top, bottom, left, right = window.pads
-        height, width = height + top + bottom, width + left + right
-        window = Window(window.kernel, window.strides, (0, 0, 0, 0), window.dilations)
-    out /= np.maximum(_counts((height, width), window, size), 1)
+        image = tuple(n + sum(window.pads[2 * i : 2 * i + 2]) for i, n in enumerate(image))
+        window = Window(window.kernel, window.strides, (0,) * len(window.pads), window.dilations)
+    out /= np.maximum(_counts(image, window, size), 1)
     return out
 
 
 def adaptive_pool(x: Array, size: Shape, average: bool) -> Array:
     """Output i of n covers the pixels from floor(i / n) to ceil((i + 1) / n) of its axis."""
-    x, reduce = widen(x), np.mean if average else np.max
+    x, combine = widen(x), np.mean if average else np.max
     if size == (1, 1):
-        return np.asarray(reduce(x, axis=(2, 3), keepdims=True))
+        return np.asarray(combine(x, axis=(2, 3), keepdims=True))
     for outputs in size:
         pixels = x.shape[2]
         bins = (
             x[:, :, i * pixels // outputs : -(-(i + 1) * pixels // outputs)] for i in range(outputs)
         )
-        x = np.stack([reduce(part, axis=2) for part in bins], axis=-1)
+        x = np.stack([combine(part, axis=2) for part in bins], axis=-1)
     return x
+
+
+class Bins(NamedTuple):
+    """The pixels that each output along an axis pools, and what their sum is divided by."""
+
+    starts: Array
+    stops: Array
+    divisors: Array
+
+    @classmethod
+    def sliding(
+        cls, window: Window, axis: int, pixels: int, outputs: int, exclusive: bool
+    ) -> "Bins":
+        before, after = window.pads[2 * axis : 2 * axis + 2]
+        first = np.arange(outputs) * window.strides[axis] - before
+        last = np.minimum(first + window.kernel[axis], pixels + after)
+        starts, stops = first.clip(0, pixels), last.clip(0, pixels)
+        return cls(starts, stops, np.maximum(stops - starts if exclusive else last - first, 1))
+
+    @classmethod
+    def adaptive(cls, pixels: int, outputs: int) -> "Bins":
+        edges = np.arange(outputs + 1) * pixels
+        starts, stops = edges[:-1] // outputs, -(-edges[1:] // outputs)
+        return cls(starts, stops, stops - starts)
+
+    def taps(self) -> tuple[Array, Array]:
+        """Pixels [tap, output], and whether each lies in its bin."""
+        pixels = self.starts + np.arange(max(1, (self.stops - self.starts).max()))[:, None]
+        return pixels, pixels < self.stops
+
+
+def first_maxima(x: Array, bins: Sequence[Bins]) -> tuple[Array, Array]:
+    """Each bin's max, and the first position in its plane that has it, or -1 in an empty bin."""
+    index = np.broadcast_to(np.arange(prod(x.shape[2:])).reshape(x.shape[2:]), x.shape)
+    for axis in reversed(range(2, x.ndim)):
+        pixels, inside = bins[axis - 2].taps()
+        inside = inside.reshape(*inside.shape, *[1] * (x.ndim - 1 - axis))
+        values = np.where(inside, x.take(pixels, axis, mode="clip"), -np.inf)
+        places = np.where(inside, index.take(pixels, axis, mode="clip"), -1)
+        best = values.argmax(axis, keepdims=True)
+        x, index = (np.take_along_axis(each, best, axis).squeeze(axis) for each in (values, places))
+    return x, index
+
+
+def average_gradient(dy: Array, bins: Sequence[Bins], image: Shape) -> Array:
+    for axis, (each, size) in enumerate(zip(bins, image, strict=True), 2):
+        pixels, inside = each.taps()
+        dy = spread_along(dy, axis, pixels, inside / each.divisors, size)
+    return dy
 
 
 def _lowest(x: Array) -> float:
@@ -77,8 +129,8 @@ def _slide(x: Array, window: Window, size: Shape, combine: np.ufunc, start: floa
 
 def _counts(image: Shape, window: Window, size: Shape) -> Array:
     """How many pixels each window holds."""
-    rows, columns = counts = [np.zeros(outputs, np.float32) for outputs in size]
+    counts = [np.zeros(outputs, np.float32) for outputs in size]
     for axis, count in enumerate(counts):
         for _, inside, _ in axis_taps(window, axis, image[axis], size[axis]):
             count[inside] += 1
-    return np.outer(rows, columns)
+    return reduce(np.multiply.outer, counts)
