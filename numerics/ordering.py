@@ -11,5 +11,5 @@ def ranking(x: Array, axis: int, descending: bool) -> Array:
     if not descending:
         return np.argsort(widen(x), axis, kind="stable")
     # Negating would overflow the lowest integer, so a falling order is a rising one mirrored.
-    mirrored = np.argsort(widen(np.flip(x, axis)), axis, kind="stable")
-    return x.shape[axis] - 1 - np.flip(mirrored, axis)
+    order: Array = x.shape[axis] - 1 - np.argsort(widen(np.flip(x, axis)), axis, kind="stable")
+    return np.flip(order, axis)

@@ -32,6 +32,15 @@ def scatter(out: Array, positions: Positions, updates: Array, merge: Merge) -> N
         _MERGES[merge].at(out, positions, updates)
 
 
+def scatter_afresh(out: Array, positions: Positions, updates: Array, merge: Merge) -> None:
+    """As `scatter`, but the old values of the chosen elements do not count."""
+    parts = np.ravel_multi_index(positions, out.shape[: len(positions)])
+    is_later = np.ones(len(parts), bool)
+    is_later[np.unique(parts, return_index=True)[1]] = False
+    out[tuple(each[~is_later] for each in positions)] = updates[~is_later]
+    scatter(out, tuple(each[is_later] for each in positions), updates[is_later], merge)
+
+
 def _mean(old: Array, positions: Positions, updates: Array) -> Array:
     """Each term is divided before it is added, so that no sum overflows."""
     counts = np.ones(old.shape, {"i": np.int64, "u": np.uint64}.get(old.dtype.kind, np.float64))
