@@ -11,12 +11,13 @@ from xpusim.numerics.arrays import Array
 # A reciprocal, root, exp2 or log2 comes from a special unit at a quarter of the lanes' rate.
 SPECIAL_OPS = 4
 EXP_OPS = 1 + SPECIAL_OPS
-_SIGMOID_OPS = EXP_OPS + 1 + SPECIAL_OPS
-_TANH_OPS = _SIGMOID_OPS + 2
-_ERF_OPS = EXP_OPS + 11  # a polynomial of degree seven, a range test and the sign
-_LOG_OPS = 1 + SPECIAL_OPS
-_SINE_OPS = 3 + SPECIAL_OPS  # the angle is first brought within one turn
-_SOFTPLUS_OPS = EXP_OPS + _LOG_OPS + 3
+SIGMOID_OPS = EXP_OPS + 1 + SPECIAL_OPS
+TANH_OPS = SIGMOID_OPS + 2
+ERF_OPS = EXP_OPS + 11  # a polynomial of degree seven, a range test and the sign
+LOG_OPS = 1 + SPECIAL_OPS
+SINE_OPS = 3 + SPECIAL_OPS  # the angle is first brought within one turn
+SOFTPLUS_OPS = EXP_OPS + LOG_OPS + 3
+ARC_OPS = 12 + SPECIAL_OPS  # a root or a reciprocal narrows the range, for a polynomial
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -32,6 +33,11 @@ class Function(NamedTuple):
         """Missing parameters take their defaults, and spare ones are ignored."""
         given = parameters[: len(self.defaults)]
         self.formula(x, out, *given, *self.defaults[len(given) :])
+
+    def __call__(self, x: Array, *parameters: float) -> Array:
+        out = np.empty_like(x)
+        self.apply(x, out, parameters)
+        return out
 
 
 def _erf(x: Array, out: Array | None = None) -> Array:
@@ -75,20 +81,20 @@ ACTIVATIONS = {
     "hardswish": Function(lambda x, out: np.multiply(x, np.clip(x / 6 + 0.5, 0, 1), out=out), 4),
     "sqrt": Function(np.sqrt, 1 + SPECIAL_OPS),
     "exp": Function(np.exp, EXP_OPS),
-    "sigmoid": Function(lambda x, out: np.reciprocal(1 + np.exp(-x), out=out), _SIGMOID_OPS),
-    "silu": Function(lambda x, out: np.divide(x, 1 + np.exp(-x), out=out), _SIGMOID_OPS + 1),
-    "tanh": Function(np.tanh, _TANH_OPS),
-    "erf": Function(_erf, _ERF_OPS),
+    "sigmoid": Function(lambda x, out: np.reciprocal(1 + np.exp(-x), out=out), SIGMOID_OPS),
+    "silu": Function(lambda x, out: np.divide(x, 1 + np.exp(-x), out=out), SIGMOID_OPS + 1),
+    "tanh": Function(np.tanh, TANH_OPS),
+    "erf": Function(_erf, ERF_OPS),
     "gelu": Function(
-        lambda x, out: np.multiply(x, 0.5 + 0.5 * _erf(x * sqrt(0.5)), out=out), _ERF_OPS + 3
+        lambda x, out: np.multiply(x, 0.5 + 0.5 * _erf(x * sqrt(0.5)), out=out), ERF_OPS + 3
     ),
-    "gelu_tanh": Function(_gelu_tanh, _TANH_OPS + 5),
+    "gelu_tanh": Function(_gelu_tanh, TANH_OPS + 5),
     "clip": Function(lambda x, out, low, high: np.clip(x, low, high, out=out), 2, (-inf, inf)),
     "elu": Function(lambda x, out, alpha: _selu(x, out, 1, alpha), EXP_OPS + 3, (1.0,)),
     "selu": Function(_selu, EXP_OPS + 4, (SELU_SCALE, SELU_ALPHA)),
-    "softplus": Function(_softplus, _SOFTPLUS_OPS),
+    "softplus": Function(_softplus, SOFTPLUS_OPS),
     "mish": Function(
-        lambda x, out: np.multiply(x, np.tanh(_softplus(x)), out=out), _SOFTPLUS_OPS + _TANH_OPS + 1
+        lambda x, out: np.multiply(x, np.tanh(_softplus(x)), out=out), SOFTPLUS_OPS + TANH_OPS + 1
     ),
     "neg": Function(np.negative, 1),
     "abs": Function(np.abs, 1),
@@ -98,9 +104,9 @@ ACTIVATIONS = {
     "floor": Function(np.floor, 1),
     "ceil": Function(np.ceil, 1),
     "reciprocal": Function(np.reciprocal, SPECIAL_OPS),
-    "log": Function(np.log, _LOG_OPS),
-    "sin": Function(np.sin, _SINE_OPS),
-    "cos": Function(np.cos, _SINE_OPS),
+    "log": Function(np.log, LOG_OPS),
+    "sin": Function(np.sin, SINE_OPS),
+    "cos": Function(np.cos, SINE_OPS),
 }
 _VENDOR_NAMES = {"swish": "silu", "hard_swish": "hardswish", "hard_sigmoid": "hardsigmoid"}
 # These give truth values or bits, so no epilogue can take them.

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from xpusim.numerics.activations import EXP_OPS, SPECIAL_OPS
+from xpusim.numerics.activations import ARC_OPS, EXP_OPS, SPECIAL_OPS
 from xpusim.numerics.arrays import Array, Shape
 
 
@@ -47,8 +47,11 @@ ARITHMETIC: dict[str, tuple[Callable[..., object], int]] = {
     "pow": (_power, 2 * EXP_OPS + 6),  # exp(y log x), and tests of the signs
     "remainder": (np.remainder, 6 + SPECIAL_OPS),  # fmod, moved to the divisor's side of zero
     "fmod": (np.fmod, 3 + SPECIAL_OPS),
+    "floor_divide": (np.floor_divide, 2 + SPECIAL_OPS),
+    "arctan2": (np.arctan2, ARC_OPS + SPECIAL_OPS + 3),
     "prelu": (lambda x, y, out: np.copyto(out, np.where(x < 0, x * y, x)), 3),
     "equal": (np.equal, 1),
+    "not_equal": (np.not_equal, 1),
     "less_than": (np.less, 1),
     "less_equal": (np.less_equal, 1),
     "greater_than": (np.greater, 1),

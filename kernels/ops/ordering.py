@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from xpusim.devices import Context
+from xpusim.devices.vendor import functors
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.general import EVERYWHERE, NUMBERS, result_like
@@ -12,7 +13,7 @@ from xpusim.kernels.ops.movement import existing_axis
 from xpusim.memory import Tensor, int64
 from xpusim.numerics.arrays import Array, resized
 from xpusim.numerics.halves import widen
-from xpusim.sim.work import Reduction, Scan, Sort, stride_along
+from xpusim.sim.work import Reduction, Sort, stride_along
 
 # A comparison, then a choice of the value and of its index.
 _EXCHANGE_OPS = 3
@@ -23,19 +24,9 @@ def cumsum(
     ctx: Context, x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool = False
 ) -> Tensor:
     """Running sums along an axis, from its end if `reverse`, less each own term if `exclusive`."""
-    axis, step = existing_axis(axis, x), -1 if reverse else 1
-
-    def compute(x: Array, out: Array) -> None:
-        terms, sums = (np.moveaxis(each, axis, 0)[::step] for each in (widen(x), out))
-        if exclusive:
-            sums[0] = 0
-            terms, sums = terms[:-1], sums[1:]
-        sums[...] = np.cumsum(terms, 0, terms.dtype)
-
-    out = result_like(ctx, x)
+    axis, out = existing_axis(axis, x), result_like(ctx, x)
     if out.size:
-        work = Scan(x.size // x.shape[axis], x.shape[axis], x.dtype, stride_along(x.shape, axis))
-        ctx.submit("cumsum", reads={"x": x}, writes={"out": out}, work=work, compute=compute)
+        functors.scan(ctx, "cumsum", x.region(), out.region(), axis, exclusive, reverse)
     return out
 
 
