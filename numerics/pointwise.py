@@ -1,6 +1,7 @@
 """XDNN's functions of one element, by its names. Those that operators have are shared with them."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _SINH_OPS = EXP_OPS + SPECIAL_OPS + 2
 sigmoid = ACTIVATIONS["sigmoid"]
 
 
-def _returning(formula: Callable[..., Array], ops: int, *defaults: float) -> Function:
+def _returning(formula: Callable[..., Any], ops: int, *defaults: float) -> Function:
     return Function(
         lambda x, out, *given: np.copyto(out, formula(x, *given), "unsafe"), ops, defaults
     )
