@@ -89,7 +89,7 @@ DERIVATIVES = {
     "mish": Derivative("x", _mish, SOFTPLUS_OPS + TANH_OPS + SPECIAL_OPS + 5),
     "log_sigmoid": Derivative("x", lambda x: sigmoid(-x), SIGMOID_OPS),
     "tanh_shrink": Derivative("x", lambda x: np.tanh(x) ** 2, TANH_OPS + 1),
-    "leaky_relu": Derivative("x", lambda x, alpha: np.where(x > 0, 1, alpha), 2),
+    "leaky_relu": Derivative("x", lambda x, alpha: np.where(x < 0, alpha, 1), 2),
     "elu": Derivative("x", lambda x, alpha: _selu(x, 1, alpha), EXP_OPS + 3),
     "selu": Derivative("x", _selu, EXP_OPS + 4),
     "celu": Derivative("x", lambda x, alpha: np.where(x > 0, 1, np.exp(x / alpha)), EXP_OPS + 3),
@@ -100,8 +100,8 @@ DERIVATIVES = {
     ),
     "shrink": Derivative("x", lambda x, limit: np.abs(x) > limit, 2),
     "threshold": Derivative("x", lambda x, limit: x > limit, 1),
-    "clip": Derivative("x", lambda x, low, high: (x > low) & (x < high), 3),
-    "clamp": Derivative("x", lambda x, low, high: (x >= low) & (x <= high), 3),
+    "hard_tanh": Derivative("x", lambda x, low, high: (x > low) & (x < high), 3),
+    "clip": Derivative("x", lambda x, low, high: (x >= low) & (x <= high), 3),
 }
 
 
@@ -113,7 +113,15 @@ class Partial(NamedTuple):
     ops: int
 
 
+def _if_greater(a: Array, b: Array, dz: Array) -> Array:
+    """A tie gives each operand half, as in Paddle."""
+    half = dz / 2 if dz.dtype.kind == "f" else np.sign(dz) * (np.abs(dz) // 2)
+    return np.where(a == b, half, np.where(a > b, dz, 0))
+
+
 _PASSED = Partial("", lambda x, y, dz: dz, 0)
+_IF_X_IS_GREATER = Partial("xy", _if_greater, 4)
+_IF_Y_IS_GREATER = Partial("xy", lambda x, y, dz: _if_greater(y, x, dz), 4)
 # With respect to x, and to y.
 PARTIALS = {
     "add": (_PASSED, _PASSED),
@@ -123,12 +131,6 @@ PARTIALS = {
         Partial("y", lambda x, y, dz: dz / y, 1 + SPECIAL_OPS),
         Partial("xy", lambda x, y, dz: -dz * (x / y) / y, 3 + SPECIAL_OPS),
     ),
-    "max": (
-        Partial("xy", lambda x, y, dz: np.where(x > y, dz, 0), 2),
-        Partial("xy", lambda x, y, dz: np.where(x > y, 0, dz), 2),
-    ),
-    "min": (
-        Partial("xy", lambda x, y, dz: np.where(x < y, dz, 0), 2),
-        Partial("xy", lambda x, y, dz: np.where(x < y, 0, dz), 2),
-    ),
+    "max": (_IF_X_IS_GREATER, _IF_Y_IS_GREATER),
+    "min": (_IF_Y_IS_GREATER, _IF_X_IS_GREATER),
 }

@@ -58,8 +58,8 @@ def arithmetic_cases():
         yield Case(f"logical_{name}", 2.0 * P, -3.0 * Q, Want(each(function, P, Q)), 4)
         yield Case(f"bitwise_{name}_tensor", I, J[2:3], Want(np.int32(function(I, -2))), [6], [1])
     for name in ARITHMETIC:
-        dx, dy = gradients(name, X, Y + 1 / 32 * (X == Y))
         y = Y + 1 / 32 * (X == Y)
+        dx, dy = gradients(name, X, y)
         yield Case(f"{name}_grad", X, y, None, DZ, Want(dx, over=DZ), Want(dy), 24)
         yield Case(f"{name}_grad", X, y, None, DZ, Want(dx), Want(dy, over=DZ), 24)
         dx, dy = map(Want, gradients(name, A, B))
@@ -140,7 +140,8 @@ CASES = [
     Case("mul", P, Q, Want([True, False, False, False]), 4),
     Case("logical_not", P, Want([False, False, True, True], over=P), 4),
     Case("logical_not", np.array([0.0, -2]), Want([True, False]), 2),
-    Case("max_grad", I, I, None, J, Want(0 * J), Want(J), 6),
+    Case("max_grad", I, I, None, J, *[Want(np.int32([1, 1, -1, -1, 1, 1]))] * 2, 6),
+    Case("min_grad", X, X, None, DZ, Want(DZ / 2), Want(DZ / 2), 24),
     Case("broadcast_add_grad", None, None, None, J, Want(np.int32(5)), None, [6], [1]),
     *(
         Case(name, FLAGS, X, Y, Want(CHOSEN, over=Y), FLAGS.shape, X.shape)

@@ -134,8 +134,8 @@ CASES = [
     Case("abs", WHOLE, Want([2**60 + 1, 3, 0, 2, 2**60 + 1]), 5),
     Case("sign", WHOLE, Want([-1, -1, 0, 1, 1]), 5),
     Case("clip", WHOLE, Want([-3, -3, 0, 2, 2**60 + 1]), 5, -3, 2**62),
-    Case("clip_grad", WHOLE, WHOLE + 1, Want([0, 0, 1, 0, 0]), 5, -3, 2),
-    Case("clamp_grad", WHOLE, WHOLE + 1, Want([0, -2, 1, 3, 0]), 5, -3, 2),
+    Case("clip_grad", WHOLE, WHOLE + 1, Want([0, -2, 1, 3, 0]), 5, -3, 2),
+    Case("leaky_relu_grad", np.array([0.0]), None, np.array([2.0]), Want([2.0]), 1, 0.5),
     Case("relu_grad", None, np.array([0.0, 1]), np.array([np.inf, 2]), Want([0.0, 2]), 2),
     *(
         Case(name, np.array([1.75, -2.5]), Want(np.int32([1, -2])), 2)
