@@ -103,17 +103,18 @@ first, which is left out below, and returns a status. [C++](cpp.md) calls it as 
 ...)`. [Python](writing-kernels.md) calls it as `xdnn.name(ctx, ...)` with the same arguments;
 there the pointers' types stand for the template arguments, and `multiply="int16"` for `TGEMM`.
 
-XDNN is closed, and none of this was checked on a card. **A dagger (†) marks a primitive whose
-arguments and meaning were inferred from its callers** in Paddle and Paddle-Lite. The others have
-the arguments of XDNN's public headers, and the meaning that their names and callers imply. A
-primitive that turns out to differ from the vendor's will be corrected. You can [add or replace
-one](cpp.md#adding-a-primitive).
+XDNN is closed, and none of this was checked on a card. **Every meaning is inferred**, from the
+primitive's name and from its callers in Paddle and Paddle-Lite. The arguments follow public copies
+of XDNN's headers, but those of a primitive with a dagger (†) may rest on its callers alone, or on
+analogy. A primitive that turns out to differ from the vendor's will be corrected, and you can [add
+or replace one](cpp.md#adding-a-primitive).
 
 | Type | What it takes |
 |---|---|
 | `Ints` | A `vector<int64_t>`, a `vector<int>` or a braced list |
 | `IntLists` | A vector of those |
-| `IntVector` | A `VectorParam` of integers. Its values are the host's; any copy on the card is checked. |
+| `IntVector` | A `VectorParam` of integers: the host's values, and any copy on the card |
+| `vector<T>&`, `int&` | A result for the host. In Python it is a list, which the primitive fills. |
 | `Activation_t` | In Python, an `xdnn.Activation`, or a pair of that and its slope |
 | A max buffer | `ctx->max_ptr_size()` floats on the card, which hold a tensor's largest magnitude |
 """

@@ -48,10 +48,7 @@ def signature(declaration: Declaration) -> str:
 
 
 def _definition(declaration: Declaration) -> str:
-    passed = [
-        f"::xpusim::Type<{each.cpp_type.split()[1]}>()" if each.is_type else each.passed
-        for each in declaration.arguments
-    ]
+    passed = list(map(_passed, declaration.arguments))
     text = signature(declaration)
     for each in declaration.arguments:
         if each.cpp_type in declaration.templates and any(
@@ -61,7 +58,21 @@ def _definition(declaration: Declaration) -> str:
             text = text.replace(plain, f", ::xpusim::Same<{each.cpp_type}> {each.name}")
     arguments = ", ".join([f'"{PRIMITIVE_PREFIX}{declaration.name}"', "ctx", *passed])
     inline = "" if declaration.templates else "inline "
-    return f"{inline}{text} {{\n  return ::xpusim::launch({arguments});\n}}"
+    call = f"::xpusim::launch({arguments})"
+    if results := [each.name for each in declaration.arguments if is_host_result(each)]:
+        call = f"::xpusim::with_results({call}, ctx, {', '.join(results)})"
+    return f"{inline}{text} {{\n  return {call};\n}}"
+
+
+def is_host_result(argument: Argument) -> bool:
+    """Whether it is a reference that the primitive fills, which Python is given as a list."""
+    return argument.cpp_type.endswith("&") and not argument.cpp_type.startswith("const ")
+
+
+def _passed(argument: Argument) -> str:
+    if argument.is_type:
+        return f"::xpusim::Type<{argument.cpp_type.split()[1]}>()"
+    return "Ints()" if is_host_result(argument) else argument.passed
 
 
 def _parameter(argument: Argument) -> str:

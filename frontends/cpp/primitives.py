@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, cast
 
+import numpy as np
+
 from xpusim.devices import Context, InvalidArgument, XDNNError
 from xpusim.devices.checks import contents, operands
 from xpusim.devices.checks.failed_calls import mark_unwritten
@@ -11,21 +13,47 @@ from xpusim.devices.request import Request
 from xpusim.devices.vendor.calls import Refused
 from xpusim.devices.vendor.xdnn.table import Argument, Declaration
 from xpusim.devices.vendor.xdnn.types import Activation
-from xpusim.frontends.cpp.cards import Cards
+from xpusim.frontends.cpp.cards import Cards, Handler
+from xpusim.frontends.cpp.channel import Channel
 from xpusim.frontends.cpp.contexts import Contexts
-from xpusim.memory import Buffer
+from xpusim.frontends.cpp.headers import is_host_result
+from xpusim.memory import Buffer, Region
 from xpusim.memory.dtypes import ALL_DTYPES
 from xpusim.sim.work import Streaming
 
+# A primitive reads these on the device, where they may be alone.
+_INDICES = "const VectorParam<TID>&"
 _DTYPES = {each.name: each for each in ALL_DTYPES}
+
+
+class HostResults:
+    """What each context's last primitive has for the host, until the program has fetched it."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self.waiting: dict[int, list[list[float]]] = {}
+
+    def handlers(self) -> dict[str, Handler]:
+        return {"result_length": self._length, "result": self._send}
+
+    def _length(self, context: int) -> int:
+        return len(self.waiting[context][0])
+
+    def _send(self, context: int) -> None:
+        if values := self.waiting[context].pop(0):
+            self._channel.attach(np.array(values, np.float64))
 
 
 class PrimitiveCall:
     """The handler of one primitive."""
 
-    def __init__(self, declaration: Declaration, cards: Cards, contexts: Contexts) -> None:
+    def __init__(
+        self, declaration: Declaration, cards: Cards, contexts: Contexts, results: HostResults
+    ) -> None:
         self._declaration, self._cards, self._contexts = declaration, cards, contexts
         arguments = declaration.arguments
+        self._results = results
+        self._filled = [index for index, each in enumerate(arguments) if is_host_result(each)]
         self._types = [each.name for each in arguments if each.is_type]
         decoders = ((index, self._decoder(each)) for index, each in enumerate(arguments))
         self._decoders = [(index, decode) for index, decode in decoders if decode]
@@ -46,6 +74,8 @@ class PrimitiveCall:
             types = {name: values.pop() for name in reversed(self._types)}
             status = declaration.function(ctx, *values, **types)
             if not status.code:
+                if self._filled:
+                    self._results.waiting[context] = [values[index] for index in self._filled]
                 return
             refusal = Refused(status.code, status.reason)
         except Refused as error:
@@ -69,19 +99,25 @@ class PrimitiveCall:
             return _activation
         what = f"The {argument.name} of {self._declaration.cpp_name}"
         if "Vector" in argument.cpp_type:
-            one: Callable[[Any], Any] = partial(self._vector, argument.name, what)
+            one: Callable[[Any], Any] = partial(self._vector, argument, what)
         elif "*" in argument.cpp_type and argument.passed == argument.name:
             one = partial(self._pointer, what)
         else:
             return None
         return (lambda each: list(map(one, each))) if "std::vector" in argument.cpp_type else one
 
-    def _vector(self, name: str, what: str, sent: tuple[list[float], Any]) -> list[float]:
+    def _vector(self, argument: Argument, what: str, sent: list[Any]) -> list[float] | Region:
         """The values of a VectorParam, whose copy on the device a card would read instead."""
-        values, checks = sent[0], self._cards.checks
-        if (copy := self._pointer(f"{what}, on the device,", sent[1])) and checks.enabled:
+        values: list[float] = sent[0]
+        checks, copy = self._cards.checks, self._pointer(f"{what}, on the device,", sent[1])
+        if copy is None:
+            return values
+        region = copy.view(max(0, sent[2]))
+        if argument.cpp_type == _INDICES:
+            return region
+        if checks.enabled:
             request = Request(self._declaration.cpp_name, Streaming(0, copy.dtype), None)
-            request.on(reads={name: copy.view(len(values))})
+            request.on(reads={argument.name: region})
             operands.check(checks, cast(Context, copy.ref.owner).device, request)
             contents.check(checks, request)
         return values

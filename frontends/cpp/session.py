@@ -13,7 +13,7 @@ from xpusim.frontends.cpp.channel import PROTOCOL, Channel, ProgramEnded
 from xpusim.frontends.cpp.contexts import Contexts
 from xpusim.frontends.cpp.copies import Copies
 from xpusim.frontends.cpp.headers import PRIMITIVE_PREFIX
-from xpusim.frontends.cpp.primitives import PrimitiveCall
+from xpusim.frontends.cpp.primitives import HostResults, PrimitiveCall
 from xpusim.frontends.cpp.process import Crash
 from xpusim.frontends.cpp.symbols import Symbolizer
 from xpusim.frontends.cpp.xre import Runtime
@@ -33,11 +33,13 @@ class Session:
     ) -> None:
         self.cards, self.channel, self._symbolizer = Cards(ctx, cards), channel, symbolizer
         self.contexts = Contexts(self.cards)
+        self._results = HostResults(channel)
         self.handlers: dict[str, Handler] = {
             "hello": self._hello,
             **Runtime(self.cards).handlers(),
             **Copies(self.cards, channel).handlers(),
             **self.contexts.handlers(),
+            **self._results.handlers(),
         }
         self.has_connected = False
         self.has_failed_calls = False
@@ -98,7 +100,7 @@ class Session:
     def _primitive(self, name: str) -> Handler:
         if (declaration := find(bare := name.removeprefix(PRIMITIVE_PREFIX))) is None:
             raise NotFound(f"The program calls {bare}; give the file that declares it to --load.")
-        self.handlers[name] = PrimitiveCall(declaration, self.cards, self.contexts)
+        self.handlers[name] = PrimitiveCall(declaration, self.cards, self.contexts, self._results)
         return self.handlers[name]
 
     def _learn(self, name: str, chain: list[Any]) -> Origin:

@@ -14,7 +14,6 @@ from xpusim.memory import Tensor, int64
 from xpusim.numerics.arrays import Array, resized
 from xpusim.numerics.halves import widen
 from xpusim.numerics.ordering import ranking
-from xpusim.sim.work import Reduction, Scan, Sort, stride_along
 from xpusim.sim.work import Reduction, Sort, stride_along
 
 # A comparison, then a choice of the value and of its index.

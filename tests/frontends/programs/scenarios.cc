@@ -169,6 +169,20 @@ SCENARIO(a_copy_between_two_cards) {
   CHECK(y.get() == (Floats{1, 4}));
 }
 
+SCENARIO(indices_on_the_card_alone) {
+  OnCard<float> updates{7, 8}, y{1, 2, 3};
+  OnCard<int> index{2, 0};
+  const api::VectorParam<int> rows{nullptr, 2, index.p};
+  CHECK(api::scatter(ctx, updates.p, y.p, rows, 3, 1, true) == 0 && y.get() == (Floats{8, 2, 7}));
+}
+
+SCENARIO(a_result_for_the_host) {
+  OnCard<float> boxes{0, 0, 4, 4, 0, 0, 4, 5, 9, 9, 12, 12};
+  OnCard<int> kept(3);
+  int count = 0;
+  CHECK(api::sorted_nms<float>(ctx, boxes.p, kept.p, count, 3, 0.5f, false) == 0 && count == 2);
+}
+
 // Faults
 
 SCENARIO(use_after_free) {

@@ -125,4 +125,29 @@ int launch(const char* name, const api::Context* ctx, const Arguments&... argume
   return static_cast<int>(ask(name, handle, number(ctx ? ctx->xpu_stream : nullptr), arguments...).status);
 }
 
+template <typename T>
+void collect(int64_t handle, std::vector<T>& result) {
+  std::vector<double> values(ask("result_length", handle).value);
+  Message m("result");
+  m.integer(handle);
+  m.send(nullptr, values.data(), values.size() * sizeof(double));
+  result.assign(values.begin(), values.end());
+}
+
+template <typename T>
+void collect(int64_t handle, T& result) {
+  std::vector<T> one;
+  collect(handle, one);
+  result = one.at(0);
+}
+
+// Fetch what a primitive that succeeded has for the host.
+template <typename... Results>
+int with_results(int status, const api::Context* ctx, Results&... results) {
+  if (status) return status;
+  int in_order[] = {(collect(ctx->handle, results), 0)...};
+  (void)in_order;
+  return 0;
+}
+
 }  // namespace xpusim

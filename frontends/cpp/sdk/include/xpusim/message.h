@@ -96,11 +96,12 @@ void put(Message& m, const api::VectorParam<T>& list) {
   m.open_list();
   put(m, host(list.cpu, list.len));
   put(m, list.xpu);
+  m.integer(list.len);
   m.close_list();
 }
 
 inline void put(Message& m, const api::IntVector& list) {
-  list.narrow.cpu ? put(m, list.narrow) : put(m, list.wide);
+  list.narrow.len ? put(m, list.narrow) : put(m, list.wide);
 }
 
 template <typename T>
