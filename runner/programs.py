@@ -14,6 +14,8 @@ from xpusim.devices import InvalidArgument, NotFound, Unimplemented, XPUContext,
 from xpusim.devices.checks.collector import Mode
 from xpusim.devices.vendor.xdnn import table
 from xpusim.frontends.cpp.kit import Kit, build_program, installed_kit
+from xpusim.frontends.cpp.paddle.library import Source
+from xpusim.frontends.cpp.paddle.script import PaddleScript
 from xpusim.frontends.cpp.process import Process
 from xpusim.frontends.cpp.session import Session
 from xpusim.frontends.cpp.symbols import Symbolizer
@@ -39,10 +41,11 @@ class Outcome:
     error: Exception | None = None
 
 
-def device_of(program: str, device: str | None) -> str:
+def device_of(program: str, device: str | None, load: Iterable[Path | str] = ()) -> str:
     """The device that is given, or else named on a source's first line, or else the usual XPU."""
-    is_text = Path(program).suffix.lower() in (*SOURCE_SUFFIXES, ".py")
-    return device or (is_text and scripts.named_device(Path(program))) or USUAL_DEVICE["xpu"]
+    files = [Path(program), *(Source.of(each).path for each in load)]
+    texts = (each for each in files if each.suffix.lower() in (*SOURCE_SUFFIXES, ".py"))
+    return device or next(filter(None, map(scripts.named_device, texts)), USUAL_DEVICE["xpu"])
 
 
 def kit_with(load: Iterable[Path], stack: ExitStack) -> Kit:
@@ -72,21 +75,30 @@ def execute(
     refuse_model_options(options, program)
     if not 1 <= cards <= _MAX_CARDS:
         raise InvalidArgument(f"--cards must be from 1 to {_MAX_CARDS}, not {cards}.")
-    ctx = _card(load_spec(device_of(program, device), options.get("overrides")), options, values)
-    load = list(map(Path, options.get("load", ())))
-    sources = [each for each in load if each.suffix.lower() in SOURCE_SUFFIXES]
+    device = device_of(program, device, options.get("load", ()))
+    ctx = _card(load_spec(device, options.get("overrides")), options, values)
+    load = list(map(Source.of, options.get("load", ())))
+    sources = [each for each in load if each.is_cpp]
     with ExitStack() as stack:
         stack.enter_context(ctx.allow(*options.get("allow", ())))
-        kit = kit_with([each for each in load if each not in sources], stack)
-        command = [_executable(program, sources, kit), *arguments]
+        kit = kit_with([each.path for each in load if not each.is_cpp], stack)
+        is_paddle = sources and program.lower().endswith(".py")
+        script = PaddleScript(program, sources, kit) if is_paddle else None
+        command = script.command if script else [_executable(program, sources, kit)]
         find_tool("addr2line", "binutils")
-        symbolizer = stack.enter_context(Symbolizer([kit.prefix.parent]))
+        not_users = [kit.prefix.parent, *([script.framework] if script else [])]
+        symbolizer = stack.enter_context(Symbolizer(not_users))
         # An executable still runs after the cache that it was linked to has been emptied.
         libraries = [str(kit.prefix / "lib"), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
-        with Process(command, {"LD_LIBRARY_PATH": ":".join(libraries)}, stdout) as process:
+        environment = {"LD_LIBRARY_PATH": ":".join(libraries)}
+        with Process([*command, *arguments], environment, stdout) as process:
             session = Session(program, ctx, cards, process.channel, symbolizer)
+            if script:
+                script.attach(session)
             status, stopped_by, error = _run(process, session)
-    if not (session.has_connected or stopped_by):
+    if script:
+        error = script.conclude(has_failed=bool(status or stopped_by)) or error
+    elif not (session.has_connected or stopped_by):
         raise InvalidArgument(
             f"{program} did not use xpusim's library, so nothing was simulated. Build it with the "
             "flags that `xpusim sdk` prints."
@@ -109,8 +121,8 @@ def _card(spec: DeviceSpec, options: Options, values: bool) -> XPUContext:
     return ctx
 
 
-def _executable(program: str, sources: Sequence[Path], kit: Kit) -> str:
-    path = Path(program)
+def _executable(program: str, given: Sequence[Source], kit: Kit) -> str:
+    path, sources = Path(program), [each.path for each in given]
     if path.suffix.lower() in SOURCE_SUFFIXES:
         return str(build_program(kit, [path, *sources]))
     if sources:
