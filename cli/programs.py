@@ -66,7 +66,7 @@ def exec_program(
     )
     budgets = Budgets.parse(max_latency, traffic, peak)
     overrides = values.overrides(settings, host, cache)
-    device = programs.device_of(program, device)
+    device = programs.device_of(program, device, load or ())
     sources = [*map(Path, [program, *(arguments or ())]), *(load or ())]
     outputs.check_destinations(destinations.paths, [*sources, *job.spec_files(device, overrides)])
     budgets.require_levels(load_spec(device, overrides))
