@@ -37,6 +37,10 @@ class AddressTable:
         self._next = following
         return address
 
+    def rest(self) -> "AddressTable":
+        """An empty table of the addresses that this one has not used."""
+        return AddressTable(self._next, self._end - self._next)
+
     def find(self, address: int, dtype: DType) -> Buffer | None:
         """A pointer into the buffer whose margins hold the address; None for a host address."""
         index = bisect_right(self._slots, address) - 1

@@ -61,6 +61,12 @@ class Session:
         finally:
             GIVEN_ORIGIN.reset(token)
 
+    def continued_on(self, ctx: XPUContext) -> "Session":
+        """The same process on a new system of one card, where none of its memory is."""
+        following = Session(self._nowhere.file, ctx, 1, self.channel, self._symbolizer)
+        following._origins, following.cards.addresses = self._origins, self.cards.addresses.rest()
+        return following
+
     def explain(self, crash: Crash) -> str:
         """Report a crash that device memory explains, and say what ended the program."""
         cards, site = self.cards, self._symbolizer.site(crash.places)
