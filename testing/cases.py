@@ -1,5 +1,6 @@
 """Running one case of a kernel against its reference."""
 
+import os
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -23,6 +24,7 @@ from xpusim.devices import (
     create,
 )
 from xpusim.devices.device import Precision
+from xpusim.frontends.cpp.paddle.driven import KernelRaised
 from xpusim.kernels.dispatch import candidates, dispatch
 from xpusim.memory import DType, Tensor, as_dtype, float32
 from xpusim.memory.dtypes import DTypeLike
@@ -34,11 +36,12 @@ from xpusim.sim import Streaming
 from xpusim.testing.aliasing import Alias, Aliasing, declared_aliases, each_tensor
 from xpusim.testing.comparison import compare
 from xpusim.testing.coverage import Gap
+from xpusim.testing.cpp_kernels import EXPECTED, also_for_cpp
 from xpusim.testing.operands import Shapes, flat, grouped, named_outputs, parameter_of
 
 _NO_MEMORY = (XDNNError.NO_ENOUGH_WORKSPACE, XPUError.NOMEM, CUDAError.MEMORY_ALLOCATION)
 
-Operator = str | Callable[..., Any]
+Operator = str | os.PathLike[str] | Callable[..., Any]
 Reference = Callable[..., Any]
 
 
@@ -48,7 +51,7 @@ class KernelMismatch(AssertionError):
 
 def operator_name(operator: Operator) -> str:
     name: str | None = (
-        operator if isinstance(operator, str) else vars(operator).get("operator_name")
+        vars(operator).get("operator_name") if callable(operator) else os.fspath(operator)
     )
     if name is None:
         raise InvalidArgument(
@@ -184,6 +187,7 @@ def _run(
     if setting.fail_allocation:
         ctx.device.fail_allocation(setting.fail_allocation)
     error, results, changed = None, {}, []
+    token = EXPECTED.set(lambda: case.expected)
     with ctx.allow(*case.allow), aliasing.applied_to(case.operator) if aliasing else nullcontext():
         try:
             with ctx:
@@ -195,6 +199,8 @@ def _run(
         except Exception as caught:
             error = caught
             ctx.checks.finish()
+        finally:
+            EXPECTED.reset(token)
     outcome = CaseOutcome(allocations=ctx.device.allocation_requests - before, case=case)
     if findings := ctx.checks.errors:
         return replace(outcome, problem=str(findings[0]))
@@ -206,10 +212,11 @@ def _run(
     if error is not None:
         text = (
             error
-            if isinstance(error, XpusimError)
+            if isinstance(error, XpusimError | KernelRaised)
             else traceback.format_exception_only(error)[0].strip()
         )
-        return replace(outcome, problem=f"It raised {text}\n  at {raising_site(error)}")
+        where = "" if isinstance(error, KernelRaised) else f"\n  at {raising_site(error)}"
+        return replace(outcome, problem=f"It raised {text}{where}")
     if changed:
         return replace(
             outcome, problem=f"It overwrote its input '{changed[0]}', and did not return it."
@@ -265,6 +272,7 @@ def diagnose(case: Case, setting: Setting, outcome: CaseOutcome) -> str:
     return verdict
 
 
+@also_for_cpp
 def check_case(
     operator: Operator,
     reference: Reference,

@@ -26,6 +26,7 @@ from xpusim.testing.cases import (
 )
 from xpusim.testing.constants import Constants
 from xpusim.testing.coverage import Coverage, Gap, Skipped
+from xpusim.testing.cpp_kernels import also_for_cpp
 from xpusim.testing.operands import flat
 from xpusim.testing.trial import Drawn, Trial
 from xpusim.testing.values import RangeRule, call_with, with_derived, with_ranges
@@ -56,6 +57,7 @@ class CheckSummary:
     uncompared: list[str] = field(default_factory=list)
 
 
+@also_for_cpp
 def check_kernel(
     operator: Operator,
     reference: Reference,
@@ -83,7 +85,8 @@ def check_kernel(
     strategy. `dims` limits a dimension's sizes, `where` the cases, and `dtypes` fixes an input's
     type. `ranges` bounds an input's values, `derived` computes them from other inputs, and
     `inplace` maps an input to the output that may have its memory. A reference raises ValueError
-    for a case that is not valid; if too few are left, PreconditionNotMet says why.
+    for a case that is not valid; if too few are left, PreconditionNotMet says why. The operator may
+    also be the path of a Paddle kernel in C++.
     """
     __tracebackhide__ = True
     try:

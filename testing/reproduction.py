@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xpusim.configs import DeviceSpec, SpecError, builtin_names, load_spec
+from xpusim.frontends.cpp.paddle.library import Source
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType
 from xpusim.numerics.arrays import Array
@@ -27,7 +28,7 @@ def code_for(case: Case, setting: Setting, expected: Any) -> str:
     kernels = {k.function for k in REGISTRY.kernels(case.operator).values() if not k.built_in}
     code.imports |= {f"import {each.__module__}" for each in kernels if _importable(each)}
     reference = getattr(case.reference, "__qualname__", "")
-    in_script = not all(map(_importable, kernels))
+    in_script = not (all(map(_importable, kernels)) or Source.of(case.operator).is_cpp)
     if getattr(_module(case.reference), reference, None) is not case.reference:
         reference = f"lambda **_: {code.literal(expected)}"
     elif case.reference.__module__.startswith(MODULE_PREFIX):

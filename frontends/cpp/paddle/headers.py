@@ -17,6 +17,8 @@ _FORWARDED = {
     "cuda_runtime.h": _CUDA,
     "xre/cuda_runtime_api.h": _CUDA,
     "xpu/xpuml.h": None,
+    # This one defines the CPU's products on a BLAS, whose header the wheel lacks.
+    "paddle/phi/kernels/funcs/blas/blas_impl.h": "paddle/phi/kernels/funcs/math_function.h",
     # Where earlier versions of Paddle kept things.
     "paddle/fluid/memory/malloc.h": _OTHER_VERSIONS,
     "paddle/fluid/memory/memcpy.h": _OTHER_VERSIONS,
@@ -31,6 +33,9 @@ _FORWARDED = {
     "paddle/utils/flags.h": "paddle/common/flags.h",
     "gflags/gflags.h": "paddle/common/flags.h",
 }
+_TENSOR_MEMBERS = "paddle/phi/core/dense_tensor.inl"
+_MORE_MEMBERS = "xpusim/bridge/tensor_members.h"
+_EXTENDED = {_TENSOR_MEMBERS: f'#include_next "{_TENSOR_MEMBERS}"\n#include "{_MORE_MEMBERS}"\n'}
 _FORWARDED_WITHOUT_EIGEN = {
     **dict.fromkeys(
         ["Eigen/Core", "Eigen/Dense", "Eigen/LU", "unsupported/Eigen/CXX11/Tensor"],
@@ -50,12 +55,12 @@ def installed_sources() -> Path:
         shutil.copytree(SOURCES, folder, dirs_exist_ok=True)
         shutil.copytree(kit.SOURCES / "include", folder / "bare")
         _write(folder / "bare", bare)
-        _write(folder / "include", _forwarding(_FORWARDED))
+        _write(folder / "include", _forwarding(_FORWARDED) | _EXTENDED)
         _write(folder / "no_eigen", _forwarding(_FORWARDED_WITHOUT_EIGEN))
         whole = "".join(f'#include "{each.name}"\n' for each in sorted(folder.glob("src/*.cc")))
         _write(folder, {"src/whole.cpp": whole})
 
-    key = toolchain.digest(contents, bare, _FORWARDED, _FORWARDED_WITHOUT_EIGEN)
+    key = toolchain.digest(contents, bare, _FORWARDED, _EXTENDED, _FORWARDED_WITHOUT_EIGEN)
     # Findings leave out the lines of all that is in `kits`.
     return toolchain.cached_folder(f"kits/paddle-{key}", fill)
 

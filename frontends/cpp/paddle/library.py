@@ -18,6 +18,10 @@ from xpusim.memory.errors import InvalidArgument, NotFound
 _SELECTION = re.compile(r"(?P<path>.*\.[cC][a-zA-Z+]*):(?P<names>[\w,]+)")
 # Raise it when twins.py comes to write anything else.
 _TWINS_FORMAT = 1
+_OVERLOADED = re.compile(
+    r"^(?P<at>\S.*?:\d+):\d+: error: template-id '(?P<name>\w+)<.*used as a declarator",
+    re.MULTILINE,
+)
 _UNDEFINED = re.compile(r"undefined (?:reference to [`']|symbol: )([^'\n]*)")
 
 
@@ -102,15 +106,15 @@ def _explained(wheel: Wheel) -> Iterator[None]:
                 "Give the file that defines each to a further --load."
             ) from None
         first = next((line for line in text.splitlines() if "error: " in line), "")
+        if overloaded := _OVERLOADED.search(text):
+            raise InvalidArgument(
+                f"{overloaded['at']}: {overloaded['name']} has other parameters than in Paddle "
+                f"{wheel.version}'s header, and may be another version's. Make them the same."
+            ) from None
         if "Eigen" in first:
             advice = (
                 "It computes with Eigen, which Paddle's wheel does not include. Install it, as by "
                 "`apt install libeigen3-dev`, or put -I and its folder in $CXXFLAGS."
-            )
-        elif "overloaded function" in first:
-            advice = (
-                f"If the kernel's parameters differ from those in Paddle {wheel.version}'s header, "
-                "it was written for another version; make them the same."
             )
         elif re.search(r"error: '?paddle/", first):
             advice = f"Paddle {wheel.version} has no such header; it may be another version's."

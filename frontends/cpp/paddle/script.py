@@ -28,7 +28,7 @@ def child_command(library: Library) -> list[str]:
 
 
 class PaddleScript:
-    """`command` runs it, and `framework` is the folder of Paddle, whose lines are not the user's."""
+    """`command` runs it, and `framework` is Paddle's folder, whose lines are not the user's."""
 
     def __init__(self, script: str, sources: Sequence[Source], kit: Kit) -> None:
         if not Path(script).is_file():
@@ -47,7 +47,7 @@ class PaddleScript:
         }
 
     def conclude(self, has_failed: bool) -> EnforceNotMet | None:
-        """Add the notes, and give the error if a script that did not fail left a kernel uncalled."""
+        """Add the notes, and give the error if a script that succeeded left a kernel uncalled."""
         self._staging.end()
         ctx, loaded = self._staging.ctx, self._loaded
         for kernel in (each for each in loaded.kernels if each.calls):
@@ -101,7 +101,7 @@ class PaddleScript:
         elif kernel.counterpart == "custom":
             why = f"Call it, after `import {kernel.file.stem}` or paddle.utils.cpp_extension.load"
         else:
-            types = " or ".join(kernel.dtypes)
+            types = ", ".join(kernel.dtypes)
             why = "Make the script use that operator"
             why += ", with a backward pass" * kernel.name.endswith("_grad")
             why += f". It is registered for {types}; other types go to the CPU" * bool(types)

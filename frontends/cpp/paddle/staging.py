@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import copy_context
 
-from xpusim.devices import External, Kind, ResourceExhausted
+from xpusim.devices import External, Kind, NotFound, ResourceExhausted
 from xpusim.devices.checks.contents import check_output
 from xpusim.devices.launch import submit
 from xpusim.devices.request import Request
@@ -21,7 +21,8 @@ from xpusim.sim.trace import Phase
 from xpusim.sim.work import Transfer
 
 _DTYPES = {each.name: each for each in ALL_DTYPES}
-_ALLOCATED = re.compile(r"\bAlloc\b[^(;]*\(\s*&?\s*(\w+)")
+# The tensor in `Alloc<T>(&name)`, or the last argument of a kernel.
+_ALLOCATED = re.compile(r"(?:Alloc\b[^(;]*\(\s*&?\s*|, &(?=\w+\);))(\w+)")
 
 
 class Staging:
@@ -51,6 +52,7 @@ class Staging:
             "paddle_was_written": self._was_written,
             "paddle_check_written": self._check_written,
             "paddle_uncosted": self._note_uncosted,
+            "paddle_undefined": _refuse_undefined,
         }
 
     @property
@@ -159,6 +161,13 @@ class Staging:
             f"{name}, called at {user_site()}, ran as Paddle's CPU kernel, so it was neither "
             "costed nor checked. Give its XPU source to a further --load to include it."
         )
+
+
+def _refuse_undefined(name: str) -> None:
+    raise NotFound(
+        f"{name} is called at {user_site()}, but nothing defines it, and no CPU kernel of Paddle's "
+        "can stand in for it. Give the file that defines it to a further --load."
+    )
 
 
 def _fitting(type_name: str, nbytes: int) -> DType:

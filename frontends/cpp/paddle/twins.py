@@ -22,13 +22,12 @@ def symbols(file: Path, *options: str) -> dict[str, str]:
 
 
 def twins_source(missing: dict[str, str], library: Path) -> str:
-    """C++ that defines each missing symbol whose counterpart for the CPU is in the library."""
+    """C++ that defines the missing kernels by their counterparts for the CPU in the library."""
     wanted = {symbol: spelling for symbol, spelling in missing.items() if _XPU in symbol}
     exported = set(_listed(library, "--dynamic", "--defined-only")) if wanted else set()
     twins = [
-        _twin(number, symbol, spelling)
+        _twin(number, symbol, spelling, symbol.replace(_XPU, _CPU) in exported)
         for number, (symbol, spelling) in enumerate(sorted(wanted.items()))
-        if symbol.replace(_XPU, _CPU) in exported
     ]
     return '#include "xpusim/bridge/arguments.h"\n' + "".join(twins) if any(twins) else ""
 
@@ -51,16 +50,21 @@ def _listed(file: Path, *options: str) -> Iterable[str]:
     return re.findall(r"^[0-9a-f ]+ \S (.*)", listing, re.MULTILINE)
 
 
-def _twin(number: int, symbol: str, spelling: str) -> str:
+def _twin(number: int, symbol: str, spelling: str, has_counterpart: bool) -> str:
     match = _FUNCTION.fullmatch(spelling.removesuffix(" const"))
     is_functor = bool(match and match["name"].endswith("::operator()"))
     if not match or not (match["returns"] or is_functor):
         return ""
     context, *types = split_list(match["parameters"])
-    if context != _CONTEXT or any("*" in _MIRRORED.sub("", each) for each in types):
-        return ""
     name = re.sub(r"phi::(dtype::)?|::operator\(\)", "", match["name"])
     name = re.sub(r", XPUContext|XPUContext, |<XPUContext>", "", name)
+    has_pointers = any("*" in _MIRRORED.sub("", each) for each in types)
+    if context != _CONTEXT or has_pointers or not has_counterpart:
+        # The call may be for a type, or on a path, that the script never takes.
+        return f"""
+void xpu{number}() asm("{symbol}");
+void xpu{number}() {{ xpusim::bridge::stop_for_want_of("{name}"); }}
+"""
     own = ["void* self"] * is_functor
     parameters = [*own, "const phi::DeviceContext&", *(f"{t} a{i}" for i, t in enumerate(types))]
     passed = ", ".join([*(f"a{i}" for i in range(len(types))), *["self"] * is_functor])

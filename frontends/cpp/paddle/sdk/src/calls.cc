@@ -143,6 +143,8 @@ void serve(Registration& kernel, const Invoke& invoke) {
   ask("paddle_uncompared", reference.absence);
 }
 
+void stop_for_want_of(const char* name) { ask("paddle_undefined", std::string(name)); }
+
 void run_on_host(const char* name, void* function, const Invoke& invoke) {
   ask("paddle_uncosted", std::string(name));
   card_context().Wait();

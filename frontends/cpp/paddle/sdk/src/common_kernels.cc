@@ -70,6 +70,28 @@ void cast_tensor(const phi::DenseTensor& given, phi::DataType dtype, phi::DenseT
 
 }  // namespace xpusim::bridge
 
+// An attribute that is given as a tensor, which may be on the card.
+namespace paddle::experimental {
+
+template <>
+ScalarBase<phi::DenseTensor>::ScalarBase(const phi::DenseTensor& tensor) : dtype_(tensor.dtype()) {
+  PADDLE_ENFORCE_EQ(tensor.numel(), 1, common::errors::InvalidArgument("A Scalar is one element, not %d.", tensor.numel()));
+  phi::DenseTensor host;
+  xpusim::bridge::copy_tensor(tensor, phi::CPUPlace(), &host);
+  GetDataFromTensor(host);
+  is_from_tensor_ = true;
+}
+
+template <>
+IntArrayBase<phi::DenseTensor>::IntArrayBase(const phi::DenseTensor& tensor) {
+  phi::DenseTensor host;
+  xpusim::bridge::copy_tensor(tensor, phi::CPUPlace(), &host);
+  AssignDataFromTensor(host);
+  is_from_tensor_ = true;
+}
+
+}  // namespace paddle::experimental
+
 namespace phi {
 
 template <typename T, typename Context>

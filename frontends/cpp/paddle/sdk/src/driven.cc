@@ -82,7 +82,7 @@ phi::Attribute attribute(Order& order, phi::AttributeType type) {
 // A tensor is its type, its shape and its address, which is 0 for an output.
 void read_tensor(Order& order, bool is_input, bool on_host, phi::DenseTensor* tensor) {
   const phi::DataType dtype = order.item<phi::DataType>();
-  tensor->set_meta(phi::DenseTensorMeta(dtype, common::make_ddim(order.items<int64_t>())));
+  tensor->Resize(common::make_ddim(order.items<int64_t>())).set_type(dtype);
   void* address = reinterpret_cast<void*>(order.item<int64_t>());
   const size_t bytes = span_of(*tensor);
   if (!is_input) return;

@@ -13,7 +13,7 @@ namespace Eigen {
 
 using Index = std::ptrdiff_t;
 using DenseIndex = Index;
-enum { ColMajor = 0, RowMajor = 1, Unaligned = 0, Aligned = 16, Dynamic = -1 };
+enum { ColMajor = 0, RowMajor = 1, Unaligned = 0, Aligned = 16, Dynamic = -1, PropagateNaN = 2 };
 
 struct DefaultDevice;
 struct GpuDevice;

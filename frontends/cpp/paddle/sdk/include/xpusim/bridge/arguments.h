@@ -157,5 +157,7 @@ struct Signature {
 
 // Run a CPU kernel in place of an XPU one that nothing defines.
 void run_on_host(const char* name, void* function, const Invoke& invoke);
+// End the run, at a call of an XPU kernel for which the CPU has none either.
+void stop_for_want_of(const char* name);
 
 }  // namespace xpusim::bridge

@@ -7,7 +7,9 @@
 #include "paddle/phi/backends/xpu/enforce_xpu.h"
 #include "paddle/phi/common/memory_utils.h"
 #include "paddle/phi/core/ddim.h"
+#include "paddle/phi/core/tensor_utils.h"
 #include "paddle/phi/kernels/full_kernel.h"
+#include "xpu/plugin.h"
 
 inline std::map<int, std::string> XPUAPIErrorMsg = {{xpu::SUCCESS, "success"},
                                                     {xpu::INVALID_PARAM, "invalid parameter"},
@@ -19,6 +21,9 @@ namespace phi {
 
 using common::DataLayoutToString;
 using common::StringToDataLayout;
+using paddle::optional;
+using XPUTypeFP16 = ::float16;
+using XPUTypeBF16 = ::bfloat16;
 
 // A template parameter for the shape, so that a braced list still means an IntArray.
 template <typename T, typename Context, typename Shape, typename = std::enable_if_t<std::is_same_v<Shape, DDim>>>
@@ -38,6 +43,16 @@ using phi::memory_utils::Alloc;
 using phi::memory_utils::AllocShared;
 using phi::memory_utils::Copy;
 }  // namespace paddle::memory
+
+namespace paddle::experimental {
+using phi::CppTypeToDataType;
+using phi::SizeOf;
+}  // namespace paddle::experimental
+
+namespace paddle::framework {
+using phi::TensorFromVector;
+using phi::TensorToVector;
+}  // namespace paddle::framework
 
 namespace paddle::platform {
 namespace errors = ::common::errors;
