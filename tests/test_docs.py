@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,8 @@ def lines_of(text):
 def test_examples_run(page, xpusim, tmp_path, capsys, request):
     if "xpusim exec" in "".join(code for *_, code in BLOCK.findall(page.read_text())):
         request.getfixturevalue("compiler")
+    if page.name == "paddle-kernels.md" and find_spec("paddle") is None:
+        pytest.skip("Paddle is not installed")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     namespace = {"__name__": "example"}
     for language, file, code in BLOCK.findall(page.read_text()):
