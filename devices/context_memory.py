@@ -10,7 +10,7 @@ from xpusim.devices.checks.pointers import Null, may_free
 from xpusim.devices.device import Device
 from xpusim.devices.status import Status
 from xpusim.memory.allocation import Allocation, Ending
-from xpusim.memory.allocators import Allocator, Arena, BestFit, Grant, Lifetime, Wanted
+from xpusim.memory.allocators import Allocator, Arena, BestFit, Grant, Lifetime, Wanted, lent_arena
 from xpusim.memory.buffer import Buffer, Owner, Region, StorageRef
 from xpusim.memory.dtypes import DType
 from xpusim.memory.errors import InvalidArgument, ResourceExhausted
@@ -127,7 +127,7 @@ class ContextMemory:
         elif source:
             lender, offset = source.buffer.allocation, source.buffer.byte_offset
             event = replace(event, buffer=lender.number, offset=offset, nbytes=source.span_bytes)
-            arena = self.device.memories.workspace(lender.grant, offset, source.span_bytes)
+            arena = lent_arena(lender.grant, offset, source.span_bytes)
         assert isinstance(self.allocator, BestFit)
         self.allocator.use(level, arena)
         self.l3 = self.allocator.l3

@@ -45,6 +45,8 @@ class Allocation:
     written_on: set[str] = field(default_factory=set)
     # Its int16 levels before rounding: kept at full precision, and where rounding may do harm.
     unrounded: Array | None = None
+    # For scratch in a workspace, the buffer that it lies inside.
+    lender: "Allocation | None" = None
     _shadow: Shadow | None = None
 
     @property

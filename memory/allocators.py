@@ -60,6 +60,13 @@ def l3_arena(l3: AddressSpace, nbytes: int | None) -> Arena | None:
     return Arena(region) if region else None
 
 
+def lent_arena(lender: Grant, offset: int, nbytes: int) -> Arena:
+    """Part of a buffer, as an arena."""
+    space = AddressSpace(lender.space.name, lender.address + offset, nbytes, ARENA_ALIGNMENT)
+    space.root, space.is_lent = lender.space.root, True
+    return Arena(space)
+
+
 def l3_request(l3: AddressSpace, nbytes: int | None) -> int:
     return (l3.largest_hole or l3.used_bytes) if nbytes is None else nbytes
 

@@ -19,7 +19,7 @@ from xpusim.numerics.arrays import Array, Shape
 
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 MAX_RANK = 32
-_MAX_ELEMENTS = 2**59
+MAX_ELEMENTS = 2**59
 
 
 def _integers(shape: ShapeLike) -> Shape:
@@ -43,10 +43,10 @@ def as_shape(shape: ShapeLike) -> Shape:
             if type(dim) is not int or dim < 1:
                 break
         else:
-            if prod(shape) < _MAX_ELEMENTS:
+            if prod(shape) < MAX_ELEMENTS:
                 return shape  # as nearly all are, and this is asked for every operand
     dims = _integers(shape)
-    if prod(filter(None, dims)) >= _MAX_ELEMENTS:
+    if prod(filter(None, dims)) >= MAX_ELEMENTS:
         raise InvalidArgument(f"{list(dims)} is too large for 64-bit addresses.")
     return dims
 

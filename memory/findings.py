@@ -67,7 +67,8 @@ _HINTS = {
     Kind.TYPE_MISMATCH: "reinterpret keeps the bits; convert the values with a cast.",
     Kind.LAYOUT_MISMATCH: "Convert it with transfer_layout; a new label moves no element.",
     Kind.HOST_POINTER: "Upload it with ctx.to_device, or ctx.copy it into device memory.",
-    Kind.HOST_DEREFERENCE: "Wait for the stream, and copy it to the host with xpu_memcpy.",
+    Kind.HOST_DEREFERENCE: "Only xpu_memcpy, in the right direction, xpu_free and primitives may "
+    "be given device memory.",
     Kind.WRONG_DEVICE: "Pass it through the host: ctx.to_device(tensor.numpy()).",
     Kind.MISALIGNED: "Round the offset up to the alignment.",
     Kind.OVERLAP: "Write to separate memory; only an elementwise launch may work exactly in place.",

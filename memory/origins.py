@@ -21,16 +21,18 @@ class Site(NamedTuple):
 
 
 class CallSite(Site):
-    """A line of C++, with the lines of its `callers` and the `variable` that it assigns, if any."""
+    """A line of C++, with the lines of its `callers` and the `variable` that it assigns, if any.
+
+    `discards` names the function whose result it throws away, if any.
+    """
 
     callers: tuple[str, ...]
-    variable: str | None
+    variable: str | None = None
+    discards: str | None = None
 
-    def __new__(
-        cls, file: str, line: int, callers: Iterable[str] = (), variable: str | None = None
-    ) -> Self:
+    def __new__(cls, file: str, line: int, callers: Iterable[str] = ()) -> Self:
         site = super().__new__(cls, file, line)
-        site.callers, site.variable = tuple(callers), variable
+        site.callers = tuple(callers)
         return site
 
     def __eq__(self, other: object) -> bool:

@@ -30,7 +30,7 @@ class FailedWrite(NamedTuple):
     """The output, from a byte offset, of a call that failed. `what` names it and the cause."""
 
     offset: int
-    what: str
+    what: str | None
     site: Site | None
     in_place: bool
 

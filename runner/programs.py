@@ -128,7 +128,8 @@ def _run(process: Process, session: Session) -> tuple[int, str | None, Exception
     try:
         session.serve()
     except Exception as error:
-        return 0, str(error) if is_own(error) else repr(error), error
+        cause = str(error) if is_own(error) else repr(error)
+        return 0, f"At {session.failed_at}: {cause}", error
     status, crash = process.wait(), process.crash()
     stopped_by = session.explain(crash) if crash else None
     if number := process.interrupted_by or (-status if status < 0 else None):

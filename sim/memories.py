@@ -20,7 +20,6 @@ class Memories:
         self.gm = AddressSpace(name, base + _GM_BASE, gm.size, gm.alignment, gm.segment)
         self.l3: AddressSpace | None = None
         self._gm_arena_bytes = 0
-        self._workspaces: dict[tuple[int, int], Arena] = {}
         if isinstance(spec, XPUSpec):
             self.l3 = AddressSpace("l3", base + _L3_BASE, spec.l3.size, ARENA_ALIGNMENT)
             self._gm_arena_bytes = spec.gm_arena
@@ -29,14 +28,6 @@ class Memories:
     def allocator(self, l3: Arena | None) -> BestFit:
         """The usual policy for a context with this part of L3."""
         return BestFit(self.gm, l3, self._gm_arena_bytes)
-
-    def workspace(self, lender: Grant, offset: int, nbytes: int) -> Arena:
-        """Part of a buffer, as an arena. Contexts that are lent the same part share one."""
-        if (key := (lender.address + offset, nbytes)) not in self._workspaces:
-            space = AddressSpace(lender.space.name, *key, ARENA_ALIGNMENT)
-            space.root, space.is_lent = lender.space.root, True
-            self._workspaces[key] = Arena(space)
-        return self._workspaces[key]
 
     def usage(self) -> dict[tuple[int, str], SpaceUsage]:
         return {

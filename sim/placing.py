@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from xpusim.configs import DeviceSpec, load_spec
-from xpusim.memory.allocators import Arena, BestFit, Grant, PlanKey, PlannedL3, l3_arena
+from xpusim.memory.allocators import Arena, BestFit, Grant, PlanKey, PlannedL3, l3_arena, lent_arena
 from xpusim.memory.errors import InvalidArgument, ResourceExhausted
 from xpusim.sim.l3_planning import L3Demand
 from xpusim.sim.memories import Memories, block_of, host_of
@@ -104,8 +104,7 @@ class _Placer:
     def _lend(self, event: Workspace) -> None:
         arena = None if event.shares is None else self._allocators[event.shares].l3
         if event.buffer is not None:
-            alloc, _, grant = self._live[event.buffer]
-            arena = self.memories[alloc.block.device].workspace(grant, event.offset, event.nbytes)
+            arena = lent_arena(self._live[event.buffer][2], event.offset, event.nbytes)
         self._allocators[event.context].use(event.level, arena)
 
     def _plan(self, event: ModelStart) -> None:

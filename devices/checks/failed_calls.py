@@ -8,8 +8,8 @@ from xpusim.memory.origins import user_site
 from xpusim.memory.shadow import FailedWrite
 
 
-def mark_unwritten(output: Buffer, what: str, *, in_place: bool) -> None:
-    """`what` says which call failed, and why."""
+def mark_unwritten(output: Buffer, what: str | None, *, in_place: bool) -> None:
+    """`what` says which call failed, and why. It is None where that has been reported already."""
     if output.allocation.live:
         shadow = output.allocation.shadow
         failure = FailedWrite(output.byte_offset, what, user_site(), in_place)
@@ -25,7 +25,7 @@ def check(checks: Checks, request: Request, access: Access) -> bool:
     # After a failure in place, the input is still good for another try.
     is_retry = any(each.writes and each.allocation is allocation for each in request.accesses)
     used = [each for each in met if access.reads and not (each.in_place and is_retry)]
-    for failure in used:
+    for failure in filter(lambda each: each.what, used):
         message = (
             f"{failure.what}, so it did not write '{allocation.name}', which {request.name} goes "
             f"on to read{f' at {request.site}' if request.site else ''}."

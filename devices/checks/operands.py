@@ -46,6 +46,10 @@ def check(checks: Checks, device: Launcher, request: Request) -> None:
             kind, when = _USE_AFTER[allocation.ended_by]
             checks.report(kind, f"{subject(request, access)} {when}.", allocation)
             continue
+        if (lender := allocation.lender) and not lender.live:
+            message = f"{subject(request, access)} after its workspace '{lender.name}' was freed."
+            checks.report(Kind.USE_AFTER_FREE, message, lender)
+            continue
         extent = region.extent(MAX_RUNS if access.writes else checks.max_read_runs)
         if not region.in_bounds:
             _report_bounds(checks, request, access, extent)

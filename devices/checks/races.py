@@ -72,6 +72,9 @@ class Races:
     def _locate(
         self, allocation: Allocation, extent: Extent
     ) -> tuple[StreamHistory, Extent, Allocation | None]:
+        if lender := allocation.lender:
+            offset = allocation.address - lender.address
+            return lender.shadow.history, extent.shifted(offset), allocation
         if allocation.kind == "scratch" and (space := allocation.space) is not space.root:
             return self._arenas[space], extent.shifted(allocation.address - space.base), allocation
         return allocation.shadow.history, extent, None

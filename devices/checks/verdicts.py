@@ -51,7 +51,9 @@ def _situation(device: operands.Launcher, request: Request, task: Task) -> Hasha
         region, allocation = access.region, access.allocation
         if type(region) is not Region or region.strides is not None or allocation in seen:
             return None
-        if not (allocation.live and device.owns(allocation)):
+        if not (
+            (allocation.lender or allocation).live and allocation.live and device.owns(allocation)
+        ):
             return None
         shadow, offset = allocation.shadow, region.buffer.byte_offset
         if (held := shadow.contents.sole) is None or shadow.failed:

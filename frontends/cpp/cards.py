@@ -1,6 +1,7 @@
 """What a program's calls share: its cards, its streams and its pointers."""
 
 from collections.abc import Callable
+from enum import IntEnum
 from itertools import count
 from typing import TypeAlias
 
@@ -11,13 +12,21 @@ from xpusim.frontends.cpp.addresses import AddressTable
 from xpusim.memory import Buffer, DType
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.dtypes import uint8
-from xpusim.memory.origins import CallSite, user_site
+from xpusim.memory.origins import CallSite, Site, user_site
 
 # It answers one kind of request with a value, or None for 0, or it raises Refused.
 Handler: TypeAlias = Callable[..., int | None]
 
 # The first page is never mapped, so an address in it is a null pointer with a small offset.
 _NULL_PAGE = 2**12
+
+
+class FailedCall(Refused):
+    """A refusal, with the buffers that the call would have written, and whether it read each."""
+
+    def __init__(self, code: IntEnum, reason: str, outputs: list[tuple[Buffer, bool]]) -> None:
+        super().__init__(code, reason)
+        self.outputs = outputs
 
 
 class Cards:
@@ -34,6 +43,7 @@ class Cards:
         self.element_types: dict[Allocation, DType] = {}
         # Far enough from 0 not to be mistaken for null.
         self.new_handle = count(_NULL_PAGE, 16).__next__
+        self._destroyed_at: dict[int, Site | None] = {}
         self._made = [first]
 
     def __getitem__(self, device: int) -> XPUContext:
@@ -50,11 +60,28 @@ class Cards:
         if not handle:
             return card.current_stream
         if handle not in self.streams:
-            raise Refused(XPUError.INVALID_PARAM, "the stream was destroyed, or never created")
+            raise self.unknown(handle, "stream", XPUError.INVALID_PARAM)
         return self.streams[handle]
 
+    def destroyed(self, handle: int) -> None:
+        self._destroyed_at[handle] = user_site()
+
+    def unknown(self, handle: int, what: str, code: IntEnum) -> Refused:
+        """The refusal of a context, a stream or an event that is not alive."""
+        if handle not in self._destroyed_at:
+            return Refused(code, f"the {what} is null, or was never created")
+        message = f"The {what} that was destroyed at {self._destroyed_at[handle]} is used again."
+        self.checks.report(Kind.USE_AFTER_FREE, message)
+        return Refused(code, f"the {what} was destroyed")
+
+    def address_of(self, new: Buffer) -> int:
+        """A variable that is given memory after all no longer holds the null of a failure."""
+        if self.null and self.null.request.name == new.allocation.name:
+            self.null = None
+        return self.addresses.add(new)
+
     def is_null(self, address: int) -> bool:
-        return address < _NULL_PAGE + (self.null.request.nbytes if self.null else 0)
+        return address < _NULL_PAGE + (min(self.null.request.nbytes, 2**32) if self.null else 0)
 
     def pointer(self, address: int, what: str, dtype: DType = uint8) -> Buffer:
         """The device memory behind an argument, which `what` names in a message."""

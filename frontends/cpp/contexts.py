@@ -9,6 +9,7 @@ from xpusim.devices.vendor.calls import Refused
 from xpusim.frontends.cpp.cards import Cards, Handler, variable
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.dtypes import uint8
+from xpusim.memory.origins import user_site
 
 
 @dataclass(eq=False)
@@ -31,7 +32,8 @@ class Contexts:
     def __init__(self, cards: Cards) -> None:
         self._cards = cards
         self._contexts: dict[int, _Context] = {}
-        self._guards: dict[int, tuple[Guard, int]] = {}
+        self._guards: dict[int, tuple[Guard, _Context]] = {}
+        self._lent_scratch: list[Allocation] = []
         self._has_free_l3: dict[XPUContext, _Context] = {}
         # The drivers of destroyed contexts serve later ones, as each has reserved an arena.
         self._spare: dict[XPUContext, list[XPUContext]] = defaultdict(list)
@@ -48,18 +50,20 @@ class Contexts:
             "take_scratch": self._take_scratch,
         }
 
-    def driver(self, handle: int, stream: int) -> XPUContext:
-        """The simulator's context for one of the program's, on the stream that it now has."""
+    def driver(self, handle: int, stream: int | None = None) -> XPUContext:
+        """The simulator's context for one of the program's, put on this stream if one is given."""
         context = self._context(handle)
         ctx = context.driver or self._start(context)
-        ctx.current_stream = self._cards.stream(context.card, stream)
-        if ctx.current_stream.device != ctx.device.number:
-            raise Refused(XDNNError.INVALID_PARAM, "the context's stream is another card's")
+        if stream is not None:
+            chosen = self._cards.stream(context.card, stream)
+            if chosen.device != ctx.device.number:
+                raise Refused(XDNNError.INVALID_PARAM, "the context's stream is another card's")
+            ctx.current_stream = chosen
         return ctx
 
     def _context(self, handle: int) -> _Context:
         if handle not in self._contexts:
-            raise Refused(XDNNError.INVALID_PARAM, "the context is null, or was destroyed")
+            raise self._cards.unknown(handle, "context", XDNNError.INVALID_PARAM)
         return self._contexts[handle]
 
     def _start(self, context: _Context) -> XPUContext:
@@ -78,8 +82,11 @@ class Contexts:
     def _destroy(self, handle: int, _: int) -> None:
         context = self._context(handle)
         del self._contexts[handle]
+        self._cards.destroyed(handle)
         self._give_up_free_l3(context)
-        if ctx := context.driver:
+        if any(each is context for _, each in self._guards.values()):
+            context.card.note(f"The context destroyed at {user_site()} still has a guard.")
+        elif ctx := context.driver:
             if "gm" in context.lent:
                 ctx.memory.lend("gm", None)
             self._spare[context.card].append(ctx)
@@ -100,13 +107,13 @@ class Contexts:
                 f"set_n{engine}({count}) changes no cost; --set {engine}.count={count} gives it."
             )
 
-    def _set_option(self, handle: int, _: int, name: str) -> None:
+    def _set_option(self, handle: int, name: str) -> None:
         self._context(handle).card.note(f"The option {name} changes neither values nor costs.")
 
     def _set_workspace(
-        self, handle: int, stream: int, level: Literal["l3", "gm"], address: int, nbytes: int
+        self, handle: int, _: int, level: Literal["l3", "gm"], address: int, nbytes: int
     ) -> None:
-        ctx, context = self.driver(handle, stream), self._context(handle)
+        ctx, context = self.driver(handle), self._context(handle)
         buffer = self._cards.pointer(address, "The workspace") if address and nbytes else None
         if buffer and not ctx.device.owns(buffer.allocation):
             message = f"The workspace '{buffer.allocation.name}' is on another card."
@@ -127,29 +134,41 @@ class Contexts:
         context.lent.update({level: buffer.allocation} if buffer else {})
         ctx.memory.lend(level, buffer.view(nbytes) if buffer else None)
 
-    def _enter_guard(self, context: int, stream: int) -> int:
-        guard = self.driver(context, stream).guard().__enter__()
-        self._guards[handle := self._cards.new_handle()] = guard, context
+    def _enter_guard(self, context: int) -> int:
+        guard = self.driver(context).guard().__enter__()
+        self._guards[handle := self._cards.new_handle()] = guard, self._context(context)
         return handle
 
-    def _exit_guard(self, handle: int, stream: int) -> None:
+    def _exit_guard(self, handle: int) -> None:
         if handle in self._guards:
-            guard, context = self._guards.pop(handle)
-            try:
-                self.driver(context, stream)
-            finally:
-                guard.__exit__(None, None, None)
+            self._guards.pop(handle)[0].__exit__(None, None, None)
 
     def _take_scratch(self, handle: int, how: str, count: int, itemsize: int) -> int:
         if handle not in self._guards or not 0 <= count * itemsize < 2**59:
             raise Refused(XDNNError.INVALID_PARAM, f"a guard cannot give {count:,} elements")
-        guard, context = self._guards[handle][0], self._context(self._guards[handle][1])
+        guard, context = self._guards[handle]
         buffer = getattr(guard, how)(count * itemsize, uint8, variable())
         if buffer is None:
             self._cards.null = context.driver.null if context.driver else None
             return 0
-        lender = context.lent.get(buffer.level)
-        if lender and not lender.live:
-            message = f"{how} takes scratch from the workspace '{lender.name}' after it was freed."
-            self._cards.checks.report(Kind.USE_AFTER_FREE, message, lender)
-        return self._cards.addresses.add(buffer)
+        if buffer.allocation.space.is_lent:
+            self._put_inside(buffer.allocation, context.lent[buffer.level])
+        return self._cards.address_of(buffer)
+
+    def _put_inside(self, scratch: Allocation, lender: Allocation) -> None:
+        """Scratch shares the bytes of its workspace, which another context may have too."""
+        scratch.lender, start = lender, scratch.address - lender.address
+        if lender.live and self._cards.first.device.values:
+            scratch.storage = lender.bytes()[start : start + scratch.nbytes]
+        self._lent_scratch = [each for each in self._lent_scratch if each.live]
+        for other in self._lent_scratch:
+            if (
+                other.lender is lender
+                and -other.nbytes < other.address - scratch.address < scratch.nbytes
+            ):
+                message = (
+                    f"'{scratch.name}' lies on top of '{other.name}', which is still in use: two "
+                    f"contexts have been lent the same bytes of '{lender.name}'."
+                )
+                self._cards.checks.report(Kind.SCRATCH_RACE, message, other)
+        self._lent_scratch.append(scratch)

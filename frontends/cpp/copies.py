@@ -8,7 +8,7 @@ from xpusim.devices import Kind, Stream, XPUContext, XPUError
 from xpusim.devices.launch import submit
 from xpusim.devices.request import Request
 from xpusim.devices.vendor.calls import Refused
-from xpusim.frontends.cpp.cards import Cards, Handler
+from xpusim.frontends.cpp.cards import Cards, FailedCall, Handler
 from xpusim.frontends.cpp.channel import Channel
 from xpusim.memory import Region
 from xpusim.memory.dtypes import uint8
@@ -48,6 +48,14 @@ class Copies:
             raise Refused(XPUError.INVALID_PARAM, "that memory is not pinned")
 
     def _copy(self, device: int, destination: int, source: int, nbytes: int, kind: int) -> None:
+        try:
+            self._try_copy(device, destination, source, nbytes, kind)
+        except Refused as refusal:
+            target = self._cards.addresses.find(destination, uint8)
+            outputs = [(target, False)] if target else []
+            raise FailedCall(refusal.code, refusal.reason, outputs) from None
+
+    def _try_copy(self, device: int, destination: int, source: int, nbytes: int, kind: int) -> None:
         card = self._cards[device]
         if kind not in (_TO_HOST, _TO_DEVICE, _WITHIN_DEVICE):
             raise Refused(XPUError.INVALID_PARAM, f"{kind} is no kind of copy")

@@ -17,10 +17,13 @@ _MISSING = [
         rf"'(?P<name>\w+)' (?:is not a member of|in namespace) {_XDNN}",
         r"'(?:[\w:]*::)?(?:api|xpu|xdnn)::(?P<name>\w+)'(?P<inner>) has not been declared",
         r"'(?P<name>xpu_\w+)'(?P<inner>) was not declared",
+        # Under `using namespace`, it is known by its first argument in the line that is quoted.
+        r"'(?P<name>\w+)'(?P<inner>) was not declared.*\n.*\b(?P=name)(?:<.*>)?\(\w*(?:ctx|context)",
         rf"no (?:member|template|type) named '(?P<name>\w+)' in namespace {_XDNN}",
         r"use of undeclared identifier '(?P<name>xpu_\w+)'(?P<inner>)",
     )
 ]
+_LIBRARIES = ("plugin", "xft", "xfa")
 _MISMATCH = re.compile(_AT + r"no matching function for call to '(?P<name>\w+)", re.MULTILINE)
 _HEADER = re.compile(_AT + r"'?(?P<name>(?:xpu|xre|xfa|xft)/[\w/.]+)(?:: No such|' file not)", re.M)
 
@@ -30,10 +33,10 @@ def explain(output: str) -> EnforceNotMet:
     missing = {each["name"]: each for pattern in _MISSING for each in pattern.finditer(output)}
     if missing:
         lines = "".join(f"\n  {_absent(name, match)}" for name, match in missing.items())
-        return Unimplemented(
-            f"xpusim's SDK does not have:{lines}\n"
-            "Declare a primitive with @xdnn.primitive in a Python file, and give that to --load."
-        )
+        fix = "Define it in your own source, or do without it."
+        if any(not name.startswith("xpu_") and name not in _LIBRARIES for name in missing):
+            fix = "Declare a primitive with @xdnn.primitive in a Python file, and --load that."
+        return Unimplemented(f"xpusim's SDK does not have:{lines}\n{fix}")
     if header := _HEADER.search(output):
         return Unimplemented(
             f"{header['at']} includes {header['name']}, which xpusim's SDK does not have. Its "

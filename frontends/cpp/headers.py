@@ -1,5 +1,6 @@
 """The C++ declarations of the primitives, written from their table."""
 
+import re
 from collections.abc import Iterable
 from inspect import Parameter
 from math import isinf
@@ -10,6 +11,19 @@ from xpusim.memory.errors import InvalidArgument
 
 PRIMITIVE_PREFIX = "xdnn::"
 _MULTIPLY_TYPES = {"float32": "float", "int_with_ll": "int_with_ll_t"}
+# Those that a Python programmer might choose.
+_KEYWORDS = {"auto", "bool", "case", "char", "const", "default", "delete", "double", "float", "int"}
+_KEYWORDS |= {
+    "long",
+    "new",
+    "operator",
+    "register",
+    "short",
+    "signed",
+    "switch",
+    "template",
+    "this",
+}
 _OPENING = """// Written by xpusim from its table of primitives.
 #pragma once
 
@@ -51,17 +65,30 @@ def _definition(declaration: Declaration) -> str:
     passed = list(map(_passed, declaration.arguments))
     text = signature(declaration)
     for each in declaration.arguments:
-        if each.cpp_type in declaration.templates and any(
-            f"{each.cpp_type}*" in other.cpp_type for other in declaration.arguments
-        ):
-            plain = f", {each.cpp_type} {each.name}"
-            text = text.replace(plain, f", ::xpusim::Same<{each.cpp_type}> {each.name}")
+        if each.name in _KEYWORDS:
+            raise InvalidArgument(
+                f"{declaration.name} has an argument '{each.name}', which is a keyword of C++; "
+                "rename it."
+            )
+        lenient = f", {_lenient_type(each, declaration)} {each.name}"
+        text = re.sub(rf", {re.escape(each.cpp_type)} {each.name}\b", lenient, text)
     arguments = ", ".join([f'"{PRIMITIVE_PREFIX}{declaration.name}"', "ctx", *passed])
     inline = "" if declaration.templates else "inline "
     call = f"::xpusim::launch({arguments})"
     if results := [each.name for each in declaration.arguments if is_host_result(each)]:
         call = f"::xpusim::with_results({call}, ctx, {', '.join(results)})"
     return f"{inline}{text} {{\n  return {call};\n}}"
+
+
+def _lenient_type(argument: Argument, declaration: Declaration) -> str:
+    """A type that also takes what C++ could deduce no template argument from, or a wrong one."""
+    spelt, others = argument.cpp_type, declaration.arguments
+    if spelt in declaration.templates and any(f"{spelt}*" in each.cpp_type for each in others):
+        return f"::xpusim::Same<{spelt}>"
+    pointer = re.fullmatch(r"(const )?(\w+)\*", spelt)
+    if pointer and any(each.startswith(f"{pointer[2]} =") for each in declaration.templates):
+        return f"::xpusim::AnyPointer<{pointer[1] or ''}void>"
+    return spelt
 
 
 def is_host_result(argument: Argument) -> bool:

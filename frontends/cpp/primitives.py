@@ -8,12 +8,11 @@ import numpy as np
 
 from xpusim.devices import Context, InvalidArgument, XDNNError
 from xpusim.devices.checks import contents, operands
-from xpusim.devices.checks.failed_calls import mark_unwritten
 from xpusim.devices.request import Request
 from xpusim.devices.vendor.calls import Refused
 from xpusim.devices.vendor.xdnn.table import Argument, Declaration
 from xpusim.devices.vendor.xdnn.types import Activation
-from xpusim.frontends.cpp.cards import Cards, Handler
+from xpusim.frontends.cpp.cards import Cards, FailedCall, Handler
 from xpusim.frontends.cpp.channel import Channel
 from xpusim.frontends.cpp.contexts import Contexts
 from xpusim.frontends.cpp.headers import is_host_result
@@ -57,16 +56,17 @@ class PrimitiveCall:
         self._types = [each.name for each in arguments if each.is_type]
         decoders = ((index, self._decoder(each)) for index, each in enumerate(arguments))
         self._decoders = [(index, decode) for index, decode in decoders if decode]
+        self._decoders.sort(key=lambda each: not arguments[each[0]].is_output)
 
     def __call__(self, context: int, stream: int, *sent: Any) -> None:
-        declaration, checks, values = self._declaration, self._cards.checks, list(sent)
+        declaration, values = self._declaration, list(sent)
         if len(values) != len(declaration.arguments):
             raise InvalidArgument(
                 f"The program was built for another declaration of {declaration.cpp_name}; "
                 "build it again, with the flags that `xpusim sdk` now prints."
             )
-        objections = checks.objections
         try:
+            # The outputs come first, so that they are known even if an input is refused.
             for index, decode in self._decoders:
                 values[index] = decode(values[index])
             ctx = self._contexts.driver(context, stream)
@@ -77,16 +77,13 @@ class PrimitiveCall:
                 if self._filled:
                     self._results.waiting[context] = [values[index] for index in self._filled]
                 return
-            refusal = Refused(status.code, status.reason)
+            code, reason = status.code, status.reason
         except Refused as error:
-            is_own = isinstance(error.code, XDNNError)
-            refusal = error if is_own else Refused(XDNNError.INVALID_PARAM, error.reason)
-        if checks.objections == objections:  # or the cause has been reported already
-            what = f"{declaration.cpp_name} returned {refusal.code.name} ({refusal.reason})"
-            read = {each.allocation for each in self._pointers(values, outputs=False)}
-            for buffer in self._pointers(values, outputs=True):
-                mark_unwritten(buffer, what, in_place=buffer.allocation in read)
-        raise refusal
+            code = error.code if isinstance(error.code, XDNNError) else XDNNError.INVALID_PARAM
+            reason = error.reason
+        read = {each.allocation for each in self._pointers(values, outputs=False)}
+        outputs = [(each, each.allocation in read) for each in self._pointers(values, outputs=True)]
+        raise FailedCall(code, reason, outputs)
 
     def _pointers(self, values: list[Any], outputs: bool) -> Iterator[Buffer]:
         for argument, value in zip(self._declaration.arguments, values, strict=False):

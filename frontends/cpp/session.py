@@ -5,10 +5,11 @@ from enum import IntEnum
 from typing import Any, cast
 
 from xpusim.devices import External, InvalidArgument, Kind, NotFound, XPUContext
+from xpusim.devices.checks.failed_calls import mark_unwritten
 from xpusim.devices.vendor.calls import Refused
 from xpusim.devices.vendor.xdnn.table import find
 from xpusim.frontends.cpp.addresses import AddressTable
-from xpusim.frontends.cpp.cards import Cards, Handler
+from xpusim.frontends.cpp.cards import Cards, FailedCall, Handler
 from xpusim.frontends.cpp.channel import PROTOCOL, Channel, ProgramEnded
 from xpusim.frontends.cpp.contexts import Contexts
 from xpusim.frontends.cpp.copies import Copies
@@ -18,8 +19,14 @@ from xpusim.frontends.cpp.process import Crash
 from xpusim.frontends.cpp.symbols import Symbolizer
 from xpusim.frontends.cpp.xre import Runtime
 from xpusim.memory.dtypes import uint8
-from xpusim.memory.origins import GIVEN_ORIGIN, Origin, Site, attributed_to
+from xpusim.memory.origins import GIVEN_ORIGIN, CallSite, Origin, Site, attributed_to
 
+_SPELLINGS = {
+    "set_workspace": "A workspace's set",
+    "set_units": "set_ncluster or set_nsdnn",
+    "enter_guard": "A ctx_guard",
+    "take_scratch": "A guard's alloc",
+}
 _NO_LINES = (
     "Some calls have no line numbers; build with the flags of `xpusim sdk`, and do not strip."
 )
@@ -43,6 +50,8 @@ class Session:
         }
         self.has_connected = False
         self.has_failed_calls = False
+        # The program's line, if an error of ours ends the session.
+        self.failed_at: Site | None = None
         self._nowhere = Site(name, 0)
         self._origins: dict[int, Origin] = {}
         self._explained: set[tuple[str, Site | None]] = set()
@@ -58,6 +67,9 @@ class Session:
                 channel.reply(*self._answer(name, arguments))
         except ProgramEnded:
             return
+        except Exception:
+            self.failed_at = GIVEN_ORIGIN.get().site
+            raise
         finally:
             GIVEN_ORIGIN.reset(token)
 
@@ -82,20 +94,40 @@ class Session:
         return f"{signal.Signals(crash.signal).name}{f' at {site}' if site else ''}"
 
     def _answer(self, name: str, arguments: list[Any]) -> tuple[int, int]:
-        handler = self.handlers.get(name) or self._primitive(name)
+        handler, checks = self.handlers.get(name) or self._primitive(name), self.cards.checks
+        objections = checks.objections
         try:
             return 0, handler(*arguments) or 0
-        except Refused as refusal:
-            code, reason = refusal.code, refusal.reason
         except External as fault:
             code, reason = cast(IntEnum, fault.status), str(fault).partition(": ")[2]
-        # A card gives only the code, so the report has the reason, once for each line.
+            return self._failed(name, code, reason), 0
+        except FailedCall as failure:
+            code, reason, outputs = failure.code, failure.reason, failure.outputs
+        except Refused as refusal:
+            code, reason, outputs = refusal.code, refusal.reason, []
+        what, site = f"{self._spelt(name)} returned {code.name} ({reason})", GIVEN_ORIGIN.get().site
+        is_explained = checks.objections > objections or bool(self.cards.first.device.faults.cause)
+        if not is_explained and isinstance(site, CallSite) and site.discards == self._spelt(name):
+            checks.report(Kind.UNCHECKED_STATUS, f"{what}, and nobody looked.")
+            is_explained = True
+        for buffer, in_place in outputs:
+            mark_unwritten(buffer, None if is_explained else what, in_place=in_place)
+        return self._failed(name, code, reason), 0
+
+    def _failed(self, name: str, code: IntEnum, reason: str) -> int:
+        """A card gives only the code, so the report has the reason, once for each line."""
         self.has_failed_calls, site = True, GIVEN_ORIGIN.get().site
         if (name, site) not in self._explained:
             self._explained.add((name, site))
-            call = name.removeprefix(PRIMITIVE_PREFIX)
+            call = self._spelt(name)
             self.cards.first.note(f"{call} at {site} returned {code.name}: {reason.rstrip('.')}.")
-        return code, 0
+        return code
+
+    def _spelt(self, name: str) -> str:
+        """What the program calls it."""
+        bare = name.removeprefix(PRIMITIVE_PREFIX)
+        declaration = find(bare) if bare != name else None
+        return declaration.cpp_name if declaration else _SPELLINGS.get(name, name)
 
     def _primitive(self, name: str) -> Handler:
         if (declaration := find(bare := name.removeprefix(PRIMITIVE_PREFIX))) is None:

@@ -18,6 +18,7 @@ _PYTHON = re.compile(r"/(lib)?python[\d.]*(\.so[\d.]*)?$")
 _PLACE = re.compile(r"(?P<file>.+):(?P<line>[1-9]\d*)( \(discriminator \d+\))?")
 _BY_ADDRESS = re.compile(r"\bxpu_(?:malloc|stream_create)\s*\([^&;]*&\s*(?:\w+(?:\.|->))*(\w+)")
 _ASSIGNED = re.compile(r"(\w+)(?:\[[^]]*\])?\s*=(?!=)")
+_CALL_ALONE = re.compile(r"(?:\w*::)*(\w+)\s*(?:<[^;()]*>)?\s*\([^;|&?]*(?:&\w[^;|&?]*)*(?:\);|,)")
 _POINTER_DECLARED = re.compile(r"(?:\*|\bauto)\s*(?:const\s+)?(\w+)\s*=(?!=)")
 
 
@@ -50,7 +51,9 @@ class Symbolizer:
         if not frames:
             return None
         callers = [f"{each.file}:{each.line}, in {each.function}" for each in frames[1:]]
-        return CallSite(frames[0].file, frames[0].line, callers, _variable(frames))
+        site = CallSite(frames[0].file, frames[0].line, callers)
+        site.variable, site.discards = _variable(frames), _discarded(frames[0])
+        return site
 
     def _frames(self, module: str, offset: int) -> list[Frame]:
         """Several, where calls were inlined."""
@@ -105,15 +108,23 @@ def _bare_name(signature: str) -> str:
 def _variable(frames: Sequence[Frame]) -> str | None:
     """The name that the source gives to what a call makes, after any helpers that return it."""
     text = _statement(frames[0])
-    match = _BY_ADDRESS.search(text) or _ASSIGNED.search(text)
-    name = match[1] if match else None
+    names = _BY_ADDRESS.findall(text) or _ASSIGNED.findall(text)
     for frame in frames[1:]:
         text = _statement(frame)
-        if match := _POINTER_DECLARED.search(text):
-            name = match[1]
+        if declared := _POINTER_DECLARED.findall(text):
+            names = declared
         elif not text.lstrip().startswith("return"):
             break
-    return name
+    return str(names[0]) if len(set(names)) == 1 else None
+
+
+def _discarded(frame: Frame) -> str | None:
+    """The function that a line calls as a whole statement, unless it has other statements."""
+    lines = (linecache.getline(frame.file, n).partition("//")[0] for n in range(frame.line, 0, -1))
+    text = next(lines)
+    before = next((each for each in map(str.strip, lines) if each), "")
+    match = _CALL_ALONE.fullmatch(text.strip())
+    return match[1] if match and before.endswith((";", "{", "}")) else None
 
 
 def _statement(frame: Frame) -> str:

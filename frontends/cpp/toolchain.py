@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -75,7 +76,8 @@ def compile_object(source: Path, flags: Sequence[str]) -> Path:
         raise NotFound(f"Cannot read {source}: {error.strerror}.") from None
     # The working folder matters to relative flags, such as -I.
     is_relative = any(re.match(r"(-I|-isystem|-iquote|-include)?[^-/]", each) for each in flags)
-    key = digest(_identity(), source, flags, is_relative and Path.cwd(), os.environ.get("CPATH"))
+    searched = list(map(os.environ.get, ("CPATH", "CPLUS_INCLUDE_PATH")))
+    key = digest(_identity(), source, flags, is_relative and Path.cwd(), searched)
     listing = cache_folder() / "objects" / f"{source.stem[:64]}-{key}.json"
 
     def named_by_contents(inputs: list[str]) -> Path:
@@ -86,12 +88,15 @@ def compile_object(source: Path, flags: Sequence[str]) -> Path:
             return built
     listing.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=listing.parent) as scratch:
-        output, rule = Path(scratch, "out.o"), Path(scratch, "out.d")
-        _run([*flags, "-c", str(source), "-o", str(output), "-MMD", "-MT", "x", "-MF", str(rule)])
+        output, rule, start = Path(scratch, "out.o"), Path(scratch, "out.d"), time.time_ns()
+        _run([*flags, "-c", str(source), "-o", str(output), "-MD", "-MT", "x", "-MF", str(rule)])
         inputs = _prerequisites(os.fsdecode(rule.read_bytes()))
         for stale in listing.parent.glob(f"*-{key}.*.o"):
             stale.unlink(missing_ok=True)
-        built = output.replace(named_by_contents(inputs))
+        built = named_by_contents(inputs)
+        if any(_has_changed_since(start, each) for each in inputs):  # it was saved meanwhile
+            return output.replace(listing.with_suffix(f".{start}.o"))
+        output.replace(built)
         rule.write_text(json.dumps(inputs))
         rule.replace(listing)
     return built
@@ -99,7 +104,13 @@ def compile_object(source: Path, flags: Sequence[str]) -> Path:
 
 def link(name: str, objects: Sequence[Path], flags: Sequence[str]) -> Path:
     """An executable or a library of this name."""
-    archives = [_contents(each) for each in flags if each.endswith((".a", ".o"))]
+    spelt = " ".join(map(shlex.quote, flags))
+    words = shlex.split(re.sub(r"(?<!\S)(-[Ll]) ", r"\1", spelt))
+    folders = [each[2:] for each in words if each.startswith("-L")]
+    folders += os.environ.get("LIBRARY_PATH", "").split(":")
+    names = [each[2:] for each in words if each.startswith("-l")]
+    files = [f"{folder}/lib{each}.a" for folder in folders for each in names]
+    archives = list(map(_contents, files + [each for each in words if each.endswith((".a", ".o"))]))
 
     def make(folder: Path) -> None:
         _run([*map(str, objects), "-o", str(folder / name), *flags])
@@ -127,6 +138,12 @@ def _identity() -> object:
     command = compiler()
     state = Path(command[0]).stat()
     return command, state.st_size, state.st_mtime_ns
+
+
+def _has_changed_since(start_ns: int, path: str) -> bool:
+    with suppress(OSError):
+        return start_ns <= Path(path).stat().st_ctime_ns <= time.time_ns()
+    return True
 
 
 def _contents(path: str) -> str | None:

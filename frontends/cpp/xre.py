@@ -57,7 +57,7 @@ class Runtime:
             self._cards.null = card.null
             assert card.last_error is not None
             raise Refused(XPUError.NOMEM, card.last_error.reason)
-        return self._cards.addresses.add(buffer)
+        return self._cards.address_of(buffer)
 
     def xpu_free(self, _: int, address: int) -> None:
         if not address:
@@ -90,7 +90,8 @@ class Runtime:
 
     def xpu_stream_destroy(self, device: int, stream: int) -> None:
         self._cards.stream(self._cards[device], stream)
-        self._cards.streams.pop(stream, None)
+        if self._cards.streams.pop(stream, None):
+            self._cards.destroyed(stream)
 
     def xpu_stream_wait_event(self, device: int, stream: int, event: int) -> None:
         waiting = self._cards.stream(self._cards[device], stream)
@@ -112,8 +113,9 @@ class Runtime:
     def xpu_event_destroy(self, _: int, event: int) -> None:
         self._event(event)
         del self._events[event]
+        self._cards.destroyed(event)
 
     def _event(self, handle: int) -> Event | None:
         if handle not in self._events:
-            raise Refused(XPUError.INVALID_PARAM, "the event was destroyed, or never created")
+            raise self._cards.unknown(handle, "event", XPUError.INVALID_PARAM)
         return self._events[handle]

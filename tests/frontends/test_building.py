@@ -65,6 +65,37 @@ def test_only_a_change_to_a_source_a_header_or_a_flag_compiles_again(
     assert execute("main.cc").status == 5
 
 
+def test_a_save_during_the_compile_is_not_missed(execute, monkeypatch):
+    installed_kit()
+    real = toolchain._run
+
+    def compile_and_save(arguments):
+        real(arguments)
+        program("return 4;")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(toolchain, "_run", compile_and_save)
+        assert execute(program("return 3;")).status == 3
+    assert execute("main.cc").status == 4
+
+
+def test_a_system_header_or_an_archive_that_changes_is_not_missed(execute, monkeypatch):
+    monkeypatch.setenv("CXXFLAGS", "-isystem .")
+    monkeypatch.setenv("LDFLAGS", "-L . -lmine")
+    Path("main.cc").write_text("#include <mine.h>\nint f();\nint main() { return f() + MORE; }")
+    for more, value in ((0, 3), (0, 4), (1, 4)):
+        Path("mine.h").write_text(f"#define MORE {more}")
+        Path("f.cc").write_text(f"int f() {{ return {value}; }}")
+        subprocess.run("c++ -c f.cc && ar rcs libmine.a f.o", shell=True, check=True)
+        assert execute("main.cc").status == more + value
+
+
+def test_two_buffers_from_one_line_take_neither_name(execute):
+    body = "xpu::ctx_guard g(ctx);\nfloat *a = g.alloc<float>(8), *b = g.alloc<float>(4);\n"
+    (finding,) = execute(program(body + "xpu::constant(ctx, b, 8, 0);")).report["findings"]
+    assert finding["buffer"].startswith("scratch")
+
+
 def test_further_sources_are_linked_in(execute):
     Path("other.cpp").write_text("int other() { return 6; }")
     assert execute("--load", "other.cpp", program("int other(); return other();")).status == 6
@@ -126,13 +157,14 @@ def test_an_error_in_a_users_primitive_keeps_its_traceback_and_the_report(execut
         (CUBING, "does not have:\n  cubed, used at"),
         ("xpu::plugin::fast<float>(ctx);", "plugin, used at"),
         ("xpu::reduce_sun(ctx);", "(it has reduce_sum)"),
+        ("using namespace xpu; cubed<float>(ctx);", "cubed, used at"),
         ("xpu_teleport(ctx);", "xpu_teleport, used at"),
         ("}\n#include <xfa/flash_api.h>\n{", "includes xfa/flash_api.h, which"),
         ("xpu::transpose<float>(ctx, nullptr);", "const Ints& xshape, const Ints& permute)"),
         ("int x = ;", "main.cc:4:9: error"),
         ("void absent(); absent();", "undefined reference"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_build_that_fails_exits_2_with_its_cause(execute, body, said):
     done = execute(program(body))

@@ -183,6 +183,34 @@ SCENARIO(a_result_for_the_host) {
   CHECK(api::sorted_nms<float>(ctx, boxes.p, kept.p, count, 3, 0.5f, false) == 0 && count == 2);
 }
 
+SCENARIO(scratch_is_the_workspaces_own_bytes) {
+  OnCard<float> lent(16, XPU_MEM_L3);
+  CHECK(api::constant(ctx, lent.p, 16, 1) == 0 && ctx->_l3_mgr.set(lent.p, 64) == 0);
+  api::ctx_guard guard(ctx);
+  CHECK(api::constant(ctx, guard.alloc_l3<float>(2), 2, 5) == 0);
+  CHECK(lent.get()[1] == 5 && lent.get()[2] == 1);
+}
+
+SCENARIO(a_null_that_was_handled_is_not_blamed) {
+  api::ctx_guard guard(ctx);
+  float* scratch = guard.alloc_l3<float>(1 << 28);
+  if (!scratch) scratch = guard.alloc<float>(4);
+  CHECK(api::relu<float>(ctx, nullptr, scratch, 4) == api::INVALID_PARAM);
+}
+
+SCENARIO(the_stream_may_go_first) {
+  CHECK(xpu_stream_create(&ctx->xpu_stream) == 0);
+  api::ctx_guard guard(ctx);
+  CHECK(xpu_stream_destroy(ctx->xpu_stream) == 0 && ctx->_l3_mgr.set(nullptr, 0) == 0);
+}
+
+SCENARIO(nullptr_for_a_type_with_a_default) {
+  OnCard<float> x{1, 3}, y(2);
+  CHECK(api::layer_norm<float>(ctx, x.p, y.p, 1, 2, 0, nullptr, nullptr, nullptr, nullptr) == 0);
+  float16 sum = 1;
+  CHECK((sum += y.get()[1]) == 2.0f);
+}
+
 // Faults
 
 SCENARIO(use_after_free) {
@@ -226,6 +254,7 @@ SCENARIO(another_type) {
 SCENARIO(a_host_pointer) {
   OnCard<float> y(2);
   api::relu(ctx, Floats(2).data(), y.p, 2);  // finds host-pointer
+  y.get();
 }
 
 SCENARIO(a_copy_the_wrong_way) {
@@ -267,13 +296,13 @@ SCENARIO(l3_that_is_not_there) {
 
 SCENARIO(a_malloc_that_fails) {
   void* p;
-  xpu_malloc(&p, 1ULL << 40);
+  xpu_malloc(&p, 1ULL << 40);  // finds unchecked-status
   xpu_memcpy(p, Floats(1).data(), 4, XPU_HOST_TO_DEVICE);  // finds null-pointer
 }
 
 SCENARIO(a_failure_feeds_a_primitive) {
   OnCard<float> x{1, 2}, y(2), z(2);
-  api::transpose(ctx, x.p, y.p, {1, 2}, {1, 1});  // finds unchecked-status
+  int unread = api::transpose(ctx, x.p, y.p, {1, 2}, {1, 1});  // finds unchecked-status
   api::relu(ctx, y.p, z.p, 2);
 }
 
@@ -291,7 +320,36 @@ SCENARIO(two_contexts_share_a_workspace) {
 SCENARIO(a_freed_workspace) {
   ctx->_l3_mgr.set(OnCard<char>(4096, XPU_MEM_L3).p, 4096);
   api::ctx_guard guard(ctx);
-  guard.alloc_l3<float>(8);  // finds use-after-free
+  api::constant(ctx, guard.alloc_l3<float>(8), 8, 0);  // finds use-after-free
+}
+
+SCENARIO(two_live_guards_in_one_workspace) {
+  OnCard<float> l3(1024, XPU_MEM_L3);
+  api::Context other(api::kXPU2);
+  ctx->_l3_mgr.set(l3.p, 4096), other._l3_mgr.set(l3.p, 4096);
+  api::ctx_guard first(ctx), second(&other);
+  first.alloc_l3<float>(8);
+  second.alloc_l3<float>(8);  // finds scratch-race
+}
+
+SCENARIO(destroyed_handles) {
+  OnCard<float> x(1);
+  api::Context* gone = api::create_context();
+  api::destroy_context(gone);
+  api::constant(gone, x.p, 1, 0);  // finds use-after-free
+  xpu_stream_create(&ctx->xpu_stream);
+  xpu_stream_destroy(ctx->xpu_stream);
+  api::constant(ctx, x.p, 1, 0);  // finds use-after-free
+}
+
+SCENARIO(statuses_thrown_away) {
+  OnCard<float> x{1}, y(1);
+  api::relu<float>(ctx, x.p, nullptr, 1);  // finds unchecked-status
+  api::reduce_sum(ctx, x.p, y.p,  // finds unchecked-status
+                  {1LL << 32, 1LL << 32}, {0});
+  y.get();
+  int unread = xpu_memcpy(x.p, nullptr, 4, XPU_HOST_TO_DEVICE);  // finds unchecked-status
+  x.get();
 }
 
 SCENARIO(the_device_copy_of_a_vector_param) {

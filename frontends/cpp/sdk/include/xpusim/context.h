@@ -52,7 +52,9 @@ struct Context {
   int nsdnn() const { return sdnns_; }
   int set_ncluster(int count);
   int set_nsdnn(int count);
-  int set_option(const std::string& name, const std::string& value);
+  int set_option(const std::string& name, const std::string&) {
+    return static_cast<int>(::xpusim::ask("set_option", handle, name).status);
+  }
   void set_debug_level(uint64_t level) { debug_level = level; }
   int set_stream(XPUStream stream) {
     xpu_stream = stream;
@@ -108,7 +110,6 @@ class ctx_guard {
 
  private:
   void* take(const char* how, int64_t count, size_t itemsize);
-  Context* ctx_;
   int64_t handle_;
 };
 

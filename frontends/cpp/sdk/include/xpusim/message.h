@@ -55,6 +55,21 @@ const char* name_of() {
   return Name::get();
 }
 
+// A pointer to elements of any type, or nullptr, from which C++ could deduce no type.
+template <typename Void>
+struct AnyPointer {
+  AnyPointer(std::nullptr_t) : address(nullptr), type("float32") {}
+  template <typename T, typename = typename std::enable_if<std::is_convertible<T*, Void*>::value>::type>
+  AnyPointer(T* address) : address(address), type(name_of<T>()) {}
+  Void* address;
+  const char* type;
+};
+
+template <typename Void>
+void put(Message& m, AnyPointer<Void> pointer) {
+  m.pointer(pointer.address, pointer.type);
+}
+
 namespace api = ::baidu::xpu::api;
 
 inline void put(Message& m, bool value) { m.boolean(value); }

@@ -22,6 +22,12 @@ struct bfloat16 {
   operator float() const;
 };
 
+#define XPUSIM_UPDATE(Half, op) \
+  inline Half& operator op##=(Half& x, float y) { return x = static_cast<float>(x) op y; }
+XPUSIM_UPDATE(float16, +) XPUSIM_UPDATE(float16, -) XPUSIM_UPDATE(float16, *) XPUSIM_UPDATE(float16, /)
+XPUSIM_UPDATE(bfloat16, +) XPUSIM_UPDATE(bfloat16, -) XPUSIM_UPDATE(bfloat16, *) XPUSIM_UPDATE(bfloat16, /)
+#undef XPUSIM_UPDATE
+
 // These only name a way of multiplying, as a template argument.
 struct tfloat32 {};
 struct int_with_ll_t {};
