@@ -94,6 +94,7 @@ def quantisation():
     yield Case("findmax", [x, peak(x), 12])
     yield Case("findmax2d", [np.hstack([x, x + 50]), peak(x), 3, 4, 8])
     yield Case("findmax_copy_fusion", [x, peak(x), Result(x), 12])
+    yield Case("findmax_copy_fusion", [x, peak(x), None, 12])
     for dtype in ("int8", "int16"):
         whole, maximum, rounded = levels(x.astype("e").astype(float), dtype)
         yield Case("quantization", [x.astype("e"), Result(whole, dtype=dtype), 12, maximum], 0)

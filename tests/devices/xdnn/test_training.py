@@ -95,6 +95,10 @@ CASES = [
         becomes(P, 0, -12), becomes(SQUARES, 35, 35), becomes(CHANGES, 8.5, 49.5), 2, 0.5, 1.0,
     ),
     Case(
+        "adadelta_with_rate", P, G, SQUARES, CHANGES, LR,
+        becomes(P, 2.25, -6), becomes(SQUARES, 35, 35), becomes(CHANGES, 8.5, 49.5), 2, 0.5, 1.0,
+    ),
+    Case(
         "adamax", P, G, LR, M1, (peak := floats(12, 4)), POWER1,
         becomes(P, 2.8, -4.125), M1_OUT, becomes(peak, 10, 8), 2, 0.5, 0.75, 1.0,
     ),
