@@ -74,6 +74,20 @@ def windows(x):
     )
 
 
+def frames(x, axis):
+    """Three frames of 3 that overlap, and leave out the last of 8 samples."""
+
+    def framed(x):
+        if axis == 0:
+            return built((3, 3, *x.shape[1:]), lambda frame, i, *at: x[2 * frame + i, *at])
+        return built((*x.shape[:-1], 3, 3), lambda *at: x[*at[:-2], 2 * at[-1] + at[-2]])
+
+    y = framed(x)
+    rest = list(x.shape), list(y.shape), 3, 2, axis
+    yield "frame", x, Y(y), *rest
+    yield "frame_grad", None, y, Y(gradient(framed, x.shape, y)), *rest
+
+
 DEEP, CLIPS, IMAGE, COLUMNS = (
     sample(1, 8, 2, 3),
     sample(6, 5, 1, 2),
@@ -126,6 +140,10 @@ CASES = [
     ("transpose", M, Y(built((4, 3), lambda i, j: M[j, i])), [3, 4], [1, 0]),
     ("broadcast", V, Y(built(SHAPE, lambda i, j, k: V[j])), [3, 1], SHAPE),
     ("expand_grad", X, Y([X[:, j].sum() for j in range(3)]), SHAPE, [3, 1]),
+    ("broadcast", M, Y(built((2, 6, 12), lambda _, i, j: M[i % 3, j % 4])), [3, 4], [2, 6, 12]),
+    ("split", M, [None, Y(M[:, 1:3]), None, Y(M[:, 3])], [3, 4], [1, 2, 0, 1], 1),
+    ("split", M, [None, Y(M)], [3, 4], [0, 3], 0),
+    *[case for axis in (0, -1) for x in (sample(8), sample(8, 2, 8)) for case in frames(x, axis)],
     ("expand_grad", X, Y(X), SHAPE, SHAPE),
     ("tile", M, Y(built((6, 12), lambda i, j: M[i % 3, j % 4])), [3, 4], [2, 3]),
     ("flip", Y(built(SHAPE, lambda i, j, k: X[1 - i, j, 3 - k]), start=X), Same(0), SHAPE, [0, -1]),
@@ -174,7 +192,17 @@ CASES = [
     ("col2im", np.moveaxis(COLUMNS, 3, 5).copy(), Y(last(FOLDED)), *WINDOW, False),
 ]  # fmt: skip
 TestCases = suite(
-    CASES, ("views", "movement", "repeating", "progressions", "diagonals", "paddings", "shuffles")
+    CASES,
+    (
+        "views",
+        "movement",
+        "repeating",
+        "progressions",
+        "diagonals",
+        "paddings",
+        "shuffles",
+        "signals",
+    ),
 )
 
 
