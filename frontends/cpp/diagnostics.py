@@ -18,7 +18,8 @@ _MISSING = [
         r"'(?:[\w:]*::)?(?:api|xpu|xdnn)::(?P<name>\w+)'(?P<inner>) has not been declared",
         r"'(?P<name>xpu_\w+)'(?P<inner>) was not declared",
         # Under `using namespace`, it is known by its first argument in the line that is quoted.
-        r"'(?P<name>\w+)'(?P<inner>) was not declared.*\n.*\b(?P=name)(?:<.*>)?\(\w*(?:ctx|context)",
+        r"'(?P<name>\w+)'(?P<inner>) was not declared.*\n"
+        r".*\b(?P=name)(?:<.*>)?\(\w*(?:ctx|context)",
         rf"no (?:member|template|type) named '(?P<name>\w+)' in namespace {_XDNN}",
         r"use of undeclared identifier '(?P<name>xpu_\w+)'(?P<inner>)",
     )

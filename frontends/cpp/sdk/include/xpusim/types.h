@@ -55,7 +55,13 @@ struct Activation_t {
     float elu_alpha;
   };
   Activation_t(act_enum type = LINEAR) : type(type), leaky_alpha(type == ELU ? 1.0f : 0.0f) {}
+  Activation_t(act_enum type, float parameter) : type(type), leaky_alpha(parameter) {}
 };
+
+template <typename T>
+constexpr bool is_int8() {
+  return std::is_same<T, int8_t>::value;
+}
 
 // A list on the host, with a copy on the device where `xpu` is not null.
 template <typename T>

@@ -1,0 +1,4 @@
+// Another name that callers include XDNN by.
+#pragma once
+
+#include "xpu/xdnn.h"
