@@ -19,6 +19,7 @@ def test_every_kind_of_argument_reaches_the_card(run_paddle):
     done = run_paddle(
         "sound.cc",
         """
+        import os
         import paddle.nn.functional as F
         for given in (x, x.t(), x[1:], x[0, 0], x[:0], x.astype("float16")):
             assert_allclose(F.relu(given).numpy(), np.maximum(given.numpy(), 0))
@@ -34,6 +35,9 @@ def test_every_kind_of_argument_reaches_the_card(run_paddle):
         assert_allclose(paddle.where(x > 0, x, -x).numpy(), abs(a))
         assert paddle.bernoulli(x * 0 + 0.5).numpy().all()
         assert paddle.assign(paddle.to_tensor([1 + 2j])).item() == 1 + 2j
+        if not os.fork():
+            os._exit(int(F.relu(x).numpy().min() < 0))
+        assert os.wait()[1] == 0
         for sparse in (False, True):
             table = paddle.nn.Embedding(3, 4, sparse=sparse)
             table.weight.set_value(a)

@@ -79,7 +79,6 @@ ScalarBase<phi::DenseTensor>::ScalarBase(const phi::DenseTensor& tensor) : dtype
   phi::DenseTensor host;
   xpusim::bridge::copy_tensor(tensor, phi::CPUPlace(), &host);
   GetDataFromTensor(host);
-  is_from_tensor_ = true;
 }
 
 template <>
