@@ -53,7 +53,7 @@ class PrimitiveCall:
         arguments = declaration.arguments
         self._results = results
         self._filled = [index for index, each in enumerate(arguments) if is_host_result(each)]
-        self._types = [each.name for each in arguments if each.is_type]
+        self._types = [each.name for each in reversed(arguments) if each.is_type]
         decoders = ((index, self._decoder(each)) for index, each in enumerate(arguments))
         self._decoders = [(index, decode) for index, decode in decoders if decode]
         self._decoders.sort(key=lambda each: not arguments[each[0]].is_output)
@@ -71,7 +71,7 @@ class PrimitiveCall:
                 values[index] = decode(values[index])
             ctx = self._contexts.driver(context, stream)
             ctx.memory.null = self._cards.null
-            types = {name: values.pop() for name in reversed(self._types)}
+            types = {name: values.pop() for name in self._types} if self._types else {}
             status = declaration.function(ctx, *values, **types)
             if not status.code:
                 if self._filled:

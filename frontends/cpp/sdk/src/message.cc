@@ -1,6 +1,7 @@
 // The socket to the simulator, and the requests that go over it.
 #include "xpusim/message.h"
 
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -30,7 +31,7 @@ constexpr int kPolls = 400;
 
 struct Connection {
   int socket = -1;
-  pid_t process = 0;
+  bool is_forked = false;
   uintptr_t base = 0, bytes = 0;
   std::mutex turn;
   std::string line;
@@ -60,8 +61,7 @@ void write_all(const char* data, size_t bytes) {
 }
 
 void read_all(char* data, size_t bytes) {
-  static const bool polls = sysconf(_SC_NPROCESSORS_ONLN) > 1;
-  for (int tries = polls ? 0 : kPolls; bytes; ++tries) {
+  for (int tries = 0; bytes; ++tries) {
     ssize_t count = recv(connection().socket, data, bytes, tries < kPolls ? MSG_DONTWAIT : 0);
     if (count < 0 && (errno == EINTR || errno == EAGAIN)) {
       sched_yield();  // the simulator may be waiting for this very core
@@ -109,7 +109,8 @@ __attribute__((constructor)) void connect() {
   const char *socket = std::getenv("XPUSIM_SOCKET"), *parent = std::getenv("XPUSIM_PID");
   if (!socket || !parent) return;
   Connection& c = connection();
-  c.socket = std::atoi(socket), c.process = getpid();
+  c.socket = std::atoi(socket);
+  pthread_atfork(nullptr, nullptr, [] { connection().is_forked = true; });
   if (lockf(c.socket, F_TLOCK, 0) && (errno == EAGAIN || errno == EACCES)) {
     give_up("Another program is using the virtual XPU; run them one after the other.");
   }
@@ -128,7 +129,7 @@ bool is_on_device(const void* address) {
 Message::Message(const char* name) {
   Connection& c = connection();
   if (c.socket < 0) give_up("This program uses xpusim's virtual XPU; run it as `xpusim exec PROGRAM`.");
-  if (c.process != getpid()) give_up("A forked process cannot use its parent's XPU.");
+  if (c.is_forked) give_up("A forked process cannot use its parent's XPU.");
   void* frames[kMaxFrames];
   const int depth = backtrace(frames, kMaxFrames);
   c.turn.lock();
