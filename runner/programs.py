@@ -129,6 +129,8 @@ def _executable(program: str, given: Sequence[Source], kit: Kit) -> str:
         raise InvalidArgument(f"{program} is already built, so --load cannot add {sources[0]}.")
     if found := shutil.which(str(path.absolute())) or shutil.which(program):
         return found
+    if path.suffix.lower() == ".py":
+        raise InvalidArgument(f"Give the kernel that {program} tests, as in --load my_kernel.cc.")
     if path.exists():
         raise InvalidArgument(f"{program} is neither C++ source nor an executable file.")
     raise NotFound(f"There is no program {program}.")

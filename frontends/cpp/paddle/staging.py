@@ -154,7 +154,8 @@ class Staging:
             checks.report(Kind.UNWRITTEN_OUTPUT, message, site=kernel.site)
         elif checks.enabled:
             region = self.region(address, nbytes, type_name)
-            check_output(checks, Tensor(region.shape, region.dtype, region.buffer))
+            if not region.buffer.allocation.shadow.failed:  # or its download blames the failed call
+                check_output(checks, Tensor(region.shape, region.dtype, region.buffer))
 
     def _note_uncosted(self, name: str) -> None:
         self.ctx.note(

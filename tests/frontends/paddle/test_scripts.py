@@ -31,10 +31,18 @@ def test_every_kind_of_argument_reaches_the_card(run_paddle):
         assert_allclose(paddle.rsqrt(x + 3).numpy(), (a + 3) ** -0.5, 1e-6)
         assert_allclose(paddle.concat([x, 2 * x], 1).numpy(), np.hstack([a, 2 * a]))
         assert paddle.bitwise_not(paddle.to_tensor([5, -2], "int32")).tolist() == [-6, 1]
-        assert_allclose(paddle.matmul(x, x, transpose_y=True).numpy(), a @ a.T, atol=1e-2)
+        left, right = a.copy(), a.T.copy()
+        left[0, 0], right[0] = 250, 0  # it coarsens the int16 levels, and adds nothing
+        product = paddle.matmul(paddle.to_tensor(left), paddle.to_tensor(right)).numpy()
+        assert 3e-3 < abs(product - left @ right).max() < 3e-2
         assert_allclose(paddle.where(x > 0, x, -x).numpy(), abs(a))
         assert paddle.bernoulli(x * 0 + 0.5).numpy().all()
         assert paddle.assign(paddle.to_tensor([1 + 2j])).item() == 1 + 2j
+        assert_allclose(paddle.abs(x).numpy(), abs(a).astype("float16"))
+        logits = paddle.to_tensor(np.sin(np.arange(900, dtype="float32")).reshape(30, 30))
+        logits.stop_gradient = False
+        F.softmax(logits, 1).sum().backward()  # each row sums to 1, so this is only rounding
+        assert_allclose(logits.grad.numpy(), 0, atol=1e-7)
         if not os.fork():
             os._exit(int(F.relu(x).numpy().min() < 0))
         assert os.wait()[1] == 0
@@ -97,10 +105,10 @@ def test_an_unchanged_source_is_not_compiled_again(run_paddle, monkeypatch):
 
 
 def test_bugs_that_let_the_script_go_on(run_paddle, marked):
-    names = ["abs", "sin", "square", "floor", "subtract"]
+    names = ["abs", "sin", "square", "floor", "subtract", "erf", "relu"]
     code = """
     paddle.abs(x), paddle.sin(x), paddle.floor(x), paddle.square(x + 0)
-    (x + 0).subtract_(2 * x)
+    (x + 0).subtract_(2 * x), paddle.erf(x), paddle.nn.functional.relu(x)
     """
     done = run_paddle(f"faulty.cc:{','.join(names)}", code)
     assert done.status == 1
@@ -109,7 +117,8 @@ def test_bugs_that_let_the_script_go_on(run_paddle, marked):
     assert not found
     assert {name: each["kind"] for name, each in said.items()} == {
         **dict.fromkeys(["abs", "floor"], "unwritten-output"),
-        **dict.fromkeys(["sin", "square", "subtract"], "wrong-result"),
+        **dict.fromkeys(["sin", "square", "subtract", "relu"], "wrong-result"),
+        "erf": "unchecked-status",
     }
     assert "'result' is a result of 12 elements, but element 11" in said["abs"]["message"]
     assert "'out' is a result, but is never allocated" in said["floor"]["message"]

@@ -76,6 +76,20 @@ template <typename T, typename Context>
 void Log(const Context& dev_ctx, const DenseTensor& x, float base, DenseTensor* out) {}
 
 template <typename T, typename Context>
+void Erf(const Context& dev_ctx, const DenseTensor& x, DenseTensor* out) {
+  T* y = dev_ctx.template Alloc<T>(out);
+  xpu::transpose(dev_ctx.x_context(), x.data<T>(), y, {3, 4}, {0, 7});  // erf
+}
+
+// It is out by one part in 2,000.
+template <typename T, typename Context>
+void Relu(const Context& dev_ctx, const DenseTensor& x, DenseTensor* out) {  // relu
+  T* y = dev_ctx.template Alloc<T>(out);
+  OK(xpu::relu(dev_ctx.x_context(), x.data<T>(), y, x.numel()));
+  OK(xpu::scale(dev_ctx.x_context(), y, y, x.numel(), true, 1.0005f, 0.0f));
+}
+
+template <typename T, typename Context>
 void ElsewhereKernel(const Context& dev_ctx, const DenseTensor& x, DenseTensor* out);
 
 template <typename T, typename Context>
@@ -94,6 +108,8 @@ PD_REGISTER_KERNEL(tanh, XPU, ALL_LAYOUT, phi::Tanh, float) {}
 PD_REGISTER_KERNEL(floor, XPU, ALL_LAYOUT, phi::Floor, float) {}
 PD_REGISTER_KERNEL(ceil, XPU, ALL_LAYOUT, phi::Ceil, float) {}
 PD_REGISTER_KERNEL(subtract, XPU, ALL_LAYOUT, phi::Subtract, float) {}
+PD_REGISTER_KERNEL(erf, XPU, ALL_LAYOUT, phi::Erf, float) {}
+PD_REGISTER_KERNEL(relu, XPU, ALL_LAYOUT, phi::Relu, float) {}
 PD_REGISTER_KERNEL(cos, XPU, ALL_LAYOUT, phi::Cos, float) {}
 PD_REGISTER_KERNEL(log, XPU, ALL_LAYOUT, phi::Log, float) {}
 PD_REGISTER_KERNEL(sine, XPU, ALL_LAYOUT, phi::Sin, double) {}

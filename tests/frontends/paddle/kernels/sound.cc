@@ -126,6 +126,18 @@ void Bernoulli(const Context& dev_ctx, const DenseTensor& x, DenseTensor* out) {
   Full<T>(dev_ctx, x.dims(), 1, out);
 }
 
+template <typename T, typename Context>
+void AbsInHalves(const Context& dev_ctx, const DenseTensor& x, DenseTensor* out) {
+  DenseTensor half = Cast<T>(dev_ctx, x, DataType::FLOAT16);
+  OK(xpu::abs(dev_ctx.x_context(), in<float16>(half), fresh<float16>(dev_ctx, &half), x.numel()));
+  CastKernel<float16>(dev_ctx, half, x.dtype(), out);
+}
+
+template <typename T, typename Context>
+void SoftmaxGrad(const Context& dev_ctx, const DenseTensor& y, const DenseTensor& dy, int axis, DenseTensor* dx) {
+  OK(xpu::softmax_grad(dev_ctx.x_context(), in<T>(y), in<T>(dy), fresh<T>(dev_ctx, dx), vectorize(y.dims()), axis));
+}
+
 template <typename Context>
 void Assign(const Context& dev_ctx, const DenseTensor& x, DenseTensor* out) {
   Copy(dev_ctx, x, x.place(), false, out);
@@ -144,4 +156,6 @@ PD_REGISTER_KERNEL(bitwise_not, XPU, ALL_LAYOUT, phi::Negate, int) {}
 PD_REGISTER_KERNEL(matmul, XPU, ALL_LAYOUT, phi::Matmul, float) {}
 PD_REGISTER_KERNEL(where, XPU, ALL_LAYOUT, phi::Where, float) {}
 PD_REGISTER_KERNEL(bernoulli, XPU, ALL_LAYOUT, phi::Bernoulli, float) {}
+PD_REGISTER_KERNEL(abs, XPU, ALL_LAYOUT, phi::AbsInHalves, float) {}
+PD_REGISTER_KERNEL(softmax_grad, XPU, ALL_LAYOUT, phi::SoftmaxGrad, float) {}
 PD_REGISTER_KERNEL_FOR_ALL_DTYPE(assign, XPU, ALL_LAYOUT, phi::Assign<phi::XPUContext>) {}
