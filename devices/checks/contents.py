@@ -9,7 +9,7 @@ from xpusim.devices.checks.collector import Checks
 from xpusim.devices.checks.operands import subject
 from xpusim.devices.request import Access, Request
 from xpusim.memory.buffer import Region, Selection
-from xpusim.memory.dtypes import DType, float16, float64, int8, int16, int64, uint8
+from xpusim.memory.dtypes import DType, bfloat16, float16, float64, int8, int16, int64, uint8
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
 from xpusim.memory.ranges import Extent, Hit
@@ -21,8 +21,8 @@ from xpusim.sim.work import Permutation, Streaming, Transfer
 
 # The permutation that takes each plain layout to the other.
 _TO_OTHER = {Layout.NCHW: (Layout.NHWC, (0, 2, 3, 1)), Layout.NHWC: (Layout.NCHW, (0, 3, 1, 2))}
-# Paddle's `XPUCopyTypeTrait` moves each of these types as another of its size.
-_MOVED_AS = {float64: int64, int16: float16, uint8: int8}
+# Paddle's copying kernels move each of these types as another of its size.
+_MOVED_AS = {float64: int64, int16: float16, bfloat16: float16, uint8: int8}
 
 
 def image_of(layout: Layout | None, shape: Shape) -> Image | None:

@@ -1,6 +1,8 @@
 """The simulator's end of the socket. `sdk/src/message.cc` is the other."""
 
 import json
+import os
+import select
 import socket
 import struct
 from typing import Any
@@ -11,6 +13,7 @@ PROTOCOL = 1
 _REPLY = struct.Struct("qQ")
 # The value of a reply that asks for the program's bytes, or that is followed by ours.
 _WITH_BYTES = 1
+_POLLS = 30
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -25,8 +28,16 @@ class Channel:
         self._socket = connection
         self._reader = open(connection.fileno(), "rb", closefd=False)  # noqa: SIM115
         self._following: Array | None = None
+        waiting = select.poll()
+        waiting.register(connection, select.POLLIN)
+        self._poll = waiting.poll
 
     def request(self) -> list[Any]:
+        # Waking from sleep takes longer than most programs do between two calls.
+        for _ in range(_POLLS):
+            if self._poll(0):
+                break
+            os.sched_yield()
         try:
             line = self._reader.readline()
         except ConnectionError:

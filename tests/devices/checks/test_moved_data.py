@@ -5,6 +5,7 @@ import pytest
 
 from xpusim import devices, kernels
 from xpusim.devices import eigen, enforce_success, xdnn
+from xpusim.memory.dtypes import as_dtype
 
 
 def kinds(ctx):
@@ -28,11 +29,17 @@ MOVES = {
     "gather": reversing,
     "transpose": lambda ctx, x, y, n: xdnn.transpose(ctx, x, y, (2, n // 2), (1, 0)),
 }
-SAME_SIZE = [("float64", "int64"), ("int16", "float16"), ("uint8", "int8"), ("bool", "int8")]
+SAME_SIZE = [
+    ("bfloat16", "float16"),
+    ("float64", "int64"),
+    ("int16", "float16"),
+    ("uint8", "int8"),
+    ("bool", "int8"),
+]
 
 
 def moved(ctx, move, held, via):
-    x, y = ctx.to_device(np.arange(8).astype(held)), ctx.empty(8, held)
+    x, y = ctx.to_device(np.arange(8).astype(as_dtype(held).numpy)), ctx.empty(8, held)
     count = x.nbytes // np.dtype(via).itemsize
     enforce_success(MOVES[move](ctx, x.buffer.reinterpret(via), y.buffer.reinterpret(via), count))
     return y
@@ -48,7 +55,7 @@ def test_moved_data_keeps_its_own_type(ctx, move, held, via):
     values = ctx.download(y)
     assert kinds(ctx) == []
     if ctx.device.values:
-        assert sorted(values) == sorted(np.arange(8).astype(held))
+        assert sorted(values) == sorted(np.arange(8).astype(as_dtype(held).numpy))
     eigen.cast(ctx, y.buffer.reinterpret(via).view(8), ctx.empty(8))
     assert kinds(ctx) == ["type-mismatch"]
 
