@@ -121,6 +121,9 @@ class Staging:
         receive = self._session.channel.receive
         work = Transfer(nbytes, "to_device", blocking=True)
         self._transfer("upload", work, lambda dst: receive(dst), address, type_name)
+        # Only what the kernel writes counts, and its own copies are on the host's stream too.
+        allocation = self._session.cards.pointer(address, "A tensor").allocation
+        allocation.written_on.discard(self.ctx.device.streams.host.name)
 
     def _download(self, address: int, nbytes: int, type_name: str, is_read: bool) -> None:
         attach = self._session.channel.attach
@@ -141,9 +144,7 @@ class Staging:
 
     def _was_written(self, address: int) -> int:
         allocation = self._session.cards.pointer(address, "A tensor").allocation
-        return self.ctx.device.values and bool(
-            allocation.written_on - {self.ctx.device.streams.host.name}
-        )
+        return self.ctx.device.values and bool(allocation.written_on)
 
     def _check_written(
         self, parameter: int, index: int, address: int, nbytes: int, type_name: str
@@ -154,7 +155,15 @@ class Staging:
             checks.report(Kind.UNWRITTEN_OUTPUT, message, site=kernel.site)
         elif checks.enabled:
             region = self.region(address, nbytes, type_name)
-            if not region.buffer.allocation.shadow.failed:  # or its download blames the failed call
+            allocation = region.buffer.allocation
+            if not region.in_bounds:
+                message = (
+                    f"'{kernel.label(parameter, index)}' is a result whose shape needs {nbytes:,} "
+                    f"bytes, but it has {allocation.nbytes - region.buffer.byte_offset:,}. Resize "
+                    "it before Alloc."
+                )
+                checks.report(Kind.UNWRITTEN_OUTPUT, message, allocation, site=kernel.site)
+            elif not allocation.shadow.failed:  # or its download blames the failed call
                 check_output(checks, Tensor(region.shape, region.dtype, region.buffer))
 
     def _note_uncosted(self, name: str) -> None:

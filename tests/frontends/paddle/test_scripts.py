@@ -130,6 +130,19 @@ def test_bugs_that_let_the_script_go_on(run_paddle, marked):
 
 
 @pytest.mark.parametrize(
+    ("name", "kind", "said"),
+    [
+        ("silu", "unwritten-output", "needs 48 bytes, but it has 8"),
+        ("sigmoid", "wrong-result", "the input 'x' differs in 1 of 12"),
+    ],
+)
+def test_bugs_that_no_primitive_commits(run_paddle, marked, name, kind, said):
+    done = run_paddle(f"faulty.cc:{name}", f"paddle.nn.functional.{name}(x)")
+    assert (done.status, done.findings) == (1, {(kind, marked("faulty.cc", name))})
+    assert said in done.report["findings"][0]["message"]
+
+
+@pytest.mark.parametrize(
     ("name", "kind", "buffer"),
     [
         ("exp", "out-of-bounds-write", "out"),
