@@ -142,6 +142,25 @@ def test_bugs_that_no_primitive_commits(run_paddle, marked, name, kind, said):
     assert said in done.report["findings"][0]["message"]
 
 
+def test_a_mask_does_not_hide_wrong_values(run_paddle, marked):
+    code = "a[:, 3] = -1e9\npaddle.nn.functional.softmax(paddle.to_tensor(a), 1)"
+    done = run_paddle("faulty.cc:softmax", code)
+    assert done.findings == {("wrong-result", marked("faulty.cc", "softmax"))}
+
+
+def test_sums_that_cancel_are_allowed_their_rounding(run_paddle):
+    code = """
+    u, v = np.random.default_rng(0).standard_normal((2, 4096))
+    v -= u * (u @ v) / (u @ u)
+    for dtype in ("float32", "float64"):
+        paddle.to_tensor(u * v, dtype).sum()
+    product = paddle.matmul(paddle.to_tensor(u, "float32"), paddle.to_tensor(v, "float32"))
+    assert 1e-4 < abs(product.item()) < 1e-1
+    """
+    done = run_paddle("sound.cc:matmul sums.cc", code)
+    assert (done.status, done.findings) == (0, set()), done.err
+
+
 @pytest.mark.parametrize(
     ("name", "kind", "buffer"),
     [

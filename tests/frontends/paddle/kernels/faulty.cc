@@ -111,6 +111,13 @@ void Sigmoid(const Context& dev_ctx, const DenseTensor& x, DenseTensor* out) {  
   xpu_memcpy(const_cast<T*>(x.data<T>()), &mark, sizeof(T), XPU_HOST_TO_DEVICE);
 }
 
+// It takes the axis before the right one.
+template <typename T, typename Context>
+void Softmax(const Context& dev_ctx, const DenseTensor& x, int axis, DenseTensor* out) {  // softmax
+  T* y = dev_ctx.template Alloc<T>(out);
+  OK(xpu::softmax(dev_ctx.x_context(), x.data<T>(), y, common::vectorize<int64_t>(x.dims()), axis - 1));
+}
+
 }  // namespace phi
 
 PD_REGISTER_KERNEL(abs, XPU, ALL_LAYOUT, phi::Abs, float) {}
@@ -129,3 +136,4 @@ PD_REGISTER_KERNEL(log, XPU, ALL_LAYOUT, phi::Log, float) {}
 PD_REGISTER_KERNEL(sine, XPU, ALL_LAYOUT, phi::Sin, double) {}
 PD_REGISTER_KERNEL(silu, XPU, ALL_LAYOUT, phi::Silu, float) {}
 PD_REGISTER_KERNEL(sigmoid, XPU, ALL_LAYOUT, phi::Sigmoid, float) {}
+PD_REGISTER_KERNEL(softmax, XPU, ALL_LAYOUT, phi::Softmax, float) {}

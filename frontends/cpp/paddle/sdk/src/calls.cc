@@ -72,17 +72,28 @@ void send_values(const char* request, Label label, const phi::DenseTensor& tenso
   m.send(bytes ? tensor.data() : nullptr, nullptr, bytes);
 }
 
+// An input's largest magnitude, and the one that a tenth of a sample of its nonzero ones are below.
+template <typename T>
+void send_magnitudes(const phi::DenseTensor& input) {
+  const T* values = input.data<T>();
+  const size_t count = span_of(input) / sizeof(T);
+  double peak = 0;
+  for (size_t k = 0; k < count; ++k) peak = std::fmax(peak, std::fabs(values[k]));
+  std::vector<double> sample;
+  for (size_t k = 0; k < count; k += count / 1024 | 1) {
+    if (std::fabs(values[k]) > 0) sample.push_back(std::fabs(values[k]));
+  }
+  std::sort(sample.begin(), sample.end());
+  ask("paddle_input_magnitudes", peak, sample.empty() ? peak : sample[sample.size() / 10]);
+}
+
 void compare(const Mirror& card, const Reference& reference) {
   const std::vector<Operand>&own = card.operands(), &theirs = reference.mirror->operands();
   for (size_t i = 0; i < own.size(); ++i) {
     if (!own[i].is_output && own[i].original->initialized()) {
       const phi::DenseTensor& input = *theirs[i].copy;
-      if (input.dtype() == phi::DataType::FLOAT32) {
-        const float* values = input.data<float>();
-        float peak = 0;
-        for (size_t k = 0; k < span_of(input) / sizeof(float); ++k) peak = std::fmax(peak, std::fabs(values[k]));
-        ask("paddle_input_peak", peak);
-      }
+      if (input.dtype() == phi::DataType::FLOAT32) send_magnitudes<float>(input);
+      if (input.dtype() == phi::DataType::FLOAT64) send_magnitudes<double>(input);
     }
     if (own[i].is_output ? reference.leaves_unwritten(i) : !card.was_overwritten(own[i])) continue;
     send_values("paddle_expect", own[i].label, *theirs[i].copy);
