@@ -157,8 +157,20 @@ def test_sums_that_cancel_are_allowed_their_rounding(run_paddle):
     product = paddle.matmul(paddle.to_tensor(u, "float32"), paddle.to_tensor(v, "float32"))
     assert 1e-4 < abs(product.item()) < 1e-1
     """
-    done = run_paddle("sound.cc:matmul sums.cc", code)
+    done = run_paddle("sound.cc:matmul sums.cc:sum", code)
     assert (done.status, done.findings) == (0, set()), done.err
+
+
+def test_the_scripts_seed_reaches_the_kernel(run_paddle):
+    code = """
+    def draw(seed):
+        paddle.seed(seed)
+        return paddle.poisson(paddle.full([64], 0.5)).tolist()
+
+    assert draw(1) == draw(1) != draw(2)
+    """
+    done = run_paddle("sums.cc:poisson", code)
+    assert done.status == 0, done.err
 
 
 @pytest.mark.parametrize(

@@ -57,9 +57,8 @@ struct CardContext : phi::XPUContext {
 
 // Contexts and allocators are never destroyed, since tensors may outlast any static object.
 template <typename Context>
-Context* equipped(Context* context, phi::Allocator* allocator) {
+Context* equipped(Context* context, phi::Allocator* allocator, phi::Generator* generator) {
   auto* host = new HostAllocator;
-  auto* generator = new phi::Generator(0);
   context->SetAllocator(allocator), context->SetZeroAllocator(allocator);
   context->SetHostAllocator(host), context->SetHostZeroAllocator(host), context->SetPinnedAllocator(host);
   context->SetGenerator(generator), context->SetHostGenerator(generator);
@@ -116,7 +115,8 @@ void stage(const char* name, const void* address, size_t bytes, phi::DataType dt
 void plug_in_card() {
   extend_memory_utils();
   std::promise<std::unique_ptr<phi::DeviceContext>> ready;
-  ready.set_value(std::unique_ptr<phi::DeviceContext>(equipped(new CardContext, new CardAllocator)));
+  phi::Generator* seeded_by_script = phi::DefaultCPUGenerator().get();
+  ready.set_value(std::unique_ptr<phi::DeviceContext>(equipped(new CardContext, new CardAllocator, seeded_by_script)));
   const auto& pool = phi::DeviceContextPool::Instance().device_contexts();
   auto* kept = new std::shared_future<std::unique_ptr<phi::DeviceContext>>(ready.get_future());
   const_cast<std::decay_t<decltype(pool)>&>(pool)[phi::XPUPlace(0)] = *kept;
@@ -128,7 +128,7 @@ phi::XPUContext& card_context() {
 }
 
 phi::CPUContext& scratch_context() {
-  static auto* const context = equipped(new phi::CPUContext(phi::CPUPlace()), new HostAllocator);
+  static auto* const context = equipped(new phi::CPUContext(phi::CPUPlace()), new HostAllocator, new phi::Generator(0));
   return *context;
 }
 
