@@ -284,7 +284,7 @@ class XPUSpec(AcceleratorSpec):
     """The chip's generation, from 1. It changes no estimate."""
     dies: Count = 1
     """The devices that the runtime counts on one card. The rest of the spec describes one."""
-    model_code: NonNegativeInt | None = None
+    runtime_model: NonNegativeInt | None = None
     """The runtime's `XPUATTR_MODEL`; by default that of the generation's first card."""
     index_bits: Count = 64
     """The bits in a kernel's signed element index, 32 or 64."""

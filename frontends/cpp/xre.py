@@ -33,7 +33,7 @@ class Runtime:
 
     def xpu_device_get_attr(self, _: int, attribute: int, device: int) -> int:
         spec = self._cards[device].spec
-        model = spec.model_code
+        model = spec.runtime_model
         if model is None:
             model = _USUAL_MODELS.get(spec.generation, _FIRST_OF_THIRD_GENERATION)
         values = {4: model, 5: spec.gm.size, 6: spec.l3.size, 7: spec.cluster.count}
