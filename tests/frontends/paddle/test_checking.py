@@ -14,6 +14,7 @@ def test_a_sound_kernel_passes_everywhere(kernels):
     def sgd(param, rate, grad, mixed):
         return param - rate * grad
 
+    earlier = set(psutil.Process().children())
     summary = testing.check_kernel(
         f"{kernels}/sound.cc:sgd",
         sgd,
@@ -25,7 +26,7 @@ def test_a_sound_kernel_passes_everywhere(kernels):
     )
     assert summary.devices == ["kunlun-k200", "kunlun-p800", "kunlun-r200"]
     assert min(summary.compared, summary.gave_up, summary.in_place) > 0
-    assert not psutil.Process().children()
+    assert set(psutil.Process().children()) <= earlier
 
 
 @pytest.mark.parametrize(
