@@ -56,7 +56,7 @@ ALL_DTYPES = (*FLOATS, int64, int32, int16, int8, uint64, uint32, uint16, uint8,
 
 DTypeLike: TypeAlias = DType | str | np.dtype[Any] | type
 
-_BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
+DTYPE_BY_NAME = {dtype.name: dtype for dtype in ALL_DTYPES}
 # C's spellings: here `float` is float32, as in a kernel's source.
 _ALIASES = {
     "double": float64,
@@ -79,7 +79,7 @@ def dtype_named(name: str) -> DType | None:
     library, _, rest = name.partition(".")
     if library in _LIBRARIES and rest != "float":  # whose width differs between them
         name = rest
-    return _BY_NAME.get(name) or _ALIASES.get(name)
+    return DTYPE_BY_NAME.get(name) or _ALIASES.get(name)
 
 
 def as_dtype(dtype: DTypeLike) -> DType:
@@ -89,6 +89,10 @@ def as_dtype(dtype: DTypeLike) -> DType:
     name = dtype.strip().lower() if isinstance(dtype, str) else np.dtype(dtype).name
     found = dtype_named(name)
     if found is None:
-        hint = suggest(name, _BY_NAME) if isinstance(dtype, str) else f"Use {', '.join(_BY_NAME)}."
+        hint = (
+            suggest(name, DTYPE_BY_NAME)
+            if isinstance(dtype, str)
+            else f"Use {', '.join(DTYPE_BY_NAME)}."
+        )
         raise InvalidArgument(f"Devices have no data type '{dtype}'. {hint}")
     return found

@@ -131,7 +131,8 @@ class Contexts:
         if level == "l3":
             self._give_up_free_l3(context)
         context.lent.pop(level, None)
-        context.lent.update({level: buffer.allocation} if buffer else {})
+        if buffer:
+            context.lent[level] = buffer.allocation
         ctx.memory.lend(level, buffer.view(nbytes) if buffer else None)
 
     def _enter_guard(self, context: int) -> int:

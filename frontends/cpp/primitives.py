@@ -17,12 +17,11 @@ from xpusim.frontends.cpp.channel import Channel
 from xpusim.frontends.cpp.contexts import Contexts
 from xpusim.frontends.cpp.headers import is_host_result
 from xpusim.memory import Buffer, Region
-from xpusim.memory.dtypes import ALL_DTYPES
+from xpusim.memory.dtypes import DTYPE_BY_NAME
 from xpusim.sim.work import Streaming
 
 # A primitive reads these on the device, where they may be alone.
 _INDICES = "const VectorParam<TID>&"
-_DTYPES = {each.name: each for each in ALL_DTYPES}
 
 
 class HostResults:
@@ -120,7 +119,7 @@ class PrimitiveCall:
         return values
 
     def _pointer(self, what: str, sent: tuple[int, str]) -> Buffer | None:
-        cards, dtype = self._cards, _DTYPES[sent[1]]
+        cards, dtype = self._cards, DTYPE_BY_NAME[sent[1]]
         if buffer := cards.addresses.find(sent[0], dtype):
             cards.element_types[buffer.ref.allocation] = dtype
             return buffer

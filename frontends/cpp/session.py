@@ -49,12 +49,15 @@ class Session:
             **self._results.handlers(),
         }
         self.has_connected = False
-        self.has_failed_calls = False
         # The program's line, if an error of ours ends the session.
         self.failed_at: Site | None = None
         self._nowhere = Site(name, 0)
         self._origins: dict[int, Origin] = {}
         self._explained: set[tuple[str, Site | None]] = set()
+
+    @property
+    def has_failed_calls(self) -> bool:
+        return bool(self._explained)
 
     def serve(self) -> None:
         """Until the program ends."""
@@ -122,7 +125,7 @@ class Session:
 
     def _failed(self, name: str, code: IntEnum, reason: str) -> int:
         """A card gives only the code, so the report has the reason, once for each line."""
-        self.has_failed_calls, site = True, GIVEN_ORIGIN.get().site
+        site = GIVEN_ORIGIN.get().site
         if (name, site) not in self._explained:
             self._explained.add((name, site))
             call = self._spelt(name)

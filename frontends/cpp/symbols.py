@@ -90,11 +90,15 @@ class Symbolizer:
             if place := _PLACE.fullmatch(tool.stdout.readline().rstrip("\n")):
                 file = os.path.normpath(place["file"])
                 if not (_SYSTEM.match(file) or os.path.realpath(file).startswith(self._libraries)):
-                    shown = file.removeprefix(f"{Path.cwd()}/")
-                    frames.append(Frame(shown, int(place["line"]), _bare_name(function)))
+                    frames.append(Frame(shown_path(file), int(place["line"]), _bare_name(function)))
         tool.stdout.readline()
         tool.stdout.readline()
         return frames
+
+
+def shown_path(file: str | Path) -> str:
+    """A source's path as findings give it: from the working folder, if it lies under that."""
+    return os.path.normpath(file).removeprefix(f"{Path.cwd()}/")
 
 
 def _bare_name(signature: str) -> str:

@@ -52,15 +52,11 @@ def estimate_costs(requests: Sequence[CostRequest]) -> list[Cost]:
     return _in_batches(plain, _costs, _cost_batch)
 
 
-def estimate_placements(
-    machine: Machine, work: Work, operands: tuple[OperandTraffic, ...], bits: tuple[int | None, ...]
-) -> list[float]:
-    """The seconds for each choice of operands in L3. Operand i is there if bit `bits[i]` is set."""
-    return estimate_placements_batch([(machine, work, operands, bits)])[0]
-
-
 def estimate_placements_batch(requests: Sequence[PlacementRequest]) -> list[list[float]]:
-    """What `estimate_placements` gives for each request."""
+    """For each request, the seconds for each choice of operands in L3.
+
+    Operand i is there if the choice has the bit that the request's last item names for it.
+    """
     return _in_batches(requests, _placements, _placement_batch)
 
 

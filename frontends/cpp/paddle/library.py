@@ -56,7 +56,7 @@ class Library:
 def build_library(wheel: Wheel, kit: Kit, sources: Sequence[Source]) -> Library:
     """$CXXFLAGS and $LDFLAGS add to the flags of the user's files."""
     own = headers.installed_sources()
-    # Paddle's headers are not read to see whether they have changed, so the flags name its build.
+    # The twins depend on Paddle's libraries as well as its headers, so the flags name its build.
     common = ["-std=c++17", "-fPIC", "-w", "-DPADDLE_WITH_XPU", f"-I{own / 'include'}"]
     common += [f"-DXPUSIM_PADDLE={toolchain.digest(wheel.build)}", "-isystem", str(wheel.include)]
     internal = [*common, f"-I{own / 'bare'}", f"-I{own / 'no_eigen'}"]

@@ -10,6 +10,7 @@ from xpusim.configs.errors import suggest
 from xpusim.frontends.cpp.cards import Handler
 from xpusim.frontends.cpp.paddle.definitions import find_definition
 from xpusim.frontends.cpp.paddle.library import Library
+from xpusim.frontends.cpp.symbols import shown_path
 from xpusim.memory.errors import EnforceNotMet, InvalidArgument, NotFound, Unimplemented
 from xpusim.memory.origins import CallSite
 
@@ -91,7 +92,7 @@ class LoadedKernels:
         kernel = next((each for each in self.kernels if each.name == name), None)
         if kernel is None:
             found = find_definition(path, function, len(roles), self.library.wheel.include)
-            site = _site(path, found.line or line)
+            site = CallSite(shown_path(path), found.line or line)
             self.kernels.append(
                 kernel := LoadedKernel(name, path, site, found.names, roles, counterpart)
             )
@@ -112,7 +113,7 @@ class LoadedKernels:
             each.removesuffix("@OPTIONAL").removesuffix("@VECTOR") for each in inputs + outputs
         ]
         roles = ["input"] * len(inputs) + ["output"] * len(outputs)
-        kernel = LoadedKernel(name, path, _site(path, line), names, roles, "custom")
+        kernel = LoadedKernel(name, path, CallSite(shown_path(path), line), names, roles, "custom")
         kernel.is_optional = not self._is_selected(name, path)
         self.kernels.append(kernel)
         return len(self.kernels)
@@ -122,7 +123,3 @@ class LoadedKernels:
 
     def _cannot_start(self, reason: str) -> None:
         raise InvalidArgument(f"A registration's body raised an error; mend it.\n{reason.strip()}")
-
-
-def _site(file: Path, line: int) -> CallSite:
-    return CallSite(os.path.normpath(file).removeprefix(f"{Path.cwd()}/"), line)

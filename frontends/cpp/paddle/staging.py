@@ -15,12 +15,11 @@ from xpusim.frontends.cpp.paddle.loaded import LoadedKernel, LoadedKernels
 from xpusim.frontends.cpp.session import Session
 from xpusim.memory import Buffer, DType, Region, Tensor
 from xpusim.memory.allocation import Allocation
-from xpusim.memory.dtypes import ALL_DTYPES, uint8
+from xpusim.memory.dtypes import DTYPE_BY_NAME, uint8
 from xpusim.memory.origins import CallSite, attributed_to, user_site
 from xpusim.sim.trace import Phase
 from xpusim.sim.work import Transfer
 
-_DTYPES = {each.name: each for each in ALL_DTYPES}
 # The tensor in `Alloc<T>(&name)`, or the last argument of a kernel.
 _ALLOCATED = re.compile(r"(?:Alloc\b[^(;]*\(\s*&?\s*|, &(?=\w+\);))(\w+)")
 
@@ -182,7 +181,7 @@ def _refuse_undefined(name: str) -> None:
 
 def _fitting(type_name: str, nbytes: int) -> DType:
     """Bytes stand for a type that the simulator lacks, such as a complex one."""
-    dtype = _DTYPES.get(type_name, uint8)
+    dtype = DTYPE_BY_NAME.get(type_name, uint8)
     return uint8 if nbytes % dtype.itemsize else dtype
 
 
