@@ -49,13 +49,19 @@ BROADCASTS = {
 }
 
 
+every_generation = pytest.mark.parametrize(
+    "xpu", ["kunlun-k200", "kunlun-r200", "kunlun-p800"], indirect=True
+)
+
+
 @pytest.fixture
-def xpu():
-    with devices.create("kunlun-r200") as ctx:
+def xpu(request):
+    with devices.create(getattr(request, "param", "kunlun-r200")) as ctx:
         yield ctx
 
 
 @pytest.mark.parametrize(("primitive", "arguments", "want"), ONE_INPUT)
+@every_generation
 def test_one_input(xpu, primitive, arguments, want):
     y = xpu.empty(want.shape)
     enforce_success(primitive(xpu, xpu.to_device(X), y, *arguments))
@@ -79,6 +85,7 @@ def test_cast_then_activate_in_place(xpu):
 
 
 @pytest.mark.parametrize(("axis", "lengths"), [(0, [2]), (1, [2, 1]), (2, [1, 2, 1])])
+@every_generation
 def test_concat_undoes_split(xpu, axis, lengths):
     want = np.split(X, np.cumsum(lengths)[:-1], axis)
     parts, joined = [xpu.empty(part.shape) for part in want], xpu.empty(X.shape)
@@ -95,6 +102,7 @@ def test_slice_reads_only_its_part(xpu):
     assert y.numpy().tolist() == [1, 1]
 
 
+@every_generation
 def test_gather(xpu):
     x, y = xpu.to_device(X, name="table"), xpu.empty((2, 4, 4))
     enforce_success(xdnn.gather(xpu, x, xpu.to_device([2, 0, 2, 1]), y, X.shape, 4, 1))
