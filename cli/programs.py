@@ -19,7 +19,9 @@ EXEC_SETTINGS = {"allow_interspersed_args": False}
 def exec_program(
     program: Annotated[
         str,
-        typer.Argument(help="A .cc file, an executable built with `xpusim sdk`, or a script."),
+        typer.Argument(
+            help="A Python script, a .cc file, or an executable built with `xpusim sdk`."
+        ),
     ],
     arguments: Annotated[list[str] | None, typer.Argument(help="The program's own.")] = None,
     device: flags.Device = None,
@@ -49,14 +51,33 @@ def exec_program(
     csv: flags.Csv = None,
     html: flags.Html = None,
     trace: flags.Trace = None,
+    steps: Annotated[
+        int | None,
+        option(
+            "--steps", metavar="N", help="Stop a PyTorch script after N steps of its optimiser."
+        ),
+    ] = None,
+    largest_batch: Annotated[
+        bool,
+        typer.Option(
+            "--largest-batch",
+            help="Find the largest batch that fits, by estimates with {batch} in the arguments.",
+        ),
+    ] = False,
+    memory_snapshot: Annotated[
+        Path | None,
+        option("--memory-snapshot", metavar="FILE", help="For pytorch.org/memory_viz."),
+    ] = None,
 ) -> None:
     """Run an unmodified program on a virtual card. Options come before the program."""
     from xpusim.cli.destinations import for_report
     from xpusim.configs import load_spec
+    from xpusim.memory.errors import InvalidArgument
     from xpusim.reports import terminal
     from xpusim.reports.budgets import Budgets, over_budget
     from xpusim.reports.console import plain, show
     from xpusim.runner import job, outputs, programs, values
+    from xpusim.runner.cards import snapshot_writer
     from xpusim.runner.options import Options
 
     destinations = for_report(json, csv, html, trace)
@@ -68,7 +89,10 @@ def exec_program(
     overrides = values.overrides(settings, host, cache)
     device = programs.device_of(program, device, load or ())
     sources = [*map(Path, [program, *(arguments or ())]), *(load or ())]
-    outputs.check_destinations(destinations.paths, [*sources, *job.spec_files(device, overrides)])
+    if memory_snapshot and not programs.is_pytorch(program, load or ()):
+        raise InvalidArgument("--memory-snapshot goes only with a PyTorch script.")
+    paths = destinations.paths | ({"--memory-snapshot": memory_snapshot} if memory_snapshot else {})
+    outputs.check_destinations(paths, [*sources, *job.spec_files(device, overrides)])
     budgets.require_levels(load_spec(device, overrides))
     options = Options(
         overrides=overrides,
@@ -85,10 +109,13 @@ def exec_program(
         values=not estimate,
         cards=cards,
         stdout=2 if destinations.prints else None,
+        steps=steps,
+        largest_batch=largest_batch,
     )
     report = outcome.report
     report.budgets = budgets.check(report)
-    destinations.write(report)
+    snapshots = [(memory_snapshot, snapshot_writer(outcome.trace))] if memory_snapshot else []
+    destinations.write(report, snapshots)
     if destinations.prints:
         show(*terminal.findings(report), stderr=True)
     else:

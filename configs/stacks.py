@@ -40,6 +40,8 @@ class Stack(Section):
     """Which software it is, and how it was timed."""
     driver: bool = False
     """Whether each launch also costs `launch.issue`."""
+    queue_depth: int | None = None
+    """The most launches that the host may be ahead of the device, if that is modelled."""
     own_kernels: tuple[str, ...] = ()
     """The operators for which it has a kernel unlike the library's."""
     calls: dict[str, CallCosts] = Field(default_factory=dict)

@@ -14,7 +14,7 @@ _streaming = lru_cache(maxsize=1024, typed=True)(Streaming)
 
 
 def elementwise_work(
-    dtype: DType, ops: float, out: Region, *inputs: Region
+    dtype: DType, ops: float, out: Region | Strided, *inputs: Region | Strided
 ) -> Streaming | Permutation:
     """One pass in the order of `out`, to whose shape the inputs broadcast.
 
@@ -31,7 +31,7 @@ def elementwise_work(
         if (order := walked.memory_order()) != tuple(sorted(order)):
             crossed.append((walked.permute(order).shape, tuple(map(order.index, sorted(order)))))
     if not crossed:
-        return Streaming(out.size, dtype, ops)
+        return Streaming(prod(out.shape), dtype, ops)
     # One whose innermost axis moves is the dearest, so it sets the tiles.
     shape, axes = min(crossed, key=lambda each: each[1][-1])
     return Permutation(shape, axes, dtype, ops + _STAGING_OPS * (len(crossed) - 1))

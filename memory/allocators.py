@@ -22,11 +22,15 @@ _UNLIMITED_STRIDE = 1 << 68
 
 
 class Grant(NamedTuple):
-    """An allocator's answer. For scratch that spilled, `l3_free_bytes` is the room there was."""
+    """An allocator's answer. For scratch that spilled, `l3_free_bytes` is the room there was.
+
+    `footprint` is given where the block is more than the request, aligned.
+    """
 
     space: AddressSpace
     address: int
     l3_free_bytes: int | None = None
+    footprint: int | None = None
 
 
 class Allocator(Protocol):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from xpusim.configs.errors import XpusimError, suggest
 from xpusim.memory.errors import InvalidArgument
-from xpusim.memory.origins import CallSite, Site
+from xpusim.memory.origins import CallSite, ScriptSite, Site
 
 
 class Kind(StrEnum):
@@ -127,6 +127,26 @@ _CPP_HINTS = {
     Kind.MISSING_WAIT: "xpu_memcpy waits for no stream; call xpu_wait on that stream first.",
 }
 _CPP_HINTS[Kind.OUT_OF_BOUNDS_WRITE] = _CPP_HINTS[Kind.OUT_OF_BOUNDS_READ]
+# Where the finding is in a PyTorch script.
+_SCRIPT_RACE_HINT = "Order the two streams: later.wait_stream(earlier), or later.wait_event(event)."
+_SCRIPT_INDEX_HINT = (
+    "Check the indices against the size, such as token ids against the vocabulary or labels "
+    "against the classes. A card reports this only at some later call."
+)
+_SCRIPT_HINTS = {
+    Kind.OUT_OF_BOUNDS_READ: _SCRIPT_INDEX_HINT,
+    Kind.OUT_OF_BOUNDS_WRITE: _SCRIPT_INDEX_HINT,
+    Kind.UNINITIALIZED_READ: "torch.empty holds whatever was there before. Use torch.zeros, or "
+    "write all of it first.",
+    Kind.WRITE_WRITE_RACE: _SCRIPT_RACE_HINT,
+    Kind.READ_WRITE_RACE: _SCRIPT_RACE_HINT,
+    Kind.MISSING_WAIT: "Synchronize the stream, or an event recorded after the copy, before the "
+    "host touches the tensor.",
+    Kind.USE_AFTER_FREE: "Call tensor.record_stream(other_stream), or make the tensor's own stream "
+    "wait for the other before its last reference goes.",
+    Kind.NON_FINITE: "float16 holds at most 65,504. Scale the values down, or do this step in "
+    "float32 or bfloat16.",
+}
 
 
 def as_kind(name: str) -> Kind:
@@ -159,6 +179,8 @@ class Finding:
 
     @property
     def hint(self) -> str:
+        if isinstance(self.location, ScriptSite):
+            return _SCRIPT_HINTS.get(self.kind) or _HINTS[self.kind]
         if isinstance(self.location, CallSite) and self.kind in _CPP_HINTS:
             return _CPP_HINTS[self.kind]
         return (self.program and _PROGRAM_HINTS.get(self.kind)) or _HINTS[self.kind]

@@ -10,7 +10,7 @@ _ALWAYS_FITS = 64 * 2**20
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def require_host_memory(nbytes: int, what: str) -> None:
+def require_host_memory(nbytes: int, what: str, remedy: str = "Use `xpusim estimate`") -> None:
     """Raise ResourceExhausted now rather than be killed by the system later."""
     if nbytes <= _ALWAYS_FITS:
         return
@@ -23,6 +23,6 @@ def require_host_memory(nbytes: int, what: str) -> None:
         needed, left = format_sizes_apart(nbytes, available)
         raise ResourceExhausted(
             f"{what} needs about {needed} of this machine's memory, and "
-            f"{left} is available. Use `xpusim estimate`, which gives the "
+            f"{left} is available. {remedy}, which gives the "
             "same cost without holding values, or smaller shapes."
         )

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from types import FrameType
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+StepPhase: TypeAlias = Literal["forward", "backward", "optimizer"]
 
 
 class Site(NamedTuple):
@@ -21,9 +23,9 @@ class Site(NamedTuple):
 
 
 class CallSite(Site):
-    """A line of C++, with the lines of its `callers` and the `variable` that it assigns, if any.
+    """A line of a program, with the lines of its `callers`.
 
-    `discards` names the function whose result it throws away, if any.
+    In C++, it may assign a `variable`, and `discards` names a function whose result it throws away.
     """
 
     callers: tuple[str, ...]
@@ -44,15 +46,33 @@ class CallSite(Site):
     __hash__ = tuple.__hash__
 
 
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+class ScriptSite(CallSite):
+    """A line of a PyTorch script. `frames` is its stack from the innermost, libraries included."""
+
+    frames: tuple[Frame, ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        return tuple.__eq__(self, other) is True and self.frames == getattr(other, "frames", ())
+
+    __hash__ = tuple.__hash__
+
+
 def callers_of(site: object) -> tuple[str, ...]:
     return site.callers if isinstance(site, CallSite) else ()
 
 
 class Origin(NamedTuple):
-    """Where an event comes from: a site, and in a model the layer."""
+    """Where an event comes from: a site, in a model the layer, and in a script the step's phase."""
 
     site: Site | None = None
     layer: str | None = None
+    step_phase: StepPhase | None = None
 
 
 # What a front end has said of the present action. Without a site, Python's stack supplies one.

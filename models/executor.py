@@ -115,7 +115,7 @@ class Execution:
 
     def _run(self, node: Node, recording: Recording) -> None:
         ctx, origin = self._ctx, Origin(self._site(node.layer), node.layer)
-        with attributed_to(*origin), at_node(node.layer, node.op):
+        with attributed_to(origin.site, origin.layer), at_node(node.layer, node.op):
             if self._replays or node.op == RESHAPE:
                 operands = [self.tensors[value] for value in node.inputs]
                 results = replay(ctx, recording, operands, [v.name for v in node.outputs], origin)

@@ -9,7 +9,8 @@ from xpusim.configs import DeviceSpec
 from xpusim.configs.units import DURATION, format_size, parse_size
 from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.console import format_us
-from xpusim.reports.schema import LARGEST, BudgetReport, LevelReport, ReportData
+from xpusim.reports.quantities import LARGEST
+from xpusim.reports.schema import BudgetReport, LevelReport, ReportData
 from xpusim.sim.machine import describe
 
 Sizes: TypeAlias = Mapping[str, int | str]

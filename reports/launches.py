@@ -38,7 +38,7 @@ class LaunchRows:
         streams = {each.stream for each in timeline.launches if each.task.phase == "compute"}
         waits = _waits(self._trace) if len(streams) > 1 else repeat(None)
         for (launch, priced, start, end), earlier in zip(timeline.counted(), waits, strict=False):
-            site, layer = launch.origin
+            site, layer, step_phase = launch.origin
             alone = template(priced, launch.device, layer is not None, launch in detailed)
             fields: dict[str, object] = {
                 "start_us": microseconds(start - timeline.start),
@@ -50,6 +50,8 @@ class LaunchRows:
                 fields["duration_us"] = us
             if (cycles := round((end - start) * clocks[launch.device])) != alone.cycles:
                 fields["cycles"] = cycles
+            if step_phase:
+                fields["step_phase"] = step_phase
             if earlier:
                 fields["waits_for"] = earlier
             rows.append(alone.like(fields))
@@ -104,6 +106,7 @@ class LaunchRows:
             advice=[],
             location=None,
             waits_for=[],
+            step_phase=None,
             kernel=kernel_of(priced, spans),
         )
         return row.defer(advice=cache(partial(_advice, priced, in_model)))

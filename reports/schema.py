@@ -1,20 +1,14 @@
 """The report: what `--json` stores, and all that any view of a run reads."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field
-
+from xpusim.memory.origins import StepPhase
 from xpusim.reports.deferred import DeferredRecord, Record
+from xpusim.reports.quantities import Amount, Count, Difference, Gain
+from xpusim.reports.schema_pytorch import TorchReport
 from xpusim.sim.trust import Basis
 
 SCHEMA_VERSION = 1
-
-# Far beyond any device, yet small enough that a view's arithmetic cannot overflow.
-LARGEST = 10**40
-Count = Annotated[int, Field(ge=0, le=LARGEST)]
-Amount = Annotated[float, Field(ge=0, le=LARGEST)]
-Difference = Annotated[int, Field(ge=-LARGEST, le=LARGEST)]
-Gain = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 
 
 def microseconds(seconds: float) -> float:
@@ -125,6 +119,8 @@ class LaunchReport(DeferredRecord):
     # The launches on other streams that it waited for, by their places in the report's list.
     waits_for: list[Count] = []
     kernel: KernelReport | None = None
+    # In a PyTorch program, where `layer` is the module.
+    step_phase: StepPhase | None = None
 
     @property
     def end_us(self) -> float:
@@ -209,7 +205,7 @@ class FindingReport(Record):
     allocated_at: str | None
     released_at: str | None
     program: list[int] | None = None
-    # In C++, the callers of `location`, `allocated_at` and `released_at`, from the innermost.
+    # The callers of `location`, `allocated_at` and `released_at`, from the innermost.
     call_chain: list[str] = []
     allocation_chain: list[str] = []
     release_chain: list[str] = []
@@ -314,6 +310,7 @@ class ReportData(DeferredRecord):
     # The error that ended the program early, where a finding or a lack of memory explains it.
     stopped_by: str | None = None
     shortage: ShortageReport | None = None
+    pytorch: TorchReport | None = None
 
     @property
     def title(self) -> str:

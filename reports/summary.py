@@ -12,6 +12,7 @@ from xpusim.memory.origins import callers_of
 from xpusim.reports.buffers import describe_buffers, describe_shortage, describe_spills
 from xpusim.reports.launches import LaunchRows, kernel_of, line_of
 from xpusim.reports.layers import GraphFacts, describe_model, describe_tensors
+from xpusim.reports.pytorch import describe_pytorch
 from xpusim.reports.report import Report
 from xpusim.reports.schema import FindingReport, LevelReport, microseconds
 from xpusim.sim.memories import qualified
@@ -104,6 +105,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         stopped_by=trace.stopped_by,
         shortage=describe_shortage(trace.shortage) if trace.shortage else None,
         sources=_sources(timeline, trace.findings),
+        pytorch=trace.framework and describe_pytorch(trace, trace.framework, timeline, trust),
     )
     return report.defer(
         launches=lambda: rows.counted,

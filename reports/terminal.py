@@ -8,12 +8,13 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from xpusim.configs.units import format_size
-from xpusim.reports import wording
+from xpusim.reports import wording, wording_pytorch
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
 from xpusim.reports.terminal_kernel import kernel_lines
 from xpusim.reports.terminal_model import model_headline, model_sections
+from xpusim.reports.terminal_pytorch import pytorch_sections
 
 _MAX_LAUNCHES = 20
 _MAX_REMARKS = 10
@@ -50,8 +51,10 @@ def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
     )
     if report.model:
         yield from model_sections(report, report.model)
-    elif report.launches:
+    elif report.launches and not (report.pytorch and report.pytorch.steps):
         yield _launches(report.launches)
+    if report.pytorch:
+        yield from pytorch_sections(report.pytorch)
     tiled = [(launch, launch.kernel) for launch in report.launches if launch.kernel]
     slowest = {each[0].name: each for each in sorted(tiled, key=lambda each: each[0].duration_us)}
     for launch, kernel in sorted(
@@ -113,6 +116,8 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
         yield "Precision", report.precision
     if report.model:
         yield from model_headline(report, report.model)
+    if report.pytorch:
+        yield from wording_pytorch.headline(report.pytorch)
     if report.host_us:
         yield (
             "Host",

@@ -23,7 +23,7 @@ from xpusim.frontends.cpp.toolchain import SOURCE_SUFFIXES, find_tool
 from xpusim.memory.errors import is_own
 from xpusim.reports import Report
 from xpusim.reports.summary import report_of
-from xpusim.runner import scripts
+from xpusim.runner import pytorch_scripts, scripts
 from xpusim.runner.options import Options, device_precision, refuse_model_options
 from xpusim.runner.targets import USUAL_DEVICE
 from xpusim.sim.trace import Trace
@@ -42,10 +42,19 @@ class Outcome:
 
 
 def device_of(program: str, device: str | None, load: Iterable[Path | str] = ()) -> str:
-    """The device that is given, or else named on a source's first line, or else the usual XPU."""
+    """The device that is given, or else named on a source's first line, or else the usual one."""
     files = [Path(program), *(Source.of(each).path for each in load)]
     texts = (each for each in files if each.suffix.lower() in (*SOURCE_SUFFIXES, ".py"))
-    return device or next(filter(None, map(scripts.named_device, texts)), USUAL_DEVICE["xpu"])
+    usual = USUAL_DEVICE["gpu" if is_pytorch(program, load) else "xpu"]
+    return device or next(filter(None, map(scripts.named_device, texts)), usual)
+
+
+def is_pytorch(program: str, load: Iterable[Path | str] = ()) -> bool:
+    """Whether it is a Python script, and neither has C++ kernels nor imports Paddle alone."""
+    if not program.lower().endswith(".py") or any(Source.of(each).is_cpp for each in load):
+        return False
+    imported = scripts.imported_packages(Path(program))
+    return "torch" in imported or "paddle" not in imported
 
 
 def kit_with(load: Iterable[Path], stack: ExitStack) -> Kit:
@@ -70,9 +79,27 @@ def execute(
     values: bool = True,
     cards: int = 1,
     stdout: int | None = None,
+    steps: int | None = None,
+    largest_batch: bool = False,
 ) -> Outcome:
-    """Build a program if need be, and run it. `stdout` is a descriptor for what it prints."""
+    """Build a program if need be, and run it. `stdout` is a descriptor for what it prints.
+
+    A PyTorch script can be stopped after some `steps`, or run at its `largest_batch`.
+    """
     refuse_model_options(options, program)
+    if is_pytorch(program, options.get("load", ())):
+        spec = load_spec(device_of(program, device), options.get("overrides"))
+        orders = pytorch_scripts.orders_for(spec, options, values, cards, steps)
+        if largest_batch:
+            ending, batch = pytorch_scripts.at_largest_batch(program, arguments, orders)
+        else:
+            ending, batch = pytorch_scripts.run_script(program, arguments, orders, stdout), None
+        report = report_of(ending.trace, None)
+        if report.pytorch:
+            report.pytorch.largest_batch = batch
+        return Outcome(report, ending.trace, ending.status, ending.error)
+    if steps is not None or largest_batch:
+        raise InvalidArgument("--steps and --largest-batch go only with a PyTorch script.")
     if not 1 <= cards <= _MAX_CARDS:
         raise InvalidArgument(f"--cards must be from 1 to {_MAX_CARDS}, not {cards}.")
     device = device_of(program, device, options.get("load", ()))

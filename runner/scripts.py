@@ -14,6 +14,7 @@ from xpusim.memory.errors import NotFound, PreconditionNotMet
 MODULE_PREFIX = "xpusim_script_"
 _SCRIPT = re.compile(r"(?P<file>.+\.py)(?::(?P<function>\w*))?", re.IGNORECASE)
 _DEVICE_LINE = re.compile(rb"(?:#|//)\s*device:\s*([^#]*[^#\s])", re.IGNORECASE)
+_IMPORT = re.compile(rb"^[ \t]*(?:import|from)[ \t]+(\w+)", re.MULTILINE)
 
 
 def split_target(target: str) -> tuple[Path, str] | None:
@@ -29,6 +30,10 @@ def named_device(path: Path) -> str | None:
         return None
     name = match[1].decode(errors="replace")
     return str(path.parent / name) if name.endswith(".toml") else name
+
+
+def imported_packages(path: Path) -> set[str]:
+    return {name.decode() for name in _IMPORT.findall(_source(path))}
 
 
 @contextmanager

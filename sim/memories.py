@@ -44,8 +44,8 @@ def qualified(prefix: str, name: str) -> str:
 
 
 def block_of(device: int, grant: Grant, nbytes: int) -> Block:
-    space, address, l3_free_bytes = grant
-    footprint = round_up(nbytes, space.alignment)
+    space, address, l3_free_bytes, footprint = grant
+    footprint = footprint or round_up(nbytes, space.alignment)
     offset = address - space.root.base
     return Block(device, space.name, address, offset, footprint, l3_free_bytes, space.is_lent)
 

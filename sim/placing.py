@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from xpusim.configs import DeviceSpec, load_spec
+from xpusim.configs.units import format_size
 from xpusim.memory.allocators import Arena, BestFit, Grant, PlanKey, PlannedL3, l3_arena, lent_arena
 from xpusim.memory.errors import InvalidArgument, ResourceExhausted
 from xpusim.sim.l3_planning import L3Demand
@@ -52,11 +53,24 @@ def place(trace: Trace, offsets: Mapping[PlanKey, int] | None = None) -> Trace:
 
     A model's L3 is planned afresh, unless its `offsets` are given.
     """
+    if trace.framework:
+        return _keeping_places(trace, trace.framework.context_bytes)
     placer = _Placer(trace, offsets)
     resident = [each for each in placer.run(trace.resident) if isinstance(each, NewContext | Alloc)]
     events = list(placer.run(trace.events))
     usage = {key: each for memories in placer.memories for key, each in memories.usage().items()}
     return replace(trace, resident=resident, events=events, usage=usage)
+
+
+def _keeping_places(trace: Trace, context_bytes: int) -> Trace:
+    """A caching allocator's choices do not depend on the card, until the card is full."""
+    usage, spec = trace.usage[0, "gm"], trace.spec
+    if (needed := usage.reserved_bytes + context_bytes) > spec.gm.size:
+        raise ResourceExhausted(
+            f"The trace reserves {format_size(needed)}, and {spec.name} has "
+            f"{format_size(spec.gm.size)}. Run the script there to see whether it fits."
+        )
+    return replace(trace, usage={(0, "gm"): usage._replace(capacity_bytes=spec.gm.size)})
 
 
 class _Placer:

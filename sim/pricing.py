@@ -13,8 +13,8 @@ from xpusim.sim.costs import estimate_costs
 from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.machine import Machine, describe
 from xpusim.sim.memories import HOST_PREFIX
-from xpusim.sim.reuse import CacheAccess, reuse_distances
-from xpusim.sim.trace import Alloc, Block, Launch, Task, Trace, View
+from xpusim.sim.reuse import CacheAccess, Distances, ReuseCounter, reuse_distances
+from xpusim.sim.trace import Alloc, Block, Launch, Task, Trace, TraceEvent, View
 from xpusim.sim.work import OperandTraffic, Transfer
 
 _HOST_MEMORY = f"{HOST_PREFIX}gm"
@@ -79,8 +79,21 @@ def place_tasks(trace: Trace, launches: list[Launch]) -> list[PlacedTask]:
     """For each of a trace's launches, all that its cost depends on."""
     machines = machines_of(trace)
     table = {each.buffer: each.block for each in _allocs(trace)}
-    known: dict[object, PlacedTask] = {}
-    placed = []
+    placed = _at_levels(trace, launches, table, {})
+    cached = {launch.device for launch in launches if machines[launch.device].cache}
+    for device in sorted(cached):
+        accesses = _CacheAccesses(device, cached, launches, placed, table)
+        _add_reuse(accesses, reuse_distances(accesses, trace.spec.cache), {})
+    return placed
+
+
+def _at_levels(
+    trace: Trace,
+    launches: list[Launch],
+    table: Mapping[int, Block],
+    known: dict[object, PlacedTask],
+) -> list[PlacedTask]:
+    machines, placed = machines_of(trace), []
     for launch in launches:
         blocks = list(map(table.get, launch.buffers))
         places = [each and (each.level, each.l3_free_bytes is not None) for each in blocks]
@@ -92,16 +105,35 @@ def place_tasks(trace: Trace, launches: list[Launch]) -> list[PlacedTask]:
             spec = trace.devices[launch.device].spec
             found = known[key] = PlacedTask(task, launch.device, spec, machine, operands, spilled)
         placed.append(found)
-    cached = {launch.device for launch in launches if machines[launch.device].cache}
-    for device in sorted(cached):
-        _add_reuse(_CacheAccesses(device, cached, launches, placed, table), trace.spec.cache)
     return placed
 
 
 def price(trace: Trace, launches: list[Launch]) -> list[PlacedTask]:
     """As `place_tasks`, with the costs, which are found in batches."""
-    placed, stack = place_tasks(trace, launches), load_stack(trace.spec.host.stack)
-    distinct = list(dict.fromkeys(placed))
+    return _costed(trace, place_tasks(trace, launches))
+
+
+class RunningPrices:
+    """The prices of one card's launches while its program runs, from a cold cache."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._cache = trace, ReuseCounter()
+        self._blocks: dict[int, Block] = {}
+        self._known: dict[object, PlacedTask] = {}
+
+    def price(self, events: Iterable[TraceEvent], launches: list[Launch]) -> list[PlacedTask]:
+        """The launches are those among the events, which follow on from the last call's."""
+        self._blocks.update((each.buffer, each.block) for each in events if type(each) is Alloc)
+        placed = _at_levels(self._trace, launches, self._blocks, self._known)
+        if placed and placed[0].machine.cache:
+            accesses = _CacheAccesses(0, {0}, launches, placed, self._blocks)
+            _add_reuse(accesses, map(self._cache.distances, accesses), self._known)
+        return _costed(self._trace, placed)
+
+
+def _costed(trace: Trace, placed: list[PlacedTask]) -> list[PlacedTask]:
+    stack = load_stack(trace.spec.host.stack)
+    distinct = [each for each in dict.fromkeys(placed) if not hasattr(each, "cost")]
     requests = [
         (each.machine, each.task.work, each.operands, stack.costs(each.task.operator).kernel)
         for each in distinct
@@ -150,12 +182,11 @@ class _CacheAccesses:
             yield CacheAccess(self.placed[position].operands, tuple(addresses), bypasses)
 
 
-def _add_reuse(accesses: _CacheAccesses, state: str) -> None:
-    known: dict[object, PlacedTask] = {}
+def _add_reuse(
+    accesses: _CacheAccesses, reuse: Iterable[Distances], known: dict[object, PlacedTask]
+) -> None:
     placed = accesses.placed
-    for position, distances in zip(
-        accesses.positions(), reuse_distances(accesses, state), strict=True
-    ):
+    for position, distances in zip(accesses.positions(), reuse, strict=True):
         cold = placed[position]
         if (found := known.get(key := (cold, distances))) is None:
             pairs = zip(cold.operands, distances, strict=True)

@@ -27,7 +27,7 @@ def reuse_distances(accesses: Iterable[CacheAccess], state: str) -> Iterator[Dis
     The cache starts `cold`, `warm` from a previous run, or `rotating` through copies of the
     inputs. The last two go through `accesses` more than once.
     """
-    cache = _ReuseCounter()
+    cache = ReuseCounter()
     if state == "cold":
         return map(cache.distances, accesses)
     other_copies = (_COPIES - 1) * sum(
@@ -38,7 +38,7 @@ def reuse_distances(accesses: Iterable[CacheAccess], state: str) -> Iterator[Dis
     )
     if state == "warm":
         return map(cache.distances, accesses)
-    cold = _ReuseCounter()
+    cold = ReuseCounter()
     return (
         tuple(
             again + other_copies * (first == inf and not operand.written)
@@ -67,7 +67,7 @@ class _LastUse:
         self._bounds[low:high] = start, end
 
 
-class _ReuseCounter:
+class ReuseCounter:
     """A cache's traffic so far. Bytes that pass twice count twice, so it errs towards misses."""
 
     def __init__(self) -> None:

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from array import array
-from collections import defaultdict
-from collections.abc import Generator, Iterable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Container, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import simpy
@@ -15,10 +15,20 @@ import simpy
 from xpusim.configs.stacks import load_stack
 from xpusim.sim.pricing import PlacedTask, price
 from xpusim.sim.sharing import SharedResources
-from xpusim.sim.trace import HOST_STREAM, Call, HostWait, Launch, Trace, Wait
+from xpusim.sim.trace import (
+    HOST_STREAM,
+    Call,
+    HostDelay,
+    HostWait,
+    Launch,
+    Milestone,
+    Trace,
+    TraceEvent,
+    Wait,
+)
 from xpusim.sim.work import Transfer
 
-_Process = Generator[Any, object, None]
+_Process = Generator[Any, object, Any]
 
 
 @dataclass(slots=True)
@@ -27,6 +37,15 @@ class Total:
 
     launches: int = 0
     seconds: float = 0.0
+
+
+class Reached(NamedTuple):
+    """The host at a milestone: its time, its busy seconds, and the launches it has submitted."""
+
+    milestone: Milestone
+    time: float
+    host_seconds: float
+    launches: int
 
 
 @dataclass(frozen=True)
@@ -44,6 +63,7 @@ class Timeline:
     start: float
     end: float
     host_seconds: float
+    milestones: list[Reached]
 
     @property
     def seconds(self) -> float:
@@ -61,11 +81,12 @@ class Timeline:
     @property
     def busy_seconds(self) -> float:
         """The time during which any launch runs."""
-        order = np.argsort(self.starts, kind="stable")
-        starts, reach = (
-            np.take(self.starts, order),
-            np.maximum.accumulate(np.take(self.ends, order)),
-        )
+        return self.busy_seconds_of(slice(None))
+
+    def busy_seconds_of(self, launches: slice | list[int]) -> float:
+        starts, ends = np.asarray(self.starts)[launches], np.asarray(self.ends)[launches]
+        order = np.argsort(starts, kind="stable")
+        starts, reach = starts[order], np.maximum.accumulate(ends[order])
         idle = np.maximum(0, starts[1:] - reach[:-1]).sum()
         return float(reach[-1] - starts[0] - idle) if len(order) else 0.0
 
@@ -77,11 +98,14 @@ class Timeline:
 
 def schedule(trace: Trace) -> Timeline:
     launches = [event for event in trace.events if type(event) is Launch]
-    priced = price(trace, launches)
+    return schedule_priced(trace, launches, price(trace, launches))
+
+
+def schedule_priced(trace: Trace, launches: list[Launch], priced: list[PlacedTask]) -> Timeline:
     try:
         return _OneAtATime(trace, launches, priced).run()
     except _Overlap:
-        return _Contending(trace, launches, priced).run()
+        return Contending(trace, launches, priced).run()
 
 
 class _Scheduler(ABC):
@@ -94,6 +118,12 @@ class _Scheduler(ABC):
         self._trace, self._launches, self._priced = trace, launches, priced
         self._starts, self._ends = (array("d", bytes(8 * len(launches))) for _ in range(2))
         self._first, self._last, self._host_seconds = inf, -inf, 0.0
+        self._marks: dict[int, Any] = {}
+        self._tails: dict[str, Any] = {}
+        self._queued: deque[Any] = deque()
+        self._milestones: list[Reached] = []
+        # The next launch, and the calls that are open. One within another is charged once.
+        self._index = self._depth = 0
 
     @property
     @abstractmethod
@@ -119,20 +149,17 @@ class _Scheduler(ABC):
     def _drive(self, host: _Process) -> None: ...
 
     def run(self) -> Timeline:
-        self._drive(self._host())
+        events = self._trace.events
+        awaited = {n for e in events if type(e) is Wait or type(e) is HostWait for n in e.after}
+        self._drive(self._host(events, awaited))
         span = (self._first, self._last) if self._first < inf else (0.0, 0.0)
         columns = self._launches, self._priced, self._starts, self._ends
-        return Timeline(*columns, *span, self._host_seconds)
+        return Timeline(*columns, *span, self._host_seconds, self._milestones)
 
-    def _host(self) -> _Process:
+    def _host(self, events: Sequence[TraceEvent], awaited: Container[int]) -> _Process:
         trace, stack = self._trace, load_stack(self._trace.spec.host.stack)
-        awaited = {
-            n for e in trace.events if type(e) is Wait or type(e) is HostWait for n in e.after
-        }
-        marks: dict[int, Any] = {}
-        tails: dict[str, Any] = {}
-        index = depth = 0  # a fallback is a call within a call, and is charged once
-        for event in trace.events:
+        marks, tails, index, depth = self._marks, self._tails, self._index, self._depth
+        for event in events:
             if type(event) is Call:
                 depth = max(0, depth - event.returns)
                 if depth == 0:
@@ -147,6 +174,10 @@ class _Scheduler(ABC):
                     yield from self._spend(own_call.before)
                 if counts:
                     tails[stream] = self._start(index, tails.get(stream))
+                    if stack.queue_depth:
+                        self._queued.append(tails[stream])
+                        if len(self._queued) > stack.queue_depth:
+                            yield self._until([self._queued.popleft()])
                     if stack.driver:
                         yield self._delay(self._priced[index].spec.launch.issue)
                 if stream in tails:
@@ -165,6 +196,11 @@ class _Scheduler(ABC):
                 yield self._until([marks[number] for number in event.after if number in marks])
                 if not event.redundant:
                     yield self._delay(trace.devices[event.device].spec.launch.wait)
+            elif type(event) is Milestone:
+                self._milestones.append(Reached(event, self.now, self._host_seconds, index))
+            elif type(event) is HostDelay:
+                yield self._delay(event.seconds)
+        self._index, self._depth = index, depth
 
     def _spend(self, seconds: float) -> _Process:
         if seconds:
@@ -209,8 +245,11 @@ class _OneAtATime(_Scheduler):
             pass
 
 
-class _Contending(_Scheduler):
-    """A schedule on SimPy, where launches share engines and bandwidth. A mark is a SimPy event."""
+class Contending(_Scheduler):
+    """A schedule on SimPy, where launches share engines and bandwidth. A mark is a SimPy event.
+
+    Its value is the time at which it was reached.
+    """
 
     def __init__(self, trace: Trace, launches: list[Launch], priced: list[PlacedTask]) -> None:
         super().__init__(trace, launches, priced)
@@ -229,7 +268,7 @@ class _Contending(_Scheduler):
         return self._joined(marks)
 
     def _joined(self, marks: list[simpy.Event]) -> simpy.Event:
-        return marks[0] if len(marks) == 1 else self._env.process(_each_in_turn(marks))
+        return marks[0] if len(marks) == 1 else self._env.process(self._each_in_turn(marks))
 
     def _start(self, index: int, after: simpy.Event | None) -> simpy.Event:
         return self._env.process(self._launch(index, after))
@@ -248,6 +287,7 @@ class _Contending(_Scheduler):
                 yield from self._execute(index)
         else:
             yield from self._execute(index)
+        return self.now
 
     def _execute(self, index: int) -> _Process:
         start, cost = self.now, self._priced[index].cost
@@ -255,7 +295,7 @@ class _Contending(_Scheduler):
         yield self._resources.run(cost, self._trace.prefix(self._launches[index].device))
         self._ran(index, start, self.now)
 
-
-def _each_in_turn(marks: list[simpy.Event]) -> _Process:
-    for mark in marks:  # noqa: UP028 (SimPy sends values, which a list cannot take)
-        yield mark
+    def _each_in_turn(self, marks: list[simpy.Event]) -> _Process:
+        for mark in marks:  # noqa: UP028 (SimPy sends values, which a list cannot take)
+            yield mark
+        return self.now

@@ -13,7 +13,7 @@ from xpusim.memory import MemoryDesc, Tensor
 from xpusim.memory.allocators import Lifetime, Wanted
 from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Finding
-from xpusim.memory.origins import Origin
+from xpusim.memory.origins import Origin, Site
 from xpusim.memory.placement import Strategy
 from xpusim.memory.space import Shortage
 from xpusim.numerics.arrays import Shape
@@ -45,6 +45,7 @@ class Task:
     """What a launch does, whichever buffers it is given. Like launches share one.
 
     `built_in` says that the operator's kernel is xpusim's, and not a user's under the same name.
+    Work that is `assumed` only stands in for an operator that nothing describes.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Task:
     phase: Phase
     work: Work
     views: tuple[View, ...]
+    assumed: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -224,6 +226,75 @@ class LayerEnd:
     """The end of a node's own work. Buffers that it leaves alive are activations."""
 
 
+@dataclass(frozen=True, slots=True)
+class HostDelay:
+    """Time that the host spends on something else, such as sleeping."""
+
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Milestone:
+    """A point in a script at which the host's time is noted.
+
+    `start` begins the first step. The end of an `optimizer`'s step, of a `backward` pass or of an
+    outermost `module`'s call may end one. A `sync` comes before a wait that the script did not ask
+    for by name, and an `event` is one that the script records.
+    """
+
+    kind: Literal["start", "optimizer", "backward", "module", "sync", "event"]
+    name: str = ""
+    site: Site | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """Memory that a caching allocator takes from the driver, or with negative `nbytes` returns."""
+
+    address: int
+    nbytes: int
+    stream: str
+    small: bool
+    expandable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class OutOfMemory:
+    """A caching allocator's failure to get `nbytes` from the driver, which had `free_bytes`."""
+
+    nbytes: int
+    free_bytes: int
+    site: Site | None
+
+
+MemoryRole: TypeAlias = Literal[
+    "weights", "gradients", "optimizer_state", "optimizer_scratch", "activations", "workspaces"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Role:
+    """What a buffer has turned out to hold. It applies to the whole of the buffer's life."""
+
+    buffer: int
+    role: MemoryRole
+
+
+@dataclass(frozen=True, slots=True)
+class Assumption:
+    """A value that an estimate lacked, and what it took instead."""
+
+    text: str
+    site: Site | None
+
+
+class Framework(NamedTuple):
+    """The PyTorch that a trace came from. Its context takes memory outside its allocator."""
+
+    version: str
+    context_bytes: int
+
+
 TraceEvent: TypeAlias = (
     Launch
     | Wait
@@ -238,6 +309,12 @@ TraceEvent: TypeAlias = (
     | ModelStart
     | LayerStart
     | LayerEnd
+    | HostDelay
+    | Milestone
+    | Segment
+    | OutOfMemory
+    | Role
+    | Assumption
 )
 
 
@@ -274,6 +351,7 @@ class Trace:
     stopped_by: str | None = None
     shortage: Shortage | None = None
     version: int = TRACE_VERSION
+    framework: Framework | None = None
 
     @property
     def spec(self) -> DeviceSpec:

@@ -48,7 +48,8 @@ _UNLISTED_KINDS = {
 
 def task_trust(priced: PlacedTask) -> Trust:
     spec, machine, task, cost = priced.spec, priced.machine, priced.task, priced.cost
-    if not (spec.accuracy.validated or spec.accuracy.extrapolated or spec.accuracy.scored):
+    accuracy = spec.accuracy
+    if task.assumed or not (accuracy.validated or accuracy.extrapolated or accuracy.scored):
         return _ASSUMED
     operator, engine = task.operator if task.built_in else None, cost.engine
     computing = cost.unit_seconds.get(engine, 0) if cost.bound_by == engine else 0

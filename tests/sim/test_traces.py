@@ -149,7 +149,7 @@ def test_launches_that_never_meet_are_timed_as_simpy_times_them(steps):
     launches = [each for each in trace.events if type(each) is Launch]
     quick, full = (
         scheduler(trace, launches, price(trace, launches)).run()
-        for scheduler in (timeline._OneAtATime, timeline._Contending)
+        for scheduler in (timeline._OneAtATime, timeline.Contending)
     )
     assert [*quick.starts, *quick.ends] == pytest.approx([*full.starts, *full.ends])
     assert (quick.seconds, quick.host_seconds) == pytest.approx((full.seconds, full.host_seconds))

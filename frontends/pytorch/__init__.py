@@ -1,0 +1,1 @@
+"""Unmodified PyTorch on a virtual card. Only `support` and `journal` import without torch."""

@@ -1,0 +1,105 @@
+"""What the virtual card does not do: each is refused by name, or done another way with a note."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+
+from xpusim.frontends.pytorch.api.patches import Patches
+from xpusim.frontends.pytorch.card import Card
+from xpusim.frontends.pytorch.tensors import BACKEND
+from xpusim.memory.errors import Unimplemented
+
+_EAGER = (
+    "torch.compile ran eagerly, so these are the figures of eager mode. Compiled code fuses "
+    "operators, and usually needs less time and less memory."
+)
+_NO_GRAPHS = "CUDA graphs are not simulated. Switch them off in the script."
+_NO_EXTENSIONS = (
+    "A CUDA extension ({}) cannot run on a virtual card, as its kernels are compiled for a real "
+    "one. Use the library's plain PyTorch path."
+)
+_CUDA_LIBRARY = re.compile(r"lib(cudart|cuda|cublas|nvrtc|c10_cuda|torch_cuda)\w*\.so[.\d]*")
+_NO_KERNEL = re.compile(rf"Could not run '(\S+)' with arguments from the '(\w*?)(CUDA|{BACKEND})'")
+
+
+def install(patches: Patches, card: Card) -> None:
+    patches.wrap(torch, "compile", partial(_compile, patches, card))
+    for module in (torch.cuda, torch.cuda.graphs):
+        patches.set(module, make_graphed_callables=partial(_refuse, _NO_GRAPHS))
+    patches.set(torch.cuda.CUDAGraph, __new__=partial(_refuse, _NO_GRAPHS))
+    pools = (
+        "torch.cuda.MemPool and pluggable allocators are not simulated. Use the usual allocator."
+    )
+    for kind in (torch.cuda.MemPool, torch.cuda.CUDAPluggableAllocator):
+        patches.set(kind, __init__=partial(_refuse, pools))
+    if torch.distributed.is_available():
+        patches.wrap(torch.distributed, "init_process_group", _process_group)
+    patches.wrap(torch.ops, "load_library", _load_library)
+    patches.wrap(torch.autograd.profiler.profile, "__init__", partial(_profile, card))
+    from torch.utils import cpp_extension
+
+    patches.wrap(cpp_extension, "load", _load)
+    patches.wrap(cpp_extension, "load_inline", _load_inline)
+
+
+def as_refusal(error: BaseException) -> Unimplemented | None:
+    """The feature behind an error that ended a script, if it is one that is not simulated."""
+    if isinstance(error, Unimplemented):
+        return error
+    if isinstance(error, ImportError | OSError) and (library := _CUDA_LIBRARY.search(str(error))):
+        name = getattr(error, "name", None) or "a library"
+        return Unimplemented(_NO_EXTENSIONS.format(f"{name}, which needs {library[0]}"))
+    if isinstance(error, NotImplementedError) and (missing := _NO_KERNEL.search(str(error))):
+        kind = f"{missing[2]} tensors" if missing[2] else "Operators without a CPU kernel"
+        return Unimplemented(f"{kind} are not simulated on the card, and {missing[1]} needs them.")
+    return None
+
+
+def _refuse(message: str, *_: Any, **options: Any) -> NoReturn:
+    raise Unimplemented(message)
+
+
+def _compile(patches: Patches, card: Card, original: Any, model: Any = None, **options: Any) -> Any:
+    if _EAGER not in card.notes:
+        card.note(_EAGER)
+        patches.enter_context(torch.compiler.set_stance("force_eager"))
+    return original(model, backend="eager")
+
+
+def _process_group(
+    original: Callable[..., None], backend: Any = None, *args: Any, **kwargs: Any
+) -> None:
+    if backend is None or "nccl" in str(backend).lower():
+        raise Unimplemented(
+            "torch.distributed with NCCL is not simulated, as there is one virtual card. Run the "
+            "script as a single process."
+        )
+    original(backend, *args, **kwargs)
+
+
+def _load(original: Callable[..., Any], name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:
+    files = [sources] if isinstance(sources, str) else sources
+    if kwargs.get("with_cuda") or any(str(each).endswith((".cu", ".cuh")) for each in files):
+        raise Unimplemented(_NO_EXTENSIONS.format(name))
+    return original(name, sources, *args, **kwargs)
+
+
+def _load_inline(original: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("with_cuda") or kwargs.get("cuda_sources") or any(args[1:2]):
+        raise Unimplemented(_NO_EXTENSIONS.format(name))
+    return original(name, *args, **kwargs)
+
+
+def _load_library(original: Callable[[str], None], path: str) -> None:
+    try:
+        original(path)
+    except OSError as error:
+        raise (as_refusal(error.__cause__ or error) or error) from None
+
+
+def _profile(card: Card, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    card.note("torch.profiler sees only the real host. For the card's launches, use --trace.")
+    original(*args, **kwargs | {"use_device": None})

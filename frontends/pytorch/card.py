@@ -1,0 +1,158 @@
+"""The virtual card under a PyTorch program: all of its state, and its trace."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from xpusim.configs import DeviceSpec
+from xpusim.devices import create
+from xpusim.devices.checks.collector import Mode
+from xpusim.devices.context import Context
+from xpusim.frontends.pytorch.checks import TensorChecks
+from xpusim.frontends.pytorch.memory import CONTEXT_BYTES, CardMemory
+from xpusim.frontends.pytorch.origins import Origins
+from xpusim.frontends.pytorch.queues import Queues
+from xpusim.frontends.pytorch.support import require_card
+from xpusim.frontends.pytorch.tensors import C, Geometry, Storage, new_tensor
+from xpusim.memory.errors import PreconditionNotMet
+from xpusim.memory.origins import GIVEN_ORIGIN
+from xpusim.sim.trace import Assumption, Call, Framework, SpaceUsage, Trace
+
+STACK = "pytorch"
+# An estimate still computes tensors up to these sizes, since scripts branch on them.
+KEPT_FLOATS, KEPT_INTEGERS = 2**12, 2**22
+# What a Kunlun card answers when a script asks what it can do.
+_ASSUMED_CAPABILITY = 8.0
+_call = cache(Call)
+
+
+class _PerThread(threading.local):
+    depth = 0
+    # Whether copies to the card are of a module's weights, which are shown beside the latency.
+    is_staging = False
+    # Whether the script has asked for the card by name, which is what moves an absent weight there.
+    is_uploading = False
+
+
+class Card:
+    """With `values` false it estimates. `observer` is called after each outermost operator."""
+
+    def __init__(self, spec: DeviceSpec, *, values: bool, checks: Mode) -> None:
+        require_card(spec)
+        if "host.stack" not in spec.origins:
+            spec = spec.model_copy(update={"host": spec.host.model_copy(update={"stack": STACK})})
+        self.spec, self.values = spec, values
+        self.capability: float = vars(spec).get("compute_capability", _ASSUMED_CAPABILITY)
+        self.ctx: Context = create(spec, values=values, checks=checks)
+        self.log, self.lock, self.thread = self.ctx.device.log, threading.RLock(), _PerThread()
+        self.origins, self.queues = Origins(), Queues(self.ctx)
+        self.memory = CardMemory(self.ctx, self.queues, self.origins)
+        self.checks = TensorChecks(self.ctx, self.queues)
+        self.observer: Callable[[], None] | None = None
+        # How often each line has branched on an unknown value since an optimiser last stepped.
+        self.guessed_branches: dict[object, int] = {}
+        self.notes: set[str] = set()
+
+    @contextmanager
+    def calling(self, host_work: str | None) -> Iterator[None]:
+        """An operator. The host is charged for the outermost, as for this kind of call."""
+        thread = self.thread
+        if thread.depth:
+            yield
+            return
+        with self.lock, C.DisableTorchFunction(), C._DisableAutocast():
+            self.memory.settle()
+            queue = self.queues.thread
+            origin, stream = self.origins.find(own := queue.stream)
+            if own is queue.caller:
+                self.queues.follow_backward(stream)
+            else:
+                stream = own
+            token, thread.depth, queue.stream = GIVEN_ORIGIN.set(origin), 1, stream
+            charged = host_work if not thread.is_staging else None
+            if charged:
+                self.log.record(_call(charged, False))
+            try:
+                yield
+            finally:
+                if charged:
+                    self.log.record(_call(charged, True))
+                thread.depth, queue.stream = 0, own
+                GIVEN_ORIGIN.reset(token)
+            if self.observer:
+                self.observer()
+
+    @contextmanager
+    def staging(self) -> Iterator[None]:
+        outer, self.thread.is_staging = self.thread.is_staging, True
+        try:
+            yield
+        finally:
+            self.thread.is_staging = outer
+
+    def spend(self, host_work: str) -> None:
+        """A call that only takes the host's time."""
+        if not (self.thread.depth or self.thread.is_staging):
+            with self.lock:
+                self.log.record(_call(host_work, False))
+                self.log.record(_call(host_work, True))
+
+    def keeps(self, geometry: Geometry) -> bool:
+        """Whether the values of such a tensor are worth having."""
+        is_float = geometry.dtype.is_floating_point or geometry.dtype.is_complex
+        return self.values or geometry.size <= (KEPT_FLOATS if is_float else KEPT_INTEGERS)
+
+    def empty(self, geometry: Geometry, name: str) -> Tensor:
+        return new_tensor(self.storage(geometry, name), geometry)
+
+    def storage(self, geometry: Geometry, name: str) -> Storage:
+        dtype = str(geometry.dtype).removeprefix("torch.")
+        label = f"{dtype}{list(geometry.shape)} from {name}"
+        return self.memory.allocate(self, geometry.nbytes, label, self.keeps(geometry))
+
+    def absent(self, geometry: Geometry) -> Tensor:
+        """A tensor that claims to be on the host, and has neither values nor memory."""
+        return new_tensor(Storage(self, geometry.nbytes, known=False), geometry)
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.add(text)
+            self.ctx.note(text)
+
+    def assume(self, text: str) -> None:
+        self.log.record(Assumption(text, GIVEN_ORIGIN.get().site or self.origins.site()))
+
+    def outline(self) -> Trace:
+        """The trace so far without its events, which takes no time to make."""
+        with self.lock:
+            self.memory.settle()
+            trace = self.ctx.device.system.trace_of((), (), self.ctx.checks.findings)
+        usage = SpaceUsage(self.spec.gm.size, self.memory.peak_reserved_bytes, 0.0)
+        framework = Framework(str(torch.__version__), CONTEXT_BYTES)
+        return replace(trace, usage={(0, "gm"): usage}, framework=framework)
+
+    def trace(self) -> Trace:
+        with self.lock:
+            return replace(self.outline(), events=self.log.events[:])
+
+
+class _Slot:
+    """PyTorch has one spare backend for the whole process, so one card is plugged in at a time."""
+
+    card: Card | None = None
+    is_active = False
+
+
+SLOT = _Slot()
+
+
+def current_card() -> Card:
+    """After its block has ended, the last card still serves the tensors that outlive it."""
+    if SLOT.card is None:
+        raise PreconditionNotMet("There is no virtual card; use `with runner.VirtualCard(...)`.")
+    return SLOT.card

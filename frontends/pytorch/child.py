@@ -1,0 +1,166 @@
+"""A script's process: `python -P -m xpusim.frontends.pytorch.child FOLDER SCRIPT ARGUMENTS...`.
+
+It takes its orders from the folder, runs the script as Python would, and leaves a journal there.
+"""
+
+import os
+import pickle
+import runpy
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+from typing import NoReturn
+
+import torch
+
+from xpusim.configs import XpusimError
+from xpusim.frontends.pytorch.api.limits import as_refusal
+from xpusim.frontends.pytorch.api.patches import Patches
+from xpusim.frontends.pytorch.api.training import Training
+from xpusim.frontends.pytorch.card import Card
+from xpusim.frontends.pytorch.journal import Entry, Journal, Orders
+from xpusim.frontends.pytorch.origins import is_users
+from xpusim.frontends.pytorch.session import plugged_in
+from xpusim.memory.errors import Unimplemented
+from xpusim.memory.origins import Site
+
+# A crash loses at most this many events, and no finding.
+_EVENTS_IN_AN_ENTRY = 4096
+
+
+class _EnoughSteps(BaseException):
+    """It passes through a script's `except Exception`."""
+
+
+class Run:
+    def __init__(self, card: Card, journal: Journal) -> None:
+        self._card, self._journal, self._process = card, journal, os.getpid()
+        self._events = self._objections = 0
+        self._has_ended = False
+
+    def keep_up(self) -> None:
+        card = self._card
+        is_behind = len(card.log.events) >= self._events + _EVENTS_IN_AN_ENTRY
+        if is_behind or card.ctx.checks.objections != self._objections:
+            self.write()
+
+    def write(
+        self,
+        stopped_by: str | None = None,
+        has_ended: bool = False,
+        refusal: Exception | None = None,
+    ) -> None:
+        if os.getpid() != self._process or self._has_ended:
+            return
+        card = self._card
+        with card.lock:
+            trace = replace(card.outline(), events=card.log.events[self._events :])
+            self._events += len(trace.events)
+            self._objections = card.ctx.checks.objections
+            self._journal.write(Entry(replace(trace, stopped_by=stopped_by), has_ended, refusal))
+            self._has_ended = has_ended
+
+    def script(self, training: Training, orders: Orders) -> str | int | None:
+        """Run it, and give what to exit with."""
+
+        def count(done: int) -> None:
+            if done == orders.steps:
+                self._card.note(f"The script was stopped after {done:,} steps of its optimisers.")
+                raise _EnoughSteps
+
+        training.on_step, status, stopped_by = count, None, None
+        refusal: Exception | None = None
+        try:
+            runpy.run_path(sys.argv[0], run_name="__main__")
+            vars(threading)["_shutdown"]()  # as Python does: wait for the script's threads
+        except _EnoughSteps:
+            pass
+        except SystemExit as stop:
+            status = stop.code
+        except BaseException as error:
+            refusal = as_refusal(error) or (error if isinstance(error, XpusimError) else None)
+            status, stopped_by = 1, _summary(refusal or error, _last_own_line(error))
+            training.label_memory()  # while the traceback keeps the script's variables alive
+            if isinstance(error, KeyboardInterrupt):
+                status, stopped_by = 128 + signal.SIGINT, signal.strsignal(signal.SIGINT)
+            elif refusal:
+                refusal = _plain(refusal)
+            elif not (orders.is_trial and isinstance(error, torch.OutOfMemoryError)):
+                _without_own_frames(error)
+                sys.excepthook(type(error), error, error.__traceback__)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            signal.signal(number, signal.SIG_IGN)
+        self.write(stopped_by, has_ended=True, refusal=refusal)
+        return status
+
+
+def _plain(refusal: BaseException) -> Exception:
+    """A copy with only its message, which can be pickled."""
+    kind = type(refusal) if len(refusal.args) == 1 else Unimplemented
+    made = kind(str(refusal.args[0]))
+    assert isinstance(made, Exception)
+    return made
+
+
+def _summary(error: BaseException, site: Site | None) -> str:
+    cause = str(error) if isinstance(error, XpusimError) else f"{type(error).__name__}: {error}"
+    return f"At {site}: {cause}" if site else cause
+
+
+def _last_own_line(error: BaseException) -> Site | None:
+    steps = traceback.walk_tb(error.__traceback__)
+    own = [(frame.f_code.co_filename, line) for frame, line in steps if is_users(frame)]
+    return Site(*own[-1]) if own else None
+
+
+def _is_shown(names: dict[str, object]) -> bool:
+    module = str(getattr(names.get("__spec__"), "name", names.get("__name__")))
+    return module != "runpy" and not module.startswith("xpusim.")
+
+
+def _without_own_frames(error: BaseException) -> None:
+    kept: TracebackType | None = None
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if _is_shown(frame.f_globals):
+            kept = TracebackType(kept, frame, -1, line)
+    error.__traceback__ = kept
+
+
+def main() -> NoReturn:
+    folder, *sys.argv = sys.argv[1:]
+    orders: Orders = pickle.loads(Path(folder, "orders").read_bytes())
+    card = Card(orders.spec, values=orders.values, checks=orders.checks)
+    run = Run(card, Journal(Path(folder, "journal")))
+    card.observer = run.keep_up
+    sys.path.insert(0, str(Path(sys.argv[0]).resolve().parent))
+
+    def exit_at_once(original: Callable[[int], NoReturn], status: int) -> NoReturn:
+        run.write(has_ended=True)
+        original(status)
+
+    def end_by_signal(number: int, _: object) -> None:
+        run.write(signal.strsignal(number), has_ended=True)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, end_by_signal)
+    # The card stays plugged in for the script's exit handlers.
+    patches = _KEPT_OPEN
+    patches.wrap(os, "_exit", exit_at_once)
+    patches.enter_context(card.ctx.allow(*orders.allow))
+    training = patches.enter_context(plugged_in(card))
+    run.write()
+    sys.exit(run.script(training, orders))
+
+
+_KEPT_OPEN = Patches()
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,155 @@
+"""Pinned host memory, and the copies that may still be using it when the host touches it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from xpusim.devices.streams import Stream
+from xpusim.frontends.pytorch.card import Card
+from xpusim.frontends.pytorch.checks import MAX_RUNS, extent_of
+from xpusim.frontends.pytorch.tensors import CPU, C, Use, tensors_in, true_device
+from xpusim.memory.findings import Kind
+from xpusim.memory.origins import user_site
+from xpusim.memory.ranges import Extent, RangeMap
+
+# These look at no element.
+_DESCRIBING = {
+    *("__get__", "__set__", "__len__", "__hash__", "size", "dim", "numel", "stride", "data_ptr"),
+    *("is_pinned", "is_contiguous", "element_size", "storage_offset", "is_floating_point"),
+    *("untyped_storage", "is_complex", "nelement", "ndimension", "requires_grad_", "pin_memory"),
+    *("empty_like", "zeros_like", "ones_like", "new_empty", "new_zeros", "new_ones"),
+}
+_OPERATORS_IN_PLACE = {f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "div", "pow")}
+
+
+class _Copy(NamedTuple):
+    card: Card
+    stream: Stream
+    use: Use
+    extent: Extent
+    writes: bool
+
+
+def pin(tensor: Tensor) -> Tensor:
+    vars(tensor.untyped_storage()).setdefault("copies", [])
+    return tensor
+
+
+def is_pinned(tensor: Tensor) -> bool:
+    is_dense = true_device(tensor) == CPU and tensor.layout == torch.strided
+    return is_dense and "copies" in vars(tensor.untyped_storage())
+
+
+def note_copy(card: Card, tensor: Tensor, writes: bool) -> None:
+    """A queued copy has been launched on it, so watch it and the tensor that it is a view of."""
+    if not card.ctx.checks.wants(Kind.MISSING_WAIT):
+        return
+    stream = card.queues.thread.stream
+    use = Use(stream.epoch, "non-blocking copy", user_site())
+    copies, extent = _pending(tensor), _extent(tensor)
+    copies[:] = [
+        c for c in copies if (c.stream, c.writes, c.extent[:2]) != (stream, writes, extent[:2])
+    ]
+    copies.append(_Copy(card, stream, use, extent, writes))
+    for each in (tensor, tensor._base):
+        _watch(each)
+
+
+def check_access(tensor: Tensor, writes: bool, by: Stream | None = None) -> None:
+    """By the host, or by another copy on a stream."""
+    copies, extent = _pending(tensor), _extent(tensor)
+    for copy in [each for each in copies if writes or each.writes]:
+        card = copy.card
+        if card.queues.is_ordered(by or card.queues.host, copy.stream, copy.use.epoch):
+            continue
+        if not _overlap(extent, copy.extent):
+            continue
+        copies.remove(copy)
+        actor = f"A copy on {by.name}" if by else "The host"
+        message = (
+            f"{actor} {'writes' if writes else 'reads'} a pinned tensor, {list(tensor.shape)}, "
+            f"while the non-blocking copy on {copy.stream.name} ({copy.use.site}) may still be "
+            f"{'writing' if copy.writes else 'reading'} it."
+        )
+        with card.calling(None):
+            card.ctx.checks.report(Kind.READ_WRITE_RACE if by else Kind.MISSING_WAIT, message)
+
+
+class Watched(Tensor):
+    """What a pinned tensor's class is while a copy may be using it, so that each use is seen."""
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        with C.DisableTorchFunctionSubclass():
+            tensors = tensors_in([*args, *kwargs.values()])
+            watched: list[Tensor] = [each for each in tensors if type(each) is Watched]
+            for each in watched:
+                each.__class__ = Tensor
+            try:
+                result = func(*args, **kwargs)
+            finally:
+                for each in watched:
+                    if _pending(each):
+                        _watch(each)
+            if name not in _DESCRIBING or name == "__get__":
+                _check_call(name, args, kwargs, watched, result)
+        return result
+
+
+def _check_call(name: str, args: Any, kwargs: Any, watched: list[Tensor], result: Any) -> None:
+    in_place = name in _OPERATORS_IN_PLACE or name == "__setitem__"
+    in_place |= name.endswith("_") and not name.endswith("__")
+    written = [*args[:in_place], kwargs.get("out")]
+    results = [each for each in tensors_in(result) if is_pinned(each)]
+    # A copy to or from the card has checked for itself, by its stream.
+    others = tensors_in([*args, result])
+    if name == "__get__" or any(true_device(each) != CPU for each in others):
+        watched = []
+    for each in watched:
+        if any(each is target for target in written):
+            check_access(
+                each[args[1]] if name == "__setitem__" and _is_view(args[1]) else each, True
+            )
+        elif not any(view.untyped_storage() is each.untyped_storage() for view in results):
+            check_access(each, writes=False)
+    for view in filter(_pending, results):
+        _watch(view)
+
+
+def _is_view(index: Any) -> bool:
+    parts = index if isinstance(index, tuple) else (index,)
+    return all(part is None or part is ... or isinstance(part, int | slice) for part in parts)
+
+
+def _watch(tensor: Tensor | None) -> None:
+    if type(tensor) is Tensor:
+        tensor.__class__ = Watched
+
+
+def _pending(tensor: Tensor) -> list[_Copy]:
+    """The copies that the host has not waited for."""
+    copies: list[_Copy] = vars(tensor.untyped_storage()).get("copies", [])
+    copies[:] = [
+        each
+        for each in copies
+        if not each.card.queues.is_ordered(each.card.queues.host, each.stream, each.use.epoch)
+    ]
+    return copies
+
+
+def _extent(tensor: Tensor) -> Extent:
+    start = int(tensor.storage_offset()) * tensor.itemsize
+    return extent_of(start, tuple(tensor.shape), tensor.stride(), tensor.itemsize, MAX_RUNS)
+
+
+def _overlap(a: Extent, b: Extent) -> bool:
+    if not (a.exact and b.exact) or min(a.end, b.end) <= max(a.start, b.start):
+        return False
+    covered = RangeMap[bool]()
+    covered.assign(a, True)
+    return True in covered.query(b)

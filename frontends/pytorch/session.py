@@ -1,0 +1,32 @@
+"""Plugging a virtual card into PyTorch, and taking it out again."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from xpusim.frontends.pytorch import backend
+from xpusim.frontends.pytorch.api import clocks, cuda, limits, memory, saving, streams, tensors
+from xpusim.frontends.pytorch.api.patches import Patches
+from xpusim.frontends.pytorch.api.training import Training
+from xpusim.frontends.pytorch.card import SLOT, Card
+from xpusim.frontends.pytorch.support import require_release
+from xpusim.memory.errors import PreconditionNotMet
+
+
+@contextmanager
+def plugged_in(card: Card) -> Iterator[Training]:
+    """Inside, "cuda" is this card, in every thread."""
+    require_release(torch.__version__)
+    if SLOT.is_active:
+        raise PreconditionNotMet("A virtual card is in use already; leave its block first.")
+    backend.install()
+    training = Training(card)
+    with Patches() as patches:
+        SLOT.card = card
+        patches.set(SLOT, is_active=True)
+        patches.callback(backend.claim_cuda()._destroy)
+        for part in (limits, cuda, streams, memory, tensors, saving, clocks):
+            part.install(patches, card)
+        training.install(patches)
+        yield training

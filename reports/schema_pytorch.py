@@ -1,0 +1,88 @@
+"""The section of a report that only a PyTorch program has."""
+
+from typing import Literal
+
+from xpusim.reports.deferred import Record
+from xpusim.reports.quantities import Amount, Count
+
+
+class WaitReport(Record):
+    """A call that makes the host wait for the card without saying so, and how often it does."""
+
+    call: str
+    location: str | None
+    count: Count
+
+
+class OperatorReport(Record):
+    name: str
+    launches: Count
+    time_us: Amount
+
+
+class StepReport(Record):
+    """One step. The card is busy for `device_us` of it, and the host for `host_us`.
+
+    `without_waits_us` is what it would take if the host did not stop at its `hidden_waits`.
+    `phase_us` and `operators` divide the launches' time.
+    """
+
+    latency_us: Amount
+    latency_range_us: tuple[Amount, Amount]
+    device_us: Amount
+    host_us: Amount
+    launches: Count
+    bound_by: Literal["device", "host", "synchronization"]
+    phase_us: dict[str, Amount]
+    hidden_waits: list[WaitReport]
+    without_waits_us: Amount
+    operators: list[OperatorReport]
+
+
+class HolderReport(Record):
+    """The tensors that one line allocated, in like modules, and that are alive at the peak."""
+
+    location: str | None
+    module: str | None
+    role: str
+    tensors: Count
+    nbytes: Count
+
+
+class TorchMemoryReport(Record):
+    """The caching allocator's peaks. `context_bytes` lie outside both, and are assumed.
+
+    `split_bytes` divides the reserved peak: what is alive at the allocated peak, and then `holes`.
+    """
+
+    allocated_peak_bytes: Count
+    reserved_peak_bytes: Count
+    context_bytes: Count
+    capacity_bytes: Count
+    peak_phase: str | None
+    split_bytes: dict[str, Count]
+    holders: list[HolderReport]
+    out_of_memory_errors: Count
+
+
+class AssumptionReport(Record):
+    text: str
+    location: str | None
+    count: Count
+
+
+class TorchReport(Record):
+    """`step_ends_at` says what was taken to end a step. The steady one is the median of the rest.
+
+    `unknown_operators` have no description of their work, and were costed by their bytes.
+    """
+
+    version: str
+    steps: Count
+    step_ends_at: str | None
+    first_step: StepReport | None
+    steady_step: StepReport | None
+    memory: TorchMemoryReport
+    largest_batch: Count | None = None
+    assumptions: list[AssumptionReport]
+    unknown_operators: list[OperatorReport]

@@ -1,0 +1,111 @@
+"""A PyTorch script, run in a process of its own on a virtual card."""
+
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from xpusim.configs import DeviceSpec
+from xpusim.frontends.cpp.process import Process
+from xpusim.frontends.pytorch.journal import Orders, read_journal
+from xpusim.frontends.pytorch.support import require_card, require_torch
+from xpusim.memory.errors import (
+    InvalidArgument,
+    NotFound,
+    PreconditionNotMet,
+    Unavailable,
+    Unimplemented,
+)
+from xpusim.memory.findings import as_kind
+from xpusim.runner.batch_search import largest_batch
+from xpusim.runner.options import Options, precision_of
+from xpusim.sim.trace import Alloc, Note, OutOfMemory, Trace
+
+BATCH = "{batch}"
+# The optimiser's state appears at the end of the first, and the holes settle in the next two.
+_STEPS_TO_THE_PEAK = 3
+_UNUSED = 'The script put no tensor on "cuda", so nothing was simulated.'
+_CUT_SHORT = "The process ended without warning, so its last operators may be missing."
+
+
+class Ending(NamedTuple):
+    """A script's trace and exit status. `error` is what made xpusim stop it, if it did."""
+
+    trace: Trace
+    status: int
+    error: Exception | None
+
+
+def orders_for(
+    spec: DeviceSpec, options: Options, values: bool, cards: int, steps: int | None
+) -> Orders:
+    if cards != 1:
+        raise Unimplemented("A PyTorch script runs on one card; leave --cards out.")
+    if precision_of(options) != "native" or options.get("load"):
+        raise InvalidArgument("--precision and --load do not go with a PyTorch script.")
+    if steps is not None and steps < 1:
+        raise InvalidArgument(f"--steps must be 1 or more, not {steps}.")
+    allow = tuple(map(as_kind, options.get("allow", ())))
+    return Orders(spec, values, "collect" if options.get("checks", True) else "off", allow, steps)
+
+
+def at_largest_batch(script: str, arguments: Sequence[str], orders: Orders) -> tuple[Ending, int]:
+    """Estimates at several batches, and the ending of the largest that fits, or else of 1."""
+    if not any(BATCH in each for each in arguments):
+        raise InvalidArgument(
+            f"--largest-batch needs {BATCH} where the script takes its batch, as in: "
+            f"xpusim exec --largest-batch {script} --batch-size {BATCH}"
+        )
+    orders = orders._replace(values=False, steps=orders.steps or _STEPS_TO_THE_PEAK)
+    endings: dict[bool, Ending] = {}
+
+    def needs(batch: int) -> int | None:
+        given = [each.replace(BATCH, str(batch)) for each in arguments]
+        ending = run_script(script, given, orders._replace(is_trial=True), subprocess.DEVNULL)
+        if ending.status > 128:
+            raise SystemExit(ending.status)
+        fits = not any(type(each) is OutOfMemory for each in ending.trace.events)
+        if fits and ending.status:
+            cause = ending.trace.stopped_by or f"It exited with status {ending.status}."
+            raise PreconditionNotMet(f"{script} fails with a batch of {batch:,}. {cause}")
+        endings[fits] = ending
+        peak = ending.trace.usage[0, "gm"].reserved_bytes
+        print(f"Batch {batch:,} {'fits' if fits else 'does not fit'}.", file=sys.stderr)
+        assert ending.trace.framework is not None
+        return peak + ending.trace.framework.context_bytes if fits else None
+
+    batch = largest_batch(needs, orders.spec.gm.size)
+    return endings[batch > 0], batch
+
+
+def run_script(script: str, arguments: Sequence[str], orders: Orders, stdout: int | None) -> Ending:
+    if not Path(script).is_file():
+        raise NotFound(f"There is no script {script}.")
+    require_card(orders.spec)
+    require_torch()
+    with tempfile.TemporaryDirectory(prefix="xpusim-") as folder:
+        Path(folder, "orders").write_bytes(pickle.dumps(orders))
+        child = [sys.executable, "-P", "-m", "xpusim.frontends.pytorch.child", folder]
+        with Process([*child, script, *arguments], {}, stdout) as process:
+            status = process.wait()
+        entry = read_journal(Path(folder, "journal"))
+    number = process.interrupted_by or (-status if status < 0 else None)
+    if entry is None:
+        if number:
+            raise SystemExit(128 + number)
+        raise Unavailable("PyTorch could not be started; the error above says why.")
+    trace, notes = replace(entry.trace, target=script), []
+    if number:
+        status = 128 + number
+        trace = replace(trace, stopped_by=signal.strsignal(number) or f"Signal {number}")
+    if not entry.has_ended:
+        notes.append(Note(_CUT_SHORT))
+    elif not (status or any(type(each) is Alloc for each in trace.events)):
+        notes.append(Note(_UNUSED))
+    trace = replace(trace, events=[*trace.events, *notes])
+    return Ending(trace, status, entry.refusal)
