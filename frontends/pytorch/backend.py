@@ -15,7 +15,7 @@ from xpusim.frontends.pytorch.card import SLOT, Card, current_card
 from xpusim.frontends.pytorch.handlers import HANDLERS
 from xpusim.frontends.pytorch.operators import Operator, operator_of, overload_named
 from xpusim.frontends.pytorch.tensors import BACKEND, HALVES, C, is_on_card
-from xpusim.frontends.pytorch.work.products import FACTORS
+from xpusim.frontends.pytorch.work.host import host_work
 from xpusim.memory.errors import Unimplemented
 
 _KEY, _REBINDING = "PrivateUse1", "_has_compatible_shallow_copy_type"
@@ -30,14 +30,6 @@ _WHOLE |= {"_grouped_mm"}
 # Every other view is made from these, whose CPU kernels only set a tensor's fields.
 _VIEWS = {"as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"}
 _VIEWS |= {"is_set_to"}
-# The kinds of call whose time on the host differs from the usual.
-_HOST_WORK = {
-    **dict.fromkeys(("empty", "empty_strided", "resize", "set"), "allocation"),
-    **dict.fromkeys(FACTORS, "matmul"),
-    **dict.fromkeys(("native_batch_norm", "native_batch_norm_backward"), "batch_norm"),
-    "convolution": "conv2d",
-    "convolution_backward": "conv2d_backward",
-}
 
 
 class _Pending(threading.local):
@@ -172,7 +164,7 @@ def _kernel(qualified: str) -> Callable[..., Any]:
 def _run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     with C.DisableTorchFunction():
         card = _card_of(args)
-        with card.calling(_HOST_WORK.get(operator.base, "other")):
+        with card.calling(host_work(operator.base)):
             handler = HANDLERS.get(operator.name, dispatch.run)
             return handler(card, operator, operator.named(args, kwargs))
 
