@@ -298,9 +298,9 @@ def _store(card: Card, planned: Any, result: Any, tensors: list[Tensor], given: 
         storage_of(tensor).is_written = True
     storage, data = storage_of(tensor), result.untyped_storage()
     is_alike = Geometry.of(result) == Geometry.of(tensor) and data.nbytes() == storage.nbytes
-    is_own = not (result.is_conj() or result.is_neg() or result.storage_offset()) and all(
-        data is not storage_of(each).data for each in tensors if is_on_card(each)
-    )
+    is_own = not (
+        result.is_conj() or result.is_neg() or result._is_zerotensor() or result.storage_offset()
+    ) and all(data is not storage_of(each).data for each in tensors if is_on_card(each))
     if is_alike and is_own and storage.data is None:
         storage.data = data
     else:

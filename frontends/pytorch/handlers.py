@@ -44,6 +44,11 @@ def _empty(card: Card, operator: Operator, arguments: dict[str, Any]) -> Tensor:
     return card.empty(geometry, "aten::empty")
 
 
+def _zeros(card: Card, operator: Operator, arguments: dict[str, Any]) -> Any:
+    """Torch's zeros that have no storage would have nothing behind them here."""
+    return aten.zeros(**arguments)
+
+
 def _resize(card: Card, operator: Operator, arguments: dict[str, Any]) -> Tensor:
     tensor: Tensor = arguments["self"]
     form = arguments.get("memory_format")
@@ -167,6 +172,7 @@ def _with_arguments(function: Callable[..., Any]) -> Handler:
 
 HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("empty", "empty_strided"), _empty),
+    "_efficientzerotensor": _zeros,
     "resize_": _resize,
     "set_": _set,
     "_to_copy": _with_arguments(copies.to_copy),

@@ -6,12 +6,14 @@ from typing import Any
 import torch
 
 from xpusim.frontends.pytorch.checks import READ, WRITE, Mode
+from xpusim.frontends.pytorch.tensors import CPU, C, aten
 
 _UPDATE = Mode(True, True)
 # In place, these replace all that was there.
 _OVERWRITING = {
     *("fill_", "zero_", "copy_", "_foreach_zero_", "_foreach_copy_", "uniform_", "normal_"),
     *("bernoulli_", "random_", "exponential_", "cauchy_", "geometric_", "log_normal_"),
+    *("_cummax_helper", "_cummin_helper"),
 }
 # These read only the parts of their first argument that an index or a mask picks.
 _GATHERING = {"index", "index_select", "gather", "take", "_embedding_bag", "tril", "triu"}
@@ -40,6 +42,10 @@ class Operator:
         self.defaults = {each.name: each.default_value for each in schema.arguments}
         self.positional = [each.name for each in schema.arguments if not each.kwarg_only]
         self.outs = [each.name for each in schema.arguments if each.is_out]
+        # A number that C++ has wrapped as a tensor arrives bare, and few operators take it back so.
+        takes_numbers = C._should_allow_numbers_as_tensors(self.name)
+        tensors = (each.name for each in schema.arguments if str(each.type) == "Tensor")
+        self._strict_tensors = [] if takes_numbers else list(tensors)
         self._modes = {each.name: self._mode(i, each) for i, each in enumerate(schema.arguments)}
 
     def mode(self, argument: str, arguments: dict[str, Any]) -> Mode:
@@ -52,7 +58,13 @@ class Operator:
 
     def named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The given arguments, by name."""
-        return dict(zip(self.positional, args, strict=False)) | kwargs
+        found = dict(zip(self.positional, args, strict=False)) | kwargs
+        for name in self._strict_tensors:
+            if isinstance(found.get(name), int | float | complex):
+                found[name] = aten.scalar_tensor(
+                    found[name], dtype=torch.result_type(found[name], 0), device=CPU
+                )
+        return found
 
     def _mode(self, position: int, argument: Any) -> Mode:
         writes = bool(argument.alias_info and argument.alias_info.is_write)
