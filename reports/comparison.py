@@ -1,15 +1,16 @@
 """What changed between two reports."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import inf
 from typing import Literal, NamedTuple, get_args
 
 from xpusim.configs.units import format_size
-from xpusim.reports import wording
+from xpusim.reports import wording, wording_pytorch
 from xpusim.reports.console import format_us
 from xpusim.reports.schema import ReportData
+from xpusim.reports.schema_pytorch import TorchReport
 from xpusim.sim.trust import Basis
 
 Unit = Literal["us", "bytes", "count"]
@@ -80,6 +81,8 @@ class Comparison:
     by: str
     limit: float | None
     is_partial: bool
+    # Of two PyTorch reports: how many steps each latency covers.
+    steps: tuple[int, int] | None = None
 
     @property
     def fails(self) -> bool:
@@ -92,6 +95,20 @@ class Comparison:
 
     @property
     def caveat(self) -> str:
+        return " ".join(filter(None, [self._unlike_steps, self._unlike_bases]))
+
+    @property
+    def _unlike_steps(self) -> str:
+        if self.steps is None or self.steps[0] == self.steps[1]:
+            return ""
+        a, b = self.steps
+        return (
+            f"A's latency, traffic and launches are those of {a:,} step{'s' * (a != 1)} and B's "
+            f"of {b:,}, so compare the steady step."
+        )
+
+    @property
+    def _unlike_bases(self) -> str:
         a, b = (side.basis for side in self.sides)
         if a == b:
             return ""
@@ -121,11 +138,18 @@ def compare(before: ReportData, after: ReportData, limit: float | None = None) -
         layers.append(Change(name, a.time if a else None, b.time if b else None, remark=remark))
     changed = [each for each in layers if each.cells()[2] != "same" or each.remark]
     changed.sort(key=lambda each: -abs(each.difference))
-    by = "Layer" if before.model or after.model else "Launch"
+    by = "Module" if before.pytorch or after.pytorch else "Launch"
+    by = "Layer" if before.model or after.model else by
     totals = _totals(before, after)
     sides = (_side(before), _side(after))
     is_partial = bool(before.stopped_by or after.stopped_by)
-    return Comparison(sides, totals, changed, len(layers) - len(changed), by, limit, is_partial)
+    steps = (_steps(before), _steps(after)) if before.pytorch and after.pytorch else None
+    unchanged = len(layers) - len(changed)
+    return Comparison(sides, totals, changed, unchanged, by, limit, is_partial, steps)
+
+
+def _steps(report: ReportData) -> int:
+    return report.pytorch.steps if report.pytorch and not report.module else 1
 
 
 def _side(report: ReportData) -> Side:
@@ -156,9 +180,29 @@ def _totals(before: ReportData, after: ReportData) -> list[Change]:
                 for r in reports
             )
             rows.append(Change(f"gm + l3 {what}", a, b, "bytes", gated=True))
+    if before.pytorch and after.pytorch:
+        rows[1:1] = _pytorch_totals(before.pytorch, after.pytorch)
     rows.append(Change("launches", len(before.launches), len(after.launches), "count"))
     rows.append(Change("findings", len(before.findings), len(after.findings), "count"))
     return rows
+
+
+def _pytorch_totals(before: TorchReport, after: TorchReport) -> Iterator[Change]:
+    """A step that only one of them has is no regression."""
+    if before.steady_step or after.steady_step:
+        for name, steps in (
+            ("steady step", (before.steady_step, after.steady_step)),
+            ("first step", (before.first_step, after.first_step)),
+        ):
+            a, b = (each.latency_us if each else None for each in steps)
+            yield Change(name, a, b, gated=name == "steady step" and all(steps))
+    old, new = before.memory, after.memory
+    yield Change("allocated peak", old.allocated_peak_bytes, new.allocated_peak_bytes, "bytes")
+    yield Change("reserved peak", old.reserved_peak_bytes, new.reserved_peak_bytes, "bytes", True)
+    for role in old.split_bytes | new.split_bytes:
+        sizes = old.split_bytes.get(role, 0), new.split_bytes.get(role, 0)
+        if any(sizes):
+            yield Change(f"of which {wording_pytorch.role(role)}", *sizes, "bytes")
 
 
 class _Group:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xpusim.reports.schema import BufferReport, LaunchReport, ReportData
+from xpusim.reports.wording_pytorch import phases
 
 _Event = dict[str, Any]
 _PROCESS = 1
@@ -26,6 +27,7 @@ class _Tracks:
 def as_trace(report: ReportData) -> str:
     track = _Tracks()
     events = list(_layer_events(report, track))
+    events += _pytorch_events(report, track) if report.pytorch else ()
     for launch in report.launches:
         events += _launch_events(launch, track)
     _keep_apart(events)
@@ -39,6 +41,8 @@ def as_trace(report: ReportData) -> str:
     totals = report.model_dump(
         include={"schema_version", "target", "device", "latency_us", "cycles", "memory"}
     )
+    if report.pytorch:
+        totals |= report.model_dump(include={"pytorch"})
     if report.stopped_by:
         totals |= report.model_dump(include={"stopped_by", "shortage"})
         mark = {"name": "stopped early", "ph": "i", "s": "p", "pid": _PROCESS}
@@ -85,8 +89,23 @@ def _layer_events(report: ReportData, track: _Tracks) -> Iterator[_Event]:
             yield _slice(layer.name, "layer", start, end, args) | track("model", "layers")
 
 
+def _pytorch_events(report: ReportData, track: _Tracks) -> Iterator[_Event]:
+    """Above each stream's launches go their phases and their modules."""
+    streams: dict[str, list[LaunchReport]] = defaultdict(list)
+    for launch in report.launches:
+        streams[launch.stream].append(launch)
+    for stream, launches in streams.items():
+        for name, _, start, end in phases(launches):
+            yield _slice(name, "phase", start, end, {}) | track(stream, "phases")
+        for (module, _), group in groupby(launches, key=attrgetter("layer", "step_phase")):
+            if module and (own := list(group)):
+                piece = _slice(module, "module", own[0].start_us, own[-1].end_us, {})
+                yield piece | track(stream, "modules")
+        track(stream)
+
+
 def _launch_events(launch: LaunchReport, track: _Tracks) -> Iterator[_Event]:
-    shown = {"operator", "layer", "engine", "bound_by", "cycles", "plan", "location"}
+    shown = {"operator", "layer", "engine", "bound_by", "cycles", "plan", "location", "step_phase"}
     args = launch.model_dump(include=shown, exclude_none=True)
     for level, traffic in launch.traffic.items():
         args |= {f"{level}_{key}": nbytes for key, nbytes in traffic}

@@ -271,6 +271,13 @@ class ModelReport(DeferredRecord):
     layers: list[LayerReport]
 
 
+class ModuleReport(Record):
+    """A PyTorch module's section. With it, the report's times and launches are of one step."""
+
+    inputs: dict[str, TensorReport]
+    batch: Count | None
+
+
 class ReportData(DeferredRecord):
     """The fields of a report, which are all that its views read.
 
@@ -311,12 +318,18 @@ class ReportData(DeferredRecord):
     stopped_by: str | None = None
     shortage: ShortageReport | None = None
     pytorch: TorchReport | None = None
+    module: ModuleReport | None = None
 
     @property
     def title(self) -> str:
         settings = ", ".join(f"{key} = {value}" for key, value in self.overrides.items())
         title = f"{self.target} on {self.device}" if self.target else self.device
         return f"{title} ({settings})" if settings else title
+
+    @property
+    def batch(self) -> int | None:
+        section = self.model or self.module
+        return section.batch if section else None
 
     @property
     def errors(self) -> list[FindingReport]:

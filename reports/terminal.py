@@ -54,7 +54,7 @@ def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
     elif report.launches and not (report.pytorch and report.pytorch.steps):
         yield _launches(report.launches)
     if report.pytorch:
-        yield from pytorch_sections(report.pytorch)
+        yield from pytorch_sections(report, report.pytorch)
     tiled = [(launch, launch.kernel) for launch in report.launches if launch.kernel]
     slowest = {each[0].name: each for each in sorted(tiled, key=lambda each: each[0].duration_us)}
     for launch, kernel in sorted(
@@ -117,7 +117,7 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
     if report.model:
         yield from model_headline(report, report.model)
     if report.pytorch:
-        yield from wording_pytorch.headline(report.pytorch)
+        yield from wording_pytorch.headline(report, report.pytorch)
     if report.host_us:
         yield (
             "Host",
@@ -137,7 +137,11 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
             ", ".join(f"{n} {severity}{'s' * (n > 1)}" for severity, n in counts.items()),
         )
     for name, tensor in list(report.outputs.items())[:_MAX_REMARKS]:
-        layout = f" {tensor.layout}" if len(tensor.shape) >= 4 and not report.model else ""
+        layout = (
+            f" {tensor.layout}"
+            if len(tensor.shape) >= 4 and not (report.model or report.module)
+            else ""
+        )
         yield "Output", f"{name}: {tensor.dtype}{tensor.shape}{layout}"
     if len(report.outputs) > _MAX_REMARKS:
         yield "Output", f"{len(report.outputs) - _MAX_REMARKS:,} more"
@@ -167,9 +171,13 @@ def _longest(launches: list[LaunchReport]) -> list[LaunchReport]:
 
 def _explanation(launch: LaunchReport) -> RenderableType:
     name = f"{launch.layer}, {launch.name}" if launch.layer else launch.name
+    details = wording.explanation(launch)
+    if launch.step_phase:
+        details["phase"] = wording_pytorch.role(launch.step_phase)
+        details["at"] = wording_pytorch.short(launch.location)
     return Group(
         plain(f"{name}: {format_us(launch.duration_us)}, bound by {launch.bound_by}", "bold"),
-        labelled((f"  {label}", text) for label, text in wording.explanation(launch).items()),
+        labelled((f"  {label}", text) for label, text in details.items()),
     )
 
 

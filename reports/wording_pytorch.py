@@ -1,28 +1,51 @@
 """Sentences on a PyTorch program that the terminal and the page share."""
 
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us
+from xpusim.reports.schema import LaunchReport, ReportData
 from xpusim.reports.schema_pytorch import StepReport, TorchMemoryReport, TorchReport
 
 _MAX_NAMED = 3
-_PHASES = {"forward": "forward", "backward": "backward", "optimizer": "optimiser"}
+_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\]")
+_ORDER = {"forward": 0, "backward": 1, "optimizer": 2}
 _PEAKS = {"forward": "a forward pass", "backward": "a backward pass", "optimizer": "the optimiser"}
 
 
-def headline(pytorch: TorchReport) -> Iterator[tuple[str, str]]:
-    first, steady, memory = pytorch.first_step, pytorch.steady_step, pytorch.memory
-    if first:
+def headline(report: ReportData, pytorch: TorchReport) -> Iterator[tuple[str, str]]:
+    yield from steps(report, pytorch)
+    yield from memory_totals(pytorch)
+
+
+def steps(report: ReportData, pytorch: TorchReport) -> Iterator[tuple[str, str]]:
+    first, steady = pytorch.first_step, pytorch.steady_step
+    for name, tensor in report.module.inputs.items() if report.module else ():
+        yield (
+            "Input",
+            f"{name}: {tensor.dtype}{tensor.shape}" + ", channels last" * (tensor.layout == "NHWC"),
+        )
+    if first and (steady or not report.module):
         yield "Steps", f"{pytorch.steps:,}, each ending with {pytorch.step_ends_at}"
         yield "First step", f"{format_us(first.latency_us)}, without loading or tuning kernels"
     if steady:
         low, high = map(format_us, steady.latency_range_us)
         yield "Steady step", f"{format_us(steady.latency_us)} ({low} to {high})"
     if step := steady or first:
-        phases = (f"{_PHASES[name]} {format_us(us)}" for name, us in step.phase_us.items())
-        yield "On the card", ", ".join(phases) or "nothing"
+        times = sorted(step.phase_us.items(), key=lambda each: _ORDER.get(each[0], len(_ORDER)))
+        yield (
+            "On the card",
+            ", ".join(f"{role(name)} {format_us(us)}" for name, us in times) or "nothing",
+        )
         yield "Bound by", bound(step)
+
+
+def memory_totals(pytorch: TorchReport) -> Iterator[tuple[str, str]]:
+    memory = pytorch.memory
     yield (
         "Memory",
         (
@@ -38,6 +61,30 @@ def headline(pytorch: TorchReport) -> Iterator[tuple[str, str]]:
         yield "Largest batch", f"{pytorch.largest_batch:,}"
 
 
+def operators_title(report: ReportData, pytorch: TorchReport) -> str:
+    if pytorch.steady_step:
+        return "Operator in the steady step"
+    return "Operator" if report.module else "Operator in the first step"
+
+
+def short(location: str | None) -> str:
+    """From the folder of installed packages, or else from the working folder."""
+    in_package = _INSTALLED.split(location or "")[-1]
+    try:
+        return in_package.removeprefix(f"{Path.cwd()}{os.sep}")
+    except OSError:  # the working folder is gone
+        return in_package
+
+
+def phases(launches: Sequence[LaunchReport]) -> Iterator[tuple[str, int, float, float]]:
+    """Each stretch of launches in one phase: its name, its first launch, its start and its end."""
+    for phase, group in groupby(enumerate(launches), lambda each: each[1].step_phase):
+        if phase:
+            own = list(group)
+            start, end = min(e.start_us for _, e in own), max(e.end_us for _, e in own)
+            yield role(phase), own[0][0], start, end
+
+
 def bound(step: StepReport) -> str:
     busy = f"{step.device_us / (step.latency_us or 1):.0%}"
     if step.bound_by == "device":
@@ -48,7 +95,8 @@ def bound(step: StepReport) -> str:
             f"busy for {busy} of the step"
         )
     waits = [
-        f"{each.call} at {each.location}" + f" ({each.count:,} times)" * (each.count > 1)
+        f"{each.call} at {short(each.location) or 'an unknown line'}"
+        + f" ({each.count:,} times)" * (each.count > 1)
         for each in step.hidden_waits[:_MAX_NAMED]
     ]
     waits += ["more"] * (len(step.hidden_waits) > _MAX_NAMED)
@@ -63,7 +111,7 @@ def role(name: str) -> str:
 
 
 def peak_title(memory: TorchMemoryReport) -> str:
-    return f"At the peak, in {_PEAKS[memory.peak_phase or 'forward']}"
+    return f"At the peak, in {_PEAKS.get(memory.peak_phase or 'forward', memory.peak_phase)}"
 
 
 def split(memory: TorchMemoryReport) -> list[tuple[str, int]]:
@@ -75,7 +123,9 @@ def remarks(pytorch: TorchReport) -> Iterator[tuple[str, str]]:
     places: dict[str, list[str]] = {}
     for each in pytorch.assumptions:
         repeats = f" ({each.count:,} times)" * (each.count > 1)
-        places.setdefault(each.text, []).append(f"{each.location or 'an unknown line'}{repeats}")
+        places.setdefault(each.text, []).append(
+            f"{short(each.location) or 'an unknown line'}{repeats}"
+        )
     for text, lines in places.items():
         more = f" and {len(lines) - _MAX_NAMED:,} more" * (len(lines) > _MAX_NAMED)
         yield "Assumed", f"{text}, at {', '.join(lines[:_MAX_NAMED])}{more}."

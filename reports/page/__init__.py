@@ -12,7 +12,7 @@ from markupsafe import Markup
 from xpusim.configs.errors import suggest
 from xpusim.configs.units import BANDWIDTH, format_size
 from xpusim.memory.errors import InvalidArgument
-from xpusim.reports import wording
+from xpusim.reports import wording, wording_pytorch
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
 from xpusim.reports.page import charts, hierarchy, roofline, sources
@@ -21,6 +21,7 @@ from xpusim.reports.schema import ReportData
 VIEWS = (
     "summary",
     "findings",
+    "pytorch",
     "source",
     "timeline",
     "memory",
@@ -78,7 +79,8 @@ def _breakable(name: str) -> Markup:
 def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
     for name in set(views) - set(VIEWS):
         raise InvalidArgument(f"There is no view '{name}'. {suggest(name, VIEWS)}")
-    indexed = list(enumerate(report.launches))
+    indexed = charts.distinct_launches(report)
+    assumed = wording_pytorch.remarks(report.pytorch) if report.pytorch else ()
     kernels = sources.kernels(report)
     shortage = report.shortage if not views or "memory" in views else None
     has = {
@@ -86,6 +88,7 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
         "source": kernels,
         "memory": report.buffers and report.latency_us,
         "model": report.model,
+        "pytorch": report.pytorch,
         **dict.fromkeys(["timeline", "roofline", "table"], report.launches),
     }
     shown = [name for name in views or VIEWS if has.get(name, True)]
@@ -98,7 +101,8 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
             whole=not views,
             basis=wording.basis(report),
             costliest=sorted(indexed, key=lambda each: -each[1].duration_us)[:3],
-            remarks=list(wording.remarks(report, _MAX_REMARKS)),
+            remarks=[*assumed, *wording.remarks(report, _MAX_REMARKS)],
+            torch_wording=wording_pytorch,
             findings=sources.findings(report),
             kernels=kernels,
             shortage_title=shortage and wording.shortage_title(shortage),

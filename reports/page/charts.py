@@ -1,19 +1,22 @@
 """The data behind the timeline, the memory map and the table. Each text is stored once."""
 
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
 from xpusim.configs.units import format_size
-from xpusim.reports import wording
+from xpusim.reports import wording, wording_pytorch
 from xpusim.reports.schema import BufferReport, LaunchReport, ReportData
 
 _MAX_LANES = 6
 # More buffers than this that last the whole run are drawn as one block, of at most this height.
 _MAX_RESIDENT, _RESIDENT_SHARE = 12, 0.2
 _GAP_SHARE = 0.03
+_PHASE_COLOURS = {"forward": "scratch", "backward": "tensor", "optimiser": "text"}
 
 
 class _Texts:
@@ -28,12 +31,25 @@ class _Texts:
         return [self(part) for pair in details.items() if pair[1] for part in pair]
 
 
+def distinct_launches(report: ReportData) -> list[tuple[int, LaunchReport]]:
+    """With their numbers. Each step of a PyTorch program repeats the last, and counts once."""
+    if not report.pytorch:
+        return list(enumerate(report.launches))
+    firsts: dict[object, tuple[int, LaunchReport]] = {}
+    for index, each in enumerate(report.launches):
+        key = each.name, each.layer, each.step_phase, round(each.duration_us, 3)
+        firsts.setdefault(key, (index, each))
+    return list(firsts.values())
+
+
 def data(report: ReportData, views: Container[str]) -> dict[str, Any]:
     text = _Texts()
     content: dict[str, Any] = {"latency": report.latency_us, "launches": [], "layers": []}
     if "table" in views or "timeline" in views:
         content["launches"] = [_launch(launch, text) for launch in report.launches]
         content["layers"] = _layers(report, text)
+        if report.pytorch:
+            content["origins"] = _origins(report, text)
     if "timeline" in views:
         content["tracks"] = _tracks(report, text)
         content["waits"] = [
@@ -53,7 +69,8 @@ def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:
     details = wording.explanation(launch) | {"traffic": "; ".join(moved), "at": launch.location}
     advice = (wording.advice_text(a.text, a.saves_us, a.measured) for a in launch.advice)
     details["advice"] = " ".join(advice)
-    names = (launch.name, launch.layer or launch.operator, launch.stream, launch.bound_by)
+    owner = launch.layer or (None if launch.step_phase else launch.operator)
+    names = (launch.name, owner, launch.stream, launch.bound_by)
     return [
         *map(text, (*names, wording.bound_kind(launch.bound_by))),
         text.labelled(details),
@@ -61,6 +78,15 @@ def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:
         launch.duration_us,
         launch.traffic["gm"].traffic_bytes if "gm" in launch.traffic else 0,
         sum(launch.operations.values()),
+    ]
+
+
+def _origins(report: ReportData, text: _Texts) -> list[tuple[int, int]]:
+    """Each launch's phase, and its line without the folders."""
+    line = cache(lambda location: text(re.split(r"[/\\]", location or "")[-1]))
+    return [
+        (text(wording_pytorch.role(each.step_phase or "")), line(each.location))
+        for each in report.launches
     ]
 
 
@@ -92,6 +118,12 @@ def _tracks(report: ReportData, text: _Texts) -> list[dict[str, Any]]:
     for index, launch in enumerate(report.launches):
         by_name["engine", launch.engine].append(index)
     tracks: list[dict[str, Any]] = []
+    phases = [
+        [index, start, round(end, 6), text(name), _PHASE_COLOURS[name]]
+        for name, index, start, end in wording_pytorch.phases(report.launches)
+    ]
+    if len({each[3] for each in phases}) > 1:
+        tracks.append({"group": "step", "name": "phase", "spans": phases})
     for (group, name), indices in by_name.items():
         times = [(report.launches[i].start_us, report.launches[i].end_us) for i in indices]
         tracks.append({"group": group, "name": name, "launches": indices, "lanes": _lanes(times)})

@@ -8,6 +8,7 @@ from typing import Any
 from xpusim.configs.units import BANDWIDTH
 from xpusim.reports import wording
 from xpusim.reports.console import format_count, format_us
+from xpusim.reports.page.charts import distinct_launches
 from xpusim.reports.schema import LaunchReport, ReportData
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 620, 360, 62, 104, 12, 42
@@ -21,7 +22,7 @@ def layout(report: ReportData) -> dict[str, Any] | None:
     """None where no launch both computes and moves bytes."""
     counted = [
         (index, launch, operations / nbytes, operations / launch.duration_us * 1e6)
-        for index, launch in enumerate(report.launches)
+        for index, launch in distinct_launches(report)
         if (operations := sum(launch.operations.values())) > 0
         and (nbytes := _bytes(launch)) > 0
         and launch.duration_us >= _SHORTEST_US

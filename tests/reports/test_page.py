@@ -4,7 +4,15 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from sample_reports import CONTROLS, MARKUP, SAMPLES, chain, named_everywhere, sample
+from sample_reports import (
+    CONTROLS,
+    MARKUP,
+    SAMPLES,
+    chain,
+    named_everywhere,
+    pytorch_sample,
+    sample,
+)
 
 from xpusim import runner
 from xpusim.configs.units import format_size
@@ -224,3 +232,31 @@ def test_names_stay_text(visit):
     page = visit(as_html(compare(named_everywhere(name), report)))
     assert {name, *names} <= set(page.locator("#table td").all_text_contents())
     assert_no_markup(page)
+
+
+def test_a_pytorch_page_has_its_steps_its_memory_and_its_assumptions(visit):
+    report = pytorch_sample()
+    page = visit(report.to_html())
+    assert ".item() at train.py:10" in page.inner_text("#steps")
+    assert format_us(report.pytorch.steady_step.latency_us) in page.inner_text("#summary")
+    assert "optimiser state\t1 MiB" in page.inner_text("#split")
+    assert "train.py:12" in page.inner_text("#holders")
+    assert all(each in page.inner_text("#remarks") for each in ("is read as 1", "aten::linalg_qr"))
+    assert {"forward", "backward"} <= set(page.evaluate("drawn"))
+    assert_fits(page)
+    page.fill("#filter", "backward aten::mm")
+    assert [column(page, n) for n in (2, 3, 4)] == [
+        [text] * 2 for text in ("Sequential.0", "train.py:9", "backward")
+    ]
+
+
+def test_a_pytorch_scripts_names_stay_text(visit):
+    report, name = pytorch_sample(), "".join(MARKUP[:3])
+    pytorch, launch = report.pytorch, report.launches[0]
+    holder, wait = pytorch.memory.holders[0], pytorch.steady_step.hidden_waits[0]
+    holder.location = holder.module = wait.location = launch.layer = launch.location = name
+    pytorch.step_ends_at = pytorch.assumptions[0].text = pytorch.unknown_operators[0].name = name
+    page = visit(report.to_html())
+    assert page.locator("img").count() == 0
+    for part, count in (("#steps", 2), ("#holders", 2), ("#remarks", 2), ("#table", 1)):
+        assert page.text_content(part).count(name) == count

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 from onnx import helper
 
-from xpusim import kernels, runner
+from xpusim import kernels, reports, runner
 from xpusim.runner.inputs import Shaped
 from xpusim.sim import Streaming
 from xpusim.studies import architectures
@@ -92,3 +92,8 @@ def named_everywhere(name):
         ctx.malloc(4, "float32", name)  # a leak
 
     return runner.estimate(program, R200, overrides={"l3.size": 0, "name": name})
+
+
+def pytorch_sample():
+    """A new copy each time."""
+    return reports.load(Path(__file__).parents[1] / "formats" / "report-1-pytorch.json")

@@ -170,14 +170,14 @@ function timeline(canvas) {
       const box = {
         start: launch.start, end: launch.start + launch.time, top, bottom: top + LANE, colour: launch.kind, launch: index,
         label: layers.length && group === "stream" ? launch.owner : launch.name,
-        tip: () => `${launch.name}${launch.owner ? ` (${launch.owner})` : ""}\n${duration(launch.time)} from ${duration(launch.start)}, bound by ${launch.bound}`,
+        tip: () => `${launch.name}${launch.owner ? ` (${launch.owner})` : ""}${launch.phase ? `\n${launch.phase}, ${launch.line}` : ""}\n${duration(launch.time)} from ${duration(launch.start)}, bound by ${launch.bound}`,
       };
       boxes.push(box);
       if (group === "stream") onStream.set(index, box);
     });
-    for (const [launch, start, end, label] of spans) {
+    for (const [launch, start, end, label, colour = name] of spans) {
       boxes.push({
-        start, end, top: y, bottom: y + LANE, colour: name, launch, label: text(label),
+        start, end, top: y, bottom: y + LANE, colour, launch, label: text(label),
         tip: () => `${text(label)}\n${duration(end - start)} from ${duration(start)}`,
       });
     }

@@ -5,6 +5,7 @@ const text = (number) => data.texts[number];
 const launches = data.launches.map(([name, owner, stream, bound, kind, details, start, time, bytes, operations], index) => ({
   index, name: text(name), owner: text(owner), stream: text(stream), bound: text(bound), kind: text(kind),
   details, start, time, bytes, operations,
+  phase: text(data.origins?.[index][0] ?? 0), line: text(data.origins?.[index][1] ?? 0),
 }));
 const layers = data.layers.map(([name, owner, bound, kind, details, members], index) => {
   const own = members.map((number) => launches[number]);

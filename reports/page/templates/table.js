@@ -12,7 +12,8 @@ const table = (() => {
     const ofLayers = state.rows === layers;
     return [
       { key: "name", title: ofLayers ? "Layer" : "Launch" },
-      ...(anyOwner ? [{ key: "owner", title: ofLayers ? "Operators" : layers.length ? "Layer" : "Operator" }] : []),
+      ...(anyOwner ? [{ key: "owner", title: ofLayers ? "Operators" : layers.length ? "Layer" : data.origins ? "Module" : "Operator" }] : []),
+      ...(data.origins ? [{ key: "line", title: "Line" }, { key: "phase", title: "Phase" }] : []),
       ...(manyStreams && !ofLayers ? [{ key: "stream", title: "Stream" }] : []),
       { key: "start", title: "Start", spell: duration },
       { key: "time", title: "Time", spell: duration },
@@ -60,7 +61,7 @@ const table = (() => {
       render();
       section.querySelector(`[data-key="${key}"]`).focus();
     });
-    const cell = element("th", spell ? `number ${key}` : "", button);
+    const cell = element("th", spell ? `number ${key}` : key, button);
     if (state.key === key) cell.setAttribute("aria-sort", state.sign > 0 ? "ascending" : "descending");
     return cell;
   }
@@ -78,7 +79,7 @@ const table = (() => {
     const { key, sign, limit, pinned } = state;
     const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
     const matches = (row) => {
-      const all = `${row.name} ${row.owner} ${row.stream ?? ""} ${row.bound}`.toLowerCase();
+      const all = `${row.name} ${row.owner} ${row.stream ?? ""} ${row.line ?? ""} ${row.phase ?? ""} ${row.bound}`.toLowerCase();
       return words.every((word) => all.includes(word));
     };
     const found = sorted(state.rows, key, sign).filter((row) => !words.length || matches(row));
