@@ -23,7 +23,10 @@ def job(
     command: typer.Context,
     target: Annotated[
         str,
-        typer.Argument(help="An operator, MODEL.onnx, a Paddle MODEL.json, or FILE.py[:FUNCTION]."),
+        typer.Argument(
+            help="An operator, MODEL.onnx, a Paddle MODEL.json, or FILE.py[:NAME], which is a "
+            "function or a PyTorch module."
+        ),
     ],
     device: Device = None,
     settings: flags.Settings = None,
@@ -35,6 +38,11 @@ def job(
     load: flags.Load = None,
     dims: flags.Dims = None,
     precision: flags.Precision = None,
+    train: flags.Train = None,
+    autocast: flags.Autocast = None,
+    largest_batch: Annotated[
+        bool, typer.Option("--largest-batch", help="Find a module's largest batch that fits.")
+    ] = False,
     l3_plan: flags.L3Plan = None,
     no_pass: flags.NoPass = None,
     layer_errors: Annotated[
@@ -128,6 +136,8 @@ def job(
         checks=not no_checks,
         allow=values.names(allow),
         precision=precision or "native",
+        train=train,
+        autocast=autocast,
         on_cpu=values.names(on_cpu),
         dims=values.sizes(values.pairs("--dim", dims)),
         no_pass=values.names(no_pass),
@@ -138,6 +148,8 @@ def job(
     )
     if l3_plan:
         options["l3_plan"] = l3_plan
+    if largest_batch:
+        options["what_if"] = True
     with (
         _stdout_kept_clear() if destinations.prints else nullcontext(),
         reads.watched() if at_risk else nullcontext(set[Path]()) as opened,
@@ -148,6 +160,8 @@ def job(
     outputs.check_destinations(at_risk, opened)
 
     report = result.report
+    if largest_batch and not (report.pytorch or targets.model_path(target)):
+        raise InvalidArgument(f"--largest-batch goes only with a model, which {target} is not.")
     report.budgets = budgets.check(report)
     writers: list[tuple[Path, outputs.Writer]] = []
     if output and result.error is None:

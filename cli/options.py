@@ -59,6 +59,14 @@ Precision = Annotated[
     str | None,
     option("--precision", metavar="NAME", help="native, float32, float16 or bfloat16."),
 ]
+Train = Annotated[
+    str | None,
+    option("--train", metavar="OPTIMISER", help="Time a module's training step: sgd, adamw, ..."),
+]
+Autocast = Annotated[
+    str | None,
+    option("--autocast", metavar="TYPE", help="Call a module under autocast: float16 or bfloat16."),
+]
 L3Plan = Annotated[
     str | None,
     option("--l3-plan", metavar="NAME", help="A model's use of L3: none, paddle or best."),

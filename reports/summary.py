@@ -12,9 +12,10 @@ from xpusim.memory.origins import callers_of
 from xpusim.reports.buffers import describe_buffers, describe_shortage, describe_spills
 from xpusim.reports.launches import LaunchRows, kernel_of, line_of
 from xpusim.reports.layers import GraphFacts, describe_model, describe_tensors
+from xpusim.reports.module_step import reported_step
 from xpusim.reports.pytorch import describe_pytorch
 from xpusim.reports.report import Report
-from xpusim.reports.schema import FindingReport, LevelReport, microseconds
+from xpusim.reports.schema import FindingReport, LevelReport, ModuleReport, microseconds
 from xpusim.sim.memories import qualified
 from xpusim.sim.placing import on_device, place
 from xpusim.sim.pricing import machines_of
@@ -68,14 +69,19 @@ def summarize(
 def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
     """A model's section is added only with `facts`."""
     spec, timeline = trace.spec, schedule(trace)
-    latency, trust = timeline.seconds, overall_trust(spec, timeline)
+    trust, shown, module = overall_trust(spec, timeline), trace, None
+    start = next((each for each in trace.events if type(each) is ModelStart), None)
+    pytorch = trace.framework and describe_pytorch(trace, trace.framework, timeline, trust)
+    if pytorch and start:
+        module, start = ModuleReport(inputs=describe_tensors(start.inputs), batch=start.batch), None
+        shown, timeline = reported_step(trace, timeline, pytorch)
+    latency = timeline.seconds
     staging = dict.fromkeys(("upload", "prepare", "download"), 0.0)
     for priced in timeline.priced:
         if priced.task.phase != "compute":
             staging[priced.task.phase] += microseconds(priced.cost.seconds)
     memory, operations = _totals(trace, timeline)
-    rows, buffers = LaunchRows(trace, timeline), cache(partial(describe_buffers, trace, timeline))
-    start = next((each for each in trace.events if type(each) is ModelStart), None)
+    rows, buffers = LaunchRows(shown, timeline), cache(partial(describe_buffers, shown, timeline))
     report = Report(
         target=trace.target,
         device=spec.name,
@@ -105,7 +111,8 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         stopped_by=trace.stopped_by,
         shortage=describe_shortage(trace.shortage) if trace.shortage else None,
         sources=_sources(timeline, trace.findings),
-        pytorch=trace.framework and describe_pytorch(trace, trace.framework, timeline, trust),
+        pytorch=pytorch,
+        module=module,
     )
     return report.defer(
         launches=lambda: rows.counted,

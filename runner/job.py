@@ -1,7 +1,7 @@
 """One job from start to finish: load, upload, call, download, summarise."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,9 +13,9 @@ import numpy as np
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.configs.errors import suggest
 from xpusim.configs.files import flatten, read_chain
-from xpusim.devices import Context, FindingError, InvalidArgument, Kind, ResourceExhausted, create
+from xpusim.devices import Context, FindingError, InvalidArgument, ResourceExhausted, create
 from xpusim.devices.checks.collector import Mode
-from xpusim.devices.checks.values import difference
+from xpusim.frontends.pytorch.support import require_torch
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory import DType, Tensor, as_dtype
 from xpusim.memory.buffer import as_shape
@@ -28,14 +28,18 @@ from xpusim.reports.layers import GraphFacts
 from xpusim.reports.summary import report_of
 from xpusim.runner import scripts
 from xpusim.runner.inputs import Shaped, Stored
+from xpusim.runner.module_targets import ModuleTarget, gives_module, is_module
 from xpusim.runner.options import (
     Input,
     Options,
+    check_module_options,
     device_precision,
     precision_of,
     refuse_model_options,
+    refuse_module_options,
     require_known,
 )
+from xpusim.runner.references import check_outputs
 from xpusim.runner.shortages import run_until_full, shortage_behind
 from xpusim.runner.targets import (
     USUAL_DEVICE,
@@ -72,7 +76,7 @@ class Result:
 
 
 def run(target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]) -> Result:
-    """Run an operator, a model, a `file.py[:function]` or a function, for values and cost."""
+    """Run an operator, a model, a PyTorch module, a function or `file.py[:name]`, with values."""
     return _unless_out_of_memory(start(target, device, options, values=True))
 
 
@@ -98,12 +102,23 @@ def _unless_out_of_memory(result: Result) -> Result:
     return result
 
 
-def usual_device(target: str, load: Iterable[str | Path] = ()) -> str:
+def usual_device(
+    target: str, load: Iterable[str | Path] = (), attributes: Collection[str] = ()
+) -> str:
     """The device that a target runs on when none is named."""
     if model_path(target):
         return USUAL_DEVICE["xpu"]
     with _user_code({"load": load}) as stack:
-        return require_device(_resolve(target, stack))
+        found = _resolve(target, attributes, stack)
+        return found.usual_device if isinstance(found, ModuleTarget) else require_device(found)
+
+
+def names_module(target: str, load: Iterable[str | Path], attributes: Collection[str]) -> bool:
+    """Whether it is a PyTorch module, which only loading its script can tell."""
+    if scripts.split_target(target) is None:
+        return False
+    with _user_code({"load": load}) as stack:
+        return isinstance(_resolve(target, attributes, stack), ModuleTarget)
 
 
 def target_files(target: str) -> list[Path]:
@@ -143,6 +158,9 @@ class Model:
         **options: Unpack[Options],
     ) -> None:
         require_known(options)
+        if is_module(model):
+            raise InvalidArgument("Model takes a model's file; give a module to runner.run.")
+        refuse_module_options(options, "this model")
         self._model = Path(model) if isinstance(model, str) else model
         self._spec = load_spec(device or USUAL_DEVICE["xpu"], options.get("overrides"))
         self._options = options
@@ -177,14 +195,18 @@ def _user_code(options: Options) -> Iterator[ExitStack]:
 def start(what: TargetLike, device: DeviceLike | None, options: Options, *, values: bool) -> Result:
     """As `run`, but a job that runs out of device memory gives a result too."""
     with _user_code(options) as stack:
+        attributes = options.get("attrs", {})
         if callable(what):
-            target: Target = FunctionTarget(getattr(what, "__name__", "function"), what)
+            usual = type(what).__name__ if is_module(what) else "function"
+            target = _callable_target(getattr(what, "__name__", usual), what, attributes, None)
         elif not isinstance(what, str | Path):
             return _start_model(what, device, options, values)
         elif model := model_path(str(what)):
             return _start_model(model, device, options, values)
         else:
-            target = _resolve(str(what), stack)
+            target = _resolve(str(what), attributes, stack)
+        if isinstance(target, ModuleTarget):
+            return _start_module(target, device, options, values)
         refuse_model_options(options, target.name)
         spec = load_spec(device or require_device(target), options.get("overrides"))
 
@@ -203,11 +225,27 @@ def start(what: TargetLike, device: DeviceLike | None, options: Options, *, valu
         return _execute(target.name, call, spec, options, values=values)
 
 
+def _start_module(
+    target: ModuleTarget, device: DeviceLike | None, options: Options, values: bool
+) -> Result:
+    check_module_options(options, target.name)
+    spec = load_spec(device or target.usual_device, options.get("overrides"))
+    require_torch()
+    from xpusim.runner.modules import run_module
+
+    trace, outputs, error, largest_batch = run_module(target, spec, options, values)
+    result = _result(target.name, trace, options, None)
+    if result.report.pytorch:
+        result.report.pytorch.largest_batch = largest_batch
+    return replace(result, outputs=outputs, error=error)
+
+
 def _start_model(
     model: "Path | ModelProto", device: DeviceLike | None, options: Options, values: bool
 ) -> Result:
     from xpusim.models.program import collector_paused  # operators and scripts start without it
 
+    refuse_module_options(options, str(model) if isinstance(model, Path) else "this model")
     spec = load_spec(device or USUAL_DEVICE["xpu"], options.get("overrides"))
     with nullcontext() if values else collector_paused():
         planned = _plan(model, spec, options, values=values)
@@ -240,13 +278,21 @@ def _execute_model(job: "ModelJob", spec: DeviceSpec, options: Options, values: 
     return _execute(job.name, job.call, spec, options, values=values, facts=job.facts)
 
 
-def _resolve(what: str, stack: ExitStack) -> Target:
+def _resolve(what: str, attributes: Collection[str], stack: ExitStack) -> Target | ModuleTarget:
     script = scripts.split_target(what)
     if script is None:
         return OperatorTarget(what)
     path, name = script
-    module = stack.enter_context(scripts.loaded(path))
-    return FunctionTarget(what, scripts.function_of(module, name), scripts.named_device(path))
+    function = scripts.function_of(stack.enter_context(scripts.loaded(path)), name)
+    return _callable_target(what, function, attributes, scripts.named_device(path))
+
+
+def _callable_target(
+    name: str, function: Callable[..., Any], attributes: Collection[str], device: str | None
+) -> Target | ModuleTarget:
+    if gives_module(function, attributes):
+        return ModuleTarget(name, function, device or USUAL_DEVICE["gpu"])
+    return FunctionTarget(name, function, device)
 
 
 def _execute(
@@ -309,27 +355,16 @@ def _empty_note(report: Report, options: Options) -> str | None:
 def _collect(ctx: Context, outputs: Mapping[str, Tensor], options: Options) -> dict[str, Array]:
     """Wait for all the work, download the outputs and compare them with any references."""
     ctx.device.wait(ctx.device.streams.by_name.values())
-    given = options.get("expected", {})
-    expected = {key if key in outputs else key.removeprefix("out:"): given[key] for key in given}
-    if expected and not expected.keys() & outputs.keys():
-        raise InvalidArgument(
-            f"No reference has the name of an output ({', '.join(outputs) or 'there is none'}). "
-            f"Names found: {', '.join(expected)}."
-        )
     arrays = {}
     for name, tensor in outputs.items():
         if not tensor.initialized:
             continue
-        allocation = tensor.buffer.allocation
-        ctx.checks.withdraw(allocation)  # memory that is returned has not leaked
+        ctx.checks.withdraw(tensor.buffer.allocation)  # memory that is returned has not leaked
         array = cast(Context, tensor.buffer.ref.owner).download(tensor)
-        if array is None or not ctx.device.values:
-            continue
-        arrays[name] = array
-        if (reference := expected.get(name)) is not None:
-            wanted = reference.load() if isinstance(reference, Stored) else reference
-            if problem := difference(array, wanted, options.get("rtol"), options.get("atol")):
-                ctx.checks.report(Kind.WRONG_RESULT, f"'{name}' {problem}.", allocation)
+        if array is not None and ctx.device.values:
+            arrays[name] = array
+    allocations = {k: v.buffer.allocation if k in arrays else None for k, v in outputs.items()}
+    check_outputs(ctx, allocations, arrays, options)
     return arrays
 
 

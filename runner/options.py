@@ -15,13 +15,19 @@ from xpusim.runner.inputs import Shaped, Stored
 
 Input: TypeAlias = ArrayLike | Shaped | Stored
 
-_PRECISIONS = ("native", "float32", "float16", "bfloat16")
+_HALVES = ("float16", "bfloat16")
+_PRECISIONS = ("native", "float32", *_HALVES)
 _FOR_MODELS = {
     "dims": "--dim",
     "l3_plan": "--l3-plan",
     "no_pass": "--no-pass",
     "layer_errors": "--layer-errors",
 }
+_FOR_MODULES = {"train": "--train", "autocast": "--autocast"}
+_OPTIMIZERS = (
+    *("sgd", "sgd-momentum", "adam", "adam-fused", "adamw", "adamw-fused", "rmsprop", "adagrad"),
+    "none",
+)
 
 
 class Options(TypedDict, total=False):
@@ -45,7 +51,10 @@ class Options(TypedDict, total=False):
     l3_plan: str
     no_pass: Iterable[str]
     layer_errors: bool
-    # Whether to work out what each pass, and other sizes of L3, are worth.
+    train: str | None
+    autocast: str | None
+    # Whether to work out what each pass, and other sizes of L3, are worth. For a PyTorch module,
+    # whether to search for the largest batch.
     what_if: bool
     # Called with the nodes done and their total.
     progress: Callable[[int, int], None] | None
@@ -58,7 +67,37 @@ def require_known(options: Options) -> None:
         )
 
 
+def refuse_module_options(options: Options, target: str) -> None:
+    for key, flag in _FOR_MODULES.items():
+        if options.get(key):
+            raise InvalidArgument(
+                f"{flag} goes only with a torch.nn.Module, which {target} is not."
+            )
+
+
+def check_module_options(options: Options, target: str) -> None:
+    """PyTorch runs a module as it is written, so nothing plans it or passes over it."""
+    for key, flag in (_FOR_MODELS | {"on_cpu": "--on-cpu"}).items():
+        if key != "dims" and options.get(key):
+            raise InvalidArgument(f"{flag} does not go with a torch.nn.Module, which {target} is.")
+    for name in options.get("dims", {}).keys() - {"batch"}:
+        raise InvalidArgument(
+            f"{target} has no dimension '{name}': a module has only 'batch'. Put other sizes in "
+            "the inputs' shapes."
+        )
+    if not isinstance(options.get("inputs", {}), Mapping):
+        raise InvalidArgument('inputs go by name, as in inputs={"x": x}.')
+    for read in (precision_of, optimizer_of, autocast_of):
+        read(options)
+    if optimizer_of(options) and autocast_of(options) == "float16" == precision_of(options):
+        raise InvalidArgument(
+            "Training under --autocast float16 scales its gradients, which needs float32 weights; "
+            "leave out --precision or --autocast."
+        )
+
+
 def refuse_model_options(options: Options, target: str) -> None:
+    refuse_module_options(options, target)
     for key, flag in _FOR_MODELS.items():
         if options.get(key):
             raise InvalidArgument(f"{flag} goes only with a model, which {target} is not.")
@@ -77,9 +116,24 @@ def choice(option: str, text: str, known: Sequence[str]) -> str:
 
 
 def precision_of(options: Options) -> Literal["native", "float32", "float16", "bfloat16"]:
-    text = str(options.get("precision", "native"))
+    text = _type_name(options.get("precision", "native"))
+    return cast("Precision", choice("precision", text, _PRECISIONS))
+
+
+def optimizer_of(options: Options) -> str | None:
+    name = choice("train", options.get("train") or "none", _OPTIMIZERS)
+    return None if name == "none" else name
+
+
+def autocast_of(options: Options) -> str | None:
+    name = choice("autocast", _type_name(options.get("autocast") or "none"), (*_HALVES, "none"))
+    return None if name == "none" else name
+
+
+def _type_name(given: object) -> str:
+    text = str(given).removeprefix("torch.")
     dtype = dtype_named(text.strip().lower())
-    return cast("Precision", choice("precision", dtype.name if dtype else text, _PRECISIONS))
+    return dtype.name if dtype else text
 
 
 def device_precision(options: Options) -> Precision:

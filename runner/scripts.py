@@ -10,6 +10,7 @@ from typing import Any
 
 from xpusim.configs.errors import suggest
 from xpusim.memory.errors import NotFound, PreconditionNotMet
+from xpusim.runner.module_targets import is_module
 
 MODULE_PREFIX = "xpusim_script_"
 _SCRIPT = re.compile(r"(?P<file>.+\.py)(?::(?P<function>\w*))?", re.IGNORECASE)
@@ -68,7 +69,9 @@ def function_of(module: ModuleType, name: str) -> Callable[..., Any]:
     function: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(function):
         own = [
-            k for k, v in vars(module).items() if getattr(v, "__module__", "") == module.__name__
+            key
+            for key, value in vars(module).items()
+            if getattr(value, "__module__", "") == module.__name__ or is_module(value)
         ]
         raise NotFound(f"{module.__file__} has no function {name}(ctx). {suggest(name, own)}")
     return function

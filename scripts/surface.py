@@ -91,7 +91,9 @@ Each key of [the JSON report](command-line.md#the-json-report) is an attribute o
 | `seed`, `precision`, `l3_plan`, `layer_errors`, `rtol`, `atol` | The option of that name |
 | `expected`: arrays by name | `--expect` |
 | `cpu_fallback=False`, `checks=False` | `--no-fallback`, `--no-checks` |
+| `train`, `autocast`, for a [PyTorch module](pytorch-modules.md) | The option of that name |
 | `what_if=False` | Leaves out a model's passes' savings and its L3 curve |
+| `what_if=True`, for a PyTorch module | `--largest-batch` |
 | `progress` | A function that is called with a model's nodes done and their total |
 """
 

@@ -41,7 +41,7 @@ def _code(file: str, module: str) -> _Code:
         if any(path.is_relative_to(_TORCH / part) for part in _OPTIMIZING):
             return _Code.OPTIMIZER
         return _Code.ENGINE if module == "torch.autograd" else _Code.HIDDEN
-    if module.startswith(("_pytest.", "IPython.")) or module == "runpy":
+    if module.startswith(("_pytest.", "IPython.")) or module in ("runpy", "xpusim.runner.modules"):
         return _Code.LAUNCHER
     if path.is_relative_to(_OWN) and (module.startswith("xpusim.") or path.parent == _HERE):
         return _Code.HIDDEN
@@ -70,6 +70,8 @@ class Origins:
     def __init__(self) -> None:
         self.thread = _PerThread()
         self.names: WeakKeyDictionary[torch.nn.Module, str] = WeakKeyDictionary()
+        # For a module that is a target: the site of what no line of its own does.
+        self.outer_site: ScriptSite | None = None
         self._sites: dict[tuple[Any, ...], ScriptSite | None] = {}
 
     def name_modules(self, root: torch.nn.Module, caller: str | None = None) -> None:
@@ -131,7 +133,7 @@ class Origins:
             frame = frame.f_back
         key = tuple(stack)
         if key not in self._sites:
-            self._sites[key] = _site_of(stack)
+            self._sites[key] = _site_of(stack) or self.outer_site
         return self._sites[key], optimizing
 
 

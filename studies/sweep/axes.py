@@ -1,6 +1,7 @@
 """What each varied key of a sweep stands for."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -54,9 +55,10 @@ def settings_of(sweep: Sweep) -> dict[str, str]:
     return settings | {key: value for key, value in stated.items() if value}
 
 
-def axes_of(sweep: Sweep) -> list[Axis]:
+def axes_of(sweep: Sweep, is_module: Callable[[], bool]) -> list[Axis]:
+    """`is_module` loads the target's script, so it is asked only where its answer matters."""
     axes = [
-        Axis(key, *_meaning(sweep, key), list(dict.fromkeys(given)))
+        Axis(key, *_meaning(sweep, key, is_module), list(dict.fromkeys(given)))
         for key, given in sweep.vary.items()
     ]
     seen: dict[tuple[str, str], str] = {}
@@ -90,7 +92,7 @@ def _is_zero(text: str) -> bool:
     return set(text) == {"0"}
 
 
-def _meaning(sweep: Sweep, key: str) -> tuple[str, str]:
+def _meaning(sweep: Sweep, key: str, is_module: Callable[[], bool]) -> tuple[str, str]:
     lower = key.lower()
     table, _, rest = key.partition(".")
     if lower in ("device", "devices"):
@@ -101,6 +103,8 @@ def _meaning(sweep: Sweep, key: str) -> tuple[str, str]:
         return "placeholder", key
     if (option := lower.replace("-", "_")) in ("precision", "l3_plan"):
         return option, ""
+    if lower in ("train", "autocast", "batch") and is_module():
+        return ("dim", lower) if lower == "batch" else (lower, "")
     if lower == "host":
         return "set", "host.stack"
     if rest and table.lower() in _TABLES:

@@ -52,6 +52,8 @@ class Sweep:
     cache: str = ""
     out: str = ""
     html: str = ""
+    train: str = ""
+    autocast: str = ""
 
     def under(self, other: "Sweep") -> "Sweep":
         """With all that the other gives in place of its own; tables are merged."""

@@ -31,6 +31,8 @@ def job_options(sweep: Sweep) -> Options:
         layouts=sweep.layout,
         load=sweep.load,
         precision=sweep.precision or "native",
+        train=sweep.train,
+        autocast=sweep.autocast,
         no_pass=values.names(sweep.no_pass),
         on_cpu=values.names(sweep.on_cpu),
         what_if=False,
@@ -106,7 +108,7 @@ def _outcome(report: Report) -> Outcome:
     for note in report.notes:
         if note.startswith(NOTHING_TO_COMPUTE):
             return Outcome(ERROR, note)
-    items = (report.model.batch if report.model else None) or 1
+    items = report.batch or 1
     figures: dict[str, float | str] = {
         "latency_us": report.latency_us,
         "latency_low_us": report.latency_range_us[0],

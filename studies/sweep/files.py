@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterable
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 from xpusim.configs.files import BUILTIN
@@ -57,6 +57,8 @@ class Files:
         self._stamps = {path: _stamp(path) for path in self.read}
         # Specs are left out, so that another device leaves the rows of the others standing.
         parts = [product_fingerprint(), *map(_digest, job), *(self._stamps[path] for path in large)]
+        if programs:  # any of them may build a PyTorch module
+            parts += [each.version for each in distributions(name="torch")]
         self.fingerprint = hashlib.sha256(repr(parts).encode()).hexdigest()
 
     def take_copies(self) -> dict[str, bytes]:

@@ -19,8 +19,15 @@ from xpusim.configs.files import builtin_id, expand_home, read_chain
 from xpusim.configs.loader import keys_of
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.placement import Strategy
-from xpusim.runner.job import usual_device
-from xpusim.runner.options import choice, precision_of, refuse_model_options
+from xpusim.runner.job import names_module, usual_device
+from xpusim.runner.options import (
+    Options,
+    check_module_options,
+    choice,
+    precision_of,
+    refuse_model_options,
+    refuse_module_options,
+)
 from xpusim.runner.targets import model_path
 from xpusim.studies.sweep.axes import Axis, axes_of, settings_of
 from xpusim.studies.sweep.definition import Sweep
@@ -45,9 +52,17 @@ class Space:
     """What can be refused before any estimate is refused here. `sweep` has its paths located."""
 
     def __init__(self, sweep: Sweep) -> None:
-        self.axes = axes_of(sweep)
+        attributes = [*sweep.attr, *(key.removeprefix("attr.") for key in sweep.vary)]
+        target = sweep.target, sweep.load, attributes
+
+        @cache
+        def is_module() -> bool:
+            with redirect_stdout(sys.stderr):
+                return names_module(*target)
+
+        self.axes, self._is_module = axes_of(sweep, is_module), is_module
         with redirect_stdout(sys.stderr):  # a script is loaded to learn its usual device
-            self._devices = _by_name(sweep.devices or [usual_device(sweep.target, sweep.load)])
+            self._devices = _by_name(sweep.devices or [usual_device(*target)])
         self._spec = lru_cache(maxsize=256)(
             lambda name, pairs: load_spec(self._devices[name], dict(pairs))
         )
@@ -120,8 +135,7 @@ class Space:
             options = job_options(sweep)
             precision_of(options)
             choice("l3_plan", options.get("l3_plan", "best"), get_args(Strategy))
-            if not model_path(job.target):
-                refuse_model_options(options, job.target)
+            self._check_options(options, job.target)
             for key, value in sweep.set.items():
                 having = [name for name in self._devices if key in self._keys[name]]
                 name = (having or list(self._devices))[0]
@@ -129,6 +143,14 @@ class Space:
                     self._spec(name, ((key, value),))
                 except SpecError as error:
                     raise SpecError(f"On {name}: {error}") from None
+
+    def _check_options(self, options: Options, target: str) -> None:
+        try:
+            (refuse_module_options if model_path(target) else refuse_model_options)(options, target)
+        except InvalidArgument:
+            if not self._is_module():
+                raise
+            check_module_options(options, target)
 
 
 def _hashed(parts: list[object]) -> str:
