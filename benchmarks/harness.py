@@ -15,15 +15,16 @@ def compare(
     peer: Callable[[], object],
     target: float | None,
     runs: int = 31,
+    warm: bool = True,
 ) -> bool:
     """Print the ratio of median times over interleaved runs; True if it meets the target."""
     times: tuple[list[float], list[float]] = ([], [])
-    for _ in range(runs + 1):
+    for _ in range(runs + warm):
         for samples, function in zip(times, (ours, peer), strict=True):
             start = time.perf_counter()
             function()
             samples.append(time.perf_counter() - start)
-    mine, theirs = (statistics.median(samples[1:]) * 1e3 for samples in times)
+    mine, theirs = (statistics.median(samples[warm:]) * 1e3 for samples in times)
     met = target is None or mine <= target * theirs
     verdict = f" ({target}x {'met' if met else 'MISSED'})" if target else ""
     print(f"{label}: {mine:.1f} / {theirs:.1f} ms = {mine / theirs:.3g}x{verdict}")

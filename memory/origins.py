@@ -60,7 +60,8 @@ class ScriptSite(CallSite):
     def __eq__(self, other: object) -> bool:
         return tuple.__eq__(self, other) is True and self.frames == getattr(other, "frames", ())
 
-    __hash__ = tuple.__hash__
+    def __hash__(self) -> int:
+        return hash(self.frames)  # one line may call a library that does everything
 
 
 def callers_of(site: object) -> tuple[str, ...]:

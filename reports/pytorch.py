@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Literal, get_args
 
+from xpusim.memory.origins import StepPhase
 from xpusim.reports.launches import line_of
 from xpusim.reports.schema import microseconds
 from xpusim.reports.schema_pytorch import (
@@ -67,7 +68,7 @@ def describe_pytorch(
 def _step(timeline: Timeline, step: Step, unhindered: Step, trust: Trust) -> StepReport:
     own = range(len(timeline.launches))[step.launches]
     counted = [index for index in own if timeline.launches[index].task.phase == "compute"]
-    phases: dict[str, float] = defaultdict(float)
+    phases: dict[str, float] = dict.fromkeys(get_args(StepPhase), 0.0)
     for index in counted:
         phase = timeline.launches[index].origin.step_phase or "forward"
         phases[phase] += timeline.ends[index] - timeline.starts[index]
@@ -90,7 +91,7 @@ def _step(timeline: Timeline, step: Step, unhindered: Step, trust: Trust) -> Ste
         host_us=microseconds(step.host_seconds),
         launches=len(counted),
         bound_by=bound_by,
-        phase_us={phase: microseconds(seconds) for phase, seconds in phases.items()},
+        phase_us={phase: microseconds(seconds) for phase, seconds in phases.items() if seconds},
         hidden_waits=[
             WaitReport(call=call, location=line, count=count)
             for (call, line), count in waits.most_common()

@@ -44,8 +44,15 @@ def on_device(
             own = host_of(devices[0].spec)
         elif own.kind == kind:
             own = spec or load_spec(own, overrides)
-        devices.append(DeviceInfo(own, is_host))
+        devices.append(DeviceInfo(under_pytorch(own) if trace.framework else own, is_host))
     return replace(trace, devices=tuple(devices))
+
+
+def under_pytorch(spec: DeviceSpec) -> DeviceSpec:
+    """The spec with PyTorch as its software stack, unless it names another."""
+    if "host.stack" in spec.origins:
+        return spec
+    return spec.model_copy(update={"host": spec.host.model_copy(update={"stack": "pytorch"})})
 
 
 def place(trace: Trace, offsets: Mapping[PlanKey, int] | None = None) -> Trace:

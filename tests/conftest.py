@@ -23,6 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+FRAMEWORKS = "paddle|torch|transformers|accelerate|timm|safetensors"
 
 
 @dataclass
@@ -76,7 +77,7 @@ def pytest_runtest_makereport():
     report = yield
     if report.skipped and os.environ.get("XPUSIM_NO_SKIPS"):
         reason = str(report.longrepr)
-        if re.search("C\\+\\+ compiler|cmake|[Pp]addle is not|import 'paddle'", reason):
+        if re.search(rf"C\+\+ compiler|cmake|[Pp]addle is not|import '({FRAMEWORKS})", reason):
             report.outcome, report.longrepr = "failed", reason
     return report
 

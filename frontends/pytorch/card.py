@@ -21,9 +21,9 @@ from xpusim.frontends.pytorch.support import require_card
 from xpusim.frontends.pytorch.tensors import C, Geometry, Storage, new_tensor
 from xpusim.memory.errors import PreconditionNotMet
 from xpusim.memory.origins import GIVEN_ORIGIN
+from xpusim.sim.placing import under_pytorch
 from xpusim.sim.trace import Assumption, Call, Framework, SpaceUsage, Trace
 
-STACK = "pytorch"
 # An estimate still computes tensors up to these sizes, since scripts branch on them.
 KEPT_FLOATS, KEPT_INTEGERS = 2**12, 2**22
 # What a Kunlun card answers when a script asks what it can do.
@@ -44,9 +44,8 @@ class Card:
 
     def __init__(self, spec: DeviceSpec, *, values: bool, checks: Mode) -> None:
         require_card(spec)
-        if "host.stack" not in spec.origins:
-            spec = spec.model_copy(update={"host": spec.host.model_copy(update={"stack": STACK})})
-        self.spec, self.values = spec, values
+        self.spec = spec = under_pytorch(spec)
+        self.values = values
         self.capability: float = vars(spec).get("compute_capability", _ASSUMED_CAPABILITY)
         self.ctx: Context = create(spec, values=values, checks=checks)
         self.log, self.lock, self.thread = self.ctx.device.log, threading.RLock(), _PerThread()

@@ -11,6 +11,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
@@ -70,14 +71,13 @@ class Run:
 
         def count(done: int) -> None:
             if done == orders.steps:
-                self._card.note(f"The script was stopped after {done:,} steps of its optimisers.")
+                self._card.note(f"The script was stopped after {done:,} steps of its optimiser.")
                 raise _EnoughSteps
 
         training.on_step, status, stopped_by = count, None, None
         refusal: Exception | None = None
         try:
             runpy.run_path(sys.argv[0], run_name="__main__")
-            vars(threading)["_shutdown"]()  # as Python does: wait for the script's threads
         except _EnoughSteps:
             pass
         except SystemExit as stop:
@@ -93,6 +93,8 @@ class Run:
             elif not (orders.is_trial and isinstance(error, torch.OutOfMemoryError)):
                 _without_own_frames(error)
                 sys.excepthook(type(error), error, error.__traceback__)
+        with suppress(KeyboardInterrupt):
+            vars(threading)["_shutdown"]()  # as Python does: wait for the script's threads
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_IGN)
         self.write(stopped_by, has_ended=True, refusal=refusal)

@@ -32,6 +32,7 @@ from xpusim.frontends.pytorch.tensors import (
     host_view,
     is_on_card,
     map_tensors,
+    require_plain,
     require_room,
     set_storage,
     storage_of,
@@ -165,11 +166,14 @@ def _plan(
     metas, failure = on_meta(arguments), None
     if not operator.has_dynamic_shape or operator.name == "index":
         try:
-            return make_plan(operator, metas, host_kernels.infer(operator, metas), traits), ...
+            shapes = host_kernels.infer(operator, metas)
         except host_kernels.Refused as error:
             raise RuntimeError(str(error)) from None
         except Exception as error:  # the CPU's kernel will give the results, or the usual message
             failure = error
+        else:
+            map_tensors(lambda result: require_plain(result, operator.qualified), shapes)
+            return make_plan(operator, metas, shapes, traits), ...
     unknown = [each for each in storages if each and not each.known]
     if sum(each.nbytes for each in unknown) > 8 * KEPT_INTEGERS:
         if failure and not isinstance(failure, NotImplementedError):
@@ -192,6 +196,7 @@ def _plan(
     for name in operator.outs:
         hosted[name] = map_tensors(Tensor.clone, hosted[name])
     computed = host_kernels.compute(operator, hosted)
+    map_tensors(lambda result: require_plain(result, operator.qualified), computed)
     twins: dict[int, Tensor] = {}
 
     def twin(tensor: Tensor) -> Tensor:
@@ -244,7 +249,8 @@ def _give_values(
     halves = [i for i in written if plan.slots[i].geometry.dtype == torch.float16]
     halves = halves if card.values and card.checks.watches_overflow else []
     hosted = on_host(arguments, host_view)
-    inputs = _inputs(operator, hosted) if halves else []
+    changing = {id(storage_of(tensors[index]).data) for index in written}
+    inputs = _inputs(operator, hosted, changing) if halves else []
     if computed is ...:
         computed = host_kernels.compute(operator, hosted)
     else:
@@ -255,13 +261,15 @@ def _give_values(
         card.checks.check_overflow(name, host_view(tensor), storage_of(tensor), inputs)
 
 
-def _inputs(operator: Operator, hosted: dict[str, Any]) -> list[object]:
+def _inputs(operator: Operator, hosted: dict[str, Any], changing: set[int]) -> list[object]:
     """What it reads, as that is before it runs."""
     found: list[object] = []
     for name, value in hosted.items():
         mode = operator.mode(name, operator.defaults | hosted)
         if mode.reads or mode.selects:
-            found += [t.clone() if mode.writes else t for t in tensors_in(value)] or [value]
+            tensors = tensors_in(value)
+            found += [t.clone() if id(t.untyped_storage()) in changing else t for t in tensors]
+            found += [] if tensors else [value]
     return found
 
 
@@ -293,6 +301,7 @@ def _store(card: Card, planned: Any, result: Any, tensors: list[Tensor], given: 
     if type(planned) is not Position or planned < given or result is None or not result.numel():
         return
     tensor = tensors[planned]
+    require_plain(result, "this operator")
     if result.numel() != tensor.numel():  # a few operators keep other notes on a CPU than on a card
         resize(card, tensor, Geometry.of(result.contiguous())._replace(dtype=tensor.dtype))
         storage_of(tensor).is_written = True

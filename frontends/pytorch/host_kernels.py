@@ -87,6 +87,10 @@ def _softmax_backward(name: str) -> Callable[..., Any]:
     return backward
 
 
+def _histogram(self: Tensor, **options: Any) -> Any:
+    return aten.histc(self if self.is_floating_point() else self.double(), **options)
+
+
 def _flash(**arguments: Any) -> tuple[Any, ...]:
     out, seed = host_attention.forward(**arguments)
     return out, *[None] * 5, torch.full((2,), seed, device="cpu"), None, None
@@ -160,6 +164,7 @@ _FOR_CARDS_ONLY: dict[str, Callable[..., Any]] = {
 _STAND_INS: dict[str, Callable[..., Any]] = _FOR_CARDS_ONLY | {
     **{name: _softmax(name) for name in ("_softmax", "_log_softmax")},
     **{n: _softmax_backward(n) for n in ("_softmax_backward_data", "_log_softmax_backward_data")},
+    "histc": _histogram,
     _FLASH: _flash,
     f"{_FLASH}_backward": _flash_backward,
     _EFFICIENT: _efficient,

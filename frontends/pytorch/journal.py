@@ -12,7 +12,7 @@ from xpusim.sim.trace import Trace, TraceEvent
 
 
 class Orders(NamedTuple):
-    """How to run a script. It is stopped after its optimisers have taken `steps` steps."""
+    """How to run a script. It is stopped after an optimiser has taken `steps` steps."""
 
     spec: DeviceSpec
     values: bool

@@ -52,6 +52,8 @@ class Operator:
         mode = self._modes[argument]
         if argument == "self" and "beta" in arguments and "alpha" in arguments:
             return mode._replace(reads=arguments["beta"] != 0)
+        if argument == "momentum_buffer_list" and arguments["is_first_step"]:
+            return WRITE
         if argument in _RUNNING and arguments.get("training"):
             return _UPDATE
         return mode

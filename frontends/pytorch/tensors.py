@@ -4,11 +4,11 @@ PyTorch's C++ knows the card as its spare backend, PrivateUse1. The bytes, where
 lie in a CPU storage on the side.
 """
 
+import mmap
 from collections.abc import Callable
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
@@ -32,6 +32,8 @@ CPU, META = torch.device("cpu"), torch.device("meta")
 HALVES = (torch.float16, torch.bfloat16)
 true_device: Callable[[Tensor], torch.device] = C.TensorBase.device.__get__
 _SET_STORAGE = aten.set_.source_Storage_storage_offset
+# Linux's MAP_NORESERVE lets a mapping be larger than the machine's memory.
+_MAPPED_BYTES, _UNRESERVED = 2**20, 0x4000
 _BY_SIZE = {1: dtypes.int8, 2: dtypes.float16, 4: dtypes.float32}
 
 
@@ -110,8 +112,11 @@ class Storage:
 
 
 def zeroed_storage(nbytes: int) -> UntypedStorage:
-    """The system supplies its pages only when they are written."""
-    return torch.from_numpy(np.zeros(max(16, nbytes), np.uint8)).untyped_storage()
+    """The system supplies a large one's pages only when they are written."""
+    if nbytes < _MAPPED_BYTES:
+        return torch.zeros(nbytes, dtype=torch.uint8, device=CPU).untyped_storage()
+    pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | _UNRESERVED)
+    return torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
 
 
 def is_on_card(tensor: Tensor) -> bool:
@@ -161,6 +166,13 @@ def host_view(tensor: Tensor) -> Tensor:
     view = host_tensor(data, Geometry.of(tensor), int(tensor.storage_offset()))
     view = view.conj() if tensor.is_conj() else view
     return view._neg_view() if tensor.is_neg() else view
+
+
+def require_plain(tensor: Tensor, user: str) -> None:
+    is_sparse = tensor.layout not in (torch.strided, torch.jagged)
+    kinds = {"Sparse": is_sparse, "Quantized": tensor.is_quantized, "Nested": tensor.is_nested}
+    for kind in filter(kinds.get, kinds):
+        raise Unimplemented(f"{kind} tensors are not simulated on the card, and {user} needs them.")
 
 
 def require_room(nbytes: int, name: str) -> None:

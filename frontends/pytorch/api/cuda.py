@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
+from uuid import UUID
 
 import torch
 
@@ -15,6 +16,8 @@ from xpusim.frontends.pytorch.tensors import BACKEND, CUDA, C
 
 # What a CPU-only build of torch is made to report, since scripts parse these.
 _CUDA_VERSION, _CUDNN_VERSION = "13.0", 91300
+# A spec has only the bandwidth, which scripts work out from a bus and a clock at double rate.
+_BUS_BITS = 4096
 _AUTOCAST_SETTINGS = ("is_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype")
 
 
@@ -24,12 +27,15 @@ def install(patches: Patches, card: Card) -> None:
     patches.set(cuda, _get_device_properties=lambda index: properties)
     patches.set(cuda, _exchange_device=lambda index: _select(index))
     patches.set(cuda, _maybe_exchange_device=lambda index: _select(index))
+    is_ampere = card.capability >= 8
+    patches.set(
+        cuda, is_bf16_supported=lambda including_emulation=True: including_emulation or is_ampere
+    )
     patches.answer(
         cuda,
         is_available=True,
         device_count=1,
-        is_bf16_supported=card.capability >= 8,
-        is_tf32_supported=card.capability >= 8,
+        is_tf32_supported=is_ampere,
         is_current_stream_capturing=False,
         get_arch_list=[f"sm_{properties.major}{properties.minor}"],
         get_sync_debug_mode=0,
@@ -86,6 +92,11 @@ def _properties(card: Card) -> SimpleNamespace:
         shared_memory_per_multiprocessor=shared,
         shared_memory_per_block=min(most, 48 * 2**10),
         shared_memory_per_block_optin=most,
+        clock_rate=round(spec.clock / 1e3),
+        memory_bus_width=_BUS_BITS,
+        memory_clock_rate=round(spec.gm.bandwidth / (2 * _BUS_BITS / 8) / 1e3),
+        max_threads_per_block=1024,
+        uuid=UUID(int=0),
         warp_size=32,
         is_integrated=0,
         is_multi_gpu_board=0,

@@ -22,6 +22,10 @@ _NO_EXTENSIONS = (
     "one. Use the library's plain PyTorch path."
 )
 _CUDA_LIBRARY = re.compile(r"lib(cudart|cuda|cublas|nvrtc|c10_cuda|torch_cuda)\w*\.so[.\d]*")
+_REAL_CARD = re.compile(
+    r"no attribute '_cud\w+'|not linked with support for cuda|not compiled with CUDA"
+    r"|no NVIDIA driver|dummy base class \w+|0 active drivers|CUDA_HOME environment variable|NVML"
+)
 _NO_KERNEL = re.compile(rf"Could not run '(\S+)' with arguments from the '(\w*?)(CUDA|{BACKEND})'")
 
 
@@ -55,6 +59,10 @@ def as_refusal(error: BaseException) -> Unimplemented | None:
     if isinstance(error, NotImplementedError) and (missing := _NO_KERNEL.search(str(error))):
         kind = f"{missing[2]} tensors" if missing[2] else "Operators without a CPU kernel"
         return Unimplemented(f"{kind} are not simulated on the card, and {missing[1]} needs them.")
+    if needs := _REAL_CARD.search(str(error)):
+        return Unimplemented(
+            f"This call needs a real card or its driver, and is not simulated ({needs[0]})."
+        )
     return None
 
 

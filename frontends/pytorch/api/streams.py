@@ -5,11 +5,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from xpusim.devices import streams
+from xpusim.devices import launch, streams
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card, current_card
 from xpusim.frontends.pytorch.tensors import CUDA, storage_of
-from xpusim.sim.trace import Milestone
+from xpusim.memory.dtypes import float32
+from xpusim.memory.origins import GIVEN_ORIGIN
+from xpusim.sim.trace import Milestone, Task
+from xpusim.sim.work import Streaming
 
 # After this many answers of "not yet" in a row, the host is taken to spin until the work ends.
 _PATIENT_QUERIES = 100
@@ -144,6 +147,15 @@ def install(patches: Patches, card: Card) -> None:
         with card.calling("runtime"):
             queues.wait(*queues.streams)
 
+    def spin(cycles: int) -> None:
+        """One lane's work, for about this many cycles."""
+        lanes = card.ctx.device.machine.vector.lane_rate(float32)
+        task = Task(
+            "torch.cuda._sleep", None, True, "compute", Streaming(1, float32, cycles * lanes), ()
+        )
+        with card.calling("other"):
+            launch.record(card.ctx.device, queues.thread.stream, task, [], GIVEN_ORIGIN.get())
+
     def record_stream(self: Tensor, stream: Stream) -> None:
         if not self.is_cuda:
             raise NotImplementedError("record_stream takes a tensor on the card.")
@@ -158,7 +170,8 @@ def install(patches: Patches, card: Card) -> None:
             set_stream=lambda stream: set_stream(stream),
             synchronize=lambda device=None: synchronize(),
         )
-    for module in (torch.cuda, torch.cuda.streams):
+    for module in (torch, torch.cuda, torch.cuda.streams):
         patches.set(module, Stream=Stream, Event=Event)
     patches.set(torch.cuda, default_stream=lambda device=None: Stream(stream_id=0))
+    patches.set(torch.cuda, _sleep=spin)
     patches.set(Tensor, record_stream=record_stream)

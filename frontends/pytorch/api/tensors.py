@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._device import _device_constructors
+from torch.utils._device import DeviceContext, _device_constructors
 
 from xpusim.frontends.pytorch import pinned
 from xpusim.frontends.pytorch.api.patches import Patches
@@ -20,11 +20,12 @@ from xpusim.frontends.pytorch.tensors import (
     C,
     Geometry,
     is_on_card,
+    require_plain,
     storage_of,
     true_device,
 )
 
-_FROM_DATA = ("tensor", "as_tensor", "asarray")
+_FROM_DATA = ("tensor", "as_tensor", "asarray", "sparse_coo_tensor", "sparse_csr_tensor")
 _PINNING = ["empty", "empty_strided", "zeros", "ones", "full", "rand", "randn", "randint", "arange"]
 _PINNING += ["empty_like", "zeros_like", "ones_like", "full_like", "randperm"]
 _PINNING_METHODS = ("new_empty", "new_zeros", "new_ones", "new_full")
@@ -73,6 +74,10 @@ def install(patches: Patches, card: Card) -> None:
     for name in (*_FROM_DATA, *_PINNING):
         wrapped = patches.wrap(torch, name, _from_data if name in _FROM_DATA else _pinning)
         torch.jit._builtins._register_builtin(wrapped, f"aten::{name}")
+    if not card.values:
+        torch.jit._builtins._register_builtin(
+            patches.wrap(torch, "empty", partial(_empty, card)), "aten::empty"
+        )
     for name in _PINNING_METHODS:
         patches.wrap(Tensor, name, _pinning)
     make = Tensor._make_wrapper_subclass
@@ -92,6 +97,8 @@ def _to(
     device = as_true_device(device)
     if not isinstance(device, torch.device):
         return original(self, *args, **kwargs)
+    if device == CARD and self.layout != torch.strided:
+        require_plain(self, "this copy")
     leaves_host = False
     if not card.values and self.is_meta and device == CARD:
         self = card.absent(Geometry.of(self))
@@ -129,10 +136,11 @@ def _on_true_device(original: Callable[..., Tensor], *args: Any, **kwargs: Any) 
 
 
 def _from_data(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    is_method = original.__name__ == "new_tensor"
-    if kwargs.get("device") is None and not is_method and C._len_torch_function_stack():
-        default = torch.get_default_device()
-        kwargs["device"] = default if default.type == CUDA.type else None
+    if kwargs.get("device") is None and original.__name__ != "new_tensor":
+        # Torch's own `with torch.device(...)` would fill it in too late to be rewritten.
+        for mode in torch.overrides._get_current_function_mode_stack():  # type: ignore[no-untyped-call]
+            if isinstance(mode, DeviceContext):
+                kwargs["device"] = mode.device
     return _pinning(partial(_on_true_device, original), *args, **kwargs)
 
 
@@ -143,6 +151,16 @@ def _pinning(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tens
     if made.is_cuda:
         raise RuntimeError("Only dense CPU tensors can be pinned")
     return pinned.pin(made)
+
+
+def _empty(card: Card, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """In an estimate, one layer's weights may be more than the host can even reserve."""
+    try:
+        return original(*args, **kwargs)
+    except RuntimeError as error:
+        if "DefaultCPUAllocator" not in str(error):
+            raise
+    return card.absent(Geometry.of(original(*args, **kwargs | {"device": "meta"})))
 
 
 def _numpy(original: Callable[..., Any], self: Tensor, *, force: bool = False) -> Any:

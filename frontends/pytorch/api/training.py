@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor
@@ -27,14 +27,13 @@ _RECURRENT = (
 
 
 class Training:
-    """`on_step` is called with the number of steps that optimisers have finished."""
+    """`on_step` is called with the number of steps that an optimiser has now taken."""
 
     def __init__(self, card: Card) -> None:
         self._card = card
         self._models: WeakSet[Module] = WeakSet()
-        self._optimizers: WeakSet[Optimizer] = WeakSet()
+        self._optimizers: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()
         self._has_started = False
-        self.steps = 0
         self.on_step: Callable[[int], None] | None = None
 
     def install(self, patches: Patches) -> None:
@@ -153,15 +152,16 @@ class Training:
         self._card.checks.scales_losses = False
 
     def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
-        self._optimizers.add(optimizer)
+        self._optimizers.setdefault(optimizer, 0)
 
     def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
+        weights = [each for group in optimizer.param_groups for each in group["params"]]
+        if not any(each.is_cuda for each in weights):
+            return
         self.label_memory()
         self._card.guessed_branches.clear()
-        groups = optimizer.param_groups
-        weights = sum(each.numel() for group in groups for each in group["params"])
-        name = f"{type(optimizer).__name__} of {weights:,} weights"
+        name = f"{type(optimizer).__name__} on {sum(map(Tensor.numel, weights)):,} weights"
         self._card.queues.mark(Milestone("optimizer", name))
-        self.steps += 1
+        self._optimizers[optimizer] += 1
         if self.on_step:
-            self.on_step(self.steps)
+            self.on_step(self._optimizers[optimizer])
