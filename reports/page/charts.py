@@ -58,7 +58,17 @@ def data(report: ReportData, views: Container[str]) -> dict[str, Any]:
     if "memory" in views:
         levels = [name for name in report.memory if any(b.level == name for b in report.buffers)]
         content["maps"] = [_map(report, level, text) for level in levels]
-    return content | {"texts": list(text.numbers)}
+    return content | {"step": _one_step(report), "texts": list(text.numbers)}
+
+
+def _one_step(report: ReportData) -> tuple[float, float] | None:
+    """A stretch as long as a script's steady step, from a forward pass in the middle of the run."""
+    if report.module or not (steady := report.pytorch and report.pytorch.steady_step):
+        return None
+    phases = wording_pytorch.phases(report.launches)
+    starts = [start for name, _, start, _ in phases if name == "forward"] or [0]
+    start = starts[len(starts) // 2]
+    return start, start + steady.latency_us
 
 
 def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:

@@ -244,6 +244,10 @@ def test_a_pytorch_page_has_its_steps_its_memory_and_its_assumptions(visit):
     assert all(each in page.inner_text("#remarks") for each in ("is read as 1", "aten::linalg_qr"))
     assert {"forward", "backward"} <= set(page.evaluate("drawn"))
     assert_fits(page)
+    # The second of its two steps is the last 252 us of 531.
+    page.evaluate("drawn.length = 0")
+    page.click("#timeline [data-step]")
+    assert {"0 us", "400 us"} & set(page.evaluate("drawn")) == {"400 us"}
     page.fill("#filter", "backward aten::mm")
     assert [column(page, n) for n in (2, 3, 4)] == [
         [text] * 2 for text in ("Sequential.0", "train.py:9", "backward")

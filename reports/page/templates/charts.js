@@ -222,6 +222,7 @@ for (const button of document.querySelectorAll("[data-zoom], [data-pan]")) {
     else setView(view.from + shift, view.to + shift);
   });
 }
+for (const button of document.querySelectorAll("[data-step]")) button.addEventListener("click", () => setView(...data.step));
 addEventListener("resize", () => drawAll());
 for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", () => drawAll());
 drawAll();
