@@ -14,7 +14,7 @@ from xpusim.frontends.pytorch import attention, autocast, dispatch
 from xpusim.frontends.pytorch.card import SLOT, Card, current_card
 from xpusim.frontends.pytorch.handlers import HANDLERS
 from xpusim.frontends.pytorch.operators import Operator, operator_of, overload_named
-from xpusim.frontends.pytorch.tensors import BACKEND, HALVES, C, is_on_card
+from xpusim.frontends.pytorch.tensors import BACKEND, HALVES, C, find_storage, is_on_card
 from xpusim.frontends.pytorch.work.host import host_work
 from xpusim.memory.errors import Unimplemented
 
@@ -143,9 +143,8 @@ def _is_native(name: str) -> bool:
 
 def _card_of(args: tuple[Any, ...]) -> Card:
     """A tensor that has outlived its card's block can still be read."""
-    is_tensor = args and isinstance(args[0], Tensor) and is_on_card(args[0])
-    if is_tensor and (behind := vars(args[0].untyped_storage()).get("behind")):
-        owner: Card = behind.owner
+    if args and isinstance(args[0], Tensor) and (storage := find_storage(args[0])):
+        owner: Card = storage.owner
         return owner
     return current_card()
 

@@ -19,6 +19,7 @@ from xpusim.frontends.pytorch.tensors import (
     META,
     Geometry,
     aten,
+    find_storage,
     host_tensor,
     host_view,
     is_on_card,
@@ -41,8 +42,8 @@ def require_ordinal(device: torch.device | None) -> None:
 
 def is_absent(tensor: Tensor) -> bool:
     """Whether it is a weight that an estimate keeps on the host."""
-    behind = is_on_card(tensor) and vars(tensor.untyped_storage()).get("behind")
-    return bool(behind and not behind.ref)
+    storage = find_storage(tensor)
+    return storage is not None and not storage.ref
 
 
 def to_copy(card: Card, self: Tensor, non_blocking: bool = False, **options: Any) -> Tensor:

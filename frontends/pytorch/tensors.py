@@ -123,6 +123,13 @@ def is_on_card(tensor: Tensor) -> bool:
     return true_device(tensor) == CARD
 
 
+def find_storage(tensor: Tensor) -> Storage | None:
+    """None unless it is a plain tensor on the card, and not another's wrapper."""
+    if not is_on_card(tensor) or C._functorch.is_functorch_wrapped_tensor(tensor):
+        return None
+    return vars(tensor.untyped_storage()).get("behind") if C._has_storage(tensor) else None
+
+
 def storage_of(tensor: Tensor) -> Storage:
     try:
         found: Storage = vars(tensor.untyped_storage())["behind"]

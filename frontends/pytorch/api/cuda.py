@@ -51,6 +51,9 @@ def install(patches: Patches, card: Card) -> None:
     for name in ("_cuda_setDevice", "_accelerator_setDeviceIndex", "_accelerator_exchangeDevice"):
         patches.set(C, **{name: lambda index: _select(index)})
     patches.set(C, _accelerator_maybeExchangeDevice=lambda index: _select(index))
+    patches.answer(C, _get_accelerator=torch.device(CUDA.type))
+    patches.answer(C, _cuda_get_cudnn_benchmark_limit=10, _cuda_set_cudnn_benchmark_limit=None)
+    patches.set(C, _scatter=lambda tensor, *_: [tensor.cuda()])  # DataParallel, over one card
     patches.set(torch.version, cuda=torch.version.cuda or _CUDA_VERSION)
     patches.answer(torch.backends.cuda, is_built=True)
     # With no cuDNN to hand them to, recurrent layers go cell by cell.

@@ -1,5 +1,6 @@
 """What the virtual card does not do: each is refused by name, or done another way with a note."""
 
+import os
 import re
 from collections.abc import Callable
 from functools import partial
@@ -21,10 +22,12 @@ _NO_EXTENSIONS = (
     "A CUDA extension ({}) cannot run on a virtual card, as its kernels are compiled for a real "
     "one. Use the library's plain PyTorch path."
 )
+_HUB_KERNELS = "USE_HUB_KERNELS"
 _CUDA_LIBRARY = re.compile(r"lib(cudart|cuda|cublas|nvrtc|c10_cuda|torch_cuda)\w*\.so[.\d]*")
 _REAL_CARD = re.compile(
     r"no attribute '_cud\w+'|not linked with support for cuda|not compiled with CUDA"
-    r"|no NVIDIA driver|dummy base class \w+|0 active drivers|CUDA_HOME environment variable|NVML"
+    r"|no NVIDIA driver|dummy base class \w+|0 active drivers|CUDA_HOME environment variable|NVML|nvidia-ml-py"
+    r"|resizePrivateUse1Bytes"
 )
 _NO_KERNEL = re.compile(rf"Could not run '(\S+)' with arguments from the '(\w*?)(CUDA|{BACKEND})'")
 
@@ -43,6 +46,9 @@ def install(patches: Patches, card: Card) -> None:
         patches.wrap(torch.distributed, "init_process_group", _process_group)
     patches.wrap(torch.ops, "load_library", _load_library)
     patches.wrap(torch.autograd.profiler.profile, "__init__", partial(_profile, card))
+    if _HUB_KERNELS not in os.environ:  # or transformers would fetch compiled CUDA kernels
+        os.environ[_HUB_KERNELS] = "NO"
+        patches.callback(os.environ.pop, _HUB_KERNELS, None)
     from torch.utils import cpp_extension
 
     patches.wrap(cpp_extension, "load", _load)

@@ -1,5 +1,7 @@
 """Replacing attributes of modules and classes, and putting them back."""
 
+import ctypes
+import gc
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import wraps
@@ -19,6 +21,17 @@ class Patches(ExitStack):
             else:
                 self.callback(setattr, owner, name, before)
             setattr(owner, name, value)
+
+    def force(self, built_in: type, name: str, value: Any) -> None:
+        """As `set`, for a type written in C, which allows no assignment."""
+        (attributes,) = gc.get_referents(vars(built_in))
+
+        def assign(value: Any) -> None:
+            attributes[name] = value
+            ctypes.pythonapi.PyType_Modified(ctypes.py_object(built_in))
+
+        self.callback(assign, attributes[name])
+        assign(value)
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> Callable[..., Any]:
         """The wrapper is given the original, and then the call's arguments."""

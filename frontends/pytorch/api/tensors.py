@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._subclasses import FakeTensor
+from torch.nn.parameter import UninitializedTensorMixin
 from torch.utils._device import DeviceContext, _device_constructors
 
 from xpusim.frontends.pytorch import pinned
@@ -19,9 +21,9 @@ from xpusim.frontends.pytorch.tensors import (
     CUDA,
     C,
     Geometry,
+    find_storage,
     is_on_card,
     require_plain,
-    storage_of,
     true_device,
 )
 
@@ -82,6 +84,10 @@ def install(patches: Patches, card: Card) -> None:
         patches.wrap(Tensor, name, _pinning)
     make = Tensor._make_wrapper_subclass
     patches.set(Tensor, _make_wrapper_subclass=staticmethod(partial(_on_true_device, make)))
+    patches.wrap(FakeTensor, "__new__", _fake)
+    # `torch.device(0)` is the true device, whose kind libraries look up in their tables.
+    kind = vars(torch.device)["type"].__get__
+    patches.force(torch.device, "type", property(lambda self: kind(self).replace(BACKEND, "cuda")))
     patches.set(torch, Generator=Generator)
     patches.set(torch.cuda, **{f"{name}Tensor": _legacy_type(name) for name in _LEGACY_TYPES})
     patches.wrap(torch, "set_default_tensor_type", _set_default_type)
@@ -90,6 +96,9 @@ def install(patches: Patches, card: Card) -> None:
 def _to(
     card: Card, original: Callable[..., Tensor], self: Tensor, *args: Any, **kwargs: Any
 ) -> Any:
+    if isinstance(self, UninitializedTensorMixin):  # it lets only torch's own methods through
+        with C.DisableTorchFunctionSubclass():
+            return Tensor._make_subclass(type(self), self.data.to(*args, **kwargs))
     device = kwargs.get("device", args[0] if args else None)
     if isinstance(device, Tensor) and is_on_card(device):
         args = (apparent_device(device), device.dtype, *args[1:])
@@ -135,6 +144,11 @@ def _on_true_device(original: Callable[..., Tensor], *args: Any, **kwargs: Any) 
     return original(*args, **kwargs)
 
 
+def _fake(original: Any, cls: type, mode: Any, elem: Tensor, device: Any, *a: Any, **k: Any) -> Any:
+    """Autograd aborts on a tensor that C++ takes to be on a real CUDA device."""
+    return original(cls, mode, elem, as_true_device(device), *a, **k)
+
+
 def _from_data(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
     if kwargs.get("device") is None and original.__name__ != "new_tensor":
         # Torch's own `with torch.device(...)` would fill it in too late to be rewritten.
@@ -173,9 +187,9 @@ def _numpy(original: Callable[..., Any], self: Tensor, *, force: bool = False) -
 
 
 def _contents(original: Callable[..., str], self: Tensor, indent: int) -> str:
-    if not is_on_card(self) or type(self).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+    if (storage := find_storage(self)) is None:
         return original(self, indent)
-    if not storage_of(self).known:
+    if not storage.known:
         return f"..., size={tuple(self.shape)}"
     return original(self.detach().cpu(), indent)
 

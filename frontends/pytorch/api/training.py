@@ -15,7 +15,7 @@ from torch.optim.optimizer import (
 
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card
-from xpusim.frontends.pytorch.tensors import CPU, C, Geometry, is_on_card, tensors_in, true_device
+from xpusim.frontends.pytorch.tensors import CPU, C, Geometry, find_storage, tensors_in, true_device
 from xpusim.sim.trace import MemoryRole, Milestone
 
 # In an estimate, a larger weight has no values even while it is on the host.
@@ -61,9 +61,9 @@ class Training:
 
     def _label(self, tensors: Iterable[Tensor | None], role: MemoryRole) -> None:
         for tensor in tensors:
-            if tensor is None or not is_on_card(tensor) or torch.nn.parameter.is_lazy(tensor):
+            if tensor is None or torch.nn.parameter.is_lazy(tensor):
                 continue
-            storage = vars(tensor.untyped_storage()).get("behind")
+            storage = find_storage(tensor)
             if storage and storage.role is None and storage.owner is self._card and storage.ref:
                 is_learnt = role == "weights" and isinstance(tensor, Parameter)
                 if is_learnt and not self._card.values and tensor.is_floating_point():

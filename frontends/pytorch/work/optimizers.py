@@ -11,7 +11,7 @@ _FUSED_OPS = {"_fused_adam": 30, "_fused_adamw": 30, "_fused_adagrad": 20, "_fus
 
 @describes("_amp_foreach_non_finite_check_and_unscale")
 def foreach(call: Call) -> list[Kernel]:
-    listed = tensors_in(call["self"])
+    listed = tensors_in(call["self"]) or call.results
     ops = lane_ops(call.name.removeprefix("_foreach_"))
     work = Streaming(sum(each.numel() for each in listed), lane_type(listed[0]), ops)
     return [Kernel("foreach", work, call.inputs, call.results)]

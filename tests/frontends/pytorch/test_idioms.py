@@ -290,3 +290,36 @@ def test_the_generic_stream_and_event(card):
     torch.accelerator.synchronize()
     assert start.elapsed_time(end) > 0
     assert card.report().launches[0].stream == "stream1"
+
+
+def test_a_bare_ordinal_is_of_the_kind_cuda(card):
+    assert torch.device(0).type == "cuda"
+    assert torch.ones(2, device=torch.device(0)).device == CUDA
+    assert torch.get_device_module() is torch.cuda
+
+
+def test_data_parallel_over_the_one_card(card):
+    layer = nn.Linear(2, 2)
+    expected = layer(torch.ones(1, 2))
+    torch.testing.assert_close(nn.DataParallel(layer).cuda()(torch.ones(1, 2)).cpu(), expected)
+
+
+def test_a_lazy_module_is_moved_before_it_has_weights(card):
+    model = nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d()).cuda()
+    assert model(torch.ones(2, 2, device="cuda")).shape == (2, 3)
+    assert all(each.is_cuda for each in model.state_dict().values())
+
+
+def test_exporting_a_module_that_is_on_the_card(card):
+    program = torch.export.export(nn.Linear(2, 2).cuda(), (torch.ones(1, 2, device="cuda"),))
+    assert "linear" in str(program.graph)
+
+
+def test_cudnns_flags_can_be_set(card):
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        assert torch.backends.cudnn.benchmark
+
+
+def test_a_wrapped_tensor_knows_its_device(card):
+    rows = torch.func.vmap(lambda row: row + torch.ones(2, device=row.device))
+    assert rows(torch.ones(1, 2, device="cuda")).tolist() == [[2, 2]]

@@ -95,6 +95,7 @@ def test_any_card_trains(device):
 OPTIMIZERS = [(name, {}) for name in ("Adam", "AdamW", "RMSprop", "Adagrad", "NAdam", "RAdam")]
 OPTIMIZERS += [("AdamW", {"fused": True}), ("SGD", {"fused": True, "momentum": 0.9})]
 OPTIMIZERS += [("Adam", {"amsgrad": True, "foreach": False}), ("Adafactor", {})]
+OPTIMIZERS += [("Adam", {"capturable": True})]
 
 
 @pytest.mark.parametrize(("name", "options"), OPTIMIZERS, ids=str)
@@ -102,6 +103,7 @@ def test_optimizers(name, options, card):
     torch.manual_seed(0)
     model, kind = mlp(), getattr(torch.optim, name)
     got = train(model, "cuda", kind, **options)
+    options = {key: value for key, value in options.items() if key != "capturable"}
     torch.testing.assert_close(got, train(model, "cpu", kind, **options), atol=1e-4, rtol=1e-3)
 
 
