@@ -86,7 +86,7 @@ def is_users(frame: FrameType) -> bool:
 
 def current_origin() -> Origin:
     given = GIVEN_ORIGIN.get()
-    return given if given.site else Origin(_calling_site(), given.layer)
+    return given if given.site else Origin(_calling_site(), given.layer, given.step_phase)
 
 
 def user_site() -> Site | None:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Literal, get_args
 
-from xpusim.memory.origins import StepPhase
+from xpusim.memory.origins import ScriptSite, Site, StepPhase
 from xpusim.reports.launches import line_of
 from xpusim.reports.schema import microseconds
 from xpusim.reports.schema_pytorch import (
@@ -117,14 +117,19 @@ def _memory(trace: Trace, framework: Framework) -> TorchMemoryReport:
     roles = {each.buffer: each.role for each in trace.events if type(each) is Role}
     alive = _alive_at_peak(trace)
     split = dict.fromkeys(get_args(MemoryRole), 0)
-    counts, sizes = Counter[tuple[str | None, str | None, str]](), Counter[object]()
+    counts, sizes = Counter[tuple[str | None, str | None, str, str | None]](), Counter[object]()
     for alloc in alive:
         site, module, phase = alloc.origin
         role = roles.get(
             alloc.buffer, "optimizer_scratch" if phase == "optimizer" else "activations"
         )
         split[role] += alloc.block.footprint
-        key = line_of(site), module and re.sub(r"(?<=\.)\d+\b", "*", module), role
+        key = (
+            line_of(site),
+            module and re.sub(r"(?<=\.)\d+\b", "*", module),
+            role,
+            _library_line(site),
+        )
         counts[key] += 1
         sizes[key] += alloc.block.footprint
     allocated, usage = sum(split.values()), trace.usage[0, "gm"]
@@ -137,12 +142,23 @@ def _memory(trace: Trace, framework: Framework) -> TorchMemoryReport:
         split_bytes=split | {"holes": usage.reserved_bytes - allocated},
         holders=[
             HolderReport(
-                location=key[0], module=key[1], role=key[2], tensors=counts[key], nbytes=sizes[key]
+                location=key[0],
+                module=key[1],
+                role=key[2],
+                tensors=counts[key],
+                nbytes=sizes[key],
+                library_line=key[3],
             )
             for key in sorted(counts, key=lambda key: -sizes[key])[:_MAX_HOLDERS]
         ],
         out_of_memory_errors=sum(type(each) is OutOfMemory for each in trace.events),
     )
+
+
+def _library_line(site: Site | None) -> str | None:
+    if not (isinstance(site, ScriptSite) and site.frames) or site.frames[0][:2] == tuple(site):
+        return None
+    return line_of(Site(*site.frames[0][:2]))
 
 
 def _alive_at_peak(trace: Trace) -> list[Alloc]:

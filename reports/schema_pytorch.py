@@ -40,13 +40,17 @@ class StepReport(Record):
 
 
 class HolderReport(Record):
-    """The tensors that one line allocated, in like modules, and that are alive at the peak."""
+    """The tensors that one line allocated, in like modules, and that are alive at the peak.
+
+    Where that line only calls into a library, `library_line` is the library's own.
+    """
 
     location: str | None
     module: str | None
     role: str
     tensors: Count
     nbytes: Count
+    library_line: str | None = None
 
 
 class TorchMemoryReport(Record):

@@ -56,7 +56,8 @@ def _holders(memory: TorchMemoryReport) -> RenderableType:
 
 def _place(holder: HolderReport) -> Text:
     """The line and the module, with the module underneath if they do not fit side by side."""
-    line, module = _ending(wording.short(holder.location), "/"), _ending(holder.module or "", ".")
+    line = _ending(wording.short(holder.library_line or holder.location), "/")
+    module = _ending(holder.module or "", ".")
     gap = "  " if len(line) + 2 + len(module) <= _PLACE_WIDTH else "\n  "
     return plain(line) + plain(gap + module, "dim") if module else plain(line)
 

@@ -1,10 +1,13 @@
 """The largest batch that fits, by trying some: memory does not grow in proportion to the batch."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 from xpusim.memory.errors import InvalidArgument
 
 MAX_BATCH = 2**24
+# At small batches the peak may be the optimiser's, which says nothing of larger ones.
+_GROWTH = 4
 
 
 def largest_batch(needs: Callable[[int], int | None], capacity: int) -> int:
@@ -27,13 +30,16 @@ def largest_batch(needs: Callable[[int], int | None], capacity: int) -> int:
                 f"A batch of {MAX_BATCH:,} still fits, so memory does not seem to depend on it. "
                 "Check that the batch reaches the model."
             )
-        batch = min(MAX_BATCH, _aim(fitted, capacity)) if high is None else (low + high + 1) // 2
+        aim = _aim(fitted, capacity)
+        batch = min(MAX_BATCH, aim) if high is None or aim < high else (low + high + 1) // 2
     return low
 
 
 def _aim(fitted: list[tuple[int, int]], capacity: int) -> int:
     (before, less), (batch, peak) = fitted[-2:] if len(fitted) > 1 else fitted * 2
     if peak <= less:
-        return 8 * batch
+        return _GROWTH * batch
     room = (capacity - peak) * (batch - before) // (peak - less)
-    return batch + max(room, 2 ** max(0, len(fitted) - 3))
+    # Tries that creep up one by one are sent twice as far each time.
+    creeping = sum(b[0] - a[0] < b[0] / 2 for a, b in pairwise(fitted))
+    return min(_GROWTH * batch, batch + max(room, 2 ** max(0, creeping - 2)))

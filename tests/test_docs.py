@@ -25,8 +25,11 @@ def lines_of(text):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, xpusim, tmp_path, capsys, request):
-    if "xpusim exec" in "".join(code for *_, code in BLOCK.findall(page.read_text())):
+    examples = "".join(code for *_, code in BLOCK.findall(page.read_text()))
+    if re.search(r"xpusim exec .*\.cc|xpusim sdk", examples):
         request.getfixturevalue("compiler")
+    if re.search(r"(import|from) torch|examples/pytorch", examples):
+        pytest.importorskip("torch")
     if page.name == "paddle-kernels.md" and find_spec("paddle") is None:
         pytest.skip("Paddle is not installed")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

@@ -12,9 +12,19 @@ from torch import Tensor
 
 from xpusim.frontends.pytorch import attention, autocast, dispatch
 from xpusim.frontends.pytorch.card import SLOT, Card, current_card
+from xpusim.frontends.pytorch.copies import is_absent
 from xpusim.frontends.pytorch.handlers import HANDLERS
 from xpusim.frontends.pytorch.operators import Operator, operator_of, overload_named
-from xpusim.frontends.pytorch.tensors import BACKEND, HALVES, C, find_storage, is_on_card
+from xpusim.frontends.pytorch.tensors import (
+    BACKEND,
+    CARD,
+    HALVES,
+    META,
+    C,
+    Geometry,
+    find_storage,
+    is_on_card,
+)
 from xpusim.frontends.pytorch.work.host import host_work
 from xpusim.memory.errors import Unimplemented
 
@@ -27,6 +37,8 @@ _COMPOSITE = (
 # Torch would build these from smaller operators, where a card has a kernel for the whole.
 _WHOLE = {"copy_", "_to_copy", "convolution", "convolution_backward", "_fused_rms_norm"}
 _WHOLE |= {"_grouped_mm"}
+# Torch makes tensors after the pattern of another through these.
+_LIKE = ("clone", "empty_like", "new_empty", "new_empty_strided")
 # Every other view is made from these, whose CPU kernels only set a tensor's fields.
 _VIEWS = {"as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"}
 _VIEWS |= {"is_set_to"}
@@ -82,13 +94,15 @@ def install() -> list[Any]:
     return [operators, everything]
 
 
-def claim_cuda() -> Any:
+def claim_cuda(estimates: bool) -> Any:
     """Make tensors for "cuda" on the card, until the library that this gives is destroyed."""
     library = _library("aten")
     with warnings.catch_warnings(action="ignore"):  # a CUDA build has kernels of its own
         for name in C._dispatch_get_registrations_for_dispatch_key("BackendSelect"):
             if _is_native(name):
                 library.m.impl(name, "CUDA", _kernel(name), False)
+    for name in _LIKE if estimates else ():
+        library.m.impl(f"aten::{name}", _KEY, _keeping_to_the_host(f"aten::{name}"), False)
     for key in ("Meta", "AutogradMeta"):
         library.m.impl(_REBINDING, key, _may_rebind, False)
     return library
@@ -180,6 +194,25 @@ def _view_kernel(qualified: str) -> Callable[..., Any]:
             return overload._op_dk(C.DispatchKey.CPU, *args, **kwargs)
 
     return view
+
+
+def _keeping_to_the_host(qualified: str) -> Callable[..., Any]:
+    """What is made after an absent weight is absent too, where torch would put it on the card."""
+    overload, has = overload_named(qualified), C._dispatch_has_kernel_for_dispatch_key
+    usual = getattr(C.DispatchKey, next(key for key in _COMPOSITE if has(qualified, key)))
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with C.DisableTorchFunction():
+            if not is_absent(args[0]) or kwargs.get("device") not in (None, CARD):
+                return overload._op_dk(usual, *args, **kwargs)
+            made = overload(
+                Geometry.of(args[0]).on(META),
+                *args[1:],
+                **kwargs | dict.fromkeys(kwargs.keys() & {"device"}),
+            )
+            return _card_of(args).absent(Geometry.of(made))
+
+    return kernel
 
 
 def _foreign_operator(overload: Any, *args: Any, **kwargs: Any) -> Any:

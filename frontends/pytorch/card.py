@@ -55,6 +55,8 @@ class Card:
         self.observer: Callable[[], None] | None = None
         # How often each line has branched on an unknown value since an optimiser last stepped.
         self.guessed_branches: dict[object, int] = {}
+        # Modules that a card hands whole to a library, which launches their kernels from C++.
+        self.library_modules: set[str] = set()
         self.notes: set[str] = set()
 
     @contextmanager
@@ -74,6 +76,8 @@ class Card:
                 stream = own
             token, thread.depth, queue.stream = GIVEN_ORIGIN.set(origin), 1, stream
             charged = host_work if not thread.is_staging else None
+            if charged and origin.layer in self.library_modules:
+                charged = "runtime"
             if charged:
                 self.log.record(_call(charged, False))
             try:

@@ -25,7 +25,7 @@ def plugged_in(card: Card) -> Iterator[Training]:
     with Patches() as patches:
         SLOT.card = card
         patches.set(SLOT, is_active=True)
-        patches.callback(backend.claim_cuda()._destroy)
+        patches.callback(backend.claim_cuda(estimates=not card.values)._destroy)
         for part in (limits, cuda, streams, memory, tensors, saving, clocks):
             part.install(patches, card)
         training.install(patches)

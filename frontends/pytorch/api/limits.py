@@ -26,8 +26,8 @@ _HUB_KERNELS = "USE_HUB_KERNELS"
 _CUDA_LIBRARY = re.compile(r"lib(cudart|cuda|cublas|nvrtc|c10_cuda|torch_cuda)\w*\.so[.\d]*")
 _REAL_CARD = re.compile(
     r"no attribute '_cud\w+'|not linked with support for cuda|not compiled with CUDA"
-    r"|no NVIDIA driver|dummy base class \w+|0 active drivers|CUDA_HOME environment variable|NVML|nvidia-ml-py"
-    r"|resizePrivateUse1Bytes"
+    r"|no NVIDIA driver|dummy base class \w+|0 active drivers|CUDA_HOME environment variable"
+    r"|NVML|nvidia-ml-py|resizePrivateUse1Bytes"
 )
 _NO_KERNEL = re.compile(rf"Could not run '(\S+)' with arguments from the '(\w*?)(CUDA|{BACKEND})'")
 

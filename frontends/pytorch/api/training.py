@@ -21,8 +21,8 @@ from xpusim.sim.trace import MemoryRole, Milestone
 # In an estimate, a larger weight has no values even while it is on the host.
 _KEPT_WEIGHT_BYTES = 2**20
 _RECURRENT = (
-    "Recurrent layers are costed cell by cell. A card's library runs a whole sequence in one call, "
-    "so expect it to need less of the host's time."
+    "Recurrent layers are costed cell by cell, as if a library launched each cell's kernels. cuDNN "
+    "also joins some of their products, so a card may be quicker."
 )
 
 
@@ -116,13 +116,15 @@ class Training:
             card.queues.mark(Milestone("start"))
         if isinstance(model, torch.nn.RNNBase) and self._uses_card(model, args):
             card.note(_RECURRENT)
+            card.library_modules.add(origins.names[model])
         stack.append(origins.names[model])
         try:
-            return original(model, *args, **kwargs)
+            result = original(model, *args, **kwargs)
         finally:
             name = stack.pop()
-            if is_outermost and card.log.next_number > launched:
-                card.queues.mark(Milestone("module", name))
+        if is_outermost and card.log.next_number > launched:
+            card.queues.mark(Milestone("module", name))
+        return result
 
     def _uses_card(self, model: Module, args: tuple[Any, ...]) -> bool:
         return any(each.is_cuda for each in (*tensors_in(args), *model.parameters()))
@@ -135,13 +137,14 @@ class Training:
         launched = card.log.next_number
         queue.backward = queue.caller = caller = queue.stream
         try:
-            return original(*args, **kwargs)
+            result = original(*args, **kwargs)
         finally:
             card.queues.follow_backward(caller)
             queue.backward = queue.caller = None
-            if card.log.next_number > launched:
-                self.label_memory()
-                card.queues.mark(Milestone("backward"))
+            self.label_memory()
+        if card.log.next_number > launched:
+            card.queues.mark(Milestone("backward"))
+        return result
 
     def _scale(self, original: Callable[..., Any], scaler: Any, outputs: Any) -> Any:
         self._card.checks.scales_losses |= scaler.is_enabled()

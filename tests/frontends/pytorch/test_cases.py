@@ -75,6 +75,11 @@ def test_a_trainer_finds_the_card_and_learns_as_on_the_cpu(script, transformers)
     assert (done.status, done.findings, card[0], cpu[0]) == (0, set(), "cuda:0", "cpu")
     assert float(card[1]) == pytest.approx(float(cpu[1]), rel=1e-5)
     assert done.report["pytorch"]["steps"] == 3
+    lines = {
+        (e["location"], e["library_line"] or "")
+        for e in done.report["pytorch"]["memory"]["holders"]
+    }
+    assert any(own == "script.py:11" and "modeling_llama.py:" in inner for own, inner in lines)
 
 
 DECODER = {

@@ -1,5 +1,7 @@
 """Running from shapes: the same figures as with values, and every guess in the report."""
 
+import copy
+
 import psutil
 import pytest
 
@@ -59,6 +61,15 @@ def test_a_model_too_large_for_the_host_is_built_there_all_the_same(card):
     assert torch.cuda.memory_allocated() == 7 * 2 * 32768**2
     assert psutil.Process().memory_info().rss - before < 2**28
     assert assumed(card) == ""
+
+
+def test_copies_of_a_weight_on_the_host_stay_there(card):
+    layer = nn.Linear(1024, 1024)
+    weight = layer.weight.detach()
+    made = [copy.deepcopy(layer).weight, torch.zeros_like(weight), weight.t().contiguous()]
+    made += [weight.new_ones(3), weight.half()]
+    assert {each.device.type for each in made} == {"cpu"}
+    assert (torch.cuda.max_memory_allocated(), card.report().launches) == (0, [])
 
 
 def test_a_model_on_meta_can_be_moved(card):

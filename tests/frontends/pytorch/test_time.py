@@ -175,3 +175,10 @@ def test_aten_operators_stay_out_of_the_registry(card, xpusim):
 def test_a_spinning_kernel_lasts_its_cycles(card):
     torch.cuda._sleep(10**8)
     assert card.report().launches[0].cycles == pytest.approx(10**8, rel=1e-3)
+
+
+def test_a_pass_that_fails_is_no_step(card):
+    model = nn.Sequential(nn.ReLU(), nn.Linear(3, 3)).cuda()
+    with pytest.raises(RuntimeError):
+        model(torch.ones(2, 2, device="cuda"))
+    assert card.report().pytorch.steps == 0
