@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from xpusim.frontends.pytorch import attention, autocast, dispatch
+from xpusim.frontends.pytorch.absent import is_absent
 from xpusim.frontends.pytorch.card import SLOT, Card, current_card
-from xpusim.frontends.pytorch.copies import is_absent
 from xpusim.frontends.pytorch.handlers import HANDLERS
 from xpusim.frontends.pytorch.operators import Operator, operator_of, overload_named
 from xpusim.frontends.pytorch.tensors import (

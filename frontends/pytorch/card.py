@@ -18,7 +18,16 @@ from xpusim.frontends.pytorch.memory import CONTEXT_BYTES, CardMemory
 from xpusim.frontends.pytorch.origins import Origins
 from xpusim.frontends.pytorch.queues import Queues
 from xpusim.frontends.pytorch.support import require_card
-from xpusim.frontends.pytorch.tensors import C, Geometry, Storage, new_tensor
+from xpusim.frontends.pytorch.tensors import (
+    C,
+    Geometry,
+    Storage,
+    bind,
+    host_tensor,
+    new_tensor,
+    set_storage,
+    storage_of,
+)
 from xpusim.memory.errors import PreconditionNotMet
 from xpusim.memory.origins import GIVEN_ORIGIN
 from xpusim.sim.placing import under_pytorch
@@ -117,6 +126,21 @@ class Card:
         dtype = str(geometry.dtype).removeprefix("torch.")
         label = f"{dtype}{list(geometry.shape)} from {name}"
         return self.memory.allocate(self, geometry.nbytes, label, self.keeps(geometry))
+
+    def resize(self, tensor: Tensor, geometry: Geometry) -> Tensor:
+        """Give it another shape, and if need be a larger storage that starts with the old bytes."""
+        old, offset = storage_of(tensor), int(tensor.storage_offset())
+        elements = offset + geometry.nbytes // tensor.itemsize
+        if not geometry.size or elements * tensor.itemsize <= old.nbytes:
+            return set_storage(tensor, tensor.untyped_storage(), geometry, offset)
+        whole = geometry if not offset else Geometry((elements,), (1,), tensor.dtype)
+        new = self.storage(whole, "aten::resize_")
+        if old.nbytes:
+            new.known, new.guesses, new.is_written = new.known and old.known, old.guesses, True
+            if new.known and old.data is not None:
+                span = Geometry((old.nbytes,), (1,), torch.uint8)
+                host_tensor(new.bytes(), span).copy_(host_tensor(old.data, span))
+        return bind(tensor, new, geometry, offset)
 
     def absent(self, geometry: Geometry) -> Tensor:
         """A tensor that claims to be on the host, and has neither values nor memory."""

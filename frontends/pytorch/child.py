@@ -5,7 +5,6 @@ It takes its orders from the folder, runs the script as Python would, and leaves
 
 import os
 import pickle
-import runpy
 import signal
 import sys
 import threading
@@ -13,8 +12,9 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import TracebackType
+from types import ModuleType, TracebackType
 from typing import NoReturn
 
 import torch
@@ -77,7 +77,7 @@ class Run:
         training.on_step, status, stopped_by = count, None, None
         refusal: Exception | None = None
         try:
-            runpy.run_path(sys.argv[0], run_name="__main__")
+            _run_as_main(sys.argv[0])
         except _EnoughSteps:
             pass
         except SystemExit as stop:
@@ -101,6 +101,15 @@ class Run:
         return status
 
 
+def _run_as_main(script: str) -> None:
+    """Unlike `runpy`, it leaves the module in place for the script's threads and exit handlers."""
+    module, path = ModuleType("__main__"), str(Path(script).absolute())
+    loader = SourceFileLoader("__main__", path)
+    vars(module).update(__file__=path, __loader__=loader, __cached__=None)
+    sys.modules["xpusim_child"], sys.modules["__main__"] = sys.modules["__main__"], module
+    exec(compile(loader.get_data(path), script, "exec", dont_inherit=True), vars(module))
+
+
 def _plain(refusal: BaseException) -> Exception:
     """A copy with only its message, which can be pickled."""
     kind = type(refusal) if len(refusal.args) == 1 else Unimplemented
@@ -122,7 +131,7 @@ def _last_own_line(error: BaseException) -> Site | None:
 
 def _is_shown(names: dict[str, object]) -> bool:
     module = str(getattr(names.get("__spec__"), "name", names.get("__name__")))
-    return module != "runpy" and not module.startswith("xpusim.")
+    return not module.startswith("xpusim.")
 
 
 def _without_own_frames(error: BaseException) -> None:

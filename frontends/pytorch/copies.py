@@ -8,6 +8,7 @@ from torch import Tensor
 
 from xpusim.devices import launch
 from xpusim.frontends.pytorch import dispatch, guesses, pinned
+from xpusim.frontends.pytorch.absent import is_absent
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.checks import READ, WRITE
 from xpusim.frontends.pytorch.operators import operator_of
@@ -19,7 +20,6 @@ from xpusim.frontends.pytorch.tensors import (
     META,
     Geometry,
     aten,
-    find_storage,
     host_tensor,
     host_view,
     is_on_card,
@@ -38,12 +38,6 @@ def require_ordinal(device: torch.device | None) -> None:
         raise torch.AcceleratorError(
             f"CUDA error: invalid device ordinal\nThere is one virtual card, so no {device}."
         )
-
-
-def is_absent(tensor: Tensor) -> bool:
-    """Whether it is a weight that an estimate keeps on the host."""
-    storage = find_storage(tensor)
-    return storage is not None and not storage.ref
 
 
 def to_copy(card: Card, self: Tensor, non_blocking: bool = False, **options: Any) -> Tensor:

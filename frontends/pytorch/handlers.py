@@ -55,7 +55,7 @@ def _resize(card: Card, operator: Operator, arguments: dict[str, Any]) -> Tensor
     if list(tensor.shape) == arguments["size"] and form is None:
         return tensor
     like = torch.empty(arguments["size"], dtype=tensor.dtype, device=META, memory_format=form)
-    return dispatch.resize(card, tensor, Geometry.of(like))
+    return card.resize(tensor, Geometry.of(like))
 
 
 def _set(card: Card, operator: Operator, arguments: dict[str, Any]) -> Any:

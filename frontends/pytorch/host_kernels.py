@@ -8,7 +8,16 @@ from torch import Tensor
 
 from xpusim.frontends.pytorch import host_attention, host_cells
 from xpusim.frontends.pytorch.operators import Operator
-from xpusim.frontends.pytorch.tensors import HALVES, aten, map_tensors, tensors_in
+from xpusim.frontends.pytorch.tensors import (
+    CPU,
+    HALVES,
+    META,
+    Geometry,
+    aten,
+    is_on_card,
+    map_tensors,
+    tensors_in,
+)
 from xpusim.frontends.pytorch.work.convolutions import memory_format
 from xpusim.frontends.pytorch.work.products import FACTORS
 
@@ -21,12 +30,27 @@ _WIDENED = {*FACTORS, "dot", "_native_batch_norm_legit", "_batch_norm_with_updat
     for ending in ("", "_backward")
 }
 _WIDENED -= {"_grouped_mm", "_scaled_mm"}
-# What a module does to its weights before it is moved to the card.
-INITIALISING = {"uniform", "normal", "fill", "zero", "copy", "erfinv", "mul", "add", "clamp", "div"}
+_META_OPTIONS = {"device": META, "generator": None}
 
 
 class Refused(RuntimeError):
     """A mistake that a card's kernel rejects, and that widening its types here would hide."""
+
+
+def on_meta(arguments: dict[str, Any]) -> dict[str, Any]:
+    """A single number on the host stays there, and so keeps its part in type promotion."""
+
+    def stand_in(tensor: Tensor) -> Tensor:
+        is_number = not (is_on_card(tensor) or tensor.ndim)
+        return tensor.detach() if is_number else Geometry.of(tensor).on(META)
+
+    found = {name: map_tensors(stand_in, value) for name, value in arguments.items()}
+    return found | {name: _META_OPTIONS[name] for name in found.keys() & _META_OPTIONS}
+
+
+def on_host(arguments: dict[str, Any], view: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+    found = {name: map_tensors(view, value) for name, value in arguments.items()}
+    return found | ({"device": CPU} if "device" in found else {})
 
 
 def compute(operator: Operator, arguments: dict[str, Any]) -> Any:

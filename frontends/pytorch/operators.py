@@ -34,7 +34,9 @@ class Operator:
         self.name = self.qualified.removeprefix("aten::")
         self.base = self.name if self.name.endswith("__") else self.name.removesuffix("_")
         self.is_pointwise = torch.Tag.pointwise in overload.tags
-        self.has_dynamic_shape = torch.Tag.dynamic_output_shape in overload.tags
+        # `index` is tagged too, but its masks have become positions before it runs.
+        is_tagged = torch.Tag.dynamic_output_shape in overload.tags
+        self.has_dynamic_shape = is_tagged and self.name != "index"
         # Floats change no shape in these, and a learning rate differs in every step.
         self.ignores_floats = self.is_pointwise or self.name.startswith(
             ("_foreach_", "_fused_", "fill_", "masked_fill")

@@ -3,17 +3,14 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from xpusim.frontends.pytorch.checks import WRITE, Mode
 from xpusim.frontends.pytorch.operators import Operator
 from xpusim.frontends.pytorch.tensors import (
-    CPU,
     META,
     Geometry,
     element_type,
-    is_on_card,
     map_tensors,
     strided,
     tensors_in,
@@ -80,38 +77,6 @@ class Plan(NamedTuple):
         if isinstance(part, list | tuple):
             return type(part)([self.result(tensors, each) for each in part])
         return part
-
-
-def signature(value: Any, tensors: list[Tensor], ignores_floats: bool) -> object:
-    """All of an argument that a plan depends on. Its tensors are added to the list."""
-    if isinstance(value, Tensor):
-        tensors.append(value)
-        return value.shape, value.stride(), value.dtype, is_on_card(value)
-    if isinstance(value, list | tuple):
-        return tuple([signature(each, tensors, ignores_floats) for each in value])
-    if isinstance(value, torch.Generator) or (ignores_floats and type(value) is float):
-        return type(value)
-    return type(value), value
-
-
-def on_meta(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A number that is wrapped as a tensor on the host keeps its part in type promotion."""
-
-    def stand_in(tensor: Tensor) -> Tensor:
-        return (
-            Geometry.of(tensor).on(META) if is_on_card(tensor) or tensor.ndim else tensor.detach()
-        )
-
-    found = {name: map_tensors(stand_in, value) for name, value in arguments.items()}
-    return found | {name: META if name == "device" else None for name in found.keys() & _PLACING}
-
-
-def on_host(arguments: Mapping[str, Any], view: Any) -> dict[str, Any]:
-    found = {name: map_tensors(view, value) for name, value in arguments.items()}
-    return found | ({"device": CPU} if "device" in found else {})
-
-
-_PLACING = {"device", "generator"}
 
 
 def make_plan(operator: Operator, metas: dict[str, Any], returned: Any, traits: Traits) -> Plan:

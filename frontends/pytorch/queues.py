@@ -10,6 +10,8 @@ from xpusim.memory.origins import user_site
 from xpusim.sim.live import LiveSchedule
 from xpusim.sim.trace import Milestone
 
+_POOLED_STREAMS = 32
+
 
 class _PerThread(threading.local):
     def __init__(self, default: Stream) -> None:
@@ -28,12 +30,15 @@ class Queues:
         self.streams = [self.default]
         self.thread = _PerThread(self.default)
         self.fault: str | None = None
-        self._milestones = 0
+        self._milestones = self._taken = 0
         self._schedule = LiveSchedule(ctx.trace())
 
-    def new_stream(self) -> Stream:
-        self.streams.append(self._ctx.stream())
-        return self.streams[-1]
+    def take_stream(self) -> int:
+        """The position of a stream from the pool, which PyTorch hands out in turn."""
+        if len(self.streams) <= _POOLED_STREAMS:
+            self.streams.append(self._ctx.stream())
+        self._taken += 1
+        return 1 + (self._taken - 1) % _POOLED_STREAMS
 
     def mark(self, milestone: Milestone) -> int:
         """Record a milestone, and give its position among them."""

@@ -45,9 +45,8 @@ class Stream(_Awaitable):
     def __init__(self, device: Any = None, priority: int = 0, **given: Any) -> None:
         super().__init__()
         queues, self.priority = self._card.queues, priority
-        known = "stream_id" in given
-        self.queue = queues.streams[given["stream_id"]] if known else queues.new_stream()
-        self.stream_id = self.cuda_stream = given.get("stream_id", len(queues.streams) - 1)
+        number = given["stream_id"] if "stream_id" in given else queues.take_stream()
+        self.queue, self.stream_id, self.cuda_stream = queues.streams[number], number, number
         self._outer: list[streams.Stream] = []
 
     def wait_event(self, event: "Event") -> None:

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
-from torch.nn.parameter import UninitializedTensorMixin
 from torch.utils._device import DeviceContext, _device_constructors
 
 from xpusim.frontends.pytorch import pinned
+from xpusim.frontends.pytorch.absent import is_absent
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card
-from xpusim.frontends.pytorch.copies import is_absent, require_ordinal
+from xpusim.frontends.pytorch.copies import require_ordinal
 from xpusim.frontends.pytorch.tensors import (
     BACKEND,
     CARD,
@@ -96,7 +96,7 @@ def install(patches: Patches, card: Card) -> None:
 def _to(
     card: Card, original: Callable[..., Tensor], self: Tensor, *args: Any, **kwargs: Any
 ) -> Any:
-    if isinstance(self, UninitializedTensorMixin):  # it lets only torch's own methods through
+    if torch.nn.parameter.is_lazy(self):  # it lets only torch's own methods through
         with C.DisableTorchFunctionSubclass():
             return Tensor._make_subclass(type(self), self.data.to(*args, **kwargs))
     device = kwargs.get("device", args[0] if args else None)

@@ -154,3 +154,10 @@ def test_a_trace_can_be_costed_on_another_card_that_holds_it():
     assert again.pytorch == direct.report().pytorch
     with pytest.raises(ResourceExhausted, match="reserves"):
         reports.summarize(card.trace(), overrides={"gm.size": "600 MiB"})
+
+
+def test_streams_come_from_a_pool_of_32_and_so_do_their_segments(card):
+    for _ in range(100):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            empty(1)
+    assert torch.cuda.memory_reserved() == 32 * 2 * MIB
