@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from xpusim.studies.measurements import Table
 
 T = TypeVar("T")
-_HELP = "Folders or files of measured latencies."
+_HELP = "Folders or files of measurements."
 
 
 def validate(
@@ -31,7 +31,7 @@ def validate(
     device: Device = None,
     host: Stack = None,
 ) -> None:
-    """Score the estimates against measured latencies."""
+    """Score the estimates against measured latencies and peak memory."""
     from xpusim.memory.errors import InvalidArgument
     from xpusim.reports.console import make_console
     from xpusim.runner import outputs
@@ -40,7 +40,7 @@ def validate(
     from xpusim.studies.measurements import read_tables
     from xpusim.studies.scores import score_table, scores
 
-    tables, rigs = read_tables(paths), Rigs(device, host)
+    tables, rigs = read_tables(paths, whole_runs=True), Rigs(device, host)
     coverage.require_something_to_score(tables)
     copies = {table.path: predictions / table.path.name for table in tables} if predictions else {}
     with outputs.folder_made(predictions):

@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from pydantic import Field
 
+from xpusim.configs.accuracy import Interval
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.fields import Duration, Section
 from xpusim.configs.files import BUILTIN
 from xpusim.configs.fitted import fitted_tables
+
+STEP_FIT_FILE = BUILTIN / "models" / "pytorch.toml"
 
 
 class OwnKernel(NamedTuple):
@@ -21,6 +24,12 @@ class OwnKernel(NamedTuple):
     """On a CPU, cycles for each byte of weights that every call copies into the kernel's layout."""
     page_fault_cycles: float = 0.0
     """On a CPU, further cycles for each byte of a copy so large that its pages are newly mapped."""
+    operation_cycles: float = 0.0
+    """On a GPU, an SM's cycles for each lane operation of a pass; absorbs its loads and indices."""
+    row_cycles: float = 0.0
+    """On a GPU, an SM's cycles for each row that takes a block; absorbs its barriers."""
+    main_loop_excess: float = 0.0
+    """On a GPU, the share by which a product's main loop is slower than the library's best."""
 
 
 class CallCosts(Section):
@@ -44,6 +53,10 @@ class Stack(Section):
     """The most launches that the host may be ahead of the device, if that is modelled."""
     own_kernels: tuple[str, ...] = ()
     """The operators for which it has a kernel unlike the library's."""
+    step_interval: Interval | None = None
+    """The interval of held-out errors on whole steps on GPUs, if it was fitted to those."""
+    step_kernels: frozenset[str] = frozenset()
+    """The operators that took a noticeable part of those steps."""
     calls: dict[str, CallCosts] = Field(default_factory=dict)
     """Its coefficients by operator, with `other` for the rest."""
 
@@ -56,7 +69,11 @@ _FREE = CallCosts.model_construct()
 
 @cache
 def _described() -> dict[str, dict[str, object]]:
-    return tomllib.loads((BUILTIN / "models" / "stacks.toml").read_text(encoding="utf-8"))
+    stated, fitted = (
+        tomllib.loads(path.read_text(encoding="utf-8"))
+        for path in (BUILTIN / "models" / "stacks.toml", STEP_FIT_FILE)
+    )
+    return {name: values | fitted.get(name, {}) for name, values in stated.items()}
 
 
 def stack_names() -> list[str]:

@@ -22,12 +22,25 @@ class Advice(NamedTuple):
     measured: bool
 
 
+class _Spelling(NamedTuple):
+    product_tf32: str
+    convolution_tf32: str
+    channels_last: str
+
+
+_IN_OPERATORS = _Spelling("tf32=True", "tf32=True", "Keep the tensors in NHWC")
+_IN_PYTORCH = _Spelling(
+    'torch.set_float32_matmul_precision("high")',
+    "torch.backends.cudnn.allow_tf32 = True",
+    "Move the model and its input .to(memory_format=torch.channels_last)",
+)
 _Option = tuple[str, Work, tuple[OperandTraffic, ...]]
 
 
 def advise(priced: PlacedTask, in_model: bool) -> list[Advice]:
     machine, own_work, own = priced.machine, priced.task.work, priced.operands
-    options = list(_for_tensor_cores(machine, own_work, own, in_model))
+    spelling = _IN_PYTORCH if priced.task.name.startswith("aten::") else _IN_OPERATORS
+    options = list(_for_tensor_cores(machine, own_work, own, in_model, spelling))
     if any(priced.spilled):
         pairs = zip(own, priced.spilled, strict=True)
         in_l3 = tuple(each._replace(level="l3") if spilled else each for each, spilled in pairs)
@@ -43,7 +56,11 @@ def advise(priced: PlacedTask, in_model: bool) -> list[Advice]:
 
 
 def _for_tensor_cores(
-    machine: Machine, work: Work, operands: tuple[OperandTraffic, ...], in_model: bool
+    machine: Machine,
+    work: Work,
+    operands: tuple[OperandTraffic, ...],
+    in_model: bool,
+    spelling: _Spelling,
 ) -> Iterator[_Option]:
     """In a model, --precision has already decided on TF32."""
     if not (machine.matrix_alignment and isinstance(work, Gemm | Convolution) and machine.matrix):
@@ -51,8 +68,9 @@ def _for_tensor_cores(
     fixed = isinstance(work, Gemm) and work.is_convolution
     if work.dtype == float32 and not work.tf32:
         if "tf32" in machine.matrix.macs_per_cycle and not (fixed or in_model):
+            switch = spelling.product_tf32 if isinstance(work, Gemm) else spelling.convolution_tf32
             yield (
-                "Allow TF32 (tf32=True), which keeps 10 bits of mantissa",
+                f"Allow TF32 ({switch}), which keeps 10 bits of mantissa",
                 replace(work, tf32=True),
                 operands,
             )
@@ -63,7 +81,7 @@ def _for_tensor_cores(
     padded: Work
     if isinstance(work, Convolution):
         if not work.channels_last:
-            yield "Keep the tensors in NHWC", replace(work, channels_last=True), operands
+            yield spelling.channels_last, replace(work, channels_last=True), operands
         old = (work.channels // work.groups, work.filters // work.groups, 1)
         new = (round_up(old[0], multiple), round_up(old[1], multiple), 1)
         padded, what = (

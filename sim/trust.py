@@ -38,6 +38,8 @@ NEW_CARD, NEW_ARCHITECTURE, NEW_HOST, NEW_STACK_KERNEL, NEW_WORK = 1.3, 1.25, 1.
 _THROTTLE_DOUBT = 0.35
 # A run takes the weakest basis that, with any weaker, has more than this share of its time.
 _NEGLIGIBLE = 0.1
+# About as many launches as the shortest of the measured steps has.
+_FEWEST_STEP_LAUNCHES = 50
 # What `calibrate` could be given before specs had an allow-list.
 _UNLISTED_KINDS = {
     *("gemm", "batched gemm", "conv2d", "NHWC conv2d", "transpose", "whole-row transpose"),
@@ -105,9 +107,31 @@ def _throttling(machine: Machine, engine_name: str, seconds: float) -> float:
     return float(machine.throttling(engine, engine.units, seconds))
 
 
+def _trust_in_step(priced: PlacedTask) -> Trust | None:
+    """Errors partly cancel over a step, so a stack that was scored on steps has its own range."""
+    spec, task, cost = priced.spec, priced.task, priced.cost
+    stack = load_stack(spec.host.stack)
+    if not (stack.step_interval and task.operator in stack.step_kernels and task.built_in):
+        return None
+    sign = signature(spec, task.operator, task.work, 0)
+    if task.assumed or not (sign and spec.accuracy.extrapolated) or sign.dtype == "float64":
+        return None
+    computing = cost.unit_seconds.get(cost.engine, 0) if cost.bound_by == cost.engine else 0
+    unknowns = []
+    if sign.family != "memory_bound":
+        unknowns.append(_throttling(priced.machine, cost.engine, computing) ** _THROTTLE_DOUBT)
+    if spec.architecture.lower() not in builtin_scores()["architectures"]:
+        unknowns.append(NEW_ARCHITECTURE)
+    return Trust("extrapolated", *stack.step_interval).widened(*unknowns)
+
+
 def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:
     """The launches' ranges weighted by their times, as if their errors all went the same way."""
-    shares = [(task_trust(task), total.seconds) for task, total in timeline.totals.items()]
+    is_step = sum(each.launches for each in timeline.totals.values()) >= _FEWEST_STEP_LAUNCHES
+    shares = [
+        ((is_step and _trust_in_step(task)) or task_trust(task), total.seconds)
+        for task, total in timeline.totals.items()
+    ]
     total = sum(seconds for _, seconds in shares)
     if total == 0:
         return _ASSUMED

@@ -18,11 +18,15 @@ from xpusim.sim.programs import Programs
 
 @dataclass(frozen=True, slots=True)
 class Streaming:
-    """One pass over every operand, with `ops` lane operations for each of `elements`."""
+    """One pass over every operand, with `ops` lane operations for each of `elements`.
+
+    A kernel that gives a whole part, such as a channel, to one unit states its number of `parts`.
+    """
 
     elements: int
     dtype: DType
     ops: float = 1
+    parts: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +133,7 @@ class Convolution:
 
     `channels` and `filters` count all groups. `dense` says that strides and dilations are all 1.
     The largest `stride` and `dilation` bear only on how far the estimate is trusted.
+    With `weight_gradient`, `b` is the result's gradient, and the products are summed over pixels.
     """
 
     batch: int
@@ -147,6 +152,7 @@ class Convolution:
     tf32: bool = False
     stride: int = 1
     dilation: int = 1
+    weight_gradient: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,17 +10,18 @@ from xpusim.studies.measurements import Row, Table, csv_files
 from xpusim.studies.validation import Unpredicted
 
 _MOST_REASONS = 12
+_DESCRIPTIONS = ("devices.csv", "llm_models.csv")
 
 
 def require_something_to_score(tables: Sequence[Table]) -> None:
     """Refuse a table that has latencies, none of which can be read."""
-    require_readable_latencies([t for t in tables if not any(row.latency_us for row in t.rows)])
+    require_readable_latencies([t for t in tables if not any(row.measured() for row in t.rows)])
 
 
 def require_readable_latencies(tables: Sequence[Table]) -> None:
     for row in (row for table in tables for row in table.rows):
-        if row.latency_problem:
-            raise InvalidArgument(row.latency_problem)
+        if row.measurement_problem:
+            raise InvalidArgument(row.measurement_problem)
 
 
 def fittable(tables: Sequence[Table]) -> tuple[list[Table], str]:
@@ -53,18 +54,20 @@ def unpredicted_note(heading: str, unpredicted: Sequence[Unpredicted]) -> str:
 def notes(paths: Sequence[Path], tables: Sequence[Table], verb: str) -> list[str]:
     """What was not read, what was read in doubt, and what has no latency to be `verb`."""
     found = [note for table in tables for note in table.notes]
-    unmeasured = [row for table in tables for row in table.rows if row.latency_us is None]
-    if unreadable := [row for row in unmeasured if row.latency_problem]:
-        found.append(f"Not {verb}: {_count(len(unreadable))} from {unreadable[0].latency_problem}")
-    if blank := [row for row in unmeasured if not row.latency_problem]:
+    rows = [row for table in tables for row in table.rows]
+    if problems := [row.measurement_problem for row in rows if row.measurement_problem]:
+        found.append(f"Not {verb}: {_count(len(problems))} from {problems[0]}")
+    unmeasured = [row for row in rows if not (row.measured() or row.measurement_problem)]
+    for measure in dict.fromkeys(row.measure for row in unmeasured):
+        blank = [row for row in unmeasured if row.measure == measure]
         found.append(
-            f"Not {verb}, as latency_us is blank or absent: "
+            f"Not {verb}, as {measure} is blank or absent: "
             f"{_count(len(blank))} from {blank[0].where}."
         )
     read = {table.path for table in tables}
-    unread = [f.name for f in csv_files(paths) if f not in read and f.name != "devices.csv"]
+    unread = [f.name for f in csv_files(paths) if f not in read and f.name not in _DESCRIPTIONS]
     if unread:
-        found.append(f"Not read, as they are not tables of kernels or copies: {', '.join(unread)}.")
+        found.append(f"Not read, as their work is not {verb}: {', '.join(unread)}.")
     return found
 
 

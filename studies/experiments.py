@@ -15,6 +15,7 @@ from xpusim.runner import Shaped
 from xpusim.sim.work import Transfer
 from xpusim.studies.datasheets import values_from_table
 from xpusim.studies.measurements import Row
+from xpusim.studies.schemas import WHOLE_RUNS
 
 # How each published source timed its kernels: its software stack, and the state of its caches.
 SOURCES = {
@@ -56,7 +57,7 @@ def experiment_for(row: Row) -> Experiment:
         raise InvalidArgument(row.obstacle)
     if row.family == "host_copy":
         raise InvalidArgument("A spec is fitted to kernels, not to host copies; leave these out.")
-    if row.family == "model":
+    if row.family in WHOLE_RUNS:
         raise InvalidArgument("A spec is fitted to kernels, not to whole models; leave these out.")
     if row.text("op") == "copy" and row.family == "memory_bound":
         shape, dtype = _copied(row)
@@ -143,22 +144,25 @@ class Rigs:
         self.unknown_sources: set[str] = set()
         self._device = device
         self._stack = stack
-        self._specs: dict[tuple[Path, str, str], DeviceSpec] = {}
+        self._specs: dict[tuple[Path, str, str, str | None], DeviceSpec] = {}
 
-    def spec(self, row: Row, folder: Path) -> DeviceSpec:
+    def spec(self, row: Row, folder: Path, usual_stack: str | None = None) -> DeviceSpec:
+        """`usual_stack` is for work that is not run as the source's kernels were."""
         name, source = "" if self._device else row.values.get("device", ""), row.text("source")
-        if (folder, name, source) not in self._specs:
+        if (key := (folder, name, source, usual_stack)) not in self._specs:
             base = load_spec(self._device) if self._device else _named_device(name, folder)
             stack, cache = SOURCES.get(source, (base.host.stack, base.cache))
             if source in stack_names():
                 stack = source
+            elif usual_stack:
+                stack = usual_stack
             elif source and source not in SOURCES and not self._stack:
                 self.unknown_sources.add(source)
             if source == "timm" and base.kind == "cpu":
                 stack = "compiled"
             overrides = {"host.stack": self._stack or stack, "cache": cache, "gm.size": _ROOMY}
-            self._specs[folder, name, source] = load_spec(base, overrides)
-        return self._specs[folder, name, source]
+            self._specs[key] = load_spec(base, overrides)
+        return self._specs[key]
 
 
 def locate_device(name: str, folder: Path) -> str | dict[str, object]:

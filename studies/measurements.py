@@ -41,7 +41,9 @@ class Row:
     def text(self, column: str) -> str:
         return self.values.get(column, "").lower()
 
-    def integer(self, column: str, least: int = 1) -> int:
+    def integer(self, column: str, least: int = 1, default: int | None = None) -> int:
+        if default is not None and self.text(column) in _BLANKS:
+            return default
         digits = _FLAGS.get(self.text(column), self.text(column))
         if not (digits.isdecimal() and len(digits) < 16 and int(digits) >= least):
             raise InvalidArgument(
@@ -57,23 +59,33 @@ class Row:
         return self.text("dtype")
 
     @property
-    def latency_us(self) -> float | None:
-        """None unless it is a positive number: such a row is predicted but not scored."""
-        try:
-            latency = float(self.text("latency_us"))
-        except ValueError:
-            return None
-        return latency if isfinite(latency) and latency > 0 else None
+    def measure(self) -> str:
+        """The column of its main measurement."""
+        return schemas.measures(self.family)[0]
 
     @property
-    def latency_problem(self) -> str | None:
-        """What is wrong with a latency that is neither blank nor a positive number."""
-        if self.latency_us or self.text("latency_us") in _BLANKS:
+    def latency_us(self) -> float | None:
+        return self.measured("latency_us")
+
+    def measured(self, column: str | None = None) -> float | None:
+        """None unless it is a positive number: such a row is predicted but not scored."""
+        try:
+            value = float(self.text(column or self.measure))
+        except ValueError:
             return None
-        return (
-            f"{self.where}: latency_us is '{self.values['latency_us']}'; "
-            "write a positive number of microseconds with no unit, or leave it blank."
-        )
+        return value if isfinite(value) and value > 0 else None
+
+    @property
+    def measurement_problem(self) -> str | None:
+        """What is wrong with a measurement that is neither blank nor a positive number."""
+        for column in schemas.measures(self.family):
+            if not (self.measured(column) or self.text(column) in _BLANKS):
+                unit = "microseconds" if column in schemas.TIMES else "bytes"
+                return (
+                    f"{self.where}: {column} is '{self.values[column]}'; "
+                    f"write a positive number of {unit} with no unit, or leave it blank."
+                )
+        return None
 
 
 @dataclass(frozen=True)
@@ -86,12 +98,12 @@ class Table:
     notes: Sequence[str] = ()
 
 
-def read_tables(paths: Sequence[Path]) -> list[Table]:
+def read_tables(paths: Sequence[Path], whole_runs: bool = False) -> list[Table]:
     """The CSVs among these files and folders, known by their columns.
 
-    A table of whole models is slow to predict, and is read only where it is named.
+    Without `whole_runs`, a table of models, steps or peak memory is read only where it is named.
     """
-    found = (_read_table(file, required=file in paths) for file in csv_files(paths))
+    found = (_read_table(file, file in paths, whole_runs) for file in csv_files(paths))
     tables = [table for table in found if table]
     if not any(table.rows for table in tables):
         raise InvalidArgument(
@@ -161,10 +173,10 @@ def _plain(cell: str) -> str:
     return normalize("NFKC", cell).strip()
 
 
-def _read_table(path: Path, required: bool) -> Table | None:
+def _read_table(path: Path, required: bool, whole_runs: bool) -> Table | None:
     header, records = read_records(path)
     names = [column_name(name) for name in header]
-    form = _form_of(path, list(filter(None, names)), required)
+    form = _form_of(path, list(filter(None, names)), required, whole_runs)
     if form is None:
         return None
     lines: _Records = []
@@ -185,7 +197,9 @@ def _read_table(path: Path, required: bool) -> Table | None:
     return Table(path, header, rows, notes)
 
 
-def _form_of(path: Path, names: Sequence[str], required: bool) -> schemas.Form | None:
+def _form_of(
+    path: Path, names: Sequence[str], required: bool, whole_runs: bool
+) -> schemas.Form | None:
     """None for one of the other tables that live beside these, such as that of the devices."""
     if work := schemas.unpredicted_work(names):
         if required:
@@ -193,7 +207,7 @@ def _form_of(path: Path, names: Sequence[str], required: bool) -> schemas.Form |
         return None
     form, columns = schemas.nearest_form(names)
     missing = [name for name in ("dtype", *columns) if name not in names]
-    if form == "model" and not required:
+    if form in schemas.WHOLE_RUNS and not required and (missing or not whole_runs):
         return None
     if len(missing) > len(columns) // 2 + 1:
         if required or path.stem.lower() in ("gemm", "conv2d", "memory_bound"):
@@ -215,9 +229,11 @@ def _respell_numbers(path: Path, names: Sequence[str], records: _Records) -> lis
 
     A number with two readings takes the decimal mark that the file's other numbers show.
     """
-    columns = [i for i, name in enumerate(names) if name in {*schemas.WHOLE_NUMBERS, "latency_us"}]
+    columns = [
+        i for i, name in enumerate(names) if name in {*schemas.WHOLE_NUMBERS, *schemas.TIMES}
+    ]
     numbers = [
-        (line, cells, i, numerals.readings(_plain(cells[i]), whole=names[i] != "latency_us"))
+        (line, cells, i, numerals.readings(_plain(cells[i]), whole=names[i] not in schemas.TIMES))
         for line, cells in records
         for i in columns
         if not cells[i].isdecimal()
@@ -228,7 +244,7 @@ def _respell_numbers(path: Path, names: Sequence[str], records: _Records) -> lis
             doubt = f"{path}:{line}: {names[i]} is '{cells[i].strip()}'"
             if len(marks) == 1:
                 number = {mark: number[mark] for mark in marks}
-            elif not marks and names[i] == "latency_us" and "," not in _plain(cells[i]):
+            elif not marks and names[i] in schemas.TIMES and "," not in _plain(cells[i]):
                 number = {".": number["."]}
                 notes.append(f"{doubt}; its point is taken as a decimal point.")
             else:

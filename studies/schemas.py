@@ -7,13 +7,27 @@ from typing import Literal, TypeAlias
 from xpusim.configs.accuracy import Family
 
 # What one row measured. Nothing predicts an `other` row.
-Schema: TypeAlias = Family | Literal["model", "host_copy", "other"]
+Schema: TypeAlias = Family | Literal["model", "training", "peak_memory", "host_copy", "other"]
 SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "gemm": ("batch", "m", "n", "k", "trans_a", "trans_b"),
     "convolution": ("n", "c", "h", "w", "k", "r", "s", "pad_h", "pad_w", "stride_h", "stride_w"),
     "memory_bound": ("op", "rows", "cols"),
     "model": ("model", "batch", "image_size_or_seq"),
+    "training": ("model", "batch", "image_size_or_seq", "optimizer"),
+    "peak_memory": ("model", "passes", "batch", "seq"),
     "host_copy": ("op", "variant", "bytes"),
+}
+WHOLE_RUNS: tuple[Schema, ...] = ("model", "training", "peak_memory")
+# The measured columns that are predicted, where they are not just the latency. The first is scored
+# as the table's own.
+_MEASURES: dict[Schema, tuple[str, ...]] = {
+    "training": ("latency_us", "forward_us"),
+    "peak_memory": ("peak_bytes", "resident_bytes"),
+}
+# Beside `model`, any of these tells such a table from one of inferences.
+_MARKS: dict[Schema, set[str]] = {
+    "peak_memory": {"passes", "peak_bytes"},
+    "training": {"optimizer", "global_batch", "checkpointing", "forward_us"},
 }
 # A table's rows are of one schema, or are linear layers, or each name their own operation.
 Form: TypeAlias = Schema | Literal["linear", "operations"]
@@ -29,28 +43,41 @@ _UNPREDICTED = {
     "collectives": ("op", "cards", "nodes"),
     "power under a limit": ("power_limit_w",),
     "language model serving": ("concurrency", "input_len"),
-    "training steps": ("global_batch", "optimizer"),
-    "peak memory": ("passes", "checkpointing"),
 }
 WHOLE_NUMBERS = frozenset(
-    {"cards", *(name for columns in SHAPE_COLUMNS.values() for name in columns)}
-    - {"op", "model", "variant"}
+    {name for columns in SHAPE_COLUMNS.values() for name in columns}
+    - {"op", "model", "variant", "optimizer", "passes"}
+    | {"cards", "global_batch", "checkpointing", "lora_rank", "hidden", "ffn", "vocab"}
+    | set(_MEASURES["peak_memory"])
 )
+TIMES = ("latency_us", "forward_us")
 KNOWN_COLUMNS = WHOLE_NUMBERS | {"source", "device", "dtype", "op", "model", "latency_us", "kind"}
 HOST_COPIES = ("host_to_device", "device_to_host")
 _QUANTISED = re.compile(r"w\d+a\d+|(fp|int|float)[48]|(nv|mx)fp")
 _GEMM_DEFAULTS = {"batch": "1", "trans_a": "0", "trans_b": "0"}
 
 
+def measures(schema: Schema) -> tuple[str, ...]:
+    return _MEASURES.get(schema, ("latency_us",))
+
+
 def unpredicted_work(names: Collection[str]) -> str | None:
     """What a table with these columns measured, if it is work that xpusim does not predict."""
-    if any(set(SHAPE_COLUMNS[each]) <= set(names) for each in _KERNELS):
+    if _has_kernel_columns(names):
         return None
     return next((work for work, marks in _UNPREDICTED.items() if set(marks) <= set(names)), None)
 
 
+def _has_kernel_columns(names: Collection[str]) -> bool:
+    return any(set(SHAPE_COLUMNS[each]) <= set(names) for each in _KERNELS)
+
+
 def nearest_form(names: Collection[str]) -> tuple[Form, tuple[str, ...]]:
     """The form that has all its columns here, or else the most of them; and those columns."""
+    is_of_models = "model" in names and not _has_kernel_columns(names)
+    for schema, marks in _MARKS.items():
+        if is_of_models and marks & set(names):
+            return schema, SHAPE_COLUMNS[schema]
     plain: list[tuple[Form, tuple[str, ...]]] = [
         (each, SHAPE_COLUMNS[each]) for each in (*_KERNELS, "model")
     ]
@@ -67,13 +94,14 @@ def interpret(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, 
         obstacle = f"xpusim has no model of linear layers quantised as '{dtype}'."
         implied = _GEMM_DEFAULTS | {"trans_b": "1"}
         return "gemm", _filled(values, implied), obstacle if _QUANTISED.match(dtype) else ""
+    crowded = "xpusim predicts work on one card." * (values.get("cards", "") not in ("", "1"))
     if form != "operations":
-        return form, dict(values), ""
+        return form, dict(values), crowded if form in WHOLE_RUNS else ""
     if op not in ("gemm", "copy", *HOST_COPIES):
         known = ", ".join(("gemm", "copy", *HOST_COPIES))
         return "other", dict(values), f"op is '{op}', and this table predicts only {known}."
-    if values.get("cards", "") not in ("", "1"):
-        return "other", dict(values), "xpusim predicts work on one card."
+    if crowded:
+        return "other", dict(values), crowded
     if op != "gemm":
         return "memory_bound" if op == "copy" else "host_copy", dict(values), ""
     # BLAS names end in their operands' storage, as in gemm_nt.

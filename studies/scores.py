@@ -1,23 +1,41 @@
 """Errors of predictions, summed up by group."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from rich.table import Table
 
 from xpusim.reports.console import table
 from xpusim.studies.measurements import Row
+from xpusim.studies.schemas import measures
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """`others` are the figures besides the latency, by the column that measures each."""
+
     row: Row
     device: str
     predicted_us: float
     low_us: float
     high_us: float
+    others: Mapping[str, float] = field(default_factory=dict, kw_only=True)
+
+    def figure(self, column: str) -> float:
+        return self.predicted_us if column == "latency_us" else self.others[column]
+
+
+class Comparison(NamedTuple):
+    """A figure beside its measurement. Only a latency has a range to be inside."""
+
+    prediction: Prediction
+    family: str
+    predicted: float
+    measured: float
+    is_inside: bool | None
 
 
 @dataclass(frozen=True)
@@ -29,22 +47,30 @@ class Score:
     rows: int
     mean: float
     median: float
-    in_range: float
+    in_range: float | None
+
+
+def comparisons(predictions: Iterable[Prediction]) -> Iterator[Comparison]:
+    """A table's further columns are families of their own."""
+    for each in predictions:
+        row = each.row
+        for column in measures(row.family):
+            if measured := row.measured(column):
+                family = row.family if column == row.measure else f"{row.family}: {column}"
+                inside = each.low_us <= measured <= each.high_us if column == "latency_us" else None
+                yield Comparison(each, family, each.figure(column), measured, inside)
 
 
 def scores(predictions: Iterable[Prediction], by_device: bool = True) -> list[Score]:
     """One for each family over `all` devices, then one for each of its devices."""
-    groups: dict[tuple[str, str], list[Prediction]] = defaultdict(list)
-    for each in predictions:
-        if each.row.latency_us:
-            for device in ("", each.device) if by_device else ("",):
-                groups[each.row.family, device].append(each)
+    groups: dict[tuple[str, str], list[Comparison]] = defaultdict(list)
+    for each in comparisons(predictions):
+        for device in ("", each.prediction.device) if by_device else ("",):
+            groups[each.family, device].append(each)
     results = []
     for (family, device), members in sorted(groups.items()):
-        columns = [(p.row.latency_us, p.predicted_us, p.low_us, p.high_us) for p in members]
-        measured, predicted, low, high = np.array(columns).T
-        errors = 100 * np.abs(predicted / measured - 1)
-        inside = 100 * np.mean((low <= measured) & (measured <= high))
+        errors = 100 * np.abs([each.predicted / each.measured - 1 for each in members])
+        inside = [each.is_inside for each in members if each.is_inside is not None]
         results.append(
             Score(
                 family,
@@ -52,7 +78,7 @@ def scores(predictions: Iterable[Prediction], by_device: bool = True) -> list[Sc
                 len(members),
                 errors.mean(),
                 float(np.median(errors)),
-                float(inside),
+                100 * float(np.mean(inside)) if inside else None,
             )
         )
     return results
@@ -68,7 +94,7 @@ def score_table(results: Sequence[Score]) -> Table:
                 f"{s.rows:,}",
                 f"{s.mean:.1f}%",
                 f"{s.median:.1f}%",
-                f"{s.in_range:.0f}%",
+                "" if s.in_range is None else f"{s.in_range:.0f}%",
             ]
             for s in results
         ],

@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from xpusim import runner
@@ -12,9 +13,10 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.spreadsheet import as_cell, as_cell_or_number
 from xpusim.studies.experiments import Rigs, blaming, experiment_for, transfer_for
 from xpusim.studies.measurements import Row, Table, column_name
+from xpusim.studies.schemas import WHOLE_RUNS, measures
 from xpusim.studies.scores import Prediction
 
-_ADDED = ("predicted_us", "low_us", "high_us")
+_LATENCY = ("predicted_us", "low_us", "high_us")
 # Measured beside the latency in tables of operations. Nothing predicts them, so they stay blank.
 _OTHER_MEASURES = ("ttft_us", "tpot_us", "watts")
 
@@ -33,18 +35,19 @@ def predict(
             try:
                 if row.obstacle:
                     raise InvalidArgument(row.obstacle)
-                yield _predict(row, rigs.spec(row, table.path.parent))
+                yield _predict(row, rigs, table.path.parent)
             except XpusimError as error:
                 if unpredicted is None:
                     raise
                 unpredicted.append(Unpredicted(row, str(error.args[0])))
 
 
-def _predict(row: Row, spec: DeviceSpec) -> Prediction:
-    if row.family == "model":
-        from xpusim.studies.whole_models import predict_model  # kernels need no onnx
+def _predict(row: Row, rigs: Rigs, folder: Path) -> Prediction:
+    if row.family in WHOLE_RUNS:
+        from xpusim.studies.whole_models import predict_whole  # kernels need no onnx
 
-        return predict_model(row, spec)
+        return predict_whole(row, rigs, folder)
+    spec = rigs.spec(row, folder)
     if row.family == "host_copy":
         return _predict_host_copy(row, spec)
     job = experiment_for(row)
@@ -73,12 +76,19 @@ def with_predictions(table: Table, predictions: Sequence[Prediction]) -> str:
     """The table again, rows in order, with the predictions in place of any earlier ones."""
     names = [column_name(name) for name in table.header]
     blank = [f"predicted_{name}" for name in _OTHER_MEASURES if {name, "op", "bytes"} <= set(names)]
-    kept = [i for i, name in enumerate(names) if name not in (*_ADDED, *blank)]
-    figures = {p.row.where: (p.predicted_us, p.low_us, p.high_us) for p in predictions}
+    measured = measures(table.rows[0].family if table.rows else "other")
+    others = [name for name in measured if name != "latency_us"]
+    is_timed = len(others) < len(measured)
+    added = [*_LATENCY * is_timed, *(f"predicted_{name}" for name in others)]
+    kept = [i for i, name in enumerate(names) if name not in (*added, *blank)]
+    figures = {
+        p.row.where: [*(p.predicted_us, p.low_us, p.high_us) * is_timed, *map(p.figure, others)]
+        for p in predictions
+    }
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*(as_cell(table.header[i]) for i in kept), *_ADDED, *blank])
+    writer.writerow([*(as_cell(table.header[i]) for i in kept), *added, *blank])
     for row in table.rows:
         cells = (as_cell_or_number(row.cells[i]) for i in kept)
-        writer.writerow([*cells, *figures.get(row.where, [""] * len(_ADDED)), *[""] * len(blank)])
+        writer.writerow([*cells, *figures.get(row.where, [""] * len(added)), *[""] * len(blank)])
     return text.getvalue()

@@ -94,6 +94,9 @@ class CostAccumulator:
     def busy(self, unit: str, cycles: Num) -> None:
         self._computing[unit] = self._machine.seconds(cycles)
 
+    def slow_engine(self, factor: float) -> None:
+        self._computing[self._engine.name] = self._computing[self._engine.name] * factor
+
     def delay(self, seconds: Num) -> None:
         """Fixed time that overlaps nothing."""
         self._fixed = self._fixed + seconds

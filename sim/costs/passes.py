@@ -15,10 +15,12 @@ _TRANSPOSE_TILE = 32
 
 
 def _distribute_elements(
-    machine: Machine, elements: Num, dtype: DType, slots: Num, operations: Num
+    machine: Machine, elements: Num, dtype: DType, slots: Num, operations: Num, parts: Num = 0
 ) -> CostAccumulator:
     """Blocks of elements over the vector units, a wave at a time, for `slots` lane-cycles."""
     engine, block = machine.vector, machine.block_elements
+    if anywhere(parts > 0):
+        block = larger(block, (parts > 0) * ceil_div(elements, larger(1, parts)))
     blocks = larger(1, ceil_div(elements, block))
     active = smaller(blocks, machine.streaming_units)
     waves = ceil_div(blocks, active)
@@ -33,7 +35,9 @@ def _distribute_elements(
 
 def streaming(machine: Machine, work: Streaming, operands: Operands) -> list[CostAccumulator]:
     operations = work.elements * work.ops
-    accumulator = _distribute_elements(machine, work.elements, work.dtype, operations, operations)
+    accumulator = _distribute_elements(
+        machine, work.elements, work.dtype, operations, operations, work.parts
+    )
     accumulator.move_once(operands)
     return [accumulator]
 

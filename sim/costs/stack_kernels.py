@@ -3,7 +3,7 @@
 from xpusim.configs.stacks import OwnKernel
 from xpusim.sim.costs.accumulator import CostAccumulator
 from xpusim.sim.costs.hardware import Machine
-from xpusim.sim.work import Convolution, Gemm, Operands, Work
+from xpusim.sim.work import Convolution, Gemm, Operands, Reduction, Streaming, Work
 
 # From this size glibc maps new pages for every allocation, and unmaps them when it is freed.
 _MMAP_THRESHOLD = 32 * 2**20
@@ -12,9 +12,8 @@ _MMAP_THRESHOLD = 32 * 2**20
 def charge(
     accumulator: CostAccumulator, machine: Machine, work: Work, operands: Operands, own: OwnKernel
 ) -> None:
-    if machine.threads and own.element_cycles:
-        # A limit of the SMs, so it hides behind the memory of a card that has little bandwidth.
-        accumulator.busy("instructions", accumulator.busiest_elements * own.element_cycles)
+    if machine.threads:
+        _charge_multiprocessors(accumulator, work, own)
     if machine.link is None and isinstance(work, Gemm | Convolution):
         weights = sum(traffic.nbytes for traffic in operands if traffic.operand == work.b)
         if own.repack_cycles:
@@ -22,3 +21,16 @@ def charge(
         if own.page_fault_cycles:
             fresh = weights * (weights >= _MMAP_THRESHOLD)
             accumulator.serial("page_faults", fresh * own.page_fault_cycles)
+
+
+def _charge_multiprocessors(accumulator: CostAccumulator, work: Work, own: OwnKernel) -> None:
+    """Limits of the SMs, so they hide behind the memory of a card that has little bandwidth."""
+    if own.element_cycles or own.operation_cycles or own.row_cycles:
+        cycles = own.element_cycles
+        if isinstance(work, Streaming):
+            cycles += own.operation_cycles * work.ops
+        elif isinstance(work, Reduction):
+            cycles += own.row_cycles / work.length
+        accumulator.busy("instructions", accumulator.busiest_elements * cycles)
+    if own.main_loop_excess and isinstance(work, Gemm | Convolution):
+        accumulator.slow_engine(1 + own.main_loop_excess)

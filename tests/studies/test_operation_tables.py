@@ -22,9 +22,7 @@ OTHER_TABLES = {
     "attention.csv": "phase,batch,heads,kv_heads,head_dim,seq\ndecode,1,8,8,64,128",
     "collectives.csv": "op,cards,nodes,bytes\nall_reduce,2,1,4096",
     "energy.csv": "op,m,n,k,batch,power_limit_w\ngemm,8,8,8,1,70",
-    "training.csv": "model,batch,image_size_or_seq,global_batch,optimizer\nresnet18,1,32,1,sgd",
     "serving.csv": "model,cards,concurrency,input_len\nllama,1,1,128",
-    "peak.csv": "model,passes,batch,seq,checkpointing\nllama,step,1,128,0",
 }
 
 
@@ -134,7 +132,7 @@ def test_linear_layers_are_predicted_unless_they_are_quantised(predicted):
 def test_tables_of_other_work_are_passed_over_and_never_misread(xpusim, predicted, name):
     header, row = OTHER_TABLES[name].splitlines()
     Path(name).write_text(f"device,dtype,{header},latency_us\nt4,float32,{row},9")
-    assert f"not tables of kernels or copies: {name}" in predicted(PRODUCT)[1]
+    assert f"their work is not scored: {name}" in predicted(PRODUCT)[1]
     named = xpusim("validate", name)
     assert (named.status, "does not predict" in " ".join(named.err.split())) == (2, True)
 

@@ -9,6 +9,7 @@ from xpusim.frontends.pytorch.work.description import Call, Kernel, describes
 from xpusim.memory.dtypes import DType, float32
 from xpusim.numerics.activations import ACTIVATIONS
 from xpusim.numerics.arithmetic import ARITHMETIC
+from xpusim.sim.costs.passes import merge_axes
 from xpusim.sim.work import Permutation, Streaming
 
 _RENAMED = {"sub": "subtract", "mul": "multiply", "div": "divide", "threshold": "relu"}
@@ -55,7 +56,7 @@ def pointwise(call: Call) -> list[Kernel]:
     dtype = lane_type(max([out, *aligned], key=lambda each: each.dtype.is_floating_point))
     work = elementwise_work(dtype, lane_ops(call.name), strided(out), *map(strided, aligned))
     family = _RENAMED.get(call.name, call.name)
-    if isinstance(work, Permutation):
+    if isinstance(work, Permutation) and _moves_innermost_axis(work):
         family = "permuting_elementwise"
     elif not (strided(out).is_dense and all(_walks_like(each, out) for each in aligned)):
         family = "strided_elementwise"
@@ -77,6 +78,12 @@ def one_pass(call: Call, family: str, ops: float = 1) -> Kernel:
     largest = max([*call.results, *call.inputs], key=Tensor.numel)
     work = Streaming(largest.numel(), lane_type(largest), ops)
     return Kernel(family, work, call.inputs, call.results)
+
+
+def _moves_innermost_axis(work: Permutation) -> bool:
+    """Torch stages nothing on chip, so each thread of a warp then reads another line."""
+    _, axes = merge_axes(work.shape, work.axes)
+    return axes[-1:] != (len(axes) - 1,)
 
 
 def _broadcasts(tensor: Tensor, out: Tensor) -> bool:

@@ -1,6 +1,7 @@
 """Operators that work along rows: sums, softmaxes, norms, scans and sorts."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from math import prod
 
 from torch import Tensor
@@ -12,6 +13,8 @@ from xpusim.sim.work import Reduction, Scan, Sort, Streaming
 
 # Lane operations for an element.
 _SOFTMAX_OPS, _NORM_OPS = 12, 6
+# Along a strided axis, one thread adds up a whole row of this many elements.
+_THREAD_ROW = 64
 
 
 def rows_along(x: Tensor, axes: Iterable[int]) -> tuple[int, int, int]:
@@ -38,7 +41,10 @@ def _axes(call: Call, x: Tensor) -> Iterable[int]:
 @describes("linalg_vector_norm", "trace")
 def reduction(call: Call) -> list[Kernel]:
     x = call["self"]
-    return [Kernel("reduction", reduction_along(x, _axes(call, x)), call.inputs, call.results)]
+    work = reduction_along(x, _axes(call, x))
+    if call.traits.is_gpu and work.stride > 1 and work.length <= _THREAD_ROW:
+        return [one_pass(call, "reduction")]
+    return [Kernel("reduction", work, call.inputs, call.results)]
 
 
 @describes("mse_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy")
@@ -92,7 +98,7 @@ def row_norm_backward(call: Call) -> list[Kernel]:
         kernels.append(Kernel("layer_norm_backward", along, call.inputs, [x_grad], " (input)"))
     if any(each is not None for each in others):
         down = Reduction(length, rows, dtype, _NORM_OPS, stride=length)
-        kernels.append(Kernel("layer_norm_backward", down, [above, x], others, " (weight)"))
+        kernels.append(Kernel("reduction", down, [above, x], others, " (weight)"))
     return kernels
 
 
@@ -100,20 +106,32 @@ def row_norm_backward(call: Call) -> list[Kernel]:
 def batch_norm(call: Call) -> list[Kernel]:
     """Training reads the input once for its statistics, and again to scale it."""
     x, (out, *statistics) = call["input"], call.returned
-    scale = Kernel("batch_norm", Streaming(x.numel(), lane_type(x), 2), call.inputs, [out])
+    family, work = _over_channels(call, x)
     if not call.arguments.get("training", True):
-        return [scale._replace(family="batch_norm_inference")]
-    summed = Streaming(x.numel(), lane_type(x), _NORM_OPS)
-    return [Kernel("batch_norm", summed, [x], statistics, " (statistics)"), scale]
+        scaling = replace(work, ops=2, parts=0)
+        return [Kernel(family.replace("norm", "norm_inference"), scaling, call.inputs, [out])]
+    return [
+        Kernel(family, work, [x], statistics, " (statistics)"),
+        Kernel(family, work, call.inputs, [out]),
+    ]
+
+
+def _over_channels(call: Call, x: Tensor) -> tuple[str, Streaming]:
+    """Where channels come first, cuDNN gives each to one block, so a few leave SMs idle."""
+    work = Streaming(x.numel(), lane_type(x), _NORM_OPS)
+    if x.stride(1) == 1:
+        return "batch_norm_nhwc", work
+    return "batch_norm", replace(work, parts=x.shape[1] * call.traits.is_gpu)
 
 
 @describes("native_batch_norm_backward", "batch_norm_backward")
 def batch_norm_backward(call: Call) -> list[Kernel]:
     x, above, (x_grad, *others) = call["input"], call["grad_out"], call.returned
-    work = Streaming(x.numel(), lane_type(x), _NORM_OPS)
-    kernels = [Kernel("batch_norm_backward", work, [above, x], others, " (sums)")]
+    family, work = _over_channels(call, x)
+    family = family.replace("norm", "norm_backward")
+    kernels = [Kernel(family, work, [above, x], others, " (sums)")]
     if call["output_mask"][0]:
-        kernels.append(Kernel("batch_norm_backward", work, call.inputs, [x_grad]))
+        kernels.append(Kernel(family, work, call.inputs, [x_grad]))
     return kernels
 
 

@@ -1,5 +1,6 @@
 """Pooling and resampling, in which each result looks at a small window of the input."""
 
+from dataclasses import replace
 from math import prod
 
 from xpusim.frontends.pytorch.work.description import Call, Kernel, describes
@@ -15,6 +16,7 @@ _SAMPLES = {
     **{f"upsample_nearest{rank}d": 1 for rank in "123"},
     **{f"_upsample_nearest_exact{rank}d": 1 for rank in "123"},
     **{"upsample_linear1d": 2, "upsample_bilinear2d": 4, "upsample_trilinear3d": 8},
+    **{"_upsample_bilinear2d_aa": 4, "_upsample_bicubic2d_aa": 16},
     **{"upsample_bicubic2d": 16, "grid_sampler_2d": 4, "grid_sampler_3d": 8},
 }
 # Lane operations for each input of a window: its address, its bounds and its use.
@@ -35,7 +37,10 @@ def pool_backward(call: Call) -> list[Kernel]:
     windows = _taps(call, x.numel(), above.numel()) * above.numel() / max(1, x.numel())
     work = Streaming(x.numel(), lane_type(x), _TAP_OPS * (1 + windows))
     reads = [each for each in call.inputs if each is not x]
-    return [Kernel("pooling_backward", work, reads, call.results)]
+    kernel = Kernel("pooling_backward", work, reads, call.results)
+    if "max" not in call.name:
+        return [kernel]
+    return [Kernel("zero", replace(work, ops=0), [], call.results, " (clear)"), kernel]
 
 
 @describes(*_SAMPLES, *(f"{name}_backward" for name in _SAMPLES))

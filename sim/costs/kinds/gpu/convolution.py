@@ -1,6 +1,7 @@
 """The algorithms that a GPU's convolution library chooses between."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,25 +16,36 @@ from xpusim.sim.work import Convolution, Gemm, Operands
 
 # Fused Winograd F(2x2, 3x3): a block takes this many filters by this many tiles, 8 channels a step.
 _FUSED_FILTERS, _FUSED_TILES, _FUSED_CHANNELS = 32, 32, 8
+# A filter's gradient is a few tiles with a very long sum, which many blocks have to share.
+_PIXEL_SPLITS = (1, 4, 16, 64, 256)
 
 
 def algorithms(gpu: GPU, work: Convolution, operands: Operands) -> list[CostAccumulator]:
     spec, gemm = gpu.spec, implicit_gemm(work)
+    splits: tuple[int, ...] = (1,)
+    if work.weight_gradient:
+        gemm, splits = _over_pixels(gemm), _PIXEL_SPLITS
     loop = GemmLoop(gpu.vector, gpu.fma_rate(work.dtype), spec.fma_conv)
-    found = {"implicit_gemm": tiled(gpu, GemmKernels(loop, CONV_TILES), gemm, operands)}
+    found = {"implicit_gemm": tiled(gpu, GemmKernels(loop, CONV_TILES, splits), gemm, operands)}
     if rate := gpu.tensor_rate(work):
-        kernels = GemmKernels(GemmLoop(gpu.matrix, rate, spec.tensor_conv), TENSOR_TILES)
+        kernels = GemmKernels(GemmLoop(gpu.matrix, rate, spec.tensor_conv), TENSOR_TILES, splits)
         found["tensor_implicit_gemm"] = tensor = tiled(gpu, kernels, gemm, operands)
         if not work.channels_last:  # tensor cores read along channels
             tensor.extra_pass("to_nhwc", sum(traffic.nbytes for traffic in operands), launches=3)
     if _may_use_winograd(gpu, work):
-        found["fused_winograd"] = _fused_winograd(gpu, work, operands)
+        if not work.weight_gradient:
+            found["fused_winograd"] = _fused_winograd(gpu, work, operands)
         found["winograd"] = _unfused_winograd(gpu, work, operands)
     return with_direct(gpu, work, operands, found)
 
 
 def branches(gpu: GPU, work: Convolution) -> Hashable:
     return gpu.tensor_rate(work), _may_use_winograd(gpu, work), work.groups > 1
+
+
+def _over_pixels(forward: Gemm) -> Gemm:
+    """The product for the filters' gradient: the windows, transposed, by the result's gradient."""
+    return replace(forward, m=forward.k, k=forward.m, taps=1)
 
 
 def _may_use_winograd(gpu: GPU, work: Convolution) -> bool:
@@ -72,6 +84,8 @@ def _unfused_winograd(gpu: GPU, work: Convolution, operands: Operands) -> CostAc
     tiles = work.batch * ceil_div(work.out_height, 4) * ceil_div(work.out_width, 4)
     products = Gemm(tiles, work.filters, work.channels, work.dtype, "", "", batch=36)
     loop = GemmLoop(gpu.vector, gpu.fma_rate(work.dtype), gpu.spec.fma_gemm)
+    if work.weight_gradient:
+        products = _over_pixels(products)
     accumulator = tiled(gpu, GemmKernels(loop, BATCHED_TILES), products, operands)
     transformed = 36 * (tiles * (work.channels + work.filters) + work.channels * work.filters)
     efficiency = gpu.spec.winograd.transform_efficiency

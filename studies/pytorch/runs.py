@@ -1,0 +1,121 @@
+"""What a row of measurements ran, and how its source ran it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from xpusim.memory.errors import InvalidArgument
+from xpusim.studies.measurements import Row
+
+_FLOATS = ("float32", "float16", "bfloat16", "float64")
+_PRECISIONS = (*_FLOATS, "tf32", "amp_float16", "amp_bfloat16")
+_OPTIMIZERS = ("none", "sgd", "adam", "adamw")
+_MOST_PASSES = 256
+
+
+@dataclass(frozen=True)
+class Practice:
+    """How a source runs a step. The defaults are those of a plain loop in today's PyTorch."""
+
+    stack: str = "pytorch"
+    fuses_attention: bool = True
+    updates_in_lists: bool = True
+    # Gradients are dropped after a step, or zeroed within it, or added to with no zeroing timed.
+    gradients: Literal["dropped", "zeroed", "kept"] = "dropped"
+    times_loss: bool = True
+    uploads_batch: bool = False
+    # Hugging Face's Trainer in 2024: it clips gradients, and its loss copies the shifted logits.
+    uses_trainer: bool = False
+
+
+_PRACTICES = {
+    "timm": Practice("pytorch-1", fuses_attention=False, updates_in_lists=False, gradients="kept"),
+    "pytorch-gpu-benchmark": Practice(
+        "pytorch-1", False, updates_in_lists=False, gradients="zeroed", uploads_batch=True
+    ),
+    "neusight": Practice(fuses_attention=False, gradients="kept", times_loss=False),
+    "fms-acceleration": Practice(uses_trainer=True),
+}
+
+
+@dataclass(frozen=True)
+class Precision:
+    """The weights' type, the type that autocast uses if any, and whether TF32 is allowed."""
+
+    weights: str
+    autocast: str | None = None
+    tf32: bool = False
+
+
+@dataclass(frozen=True)
+class ModelRun:
+    """An inference, or a training step of several `passes`. `folder` holds the row's table."""
+
+    model: str
+    folder: Path
+    batch: int
+    size: int
+    precision: Precision
+    practice: Practice
+    channels_last: bool = False
+    trains: bool = False
+    passes: int = 1
+    checkpointing: bool = False
+    optimizer: str = "none"
+    lora_rank: int = 0
+
+
+def practice_of(row: Row) -> Practice:
+    if row.family == "model" and row.text("source") == "timm":
+        return Practice()  # its inference was timed years after its training
+    return _PRACTICES.get(row.text("source"), Practice())
+
+
+def precision_of(row: Row) -> Precision:
+    dtype = _one_of(row, "dtype", _PRECISIONS)
+    if dtype == "float16" and row.family == "model" and row.text("source") == "timm":
+        dtype = "amp_float16"
+    if dtype in _FLOATS:
+        return Precision(dtype)
+    if dtype == "tf32":
+        return Precision("float32", tf32=True)
+    return Precision("float32", autocast=dtype.removeprefix("amp_"))
+
+
+def model_run(row: Row, folder: Path) -> ModelRun:
+    batch, trains = row.integer("batch"), row.family != "model"
+    passes, rest = divmod(row.integer("global_batch", default=batch), batch)
+    if rest:
+        raise InvalidArgument(
+            "global_batch is no multiple of batch; give a whole number of passes."
+        )
+    if passes > _MOST_PASSES:
+        raise InvalidArgument(
+            f"global_batch is over {_MOST_PASSES} times batch, and each pass is simulated; "
+            "give a step of fewer passes."
+        )
+    return ModelRun(
+        row.values["model"],
+        folder,
+        batch,
+        row.integer("seq" if row.family == "peak_memory" else "image_size_or_seq"),
+        precision_of(row),
+        practice_of(row),
+        channels_last=_one_of(row, "layout", ("nchw", "nhwc"), "nchw") == "nhwc",
+        trains=trains,
+        passes=passes,
+        checkpointing=bool(row.integer("checkpointing", least=0, default=0)),
+        optimizer=_one_of(row, "optimizer", _OPTIMIZERS, "none"),
+        lora_rank=row.integer("lora_rank", least=0, default=0),
+    )
+
+
+def has_backward(row: Row) -> bool:
+    """Of a row that measured one layer."""
+    return _one_of(row, "passes", ("forward", "forward_backward")) != "forward"
+
+
+def _one_of(row: Row, column: str, choices: tuple[str, ...], default: str = "") -> str:
+    if (value := row.text(column) or default) not in choices:
+        raise InvalidArgument(f"{column} is '{value}'. Choose from: {', '.join(choices)}.")
+    return value
