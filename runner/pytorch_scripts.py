@@ -1,5 +1,6 @@
 """A PyTorch script, run in a process of its own on a virtual card."""
 
+import os
 import pickle
 import signal
 import subprocess
@@ -91,7 +92,9 @@ def run_script(script: str, arguments: Sequence[str], orders: Orders, stdout: in
     with tempfile.TemporaryDirectory(prefix="xpusim-") as folder:
         Path(folder, "orders").write_bytes(pickle.dumps(orders))
         child = [sys.executable, "-P", "-m", "xpusim.frontends.pytorch.child", folder]
-        with Process([*child, script, *arguments], {}, stdout) as process:
+        # Torch's threads would spin between operators, and take the simulator's core from it.
+        environment = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
+        with Process([*child, script, *arguments], environment, stdout) as process:
             status = process.wait()
         entry = read_journal(Path(folder, "journal"))
     number = process.interrupted_by or (-status if status < 0 else None)
