@@ -148,8 +148,8 @@ class Runs:
         return least_squares(residuals, start, bounds=GRID[[0, -1]], x_scale=1, ftol=1e-3).x
 
     def held_out(self, groups):
-        groups, ratios = np.array(groups), np.zeros(len(groups))
-        for group in set(groups):
+        ratios = np.zeros(len(groups))
+        for group in np.unique(groups):
             out = groups == group
             ratios[out] = (self.latencies_us(self.fit(~out)) / self.measured)[out]
         return ratios
@@ -247,27 +247,35 @@ def report(rows, ratios):
         print(f"{' '.join(group):48}{len(positions):4}", *cells)
 
 
+def interval_of(ratios):
+    return np.quantile(1 / ratios, [0.05, 0.95])
+
+
+def in_range(ratios, groups):
+    """For each row, whether the interval of the other groups' held-out errors holds it."""
+    low, high = np.array([interval_of(ratios[groups != group]) for group in groups]).T
+    return (low <= 1 / ratios) & (1 / ratios <= high)
+
+
 def main(recorded):
     runs = Runs(recorded)
     logs = runs.fit(np.ones(len(runs.rows), bool))
-    ratios = {
-        "priors": runs.latencies_us(0 * logs) / runs.measured,
-        "in the fit": runs.latencies_us(logs) / runs.measured,
-        "family left out": runs.held_out([family_of(row) for row in runs.rows]),
-        "card left out": runs.held_out([row.text("device") for row in runs.rows]),
+    groupings = {
+        "family left out": np.array([family_of(row) for row in runs.rows]),
+        "card left out": np.array([row.text("device") for row in runs.rows]),
     }
-    report(runs.rows, ratios)
-    unseen = 1 / np.concatenate([ratios["family left out"], ratios["card left out"]])
-    low, high = np.quantile(unseen, [0.05, 0.95])
+    unseen = {name: runs.held_out(groups) for name, groups in groupings.items()}
+    seen = {"priors": 0 * logs, "in the fit": logs}
+    report(runs.rows, {k: runs.latencies_us(v) / runs.measured for k, v in seen.items()} | unseen)
     is_step = np.array([row.family == "training" for row in runs.rows])
-    for name in ("family left out", "card left out"):
-        inside = (low <= 1 / ratios[name]) & (1 / ratios[name] <= high)
+    for name, groups in groupings.items():
+        inside = in_range(unseen[name], groups)
         print(
-            f"With its {name}, {low:.2f} to {high:.2f} times the estimate holds "
-            f"{inside[is_step].mean():.0%} of steps and "
+            f"In range with the {name}: {inside[is_step].mean():.0%} of steps, "
             f"{inside[~is_step].mean():.0%} of inferences."
         )
-    text = file_text(logs, (low, high), runs.weighty_families(logs))
+    interval = interval_of(np.concatenate(list(unseen.values())))
+    text = file_text(logs, interval, runs.weighty_families(logs))
     STEP_FIT_FILE.write_text(text, encoding="utf-8")
 
 
