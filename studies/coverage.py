@@ -7,6 +7,7 @@ from pathlib import Path
 
 from xpusim.memory.errors import InvalidArgument
 from xpusim.studies.measurements import Row, Table, csv_files
+from xpusim.studies.pytorch.runs import unknown_sources
 from xpusim.studies.validation import Unpredicted
 
 _MOST_REASONS = 12
@@ -64,6 +65,8 @@ def notes(paths: Sequence[Path], tables: Sequence[Table], verb: str) -> list[str
             f"Not {verb}, as {measure} is blank or absent: "
             f"{_count(len(blank))} from {blank[0].where}."
         )
+    if unknown := unknown_sources(row for row in rows if not row.obstacle):
+        found.append(f"Taken to train in a plain loop of today's PyTorch: {', '.join(unknown)}.")
     read = {table.path for table in tables}
     unread = [f.name for f in csv_files(paths) if f not in read and f.name not in _DESCRIPTIONS]
     if unread:

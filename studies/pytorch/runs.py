@@ -1,5 +1,6 @@
 """What a row of measurements ran, and how its source ran it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -35,6 +36,7 @@ _PRACTICES = {
     ),
     "neusight": Practice(fuses_attention=False, gradients="kept", times_loss=False),
     "fms-acceleration": Practice(uses_trainer=True),
+    "liger": Practice(),
 }
 
 
@@ -63,6 +65,12 @@ class ModelRun:
     checkpointing: bool = False
     optimizer: str = "none"
     lora_rank: int = 0
+
+
+def unknown_sources(rows: Iterable[Row]) -> list[str]:
+    """Those of training runs that get the default practice."""
+    named = {row.text("source") for row in rows if row.family in ("training", "peak_memory")}
+    return sorted(named - {"", *_PRACTICES})
 
 
 def practice_of(row: Row) -> Practice:

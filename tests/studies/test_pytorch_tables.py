@@ -122,7 +122,8 @@ def test_measurements_are_only_scored(validate):
 def test_accumulated_passes_add_up(validate):
     needs("torch", "timm")
     line = "mine,t4,float32,vgg11,32,224,1,none,,"
-    (one, three), _ = validate(f"{STEPS},global_batch", line + "32", line + "96")
+    (one, three), out = validate(f"{STEPS},global_batch", line + "32", line + "96")
+    assert "plain loop of today's PyTorch: mine." in out
     assert float(three["predicted_us"]) == pytest.approx(3 * float(one["predicted_us"]), rel=0.05)
 
 
