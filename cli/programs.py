@@ -68,6 +68,9 @@ def exec_program(
         Path | None,
         option("--memory-snapshot", metavar="FILE", help="For pytorch.org/memory_viz."),
     ] = None,
+    module: Annotated[
+        bool, typer.Option("-m", "--module", help="PROGRAM is a Python module, as for python -m.")
+    ] = False,
 ) -> None:
     """Run an unmodified program on a virtual card. Options come before the program."""
     from xpusim.cli.destinations import for_report
@@ -87,9 +90,9 @@ def exec_program(
     )
     budgets = Budgets.parse(max_latency, traffic, peak)
     overrides = values.overrides(settings, host, cache)
-    device = programs.device_of(program, device, load or ())
+    device = programs.device_of(program, device, load or (), module)
     sources = [*map(Path, [program, *(arguments or ())]), *(load or ())]
-    if memory_snapshot and not programs.is_pytorch(program, load or ()):
+    if memory_snapshot and not (module or programs.is_pytorch(program, load or ())):
         raise InvalidArgument("--memory-snapshot goes only with a PyTorch script.")
     paths = destinations.paths | ({"--memory-snapshot": memory_snapshot} if memory_snapshot else {})
     outputs.check_destinations(paths, [*sources, *job.spec_files(device, overrides)])
@@ -111,6 +114,7 @@ def exec_program(
         stdout=2 if destinations.prints else None,
         steps=steps,
         largest_batch=largest_batch,
+        is_module=module,
     )
     report = outcome.report
     report.budgets = budgets.check(report)

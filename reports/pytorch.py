@@ -128,7 +128,7 @@ def _memory(trace: Trace, framework: Framework) -> TorchMemoryReport:
             line_of(site),
             module and re.sub(r"(?<=\.)\d+\b", "*", module),
             role,
-            _library_line(site),
+            _library_line(site) if role == "activations" else None,
         )
         counts[key] += 1
         sizes[key] += alloc.block.footprint

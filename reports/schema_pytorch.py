@@ -42,7 +42,7 @@ class StepReport(Record):
 class HolderReport(Record):
     """The tensors that one line allocated, in like modules, and that are alive at the peak.
 
-    Where that line only calls into a library, `library_line` is the library's own.
+    Where that line's activations come from a library, `library_line` is the library's own.
     """
 
     location: str | None

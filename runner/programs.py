@@ -41,8 +41,12 @@ class Outcome:
     error: Exception | None = None
 
 
-def device_of(program: str, device: str | None, load: Iterable[Path | str] = ()) -> str:
+def device_of(
+    program: str, device: str | None, load: Iterable[Path | str] = (), is_module: bool = False
+) -> str:
     """The device that is given, or else named on a source's first line, or else the usual one."""
+    if is_module:
+        return device or USUAL_DEVICE["gpu"]
     files = [Path(program), *(Source.of(each).path for each in load)]
     texts = (each for each in files if each.suffix.lower() in (*SOURCE_SUFFIXES, ".py"))
     usual = USUAL_DEVICE["gpu" if is_pytorch(program, load) else "xpu"]
@@ -81,15 +85,18 @@ def execute(
     stdout: int | None = None,
     steps: int | None = None,
     largest_batch: bool = False,
+    is_module: bool = False,
 ) -> Outcome:
     """Build a program if need be, and run it. `stdout` is a descriptor for what it prints.
 
-    A PyTorch script can be stopped after some `steps`, or run at its `largest_batch`.
+    A PyTorch script can be stopped after some `steps`, or run at its `largest_batch`. With
+    `is_module` it is named as after `python -m`.
     """
     refuse_model_options(options, program)
-    if is_pytorch(program, options.get("load", ())):
-        spec = load_spec(device_of(program, device), options.get("overrides"))
+    if is_module or is_pytorch(program, options.get("load", ())):
+        spec = load_spec(device_of(program, device, (), is_module), options.get("overrides"))
         orders = pytorch_scripts.orders_for(spec, options, values, cards, steps)
+        orders = orders._replace(is_module=is_module)
         if largest_batch:
             ending, batch = pytorch_scripts.at_largest_batch(program, arguments, orders)
         else:

@@ -25,11 +25,12 @@ from xpusim.memory.errors import (
 from xpusim.memory.findings import as_kind
 from xpusim.runner.batch_search import largest_batch
 from xpusim.runner.options import Options, precision_of
+from xpusim.sim.steps import STEPS_TO_THE_PEAK
 from xpusim.sim.trace import Alloc, Note, OutOfMemory, Trace
 
 BATCH = "{batch}"
-# The optimiser's state appears at the end of the first, and the holes settle in the next two.
-_STEPS_TO_THE_PEAK = 3
+# A script may catch Ctrl-C, to save a checkpoint or to evaluate its model.
+_GRACE_SECONDS = 60
 _UNUSED = 'The script put no tensor on "cuda", so nothing was simulated.'
 _CUT_SHORT = "The process ended without warning, so its last operators may be missing."
 
@@ -62,7 +63,7 @@ def at_largest_batch(script: str, arguments: Sequence[str], orders: Orders) -> t
             f"--largest-batch needs {BATCH} where the script takes its batch, as in: "
             f"xpusim exec --largest-batch {script} --batch-size {BATCH}"
         )
-    orders = orders._replace(values=False, steps=orders.steps or _STEPS_TO_THE_PEAK)
+    orders = orders._replace(values=False, steps=orders.steps or STEPS_TO_THE_PEAK)
     endings: dict[bool, Ending] = {}
 
     def needs(batch: int) -> int | None:
@@ -85,7 +86,7 @@ def at_largest_batch(script: str, arguments: Sequence[str], orders: Orders) -> t
 
 
 def run_script(script: str, arguments: Sequence[str], orders: Orders, stdout: int | None) -> Ending:
-    if not Path(script).is_file():
+    if not (orders.is_module or Path(script).is_file()):
         raise NotFound(f"There is no script {script}.")
     require_card(orders.spec)
     require_torch()
@@ -94,7 +95,7 @@ def run_script(script: str, arguments: Sequence[str], orders: Orders, stdout: in
         child = [sys.executable, "-P", "-m", "xpusim.frontends.pytorch.child", folder]
         # Torch's threads would spin between operators, and take the simulator's core from it.
         environment = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
-        with Process([*child, script, *arguments], environment, stdout) as process:
+        with Process([*child, script, *arguments], environment, stdout, _GRACE_SECONDS) as process:
             status = process.wait()
         entry = read_journal(Path(folder, "journal"))
     number = process.interrupted_by or (-status if status < 0 else None)

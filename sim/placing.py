@@ -77,7 +77,8 @@ def _keeping_places(trace: Trace, context_bytes: int) -> Trace:
             f"The trace reserves {format_size(needed)}, and {spec.name} has "
             f"{format_size(spec.gm.size)}. Run the script there to see whether it fits."
         )
-    return replace(trace, usage={(0, "gm"): usage._replace(capacity_bytes=spec.gm.size)})
+    usage = usage._replace(capacity_bytes=spec.gm.size)
+    return replace(trace, usage=Memories(0, spec, False).usage() | {(0, "gm"): usage})
 
 
 class _Placer:

@@ -245,6 +245,8 @@ class Milestone:
     kind: Literal["start", "optimizer", "backward", "module", "sync", "event"]
     name: str = ""
     site: Site | None = None
+    # Tells apart optimisers, or modules, of one name.
+    identity: int = 0
 
 
 @dataclass(frozen=True, slots=True)

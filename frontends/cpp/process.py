@@ -36,9 +36,14 @@ class Process:
     """
 
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], stdout: int | None = None
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        stdout: int | None = None,
+        grace_seconds: float = _GRACE_SECONDS,
     ) -> None:
         self._command, self._environment, self._stdout = command, environment, stdout
+        self._grace_seconds = grace_seconds
         self._mark = uuid.uuid4().hex
         self.interrupted_by: int | None = None
 
@@ -55,7 +60,7 @@ class Process:
             watcher.start()
             stack.callback(watcher.join)
             stack.callback(self._kill_all)
-            stack.enter_context(_handling(self._interrupt, self._child.kill))
+            stack.enter_context(_handling(self._interrupt, self._child.kill, self._grace_seconds))
             self._stack = stack.pop_all()
         return self
 
@@ -112,9 +117,11 @@ class Process:
 
 
 @contextmanager
-def _handling(interrupt: Callable[[int], None], kill: Callable[[], None]) -> Iterator[None]:
+def _handling(
+    interrupt: Callable[[int], None], kill: Callable[[], None], seconds: float
+) -> Iterator[None]:
     """Inside, a signal to stop goes to `interrupt`, and `kill` follows if that is not enough."""
-    timer = threading.Timer(_GRACE_SECONDS, kill)
+    timer = threading.Timer(seconds, kill)
 
     def handle(number: int, _: object) -> None:
         interrupt(number)

@@ -15,12 +15,16 @@ from xpusim.frontends.pytorch.tensors import (
     Storage,
     bind,
     find_storage,
+    host_tensor,
     is_on_card,
     map_tensors,
+    storage_of,
     tensors_in,
+    zeroed_storage,
 )
 
 _USED = "Weights of over 1 MiB have no values on the host either, and nor do results from them"
+_ZEROED = "Weights of over 1 MiB that are used on the host are zeros"
 # What a module does to its weights before it is moved to the card.
 _INITIALISING = {"uniform", "normal", "fill", "zero", "erfinv", "mul", "add", "clamp", "div"}
 
@@ -30,10 +34,21 @@ def is_absent(tensor: Tensor) -> bool:
     return storage is not None and not storage.ref
 
 
+def materialise(card: Card, weight: Tensor) -> None:
+    """Make it an ordinary tensor of zeros on the host, as the script is about to use it there."""
+    geometry = Geometry.of(weight)
+    zeros = zeroed_storage(geometry.nbytes)
+    vars(zeros)["guesses"] = frozenset({_ZEROED})
+    weight.data, card.has_given_zeros = host_tensor(zeros, geometry), True
+    card.assume(_ZEROED)
+
+
 def run(card: Card, operator: Operator, arguments: dict[str, Any]) -> Any:
     if operator.base not in _INITIALISING:
         card.assume(_USED)
     if operator.name.endswith("_") and not operator.outs and "self" in arguments:
+        for each in filter(is_absent, tensors_in(arguments["self"])):
+            storage_of(each).is_written = True
         return arguments["self"] if operator.overload._schema.returns else None
     metas = host_kernels.on_meta(arguments)
     given, stand_ins = (tensors_in(list(each.values())) for each in (arguments, metas))

@@ -22,6 +22,7 @@ from xpusim.frontends.pytorch.tensors import (
     META,
     C,
     Geometry,
+    aten,
     find_storage,
     is_on_card,
 )
@@ -36,7 +37,7 @@ _COMPOSITE = (
 )
 # Torch would build these from smaller operators, where a card has a kernel for the whole.
 _WHOLE = {"copy_", "_to_copy", "convolution", "convolution_backward", "_fused_rms_norm"}
-_WHOLE |= {"_grouped_mm"}
+_WHOLE |= {"_grouped_mm", "_convolution"}
 # Torch makes tensors after the pattern of another through these.
 _LIKE = ("clone", "empty_like", "new_empty", "new_empty_strided")
 # Every other view is made from these, whose CPU kernels only set a tensor's fields.
@@ -77,6 +78,9 @@ def install() -> list[Any]:
             f"PyTorch's one spare backend is taken by '{taken}'. Run xpusim in an environment "
             "without that plug-in, or set TORCH_DEVICE_BACKEND_AUTOLOAD=0."
         )
+    # Outside a card's block, torch goes on naming the accelerator that it did before.
+    for name in ("_accelerator_getAccelerator", "_get_accelerator"):
+        setattr(C, name, partial(lambda answer: answer, getattr(C, name)()))
     torch.utils.backend_registration._setup_privateuseone_for_python_backend(
         BACKEND, _device_module(), device_guard=_Guard()
     )
@@ -175,6 +179,8 @@ def _kernel(qualified: str) -> Callable[..., Any]:
 
 
 def _run(operator: Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if operator.name == "convolution" and C._get_tracing_state():  # a trace records the inner one
+        return aten._convolution(*args, False, False, True, True)
     with C.DisableTorchFunction():
         card = _card_of(args)
         with card.calling(host_work(operator.base)):

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
 
@@ -13,7 +13,7 @@ from xpusim.configs import DeviceSpec
 from xpusim.devices import create
 from xpusim.devices.checks.collector import Mode
 from xpusim.devices.context import Context
-from xpusim.frontends.pytorch.checks import TensorChecks
+from xpusim.frontends.pytorch.checks import TensorChecks, mark_written
 from xpusim.frontends.pytorch.memory import CONTEXT_BYTES, CardMemory
 from xpusim.frontends.pytorch.origins import Origins
 from xpusim.frontends.pytorch.queues import Queues
@@ -30,6 +30,8 @@ from xpusim.frontends.pytorch.tensors import (
 )
 from xpusim.memory.errors import PreconditionNotMet
 from xpusim.memory.origins import GIVEN_ORIGIN
+from xpusim.memory.ranges import Extent
+from xpusim.sim.memories import Memories
 from xpusim.sim.placing import under_pytorch
 from xpusim.sim.trace import Assumption, Call, Framework, SpaceUsage, Trace
 
@@ -64,6 +66,8 @@ class Card:
         self.observer: Callable[[], None] | None = None
         # How often each line has branched on an unknown value since an optimiser last stepped.
         self.guessed_branches: dict[object, int] = {}
+        # Whether a module has been called on it, and whether the host holds any made-up values.
+        self.has_started = self.has_absent_weights = self.has_given_zeros = False
         # Modules that a card hands whole to a library, which launches their kernels from C++.
         self.library_modules: set[str] = set()
         self.notes: set[str] = set()
@@ -107,6 +111,11 @@ class Card:
         finally:
             self.thread.is_staging = outer
 
+    def setting_up(self) -> AbstractContextManager[None]:
+        """Moving weights is staging before the first step. Later it is part of the work."""
+        is_early = not self.has_started and self.queues.thread.stream is self.queues.default
+        return self.staging() if is_early else nullcontext()
+
     def spend(self, host_work: str) -> None:
         """A call that only takes the host's time."""
         if not (self.thread.depth or self.thread.is_staging):
@@ -136,7 +145,11 @@ class Card:
         whole = geometry if not offset else Geometry((elements,), (1,), tensor.dtype)
         new = self.storage(whole, "aten::resize_")
         if old.nbytes:
-            new.known, new.guesses, new.is_written = new.known and old.known, old.guesses, True
+            new.known, new.guesses = new.known and old.known, old.guesses
+            if old.is_written:
+                mark_written(new, Extent(0, old.nbytes))
+            else:  # which of its parts were written is not carried over
+                new.is_written = True
             if new.known and old.data is not None:
                 span = Geometry((old.nbytes,), (1,), torch.uint8)
                 host_tensor(new.bytes(), span).copy_(host_tensor(old.data, span))
@@ -144,7 +157,9 @@ class Card:
 
     def absent(self, geometry: Geometry) -> Tensor:
         """A tensor that claims to be on the host, and has neither values nor memory."""
-        return new_tensor(Storage(self, geometry.nbytes, known=False), geometry)
+        storage = Storage(self, geometry.nbytes, known=False)
+        storage.is_written = True
+        return new_tensor(storage, geometry)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -161,7 +176,11 @@ class Card:
             trace = self.ctx.device.system.trace_of((), (), self.ctx.checks.findings)
         usage = SpaceUsage(self.spec.gm.size, self.memory.peak_reserved_bytes, 0.0)
         framework = Framework(str(torch.__version__), CONTEXT_BYTES)
-        return replace(trace, usage={(0, "gm"): usage}, framework=framework)
+        return replace(
+            trace,
+            usage={**Memories(0, self.spec, False).usage(), (0, "gm"): usage},
+            framework=framework,
+        )
 
     def trace(self) -> Trace:
         with self.lock:

@@ -41,10 +41,17 @@ READ, WRITE = Mode(True, False), Mode(False, True)
 
 
 class Operand(NamedTuple):
+    """`touched` holds its very bytes, if those are fewer than its region's and are known.
+
+    What is unwritten in one that `is_carried` only passes into the result.
+    """
+
     name: str
     storage: Storage
     region: Region
     mode: Mode
+    touched: Sequence[Extent | None] = ()
+    is_carried: bool = False
 
 
 @lru_cache(maxsize=1024)
@@ -66,9 +73,11 @@ class TensorChecks:
         if not self._checks.enabled:
             return request
         has_streams = len(self._queues.streams) > 1
-        for operand_name, storage, region, mode in operands:
+        for operand_name, storage, region, mode, touched, _ in operands:
             access = Access(operand_name, region, mode.reads, mode.writes)
-            if region.size:
+            if touched:
+                access.extent = touched[0]
+            elif region.size:
                 most = MAX_RUNS if has_streams or not storage.is_written else _FEW_RUNS
                 layout = region.shape, region.strides, region.dtype.itemsize
                 access.extent = extent_of(region.buffer.byte_offset, *layout, most)
@@ -76,7 +85,7 @@ class TensorChecks:
         self._checks.begin_launch(request, self._queues.host, -1, self._faults)
         try:
             for operand, access in zip(operands, request.accesses, strict=True):
-                if access.reads and not operand.storage.is_written:
+                if access.reads and not (operand.storage.is_written or operand.is_carried):
                     self._check_written(request, operand, access, copies)
             if has_streams:
                 self._races.check(request, self._queues.thread.stream)
@@ -87,15 +96,23 @@ class TensorChecks:
     def after(self, request: Request, operands: Sequence[Operand], queued: bool = True) -> None:
         """Note what was written, and by which stream unless the host waited for it."""
         stream = self._queues.thread.stream
-        for (_, storage, _, _), access in zip(operands, request.accesses, strict=False):
+        for (_, storage, *_), access in zip(operands, request.accesses, strict=False):
             if access.writes and access.extent and not storage.is_written:
-                _mark_written(storage, access)
+                mark_written(storage, access.extent)
             if queued and storage.stream is not stream:
                 storage.visitors[stream] = Use(stream.epoch, request.name, request.site)
                 if self._queues.thread.backward:  # autograd records the stream itself
                     storage.recorded.add(stream)
         if queued:
             self._races.record(request, stream)
+
+    def is_blank(self, operand: Operand) -> bool:
+        """Whether none of it has been written."""
+        region = operand.region
+        if operand.storage.is_written or not region.size:
+            return False
+        found = region.buffer.allocation.shadow.contents.query(region.extent(MAX_RUNS))
+        return found.keys() == {None}
 
     def report(self, kind: Kind, name: str, message: str, storage: Storage) -> None:
         request = Request(name, _NO_WORK, None, operator=name)
@@ -145,14 +162,14 @@ class TensorChecks:
             part = f"of which {count:,} element{'s were' if count > 1 else ' was'} never written"
         message = f"{request.name} reads '{access.allocation.name}' (its {operand.name}), {part}."
         self._checks.report(Kind.UNINITIALIZED_READ, message, access.allocation)
-        _mark_written(operand.storage, access)  # one finding is enough
+        mark_written(operand.storage, access.extent)  # one finding is enough
 
 
-def _mark_written(storage: Storage, access: Access) -> None:
-    assert access.extent is not None
-    start, end, separate, _ = access.extent
-    contents = access.allocation.shadow.contents
-    contents.assign(access.extent, _WRITTEN)
+def mark_written(storage: Storage, extent: Extent) -> None:
+    assert storage.ref is not None
+    start, end, separate, _ = extent
+    contents = storage.ref.allocation.shadow.contents
+    contents.assign(extent, _WRITTEN)
     is_whole = separate is None and end - start == storage.nbytes
     storage.is_written = is_whole or None not in contents.query(Extent(0, storage.nbytes))
 

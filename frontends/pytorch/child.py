@@ -5,6 +5,7 @@ It takes its orders from the folder, runs the script as Python would, and leaves
 
 import os
 import pickle
+import runpy
 import signal
 import sys
 import threading
@@ -32,6 +33,7 @@ from xpusim.memory.origins import Site
 
 # A crash loses at most this many events, and no finding.
 _EVENTS_IN_AN_ENTRY = 4096
+_PATIENT_STEPS = 64
 
 
 class _EnoughSteps(BaseException):
@@ -69,15 +71,25 @@ class Run:
     def script(self, training: Training, orders: Orders) -> str | int | None:
         """Run it, and give what to exit with."""
 
-        def count(done: int) -> None:
-            if done == orders.steps:
-                self._card.note(f"The script was stopped after {done:,} steps of its optimiser.")
+        def count(done: list[int]) -> None:
+            """A GAN's optimisers take turns unevenly, and one that is spare may never step."""
+            if orders.steps and min(done) >= orders.steps:
+                self._card.note(f"The script was stopped after {orders.steps:,} steps.")
+                raise _EnoughSteps
+            if orders.steps and max(done) >= max(orders.steps, _PATIENT_STEPS):
+                self._card.note(
+                    f"The script was stopped when one optimiser had taken {max(done):,} steps, "
+                    f"though another had taken only {min(done):,}."
+                )
                 raise _EnoughSteps
 
         training.on_step, status, stopped_by = count, None, None
         refusal: Exception | None = None
         try:
-            _run_as_main(sys.argv[0])
+            if orders.is_module:
+                runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+            else:
+                _run_as_main(sys.argv[0])
         except _EnoughSteps:
             pass
         except SystemExit as stop:
@@ -131,14 +143,18 @@ def _last_own_line(error: BaseException) -> Site | None:
 
 def _is_shown(names: dict[str, object]) -> bool:
     module = str(getattr(names.get("__spec__"), "name", names.get("__name__")))
-    return not module.startswith("xpusim.")
+    return module != "runpy" and not module.startswith("xpusim.")
 
 
 def _without_own_frames(error: BaseException) -> None:
+    steps, step = [], error.__traceback__
+    while step:
+        steps.append(step)
+        step = step.tb_next
     kept: TracebackType | None = None
-    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if _is_shown(frame.f_globals):
-            kept = TracebackType(kept, frame, -1, line)
+    for step in reversed(steps):
+        if _is_shown(step.tb_frame.f_globals):
+            kept = TracebackType(kept, step.tb_frame, step.tb_lasti, step.tb_lineno)
     error.__traceback__ = kept
 
 
@@ -148,7 +164,7 @@ def main() -> NoReturn:
     card = Card(orders.spec, values=orders.values, checks=orders.checks)
     run = Run(card, Journal(Path(folder, "journal")))
     card.observer = run.keep_up
-    sys.path.insert(0, str(Path(sys.argv[0]).resolve().parent))
+    sys.path.insert(0, str(Path.cwd() if orders.is_module else Path(sys.argv[0]).resolve().parent))
 
     def exit_at_once(original: Callable[[int], NoReturn], status: int) -> NoReturn:
         run.write(has_ended=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from xpusim.devices import launch
-from xpusim.frontends.pytorch import dispatch, guesses, pinned
+from xpusim.frontends.pytorch import blanks, dispatch, guesses, pinned
 from xpusim.frontends.pytorch.absent import is_absent
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.checks import READ, WRITE
@@ -59,6 +59,8 @@ def to_copy(card: Card, self: Tensor, non_blocking: bool = False, **options: Any
 
 
 def copy(card: Card, self: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
+    if is_absent(self):
+        storage_of(self).is_written = True
     if self.is_meta or is_absent(self) or self is src:
         return self
     if not is_on_card(self):
@@ -89,7 +91,9 @@ def _upload(card: Card, dst: Tensor, src: Tensor, non_blocking: bool) -> None:
     is_pinned, storage = pinned.is_pinned(src), storage_of(dst)
     if is_pinned:
         pinned.check_access(src, writes=False, by=card.queues.thread.stream)
-    _transfer(card, dst, "to_device", is_pinned, not non_blocking, "a blocking copy to the card")
+    is_blank = blanks.is_blank(src) and not storage.is_written
+    wait = "a blocking copy to the card"
+    _transfer(card, dst, "to_device", is_pinned, not non_blocking, wait, writes=not is_blank)
     if is_pinned and non_blocking:
         pinned.note_copy(card, src, writes=False)
     is_whole = dst.nbytes == storage.nbytes and card.keeps(Geometry.of(dst))
@@ -97,7 +101,11 @@ def _upload(card: Card, dst: Tensor, src: Tensor, non_blocking: bool) -> None:
         storage.forget()
         return
     require_room(storage.nbytes * (storage.data is None), "a copy to the card")
-    storage.known, storage.guesses = True, vars(src.untyped_storage()).get("guesses", frozenset())
+    kept = frozenset[str]() if is_whole else storage.guesses
+    storage.known, storage.guesses = (
+        True,
+        kept.union(vars(src.untyped_storage()).get("guesses", ())),
+    )
     view = host_view(dst).copy_(src.detach())
     if dst.dtype == torch.float16 != src.dtype and card.checks.watches_overflow:
         card.checks.check_overflow("aten::copy_", view, storage, [src])
@@ -122,12 +130,22 @@ def _download(card: Card, dst: Tensor, src: Tensor, non_blocking: bool, is_zero:
             dst.detach().zero_()
     if made_up := storage.guesses if storage.known else frozenset({guesses.ZEROS}):
         vars(dst.untyped_storage())["guesses"] = made_up
+        card.has_given_zeros = True
 
 
 def _transfer(
-    card: Card, tensor: Tensor, direction: Any, is_pinned: bool, blocking: bool, name: str
+    card: Card,
+    tensor: Tensor,
+    direction: Any,
+    is_pinned: bool,
+    blocking: bool,
+    name: str,
+    writes: bool = True,
 ) -> None:
-    """Check and record the card's end of a copy. `name` is what a wait for it is blamed on."""
+    """Check and record the card's end of a copy. `name` is what a wait for it is blamed on.
+
+    An upload of memory that was never written `writes` nothing, as far as the checks go.
+    """
     if not tensor.numel():
         return
     is_upload, is_staged = direction == "to_device", card.thread.is_staging
@@ -135,6 +153,8 @@ def _transfer(
     slot, task = _planned(Geometry.of(tensor), direction, is_pinned, blocking, phase)
     operand = dispatch.operand(tensor, storage_of(tensor), slot)
     assert operand is not None
+    operand = operand if writes else operand._replace(touched=[None])
+    card.memory.check_reuse()
     request = card.checks.before(task.name, [operand])
     stream = card.queues.thread.stream
     if is_staged and not is_upload:

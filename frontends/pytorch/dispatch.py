@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from xpusim.devices import launch
-from xpusim.frontends.pytorch import absent, guesses, indices, planning, results
+from xpusim.frontends.pytorch import absent, guesses, indices, planning, results, selections
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.checks import Operand
 from xpusim.frontends.pytorch.operators import Operator
@@ -33,6 +33,10 @@ def run(card: Card, operator: Operator, arguments: dict[str, Any]) -> Any:
         elif slot.mode.writes and tensors[index].shape != slot.geometry.shape:
             storages[index] = storage_of(card.resize(tensors[index], slot.geometry))
     operands = list(map(operand, tensors, storages, plan.slots))
+    if operator.base in selections.NAMES and card.ctx.checks.enabled and not is_faulty:
+        selections.narrow(card, call, operands)
+    if plan.launches:
+        card.memory.check_reuse()
     used = [each for each in operands if each and (each.mode.reads or each.mode.writes)]
     request = card.checks.before(operator.qualified, used, copies=operator.name == "copy_")
     for each in plan.launches:

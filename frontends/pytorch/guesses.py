@@ -17,9 +17,10 @@ FINITE = "Values are taken to be finite"
 CHOICES = "Choices that depend on values (argmax, top-k, sorts, samples) are spread evenly"
 _ALL, _ANY = "all() of unknown values is taken as True", "any() of unknown values is taken as False"
 SELECTED = "An unknown mask is taken to select every element, and unknown elements to differ"
-EQUAL = "Unknown tensors are taken to be equal"
 ZEROS = "An unknown tensor is copied to the host as zeros"
-_CHOOSING = {"argmax", "argmin", "max", "min", "topk", "sort", "multinomial", "kthvalue", "median"}
+# These give only positions, and those give positions beside values.
+_CHOOSING = {"argmax", "argmin", "multinomial"}
+_RANKING = {"max", "min", "topk", "sort", "kthvalue", "median"}
 # A loop that waits for a guessed condition to change would never end.
 MAX_GUESSED_BRANCHES = 10_000
 
@@ -31,8 +32,10 @@ def invent(
     name, out = operator.base, results[-1]
     if not card.keeps(Geometry.of(out)):
         return
-    if name in _CHOOSING and out.dtype == torch.int64 and (len(results) > 1 or name[1] in "ru"):
+    if name in _CHOOSING or (name in _RANKING and len(results) > 1):
         _assign(out, _spread(arguments, out), CHOICES)
+    elif name == "sum" and arguments["self"].dtype == torch.bool and out.numel():
+        _assign(out, arguments["self"].numel() // out.numel(), SELECTED)
     elif name in ("all", "any"):
         _assign(out, name == "all", _ALL if name == "all" else _ANY)
     elif name in ("isnan", "isposinf", "isneginf") or _tests_finiteness(name, arguments):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from xpusim.frontends.pytorch import copies, dispatch, guesses
 from xpusim.frontends.pytorch.card import Card
-from xpusim.frontends.pytorch.operators import Operator
+from xpusim.frontends.pytorch.operators import Operator, operator_of
 from xpusim.frontends.pytorch.tensors import (
     CARD,
     META,
@@ -136,6 +136,12 @@ def _convolve(card: Card, operator: Operator, arguments: dict[str, Any]) -> Any:
     return dispatch.run(card, operator, arguments | laid)
 
 
+def _convolve_inner(card: Card, operator: Operator, arguments: dict[str, Any]) -> Any:
+    """Its last arguments are only cuDNN's settings."""
+    outer = operator_of(aten.convolution.default)
+    return _convolve(card, outer, {name: arguments[name] for name in outer.positional})
+
+
 def _along_rows(card: Card, operator: Operator, arguments: dict[str, Any]) -> Any:
     laid = {name: arguments[name].contiguous() for name in _CONTIGUOUS[operator.name]}
     return dispatch.run(card, operator, arguments | laid)
@@ -186,5 +192,6 @@ HANDLERS: dict[str, Handler] = {
     **dict.fromkeys(("convolution", "convolution_backward"), _convolve),
     **dict.fromkeys(_CONTIGUOUS, _along_rows),
     **dict.fromkeys(("mm", "addmm", "addmm_", "bmm", "baddbmm", "baddbmm_"), _multiply),
+    "_convolution": _convolve_inner,
     "_grouped_mm": _multiply_groups,
 }

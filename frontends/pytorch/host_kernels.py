@@ -177,6 +177,12 @@ def _convolution_backward_shapes(
     return tuple(g if wanted else None for g, wanted in zip(gradients, output_mask, strict=True))
 
 
+def _ctc_shapes(log_probs: Tensor, target_lengths: Any, **_: Any) -> tuple[Tensor, Tensor]:
+    steps, batch = log_probs.shape[:2]
+    states = 2 * max(target_lengths, default=0) + 1
+    return log_probs.new_empty(batch), log_probs.new_empty(batch, steps, states)
+
+
 _FOR_CARDS_ONLY: dict[str, Callable[..., Any]] = {
     "_thnn_fused_lstm_cell": host_cells.lstm,
     "_thnn_fused_lstm_cell_backward_impl": host_cells.lstm_backward,
@@ -195,6 +201,8 @@ _STAND_INS: dict[str, Callable[..., Any]] = _FOR_CARDS_ONLY | {
     f"{_EFFICIENT}_backward": _efficient_backward,
 }
 _SHAPES: dict[str, Callable[..., Any]] = _FOR_CARDS_ONLY | {
+    "_ctc_loss": _ctc_shapes,
+    "_ctc_loss_backward": lambda log_probs, **_: log_probs.new_empty(log_probs.shape),
     "convolution": _convolution_shape,
     "convolution_backward": _convolution_backward_shapes,
 }

@@ -13,9 +13,9 @@ _ALONG_DIM = {"index_select", "gather", "index_add", "index_copy", "index_reduce
 _ALONG_DIM |= {"scatter", "scatter_add", "scatter_reduce"}
 _BY_AXIS = {"index", "_index_put_impl"}
 _FLAT = {"take", "put"}
-_LABELS = {"nll_loss_forward", "nll_loss2d_forward"}
+_LABELS = {"nll_loss_forward", "nll_loss2d_forward", "multi_margin_loss"}
 _BAGS = {"_embedding_bag", "_embedding_bag_forward_only"}
-INDEXING = _ALONG_DIM | _BY_AXIS | _FLAT | _LABELS | _BAGS
+INDEXING = _ALONG_DIM | _BY_AXIS | _FLAT | _LABELS | _BAGS | {"embedding_renorm"}
 _READING = {"index_select", "gather", "index", "take"} | _LABELS | _BAGS
 
 
@@ -62,8 +62,8 @@ def _limits(name: str, table: Tensor, arguments: dict[str, Any]) -> Iterator[_Li
         yield _Limit(arguments["index"], table.numel(), True, "elements")
     elif name in _LABELS and table.ndim:
         classes = table.shape[min(1, table.ndim - 1)]
-        yield _Limit(arguments["target"], classes, False, "classes", arguments["ignore_index"])
-    elif name in _BAGS:
+        yield _Limit(arguments["target"], classes, False, "classes", arguments.get("ignore_index"))
+    elif name in _BAGS or name == "embedding_renorm":
         yield _Limit(arguments["indices"], len(table), False, "rows")
     elif name in _ALONG_DIM and -table.ndim <= (dim := arguments["dim"]) < table.ndim:
         what = f"positions along dimension {dim % table.ndim}"

@@ -12,7 +12,7 @@ from xpusim.sim.trace import Trace, TraceEvent
 
 
 class Orders(NamedTuple):
-    """How to run a script. It is stopped after an optimiser has taken `steps` steps."""
+    """How to run a script. It is stopped once its optimisers have each taken `steps` steps."""
 
     spec: DeviceSpec
     values: bool
@@ -21,6 +21,8 @@ class Orders(NamedTuple):
     steps: int | None
     # Whether it is only being tried for size, so that running out of memory needs no traceback.
     is_trial: bool = False
+    # Whether it is named as after `python -m`.
+    is_module: bool = False
 
 
 class Entry(NamedTuple):

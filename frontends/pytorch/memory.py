@@ -50,6 +50,7 @@ class CardMemory:
         # Freed blocks that wait for other streams, and those that should have.
         self._held: list[tuple[int, list[Event]]] = []
         self._exposed: dict[Pool, list[_Dropped]] = defaultdict(list)
+        self._reused: dict[Stream, list[_Dropped]] = defaultdict(list)
         self._workspaces: dict[object, Storage] = {}
 
     def configure(self, text: str = "") -> None:
@@ -76,8 +77,10 @@ class CardMemory:
         self.allocator.stream = stream.name
         if (allocation := self._ctx.memory.allocate(nbytes, name, "tensor", "gm")) is None:
             return None
-        if self._exposed and nbytes:
-            self._check_exposed(stream, nbytes)
+        if nbytes and (
+            exposed := self._exposed.pop(Pool(stream.name, nbytes <= SMALL_REQUEST), None)
+        ):
+            self._reused[stream] += exposed
         ref = StorageRef(allocation, self._ctx, None)
         return Storage(owner, nbytes, known, ref, stream, self._drop)
 
@@ -128,9 +131,10 @@ class CardMemory:
             _Dropped(storage.ref.allocation, pool, recorded, storage.visitors, site)
         )
 
-    def _check_exposed(self, stream: Stream, nbytes: int) -> None:
-        """Freeing is harmless until the pool is asked for memory again."""
-        for dropped in self._exposed.pop(Pool(stream.name, nbytes <= SMALL_REQUEST), ()):
+    def check_reuse(self) -> None:
+        """Before a launch. Freeing is harmless until the pool's next tensor is put to work."""
+        stream = self._queues.thread.stream
+        for dropped in self._reused.pop(stream, ()):
             for other, use in dropped.visitors.items():
                 if other in dropped.recorded or self._queues.is_ordered(stream, other, use.epoch):
                     continue

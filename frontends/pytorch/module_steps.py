@@ -25,10 +25,9 @@ from xpusim.frontends.pytorch.session import plugged_in
 from xpusim.frontends.pytorch.tensors import CUDA, META, map_tensors
 from xpusim.memory.errors import InvalidArgument, ResourceExhausted, is_own
 from xpusim.numerics.arrays import Array, Shape
+from xpusim.sim.steps import STEPS_TO_THE_PEAK
 from xpusim.sim.trace import ModelStart, TensorInfo
 
-# The optimiser's state appears at the end of the first, and the holes settle in the next two.
-_TRAINING_STEPS = 3
 _OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {
     "sgd": torch.optim.SGD,
     "sgd-momentum": partial(torch.optim.SGD, momentum=0.9),
@@ -135,7 +134,7 @@ class ModuleRun:
         optimizer = _OPTIMIZERS[name](weights)
         # From a scale of 1, it skips no step to find one that does not overflow.
         scaler = torch.amp.GradScaler(CUDA.type, 1.0, enabled=self._recipe.autocast == "float16")
-        for _ in range(_TRAINING_STEPS):
+        for _ in range(STEPS_TO_THE_PEAK):
             optimizer.zero_grad()
             with self._autocast():
                 loss = self._loss(dict(_named_tensors(call())))

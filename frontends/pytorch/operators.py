@@ -21,6 +21,7 @@ _GATHERING |= {"_embedding_bag_forward_only", "embedding_renorm_"}
 # These overwrite those parts, and pass on the rest without looking at it.
 _SCATTERING = {"_index_put_impl_", "index_copy", "index_fill", "scatter", "masked_fill", "put"}
 _SCATTERING |= {"masked_scatter", "scatter_reduce", "index_reduce"}
+_SHAPED_BY_ARGUMENTS = ("aten.index.Tensor", "aten._ctc_loss.default")
 # Batch norms update these, though their schemas do not say so.
 _RUNNING = ("running_mean", "running_var")
 
@@ -34,9 +35,9 @@ class Operator:
         self.name = self.qualified.removeprefix("aten::")
         self.base = self.name if self.name.endswith("__") else self.name.removesuffix("_")
         self.is_pointwise = torch.Tag.pointwise in overload.tags
-        # `index` is tagged too, but its masks have become positions before it runs.
+        # Masks become positions before `index` runs, and `_ctc_loss` has its lengths as numbers.
         is_tagged = torch.Tag.dynamic_output_shape in overload.tags
-        self.has_dynamic_shape = is_tagged and self.name != "index"
+        self.has_dynamic_shape = is_tagged and str(overload) not in _SHAPED_BY_ARGUMENTS
         # Floats change no shape in these, and a learning rate differs in every step.
         self.ignores_floats = self.is_pointwise or self.name.startswith(
             ("_foreach_", "_fused_", "fill_", "masked_fill")

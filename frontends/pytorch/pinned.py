@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from xpusim.devices.streams import Stream
 from xpusim.frontends.pytorch.card import Card
@@ -19,9 +20,14 @@ _DESCRIBING = {
     *("__get__", "__set__", "__len__", "__hash__", "size", "dim", "numel", "stride", "data_ptr"),
     *("is_pinned", "is_contiguous", "element_size", "storage_offset", "is_floating_point"),
     *("untyped_storage", "is_complex", "nelement", "ndimension", "requires_grad_", "pin_memory"),
-    *("empty_like", "zeros_like", "ones_like", "new_empty", "new_zeros", "new_ones"),
+    *("new_empty", "new_zeros", "new_ones", "new_full", "get_device"),
+    *(f"{name}_like" for name in ("empty", "zeros", "ones", "full", "rand", "randn", "randint")),
 }
-_OPERATORS_IN_PLACE = {f"__i{name}__" for name in ("add", "sub", "mul", "truediv", "div", "pow")}
+_OPERATORS_IN_PLACE = {name for name in dir(Tensor) if name.startswith("__i")}
+_OPERATORS_IN_PLACE -= {"__index__", "__int__", "__invert__", "__iter__"}
+_COPYING = {"copy_", "to", "cuda", "__setitem__", "type_as"}
+# These look only at their first tensor's elements.
+_AFTER_A_PATTERN = {"view_as", "reshape_as", "expand_as", "type_as", "to"}
 
 
 class _Copy(NamedTuple):
@@ -57,6 +63,11 @@ def note_copy(card: Card, tensor: Tensor, writes: bool) -> None:
         _watch(each)
 
 
+def watch_if_pending(tensor: Tensor) -> None:
+    if type(tensor) in _WATCHING and is_pinned(tensor) and _pending(tensor):
+        _watch(tensor)
+
+
 def check_access(tensor: Tensor, writes: bool, by: Stream | None = None) -> None:
     """By the host, or by another copy on a stream."""
     copies, extent = _pending(tensor), _extent(tensor)
@@ -87,9 +98,9 @@ class Watched(Tensor):
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         with C.DisableTorchFunctionSubclass():
             tensors = tensors_in([*args, *kwargs.values()])
-            watched: list[Tensor] = [each for each in tensors if type(each) is Watched]
+            watched: list[Tensor] = [each for each in tensors if isinstance(each, Watched)]
             for each in watched:
-                each.__class__ = Tensor
+                each.__class__ = Parameter if isinstance(each, Parameter) else Tensor
             try:
                 result = func(*args, **kwargs)
             finally:
@@ -101,15 +112,25 @@ class Watched(Tensor):
         return result
 
 
+class WatchedParameter(Watched, Parameter):
+    """The same for a weight that is being moved to the host."""
+
+
+_WATCHING: dict[type, type[Tensor]] = {Tensor: Watched, Parameter: WatchedParameter}
+
+
 def _check_call(name: str, args: Any, kwargs: Any, watched: list[Tensor], result: Any) -> None:
     in_place = name in _OPERATORS_IN_PLACE or name == "__setitem__"
     in_place |= name.endswith("_") and not name.endswith("__")
     written = [*args[:in_place], kwargs.get("out")]
     results = [each for each in tensors_in(result) if is_pinned(each)]
-    # A copy to or from the card has checked for itself, by its stream.
-    others = tensors_in([*args, result])
-    if name == "__get__" or any(true_device(each) != CPU for each in others):
+    if name == "__get__" or (isinstance(result, str) and name == "type"):
         watched = []
+    elif name in _AFTER_A_PATTERN:
+        watched = [each for each in watched if each is args[0]]
+    # A copy to or from the card has checked for itself, but the host reads a single number.
+    if any(true_device(each) != CPU for each in tensors_in([*args, result])):
+        watched = [each for each in watched if not (each.ndim or name in _COPYING)]
     for each in watched:
         if any(each is target for target in written):
             check_access(
@@ -127,8 +148,8 @@ def _is_view(index: Any) -> bool:
 
 
 def _watch(tensor: Tensor | None) -> None:
-    if type(tensor) is Tensor:
-        tensor.__class__ = Watched
+    if tensor is not None and type(tensor) in _WATCHING:
+        tensor.__class__ = _WATCHING[type(tensor)]
 
 
 def _pending(tensor: Tensor) -> list[_Copy]:

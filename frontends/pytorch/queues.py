@@ -1,6 +1,7 @@
 """The card's streams as PyTorch uses them, and the host's place in time."""
 
 import threading
+import warnings
 
 import torch
 
@@ -30,6 +31,7 @@ class Queues:
         self.streams = [self.default]
         self.thread = _PerThread(self.default)
         self.fault: str | None = None
+        self.on_hidden_wait = "default"  # torch.cuda's sync debug mode
         self._milestones = self._taken = 0
         self._schedule = LiveSchedule(ctx.trace())
 
@@ -48,6 +50,14 @@ class Queues:
 
     def wait(self, *targets: Stream | Event, hidden_in: str | None = None) -> None:
         """Block the host. `hidden_in` names the call, if waiting is only its side effect."""
+        if hidden_in and self.on_hidden_wait == "error":
+            raise RuntimeError("called a synchronizing CUDA operation")
+        if hidden_in and self.on_hidden_wait == "warn":
+            warnings.warn_explicit(
+                "called a synchronizing CUDA operation",
+                UserWarning,
+                *(user_site() or ("xpusim", 0)),
+            )
         if hidden_in:
             self.mark(Milestone("sync", hidden_in, user_site()))
         self._ctx.device.streams.host_wait(targets, self._ctx.device.number)

@@ -6,7 +6,16 @@ from contextlib import contextmanager
 import torch
 
 from xpusim.frontends.pytorch import backend
-from xpusim.frontends.pytorch.api import clocks, cuda, limits, memory, saving, streams, tensors
+from xpusim.frontends.pytorch.api import (
+    clocks,
+    cuda,
+    interrupts,
+    limits,
+    memory,
+    saving,
+    streams,
+    tensors,
+)
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.api.training import Training
 from xpusim.frontends.pytorch.card import SLOT, Card
@@ -26,7 +35,7 @@ def plugged_in(card: Card) -> Iterator[Training]:
         SLOT.card = card
         patches.set(SLOT, is_active=True)
         patches.callback(backend.claim_cuda(estimates=not card.values)._destroy)
-        for part in (limits, cuda, streams, memory, tensors, saving, clocks):
+        for part in (limits, cuda, streams, memory, tensors, saving, clocks, interrupts):
             part.install(patches, card)
         training.install(patches)
         yield training

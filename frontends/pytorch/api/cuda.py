@@ -38,8 +38,6 @@ def install(patches: Patches, card: Card) -> None:
         is_tf32_supported=is_ampere,
         is_current_stream_capturing=False,
         get_arch_list=[f"sm_{properties.major}{properties.minor}"],
-        get_sync_debug_mode=0,
-        set_sync_debug_mode=None,
         ipc_collect=None,
         current_blas_handle=0,
     )

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 import torch
+from torch.multiprocessing.spawn import ProcessRaisedException
 
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card
@@ -27,8 +28,9 @@ _CUDA_LIBRARY = re.compile(r"lib(cudart|cuda|cublas|nvrtc|c10_cuda|torch_cuda)\w
 _REAL_CARD = re.compile(
     r"no attribute '_cud\w+'|not linked with support for cuda|not compiled with CUDA"
     r"|no NVIDIA driver|dummy base class \w+|0 active drivers|CUDA_HOME environment variable"
-    r"|NVML|nvidia-ml-py|resizePrivateUse1Bytes"
+    r"|NVML Shared Library|nvidia-ml-py|resizePrivateUse1Bytes"
 )
+_FROM_TORCH = (AssertionError, AttributeError, ImportError, OSError, RuntimeError)
 _NO_KERNEL = re.compile(rf"Could not run '(\S+)' with arguments from the '(\w*?)(CUDA|{BACKEND})'")
 
 
@@ -65,7 +67,15 @@ def as_refusal(error: BaseException) -> Unimplemented | None:
     if isinstance(error, NotImplementedError) and (missing := _NO_KERNEL.search(str(error))):
         kind = f"{missing[2]} tensors" if missing[2] else "Operators without a CPU kernel"
         return Unimplemented(f"{kind} are not simulated on the card, and {missing[1]} needs them.")
-    if needs := _REAL_CARD.search(str(error)):
+    if isinstance(error, torch.AcceleratorError) and "invalid device ordinal" in str(error):
+        return Unimplemented(str(error).partition("\n")[2] + " A second card is not simulated.")
+    needs = _REAL_CARD.search(str(error))
+    if needs and isinstance(error, ProcessRaisedException):
+        return Unimplemented(
+            "A process that the script started asked for the card, which only the script's own "
+            "process has. Run its work there."
+        )
+    if needs and isinstance(error, _FROM_TORCH):
         return Unimplemented(
             f"This call needs a real card or its driver, and is not simulated ({needs[0]})."
         )

@@ -7,6 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
@@ -49,7 +50,7 @@ def _to(
     target = as_true_device(device)
     if CARD not in (target, _true_device(self)):
         return original(self, device=device, non_blocking=non_blocking)
-    with card.staging():
+    with card.setting_up():
         return _as_bytes(self).to(target).untyped_storage()
 
 
@@ -85,40 +86,40 @@ def _through_host(original: Callable[..., Any], *args: Any, **kwargs: Any) -> An
 
 
 def _warn_of_unknown_values(patches: Patches, card: Card) -> None:
-    seen: list[UntypedStorage] = []
+    """What the host has done with its zeros is not followed, so then all its files are in doubt."""
+    doubts: set[str] = set()
 
-    def tag(original: Callable[..., str], storage: UntypedStorage) -> str:
-        seen.extend([storage] * _is_made_up(storage))
-        return original(storage)
-
-    def warn(file: Any) -> None:
+    def warn(file: Any, verb: str) -> None:
         name = getattr(file, "name", "A buffer") if hasattr(file, "write") else file
-        text = f"{name} was saved from values that the estimate does not have, so it holds zeros"
-        card.assume(text := f"{text} in their place")
+        text = f"{name} was saved by an estimate, and {verb} zeros in place of unknown values"
+        card.assume(text)
         site = card.origins.site() or user_site() or ("xpusim", 0)
         warnings.warn_explicit(f"xpusim: {text}.", UserWarning, site[0], site[1])
 
-    def save(original: Callable[..., None], obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-        seen.clear()
-        original(obj, f, *args, **kwargs)
-        if seen:
-            seen.clear()
-            warn(f)
+    def tag(original: Callable[..., str], storage: UntypedStorage) -> str:
+        if behind := vars(storage).get("behind"):
+            if behind.nbytes and (behind.guesses or not behind.known):
+                doubts.add("holds")
+        elif card.has_given_zeros:
+            doubts.add("holds" if vars(storage).get("guesses") else "may hold")
+        return original(storage)
 
-    def save_file(
-        original: Any, tensors: dict[str, Tensor], filename: Any, *a: Any, **k: Any
-    ) -> None:
-        original(tensors, filename, *a, **k)
-        if any(_is_made_up(each.untyped_storage()) for each in tensors.values()):
-            warn(filename)
+    def save(original: Callable[..., None], obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
+        doubts.clear()
+        original(obj, f, *args, **kwargs)
+        if doubts:
+            warn(f, min(doubts))
+
+    def save_bytes(position: int, name: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+        saved = original(*args, **kwargs)
+        if card.has_given_zeros or (position and card.has_absent_weights):
+            warn(args[position] if len(args) > position else kwargs[name], "may hold")
+        return saved
 
     patches.wrap(torch.serialization, "location_tag", tag)
     patches.wrap(torch, "save", save)
+    for name in ("save", "savez", "savez_compressed"):
+        patches.wrap(np, name, partial(save_bytes, 0, "file"))
     if find_spec("safetensors"):
-        patches.wrap(import_module("safetensors.torch"), "save_file", save_file)
-
-
-def _is_made_up(storage: UntypedStorage) -> bool:
-    if behind := vars(storage).get("behind"):
-        return bool(behind.nbytes and (behind.guesses or not behind.known))
-    return bool(vars(storage).get("guesses"))
+        module = import_module("safetensors.torch")
+        patches.wrap(module, "serialize_file", partial(save_bytes, 1, "filename"))

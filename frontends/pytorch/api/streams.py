@@ -8,7 +8,7 @@ from torch import Tensor
 from xpusim.devices import launch, streams
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card, current_card
-from xpusim.frontends.pytorch.tensors import CUDA, storage_of
+from xpusim.frontends.pytorch.tensors import CUDA, C, storage_of
 from xpusim.memory.dtypes import float32
 from xpusim.memory.origins import GIVEN_ORIGIN
 from xpusim.sim.trace import Milestone, Task
@@ -16,6 +16,7 @@ from xpusim.sim.work import Streaming
 
 # After this many answers of "not yet" in a row, the host is taken to spin until the work ends.
 _PATIENT_QUERIES = 100
+_DEBUG_MODES = ("default", "warn", "error")
 
 
 class _Awaitable:
@@ -173,4 +174,11 @@ def install(patches: Patches, card: Card) -> None:
         patches.set(module, Stream=Stream, Event=Event)
     patches.set(torch.cuda, default_stream=lambda device=None: Stream(stream_id=0))
     patches.set(torch.cuda, _sleep=spin)
+    patches.set(
+        C,
+        _cuda_get_sync_debug_mode=lambda: _DEBUG_MODES.index(queues.on_hidden_wait),
+        _cuda_set_sync_debug_mode=lambda mode: setattr(
+            queues, "on_hidden_wait", _DEBUG_MODES[mode]
+        ),
+    )
     patches.set(Tensor, record_stream=record_stream)

@@ -1,5 +1,6 @@
 """Tensors on the card say that they are on "cuda", and "cuda" sends them there."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,11 +10,12 @@ from torch import Tensor
 from torch._subclasses import FakeTensor
 from torch.utils._device import DeviceContext, _device_constructors
 
-from xpusim.frontends.pytorch import pinned
-from xpusim.frontends.pytorch.absent import is_absent
+from xpusim.frontends.pytorch import blanks, pinned
+from xpusim.frontends.pytorch.absent import is_absent, materialise
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.copies import require_ordinal
+from xpusim.frontends.pytorch.origins import is_users
 from xpusim.frontends.pytorch.tensors import (
     BACKEND,
     CARD,
@@ -26,6 +28,7 @@ from xpusim.frontends.pytorch.tensors import (
     require_plain,
     true_device,
 )
+from xpusim.memory.findings import Kind
 
 _FROM_DATA = ("tensor", "as_tensor", "asarray", "sparse_coo_tensor", "sparse_csr_tensor")
 _PINNING = ["empty", "empty_strided", "zeros", "ones", "full", "rand", "randn", "randint", "arange"]
@@ -71,15 +74,14 @@ def install(patches: Patches, card: Card) -> None:
     patches.wrap(Tensor, "cpu", lambda _, self, **options: self.to(CPU, **options))
     patches.wrap(Tensor, "type", _type)
     patches.wrap(Tensor, "numpy", _numpy)
+    patches.wrap(Tensor, "share_memory_", partial(_share, card))
     patches.wrap(Tensor, "new_tensor", _from_data)
     patches.wrap(torch._tensor_str, "_tensor_str", _contents)
     for name in (*_FROM_DATA, *_PINNING):
         wrapped = patches.wrap(torch, name, _from_data if name in _FROM_DATA else _pinning)
         torch.jit._builtins._register_builtin(wrapped, f"aten::{name}")
-    if not card.values:
-        torch.jit._builtins._register_builtin(
-            patches.wrap(torch, "empty", partial(_empty, card)), "aten::empty"
-        )
+    wrapped = patches.wrap(torch, "empty", partial(_empty, card))
+    torch.jit._builtins._register_builtin(wrapped, "aten::empty")
     for name in _PINNING_METHODS:
         patches.wrap(Tensor, name, _pinning)
     make = Tensor._make_wrapper_subclass
@@ -168,13 +170,22 @@ def _pinning(original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tens
 
 
 def _empty(card: Card, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    """In an estimate, one layer's weights may be more than the host can even reserve."""
     try:
-        return original(*args, **kwargs)
+        made = original(*args, **kwargs)
     except RuntimeError as error:
-        if "DefaultCPUAllocator" not in str(error):
+        # In an estimate, one layer's weights may be more than the host can even reserve.
+        if card.values or "DefaultCPUAllocator" not in str(error):
             raise
-    return card.absent(Geometry.of(original(*args, **kwargs | {"device": "meta"})))
+        return card.absent(Geometry.of(original(*args, **kwargs | {"device": "meta"})))
+    if card.ctx.checks.wants(Kind.UNINITIALIZED_READ) and is_users(sys._getframe(2)):
+        blanks.poison(made)
+    return made
+
+
+def _share(card: Card, original: Callable[..., Tensor], self: Tensor) -> Tensor:
+    if is_absent(self):
+        materialise(card, self)
+    return original(self)
 
 
 def _numpy(original: Callable[..., Any], self: Tensor, *, force: bool = False) -> Any:

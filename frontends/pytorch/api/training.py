@@ -1,6 +1,7 @@
 """Following a script's modules, backward passes and optimisers, for its steps and its memory."""
 
 from collections.abc import Callable, Iterable
+from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -13,9 +14,18 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from xpusim.frontends.pytorch import absent, blanks, pinned
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card
-from xpusim.frontends.pytorch.tensors import CPU, C, Geometry, find_storage, tensors_in, true_device
+from xpusim.frontends.pytorch.tensors import (
+    CPU,
+    C,
+    Geometry,
+    find_storage,
+    storage_of,
+    tensors_in,
+    true_device,
+)
 from xpusim.sim.trace import MemoryRole, Milestone
 
 # In an estimate, a larger weight has no values even while it is on the host.
@@ -27,18 +37,20 @@ _RECURRENT = (
 
 
 class Training:
-    """`on_step` is called with the number of steps that an optimiser has now taken."""
+    """After each step of an optimiser, `on_step` is given the counts of all on the card."""
 
     def __init__(self, card: Card) -> None:
         self._card = card
         self._models: WeakSet[Module] = WeakSet()
         self._optimizers: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()
-        self._has_started = False
-        self.on_step: Callable[[int], None] | None = None
+        self._identities: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+        self._numbers, self._is_moving = count(), False
+        self.on_step: Callable[[list[int]], None] | None = None
 
     def install(self, patches: Patches) -> None:
         patches.wrap(Module, "_call_impl", self._call)
         patches.wrap(Module, "_apply", self._apply)
+        patches.wrap(Optimizer, "add_param_group", self._add_group)
         patches.wrap(Parameter, "__new__", self._parameter)
         patches.wrap(torch.autograd, "_engine_run_backward", self._backward)
         patches.wrap(torch.amp.GradScaler, "scale", self._scale)
@@ -49,15 +61,21 @@ class Training:
 
     def label_memory(self) -> None:
         """Say which storages hold weights, gradients and optimisers' state."""
-        weights: list[Tensor] = [each for model in self._models for each in model.parameters()]
-        for optimizer in self._optimizers:
-            weights += (each for group in optimizer.param_groups for each in group["params"])
+        for model in list(self._models):
+            self._label_learnt(list(model.parameters()))
+        for optimizer in list(self._optimizers):
+            self._label_optimizer(optimizer)
+
+    def _label_learnt(self, weights: list[Any]) -> None:
         with self._card.lock, C.DisableTorchFunction():
             self._label(weights, "weights")
             self._label((each.grad for each in weights if each.is_leaf), "gradients")
-            for optimizer in self._optimizers:
-                states = (each for each in optimizer.state.values() if isinstance(each, dict))
-                self._label(tensors_in([[*each.values()] for each in states]), "optimizer_state")
+
+    def _label_optimizer(self, optimizer: Optimizer) -> None:
+        self._label_learnt(_weights_of(optimizer))
+        states = [[*each.values()] for each in optimizer.state.values() if isinstance(each, dict)]
+        with self._card.lock, C.DisableTorchFunction():
+            self._label(tensors_in(states), "optimizer_state")
 
     def _label(self, tensors: Iterable[Tensor | None], role: MemoryRole) -> None:
         for tensor in tensors:
@@ -74,6 +92,9 @@ class Training:
     def _adopt(self, model: Module) -> None:
         self._card.origins.name_modules(model)
         self._models.add(model)
+        self._label_held(model)
+
+    def _label_held(self, model: Module) -> None:
         with self._card.lock, C.DisableTorchFunction():
             self._label([*model.parameters(), *model.buffers()], "weights")
 
@@ -84,7 +105,10 @@ class Training:
         if not card.values and type(data) is Tensor and true_device(data) == CPU:
             is_plain = data.layout == torch.strided and data.is_floating_point()
             if is_plain and data.nbytes > _KEPT_WEIGHT_BYTES:
+                is_blank = blanks.is_blank(data)
                 data = card.absent(Geometry.of(data))
+                storage_of(data).is_written = not is_blank
+                card.has_absent_weights = True
         made = original(cls, data, *args, **kwargs)
         if type(made) is Parameter:
             with card.lock:
@@ -94,13 +118,20 @@ class Training:
     def _apply(
         self, original: Callable[..., Module], model: Module, *args: Any, **kwargs: Any
     ) -> Any:
-        if self._card.thread.is_staging:
+        if self._is_moving:
             return original(model, *args, **kwargs)
+        self._is_moving = True
         try:
-            with self._card.staging():
+            with self._card.setting_up():
                 return original(model, *args, **kwargs)
         finally:
-            self._adopt(model)
+            self._is_moving = False
+            if model in self._card.origins.names:
+                self._label_held(model)
+            else:
+                self._adopt(model)
+            for each in model.parameters():
+                pinned.watch_if_pending(each)
 
     def _call(self, original: Callable[..., Any], model: Module, *args: Any, **kwargs: Any) -> Any:
         card, origins = self._card, self._card.origins
@@ -111,8 +142,11 @@ class Training:
                 origins.name_modules(model, stack[-1])
             else:
                 self._adopt(model)
-        if is_outermost and not self._has_started and self._uses_card(model, args):
-            self._has_started = True
+        if is_outermost and card.has_absent_weights:
+            for each in filter(absent.is_absent, model.parameters()):
+                absent.materialise(card, each)
+        if is_outermost and not card.has_started and self._uses_card(model, args):
+            card.has_started = True
             card.queues.mark(Milestone("start"))
         if isinstance(model, torch.nn.RNNBase) and self._uses_card(model, args):
             card.note(_RECURRENT)
@@ -123,7 +157,7 @@ class Training:
         finally:
             name = stack.pop()
         if is_outermost and card.log.next_number > launched:
-            card.queues.mark(Milestone("module", name))
+            card.queues.mark(Milestone("module", name, identity=self._identity(model)))
         return result
 
     def _uses_card(self, model: Module, args: tuple[Any, ...]) -> bool:
@@ -154,17 +188,31 @@ class Training:
         original(*args, **kwargs)
         self._card.checks.scales_losses = False
 
+    def _add_group(
+        self, original: Callable[..., None], optimizer: Optimizer, *a: Any, **k: Any
+    ) -> None:
+        original(optimizer, *a, **k)
+        self._before_step(optimizer)
+
     def _before_step(self, optimizer: Optimizer, *_: Any) -> None:
-        self._optimizers.setdefault(optimizer, 0)
+        if any(each.is_cuda for each in _weights_of(optimizer)):
+            self._optimizers.setdefault(optimizer, 0)
 
     def _after_step(self, optimizer: Optimizer, *_: Any) -> None:
-        weights = [each for group in optimizer.param_groups for each in group["params"]]
-        if not any(each.is_cuda for each in weights):
+        if optimizer not in self._optimizers:
             return
-        self.label_memory()
+        self._label_optimizer(optimizer)
         self._card.guessed_branches.clear()
-        name = f"{type(optimizer).__name__} on {sum(map(Tensor.numel, weights)):,} weights"
-        self._card.queues.mark(Milestone("optimizer", name))
+        weights = sum(map(Tensor.numel, _weights_of(optimizer)))
+        name = f"{type(optimizer).__name__} on {weights:,} weights"
+        self._card.queues.mark(Milestone("optimizer", name, identity=self._identity(optimizer)))
         self._optimizers[optimizer] += 1
         if self.on_step:
-            self.on_step(self._optimizers[optimizer])
+            self.on_step(list(self._optimizers.values()))
+
+    def _identity(self, owner: object) -> int:
+        return self._identities.setdefault(owner, next(self._numbers))
+
+
+def _weights_of(optimizer: Optimizer) -> list[Tensor]:
+    return [each for group in optimizer.param_groups for each in group["params"]]

@@ -82,9 +82,23 @@ def test_a_model_on_meta_can_be_moved(card):
 
 
 def test_using_large_weights_on_the_host_is_an_assumption(card):
-    out = nn.Linear(1024, 1024)(torch.ones(2, 1024))
+    out = torch.ones(2, 1024) @ nn.Linear(1024, 1024).weight
     assert (out.device.type, out.shape, card.report().launches) == ("cpu", (2, 1024), [])
     assert "no values on the host" in assumed(card)
+
+
+def test_a_module_that_stays_on_the_host_can_be_trained_there(card):
+    layer = nn.Linear(1024, 512)
+    layer(torch.ones(2, 1024)).cuda().sum().backward()
+    assert (layer.weight.grad.device.type, layer.weight.grad.shape) == ("cpu", (512, 1024))
+    assert "used on the host are zeros" in assumed(card)
+    assert nn.Linear(1024, 512).share_memory().weight.is_shared()
+
+
+def test_a_long_ctc_loss_needs_only_its_lengths(card):
+    scores, labels = unknown(1000, 32, 512).requires_grad_(), torch.ones(32, 50).long().cuda()
+    nn.functional.ctc_loss(scores, labels, [1000] * 32, [50] * 32).backward()
+    assert scores.grad.shape == scores.shape
 
 
 def test_integers_and_small_tensors_keep_their_values(card):
@@ -92,6 +106,11 @@ def test_integers_and_small_tensors_keep_their_values(card):
     assert lengths.tolist() == [5, 9]
     assert torch.linspace(0, 1, 3, device="cuda").tolist() == [0, 0.5, 1]
     assert assumed(card) == ""
+
+
+def patched(positions):
+    positions[:1] = torch.tensor([3])
+    return positions
 
 
 GUESSES = {
@@ -103,6 +122,8 @@ GUESSES = {
     "close": (lambda x: torch.allclose(x, x + 0), True, "all() of unknown"),
     "list": (lambda x: x[0, :2].tolist(), [0, 0], "as zeros"),
     "mask": (lambda x: x[x > 0].shape, (32,), "select every element"),
+    "count": (lambda x: (x > 0).sum().item(), 32, "select every element"),
+    "patched": (lambda x: patched(x.argmax(1)).tolist()[:2], [3, 3], "evenly"),
     "unique": (lambda x: x.unique().shape, (32,), "select every element"),
     "routing": (lambda x: x.topk(2).indices.flatten().bincount().tolist(), [4] * 4, "evenly"),
     "token": (lambda x: x[0].argmax().item(), 2, "evenly"),
@@ -145,11 +166,12 @@ def test_a_loop_that_waits_for_an_unknown_value_is_stopped(card, monkeypatch):
         converge()
 
 
-@pytest.mark.parametrize("place", ["card", "copied", "host"])
+@pytest.mark.parametrize("place", ["card", "copied", "cast", "host"])
 def test_a_file_saved_from_unknown_values_is_warned_about(place, card, tmp_path):
     model = nn.Linear(1024, 1024).to("cpu" if place == "host" else "cuda")
-    state = {k: v.cpu() if place == "copied" else v for k, v in model.state_dict().items()}
-    with pytest.warns(UserWarning, match="model.pt was saved from values"):
+    move = {"copied": torch.Tensor.cpu, "cast": lambda x: x.cpu().half()}.get(place, lambda x: x)
+    state = {k: move(v) for k, v in model.state_dict().items()}
+    with pytest.warns(UserWarning, match="model.pt was saved by an estimate"):
         torch.save(state, tmp_path / "model.pt")
     assert "model.pt was saved" in assumed(card)
     assert not torch.load(tmp_path / "model.pt", "cpu")["weight"].any()
@@ -161,3 +183,13 @@ def test_one_layer_may_be_larger_than_the_host():
     with runner.VirtualCard(overrides={"gm.size": "8 TiB"}, values=False):
         layer = nn.Linear(2**20, 2**20, bias=False).cuda()
         assert torch.cuda.memory_allocated() == layer.weight.nbytes == 2**42
+
+
+@pytest.mark.parametrize("library", ["numpy", "safetensors.torch"])
+def test_other_libraries_files_are_warned_about(library, tmp_path):
+    module = pytest.importorskip(library)
+    save_file = getattr(module, "save_file", None)  # bound before there is a card
+    with runner.VirtualCard(values=False):
+        x = unknown(2).cpu()
+        with pytest.warns(UserWarning, match="may hold zeros"):
+            save_file({"x": x}, tmp_path / "x") if save_file else module.save(tmp_path / "x", x)

@@ -53,6 +53,70 @@ def reading_past_the_cache(fixed):
     F.scaled_dot_product_attention(ones(1, 2, 1, 8), seen, seen)  # uninitialized-read
 
 
+def a_parameter_that_was_never_initialised(fixed):
+    module = torch.nn.Module()
+    module.small, module.large = (torch.nn.Parameter(torch.empty(n, 600)) for n in (4, 600))
+    for each in module.parameters() if fixed else ():
+        torch.nn.init.normal_(each)
+    module.cuda()
+    module.small.sum()  # uninitialized-read
+    module.large.sum()  # uninitialized-read
+
+
+def filling_only_some_rows_by_index(fixed):
+    out = torch.empty(4, 2, device="cuda")
+    out[ids(0, 2)] = 1
+    out.index_select(0, ids(2, 0)).sum()
+    out[ids(0, 1, 2, 3) % 2 == int(fixed)] = ones(2, 2)
+    out[ids(3)]  # uninitialized-read
+
+
+def reading_the_new_half_of_a_cache(fixed):
+    cache = ones(2, 4)
+    cache = torch.cat([cache, torch.empty_like(cache)], 1)
+    cache[:, : 4 if fixed else 5].sum()  # uninitialized-read
+
+
+def reading_past_a_resize(fixed):
+    ones(4).resize_(400)[: 4 if fixed else 5].sum()  # uninitialized-read
+
+
+def two_streams_writing_one_row(fixed):
+    out, rows, side = ones(4, 2), ids([0, 2], [1, 3 if fixed else 2]), torch.cuda.Stream()
+    values = ones(2, 2)
+    torch.cuda.synchronize()
+    out[rows[0]] = values
+    with torch.cuda.stream(side):
+        out[rows[1]] = values  # write-write-race
+    torch.cuda.synchronize()
+
+
+def prefetching_a_module(fixed):
+    layer, side, x = torch.nn.Linear(4, 4, bias=False), torch.cuda.Stream(), ones(1, 4)
+    with torch.cuda.stream(side):
+        layer.to("cuda", non_blocking=True)
+    if fixed:
+        torch.cuda.current_stream().wait_stream(side)
+    layer(x)  # read-write-race
+
+
+def reading_an_offloaded_weight_early(fixed):
+    layer = torch.nn.Linear(4, 4).cuda()
+    layer(ones(1, 4))
+    layer.to("cpu", non_blocking=True)
+    if fixed:
+        torch.cuda.synchronize()
+    layer.weight.sum()  # missing-wait
+
+
+def using_a_pending_number_on_the_card(fixed):
+    total = ones(4).sum().to("cpu", non_blocking=True)
+    torch.full_like(total, 1), total.type(), torch.ones(1).view_as(total)
+    if fixed:
+        torch.cuda.synchronize()
+    ones(4) * total  # missing-wait
+
+
 def no_wait_for_the_side_stream(fixed):
     side = torch.cuda.Stream()
     with torch.cuda.stream(side):
@@ -242,8 +306,9 @@ def freeing_and_then_waiting():
     with torch.cuda.stream(side):
         x.sum()
     del x
+    successor = torch.empty(8, device="cuda")
     torch.cuda.current_stream().wait_stream(side)
-    ones(8)
+    successor.zero_()
 
 
 def a_branch_on_a_side_stream():

@@ -3,7 +3,9 @@
 import copy
 import io
 import pickle
+import signal
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -94,6 +96,7 @@ def test_torch_is_as_it_was_afterwards():
     assert (dict(vars(torch.Tensor)), dict(vars(torch.cuda)), torch.cuda.is_available()) == before
     assert x.tolist() == [0, 2, 4]
     assert not torch.accelerator.is_available()
+    assert "xpusim" not in str(torch.accelerator.current_accelerator())
 
 
 def test_a_card_can_be_used_again_but_not_with_another():
@@ -323,3 +326,29 @@ def test_cudnns_flags_can_be_set(card):
 def test_a_wrapped_tensor_knows_its_device(card):
     rows = torch.func.vmap(lambda row: row + torch.ones(2, device=row.device))
     assert rows(torch.ones(1, 2, device="cuda")).tolist() == [[2, 2]]
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_tracing_a_convolution(card):
+    layer, (x, y) = nn.Conv2d(2, 2, 3).cuda(), torch.randn(2, 1, 2, 4, 4, device="cuda")
+    assert torch.equal(torch.jit.trace(layer, x)(y), layer(y))
+
+
+def test_a_kunlun_card_has_its_l3():
+    with runner.VirtualCard("kunlun-r200") as card:
+        torch.ones(2, device="cuda")
+    assert card.report().memory["l3"].capacity_bytes == pytest.approx(64 * 2**20, rel=1e-3)
+
+
+def test_an_interrupt_is_not_lost_in_a_finaliser(card):
+    def interrupt_while_freeing():
+        x = torch.ones(2, device="cuda")
+        # A built-in, so that the finaliser is the innermost frame when the signal arrives.
+        x.untyped_storage().behind.on_drop = partial(
+            next, map(signal.raise_signal, [signal.SIGINT])
+        )
+        del x
+        threading.Event().wait(5)
+
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_while_freeing()

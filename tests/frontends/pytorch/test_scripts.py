@@ -38,6 +38,21 @@ def test_a_script_runs_as_under_python(script, tmp_path):
     assert pickle.loads(Path("memory.pickle").read_bytes())["segments"][0]["total_size"] == 2**21
 
 
+def test_a_module_of_a_package_with_uneven_optimizers(execute, tmp_path):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package" / "sizes.py").write_text("WIDTH = 4")
+    (tmp_path / "package" / "train.py").write_text(
+        "import torch\n"
+        "from .sizes import WIDTH\n"
+        "often, seldom = (torch.optim.SGD([torch.ones(WIDTH, device='cuda')]) for _ in 'ab')\n"
+        "for turn in range(1, 99):\n"
+        "    print(turn)\n"
+        "    (often if turn % 5 else seldom).step()\n"
+    )
+    done = execute("--steps", 2, "-m", "package.train")
+    assert (done.status, done.out.split()[-1], done.report["pytorch"]["steps"]) == (0, "10", 2)
+
+
 def test_an_exception_keeps_the_scripts_traceback(script):
     done = script(STEP + "    torch.ones(2, device='cuda') + torch.ones(3, device='cuda')")
     assert (done.status, done.report["stopped_by"][:27]) == (1, "At script.py:3: RuntimeErro")
@@ -124,6 +139,7 @@ def test_other_features_are_refused_by_name(card):
         raise ImportError("libcudart.so.12: cannot open shared object file", name="flash_attn_2")
 
     features = {
+        "second card": lambda: x.to("cuda:1"),
         "CUDA graphs": torch.cuda.CUDAGraph,
         "NCCL": lambda: torch.distributed.init_process_group("nccl"),
         "compiled::kernel": lambda: torch.ops.compiled.kernel(x),
@@ -141,6 +157,7 @@ def test_other_features_are_refused_by_name(card):
         with pytest.raises((RuntimeError, ImportError, AttributeError)) as caught:
             use()
         assert name in str(as_refusal(caught.value)), caught.value
+    assert as_refusal(ValueError("Found no NVIDIA driver in the list")) is None
 
 
 @pytest.mark.parametrize(

@@ -182,3 +182,50 @@ def test_a_pass_that_fails_is_no_step(card):
     with pytest.raises(RuntimeError):
         model(torch.ones(2, 2, device="cuda"))
     assert card.report().pytorch.steps == 0
+
+
+@pytest.mark.parametrize("turns", [(1, 1), (5, 1)])
+def test_a_step_is_a_whole_round_of_optimizers_that_take_turns(turns, card):
+    models = [nn.Linear(2048, 2048).cuda() for _ in turns]
+    optimizers = [torch.optim.SGD(each.parameters()) for each in models]
+    x, times = torch.ones(2048, 2048, device="cuda"), []
+    for _ in range(4):
+        for model, optimizer, count in zip(models, optimizers, turns, strict=True):
+            for _ in range(count):
+                model(x).sum().backward()
+                optimizer.step()
+        torch.cuda.synchronize()
+        times.append(time.perf_counter())
+    pytorch = card.report().pytorch
+    assert pytorch.steps == 4
+    assert pytorch.steady_step.latency_us / 1e6 == pytest.approx(times[3] - times[2], rel=0.01)
+
+
+def test_the_first_step_leaves_out_an_earlier_loop(card):
+    train(2048)
+    train(2048)
+    pytorch = card.report().pytorch
+    assert pytorch.steps == 5
+    assert pytorch.first_step.device_us < 2 * pytorch.steady_step.device_us
+
+
+def test_moving_a_module_during_a_step_is_part_of_the_step(card):
+    class Offloading(nn.Sequential):
+        def forward(self, x):
+            x = self[0].cuda()(x)
+            self[0].cpu()
+            return x
+
+    model, x = Offloading(nn.Linear(4096, 4096)), torch.ones(1, 4096, device="cuda")
+    with torch.no_grad():
+        for _ in range(3):
+            model(x)
+    assert card.report().pytorch.steady_step.latency_us / 1e6 > 2 * 4 * 4096**2 / 32e9  # PCIe 4
+
+
+def test_the_sync_debug_mode_raises_at_a_hidden_wait(card):
+    x = torch.ones(2, device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    torch.cuda.synchronize()
+    with pytest.raises(RuntimeError, match="synchronizing"):
+        x.sum().item()
