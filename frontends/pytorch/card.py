@@ -64,6 +64,8 @@ class Card:
         self.memory = CardMemory(self.ctx, self.queues, self.origins)
         self.checks = TensorChecks(self.ctx, self.queues)
         self.observer: Callable[[], None] | None = None
+        # Raises a Ctrl-C that is waiting for the next operator.
+        self.interrupt: Callable[[], None] | None = None
         # How often each line has branched on an unknown value since an optimiser last stepped.
         self.guessed_branches: dict[object, int] = {}
         # Whether a module has been called on it, and whether the host holds any made-up values.
@@ -79,6 +81,8 @@ class Card:
         if thread.depth:
             yield
             return
+        if self.interrupt:
+            self.interrupt()
         with self.lock, C.DisableTorchFunction(), C._DisableAutocast():
             self.memory.settle()
             queue = self.queues.thread

@@ -136,7 +136,7 @@ class TensorChecks:
         if given := [least for each in inputs if (least := _extreme(each))]:
             # Beside a mask, which is minus infinity or the type's least value, only +inf is new.
             made &= {"inf"} if all(each < 0 for each in given) else set()
-        if made:
+        if made and not (made == {"-inf"} and name == "aten::log"):  # which makes a mask of 0 and 1
             text = f"{name} turns finite input into {' and '.join(sorted(made))} in float16."
             self.report(Kind.NON_FINITE, name, text, storage)
 

@@ -148,7 +148,8 @@ def _transfer(
     """
     if not tensor.numel():
         return
-    is_upload, is_staged = direction == "to_device", card.thread.is_staging
+    is_upload = direction == "to_device"
+    is_staged = card.thread.is_staging and (is_upload or blocking)
     phase: Phase = "compute" if not is_staged else "upload" if is_upload else "download"
     slot, task = _planned(Geometry.of(tensor), direction, is_pinned, blocking, phase)
     operand = dispatch.operand(tensor, storage_of(tensor), slot)

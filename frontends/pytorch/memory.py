@@ -119,7 +119,10 @@ class CardMemory:
     def empty_cache(self) -> None:
         self.settle()
         self._wait_for_held()
+        before = self.allocator.reserved_bytes
         self.allocator.empty_cache()
+        if self.allocator.reserved_bytes < before:  # the driver frees nothing while the card works
+            self._queues.wait(*self._queues.streams, hidden_in="empty_cache()")
 
     def _drop(self, storage: Storage) -> None:
         assert storage.ref is not None

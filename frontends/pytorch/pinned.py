@@ -17,9 +17,9 @@ from xpusim.memory.ranges import Extent, RangeMap
 
 # These look at no element.
 _DESCRIBING = {
-    *("__get__", "__set__", "__len__", "__hash__", "size", "dim", "numel", "stride", "data_ptr"),
-    *("is_pinned", "is_contiguous", "element_size", "storage_offset", "is_floating_point"),
-    *("untyped_storage", "is_complex", "nelement", "ndimension", "requires_grad_", "pin_memory"),
+    *("__set__", "__len__", "__hash__", "size", "dim", "numel", "stride", "data_ptr"),
+    *("element_size", "storage_offset"),
+    *("untyped_storage", "nelement", "ndimension", "requires_grad_", "pin_memory"),
     *("new_empty", "new_zeros", "new_ones", "new_full", "get_device"),
     *(f"{name}_like" for name in ("empty", "zeros", "ones", "full", "rand", "randn", "randint")),
 }
@@ -107,7 +107,7 @@ class Watched(Tensor):
                 for each in watched:
                     if _pending(each):
                         _watch(each)
-            if name not in _DESCRIBING or name == "__get__":
+            if not (name in _DESCRIBING or (name.startswith("is_") and name != "is_nonzero")):
                 _check_call(name, args, kwargs, watched, result)
         return result
 

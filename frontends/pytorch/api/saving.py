@@ -28,6 +28,7 @@ def install(patches: Patches, card: Card) -> None:
     patches.wrap(UntypedStorage, "cpu", lambda _, self: self.to(device=CPU))
     patches.wrap(torch.serialization, "_legacy_load", _through_host)
     patches.wrap(torch.serialization, "_legacy_save", _from_host)
+    patches.wrap(torch.jit, "load", _load_script)
     if not card.values:
         _warn_of_unknown_values(patches, card)
 
@@ -58,6 +59,13 @@ def _clone(original: Any, self: UntypedStorage) -> Any:
     if _true_device(self) != CARD:
         return original(self)
     return _as_bytes(self).clone().untyped_storage()
+
+
+def _load_script(original: Any, f: Any, map_location: Any = None, *a: Any, **k: Any) -> Any:
+    """C++ would look for a real card."""
+    if as_true_device(map_location) != CARD:
+        return original(f, map_location, *a, **k)
+    return original(f, CPU, *a, **k).to(CUDA)
 
 
 def _from_host(original: Callable[..., None], *args: Any) -> None:

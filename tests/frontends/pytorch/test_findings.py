@@ -102,7 +102,6 @@ def prefetching_a_module(fixed):
 
 def reading_an_offloaded_weight_early(fixed):
     layer = torch.nn.Linear(4, 4).cuda()
-    layer(ones(1, 4))
     layer.to("cpu", non_blocking=True)
     if fixed:
         torch.cuda.synchronize()
@@ -288,6 +287,7 @@ def test_a_fault_is_found_at_its_line_and_its_twin_is_clean(fault, values):
 def masks_in_float16():
     scores, keep = -ones(4, 4).half() * 100, ones(4, 4).bool().tril()
     least = torch.finfo(torch.float16).min
+    keep.half().log()
     scores.masked_fill(~keep, -torch.inf).softmax(1)
     (scores + torch.where(keep, 0, least).half()).softmax(1)
     torch.full((4,), torch.finfo(torch.float32).min, device="cuda").half()

@@ -331,7 +331,9 @@ def test_a_wrapped_tensor_knows_its_device(card):
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_tracing_a_convolution(card):
     layer, (x, y) = nn.Conv2d(2, 2, 3).cuda(), torch.randn(2, 1, 2, 4, 4, device="cuda")
-    assert torch.equal(torch.jit.trace(layer, x)(y), layer(y))
+    torch.jit.save(torch.jit.trace(layer, x), file := io.BytesIO())
+    file.seek(0)
+    assert torch.equal(torch.jit.load(file, "cuda")(y), layer(y))
 
 
 def test_a_kunlun_card_has_its_l3():
