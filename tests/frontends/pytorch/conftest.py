@@ -17,6 +17,7 @@ def compiler():
 @pytest.fixture
 def card():
     """An A100 that is plugged in for the whole test, and that raises on any error finding."""
+    pytest.importorskip("torch")
     with runner.VirtualCard("a100-sxm4-80g") as plugged:
         yield plugged
 
