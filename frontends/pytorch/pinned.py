@@ -68,6 +68,12 @@ def watch_if_pending(tensor: Tensor) -> None:
         _watch(tensor)
 
 
+def assign_data(weight: Parameter, data: Tensor) -> None:
+    """Offloading by hand gives a weight the result of a copy, which may not have ended."""
+    vars(C.TensorBase)["data"].__set__(weight, data)
+    watch_if_pending(weight)
+
+
 def check_access(tensor: Tensor, writes: bool, by: Stream | None = None) -> None:
     """By the host, or by another copy on a stream."""
     copies, extent = _pending(tensor), _extent(tensor)

@@ -52,6 +52,9 @@ class Training:
         patches.wrap(Module, "_apply", self._apply)
         patches.wrap(Optimizer, "add_param_group", self._add_group)
         patches.wrap(Parameter, "__new__", self._parameter)
+        patches.set(
+            Parameter, data=property(vars(C.TensorBase)["data"].__get__, pinned.assign_data)
+        )
         patches.wrap(torch.autograd, "_engine_run_backward", self._backward)
         patches.wrap(torch.amp.GradScaler, "scale", self._scale)
         patches.wrap(torch.amp.GradScaler, "update", self._update_scale)

@@ -108,6 +108,14 @@ def reading_an_offloaded_weight_early(fixed):
     layer.weight.sum()  # missing-wait
 
 
+def reading_a_weight_offloaded_by_hand_early(fixed):
+    layer = torch.nn.Linear(4, 4).cuda()
+    layer.weight.data = layer.weight.data.to("cpu", non_blocking=True)
+    if fixed:
+        torch.cuda.synchronize()
+    layer.weight.sum()  # missing-wait
+
+
 def using_a_pending_number_on_the_card(fixed):
     total = ones(4).sum().to("cpu", non_blocking=True)
     torch.full_like(total, 1), total.type(), torch.ones(1).view_as(total)
