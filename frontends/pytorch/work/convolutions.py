@@ -140,7 +140,7 @@ def _forward_work(call: Call, tensors: _Tensors) -> Convolution:
 def _depthwise(writes: _Result, tensors: _Tensors) -> Kernel:
     """There is no product to tile. A thread walks the taps, even those that a stride skips."""
     walked = tensors.image if writes == "_input_grad" else tensors.result
-    taps = prod(tensors.weight.shape[2:])
+    taps = prod(tensors.weight.shape[2:]) * tensors.result.shape[1] // walked.shape[1]
     work = Streaming(walked.numel(), lane_type(walked), taps + _DEPTHWISE_OVERHEAD)
     return Kernel(f"depthwise_conv2d{writes}" + "_nhwc" * tensors.channels_last, work, [], [])
 

@@ -47,6 +47,8 @@ def lane_ops(name: str) -> float:
 @describes("binary_cross_entropy_backward", "mish_backward", "softshrink", "polar", "isin")
 @describes("_thnn_fused_lstm_cell", "_thnn_fused_lstm_cell_backward_impl", "_thnn_fused_gru_cell")
 @describes("_thnn_fused_gru_cell_backward", "_amp_update_scale", "__lshift__", "__rshift__")
+@describes("softshrink_backward", "hardshrink_backward", "addr")
+@describes("rsub", "linalg_cross", "logspace", "fake_quantize_per_tensor_affine_cachemask")
 def pointwise(call: Call) -> list[Kernel]:
     """Torch loads whole vectors only if every operand is dense, alike in layout and in type."""
     if not call.results:
@@ -70,6 +72,9 @@ def pointwise(call: Call) -> list[Kernel]:
 @describes("reflection_pad2d_backward", "replication_pad1d_backward", "replication_pad2d_backward")
 @describes("pixel_shuffle", "pixel_unshuffle", "unfold_backward", "repeat_interleave", "im2col")
 @describes("col2im", "slice_scatter", "select_scatter", "tril_indices", "triu_indices")
+@describes(
+    "max_unpool2d", "max_unpool3d", "reflection_pad3d_backward", "replication_pad3d_backward"
+)
 def rearrangement(call: Call) -> list[Kernel]:
     return [one_pass(call, "rearrangement")]
 

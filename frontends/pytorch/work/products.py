@@ -7,7 +7,7 @@ from xpusim.frontends.pytorch.tensors import element_type
 from xpusim.frontends.pytorch.work.description import Call, Kernel, Traits, describes
 from xpusim.frontends.pytorch.work.elementwise import lane_type
 from xpusim.memory.dtypes import DType, int16
-from xpusim.sim.work import Gemm, Reduction
+from xpusim.sim.work import Gemm, Reduction, Streaming
 
 # The arguments that hold each operator's two factors.
 FACTORS = {
@@ -16,6 +16,8 @@ FACTORS = {
     **dict.fromkeys(("baddbmm", "addbmm"), ("batch1", "batch2")),
     "addmv": ("mat", "vec"),
 }
+# What one product of complex numbers takes.
+_REAL_PRODUCTS = 4
 
 
 def product_type(factor: Tensor, traits: Traits) -> DType:
@@ -53,11 +55,19 @@ def dot(call: Call) -> list[Kernel]:
     return [Kernel("dot", work, call.inputs, call.results, uses_blas=True)]
 
 
+@describes("_cdist_forward", "_pdist_forward")
+def distances(call: Call) -> list[Kernel]:
+    """Each pair of points takes a difference, a power and a sum for each coordinate."""
+    points, pairs = call.inputs[0], call.results[0]
+    work = Streaming(pairs.numel(), lane_type(points), 3 * points.shape[-1])
+    return [Kernel("distances", work, call.inputs, call.results)]
+
+
 def _gemm(call: Call, a: Tensor, b: Tensor, batch: int, m: int, n: int, k: int) -> Kernel:
     work = Gemm(
         m,
         n,
-        max(1, k),
+        max(1, k) * (_REAL_PRODUCTS if a.is_complex() else 1),
         product_type(a, call.traits),
         batch=batch,
         trans_a=_is_transposed(a),

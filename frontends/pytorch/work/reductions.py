@@ -76,6 +76,7 @@ def softmax_backward(call: Call) -> list[Kernel]:
 
 
 @describes("native_layer_norm", "_fused_rms_norm", "native_group_norm", "_weight_norm_interface")
+@describes("_weight_norm_interface_backward")
 def row_norm(call: Call) -> list[Kernel]:
     x, rows = call.inputs[0], max(1, call.results[-1].numel())
     work = Reduction(rows, max(1, x.numel() // rows), lane_type(x), _NORM_OPS, passes=2)

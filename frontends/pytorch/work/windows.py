@@ -5,6 +5,7 @@ from math import prod
 
 from xpusim.frontends.pytorch.work.description import Call, Kernel, describes
 from xpusim.frontends.pytorch.work.elementwise import lane_type, one_pass
+from xpusim.frontends.pytorch.work.indexing import picked
 from xpusim.sim.work import Streaming
 
 _POOLS = [
@@ -43,8 +44,18 @@ def pool_backward(call: Call) -> list[Kernel]:
     return [Kernel("zero", replace(work, ops=0), [], call.results, " (clear)"), kernel]
 
 
-@describes(*_SAMPLES, *(f"{name}_backward" for name in _SAMPLES))
+@describes(*_SAMPLES)
 def resampling(call: Call) -> list[Kernel]:
+    """Shrinking skips most of the input, unless it smooths."""
+    (x, *others), out, samples = call.inputs, call.results[0], _SAMPLES[call.name]
+    if call.name.endswith("_aa"):
+        return [one_pass(call, "resampling", _TAP_OPS * samples)]
+    work = Streaming(out.numel(), lane_type(out), _TAP_OPS * samples)
+    return [Kernel("resampling", work, [picked(x, samples * out.numel(), 1), *others], [out])]
+
+
+@describes(*(f"{name}_backward" for name in _SAMPLES))
+def resampling_backward(call: Call) -> list[Kernel]:
     return [one_pass(call, "resampling", _TAP_OPS * _SAMPLES[call.name.removesuffix("_backward")])]
 
 

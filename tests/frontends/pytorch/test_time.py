@@ -167,6 +167,74 @@ def test_an_operator_that_nothing_describes_costs_its_bytes_and_is_listed(card):
     assert "aten::linalg_matrix_exp" in str(report)
 
 
+def test_a_bags_gradient_costs_what_an_embeddings_does_but_for_its_input(card):
+    indices = torch.zeros(64, 16, dtype=torch.long, device="cuda")
+    nn.EmbeddingBag(100_000, 128, mode="sum", device="cuda")(indices).sum().backward()
+    report = card.report()
+    written = [
+        each.traffic["l2"].written_bytes for each in report.launches if "bag_backward" in each.name
+    ]
+    assert written == [4 * 100_000 * 128, 8 * 64 * 16, 4 * 64 * 16 * 128]  # clear, sort, add up
+    assert not report.pytorch.unknown_operators
+
+
+WRITES = {
+    "rows": (lambda x, i: x.__setitem__(i, 0), 256 * 4096),
+    "columns": (lambda x, i: x.__setitem__((slice(None), i), 0), 256 * 4096),
+    "filled columns": (lambda x, i: x.index_fill_(-1, i, 0), 256 * 4096),
+    "crossings": (lambda x, i: x.__setitem__((i[:, None], i), 0), 256 * 256),
+}
+
+
+@pytest.mark.parametrize("name", WRITES)
+def test_an_indexed_write_counts_every_element(name, card):
+    write, elements = WRITES[name]
+    write(torch.ones(4096, 4096, device="cuda"), torch.arange(256, device="cuda"))
+    written = card.report().launches[-1].traffic["l2"].written_bytes
+    assert written == elements * (4 if name == "rows" else 32)  # a lone element takes a sector
+
+
+def test_an_expanded_index_picks_whole_rows(card):
+    x, index = torch.ones(4096, 1024, device="cuda"), torch.arange(64, device="cuda")
+    x.gather(0, index[:, None].expand(64, 1024))
+    read = card.report().launches[-1].traffic["l2"].read_bytes
+    assert read == pytest.approx(4 * 64 * 1024, rel=0.01)
+
+
+def test_shrinking_an_image_reads_a_sector_for_each_result(card):
+    nn.functional.interpolate(torch.ones(1, 4, 1024, 1024, device="cuda"), size=(8, 8))
+    assert card.report().launches[-1].traffic["l2"].read_bytes == 32 * 4 * 8 * 8
+
+
+def test_a_complex_product_is_four_real_ones(card):
+    for dtype in (torch.float32, torch.complex64):
+        x = torch.ones(4096, 4096, dtype=dtype, device="cuda")
+        x @ x
+    real, complex_ = (each.duration_us for each in card.report().launches[1::2])
+    assert complex_ == pytest.approx(4 * real, rel=0.2)
+
+
+def test_a_depthwise_gradient_sums_over_the_channel_multiplier(card):
+    x = torch.ones(8, 16, 32, 32, device="cuda", requires_grad=True)
+    nn.functional.conv2d(x, torch.ones(128, 1, 3, 3, device="cuda"), groups=16).sum().backward()
+    (launch,) = (each for each in card.report().launches if each.name.endswith("(input)"))
+    assert sum(launch.operations.values()) >= x.numel() * 8 * 9
+
+
+def test_distances_cost_their_arithmetic(card):
+    points = torch.ones(4096, 512, device="cuda")
+    torch.cdist(points, points, p=1)
+    assert card.report().launches[-1].duration_us / 1e6 > 3 * 4096**2 * 512 / 19.5e12
+
+
+def test_weight_norm_is_described(card):
+    layer = nn.utils.parametrizations.weight_norm(nn.Linear(64, 32)).cuda()
+    layer.weight.backward(torch.ones(32, 64, device="cuda"))
+    (launch,) = (each for each in card.report().launches if "norm_interface_backward" in each.name)
+    assert launch.traffic["l2"].written_bytes == 4 * (32 * 64 + 32)
+    assert not card.report().pytorch.unknown_operators
+
+
 def test_aten_operators_stay_out_of_the_registry(card, xpusim):
     train(16)
     assert "addmm" not in xpusim("kernels").out
