@@ -12,7 +12,7 @@ from xpusim.studies import architectures
 from xpusim.studies.experiments import Rigs
 from xpusim.studies.measurements import Row
 from xpusim.studies.pytorch.prediction import exported, predict_run
-from xpusim.studies.pytorch.runs import practice_of
+from xpusim.studies.pytorch.runs import TORCH_PRECISIONS, is_channels_last, practice_of
 from xpusim.studies.scores import Prediction
 
 _FUSING = ("patterns", "batch-norm", "conv-fusion", "gemm-epilogues")
@@ -21,7 +21,7 @@ _FUSING = ("patterns", "batch-norm", "conv-fusion", "gemm-epilogues")
 def predict_whole(row: Row, rigs: Rigs, folder: Path) -> Prediction:
     """An inference is of a graph, if there is one of that name or the device ran a compiled one."""
     has_graph = row.family == "model" and row.text("model") in architectures.NAMES
-    if not has_graph:
+    if not has_graph or row.text("dtype") in TORCH_PRECISIONS:
         spec = rigs.spec(row, folder, practice_of(row).stack)
         if row.family != "model" or spec.kind == "gpu":
             return predict_run(row, spec, folder)
@@ -42,7 +42,7 @@ def estimate_model(row: Row, spec: DeviceSpec, model: onnx.ModelProto | None = N
     options = Options(
         precision="native" if dtype == "unknown" else dtype, what_if=False, checks=False
     )
-    if row.text("layout") == "nhwc":
+    if is_channels_last(row):
         options["layouts"] = {"input": "NHWC"}
     if spec.kind == "gpu":
         # Eager mode fuses nothing, but it keeps a permuted image channels-last, as `layout` does.

@@ -20,6 +20,10 @@ _NO_DROPOUT = dict.fromkeys(("attn_pdrop", "resid_pdrop", "embd_pdrop"), 0.0)
 _STAND_INS: dict[str, tuple[str, dict[str, object]]] = {
     "mpt": ("gpt2", {"activation_function": "gelu", **_NO_DROPOUT})
 }
+_FFN_WIDTHS = (
+    *("intermediate_size", "moe_intermediate_size", "n_inner", "d_inner", "d_ff", "hidden_dim"),
+    *("ffn_dim", "encoder_ffn_dim", "decoder_ffn_dim", "ffn_hidden_size"),
+)
 
 
 def config_of_shape(shape: TransformerShape, seq: int) -> Any:
@@ -33,15 +37,15 @@ def config_of_shape(shape: TransformerShape, seq: int) -> Any:
     usual = transformers.AutoConfig.for_model(family)
     # Families spell these in several ways, and each takes the spellings that it has.
     spellings: dict[tuple[str, ...], object] = {
-        ("num_hidden_layers",): shape.layers,
+        ("num_hidden_layers", "decoder_layers", "num_decoder_layers"): shape.layers,
         ("hidden_size", "word_embed_proj_dim"): shape.hidden,
-        ("num_attention_heads",): shape.heads,
-        ("num_key_value_heads",): shape.kv_heads,
+        ("num_attention_heads", "decoder_attention_heads"): shape.heads,
+        ("num_key_value_heads", "num_kv_heads"): shape.kv_heads,
         ("multi_query",): shape.kv_heads == 1,
-        ("head_dim",): shape.head_dim,
-        ("intermediate_size", "moe_intermediate_size", "n_inner", "ffn_dim"): shape.ffn,
+        ("head_dim", "d_kv", "d_head"): shape.head_dim,
+        _FFN_WIDTHS: shape.ffn,
         ("vocab_size",): shape.vocab,
-        ("bos_token_id", "eos_token_id"): 0,
+        ("bos_token_id", "eos_token_id", "decoder_start_token_id"): 0,
         ("num_local_experts", "num_experts"): shape.experts,
         ("num_experts_per_tok",): shape.top_k,
         ("max_position_embeddings",): max(seq, getattr(usual, "max_position_embeddings", 0)),
@@ -50,8 +54,15 @@ def config_of_shape(shape: TransformerShape, seq: int) -> Any:
         usual.attribute_map.get(name, name): value
         for names, value in spellings.items()
         for name in names
-        if hasattr(usual, name)
+        if hasattr(usual, name) and not isinstance(getattr(type(usual), name, None), property)
     }
+    if shape.ffn != 4 * shape.hidden and not any(hasattr(usual, name) for name in _FFN_WIDTHS):
+        raise InvalidArgument(
+            f"The width of a {family} model's MLP cannot be set from ffn; make it 4 times hidden, "
+            "or name a folder with the model's config.json."
+        )
+    if (getattr(usual, "pad_token_id", None) or 0) >= shape.vocab:
+        fields["pad_token_id"] = 0
     if hasattr(usual, "sliding_window"):
         fields["sliding_window"] = shape.window if 0 < shape.window < seq else None
         if "sliding_attention" in (getattr(usual, "layer_types", None) or ()):
@@ -65,8 +76,8 @@ def config_named(name: str, folder: Path) -> Any | None:
     local = (each for each in (folder / name, Path(name)) if (each / "config.json").is_file())
     source = next(map(str, local), name if "/" in name else None)
     if source is None:
-        is_family = name in transformers.CONFIG_MAPPING
-        return transformers.AutoConfig.for_model(name) if is_family else None
+        is_family = name.lower() in transformers.CONFIG_MAPPING
+        return transformers.AutoConfig.for_model(name.lower()) if is_family else None
     try:
         return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
     except (OSError, ValueError) as error:
@@ -77,10 +88,23 @@ def config_named(name: str, folder: Path) -> Any | None:
 
 
 def build(run: ModelRun, config: Any) -> Network:
+    if getattr(config, "quantization_config", None):
+        raise InvalidArgument(
+            f"{run.model} is quantised, and its kernels are not simulated; name the float model."
+        )
     config.use_cache = False
+    if isinstance(getattr(config, "image_size", None), int):
+        config.image_size = run.size
+    if config.architectures and getattr(config, "pad_token_id", 0) is None:
+        config.pad_token_id = 0  # a classifier refuses a batch without one
     attention = {} if run.practice.fuses_attention else {"attn_implementation": "eager"}
     with torch.device("meta"):
-        model = _head(config, run.trains).from_config(config, trust_remote_code=False, **attention)
+        model = _builder(config, run.trains)(config, **attention)
+    if model.main_input_name not in ("input_ids", "pixel_values"):
+        raise InvalidArgument(
+            f"{run.model} takes {model.main_input_name}, and a row describes only tokens or "
+            "images; run a script of it under `xpusim exec`."
+        )
     if run.checkpointing:
         with warnings.catch_warnings(action="ignore"):  # its successor is only in late releases
             model.gradient_checkpointing_enable({"use_reentrant": run.practice.uses_trainer})
@@ -99,18 +123,23 @@ def build(run: ModelRun, config: Any) -> Network:
     return Network(model, logits, loss=_loss)
 
 
-def _head(config: Any, trains: bool) -> Any:
-    """An encoder is trained on masked tokens, and classifies when it infers."""
+def _builder(config: Any, trains: bool) -> Any:
+    """Of the class that the config names, or else of its family's usual head, or else of none.
+
+    An encoder is trained on masked tokens, and classifies when it infers.
+    """
     transformers, kind = library("transformers"), type(config)
-    if config.is_encoder_decoder:
-        return transformers.AutoModelForSeq2SeqLM
-    if kind in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
-        return transformers.AutoModelForImageClassification
-    if kind not in transformers.MODEL_FOR_MASKED_LM_MAPPING:
-        return transformers.AutoModelForCausalLM
-    if trains:
-        return transformers.AutoModelForMaskedLM
-    return transformers.AutoModelForSequenceClassification
+    for name in config.architectures or ():
+        if (named := getattr(transformers, name, None)) and getattr(
+            named, "config_class", 0
+        ) is kind:
+            return named._from_config
+    heads = ["Seq2SeqLM"] * config.is_encoder_decoder + ["ImageClassification"]
+    if kind in transformers.MODEL_FOR_MASKED_LM_MAPPING:
+        heads.append("MaskedLM" if trains else "SequenceClassification")
+    classes = (getattr(transformers, f"AutoModelFor{each}") for each in (*heads, "CausalLM"))
+    found = next((each for each in classes if kind in each._model_mapping), transformers.AutoModel)
+    return partial(found.from_config, trust_remote_code=False)
 
 
 def _loss(logits: list[Tensor], tokens: Tensor) -> Tensor:

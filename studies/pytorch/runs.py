@@ -9,7 +9,8 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.studies.measurements import Row
 
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
-_PRECISIONS = (*_FLOATS, "tf32", "amp_float16", "amp_bfloat16")
+TORCH_PRECISIONS = ("tf32", "amp_float16", "amp_bfloat16")
+_PRECISIONS = (*_FLOATS, *TORCH_PRECISIONS)
 _OPTIMIZERS = ("none", "sgd", "adam", "adamw")
 _MOST_PASSES = 256
 
@@ -109,13 +110,17 @@ def model_run(row: Row, folder: Path) -> ModelRun:
         row.integer("seq" if row.family == "peak_memory" else "image_size_or_seq"),
         precision_of(row),
         practice_of(row),
-        channels_last=_one_of(row, "layout", ("nchw", "nhwc"), "nchw") == "nhwc",
+        channels_last=is_channels_last(row),
         trains=trains,
         passes=passes,
         checkpointing=bool(row.integer("checkpointing", least=0, default=0)),
         optimizer=_one_of(row, "optimizer", _OPTIMIZERS, "none"),
         lora_rank=row.integer("lora_rank", least=0, default=0),
     )
+
+
+def is_channels_last(row: Row) -> bool:
+    return _one_of(row, "layout", ("nchw", "nhwc"), "nchw") == "nhwc"
 
 
 def has_backward(row: Row) -> bool:

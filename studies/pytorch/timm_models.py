@@ -48,7 +48,8 @@ def build(run: ModelRun) -> Network:
 
 def export(run: ModelRun) -> onnx.ModelProto:
     """Tracing computes, so this takes one real inference on the host."""
-    model, file = create(run, "cpu").eval(), io.BytesIO()
+    # The tracer would make tensors of the other arguments' defaults, which the wrapper hides.
+    model, file = torch.nn.Sequential(create(run, "cpu")).eval(), io.BytesIO()
     images, trace = torch.zeros(run.batch, 3, run.size, run.size), torch.onnx.export
     options: dict[str, Any] = {"f": file, "input_names": ["input"], "opset_version": 20}
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):

@@ -167,6 +167,77 @@ def test_a_step_that_cannot_be_predicted_is_blank_and_counted(validate, row, rea
     assert reason in out
 
 
+INFERENCES = "source,device,dtype,model,batch,image_size_or_seq,layout"
+
+
+@pytest.mark.parametrize(
+    ("family", "mlps"), [("t5", 4), ("bart", 4), ("distilbert", 2), ("falcon", 2), ("xlnet", 2)]
+)
+def test_ffn_sets_the_width_of_every_mlp(family, mlps):
+    needs("torch", "transformers")
+    import torch
+    import transformers
+
+    from xpusim.studies.pytorch.hugging_face import config_of_shape
+
+    def matrix_weights(ffn):
+        shape = shapes.TransformerShape(family, 2, 64, 4, 1, 16, ffn, 100, 1, 1, 0, True)
+        with torch.device("meta"):
+            model = transformers.AutoModel.from_config(config_of_shape(shape, 8))
+        return sum(each.numel() for each in model.parameters() if each.ndim == 2)
+
+    assert matrix_weights(512) - matrix_weights(128) == mlps * 2 * 64 * (512 - 128)
+
+
+def test_a_config_is_built_with_the_head_that_it_names(validate):
+    needs("torch", "transformers", "timm")
+    sizes = {"num_hidden_layers": 1, "hidden_size": 1024, "vocab_size": 65536}
+    for head in ("CausalLM", "SequenceClassification"):
+        config = {"model_type": "llama", "architectures": [f"LlamaFor{head}"], **sizes}
+        Path(head).mkdir()
+        Path(head, "config.json").write_text(json.dumps(config))
+    line = "neusight,v100-pcie,float32,{},8,512,"
+    rows, _ = validate(INFERENCES, line.format("CausalLM"), line.format("SequenceClassification"))
+    with_logits, without = (float(row["predicted_us"]) for row in rows)
+    assert with_logits - without == pytest.approx(2 * 8 * 512 * 1024 * 65536 / 14.1e6, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "timm,t4,amp_float16,resnet18,8,64,",
+        "neusight,t4,float32,ViT,1,384,",
+        "neusight,t4,float32,vit_mae,1,224,",
+        "timm,i9-10940x,float32,eva02_tiny_patch14_224,1,224,",
+    ],
+)
+def test_an_unusual_inference_is_predicted(validate, line):
+    needs("torch", "transformers", "timm")
+    (row,), _ = validate(INFERENCES, line)
+    assert float(row["predicted_us"]) > 100
+
+
+@pytest.mark.parametrize(
+    ("model", "layout", "reason"),
+    [
+        ("resnet18", "channels_last", "Choose from: nchw, nhwc"),
+        ("wav2vec2", "", "takes input_values"),
+        ("packed", "", "is quantised"),
+        ("wide", "", "cannot be set from ffn"),
+        ("zzzz-qqqq-zzzz", "", "None has a name like it"),
+    ],
+)
+def test_an_inference_that_would_be_of_something_else_is_refused(validate, model, layout, reason):
+    needs("torch", "transformers", "timm")
+    Path("gemm.csv").write_text(PRODUCTS)
+    Path("llm_models.csv").write_text(f"{SHAPES}\nwide,bloom,2,512,4,8192,2048")
+    Path("packed").mkdir()
+    config = {"model_type": "llama", "quantization_config": {"quant_method": "gptq", "bits": 4}}
+    Path("packed/config.json").write_text(json.dumps(config))
+    (row,), out = validate(INFERENCES, f"timm,t4,float32,{model},1,64,{layout}")
+    assert (row["predicted_us"], reason in out) == ("", True)
+
+
 def test_without_torch_the_other_tables_are_scored(validate, monkeypatch):
     def missing(name):
         raise support.PackageNotFoundError(name)
