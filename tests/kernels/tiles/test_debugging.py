@@ -1,5 +1,6 @@
 """A kernel is plain Python: it prints, pauses in pdb, raises, and can be stopped."""
 
+import gc
 import json
 import signal
 import subprocess
@@ -102,6 +103,15 @@ def test_the_command_line_names_the_line_and_the_program(xpusim, tmp_path, state
         assert part in outcome.err
 
 
+@pytest.fixture
+def no_collections():
+    """An error that the timer raises inside hypothesis's collector callback is only a warning."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("no_collections")
 @pytest.mark.parametrize(
     "loop",
     [
