@@ -68,10 +68,7 @@ def _largest_batch(target: ModuleTarget, spec: DeviceSpec, options: Options) -> 
             if batch > 1:
                 raise
             return needs(2)  # batch normalisation cannot train on one row
-        assert trace.framework is not None
-        return (
-            None if error else trace.usage[0, "gm"].reserved_bytes + trace.framework.context_bytes
-        )
+        return None if error else trace.needed_bytes
 
     return batch_search.largest_batch(needs, spec.gm.size)
 

@@ -76,10 +76,8 @@ def at_largest_batch(script: str, arguments: Sequence[str], orders: Orders) -> t
             cause = ending.trace.stopped_by or f"It exited with status {ending.status}."
             raise PreconditionNotMet(f"{script} fails with a batch of {batch:,}. {cause}")
         endings[fits] = ending
-        peak = ending.trace.usage[0, "gm"].reserved_bytes
         print(f"Batch {batch:,} {'fits' if fits else 'does not fit'}.", file=sys.stderr)
-        assert ending.trace.framework is not None
-        return peak + ending.trace.framework.context_bytes if fits else None
+        return ending.trace.needed_bytes if fits else None
 
     batch = largest_batch(needs, orders.spec.gm.size)
     return endings[batch > 0], batch

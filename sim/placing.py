@@ -61,7 +61,7 @@ def place(trace: Trace, offsets: Mapping[PlanKey, int] | None = None) -> Trace:
     A model's L3 is planned afresh, unless its `offsets` are given.
     """
     if trace.framework:
-        return _keeping_places(trace, trace.framework.context_bytes)
+        return _keeping_places(trace)
     placer = _Placer(trace, offsets)
     resident = [each for each in placer.run(trace.resident) if isinstance(each, NewContext | Alloc)]
     events = list(placer.run(trace.events))
@@ -69,10 +69,10 @@ def place(trace: Trace, offsets: Mapping[PlanKey, int] | None = None) -> Trace:
     return replace(trace, resident=resident, events=events, usage=usage)
 
 
-def _keeping_places(trace: Trace, context_bytes: int) -> Trace:
+def _keeping_places(trace: Trace) -> Trace:
     """A caching allocator's choices do not depend on the card, until the card is full."""
     usage, spec = trace.usage[0, "gm"], trace.spec
-    if (needed := usage.reserved_bytes + context_bytes) > spec.gm.size:
+    if (needed := trace.needed_bytes) > spec.gm.size:
         raise ResourceExhausted(
             f"The trace reserves {format_size(needed)}, and {spec.name} has "
             f"{format_size(spec.gm.size)}. Run the script there to see whether it fits."

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from xpusim.sim.timeline import Reached, Timeline, schedule_priced
 from xpusim.sim.trace import HostWait, Milestone, Trace, TraceEvent
 
@@ -55,7 +53,6 @@ def steps_of(timeline: Timeline) -> list[Step]:
     ending, steps = step_ending(timeline), list[Step]()
     if ending is None:
         return steps
-    reach = np.maximum.accumulate(np.concatenate([[timeline.start], timeline.ends]))
     places, milestones = _places(timeline, ending.kind), timeline.milestones
     # The first step begins after any earlier loop, such as the training of another model.
     starts = [index for index, each in enumerate(milestones) if each.milestone.kind == "start"]
@@ -64,10 +61,10 @@ def steps_of(timeline: Timeline) -> list[Step]:
     before = Reached(ending, timeline.start, 0.0, 0) if position is None else milestones[position]
     for index in places[ending]:
         reached = milestones[index]
-        start, end = (max(each.time, reach[each.launches]) for each in (before, reached))
+        start, end = timeline.time_at(before), timeline.time_at(reached)
         parts = slice(position or 0, index), slice(before.launches, reached.launches)
         host_seconds = reached.host_seconds - before.host_seconds
-        steps.append(Step(float(start), float(end), host_seconds, *parts))
+        steps.append(Step(start, end, host_seconds, *parts))
         before, position = reached, index
     return steps
 

@@ -13,6 +13,7 @@ import numpy as np
 import simpy
 
 from xpusim.configs.stacks import load_stack
+from xpusim.numerics.arrays import Array
 from xpusim.sim.pricing import PlacedTask, price
 from xpusim.sim.sharing import SharedResources
 from xpusim.sim.trace import (
@@ -82,6 +83,14 @@ class Timeline:
     def busy_seconds(self) -> float:
         """The time during which any launch runs."""
         return self.busy_seconds_of(slice(None))
+
+    def time_at(self, reached: Reached) -> float:
+        """When the host had passed a milestone, and every launch before it had ended."""
+        return float(max(reached.time, self._latest_ends[reached.launches]))
+
+    @cached_property
+    def _latest_ends(self) -> Array:
+        return np.maximum.accumulate(np.concatenate([[self.start], self.ends]))
 
     def busy_seconds_of(self, launches: slice | list[int]) -> float:
         starts, ends = np.asarray(self.starts)[launches], np.asarray(self.ends)[launches]

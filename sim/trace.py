@@ -356,6 +356,12 @@ class Trace:
     framework: Framework | None = None
 
     @property
+    def needed_bytes(self) -> int:
+        """Of a PyTorch trace, the most that it takes of the card: its segments and its context."""
+        assert self.framework is not None
+        return self.usage[0, "gm"].reserved_bytes + self.framework.context_bytes
+
+    @property
     def spec(self) -> DeviceSpec:
         """That of its first device."""
         return self.devices[0].spec

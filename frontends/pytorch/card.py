@@ -27,6 +27,7 @@ from xpusim.frontends.pytorch.tensors import (
     new_tensor,
     set_storage,
     storage_of,
+    type_name,
 )
 from xpusim.memory.errors import PreconditionNotMet
 from xpusim.memory.origins import GIVEN_ORIGIN
@@ -136,8 +137,7 @@ class Card:
         return new_tensor(self.storage(geometry, name), geometry)
 
     def storage(self, geometry: Geometry, name: str) -> Storage:
-        dtype = str(geometry.dtype).removeprefix("torch.")
-        label = f"{dtype}{list(geometry.shape)} from {name}"
+        label = f"{type_name(geometry.dtype)}{list(geometry.shape)} from {name}"
         return self.memory.allocate(self, geometry.nbytes, label, self.keeps(geometry))
 
     def resize(self, tensor: Tensor, geometry: Geometry) -> Tensor:

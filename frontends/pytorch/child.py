@@ -9,7 +9,6 @@ import runpy
 import signal
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -26,7 +25,7 @@ from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.api.training import Training
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.journal import Entry, Journal, Orders
-from xpusim.frontends.pytorch.origins import is_users
+from xpusim.frontends.pytorch.origins import last_users_line
 from xpusim.frontends.pytorch.session import plugged_in
 from xpusim.memory.errors import Unimplemented
 from xpusim.memory.origins import Site
@@ -96,7 +95,7 @@ class Run:
             status = stop.code
         except BaseException as error:
             refusal = as_refusal(error) or (error if isinstance(error, XpusimError) else None)
-            status, stopped_by = 1, _summary(refusal or error, _last_own_line(error))
+            status, stopped_by = 1, _summary(refusal or error, last_users_line(error))
             training.label_memory()  # while the traceback keeps the script's variables alive
             if isinstance(error, KeyboardInterrupt):
                 status, stopped_by = 128 + signal.SIGINT, signal.strsignal(signal.SIGINT)
@@ -133,12 +132,6 @@ def _plain(refusal: BaseException) -> Exception:
 def _summary(error: BaseException, site: Site | None) -> str:
     cause = str(error) if isinstance(error, XpusimError) else f"{type(error).__name__}: {error}"
     return f"At {site}: {cause}" if site else cause
-
-
-def _last_own_line(error: BaseException) -> Site | None:
-    steps = traceback.walk_tb(error.__traceback__)
-    own = [(frame.f_code.co_filename, line) for frame, line in steps if is_users(frame)]
-    return Site(*own[-1]) if own else None
 
 
 def _is_shown(names: dict[str, object]) -> bool:

@@ -1,6 +1,5 @@
 """Calling a module on the card: one inference pass, or steps of training."""
 
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import partial
@@ -20,9 +19,9 @@ from xpusim.frontends.pytorch.module_copies import (
     float_type,
     upload,
 )
-from xpusim.frontends.pytorch.origins import is_users
+from xpusim.frontends.pytorch.origins import last_users_line
 from xpusim.frontends.pytorch.session import plugged_in
-from xpusim.frontends.pytorch.tensors import CUDA, META, map_tensors
+from xpusim.frontends.pytorch.tensors import CUDA, META, map_tensors, type_name
 from xpusim.memory.errors import InvalidArgument, ResourceExhausted, is_own
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.steps import STEPS_TO_THE_PEAK
@@ -173,12 +172,10 @@ class ModuleRun:
             f"{name} as {dtype}{list(shape)}" + " (N, C, H, W)" * (layout == "NHWC")
             for name, (shape, dtype, layout) in self._inputs.items()
         )
-        steps = traceback.walk_tb(error.__traceback__)
-        lines = [f" at {frame.f_code.co_filename}:{n}" for frame, n in steps if is_users(frame)]
+        where = f" at {site.file}:{site.line}" if (site := last_users_line(error)) else ""
         cause = str(error).rstrip(".") or type(error).__name__
         return InvalidArgument(
-            f"{self._name} fails{''.join(lines[-1:])} on {given}: {cause}. Check the inputs' "
-            "shapes and types."
+            f"{self._name} fails{where} on {given}: {cause}. Check the inputs' shapes and types."
         )
 
 
@@ -199,8 +196,7 @@ def _upload(card: Card, feed: Feed, precision: torch.dtype | None, usual: torch.
 
 def _describe(tensor: Tensor) -> TensorInfo:
     is_last = tensor.is_contiguous(memory_format=torch.channels_last) and not tensor.is_contiguous()
-    dtype = str(tensor.dtype).removeprefix("torch.")
-    return TensorInfo(tuple(tensor.shape), dtype, "NHWC" if is_last else "NCHW")
+    return TensorInfo(tuple(tensor.shape), type_name(tensor.dtype), "NHWC" if is_last else "NCHW")
 
 
 def _named_tensors(result: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -3,6 +3,7 @@
 import sys
 import sysconfig
 import threading
+import traceback
 from bisect import bisect_right
 from enum import Enum, auto
 from functools import cache
@@ -53,6 +54,12 @@ def _code(file: str, module: str) -> _Code:
 
 def is_users(frame: FrameType) -> bool:
     return _code(frame.f_code.co_filename, frame.f_globals.get("__name__", "")) is _Code.USERS
+
+
+def last_users_line(error: BaseException) -> Site | None:
+    steps = traceback.walk_tb(error.__traceback__)
+    own = [(frame.f_code.co_filename, line) for frame, line in steps if is_users(frame)]
+    return Site(*own[-1]) if own else None
 
 
 class _PerThread(threading.local):

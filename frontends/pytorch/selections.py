@@ -61,13 +61,14 @@ def _follow_concatenation(card: Card, call: Invocation, operands: list[Operand |
     if result is None or all(storage_of(each).is_written for each in parts):
         return
     dim, start, written = call.arguments.get("dim", 0), 0, []
+    positions = _positions(out) if _is_small(out) else None
     for index, (part, operand) in enumerate(zip(parts, operands, strict=False)):
         if operand and part.ndim == out.ndim:
             operands[index] = operand._replace(is_carried=True)
-            if _is_small(out) and not card.checks.is_blank(operand):
-                written.append(_positions(out).narrow(dim, start, part.shape[dim]).flatten())
+            if positions is not None and not card.checks.is_blank(operand):
+                written.append(positions.narrow(dim, start, part.shape[dim]).flatten())
             start += part.shape[dim]
-    if _is_small(out):
+    if positions is not None:
         extent = _extent(torch.cat(written), out.itemsize) if written else None
         operands[-1] = result._replace(touched=[extent])
 

@@ -207,7 +207,12 @@ def strided(tensor: Tensor) -> Strided:
     return Strided(tuple(tensor.shape), tensor.stride())
 
 
+def type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 def element_type(dtype: torch.dtype) -> dtypes.DType:
     """A type that the cost model lacks, such as a complex one, takes one of its size."""
-    name = str(dtype).removeprefix("torch.")
-    return dtypes.DTYPE_BY_NAME.get(name) or _BY_SIZE.get(dtype.itemsize, dtypes.float64)
+    return dtypes.DTYPE_BY_NAME.get(type_name(dtype)) or _BY_SIZE.get(
+        dtype.itemsize, dtypes.float64
+    )

@@ -130,9 +130,8 @@ def _builder(config: Any, trains: bool) -> Any:
     """
     transformers, kind = library("transformers"), type(config)
     for name in config.architectures or ():
-        if (named := getattr(transformers, name, None)) and getattr(
-            named, "config_class", 0
-        ) is kind:
+        named: Any = getattr(transformers, name, None)
+        if getattr(named, "config_class", None) is kind:
             return named._from_config
     heads = ["Seq2SeqLM"] * config.is_encoder_decoder + ["ImageClassification"]
     if kind in transformers.MODEL_FOR_MASKED_LM_MAPPING:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import onnx
 
 from xpusim.configs import DeviceSpec, XpusimError
@@ -81,11 +80,8 @@ def exported(row: Row, folder: Path) -> onnx.ModelProto:
 
 def timed_seconds(timeline: Timeline) -> tuple[float, float]:
     """Of the forward pass, and of all that was timed, from the four events of a loop."""
-    reach = np.maximum.accumulate(np.concatenate([[0], timeline.ends]))
     start, pause, resume, end = (
-        float(max(each.time, reach[each.launches]))
-        for each in timeline.milestones
-        if each.milestone.kind == "event"
+        timeline.time_at(each) for each in timeline.milestones if each.milestone.kind == "event"
     )
     return pause - start, pause - start + end - resume
 
