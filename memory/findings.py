@@ -6,7 +6,7 @@ from typing import Literal
 
 from xpusim.configs.errors import XpusimError, suggest
 from xpusim.memory.errors import InvalidArgument
-from xpusim.memory.origins import CallSite, ScriptSite, Site
+from xpusim.memory.origins import CallSite, ScriptSite, Site, TritonSite
 
 
 class Kind(StrEnum):
@@ -45,9 +45,18 @@ class Kind(StrEnum):
     INT16_SATURATION = "int16-saturation"
     QUANTIZATION_LOSS = "quantization-loss"
     NON_FINITE = "non-finite"
+    EARLY_RELEASE = "early-release"
+    OUTSIDE_VIEW = "outside-view"
+    UNDEFINED_LANES = "undefined-lanes"
+    TUNED_IN_PLACE = "tuned-in-place"
+    LAUNCH_LIMIT = "launch-limit"
+    FAILED_ASSERTION = "failed-assertion"
 
 
-_WARNINGS = (Kind.L3_UNAVAILABLE, Kind.INT16_SATURATION, Kind.QUANTIZATION_LOSS, Kind.NON_FINITE)
+_WARNINGS = (
+    *(Kind.L3_UNAVAILABLE, Kind.INT16_SATURATION, Kind.QUANTIZATION_LOSS, Kind.NON_FINITE),
+    *(Kind.OUTSIDE_VIEW, Kind.UNDEFINED_LANES, Kind.TUNED_IN_PLACE),
+)
 _BOUNDS_HINT = "Check the sizes passed against the allocation's; counts and offsets are elements."
 _RACE_HINT = "Order the two streams: later.wait(earlier), or later.wait(earlier.record())."
 _HINTS = {
@@ -93,6 +102,15 @@ _HINTS = {
     Kind.QUANTIZATION_LOSS: "Remove the NaN, infinity or outlier, or give each row a scale of its "
     "own.",
     Kind.NON_FINITE: "Look for overflow, a division by zero or the root of a negative number.",
+    Kind.EARLY_RELEASE: "Call tiles.barrier() between the last store and the atomic.",
+    Kind.OUTSIDE_VIEW: "Index it by its own strides, or pass a contiguous copy.",
+    Kind.UNDEFINED_LANES: "Give the load a fill value that does no harm, such as other=0.0 for a "
+    "sum. NVIDIA's cards happen to give 0, and others need not.",
+    Kind.TUNED_IN_PLACE: "Name the argument in autotune's restore_value, or in reset_to_zero if "
+    "it starts as zeros.",
+    Kind.LAUNCH_LIMIT: "Put the longest axis of the grid first, or use larger tiles; keep "
+    "num_warps within a block's threads.",
+    Kind.FAILED_ASSERTION: "Mend the input or the index that the assertion guards.",
 }
 # Where the finding is in a tile kernel's program.
 _PROGRAM_RACE_HINT = "Give each element to one program, use atomics, or split the launch in two."
@@ -104,6 +122,17 @@ _PROGRAM_HINTS = {
     Kind.READ_WRITE_RACE: _PROGRAM_RACE_HINT,
     Kind.INT32_OVERFLOW: "Widen first: tiles.program_id(0).to(tiles.int64). Hash in uint32.",
     Kind.MISALIGNED: "Pad the rows to the alignment, or load and store instead of copying.",
+}
+# Where the finding is in a Triton kernel.
+_TRITON_HINTS = _PROGRAM_HINTS | {
+    Kind.INT32_OVERFLOW: "Widen an operand first, as in tl.program_id(0).to(tl.int64).",
+    Kind.MISSING_BARRIER: "Call tl.debug_barrier() between the two.",
+    Kind.EARLY_RELEASE: "Call tl.debug_barrier() between the last store and the atomic.",
+    Kind.ON_CHIP_OVERFLOW: "Use smaller tiles, or a smaller num_stages.",
+    Kind.UNINITIALIZED_READ: "torch.empty holds whatever was there before. Use torch.zeros, or "
+    "mask those lanes.",
+    Kind.STEP_LIMIT: "Check the loop's condition. A program cannot wait for a later one, which "
+    "may not have started.",
 }
 # Where the finding is in C++.
 _CPP_RACE_HINT = "Record an event on the earlier stream, and xpu_stream_wait_event on the later."
@@ -179,6 +208,8 @@ class Finding:
 
     @property
     def hint(self) -> str:
+        if isinstance(self.location, TritonSite):
+            return _TRITON_HINTS.get(self.kind) or _HINTS[self.kind]
         if isinstance(self.location, ScriptSite):
             return _SCRIPT_HINTS.get(self.kind) or _HINTS[self.kind]
         if isinstance(self.location, CallSite) and self.kind in _CPP_HINTS:

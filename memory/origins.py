@@ -46,6 +46,10 @@ class CallSite(Site):
     __hash__ = tuple.__hash__
 
 
+class TritonSite(CallSite):
+    """A line of a Triton kernel, or the line that launches or tunes one."""
+
+
 class Frame(NamedTuple):
     file: str
     line: int

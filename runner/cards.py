@@ -1,4 +1,4 @@
-"""A virtual card for PyTorch code in a notebook or a test."""
+"""A virtual card for PyTorch and Triton code in a notebook or a test."""
 
 import pickle
 from collections.abc import Iterable, Mapping
@@ -10,6 +10,7 @@ from typing import Self
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices.checks.collector import Mode
 from xpusim.frontends.pytorch.support import require_torch
+from xpusim.frontends.triton.support import with_triton
 from xpusim.reports import Report, summarize
 from xpusim.runner import outputs
 from xpusim.runner.targets import USUAL_DEVICE
@@ -36,7 +37,8 @@ class VirtualCard:
         require_torch()
         from xpusim.frontends.pytorch.card import Card
 
-        self._card = Card(load_spec(device, overrides), values=values, checks=checks)
+        spec = load_spec(device, overrides)
+        self._card = Card(spec, values=values, checks=checks, extensions=[with_triton])
         self._allow, self._stack = tuple(allow), ExitStack()
 
     def __enter__(self) -> Self:

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from xpusim.configs import DeviceSpec
 from xpusim.devices import InvalidArgument, ResourceExhausted
+from xpusim.devices.checks.collector import Mode
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.module_steps import ModuleRun, Recipe
+from xpusim.frontends.triton.support import with_triton
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.errors import is_own
 from xpusim.memory.origins import ScriptSite, user_site
@@ -81,7 +83,8 @@ def _attempt(
     recipe = Recipe(dtype, autocast_of(options), optimizer_of(options), options.get("seed", 0))
     for_factory = target.for_factory(attributes)
     for_forward = {name: value for name, value in attributes.items() if name not in for_factory}
-    card = Card(spec, values=values, checks="collect" if options.get("checks", True) else "off")
+    checks: Mode = "collect" if options.get("checks", True) else "off"
+    card = Card(spec, values=values, checks=checks, extensions=[with_triton])
     card.origins.outer_site = ScriptSite(*(user_site() or (target.name, 0)))
     bind = Binder(target, options, for_forward, batch, values, card.note)
     run = ModuleRun(target.name, card, recipe)

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from xpusim.configs import DeviceSpec
+from xpusim.devices.checks.collector import Mode
 from xpusim.frontends.cpp.process import Process
 from xpusim.frontends.pytorch.journal import Orders, read_journal
 from xpusim.frontends.pytorch.support import require_card, require_torch
+from xpusim.frontends.triton.support import with_triton
 from xpusim.memory.errors import (
     InvalidArgument,
     NotFound,
@@ -53,7 +55,8 @@ def orders_for(
     if steps is not None and steps < 1:
         raise InvalidArgument(f"--steps must be 1 or more, not {steps}.")
     allow = tuple(map(as_kind, options.get("allow", ())))
-    return Orders(spec, values, "collect" if options.get("checks", True) else "off", allow, steps)
+    checks: Mode = "collect" if options.get("checks", True) else "off"
+    return Orders(spec, values, checks, allow, steps, extensions=(with_triton,))
 
 
 def at_largest_batch(script: str, arguments: Sequence[str], orders: Orders) -> tuple[Ending, int]:

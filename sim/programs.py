@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from xpusim.memory.dtypes import DType
 from xpusim.numerics.arrays import Array, Shape
 
@@ -17,13 +19,21 @@ class Arithmetic(NamedTuple):
 
 
 class Product(NamedTuple):
-    """A `dot` of an [m, k] tile by a [k, n] tile."""
+    """A `dot` of an [m, k] tile by a [k, n] tile, which may use any `matrix_engine`."""
 
     m: int
     n: int
     k: int
     dtype: DType
     tf32: bool
+    matrix_engine: bool = True
+
+
+@dataclass(frozen=True)
+class Spill:
+    """The bytes that a program's threads move between their registers and their stacks."""
+
+    nbytes: int
 
 
 class OnChip(NamedTuple):
@@ -67,11 +77,12 @@ class AccessKind(StrEnum):
 
 
 class OffChip(NamedTuple):
-    """An access to global memory or L3."""
+    """An access to global memory or L3. A compiler has issued it `ahead` by this many rounds."""
 
     kind: AccessKind
     operand: str
     coalescing: CoalescingStats
+    ahead: int = 0
 
 
 @dataclass(frozen=True)
@@ -93,7 +104,7 @@ class Idle:
     is_copy: bool
 
 
-Action: TypeAlias = Arithmetic | Product | OnChip | OffChip | CopyWait | Barrier | Idle
+Action: TypeAlias = Arithmetic | Product | Spill | OnChip | OffChip | CopyWait | Barrier | Idle
 
 
 class Instruction(NamedTuple):
@@ -104,6 +115,24 @@ class Instruction(NamedTuple):
     action: Action
 
 
+class Resources(NamedTuple):
+    """What a compiler has given each thread: registers, and a stack for those that it spills."""
+
+    registers: int
+    stack_bytes: int
+
+
+class Sample(NamedTuple):
+    """Only this many `programs` were run, among them the first `window` of the grid.
+
+    Those in the window touched `window_bytes` of each operand, as it is read or written.
+    """
+
+    programs: int
+    window: int
+    window_bytes: dict[tuple[str, bool], float]
+
+
 @dataclass(frozen=True, eq=False)
 class Programs:
     """The work of a tile kernel's launch.
@@ -112,7 +141,8 @@ class Programs:
     of the `traces`, and `trace_of` gives each program's.
 
     `blocks` has a number for each off-chip step of each program in turn; those that touch the same
-    sectors have the same number. `source` is the file and the lines of the kernel's function.
+    sectors have the same number. With a `sample` it covers only the window. `source` is the file
+    and the lines of the kernel's function.
     """
 
     grid: Shape
@@ -123,6 +153,21 @@ class Programs:
     trace_of: Array
     blocks: Array
     source: tuple[str, range]
+    resources: Resources | None = None
+    sample: Sample | None = None
+
+    @property
+    def window(self) -> Array:
+        """The traces of the programs whose blocks are known."""
+        return self.trace_of[: self.sample.window] if self.sample else self.trace_of
+
+    def executions(self, programs: Array) -> Array:
+        """How often each step is taken by the programs that have these traces."""
+        counts = np.zeros(len(self.steps))
+        for trace, uses in zip(self.traces, np.bincount(programs).tolist(), strict=False):
+            if uses:
+                counts += uses * np.bincount(np.array(trace, int), minlength=len(counts))
+        return counts
 
 
 class Span(NamedTuple):

@@ -1,7 +1,7 @@
 """The virtual card under a PyTorch program: all of its state, and its trace."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache
@@ -52,12 +52,22 @@ class _PerThread(threading.local):
 
 
 class Card:
-    """With `values` false it estimates. `observer` is called after each outermost operator."""
+    """With `values` false it estimates. `observer` is called after each outermost operator.
 
-    def __init__(self, spec: DeviceSpec, *, values: bool, checks: Mode) -> None:
+    Each of its `extensions` is given the patches and the card, whenever it is plugged in.
+    """
+
+    def __init__(
+        self,
+        spec: DeviceSpec,
+        *,
+        values: bool,
+        checks: Mode,
+        extensions: Sequence[Callable[..., None]] = (),
+    ) -> None:
         require_card(spec)
         self.spec = spec = under_pytorch(spec)
-        self.values = values
+        self.values, self.extensions = values, extensions
         self.capability: float = vars(spec).get("compute_capability", _ASSUMED_CAPABILITY)
         self.ctx: Context = create(spec, values=values, checks=checks)
         self.log, self.lock, self.thread = self.ctx.device.log, threading.RLock(), _PerThread()
@@ -172,6 +182,12 @@ class Card:
 
     def assume(self, text: str) -> None:
         self.log.record(Assumption(text, GIVEN_ORIGIN.get().site or self.origins.site()))
+
+    def explain(self, error: BaseException) -> None:
+        """Report the finding behind a library's error, now that nothing has caught it."""
+        if report := vars(error).pop("report_finding", None):
+            with self.ctx.checks.collecting() if self.ctx.checks.enabled else nullcontext():
+                report()
 
     def outline(self) -> Trace:
         """The trace so far without its events, which takes no time to make."""

@@ -1,6 +1,7 @@
 """The checks on an operator's tensors: unwritten memory, races, and overflow of float16."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from math import isfinite
 from typing import NamedTuple
@@ -115,10 +116,16 @@ class TensorChecks:
         return found.keys() == {None}
 
     def report(self, kind: Kind, name: str, message: str, storage: Storage) -> None:
+        with self.launching(name):
+            self._checks.report(kind, message, storage.ref.allocation if storage.ref else None)
+
+    @contextmanager
+    def launching(self, name: str) -> Iterator[None]:
+        """Findings inside belong to a launch of this name."""
         request = Request(name, _NO_WORK, None, operator=name)
         self._checks.begin_launch(request, self._queues.host, -1, self._faults)
         try:
-            self._checks.report(kind, message, storage.ref.allocation if storage.ref else None)
+            yield
         finally:
             self._checks.end_launch()
 

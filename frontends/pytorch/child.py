@@ -94,6 +94,7 @@ class Run:
         except SystemExit as stop:
             status = stop.code
         except BaseException as error:
+            self._card.explain(error)
             refusal = as_refusal(error) or (error if isinstance(error, XpusimError) else None)
             status, stopped_by = 1, _summary(refusal or error, last_users_line(error))
             training.label_memory()  # while the traceback keeps the script's variables alive
@@ -154,7 +155,9 @@ def _without_own_frames(error: BaseException) -> None:
 def main() -> NoReturn:
     folder, *sys.argv = sys.argv[1:]
     orders: Orders = pickle.loads(Path(folder, "orders").read_bytes())
-    card = Card(orders.spec, values=orders.values, checks=orders.checks)
+    card = Card(
+        orders.spec, values=orders.values, checks=orders.checks, extensions=orders.extensions
+    )
     run = Run(card, Journal(Path(folder, "journal")))
     card.observer = run.keep_up
     sys.path.insert(0, str(Path.cwd() if orders.is_module else Path(sys.argv[0]).resolve().parent))

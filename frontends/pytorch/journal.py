@@ -1,6 +1,7 @@
 """A trace that one process writes as it goes, for another to read however the first ends."""
 
 import pickle
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,7 @@ class Orders(NamedTuple):
     is_trial: bool = False
     # Whether it is named as after `python -m`.
     is_module: bool = False
+    extensions: tuple[Callable[..., None], ...] = ()
 
 
 class Entry(NamedTuple):

@@ -5,6 +5,7 @@ import re
 import threading
 from collections import defaultdict, deque
 from typing import NamedTuple
+from weakref import WeakSet
 
 import torch
 
@@ -45,6 +46,7 @@ class CardMemory:
             gm, max(0, gm.capacity - CONTEXT_BYTES), self._note_segment, self._wait_for_held
         )
         self.peak_reserved_bytes = 0
+        self.storages: WeakSet[Storage] = WeakSet()
         self._is_configured = False
         self._dropped: deque[_Dropped] = deque()
         # Freed blocks that wait for other streams, and those that should have.
@@ -82,7 +84,8 @@ class CardMemory:
         ):
             self._reused[stream] += exposed
         ref = StorageRef(allocation, self._ctx, None)
-        return Storage(owner, nbytes, known, ref, stream, self._drop)
+        self.storages.add(storage := Storage(owner, nbytes, known, ref, stream, self._drop))
+        return storage
 
     def label(self, storage: Storage, role: MemoryRole) -> None:
         if storage.ref and storage.role is None:

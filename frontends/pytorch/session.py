@@ -38,4 +38,10 @@ def plugged_in(card: Card) -> Iterator[Training]:
         for part in (limits, cuda, streams, memory, tensors, saving, clocks, interrupts):
             part.install(patches, card)
         training.install(patches)
-        yield training
+        for extension in card.extensions:
+            extension(patches, card)
+        try:
+            yield training
+        except Exception as error:
+            card.explain(error)
+            raise

@@ -1,5 +1,6 @@
 """Loads, stores and atomics."""
 
+from collections.abc import Mapping
 from functools import partial
 from math import isfinite
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from xpusim.devices import InvalidArgument
 from xpusim.devices.checks.values import non_finite_kinds
-from xpusim.kernels.tiles.memories import VERBS, ElementAccess
+from xpusim.kernels.tiles.memories import VERBS, ElementAccess, Memory
 from xpusim.kernels.tiles.on_chip import OnChipMemory
 from xpusim.kernels.tiles.patterns import ActiveElements
 from xpusim.kernels.tiles.pointers import Pointers
@@ -17,6 +18,7 @@ from xpusim.kernels.tiles.values import Operand, Tile, as_operand, values_as
 from xpusim.memory.allocation import poison
 from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Kind
+from xpusim.memory.origins import Site
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.programs import AccessKind, Idle
 
@@ -86,16 +88,16 @@ def _atomic(formula: Any, pointers: Pointers, mask: Any, *operands: Operand) -> 
     record(running, touch, _ATOMIC, line())
     check_finite(running, touch, given[-1])
     if chosen.count == 1 and memory.allocation:
-        running.ordering.exchange(running.number, (memory, touch.start))
+        memory.publish(running, touch)
     arrays, old = [each for each in given if each is not None], None
     if memory.flat is None or len(arrays) < len(given):
         touch.write(None)
     else:
-        old = _in_turns(formula, memory.flat[touch.start :], chosen, arrays)
+        old = in_turns(formula, memory.flat[touch.start :], chosen, arrays)
     return Tile(as_whole_tile(chosen, old, 0, memory.dtype), chosen.shape, memory.dtype, True)
 
 
-def _in_turns(formula: Any, flat: Array, chosen: ActiveElements, operands: list[Array]) -> Array:
+def in_turns(formula: Any, flat: Array, chosen: ActiveElements, operands: list[Array]) -> Array:
     offsets = chosen.offsets
     if len(chosen.distinct) == chosen.count:
         old = flat[offsets]
@@ -208,8 +210,19 @@ def check_finite(running: LaunchState, touch: ElementAccess, values: Array | Non
     if made := non_finite_kinds(values) - {"-inf"}:
         running.watches_values = False
         if not running.has_odd_inputs():
-            running.report(
-                Kind.NON_FINITE,
-                f"stores {' and '.join(sorted(made))} in '{memory.name}', from finite inputs",
-                memory.allocation,
-            )
+            sources = {kind: Site(*site) for kind, site in running.made.items()}
+            report_non_finite(running, memory, made, sources)
+
+
+def report_non_finite(
+    running: LaunchState, memory: Memory, stored: set[str], sources: Mapping[str, Site]
+) -> None:
+    """At the line that made the value. `sources` has those of a "NaN" and an "inf", if known."""
+    kind, here = "inf" if stored == {"inf"} else "NaN", running.site()
+    source, kinds = sources.get(kind, here), " and ".join(sorted(stored))
+    what = f"stores {kinds} in '{memory.name}', from finite inputs"
+    if source != here:
+        what = f"makes {kind} from finite inputs, and stores it in '{memory.name}' at {here}"
+    if kind == "NaN" and sources.get("inf", source) != source:
+        what += f". It made an infinity at {sources['inf']}"
+    running.report(Kind.NON_FINITE, what, memory.allocation, source)

@@ -142,7 +142,7 @@ def _reduction(formula: Callable[..., Any], gives_index: bool = False) -> Callab
             1 if i in axes else n for i, n in enumerate(tile.shape) if keeps or i not in axes
         )
         dtype = int32 if gives_index else _sum_type(tile) if formula is np.sum else tile.dtype
-        charge(tile.shape, tile.dtype, 1 + gives_index)
+        charge(tile.shape, tile.dtype, 1 + gives_index).epoch += 1
         return _result(tile, lambda values: formula(values, axis), shape, dtype)
 
     return reduce
@@ -177,7 +177,7 @@ argmax, argmin = _reduction(np.argmax, True), _reduction(np.argmin, True)
 def cumsum(x: Tile, axis: int = 0) -> Tile:
     tile = as_tile(x)
     along = _checked_axis(tile, axis)
-    charge(tile.shape, tile.dtype, 2)
+    charge(tile.shape, tile.dtype, 2).epoch += 1
     return _result(tile, lambda values: np.cumsum(values, along), tile.shape, _sum_type(tile))
 
 
@@ -206,13 +206,14 @@ def dot(a: Tile, b: Tile, acc: Tile | None = None, *, tf32: bool = False) -> Til
         if each.origin:
             each.origin()
     _require_room(running, a, b)
+    running.epoch += 1
     tf32 = tf32 and rounds_to_tf32(ctx, a.dtype)
     in_int16 = multiplies_in_int16(ctx, a.dtype)
     running.step(Product(m, n, k, int16 if in_int16 else a.dtype, tf32), line())
     left, right, values = a.values, b.values, None
     if left is not None and right is not None and (acc is None or acc.values is not None):
         if in_int16 and ctx.device.precision != "float32":
-            values = _int16_dot(running, left, right, 0 if acc is None else acc.values)
+            values = int16_dot(running, left, right, 0 if acc is None else acc.values)
         elif a.dtype is float32 and not tf32:
             values = np.ascontiguousarray(left) @ right
         else:
@@ -240,7 +241,7 @@ def _require_room(running: LaunchState, *operands: Tile) -> None:
         )
 
 
-def _int16_dot(running: LaunchState, left: Array, right: Array, base: Any) -> Array:
+def int16_dot(running: LaunchState, left: Array, right: Array, base: Any) -> Array:
     """left @ right, whose loss is judged once it is added to `base`."""
     a, b = Int16Operand.of(left, left), Int16Operand.of(right, right)
     sums = int16_sums(np.matmul, a, b)

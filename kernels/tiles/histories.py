@@ -5,14 +5,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from xpusim.kernels.tiles.lanes import ThreadMap
 from xpusim.kernels.tiles.memories import ElementAccess
 from xpusim.kernels.tiles.patterns import ActiveElements
 from xpusim.kernels.tiles.running import LaunchState, Line
 from xpusim.numerics.arrays import Array
 
-# The elements and their start; the program, its time in the ordering, and its line.
-Visit: TypeAlias = tuple[ActiveElements, int, int, int, Line]
-_FIELDS = 5
+# The elements and their start; the program, its time in the ordering, and its line; its epoch,
+# and which warps took part, if that is known.
+Visit: TypeAlias = tuple[ActiveElements, int, int, int, Line, int, ThreadMap | None]
+_FIELDS, _EPOCH = 7, 5
+# A program's warps are checked against this many of its latest accesses, so that time stays linear.
+_LATEST_VISITS = 256
 
 
 class History:
@@ -33,11 +37,21 @@ class History:
         # By mark: a visit, and the mark of the rest of its chain. Mark 0 is the empty chain.
         self._links: dict[int, tuple[Visit, int]] = {}
 
-    def add(self, running: LaunchState, touch: ElementAccess, site: Line) -> None:
+    def add(
+        self, running: LaunchState, touch: ElementAccess, site: Line, threads: ThreadMap | None
+    ) -> None:
         program, chosen, start = running.number, touch.chosen, touch.start
         if program != self._program:
             self._program, self._before = program, (self._low, self._high, len(self._log))
-        self._log += chosen, start, program, len(running.ordering.events), site
+        self._log += (
+            chosen,
+            start,
+            program,
+            len(running.ordering.events),
+            site,
+            running.epoch,
+            threads,
+        )
         if start < self._low:
             self._low = start
         if start + chosen.span > self._high:
@@ -48,6 +62,19 @@ class History:
 
     def places(self) -> Iterator[tuple[ActiveElements, int]]:
         return zip(self._log[::_FIELDS], self._log[1::_FIELDS], strict=True)
+
+    def may_meet(self, touch: ElementAccess) -> bool:
+        return touch.start < self._high and touch.start + touch.chosen.span > self._low
+
+    def unsynchronised(self, epoch: int, low: int, high: int) -> list[Visit]:
+        """The visits since the last barrier that fall among these addresses, latest first."""
+        log, found = self._log, list[Any]()
+        for at in range(len(log) - _FIELDS, -1, -_FIELDS)[:_LATEST_VISITS]:
+            if log[at + _EPOCH] != epoch:
+                break
+            if low - log[at].span < log[at + 1] < high:
+                found.append(tuple(log[at : at + _FIELDS]))
+        return found
 
     def race(self, running: LaunchState, touch: ElementAccess) -> tuple[Array, Visit] | None:
         """The lanes that meet another program's visit in no order, and the first one's visit."""
@@ -69,7 +96,7 @@ class History:
     def _unordered(self, running: LaunchState, mark: int) -> int:
         """The chain, from its first visit that may not have happened yet."""
         while mark:
-            (_, _, program, time, _), rest = self._links[mark]
+            (_, _, program, time, *_), rest = self._links[mark]
             if not running.ordering.precedes(program, time, running.number):
                 break
             mark = rest
@@ -79,8 +106,8 @@ class History:
         if self._marks is None:
             self._marks = np.zeros(self._size, np.int32)
         for number in range(self._marked, length, _FIELDS):
-            chosen, start, program, time, site = self._log[number : number + _FIELDS]
-            visit = chosen, start, program, time, site
+            visit: Any = tuple(self._log[number : number + _FIELDS])
+            chosen, start, program, time = visit[:4]
             marks, is_own = self._marks[start:], program == running.number
             if not (is_own or running.ordering.is_published(program, time)):
                 marks[chosen.index] = self._link(visit, 0)  # it races with all that the rest would

@@ -1,5 +1,6 @@
 """Which thread has which element of a tile, and the sectors and bank conflicts that follow."""
 
+from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,21 @@ class SectorUse(NamedTuple):
     sectors_id: int
 
 
-class Lanes:
+class ThreadMap(ABC):
+    """Which threads make an access. A compiler may issue it `ahead` by some rounds of its loop."""
+
+    ahead = 0
+
+    @abstractmethod
+    def requests(self, chosen: ActiveElements) -> Array:
+        """For each element, the number of the request that asks for it."""
+
+    @abstractmethod
+    def warps(self, chosen: ActiveElements) -> Array | None:
+        """For each element, its warp or MANY. None if no warps are told apart."""
+
+
+class Lanes(ThreadMap):
     """On a GPU element k of a tile is thread k % threads's. An XPU's cores take equal parts."""
 
     def __init__(self, spec: DeviceSpec, num_warps: int) -> None:
@@ -67,12 +82,14 @@ class Lanes:
         found: Array = chosen.derived["owners"]
         return found
 
-    def block(self, chosen: ActiveElements, itemsize: int, address: int, atomic: bool) -> SectorUse:
+    def block(
+        self, chosen: ActiveElements, itemsize: int, address: int, atomic: bool, threads: ThreadMap
+    ) -> SectorUse:
         """`address` is that of its lowest element. Atomics on one element go one after another."""
-        key = (itemsize, address % self.sector, atomic)
+        key = (itemsize, address % self.sector, atomic, threads)
         if key not in chosen.derived:
             sectors = (chosen.offsets * itemsize + key[1]) // self.sector
-            requests, distinct = self._requests(chosen), distinct_values(sectors)
+            requests, distinct = threads.requests(chosen), distinct_values(sectors)
             if atomic:
                 (groups, offsets), repeats = _pairs(requests, chosen.offsets)
                 within = (offsets * itemsize + key[1]) // self.sector
@@ -101,7 +118,7 @@ class Lanes:
                 each = max(1, itemsize // _BANK_BYTES)
                 first = (chosen.offsets * itemsize + key[2]) // _BANK_BYTES
                 words = np.add.outer(first, np.arange(each)).reshape(-1)
-                warps = np.repeat(self._requests(chosen), each)
+                warps = np.repeat(self.requests(chosen), each)
                 if not atomic:  # threads that read one word share a broadcast
                     (warps, words), _ = _pairs(warps, words)
                 per_bank = np.bincount(
@@ -118,7 +135,10 @@ class Lanes:
             return chosen.positions % self.threads
         return np.asarray(chosen.positions * min(self.threads, chosen.size) // chosen.size)
 
-    def _requests(self, chosen: ActiveElements) -> Array:
+    def warps(self, chosen: ActiveElements) -> Array | None:
+        return self._threads(chosen) // WARP if self.is_gpu else None
+
+    def requests(self, chosen: ActiveElements) -> Array:
         """A warp asks once for 32 elements in a row, and a core once for its part."""
         return chosen.positions // WARP if self.is_gpu else self._threads(chosen)
 

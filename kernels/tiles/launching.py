@@ -18,6 +18,8 @@ from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.off_chip import OffChipMemory
 from xpusim.kernels.tiles.references import Ref
 from xpusim.kernels.tiles.running import CURRENT, LaunchState
+from xpusim.kernels.tiles.views import View
+from xpusim.kernels.tiles.warps import Locks
 from xpusim.kernels.tiles.watchdog import watching
 from xpusim.memory import Buffer, Region, Tensor
 from xpusim.memory.buffer import ShapeLike, as_shape
@@ -76,8 +78,9 @@ class TileKernel:
         running = LaunchState(ctx, self.name, sizes, Lanes(ctx.spec, num_warps), max_steps)
         with recording(ctx, self.name) as recorder:
             memories: dict[object, OffChipMemory] = {}
+            as_argument = partial(_as_argument, running, memories, Locks())
             for name, value in bound.arguments.items():
-                bound.arguments[name] = _as_argument(running, memories, name, value)
+                bound.arguments[name] = as_argument(name, value)
             running.has_odd_inputs = lambda: any(
                 each.has_odd_inputs() for each in memories.values()
             )
@@ -94,8 +97,7 @@ class TileKernel:
         trace_of, code = array("q"), inspect.unwrap(self._function).__code__
         token = CURRENT.set(running)
         try:
-            # Devices overflow in silence.
-            with np.errstate(all="ignore"), watching(running, code.co_filename):
+            with running.noting_non_finite(), watching(running, code.co_filename):
                 for number, ids in enumerate(product(*map(range, running.grid[::-1]))):
                     running.begin(number, ids[::-1])
                     if program() is not None:
@@ -140,32 +142,43 @@ def _checked_grid(grid: ShapeLike, spec: DeviceSpec) -> Shape:
         raise InvalidArgument(
             f"A grid has 1 to 3 axes and at most {MAX_PROGRAMS:,} programs, not {list(sizes)}."
         )
-    if isinstance(spec, GPUSpec):
-        for number, (size, (axis, most)) in enumerate(zip(sizes, spec.grid, strict=False)):
-            if size > most:
-                raise ResourceExhausted(
-                    f"A grid on {spec.name} has at most {most:,} programs along axis {number} "
-                    f"(grid.{axis}), not {size:,}; put the longest axis first, or use larger tiles."
-                )
+    if excess := grid_excess(sizes, spec):
+        raise ResourceExhausted(f"{excess}; put the longest axis first, or use larger tiles.")
     return sizes
 
 
+def grid_excess(sizes: Shape, spec: DeviceSpec) -> str | None:
+    """What is wrong with a grid that is too long for the device."""
+    if isinstance(spec, GPUSpec):
+        for number, (size, (axis, most)) in enumerate(zip(sizes, spec.grid, strict=False)):
+            if size > most:
+                return (
+                    f"A grid on {spec.name} has at most {most:,} programs along axis {number} "
+                    f"(grid.{axis}), not {size:,}"
+                )
+    return None
+
+
 def _as_argument(
-    running: LaunchState, memories: dict[object, OffChipMemory], name: str, value: Any
+    running: LaunchState, memories: dict[object, OffChipMemory], locks: Locks, name: str, value: Any
 ) -> Any:
+    part = partial(_as_argument, running, memories, locks)
     if type(value) in (tuple, list):
-        items = (_as_argument(running, memories, f"{name}[{i}]", v) for i, v in enumerate(value))
-        return type(value)(items)
+        return type(value)(part(f"{name}[{i}]", item) for i, item in enumerate(value))
     if type(value) is dict:
-        return {k: _as_argument(running, memories, f"{name}[{k!r}]", v) for k, v in value.items()}
+        return {key: part(f"{name}[{key!r}]", item) for key, item in value.items()}
     if not isinstance(value, Tensor | Buffer | Region | np.ndarray):
         return value.item() if isinstance(value, np.generic) else value
     region = as_region(value, name)  # type: ignore[arg-type]
     pointer, itemsize = region.buffer, region.dtype.itemsize
     key = (pointer.allocation, region.dtype, pointer.byte_offset % itemsize)
     if key not in memories:
-        memories[key] = OffChipMemory(running, name, pointer)
-    return Ref(memories[key], pointer.byte_offset // itemsize, region.shape, region.strides)
+        memories[key] = OffChipMemory(running, name, pointer, locks)
+    ref = Ref(memories[key], pointer.byte_offset // itemsize, region.shape, region.strides)
+    if isinstance(value, Tensor) and running.checking:  # a buffer is only a pointer
+        view = View(ref.memory, name, ref.base, ref.shape, ref.strides)
+        ref.view = None if view.is_whole else view
+    return ref
 
 
 def _accesses(ctx: Context, memories: list[OffChipMemory]) -> list[Access]:

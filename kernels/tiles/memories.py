@@ -62,6 +62,10 @@ class Memory(ABC):
     ) -> None:
         """A copy ends. Barriers and atomics that came while it was in flight did not cover it."""
 
+    def publish(self, running: LaunchState, touch: "ElementAccess") -> None:
+        """After an atomic on one element, which other programs may take for a flag."""
+        return None
+
     def element(self, index: int) -> str:
         return f"{index:,}"
 

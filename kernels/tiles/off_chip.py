@@ -7,7 +7,8 @@ from itertools import chain
 import numpy as np
 
 from xpusim.devices.checks.values import non_finite_kinds
-from xpusim.kernels.tiles.histories import History, Visit
+from xpusim.kernels.tiles.histories import History
+from xpusim.kernels.tiles.lanes import ThreadMap
 from xpusim.kernels.tiles.memories import (
     ATOMIC,
     CONFLICTS,
@@ -20,12 +21,14 @@ from xpusim.kernels.tiles.memories import (
 )
 from xpusim.kernels.tiles.patterns import ActiveElements
 from xpusim.kernels.tiles.running import LaunchState, Line
+from xpusim.kernels.tiles.warps import Locks, warp_race
 from xpusim.memory.allocation import Allocation, poison
 from xpusim.memory.buffer import Buffer, Footprint
 from xpusim.memory.findings import Kind
 from xpusim.memory.origins import Site
 from xpusim.memory.ranges import Extent
 from xpusim.numerics.arrays import Array
+from xpusim.sim.costs.kinds.gpu.tiles import WARP
 from xpusim.sim.programs import AccessKind, OffChip
 
 
@@ -34,25 +37,33 @@ class OffChipMemory(Memory):
 
     allocation: Allocation
 
-    def __init__(self, running: LaunchState, operand: str, pointer: Buffer) -> None:
+    def __init__(self, running: LaunchState, operand: str, pointer: Buffer, locks: Locks) -> None:
         allocation, dtype = pointer.allocation, pointer.dtype
         super().__init__(allocation.name, dtype, running)
         self.operand, self.allocation = operand, allocation
         self._itemsize, self._sector = dtype.itemsize, running.lanes.sector
         self._base = Buffer(pointer.ref, dtype, pointer.byte_offset % dtype.itemsize)
         self.size, self.address = self._base.size, self._base.address
-        if running.ctx.device.computes(dtype, allocation.nbytes) and not allocation.values_absent:
-            storage = allocation.bytes() if allocation.live else poison(allocation.nbytes)
-            self.flat = self._base.view(self.size).array_over(storage, self._base.byte_offset)
+        self.flat = self._find_values(running)
         self._gaps = self._find_gaps() if running.checking and allocation.live else None
         # What this launch has written, kept from the first read of a buffer with gaps.
         self._written: Array | None = None
         self._histories: dict[str, History] = {}
+        self._locks = locks
 
     def access(
-        self, running: LaunchState, touch: ElementAccess, access_kind: AccessKind, site: Line
+        self,
+        running: LaunchState,
+        touch: ElementAccess,
+        access_kind: AccessKind,
+        site: Line,
+        threads: ThreadMap | None = None,
     ) -> None:
         mode, histories, chosen = MODES[access_kind], self._histories, touch.chosen
+        sector, excess = divmod(self.address + touch.start * self._itemsize, self._sector)
+        if (known := chosen.derived.get(key := (self, access_kind, site, excess, threads))) is None:
+            known = chosen.derived[key] = self._describe(running, chosen, *key[1:])
+        code, block_numbers, history, site, threads = known
         if running.checking:
             if mode is not WRITE and self._gaps is not None:
                 self.report_unwritten(
@@ -62,30 +73,53 @@ class OffChipMemory(Memory):
                 self._written[touch.start :][chosen.index] = True
             if mode is WRITE and len(chosen.distinct) < chosen.count:
                 self.check_one_writer(running, touch)
+                threads = None  # its warps' races with one another are told of once
             for other in CONFLICTS[mode]:
-                if other in histories and (race := histories[other].race(running, touch)):
-                    self._report_race(running, touch, access_kind, other, *race)
-        sector, excess = divmod(self.address + touch.start * self._itemsize, self._sector)
-        if (known := chosen.derived.get(key := (self, access_kind, site, excess))) is None:
-            coalescing, sectors = running.lanes.block(
-                chosen, self._itemsize, excess, mode is ATOMIC
-            )
-            known = chosen.derived[key] = (
-                running.code(OffChip(access_kind, self.operand, coalescing), site),
-                running.block_numbers[sectors, access_kind.writes],
-                histories.setdefault(mode, History(self.size)),
-                site,
-            )
-        code, block_numbers, history, site = known
-        history.add(running, touch, site)
+                if other in histories and histories[other].may_meet(touch):
+                    self._check_races(running, touch, access_kind, other, threads)
+            if self._locks.watched:
+                self._locks.check(running, touch)
+        history.add(running, touch, site, threads)
         running.blocks.append(block_numbers[sector])
         running.take(code)
+
+    def publish(self, running: LaunchState, touch: ElementAccess) -> None:
+        running.ordering.exchange(running.number, (self, touch.start))
+        if running.checking:
+            self._locks.exchange(running, touch)
+
+    def _describe(
+        self,
+        running: LaunchState,
+        chosen: ActiveElements,
+        access_kind: AccessKind,
+        site: Line,
+        excess: int,
+        threads: ThreadMap | None,
+    ) -> tuple[int, dict[int, int], History, Line, ThreadMap | None]:
+        """What like accesses share: a step's code, the numbers of blocks, and so on."""
+        mode, threads = MODES[access_kind], threads or running.lanes
+        coalescing, sectors = running.lanes.block(
+            chosen, self._itemsize, excess, mode is ATOMIC, threads
+        )
+        if mode not in self._histories:
+            self._histories[mode] = History(self.size)
+            if mode is WRITE:
+                self._locks.stores[self] = self._histories[mode]
+        has_warps = running.lanes.is_gpu and running.lanes.threads > WARP
+        return (
+            running.code(OffChip(access_kind, self.operand, coalescing, threads.ahead), site),
+            running.block_numbers[sectors, access_kind.writes],
+            self._histories[mode],
+            site,
+            threads if has_warps and not access_kind.is_copy else None,
+        )
 
     def landed(
         self, running: LaunchState, touch: ElementAccess, access_kind: AccessKind, site: Line
     ) -> None:
         if running.ordering.is_published(running.number, 0):
-            self._histories[MODES[access_kind]].add(running, touch, site)
+            self._histories[MODES[access_kind]].add(running, touch, site, None)
 
     def has_odd_inputs(self) -> bool:
         """Whether it has been read, and came with a NaN or an infinity."""
@@ -117,22 +151,47 @@ class OffChipMemory(Memory):
         histories = [self._histories[each] for each in (mode, ATOMIC) if each in self._histories]
         return chain.from_iterable(history.places() for history in histories)
 
-    def _report_race(
+    def _find_values(self, running: LaunchState) -> Array | None:
+        allocation = self.allocation
+        if allocation.values_absent or not running.ctx.device.computes(
+            self.dtype, allocation.nbytes
+        ):
+            return None
+        storage = allocation.bytes() if allocation.live else poison(allocation.nbytes)
+        return self._base.view(self.size).array_over(storage, self._base.byte_offset)
+
+    def _check_races(
         self,
         running: LaunchState,
         touch: ElementAccess,
         access_kind: AccessKind,
         other: str,
-        racing: Array,
-        visit: Visit,
+        threads: ThreadMap | None,
     ) -> None:
-        _, _, program, _, site = visit
-        running.report(
-            Kind.READ_WRITE_RACE if READ in (MODES[access_kind], other) else Kind.WRITE_WRITE_RACE,
-            f"{VERBS[access_kind]} {touch.describe(racing)}, which program "
-            f"{running.label(program)} {other} at {Site(*site)}; nothing orders the two",
-            self.allocation,
-        )
+        """Against the `other` mode's accesses: other programs', then this one's other warps'."""
+        history, verb = self._histories[other], VERBS[access_kind]
+        if (race := history.race(running, touch)) and self._matters(touch, race[0]):
+            racing, (_, _, program, _, site, *_) = race
+            is_read = READ in (MODES[access_kind], other)
+            running.report(
+                Kind.READ_WRITE_RACE if is_read else Kind.WRITE_WRITE_RACE,
+                f"{verb} {touch.describe(racing)}, which program "
+                f"{running.label(program)} {other} at {Site(*site)}; nothing orders the two",
+                self.allocation,
+            )
+        if threads and (race := warp_race(running, history, touch, threads)):
+            racing, (_, _, _, _, site, *_) = race
+            if self._matters(touch, racing):
+                running.report(
+                    Kind.MISSING_BARRIER,
+                    f"{verb} {touch.describe(racing)}, which another of its warps {other} at "
+                    f"{Site(*site)}, with no barrier between",
+                    self.allocation,
+                )
+
+    def _matters(self, touch: ElementAccess, racing: Array) -> bool:
+        """Whether the order of a race in these lanes could change the result."""
+        return True
 
     def _unwritten(self, touch: ElementAccess, gaps: Array) -> Array:
         if self._written is None:

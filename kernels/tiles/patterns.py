@@ -50,6 +50,8 @@ class Patterns:
         self.made: dict[Hashable, Any] = {}
         # That of a single pointer.
         self.single = Pattern(np.zeros((), np.int64))
+        # Those that outlive any one program.
+        self.lasting = [self.single]
 
     def of(self, values: Array) -> tuple[Pattern, int]:
         """The pattern, and what to add to it."""
@@ -67,8 +69,12 @@ class Patterns:
             self._known[key] = Pattern(np.frombuffer(data, values.dtype).reshape(values.shape))
         return self._known[key], base
 
+    def keep_all(self) -> None:
+        """Mark those made so far as lasting."""
+        self.lasting += self._known.values()
+
     def _forget(self) -> None:
-        for pattern in (self.single, *self._known.values()):
+        for pattern in (*self.lasting, *self._known.values()):
             pattern.derived.clear()
         self._known.clear()
         self.made.clear()

@@ -10,6 +10,7 @@ from xpusim.kernels.tiles.memories import VERBS, ElementAccess, Memory
 from xpusim.kernels.tiles.patterns import Pattern
 from xpusim.kernels.tiles.running import LaunchState, current, outlived
 from xpusim.kernels.tiles.values import moved
+from xpusim.kernels.tiles.views import View
 from xpusim.kernels.tiles.widths import wrapped
 from xpusim.memory.dtypes import DType, bool_, int64
 from xpusim.memory.findings import Kind
@@ -28,16 +29,22 @@ class Stray(NamedTuple):
 class Pointers:
     """A tile of pointers into one buffer. As in C, adding to it is unchecked; its use is."""
 
-    __slots__ = ("base", "memory", "pattern", "strays")
+    __slots__ = ("base", "memory", "pattern", "strays", "view")
     __array_ufunc__ = __iter__ = None
 
     def __init__(
-        self, memory: Memory, pattern: Pattern | None, base: int, strays: tuple[Stray, ...] = ()
+        self,
+        memory: Memory,
+        pattern: Pattern | None,
+        base: int,
+        strays: tuple[Stray, ...] = (),
+        view: View | None = None,
     ) -> None:
         self.memory = memory
         self.pattern = pattern
         self.base = base
         self.strays = strays
+        self.view = view
 
     @property
     def dtype(self) -> DType:
@@ -50,7 +57,7 @@ class Pointers:
         further, base = as_offsets(offsets)
         if further is not None:
             pattern = further if pattern is None else added(pattern, further)
-        return Pointers(memory, pattern, self.base + base)
+        return Pointers(memory, pattern, self.base + base, (), self.view)
 
     __radd__ = __add__
 
@@ -86,7 +93,7 @@ class Pointers:
 
         shape = self.pattern.shape if self.pattern else ()
         strays = [Stray(*each[:2], *picked(*each[2:])) for each in self.strays]
-        return Pointers(self.memory, *picked(self.pattern, self.base), tuple(strays))
+        return Pointers(self.memory, *picked(self.pattern, self.base), tuple(strays), self.view)
 
     def __repr__(self) -> str:
         offsets = self.base if self.pattern is None else self.pattern.values + self.base
@@ -106,15 +113,18 @@ class Pointers:
         touch = ElementAccess(memory, chosen, start)
         if self.strays or start < 0 or start + chosen.span > memory.size:
             return (
-                self._inside(running, touch, access_kind)
+                self.inside(running, touch, access_kind)
                 if chosen.count
                 else ElementAccess(memory, chosen, 0)
             )
+        if self.view is not None:
+            self.view.check(running, touch, access_kind)
         return touch
 
-    def _inside(
+    def inside(
         self, running: LaunchState, touch: ElementAccess, access_kind: AccessKind
     ) -> ElementAccess:
+        """The access less its lanes that are out of bounds, which are reported."""
         memory, chosen = self.memory, touch.chosen
         elements = chosen.offsets + wrapped(touch.start)
         outside, what = (elements < 0) | (elements >= memory.size), ""

@@ -51,6 +51,7 @@ def barrier() -> None:
     running = current()
     running.step(Barrier())
     running.barriers += 1
+    running.epoch += 1
 
 
 def _on_axis(values: Shape, axis: int, beyond: int) -> Int32:

@@ -4,10 +4,13 @@ import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import partial
 from itertools import count
 from typing import NoReturn, Protocol, TypeAlias
+
+import numpy as np
 
 from xpusim.devices import (
     Context,
@@ -27,6 +30,7 @@ from xpusim.sim.programs import Action, Instruction
 
 # A file and a line in it: a Site, but quicker to make.
 Line: TypeAlias = tuple[str, int]
+_LIBRARIES = ("numpy.", "xpusim.kernels.tiles.", "xpusim.numerics.")
 
 
 class InFlight(Protocol):
@@ -65,6 +69,8 @@ class LaunchState:
         self.has_odd_inputs: Callable[[], bool] = bool
         # The first line at which data decided an address, a mask or a branch.
         self.data_dependent: Site | None = None
+        # Counts the stretches in which a program's warps have not waited for one another.
+        self.epoch = 0
         self.begin(0, (0,) * len(grid))
 
     def begin(self, number: int, ids: Shape) -> None:
@@ -75,6 +81,29 @@ class LaunchState:
         self.on_chip_bytes: dict[str, int] = {}
         self.in_flight: dict[InFlight, None] = {}
         self.copies_issued = self.barriers = 0
+        self.epoch += 1
+        # The lines at which this program last made a NaN, and an infinity.
+        self.made: dict[str, Line] = {}
+
+    def site(self) -> Site:
+        """The line that is running."""
+        return Site(*line())
+
+    def noting_non_finite(self) -> AbstractContextManager[object]:
+        """Devices overflow in silence. NumPy's flags say at no cost where they did."""
+
+        def note(error: str, _: int) -> None:
+            self.note_made("NaN" if error == "invalid value" else "inf")
+
+        return np.errstate(
+            all="call" if self.watches_values else "ignore", under="ignore", call=note
+        )
+
+    def note_made(self, kind: str) -> None:
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(_LIBRARIES):
+            frame = frame.f_back
+        self.made[kind] = frame.f_code.co_filename, frame.f_lineno
 
     def code(self, action: Action, site: Line) -> int:
         return self._codes.setdefault((site, action), len(self._codes))
@@ -104,10 +133,10 @@ class LaunchState:
     ) -> None:
         """`what` follows the program's name."""
         message = f"Program {self.label()} of {self.name} {what}."
-        self.ctx.checks.report(kind, message, allocation, site or Site(*line()), self.ids)
+        self.ctx.checks.report(kind, message, allocation, site or self.site(), self.ids)
 
     def stop(self, why: str, site: Site | None = None) -> NoReturn:
-        what, site, checks = f"{why}, and is still running", site or Site(*line()), self.ctx.checks
+        what, site, checks = f"{why}, and is still running", site or self.site(), self.ctx.checks
         self.report(Kind.STEP_LIMIT, what, site=site)
         if checks.wants(Kind.STEP_LIMIT):
             here = (Kind.STEP_LIMIT, site)

@@ -112,6 +112,8 @@ class Tile(Operators):
         values = self.values
         result = moved(np.broadcast_to(0, self.shape) if values is None else values, move)
         kept = None if values is None else result
+        if self.from_memory and (running := CURRENT.get()):
+            running.epoch += 1  # threads hand their elements over
         return Tile(kept, result.shape, self.dtype, self.from_memory, self.origin)
 
     def to(self, dtype: DTypeLike) -> "Tile":

@@ -61,6 +61,8 @@ def as_refusal(error: BaseException) -> Unimplemented | None:
     """The feature behind an error that ended a script, if it is one that is not simulated."""
     if isinstance(error, Unimplemented):
         return error
+    if isinstance(error, ModuleNotFoundError) and error.name == "triton":
+        return Unimplemented("Triton is not installed here; run `pip install 'xpusim[triton]'`.")
     if isinstance(error, ImportError | OSError) and (library := _CUDA_LIBRARY.search(str(error))):
         name = getattr(error, "name", None) or "a library"
         return Unimplemented(_NO_EXTENSIONS.format(f"{name}, which needs {library[0]}"))

@@ -16,6 +16,8 @@ from xpusim.sim.costs.programs.units import Demand, Rates
 from xpusim.sim.programs import OffChip, ProgramCosts, Programs, StepCost
 from xpusim.sim.work import Operands
 
+_THINNED_WAVES, _LAST_WAVES = 22, 2
+
 
 def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> Cost:
     spec, total, count = machine.spec, len(work.trace_of), machine.vector.units
@@ -23,16 +25,13 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
     limit = machine.resident_programs(work, ahead.nbytes)
     resident, waves = map(int, residency(total, count, limit))
     active = min(total, count)
-    uses = np.bincount(work.trace_of)
-    counts = np.zeros(len(work.steps))
-    for trace, programs in zip(work.traces, uses, strict=True):
-        counts += programs * np.bincount(np.array(trace, int), minlength=len(counts))
+    counts = work.executions(work.trace_of)
     step_bytes = caches.step_bytes(machine, work, operands, counts, resident)
     contention = caches.contention(work)
     levels = {traffic.operand: traffic.level for traffic in operands}
 
     def demands(sharers: float, seconds: float) -> list[Demand]:
-        rates = Rates(machine, work.threads, active, sharers, seconds)
+        rates = Rates(machine, work, resident, sharers, seconds)
         return [
             rates.off_chip(
                 step.action,
@@ -48,13 +47,15 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
 
     even = [demand.weight(resident) for demand in demands(active, 0)]
     weights = [sum(even[code] for code in trace) for trace in work.traces]
-    mine, sharers = _busiest(work.trace_of, weights, count)
+    replayed, scale = _replayed(work, weights, count * resident)
+    mine, sharers = _busiest(replayed, weights, count)
     # The unit has the share of each bus that it has of the work.
-    needs = demands(sharers, sum(weights[index] for index in mine))
+    needs = demands(sharers, scale * sum(weights[index] for index in mine))
     schedule = Schedule(work.steps, needs)
     busy = schedule.run([work.traces[index] for index in mine], resident)
     tracks = schedule.computing, schedule.moving
     busy += spec.launch.stall * float(overlap_penalty(*tracks)) * _hidden_share(*tracks, busy)
+    busy *= scale
 
     moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
     operations: Counter[str] = Counter()
@@ -78,6 +79,10 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
     }
     if machine.threads:
         plan["occupancy"] = f"{resident * work.threads / machine.threads.per_unit:.0%}"
+    if work.resources:
+        plan["registers"], plan["spill_bytes"] = work.resources
+    if work.sample:
+        plan["sampled_programs"] = work.sample.programs
     least = sum(times * need.least for times, need in zip(counts.tolist(), needs, strict=True))
     compulsory = caches.compulsory(machine, operands)
     limits = [nbytes / machine.levels[level].bandwidth for level, nbytes in compulsory.items()]
@@ -86,8 +91,8 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
         fixed_seconds=spec.launch.start,
         busy_seconds=busy,
         roofline_seconds=max([least, *limits]),
-        unit_seconds=buses | schedule.unit_seconds,
-        shared=buses | {machine.vector.name: schedule.computing * sharers / count},
+        unit_seconds=buses | {name: scale * own for name, own in schedule.unit_seconds.items()},
+        shared=buses | {machine.vector.name: scale * schedule.computing * sharers / count},
         read_bytes=dict(+moved[False]),
         written_bytes=dict(+moved[True]),
         cached_bytes={machine.cache: footprint} if machine.cache else {},
@@ -101,9 +106,10 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
                 for step, times, seconds, moved in zip(
                     work.steps, counts.tolist(), shares.tolist(), step_bytes, strict=True
                 )
+                if times
             ),
             tuple(schedule.spans),
-            schedule.overlap,
+            scale * schedule.overlap,
         ),
     )
 
@@ -112,6 +118,23 @@ def _hidden_share(compute: float, memory: float, end: float) -> float:
     """The share of the shorter of the two that the schedule has hidden, and so may stall."""
     shorter = min(compute, memory)
     return max(0.0, compute + memory - end) / shorter if shorter else 0.0
+
+
+def _replayed(work: Programs, weights: list[float], wave: int) -> tuple[Array, float]:
+    """The programs to replay, and the whole grid's work over theirs.
+
+    A long sampled grid keeps its last waves, and is thinned out at random before those.
+    """
+    trace_of, tail = work.trace_of, _LAST_WAVES * wave + len(work.trace_of) % wave
+    if not work.sample or len(trace_of) < tail + (_THINNED_WAVES + 1) * wave:
+        return trace_of, 1
+    stride = (len(trace_of) - tail) / (_THINNED_WAVES * wave)
+    places = np.arange(_THINNED_WAVES * wave) + np.random.default_rng(0).random(
+        _THINNED_WAVES * wave
+    )
+    kept = np.concatenate([trace_of[(places * stride).astype(int)], trace_of[-tail:]])
+    whole, part = (np.bincount(each, minlength=len(weights)) @ weights for each in (trace_of, kept))
+    return kept, float(whole / part) if part else 1
 
 
 def _busiest(trace_of: Array, weights: list[float], count: int) -> tuple[list[int], float]:

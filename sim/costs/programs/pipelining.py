@@ -17,6 +17,9 @@ class Pipeline(NamedTuple):
 
 def pipeline(machine: Machine, work: Programs) -> Pipeline:
     """The loads between one `dot` and the next, if nothing orders them and their stages fit."""
+    if work.resources:  # the compiler has said which, and has counted their bytes
+        moves = [(c, s.action) for c, s in enumerate(work.steps) if isinstance(s.action, OffChip)]
+        return Pipeline(frozenset(code for code, move in moves if move.ahead))
     if not any(isinstance(step.action, Product) for step in work.steps):
         return Pipeline()
     loads, stage = set[int](), 0

@@ -5,13 +5,26 @@ from enum import Enum, auto
 
 from xpusim.memory.dtypes import float32
 from xpusim.sim.costs.hardware import Machine
-from xpusim.sim.programs import AccessKind, Action, Arithmetic, Barrier, OffChip, OnChip, Product
+from xpusim.sim.costs.programs.caches import near_bytes
+from xpusim.sim.programs import (
+    AccessKind,
+    Action,
+    Arithmetic,
+    Barrier,
+    OffChip,
+    OnChip,
+    Product,
+    Programs,
+    Spill,
+)
 
 # Assumed, for every device: a barrier, and the latency of the unit's own cache.
 _BARRIER_CYCLES = 30
 _NEAR_CYCLES = 30
 # A GPU's L2 does the atomics on one address itself, one in each cycle.
 _ATOMIC_CYCLES = 1
+# Assumed. A thread that spills has few registers free to load into.
+_SPILL_BYTES_IN_FLIGHT = 128
 
 
 class Awaited(Enum):
@@ -52,14 +65,18 @@ class Demand:
 
 
 class Rates:
-    """The rates of one of `active` units, with 1 / `sharers` of each bus for about `seconds`."""
+    """The rates of a unit that holds `resident` programs.
+
+    It has 1 / `sharers` of each bus for about `seconds`.
+    """
 
     def __init__(
-        self, machine: Machine, threads: int, active: int, sharers: float, seconds: float
+        self, machine: Machine, work: Programs, resident: int, sharers: float, seconds: float
     ) -> None:
         self._machine = machine
-        self._threads = threads
-        self._active = active
+        self._work, self._resident = work, resident
+        self._threads = work.threads
+        self._active = min(len(work.trace_of), machine.vector.units)
         self._sharers = sharers
         self._seconds = seconds
 
@@ -79,6 +96,8 @@ class Rates:
             )
         if isinstance(action, Product):
             return self._product(action)
+        if isinstance(action, Spill):
+            return self._spill(action)
         if isinstance(action, OnChip):
             cycles = action.wavefronts
             if not machine.access.wavefront_bytes:  # each lane moves a word a cycle
@@ -120,6 +139,7 @@ class Rates:
             far = min(1, missed / distinct) if machine.cache else 1
             latency = far * machine.levels[level].latency
             latency += (1 - far) * machine.levels[machine.cache or level].latency
+        latency /= max(1, action.ahead)  # the rounds in between pass meanwhile
         lanes = {}
         if path.wavefront_bytes and not (action.kind.is_copy or ahead):
             passes = max(
@@ -144,11 +164,29 @@ class Rates:
         # Elsewhere the line travels to the unit that updates it.
         return machine.levels[machine.cache or level].latency if self._active > 1 else 0
 
+    def _spill(self, spill: Spill) -> Demand:
+        """Stacks stay in the unit's own cache, and then in the shared one, as far as they fit."""
+        machine, work = self._machine, self._work
+        assert work.resources is not None
+        stacks = max(1, work.resources.stack_bytes) * work.threads
+        far = max(0.0, 1 - near_bytes(machine, work, self._resident) / stacks)
+        lost = max(0.0, 1 - machine.cache_bytes / (stacks * self._resident * self._active))
+        leaving, missed = spill.nbytes * far, spill.nbytes * min(far, lost)
+        moved = {machine.cache or machine.main: leaving, machine.main: missed}
+        buses = [n * self._sharers / machine.bandwidth(name) for name, n in moved.items()]
+        port = machine.vector.port_cycles(leaving, missed)
+        own = max(spill.nbytes / machine.access.wavefront_bytes, port)
+        latency = machine.seconds(_NEAR_CYCLES) + far * machine.levels[next(iter(moved))].latency
+        return Demand(
+            {"register_spills": max(machine.seconds(own), *buses)},
+            alone=latency * spill.nbytes / work.threads / _SPILL_BYTES_IN_FLIGHT,
+        )
+
     def _product(self, dot: Product) -> Demand:
         machine, macs = self._machine, dot.m * dot.n * dot.k
         cost = machine.dot_cycles(dot, self._threads, self._active, self._seconds)
         lanes = {cost.engine.name: machine.seconds(cost.cycles)}
-        if cost.spill_cycles:
+        if cost.spill_cycles and not self._work.resources:
             lanes["register_spills"] = machine.seconds(cost.spill_cycles)
         return Demand(
             lanes,

@@ -26,6 +26,8 @@ from xpusim.sim.work import Convolution, Gemm, Reduction
 
 # A tile kernel's thread has registers for pointers and counters, then for its largest tile.
 _BASE_REGISTERS, _MAX_REGISTERS = 32, 255
+# A warp's registers come in units of 256.
+_REGISTER_GRANULE = 8
 # Each of an SM's partitions has its part of the lanes, and a warp runs on only one.
 _PARTITIONS = 4
 
@@ -134,6 +136,8 @@ class GPU(Machine):
             if isinstance(action, Arithmetic | Product)
         )
         registers = min(_MAX_REGISTERS, _BASE_REGISTERS + max(tiles, default=0) // work.threads)
+        if work.resources:
+            registers = round_up(work.resources.registers, _REGISTER_GRANULE)
         shared_bytes = work.on_chip_bytes + staging_bytes
         return max(1, occupancy(self.spec.sm, work.threads, registers, shared_bytes))
 
@@ -142,7 +146,7 @@ class GPU(Machine):
 
     def dot_cycles(self, dot: Product, threads: int, active: int, seconds: float) -> DotCycles:
         spec = self.spec
-        if rate := self.full_tensor_rate(dot):
+        if dot.matrix_engine and (rate := self.full_tensor_rate(dot)):
             loop, largest = GemmLoop(self.matrix, rate, spec.tensor_gemm), (128, 256)
             m, n, k = (round_up(size, MATRIX_STEP) for size in (dot.m, dot.n, dot.k))
         else:

@@ -1,0 +1,92 @@
+"""A launch's arguments, flattened as the compiled kernel takes them."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from triton.backends.driver import decompose_descriptor
+
+from xpusim.frontends.pytorch.card import Card
+from xpusim.frontends.pytorch.tensors import Storage, find_storage
+from xpusim.frontends.triton.ir import Type
+from xpusim.frontends.triton.numbers import wrapped
+from xpusim.memory.errors import InvalidArgument, Unimplemented
+from xpusim.numerics.arrays import Shape
+
+# The widest alignment that changes an access's cost.
+_LINE_BYTES = 128
+
+
+class TensorArgument(NamedTuple):
+    """`start` and `strides` are in elements. With no `shape` it may use its whole storage."""
+
+    name: str
+    storage: Storage
+    start: int
+    shape: Shape | None
+    strides: Shape
+
+
+def flatten(
+    card: Card, signature: dict[str, Any], given: Sequence[Any], types: list[Type]
+) -> list[Any]:
+    """Tensors, Python's integers and NumPy's floats."""
+    named = [
+        part
+        for (name, kind), value in zip(signature.items(), given, strict=True)
+        for part in _parts(name, kind, value)
+    ]
+    return [_converted(card, *each, kind) for each, kind in zip(named, types, strict=True)]
+
+
+def tensors_among(arguments: Sequence[Any]) -> list[TensorArgument]:
+    return [each for each in arguments if isinstance(each, TensorArgument)]
+
+
+def situation(arguments: Sequence[Any]) -> Hashable:
+    """All that a launch's accesses depend on, unless they depend on data."""
+    storages = [each.storage for each in tensors_among(arguments)]
+
+    def summary(each: Any) -> Hashable:
+        if not isinstance(each, TensorArgument):
+            return repr(each)
+        storage = each.storage
+        assert storage.ref is not None
+        place = storage.ref.allocation.address % _LINE_BYTES
+        return storages.index(storage), storage.nbytes, place, each[2:]
+
+    return tuple(map(summary, arguments))
+
+
+def _parts(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(kind, tuple):
+        for index, (inner, part) in enumerate(zip(kind, value, strict=True)):
+            yield from _parts(f"{name}[{index}]", inner, part)
+    elif kind.startswith("tensordesc"):
+        yield from ((name, part) for part in decompose_descriptor(value))
+    elif kind != "constexpr":
+        yield name, value
+
+
+def _converted(card: Card, name: str, value: Any, kind: Type) -> Any:
+    if kind.is_float:
+        return kind.dtype.type(value)
+    if kind.is_integer:
+        return bool(value) if kind.element == "i1" else wrapped(int(value), 8 * kind.dtype.itemsize)
+    tensor = value
+    while not isinstance(tensor, torch.Tensor):  # `triton.reinterpret` and its like wrap one
+        if (tensor := getattr(tensor, "base", getattr(tensor, "_base", None))) is None:
+            raise Unimplemented(
+                f"The argument {name} is a {type(value).__name__}. Pointers that are not PyTorch's "
+                "tensors are not simulated."
+            )
+    storage = find_storage(tensor)
+    if not (storage and storage.ref):
+        raise ValueError(f"Pointer argument ({name}) cannot be accessed from Triton (cpu tensor?)")
+    if storage.owner is not card:
+        raise InvalidArgument(f"{name} is on another virtual card; pass it through .cpu().")
+    if tensor is value and tensor.itemsize == kind.dtype.itemsize:
+        start = int(tensor.storage_offset())
+        return TensorArgument(name, storage, start, tuple(tensor.shape), tensor.stride())
+    start = (value.data_ptr() - storage.ref.allocation.address) // kind.dtype.itemsize
+    return TensorArgument(name, storage, start if storage.nbytes else 0, None, ())

@@ -1,0 +1,58 @@
+"""Triton for a Kunlun card, as FlagGems uses it: its options, its library and its large tiles.
+
+Kunlunxin's compiler is not public, so a kernel is compiled only as far as Triton's own IR.
+"""
+
+import re
+import sys
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import triton
+from triton._C.libtriton import ir
+from triton.backends.nvidia.compiler import CUDABackend
+from triton.language import extra
+
+from xpusim.frontends.pytorch.api.patches import Patches
+from xpusim.frontends.triton.compiler import generic_text, without_descriptors
+
+# They steer that compiler, and change neither values nor cost here.
+OPTIONS = re.compile(
+    r"is(Close|CLOSE|Open|OPEN)\w+|is_use_mask_zero|buffer_size_limit|groups_per_cluster|unroll_num"
+)
+MAX_ELEMENTS = 2**25
+_STOCK_ELEMENTS = 2**20
+_LIBRARY = "triton.language.extra.xpu"
+
+
+def install(patches: Patches) -> None:
+    patches.set(triton._utils, TRITON_MAX_TENSOR_NUMEL=MAX_ELEMENTS)
+    # The verifier has the stock limit built in. The passes still verify what is within it.
+    for kind in (ir.module, ir.OpState):
+        patches.set(kind, verify=lambda _: True)
+    patches.wrap(CUDABackend, "add_stages", _stages)
+    patches.set(CUDABackend, hash=lambda _: "xpusim-kunlun")
+    if not hasattr(extra, "xpu"):
+        patches.set(extra, xpu=extra.cuda)
+        for name, module in (
+            (_LIBRARY, extra.cuda),
+            (f"{_LIBRARY}.libdevice", extra.cuda.libdevice),
+        ):
+            sys.modules[name] = module
+            patches.callback(sys.modules.pop, name, None)
+
+
+def _stages(original: Callable[..., None], backend: Any, stages: Any, *rest: Any) -> None:
+    original(backend, stages, *rest)
+    optimised = stages["ttir"]
+
+    def ttir(module: Any, metadata: dict[str, Any]) -> str:
+        metadata.update(name=module.get_entry_func_name(), shared=0)
+        shapes = set(re.findall(r"tensor<([\dx]+)x", module.str()))
+        if all(prod(map(int, each.split("x"))) <= _STOCK_ELEMENTS for each in shapes):
+            without_descriptors(optimised(module, metadata), module.context)
+        return generic_text(module, module.context)
+
+    stages.clear()
+    stages.update(ttir=ttir, cubin=lambda *_: b"")
