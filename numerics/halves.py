@@ -16,6 +16,6 @@ def widen(x: Array) -> Array:
     """float16 and bfloat16 as float32; any other array as it is, not a copy."""
     if x.itemsize != 2:  # quicker than asking for the name of its type
         return x
-    if x.dtype == np.float16 and x.size >= 2**16:
+    if x.dtype == np.float16 and x.size >= 2**10:
         return _every_half().take(x.view(np.uint16), mode="wrap")  # twice as fast as astype
     return x.astype(np.float32) if x.dtype.name in ("float16", "bfloat16") else x

@@ -58,6 +58,11 @@ def to_copy(card: Card, self: Tensor, non_blocking: bool = False, **options: Any
     return out
 
 
+def copy_from(card: Card, self: Tensor, dst: Tensor, non_blocking: bool = False) -> Tensor:
+    """Torch's own `copy_` comes here, if a script's kernel for it falls back on that."""
+    return copy(card, dst, self, non_blocking)
+
+
 def copy(card: Card, self: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
     if is_absent(self):
         storage_of(self).is_written = True

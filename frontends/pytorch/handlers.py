@@ -183,6 +183,7 @@ HANDLERS: dict[str, Handler] = {
     "set_": _set,
     "_to_copy": _with_arguments(copies.to_copy),
     "copy_": _with_arguments(copies.copy),
+    "_copy_from": _with_arguments(copies.copy_from),
     "_local_scalar_dense": _with_arguments(copies.read_scalar),
     "equal": _equal,
     "_assert_async": _assert,

@@ -9,9 +9,11 @@ from xpusim.frontends.pytorch import backend
 from xpusim.frontends.pytorch.api import (
     clocks,
     cuda,
+    generators,
     interrupts,
     limits,
     memory,
+    overrides,
     saving,
     streams,
     tensors,
@@ -21,6 +23,8 @@ from xpusim.frontends.pytorch.api.training import Training
 from xpusim.frontends.pytorch.card import SLOT, Card
 from xpusim.frontends.pytorch.support import require_release
 from xpusim.memory.errors import PreconditionNotMet
+
+_PARTS = (limits, cuda, generators, streams, memory, tensors, saving, clocks, interrupts, overrides)
 
 
 @contextmanager
@@ -35,7 +39,7 @@ def plugged_in(card: Card) -> Iterator[Training]:
         SLOT.card = card
         patches.set(SLOT, is_active=True)
         patches.callback(backend.claim_cuda(estimates=not card.values)._destroy)
-        for part in (limits, cuda, streams, memory, tensors, saving, clocks, interrupts):
+        for part in _PARTS:
             part.install(patches, card)
         training.install(patches)
         for extension in card.extensions:

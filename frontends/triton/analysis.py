@@ -149,11 +149,10 @@ class Analysis:
         """The integers whose overflow would reach an address or a loop's bound."""
         return self.behind([*self._offsets, *self._bounds], lambda each: each.name in _LINEAR)
 
-    @cached_property
-    def spread(self) -> set[Value]:
-        """The values that other threads need than the first that holds them."""
-        spread = [each.operands[0] for each in self.operations if each.name in SPREADING]
-        return self.behind([*spread, *self._bounds, *self._conditions])
+    def needed_by(self, accesses: list[Operation]) -> set[Value]:
+        """All that these accesses depend on."""
+        operands = [value for each in accesses for value in each.operands]
+        return self.behind([*operands, *self._bounds, *self._conditions]) if operands else set()
 
     def _inputs(self, value: Value, passes: Callable[[Operation], bool]) -> list[Value]:
         producer = value.producer

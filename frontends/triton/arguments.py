@@ -33,9 +33,11 @@ def flatten(
     """Tensors, Python's integers and NumPy's floats."""
     named = [
         part
-        for (name, kind), value in zip(signature.items(), given, strict=True)
+        for (name, kind), value in zip(signature.items(), given, strict=False)
         for part in _parts(name, kind, value)
     ]
+    if len(named) != len(types):  # Triton's launcher needs no constexpr that comes last
+        raise TypeError(f"The kernel takes {len(signature)} arguments, and was given {len(given)}.")
     return [_converted(card, *each, kind) for each, kind in zip(named, types, strict=True)]
 
 

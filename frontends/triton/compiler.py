@@ -11,10 +11,11 @@ from typing import Any
 
 from pydantic import BaseModel
 from triton import knobs
-from triton._C.libtriton import gluon_ir, ir, nvidia, passes
+from triton._C.libtriton import ir, nvidia, passes
 from triton.runtime.cache import get_cache_manager
 
 from xpusim.frontends.triton.ir import Chain, Locations
+from xpusim.frontends.triton.layouts import Layout, pointer_layout
 
 _FILE = "xpusim-1.json"
 _ACCESSES = (
@@ -25,23 +26,12 @@ _COPY, _BULK_COPY = "ttg.async_copy_global_to_local", "ttng.async_tma_copy_globa
 _ALIAS = re.compile(r" loc\((#loc\d*)\)$")
 _NAME = re.compile(r'\s*(?:%[^=]+ = )?"?([\w.]+)')
 _DEBUG_LOCATION = re.compile(
-    r"^!(\d+) = (?:distinct )?!DILocation\(line: (\d+)(?:, column: (\d+))?.*?(?:inlinedAt: !(\d+))?\)$",
+    r"^!(\d+) = (?:distinct )?!DILocation\(line: (\d+)(?:, column: (\d+))?"
+    r".*?(?:inlinedAt: !(\d+))?\)$",
     re.MULTILINE,
 )
 _GLOBAL_ACCESS = re.compile(r"\b(?:ld|st)\.[\w.:]*global[\w.:]*?(?:\.v(\d))?\.[bfsu](\d+)")
 _SASS = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+ )?(STL|LDL|BRA)(\S*)([^;]*);")
-
-
-class Layout(BaseModel):
-    """Which thread holds which element of a tile.
-
-    Each bit of a register's, a lane's and a warp's number has a basis: the element's position, row
-    by row, is the exclusive or of those of the bits that are set.
-    """
-
-    registers: list[int]
-    lanes: list[int]
-    warps: list[int]
 
 
 class Place(BaseModel):
@@ -84,15 +74,12 @@ def ask(kernel: Any) -> Answers:
     context = ir.context()
     ir.load_dialects(context)
     nvidia.load_dialects(context)
+    module = without_descriptors(ir.parse_mlir_module(files["ttir"], context), context)
     answers = Answers(
-        ttir=generic_text(
-            without_descriptors(ir.parse_mlir_module(files["ttir"], context), context), context
-        ),
+        ttir=generic_text(module, context),
         uses_tensor_cores=bool(re.search(r"\b(mma\.sync|wgmma\.|tcgen05\.mma)", kernel.asm["ptx"])),
     )
-    _read_layouts(
-        answers, kernel.asm["ttgir"], ir.parse_mlir_module(files["ttgir"], context), context
-    )
+    _read_layouts(answers, kernel.asm["ttgir"])
     _read_instructions(answers, kernel.asm["llir"])
     _read_resources(answers, files["cubin"])
     cache.put(answers.model_dump_json().encode(), _FILE)
@@ -120,22 +107,14 @@ def _key(chain: Any) -> str:
     return " ".join(f"{line}:{column}" for *_, line, column in chain)
 
 
-def _read_layouts(answers: Answers, text: str, module: Any, context: Any) -> None:
-    """The text has the operations' lines, and the module their layouts, in the same order."""
-    builder, layouts = gluon_ir.GluonOpBuilder(context), list[Layout | None]()
-
-    def visit(operation: Any) -> None:
-        if operation.get_name() in (*_ACCESSES, _COPY):
-            layouts.append(_layout(builder, operation.get_operand(0)))
-
-    module.walk(visit)
-    locations, remaining, copies = Locations(text), iter(layouts), Counter[str]()
+def _read_layouts(answers: Answers, text: str) -> None:
+    locations, copies = Locations(text), Counter[str]()
     for line in text.split("\n"):
         if not (name := _NAME.match(line)):
             continue
         key = _key(locations.chain(alias[1]) if (alias := _ALIAS.search(line)) else ())
         if name[1] in (*_ACCESSES, _COPY):
-            answers.places.setdefault(key, Place()).layout = next(remaining)
+            answers.places.setdefault(key, Place()).layout = pointer_layout(line, text)
         if name[1] in (_COPY, _BULK_COPY):  # all but one fill the pipeline before the loop
             answers.places.setdefault(key, Place()).ahead = copies[key]
             copies[key] += 1
@@ -144,26 +123,6 @@ def _read_layouts(answers: Answers, text: str, module: Any, context: Any) -> Non
             for size in tile[1].split("x"):
                 nbytes *= int(size)
             answers.places.setdefault(key, Place()).exchanged_bytes = nbytes
-
-
-def _layout(builder: Any, pointers: Any) -> Layout | None:
-    if not str(pointers.get_type()).startswith("tensor<"):
-        return None
-    shape = pointers.get_shape()
-    encoding = builder.get_gluon_layout_from_tensor(pointers)._to_ir(builder)
-    linear = builder.to_linear_layout(encoding, shape)
-
-    def positions(bases: list[list[int]]) -> list[int]:
-        flat = [0] * len(bases)
-        for axis, size in enumerate(shape):
-            flat = [each * size + basis[axis] for each, basis in zip(flat, bases, strict=True)]
-        return flat
-
-    return Layout(
-        registers=positions(linear.reg_bases),
-        lanes=positions(linear.lane_bases),
-        warps=positions(linear.warp_bases + linear.block_bases),
-    )
 
 
 def _read_instructions(answers: Answers, llir: str) -> None:

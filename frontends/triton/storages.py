@@ -41,6 +41,7 @@ class StorageMemory(OffChipMemory):
         self._is_private = False
         element = int8 if dtype.itemsize == 1 else DTYPE_BY_NAME[dtype.name]
         super().__init__(run, operand, Buffer(storage.ref, element, 0), run.locks)
+        self.name = operand
 
     def values(self) -> Array | None:
         """An estimate asks for them only where they decide something."""
@@ -117,6 +118,8 @@ class Memories:
     def argument(self, given: TensorArgument, dtype: DType) -> Pointer:
         name, storage, start, shape, strides = given
         memory = self._memory(name, storage, dtype)
+        if start and memory.name == name:  # messages count elements from the storage's first
+            memory.name = f"storage of {name}"
         if shape is None:
             return self._view(storage, dtype), self._run.single, start
         memory.views.append(View(memory, name, start, shape, strides))

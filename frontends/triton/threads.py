@@ -4,19 +4,46 @@ from functools import cached_property
 
 import numpy as np
 
-from xpusim.frontends.triton.compiler import Place
-from xpusim.frontends.triton.ir import Type
+from xpusim.frontends.triton.analysis import LOADS, Analysis
+from xpusim.frontends.triton.compiler import Answers, Place
+from xpusim.frontends.triton.ir import Operation, Type
 from xpusim.kernels.tiles.lanes import MANY, ThreadMap
 from xpusim.kernels.tiles.patterns import ActiveElements
 from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.kinds.gpu.tiles import WARP
 
 
+def thread_maps(analysis: Analysis, answers: Answers) -> dict[Operation, ThreadMap]:
+    """For each access, if the kernel was compiled for a GPU."""
+    places = {each: answers.place(each.chain) for each in analysis.accesses if answers.places}
+    bases = {each: place.layout.warps if place.layout else [] for each, place in places.items()}
+    # For each bit of a warp's number, the values that the warps which have it set go on to store.
+    needed = [
+        analysis.needed_by(
+            [e for e, own in bases.items() if e.name not in LOADS and any(own[bit : bit + 1])]
+        )
+        for bit in range(max(map(len, bases.values()), default=0))
+    ]
+
+    def is_spread(access: Operation) -> bool:
+        own = bases[access] or [0] * len(needed) * (access.operands[0].type.size == 1)
+        return access.name == "tt.load" and any(
+            access.results[0] in values
+            for basis, values in zip(own, needed, strict=False)
+            if not basis
+        )
+
+    return {
+        each: CompiledThreads(place, each.operands[0].type, is_spread(each))
+        for each, place in places.items()
+    }
+
+
 class CompiledThreads(ThreadMap):
     """Several warps hold a tile that is small. The first of them makes its stores.
 
-    They all load it, which matters only if it `is_spread` over a larger one. A tile with no layout
-    is moved by the copy engine, and not by warps.
+    They all load it, which matters only if it `is_spread` to what the others store. A tile with no
+    layout is moved by the copy engine, and not by warps.
     """
 
     def __init__(self, place: Place, pointers: Type, is_spread: bool) -> None:
@@ -32,12 +59,10 @@ class CompiledThreads(ThreadMap):
         return np.asarray(self._holders[1][chosen.positions])
 
     def warps(self, chosen: ActiveElements) -> Array | None:
-        if self._size == 1:
+        if self._is_spread or self._size == 1:
             return np.full(chosen.count, MANY if self._is_spread else 0)
         if self._layout is None:
             return None
-        if self._is_spread and not all(self._layout.warps):
-            return np.full(chosen.count, MANY)
         return np.asarray(self._holders[0][chosen.positions])
 
     @cached_property

@@ -27,7 +27,7 @@ from xpusim.frontends.triton.costs import Costs
 from xpusim.frontends.triton.expressions import Expressions, Names, unsupported
 from xpusim.frontends.triton.ir import INLINED, Block, Operation, Region, Value
 from xpusim.frontends.triton.running import MAX_ROUNDS, TRANSLATION
-from xpusim.frontends.triton.threads import CompiledThreads
+from xpusim.frontends.triton.threads import thread_maps
 from xpusim.frontends.triton.tiles import plain_combiner
 from xpusim.sim.programs import Action, Arithmetic, Barrier, Instruction, Product
 
@@ -234,6 +234,7 @@ class _ProgramWriter(_Writer):
         self.expressions.uses_tensor_cores = answers.uses_tensor_cores
         self.marked = analysis.from_memory & self.live if computes else set()
         self._pending: list[Instruction] = []
+        self._threads = thread_maps(analysis, answers)
         self._invariant = set(analysis.body[0].arguments)
         self._at_top = set(analysis.body[0].operations)
         # What the compiler did at an expression belongs to the last operation that came of it.
@@ -345,12 +346,10 @@ class _ProgramWriter(_Writer):
         is_held = any(isinstance(each.action, Barrier | Product) for each in self._pending)
         if is_held or name != "tt.load" or not analysis.from_memory.isdisjoint([pointers, mask]):
             self.pause()
-        place, threads = self._answers.place(operation.chain), None
-        if self._answers.places:
-            threads = CompiledThreads(
-                place, pointers.type, not analysis.spread.isdisjoint(operation.results)
-            )
-        access = self.names.of(Access(operation, analysis, threads, bool(place.barriers)))
+        has_barrier = bool(self._answers.place(operation.chain).barriers)
+        access = self.names.of(
+            Access(operation, analysis, self._threads.get(operation), has_barrier)
+        )
         self.source.add(f"mask = {use(mask, Form.INDEX)}[0]" if mask else "mask = None")
         given = operands[bool(mask) :] if name in LOADS else operands[: len(operands) - bool(mask)]
         check = partial(self._check_defined, access)

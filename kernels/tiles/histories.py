@@ -7,7 +7,7 @@ import numpy as np
 
 from xpusim.kernels.tiles.lanes import ThreadMap
 from xpusim.kernels.tiles.memories import ElementAccess
-from xpusim.kernels.tiles.patterns import ActiveElements
+from xpusim.kernels.tiles.patterns import ActiveElements, distinct_values
 from xpusim.kernels.tiles.running import LaunchState, Line
 from xpusim.numerics.arrays import Array
 
@@ -87,7 +87,7 @@ class History:
         marks = self._mark_up_to(running, length)[touch.start :][touch.chosen.index]
         if not np.count_nonzero(marks):
             return None
-        heads = {mark: self._unordered(running, mark) for mark in set(marks.tolist())}
+        heads = {mark: self._unordered(running, mark) for mark in _distinct(marks)}
         if not any(heads.values()):
             return None
         racing = np.isin(marks, [mark for mark, head in heads.items() if head])
@@ -112,16 +112,24 @@ class History:
             if not (is_own or running.ordering.is_published(program, time)):
                 marks[chosen.index] = self._link(visit, 0)  # it races with all that the rest would
                 continue
-            old = marks[chosen.index].tolist()
+            old = marks[chosen.index]
             is_now = is_own and number == len(self._log) - _FIELDS
             new = {
                 mark: self._link(visit, self._unordered(running, mark) if is_now else mark)
-                for mark in set(old)
+                for mark in _distinct(old)
             }
-            marks[chosen.index] = new[old[0]] if len(new) == 1 else [new[mark] for mark in old]
+            marks[chosen.index] = np.array([*new.values()])[
+                np.searchsorted([*new], old) if len(new) > 1 else 0
+            ]
         self._marked = max(self._marked, length)
         return self._marks
 
     def _link(self, visit: Visit, rest: int) -> int:
         self._links[len(self._links) + 1] = visit, rest
         return len(self._links)
+
+
+def _distinct(marks: Array) -> list[int]:
+    """In order. A tile's are usually all alike."""
+    first = int(marks[0])
+    return [first] if (marks == first).all() else distinct_values(marks).tolist()

@@ -23,7 +23,7 @@ _AUTOCAST_SETTINGS = ("is_autocast_enabled", "get_autocast_dtype", "set_autocast
 
 def install(patches: Patches, card: Card) -> None:
     cuda, properties = torch.cuda, _properties(card)
-    patches.set(cuda, _initialized=True, default_generators=(torch.default_generator,))
+    patches.set(cuda, _initialized=True)
     patches.set(cuda, _get_device_properties=lambda index: properties)
     patches.set(cuda, _exchange_device=lambda index: _select(index))
     patches.set(cuda, _maybe_exchange_device=lambda index: _select(index))
