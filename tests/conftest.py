@@ -23,7 +23,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
-FRAMEWORKS = "paddle|torch|transformers|accelerate|timm|safetensors"
+FRAMEWORKS = "triton|paddle|torch|transformers|accelerate|timm|safetensors"
 
 
 @dataclass

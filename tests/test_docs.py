@@ -30,6 +30,9 @@ def test_examples_run(page, xpusim, tmp_path, capsys, request):
         request.getfixturevalue("compiler")
     if re.search(r"(import|from) torch|examples/pytorch", examples):
         pytest.importorskip("torch")
+    if re.search(r"import triton|examples/triton", examples):
+        pytest.importorskip("torch")
+        pytest.importorskip("triton")
     if page.name == "paddle-kernels.md" and find_spec("paddle") is None:
         pytest.skip("Paddle is not installed")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

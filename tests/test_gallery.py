@@ -81,4 +81,5 @@ def test_every_twin_has_a_fault():
 
 def test_every_kind_is_shown():
     programs = [*FAULTS, *GALLERY.parent.glob("cpp/*.cc")]
+    programs += GALLERY.parent.glob("triton/faults/*.py")
     assert {kind for script in programs for kind, *_ in marks(script)} == set(Kind)

@@ -6,6 +6,7 @@ lie in a CPU storage on the side.
 
 import mmap
 from collections.abc import Callable
+from contextlib import suppress
 from math import prod
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ true_device: Callable[[Tensor], torch.device] = C.TensorBase.device.__get__
 _SET_STORAGE = aten.set_.source_Storage_storage_offset
 # Linux's MAP_NORESERVE lets a mapping be larger than the machine's memory.
 _MAPPED_BYTES, _UNRESERVED = 2**20, 0x4000
+_HUGE_PAGED_BYTES = 2**28
 _BY_SIZE = {1: dtypes.int8, 2: dtypes.float16, 4: dtypes.float32}
 
 
@@ -116,6 +118,9 @@ def zeroed_storage(nbytes: int) -> UntypedStorage:
     if nbytes < _MAPPED_BYTES:
         return torch.zeros(nbytes, dtype=torch.uint8, device=CPU).untyped_storage()
     pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | _UNRESERVED)
+    if nbytes <= _HUGE_PAGED_BYTES:  # far fewer faults; a larger one may be written only in spots
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
 
 

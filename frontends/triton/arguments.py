@@ -27,17 +27,20 @@ class TensorArgument(NamedTuple):
     strides: Shape
 
 
-def flatten(
-    card: Card, signature: dict[str, Any], given: Sequence[Any], types: list[Type]
-) -> list[Any]:
-    """Tensors, Python's integers and NumPy's floats."""
-    named = [
-        part
-        for (name, kind), value in zip(signature.items(), given, strict=False)
-        for part in _parts(name, kind, value)
-    ]
-    if len(named) != len(types):  # Triton's launcher needs no constexpr that comes last
-        raise TypeError(f"The kernel takes {len(signature)} arguments, and was given {len(given)}.")
+def flatten(card: Card, source: Any, given: Sequence[Any], types: list[Type]) -> list[Any]:
+    """Tensors, Python's integers and NumPy's floats, for the kernel of this ASTSource."""
+    signature = list(source.signature.items())
+    if len(given) != len(signature):  # as older releases took them, and FlagGems may give them
+        declared = {each.name for each in source.fn.params if each.is_constexpr}
+        signature = [each for each in signature if each[0] not in declared]
+        card.note(
+            f"{source.name} was launched without its constexpr arguments, which Triton's own "
+            "launcher counts on since release 3.3. It may fail on a real card."
+        )
+    if len(given) != len(signature):
+        raise TypeError(f"{source.name} takes {len(source.signature)} arguments, not {len(given)}.")
+    pairs = zip(signature, given, strict=True)
+    named = [part for (name, kind), value in pairs for part in _parts(name, kind, value)]
     return [_converted(card, *each, kind) for each, kind in zip(named, types, strict=True)]
 
 
@@ -87,7 +90,11 @@ def _converted(card: Card, name: str, value: Any, kind: Type) -> Any:
         raise ValueError(f"Pointer argument ({name}) cannot be accessed from Triton (cpu tensor?)")
     if storage.owner is not card:
         raise InvalidArgument(f"{name} is on another virtual card; pass it through .cpu().")
-    if tensor is value and tensor.itemsize == kind.dtype.itemsize:
+    # Libraries zero a stride only to pass the others, and still index along that axis.
+    is_expanded = any(
+        n > 1 and not step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    if tensor is value and tensor.itemsize == kind.dtype.itemsize and not is_expanded:
         start = int(tensor.storage_offset())
         return TensorArgument(name, storage, start, tuple(tensor.shape), tensor.stride())
     start = (value.data_ptr() - storage.ref.allocation.address) // kind.dtype.itemsize

@@ -151,7 +151,7 @@ class Driver:
             if not is_current:
                 card.queues.thread.stream = card.queues.streams[stream]
             types = [each.type for each in kernel.analysis.body[0].arguments]
-            arguments = flatten(card, kernel.signature, given, types)
+            arguments = flatten(card, compiled.src, given, types)
             if self.thread.tuning:
                 self.trials += 1
                 self.thread.tuning.trial(kernel, grid, arguments)

@@ -1,4 +1,4 @@
-"""Tiles of offsets and masks, as a pattern and a base. What follows from a pattern is remembered."""
+"""Tiles of offsets and masks, each as a pattern and a base, so that arithmetic is remembered."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -16,7 +16,8 @@ Index: TypeAlias = tuple[Pattern, int]
 
 # Patterns are differences of int64s, and must not wrap.
 _LARGEST = 2**61
-_WIDE: dict[str, Function] = {
+# Each with its exact result, from operands in 64 bits.
+MAY_OVERFLOW: dict[str, Function] = {
     "arith.addi": np.add,
     "arith.subi": np.subtract,
     "arith.muli": np.multiply,
@@ -46,9 +47,9 @@ def summed(run: Run, a: Pattern, b: Pattern) -> Pattern:
 
 def watching_overflow(operation: Operation, function: Function) -> Function | None:
     """The formula as a function of the run too, if an int32 can overflow in it."""
-    if operation.name not in _WIDE or operation.type.element != "i32":
+    if operation.name not in MAY_OVERFLOW or operation.type.element != "i32":
         return None
-    exact = _WIDE[operation.name]
+    exact = MAY_OVERFLOW[operation.name]
 
     def compute(run: Run, *operands: Any) -> Any:
         wide = exact(*(each.astype(np.int64) for each in operands))

@@ -1,4 +1,4 @@
-"""Triton's intermediate representation (TTIR), read from MLIR's generic text, with calls inlined."""
+"""Triton's intermediate representation (TTIR), from MLIR's generic text, with calls inlined."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ import numpy as np
 from xpusim.memory.origins import TritonSite
 from xpusim.numerics.arrays import Shape
 
-# Integers have no sign in the IR. They are held as signed, and each operation says how to read them.
+# Integers have no sign in the IR. They are held as signed, and an operation says how to read them.
 ELEMENTS: dict[str, np.dtype[Any]] = {
     "i1": np.dtype(bool),
     **{f"i{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},

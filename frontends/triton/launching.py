@@ -99,7 +99,7 @@ def _explain(kernel: Kernel, recording: Recording) -> None:
     if isinstance(work, Programs) and work.sample:
         card.note(
             f"The estimate of {kernel.name} is sampled: it ran the first waves of the grid, the "
-            "ends of each axis, and one program of each kind that it found. Only those were checked."
+            "ends of each axis, and one program of each kind. Only those were checked."
         )
     if recording.guessed:
         card.assume(f"Unknown data that {kernel.name} loads at {recording.guessed} is read as 0")

@@ -45,7 +45,6 @@ class Kernel:
 
     def __init__(self, card: Card, compiled: Any) -> None:
         self.card, self.name = card, str(compiled.src.name)
-        self.signature: dict[str, Any] = compiled.src.signature
         self.answers = ask(compiled)
         self.warps: int = compiled.metadata.num_warps
         self.shared_bytes: int = compiled.metadata.shared

@@ -1,4 +1,4 @@
-"""Putting the virtual card behind Triton, and taking it away again. Importing this imports Triton."""
+"""Putting the virtual card behind Triton, and taking it away. Importing this imports Triton."""
 
 from collections.abc import Callable
 from functools import partial
@@ -76,7 +76,7 @@ def _forget_on_exit(patches: Patches, driver: Driver, is_kunlun: bool) -> None:
             driver.thread.tuning = outer
 
     def without_disk_cache(tuner: Any, key: Any, configs: Any, search: Callable[[], None]) -> bool:
-        """Its timings would be taken for those of any card of this architecture, even a real one."""
+        """Its timings would pass for those of any card of this architecture, even a real one."""
         search()
         return False
 

@@ -31,7 +31,7 @@ def bytes_of(storage: Storage) -> Array:
 
 
 class StorageMemory(OffChipMemory):
-    """While a store is checked, `storing` has its values. A load's `missing` lanes are unwritten."""
+    """`storing` has the values of the store being checked, and `missing` a load's unset lanes."""
 
     def __init__(self, run: Run, operand: str, storage: Storage, dtype: DType) -> None:
         assert storage.ref is not None

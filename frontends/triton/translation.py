@@ -25,6 +25,7 @@ from xpusim.frontends.triton.analysis import (
 from xpusim.frontends.triton.compiler import Answers
 from xpusim.frontends.triton.costs import Costs
 from xpusim.frontends.triton.expressions import Expressions, Names, unsupported
+from xpusim.frontends.triton.indexing import MAY_OVERFLOW
 from xpusim.frontends.triton.ir import INLINED, Block, Operation, Region, Value
 from xpusim.frontends.triton.running import MAX_ROUNDS, TRANSLATION
 from xpusim.frontends.triton.threads import thread_maps
@@ -285,8 +286,9 @@ class _ProgramWriter(_Writer):
     def _compute(self, operation: Operation) -> None:
         if operation.name not in CONTROL and operation.results:
             self.expressions.require(operation)
+        # An overflow is a finding only where a program comes to it.
         is_invariant = (
-            operation in self._at_top
+            (operation in self._at_top or operation.name not in MAY_OVERFLOW)
             and not operation.regions
             and operation.name not in _PROGRAM_QUERIES
             and all(each in self._invariant for each in operation.operands)

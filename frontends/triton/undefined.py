@@ -51,6 +51,8 @@ def _rule(operation: Operation) -> Function:
         return lambda s, t, a, b: np.where(
             ((s == 0) & (a == absorbing)) | ((t == 0) & (b == absorbing)), NONE, np.maximum(s, t)
         )
+    if name == "arith.xori":  # sorting networks swap by it, and then it cancels what is undefined
+        return lambda s, t: np.where(s == t, NONE, np.maximum(s, t))
     if name == "arith.select" and needs_values(operation):
         return lambda chooser, s, t, chooses, *_: np.maximum(chooser, np.where(chooses, s, t))
     if name == "tt.gather":

@@ -1,5 +1,7 @@
 """The tile language: a plain Python function, run over a grid on a virtual device."""
 
+from typing import TYPE_CHECKING
+
 from xpusim.kernels.tiles.access import (
     atomic_add,
     atomic_cas,
@@ -73,6 +75,9 @@ from xpusim.memory.dtypes import (
     uint8,
     uint32,
 )
+
+if not TYPE_CHECKING:  # or a checker would accept any name
+    from xpusim.kernels.tiles.spellings import missing_name as __getattr__  # noqa: F401
 
 __all__ = [
     "Ref",

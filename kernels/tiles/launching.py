@@ -18,6 +18,7 @@ from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.off_chip import OffChipMemory
 from xpusim.kernels.tiles.references import Ref
 from xpusim.kernels.tiles.running import CURRENT, LaunchState
+from xpusim.kernels.tiles.spellings import TritonSpelling, as_triton_spelling
 from xpusim.kernels.tiles.views import View
 from xpusim.kernels.tiles.warps import Locks
 from xpusim.kernels.tiles.watchdog import watching
@@ -36,6 +37,8 @@ class TileKernel:
     """`kernel[grid](ctx, *arguments)` launches it. Inside another kernel it is a plain function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        if type(function).__module__.startswith("triton."):
+            raise TritonSpelling("A function under @triton.jit")
         if not inspect.isfunction(function):
             raise InvalidArgument(f"@tiles.kernel takes a function, not {type(function).__name__}.")
         self._function = function
@@ -72,7 +75,7 @@ class TileKernel:
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise InvalidArgument(f"{self.name}: {error}.") from None
+            raise as_triton_spelling(error) or InvalidArgument(f"{self.name}: {error}.") from None
         bound.apply_defaults()
         sizes = _checked_grid(grid(bound.arguments) if callable(grid) else grid, ctx.spec)
         running = LaunchState(ctx, self.name, sizes, Lanes(ctx.spec, num_warps), max_steps)
@@ -111,6 +114,9 @@ class TileKernel:
             raise
         except Exception as error:
             where = f"In program {running.label()} of {self.name}"
+            if spelling := as_triton_spelling(error):
+                spelling.args = (f"{where}: {spelling.args[0]}",)
+                raise spelling.with_traceback(error.__traceback__) from None
             if isinstance(error, XpusimError):
                 error.args = (f"{where}: {error.args[0]}", *error.args[1:])
             else:

@@ -47,8 +47,11 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
 
     even = [demand.weight(resident) for demand in demands(active, 0)]
     weights = [sum(even[code] for code in trace) for trace in work.traces]
-    replayed, scale = _replayed(work, weights, count * resident)
+    replayed, left_out = _replayed(work, weights, count * resident)
     mine, sharers = _busiest(replayed, weights, count)
+    # The units share evenly what is not replayed.
+    scale = 1 + (left_out and left_out / count / sum(weights[index] for index in mine))
+    sharers = (sharers + (scale - 1) * count) / scale
     # The unit has the share of each bus that it has of the work.
     needs = demands(sharers, scale * sum(weights[index] for index in mine))
     schedule = Schedule(work.steps, needs)
@@ -121,20 +124,20 @@ def _hidden_share(compute: float, memory: float, end: float) -> float:
 
 
 def _replayed(work: Programs, weights: list[float], wave: int) -> tuple[Array, float]:
-    """The programs to replay, and the whole grid's work over theirs.
+    """The programs to replay, and the weight of the others.
 
     A long sampled grid keeps its last waves, and is thinned out at random before those.
     """
     trace_of, tail = work.trace_of, _LAST_WAVES * wave + len(work.trace_of) % wave
     if not work.sample or len(trace_of) < tail + (_THINNED_WAVES + 1) * wave:
-        return trace_of, 1
+        return trace_of, 0
     stride = (len(trace_of) - tail) / (_THINNED_WAVES * wave)
     places = np.arange(_THINNED_WAVES * wave) + np.random.default_rng(0).random(
         _THINNED_WAVES * wave
     )
     kept = np.concatenate([trace_of[(places * stride).astype(int)], trace_of[-tail:]])
     whole, part = (np.bincount(each, minlength=len(weights)) @ weights for each in (trace_of, kept))
-    return kept, float(whole / part) if part else 1
+    return kept, max(0.0, float(whole - part)) if part else 0
 
 
 def _busiest(trace_of: Array, weights: list[float], count: int) -> tuple[list[int], float]:
