@@ -32,6 +32,7 @@ def call_of(operator, size, given):
     """The call that a row times, or None if its operator is not one kernel."""
     from liger_kernel import megatron, transformers
     from liger_kernel.transformers.experimental.embedding import LigerEmbedding
+    from liger_kernel.transformers.group_norm import LigerGroupNorm
 
     dtype = getattr(torch, given.get("dtype", "float32").removeprefix("torch."))
 
@@ -41,7 +42,7 @@ def call_of(operator, size, given):
     def ids(limit, *shape):
         return torch.randint(limit, shape, device="cuda")
 
-    tokens = given.get("B", 1) * given.get("T", 1)
+    tokens = given.get("B", 1) * (given.get("T") or 1)
     match operator:
         case "softmax":
             return partial(transformers.LigerSoftmax(), data(given["M"], size))
@@ -61,7 +62,7 @@ def call_of(operator, size, given):
             x = data(given["S"], given["B"], 2 * size, dtype=torch.bfloat16)
             return partial(megatron.LigerMegatronSwiGLU(), x)
         case "group_norm":
-            layer = transformers.LigerGroupNorm(size, size // given["channels_per_group"]).cuda()
+            layer = LigerGroupNorm(size, size // given["channels_per_group"]).cuda()
             return partial(layer, data(given["M"], size, given["H"]))
         case "embedding":
             return partial(

@@ -29,7 +29,7 @@ _WIDENED = {*FACTORS, "dot", "_native_batch_norm_legit", "_batch_norm_with_updat
     for name in ("convolution", _FLASH, _EFFICIENT, *_NORMS)
     for ending in ("", "_backward")
 }
-_WIDENED.add("_log_softmax")  # the CPU's kernel rounds the sum's logarithm to 16 bits
+_WIDENED |= {"_log_softmax", "nll_loss_forward"}  # their CPU kernels round sums to 16 bits
 _WIDENED -= {"_grouped_mm", "_scaled_mm"}
 _META_OPTIONS = {"device": META, "generator": None}
 

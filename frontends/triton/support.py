@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from xpusim.frontends.pytorch.card import Card
 
 # Its launcher, its stages and its IR are private, so each release has to be tried.
-RELEASES = ("3.9",)
+RELEASES = ("3.6", "3.7", "3.8", "3.9")
 INSTALL = "pip install triton==3.9.0"
 
 

@@ -17,6 +17,8 @@ from xpusim.sim.programs import OffChip, ProgramCosts, Programs, StepCost
 from xpusim.sim.work import Operands
 
 _THINNED_WAVES, _LAST_WAVES = 22, 2
+# A second replay is spared where the buses are all but full, or all but idle.
+_SATURATED, _SLIGHT = 1.01, 0.02
 
 
 def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> Cost:
@@ -30,8 +32,8 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
     contention = caches.contention(work)
     levels = {traffic.operand: traffic.level for traffic in operands}
 
-    def demands(sharers: float, seconds: float) -> list[Demand]:
-        rates = Rates(machine, work, resident, sharers, seconds)
+    def demands(sharers: float, seconds: float, in_step: bool = True) -> list[Demand]:
+        rates = Rates(machine, work, resident, sharers, seconds, in_step)
         return [
             rates.off_chip(
                 step.action,
@@ -53,12 +55,17 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
     scale = 1 + (left_out and left_out / count / sum(weights[index] for index in mine))
     sharers = (sharers + (scale - 1) * count) / scale
     # The unit has the share of each bus that it has of the work.
-    needs = demands(sharers, scale * sum(weights[index] for index in mine))
-    schedule = Schedule(work.steps, needs)
-    busy = schedule.run([work.traces[index] for index in mine], resident)
-    tracks = schedule.computing, schedule.moving
-    busy += spec.launch.stall * float(overlap_penalty(*tracks)) * _hidden_share(*tracks, busy)
-    busy *= scale
+    about = scale * sum(weights[index] for index in mine)
+
+    def replay(needs: list[Demand]) -> tuple[Schedule, float]:
+        schedule = Schedule(work.steps, needs)
+        end = schedule.run([work.traces[index] for index in mine], resident)
+        tracks = schedule.computing, schedule.moving
+        stalls = spec.launch.stall * float(overlap_penalty(*tracks)) * _hidden_share(*tracks, end)
+        return schedule, scale * (end + stalls)
+
+    needs = demands(sharers, about)
+    schedule, busy = replay(needs)
 
     moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
     operations: Counter[str] = Counter()
@@ -71,6 +78,12 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
         level: nbytes / machine.bandwidth(level)
         for level, nbytes in (moved[False] + moved[True]).items()
     }
+    bus = max(buses.values(), default=0)
+    if work.resources and waves > 1 and busy > _SATURATED * bus > _SLIGHT * busy:
+        # After the first wave the units drift apart, and one has the buses while others compute.
+        alone = replay(demands(sharers, about, in_step=False))[1]
+        drifting = max(alone, bus) + spec.launch.stall * float(overlap_penalty(alone, bus))
+        busy -= max(0.0, busy - drifting) * (1 - 1 / waves)
     shares = counts * [need.weight(resident) for need in needs]
     shares *= busy / (shares.sum() or 1)
     plan: dict[str, int | str] = {

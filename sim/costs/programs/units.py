@@ -67,12 +67,19 @@ class Demand:
 class Rates:
     """The rates of a unit that holds `resident` programs.
 
-    It has 1 / `sharers` of each bus for about `seconds`.
+    It runs for about `seconds`. While the units are `in_step`, it has 1 / `sharers` of each bus.
     """
 
     def __init__(
-        self, machine: Machine, work: Programs, resident: int, sharers: float, seconds: float
+        self,
+        machine: Machine,
+        work: Programs,
+        resident: int,
+        sharers: float,
+        seconds: float,
+        in_step: bool,
     ) -> None:
+        self._in_step = in_step
         self._machine = machine
         self._work, self._resident = work, resident
         self._threads = work.threads
@@ -125,7 +132,8 @@ class Rates:
         port = engine.port_cycles(requested, missed)
         if path.dma_cycles:  # one transfer is set up while the one before it streams
             port = max(port, coalescing.runs * path.dma_cycles)
-        seconds = {name: n * self._sharers / machine.bandwidth(name) for name, n in moved.items()}
+        sharers = self._sharers if self._in_step else 1
+        seconds = {name: n * sharers / machine.bandwidth(name) for name, n in moved.items()}
         seconds[f"{engine.name}_port"] = machine.seconds(port)
         if path.writes_through and machine.cache and action.kind is AccessKind.STORE:
             # To renew a sector's check bits, L2 first reads the part that is not written.
