@@ -56,7 +56,7 @@ class VirtualCard:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._stack.close()
+        self._stack.__exit__(kind, error, traceback)
 
     def trace(self) -> Trace:
         """The recording of all that the card has been asked to do."""

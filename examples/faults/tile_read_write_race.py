@@ -8,7 +8,7 @@ from xpusim.kernels import tiles as tl
 def smooth(x, out):
     i = tl.program_id(0) * 128 + tl.arange(128)
     left = tl.load(x + i - 1, i > 0)  # fault: read-write-race in program 1
-    out[i] = (left + x[i]) / 2
+    out[i] = (left + x[i]) / 2  # fault: missing-barrier in program 0
 
 
 def main(ctx):

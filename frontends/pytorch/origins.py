@@ -42,6 +42,8 @@ def _code(file: str, module: str) -> _Code:
         if any(path.is_relative_to(_TORCH / part) for part in _OPTIMIZING):
             return _Code.OPTIMIZER
         return _Code.ENGINE if module == "torch.autograd" else _Code.HIDDEN
+    if module.startswith("triton."):
+        return _Code.HIDDEN
     if module.startswith(("_pytest.", "IPython.")) or module in ("runpy", "xpusim.runner.modules"):
         return _Code.LAUNCHER
     if path.is_relative_to(_OWN) and (module.startswith("xpusim.") or path.parent == _HERE):

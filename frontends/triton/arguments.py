@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from triton.backends.driver import decompose_descriptor
 
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.tensors import Storage, find_storage
@@ -68,7 +67,9 @@ def _parts(name: str, kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
         for index, (inner, part) in enumerate(zip(kind, value, strict=True)):
             yield from _parts(f"{name}[{index}]", inner, part)
     elif kind.startswith("tensordesc"):
-        yield from ((name, part) for part in decompose_descriptor(value))
+        sizes, flags = [*value.shape, *value.strides], [value.padding == "nan"]
+        flags += [value.round_f32_to_tf32] if hasattr(value, "round_f32_to_tf32") else []
+        yield from ((name, part) for part in (value.base, *sizes, *flags, *sizes))
     elif kind != "constexpr":
         yield name, value
 

@@ -56,7 +56,7 @@ class Costs:
             yield Spill(nbytes * self._threads)
 
     def exchanges(self, operation: Operation) -> Iterator[Action]:
-        """The compiler's own traffic through shared memory. A product's rate allows for its part."""
+        """The compiler's traffic through shared memory. A product's rate allows for its own."""
         place = self._answers.place(operation.chain)
         if place.barriers and not (place.ahead or operation.name in ("tt.dot", "scf.for")):
             if nbytes := 2 * place.exchanged_bytes:
@@ -94,7 +94,7 @@ class Costs:
         k, dtype, is_tf32 = left.shape[-1], _lane_type([left]), False
         if operation.name == "tt.dot_scaled":
             k, dtype = k * (2 if operation.number("a_elem_type") == 4 else 1), bfloat16
-        elif left.dtype.itemsize == 1:  # 8-bit floats, if it has them, are as fast as int8
+        elif left.dtype.itemsize == 1:  # 8-bit floats are as fast as int8
             is_native = vars(self._ctx.spec).get("compute_capability", 0) >= 8.9
             dtype = int8 if left.is_integer or is_native else float16
         elif multiplies_in_int16(self._ctx, dtype):

@@ -186,6 +186,7 @@ class _Reader:
         head = _HEAD.fullmatch(line)
         assert head, line
         results, name, operands, successors, rest = head.groups("")
+        name = "ttg.barrier" if name == "gpu.barrier" else name  # as it was before Triton 3.7
         operation = Operation(name, [names[each] for each in operands.split(", ") if each])
         operation.successors = re.findall(r"\^\w+", successors)
         if rest.endswith("({"):

@@ -40,12 +40,10 @@ def install(patches: Patches, card: Card) -> None:
     patches.callback(compiler.max_shared_mem.cache_clear)
     _forget_on_exit(patches, driver, is_kunlun)
     # Scripts import these by name, perhaps before the card came.
-    timers = {_cold: ("do_bench", "do_bench_proton")}
-    timers[_warm] = ("do_bench_cudagraph", "do_bench_cudagraph_proton")  # type: ignore[index]
-    for replacement, names in timers.items():
-        for function in (getattr(triton.testing, name) for name in names):
+    for name, function in vars(triton.testing).items():
+        if name.startswith("do_bench"):
             patches.callback(setattr, function, "__code__", function.__code__)
-            function.__code__ = replacement.__code__
+            function.__code__ = (_warm if "cudagraph" in name else _cold).__code__
 
 
 def _forget_on_exit(patches: Patches, driver: Driver, is_kunlun: bool) -> None:

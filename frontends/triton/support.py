@@ -42,7 +42,7 @@ def _join(patches: "Patches", card: "Card", triton: Any) -> None:
 
     def refuse(*_: Any, **options: Any) -> NoReturn:
         raise Unimplemented(
-            f"Triton {version} is not supported; xpusim works with {' and '.join(RELEASES)}. "
+            f"Triton {version} is not supported; xpusim works with {RELEASES[0]} to {RELEASES[-1]}. "
             f"Run `{INSTALL}`."
         )
 

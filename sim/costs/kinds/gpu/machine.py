@@ -1,5 +1,6 @@
 """What a GPU's SMs can do: their rates on matrix products, their power limit, their occupancy."""
 
+from math import prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -156,10 +157,12 @@ class GPU(Machine):
             )
             m, n, k = dot.m, dot.n, dot.k
         # A tile past the library's largest does no better than that one.
-        cycles = max(
-            self.loop_cycles(loop, dot.dtype, rows, columns, k, k) * (m * n / (rows * columns))
-            for rows, columns in ((m, n), largest)
-        )
+        cycles = self.loop_cycles(loop, dot.dtype, *largest, k, k) * (m * n / prod(largest))
+        if loop.engine is self.matrix:
+            cycles = max(cycles, self.loop_cycles(loop, dot.dtype, m, n, k, k))
+        else:  # at each step of k, a thread loads a row and a column for its square of sums
+            words = 2 * sqrt(m * n * min(threads, m * n)) * k
+            cycles = max(cycles, words * max(4, dot.dtype.itemsize) / self.access.wavefront_bytes)
         # Sums that do not fit the registers go out through the port and back at each step.
         room = min(_MAX_REGISTERS, spec.sm.registers // threads) - _BASE_REGISTERS
         spilt = max(0, dot.m * dot.n - room * threads) * SUM_BYTES * -(-dot.k // MATRIX_STEP)
