@@ -126,6 +126,7 @@ _PROGRAM_HINTS = {
 # Where the finding is in a Triton kernel.
 _TRITON_HINTS = _PROGRAM_HINTS | {
     Kind.INT32_OVERFLOW: "Widen an operand first, as in tl.program_id(0).to(tl.int64).",
+    Kind.MISALIGNED: _HINTS[Kind.MISALIGNED],
     Kind.MISSING_BARRIER: "Call tl.debug_barrier() between the two.",
     Kind.EARLY_RELEASE: "Call tl.debug_barrier() between the last store and the atomic.",
     Kind.ON_CHIP_OVERFLOW: "Use smaller tiles, or a smaller num_stages.",

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from rich.console import Group, RenderableType
 
+from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us, plain, table
 from xpusim.reports.schema import KernelReport, LaunchReport, LineReport, ReportData
 
@@ -48,8 +49,14 @@ def kernel_lines(report: ReportData, launch: LaunchReport, kernel: KernelReport)
 def launch_summary(launch: LaunchReport, kernel: KernelReport) -> str:
     plan = launch.plan
     parts = [f"{_counted(kernel.programs, 'program')} in {_counted(int(plan['waves']), 'wave')}"]
+    if "sampled_programs" in plan:
+        parts[0] += f" (sampled: {plan['sampled_programs']:,} ran)"
     if "occupancy" in plan:
         parts.append(f"occupancy {plan['occupancy']}")
+    if "registers" in plan:
+        spills = f" ({plan['spill_bytes']:,} B spilled)" if plan["spill_bytes"] else ""
+        parts.append(f"{plan['registers']} registers{spills}")
+        parts += [f"{format_size(int(plan['on_chip_bytes']))} shared"] * bool(plan["on_chip_bytes"])
     parts.append(f"overlap {format_us(kernel.overlap_us)}" if kernel.overlap_us else "no overlap")
     return ", ".join(parts)
 

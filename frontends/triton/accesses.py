@@ -25,8 +25,15 @@ from xpusim.sim.programs import AccessKind
 
 # By TTIR's number for the operation.
 _UPDATES: dict[int, Function] = {
-    **dict(enumerate((np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.add, np.add), 1)),
-    **{6: np.maximum, 7: np.minimum, 8: as_unsigned(np.maximum), 9: as_unsigned(np.minimum)},
+    1: np.bitwise_and,
+    2: np.bitwise_or,
+    3: np.bitwise_xor,
+    4: np.add,
+    5: np.add,
+    6: np.maximum,
+    7: np.minimum,
+    8: as_unsigned(np.maximum),
+    9: as_unsigned(np.minimum),
     10: lambda old, new: new,
 }
 
@@ -204,7 +211,7 @@ class Access:
         marks.reshape(-1)[touch.chosen.positions[missing]] = len(run.causes)
         return marks
 
-    def _mark_masked(self, run: Run, pointer: Pointer, mask: Pattern) -> Array | None:
+    def _mark_masked(self, run: Run, pointer: Pointer, mask: Pattern) -> Any:
         if (memory := pointer[0].memory) is None:
             return np.zeros((), np.int32)
         if (marks := mask.derived.get(key := (self, memory))) is None:
@@ -215,7 +222,7 @@ class Access:
                 Cause(Kind.UNDEFINED_LANES, run.site(), memory.allocation, lambda: what)
             )
             marks = mask.derived[key] = np.where(mask.values, 0, len(run.causes)).astype(np.int32)
-        return marks  # type: ignore[no-any-return]
+        return marks
 
     def _check_finite(self, run: Run, memory: StorageMemory, values: Array) -> None:
         """Only of what an operation made, since kernels also store NaN and infinity on purpose."""

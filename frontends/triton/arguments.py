@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from xpusim.frontends.pytorch.card import Card
+from xpusim.frontends.pytorch.pinned import is_pinned
 from xpusim.frontends.pytorch.tensors import Storage, find_storage
 from xpusim.frontends.triton.ir import Type
 from xpusim.frontends.triton.numbers import wrapped
@@ -87,6 +88,10 @@ def _converted(card: Card, name: str, value: Any, kind: Type) -> Any:
                 "tensors are not simulated."
             )
     storage = find_storage(tensor)
+    if not storage and is_pinned(tensor):
+        raise Unimplemented(
+            f"{name} is pinned host memory, whose use by a kernel is not simulated."
+        )
     if not (storage and storage.ref):
         raise ValueError(f"Pointer argument ({name}) cannot be accessed from Triton (cpu tensor?)")
     if storage.owner is not card:

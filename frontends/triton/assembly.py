@@ -84,7 +84,7 @@ def _parsed(text: str, count: int) -> list[_Instruction] | None:
     return instructions if "$0" in known else None
 
 
-def _read(registers: dict[str, Any], name: str, dtype: type[np.generic]) -> Any:
+def _read(registers: dict[str, Any], name: str, dtype: Any) -> Any:
     if name in registers:
         return registers[name] if registers[name].dtype == bool else registers[name].view(dtype)
     if name[:2] in ("0f", "0F"):

@@ -167,7 +167,7 @@ class Driver:
             f"{self.card.spec.name} may have {limit:,}."
         )
         error = OutOfResources(kernel.shared_bytes, limit, "shared memory")
-        self._fail(error, Kind.ON_CHIP_OVERFLOW, kernel, what, loop and loop.site)
+        self._fail(error, Kind.ON_CHIP_OVERFLOW, kernel, what, loop.site if loop else None)
 
     def _fail(
         self, error: Exception, kind: Kind, kernel: Kernel, what: str, site: Site | None = None

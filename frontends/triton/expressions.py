@@ -192,7 +192,7 @@ class Expressions:
         if name not in methods:
             raise unsupported(operation, f"{name} on pointers")
         arguments = ", ".join([*self.arrays(operands), self._name(dtype)])
-        return f"memories.placed({self._name(operation)}).{methods[name]}({arguments})"
+        return f"memories.{methods[name]}({arguments})"
 
     def _constant(self, operation: Operation) -> str:
         kind, text = operation.type, operation.attribute("value") or ""

@@ -153,7 +153,7 @@ def _cast(operation: Operation) -> Function:
 
 def _narrowing(target: DType, is_toward_zero: bool) -> Function:
     """Conversions to 8 bits saturate, as PTX's `satfinite` does."""
-    largest = float(ml_dtypes.finfo(target).max)
+    largest = float(ml_dtypes.finfo(target).max)  # type: ignore[no-untyped-call]
 
     def narrow(x: Any) -> Any:
         if target.itemsize == 1:

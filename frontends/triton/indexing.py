@@ -42,7 +42,7 @@ def summed(run: Run, a: Pattern, b: Pattern) -> Pattern:
         return b
     if (found := a.derived.get(key := (np.add, b))) is None:
         found = a.derived[key] = run.patterns.of(a.values + b.values)[0]
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def watching_overflow(operation: Operation, function: Function) -> Function | None:
@@ -83,7 +83,7 @@ def index_function(operation: Operation, on_arrays: Function) -> Function:
         if (found := made.get(key := (operation, operands))) is None:
             result = on_arrays(run, *map(to_array, operands, dtypes))
             found = made[key] = from_array(run, result)
-        return found  # type: ignore[no-any-return]
+        return found
 
     kind = operation.operands[0].type
     if kind.element == "i1" or operation.name not in _QUICK:
@@ -109,7 +109,7 @@ def _limits(kind: Type) -> tuple[int, int]:
 def _scaled(run: Run, pattern: Pattern, factor: int) -> Pattern:
     if (found := pattern.derived.get(key := (np.multiply, factor))) is None:
         found = pattern.derived[key] = from_array(run, pattern.values * factor)[0]
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def _sum(operation: Operation, low: int, high: int, general: Function) -> Function:

@@ -12,7 +12,7 @@ from typing import Any
 import triton
 from triton._C.libtriton import ir
 from triton.backends.nvidia.compiler import CUDABackend
-from triton.language import extra
+from triton.language import core, extra
 
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.triton.compiler import generic_text, without_descriptors
@@ -23,6 +23,7 @@ OPTIONS = re.compile(
 )
 MAX_ELEMENTS = 2**25
 _STOCK_ELEMENTS = 2**20
+_PRODUCT_TILE = 256
 _LIBRARY = "triton.language.extra.xpu"
 
 
@@ -32,15 +33,35 @@ def install(patches: Patches) -> None:
     for kind in (ir.module, ir.OpState):
         patches.set(kind, verify=lambda _: True)
     patches.wrap(CUDABackend, "add_stages", _stages)
+    patches.wrap(triton, "autotune", _autotune)
     patches.set(CUDABackend, hash=lambda _: "xpusim-kunlun")
     if not hasattr(extra, "xpu"):
         patches.set(extra, xpu=extra.cuda)
+        patches.set(extra.cuda.libdevice, xpu_trunc_div=core.extern(_truncated_quotient))
         for name, module in (
             (_LIBRARY, extra.cuda),
             (f"{_LIBRARY}.libdevice", extra.cuda.libdevice),
         ):
             sys.modules[name] = module
             patches.callback(sys.modules.pop, name, None)
+
+
+def _truncated_quotient(x: Any, y: Any, _semantic: Any = None) -> Any:
+    quotient = _semantic.truediv(_semantic.to_tensor(x), _semantic.to_tensor(y))
+    return extra.cuda.libdevice.trunc(quotient, _semantic=_semantic)
+
+
+def _autotune(original: Any, *args: Any, generate_configs: Any = None, **options: Any) -> Any:
+    """Kunlunxin's tuner can make up a product's tiles. Here they are FlagGems' untuned ones."""
+    if generate_configs is None:
+        return original(*args, **options)
+
+    def decorate(kernel: Any) -> Any:
+        sides = [name for name in kernel.arg_names if re.fullmatch(r"(BLOCK|TILE)\w*_[MNK]", name)]
+        configs = [triton.Config(dict.fromkeys(sides, _PRODUCT_TILE))]
+        return original(configs, **{k: v for k, v in options.items() if k != "configs"})(kernel)
+
+    return decorate
 
 
 def _stages(original: Callable[..., None], backend: Any, stages: Any, *rest: Any) -> None:

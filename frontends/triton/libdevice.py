@@ -208,7 +208,7 @@ def routine(symbol: str, result: DType) -> Routine | None:
     if "_as_" in name:
         return lambda x: x.view(result), 0
     if conversion := re.fullmatch(r"(u?)\w+2(u?)\w+_r([nzud])", name):
-        return _conversion(*conversion.groups(), result), 1
+        return _conversion(conversion[1], conversion[2], conversion[3], result), 1
     if (rounded := re.fullmatch(r"[fd](\w+)_r([nzud])", name)) and rounded[1] in _ROUNDED:
         exact, mode = _ROUNDED[rounded[1]], rounded[2]
         ops = SPECIAL_OPS if rounded[1] in ("div", "rcp", "sqrt") else 1

@@ -11,7 +11,6 @@ import torch
 from xpusim.frontends.pytorch.tensors import Geometry, Storage, host_tensor
 from xpusim.frontends.triton.arguments import TensorArgument
 from xpusim.frontends.triton.indexing import from_array
-from xpusim.frontends.triton.ir import Operation
 from xpusim.frontends.triton.numbers import DType, wrapped
 from xpusim.frontends.triton.running import Run
 from xpusim.kernels.tiles.memories import ElementAccess
@@ -96,12 +95,15 @@ def _differ(a: Array, b: Array) -> Array:
 
 
 class Anywhere:
-    """The view of pointers that were made from integers. Their offsets count from address 0."""
+    """The view of pointers that were made from integers. Their offsets count from address 0.
+
+    Those that are not aligned lie `odd` bytes further, which is no fault until they are used.
+    """
 
     memory, is_dense, low, high = None, False, 0, 0
 
-    def __init__(self, dtype: DType) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: DType, odd: Any = 0) -> None:
+        self.dtype, self.odd = dtype, odd
 
 
 Pointer: TypeAlias = tuple[Any, Pattern, int]
@@ -125,29 +127,23 @@ class Memories:
         memory.views.append(View(memory, name, start, shape, strides))
         return memory.views[-1], self._run.single, start
 
-    def placed(self, operation: Operation) -> "Memories":
-        """With any finding attributed to this operation."""
-        self._run.operation = operation
-        return self
-
     def addresses(self, pointer: Pointer) -> Array:
         view, pattern, base = pointer
-        start, dtype = (view.memory.address, view.memory.dtype) if view.memory else (0, view.dtype)
-        return np.asarray(
-            pattern.values * dtype.itemsize + wrapped(start + base * dtype.itemsize, 64)
-        )
+        size = (view.memory or view).dtype.itemsize
+        start = view.memory.address if view.memory else view.odd
+        return np.asarray(pattern.values * size + wrapped(base * size, 64) + start)
 
     def at(self, addresses: Any, dtype: DType, storage: Storage | None = None) -> Pointer:
         """Pointers to these addresses, which are known to be meant for any `storage` given."""
-        low, high = int(addresses.min()), int(addresses.max())
+        low, high, odd = int(addresses.min()), int(addresses.max()), addresses % dtype.itemsize
         if not storage and (found := self._holding(low)) is self._holding(high):
             storage = found
-        view = self._view(storage, dtype) if storage else Anywhere(dtype)
-        if (addresses % dtype.itemsize).any():
-            what = f"makes a pointer to {dtype.itemsize}-byte elements that is not aligned to them"
-            self._run.report(Kind.MISALIGNED, what)
-        start = view.memory.address if view.memory else 0
-        return view, *from_array(self._run, (addresses - start) // dtype.itemsize)
+        if not storage or odd.any():
+            return Anywhere(dtype, odd if odd.any() else 0), *from_array(
+                self._run, addresses // dtype.itemsize
+            )
+        view = self._view(storage, dtype)
+        return view, *from_array(self._run, (addresses - view.memory.address) // dtype.itemsize)
 
     def retyped(self, pointer: Pointer, dtype: DType) -> Pointer:
         memory = pointer[0].memory
@@ -162,6 +158,12 @@ class Memories:
     def split(self, pointer: Pointer, active: Array) -> Iterator[tuple[Pointer | None, Array]]:
         """Pointers from anywhere, by storage, with their lanes. Those that reach none come last."""
         addresses, left = np.broadcast_to(self.addresses(pointer), active.shape), active.copy()
+        size = pointer[0].dtype.itemsize
+        if (addresses[active] % size).any():
+            self._run.report(
+                Kind.MISALIGNED, f"uses a pointer that is not aligned to its {size} bytes"
+            )
+        addresses = addresses - addresses % size
         for address in np.unique(addresses[active]).tolist():
             if left.any() and (storage := self._holding(address)):
                 start = _address(storage)

@@ -42,8 +42,8 @@ def _join(patches: "Patches", card: "Card", triton: Any) -> None:
 
     def refuse(*_: Any, **options: Any) -> NoReturn:
         raise Unimplemented(
-            f"Triton {version} is not supported; xpusim works with {RELEASES[0]} to {RELEASES[-1]}. "
-            f"Run `{INSTALL}`."
+            f"Triton {version} is not supported; xpusim works with {RELEASES[0]} to "
+            f"{RELEASES[-1]}. Run `{INSTALL}`."
         )
 
     # PyTorch imports Triton by itself, so only its use is refused.

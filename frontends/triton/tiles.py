@@ -33,7 +33,7 @@ _COMMUTATIVE += (np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.logical_xor) 
 
 def whole(values: Any, shape: Shape) -> Array:
     """An array that only broadcasts to its tile's shape, at that shape."""
-    return values if values.shape == shape else np.broadcast_to(values, shape)  # type: ignore[no-any-return]
+    return values if values.shape == shape else np.broadcast_to(values, shape)
 
 
 def rearrangement(operation: Operation) -> Function | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xpusim.frontends.triton import undefined
 from xpusim.frontends.triton.accesses import Access
@@ -34,7 +34,8 @@ from xpusim.sim.programs import Action, Arithmetic, Barrier, Instruction, Produc
 
 # Hints, and orders between launches, which never overlap on one stream here.
 _IGNORED = ("llvm.intr.assume", "tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents")
-_PROGRAM_QUERIES = ("tt.get_program_id", "tt.int_to_ptr", "tt.bitcast")
+_SPEAKING = ("tt.assert", "tt.print")
+_PROGRAM_QUERIES = ("tt.get_program_id", "tt.int_to_ptr")
 
 
 class Translation(NamedTuple):
@@ -108,6 +109,12 @@ class _Writer:
     def operation(self, operation: Operation) -> None:
         if operation.name in CONTROL:
             self._control(operation)
+        elif operation.name in _SPEAKING:
+            call = "run.print" if operation.name == "tt.print" else "run.check_assertion"
+            values = [self.names.of(operation), *self.expressions.arrays(operation.operands)]
+            self.source.add(f"if run.computes: {call}({', '.join(values)})")
+        elif operation.name in _IGNORED:
+            return
         elif not operation.results or operation.name in ACCESSES:
             raise unsupported(operation)
         elif any(each in self.live for each in operation.results):
@@ -256,12 +263,7 @@ class _ProgramWriter(_Writer):
             self._exchange(operation)
         if name in ACCESSES - LOADS:
             self._access(operation)
-        elif name in ("tt.assert", "tt.print"):
-            if self._computes:
-                call = "run.print" if name == "tt.print" else "run.check_assertion"
-                values = self.expressions.arrays(operation.operands)
-                self.source.add(f"{call}({', '.join([self.names.of(operation), *values])})")
-        elif name not in (*LOADS, "ttg.barrier", *_IGNORED):
+        elif name not in (*LOADS, "ttg.barrier"):
             self._compute(operation)
         for action in self._costs.of(operation):
             self._charge(operation, action)
@@ -401,5 +403,5 @@ class _ProgramWriter(_Writer):
             )
 
 
-def _listed(values: list[Value]) -> Any:
+def _listed(values: list[Value]) -> str:
     return ", ".join(f"v{each.number}" for each in values)

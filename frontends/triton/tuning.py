@@ -47,8 +47,8 @@ class Tuning:
             machine, task = self._card.ctx.device.machine, recording.task
             operands = operand_traffic(machine, task, [None] * len(task.views))
             self.seconds += estimate_cost(machine, task.work, operands).seconds
-        for name, (storage, before) in (self._changed or {}).items():
-            if _checksum(storage) != before:
+        for name, (storage, checksum) in (self._changed or {}).items():
+            if _checksum(storage) != checksum:
                 self._report(kernel, name, storage)
         updated = self._updated(recording) if self._changed is None else {}
         self._changed = {}

@@ -1,6 +1,6 @@
 """Which of a tile kernel's accesses its unit's cache, and the shared one, already hold."""
 
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from typing import NamedTuple, TypeAlias
@@ -58,7 +58,7 @@ def step_bytes(
         far, first, again = (sum(each, Counter[int]()) for each in zip(*waves, strict=True))
     if work.sample and waves:
         far, first, again = _whole_grid(machine, work, operands, counts, sizes, waves)
-    asked: Counter[tuple[str, bool]] = Counter()
+    asked: dict[tuple[str, bool], float] = defaultdict(float)
     for code, move in moves.items():
         asked[move.operand, move.kind.writes] += first[code] * sizes[code]
     cold = {
@@ -120,7 +120,7 @@ def _whole_grid(
     assert work.sample is not None
     in_window = work.executions(work.window)
     in_last = work.executions(work.window[-(len(work.window) // len(waves)) :])
-    far, first, again = totals = _Wave(Counter(), Counter(), Counter())
+    far, first, again = totals = [dict[int, float]() for _ in _Wave._fields]
     seen_first: Counter[int] = sum((wave.first for wave in waves), Counter())
     for part, total in enumerate(totals):
         for code in sizes:

@@ -283,6 +283,15 @@ def test_views_alias_their_storage_and_tuples_are_flattened(kunlun):
     assert x[:, 2].tolist() == [2, 0, 1, 2, 3]
 
 
+def test_a_sum_of_integers_in_debug_mode_has_assertions_inside_it(kunlun):
+    @triton.jit(debug=True)
+    def kernel(x):
+        tl.store(x, tl.sum(tl.load(x + tl.arange(0, 4))))
+
+    kernel[(1,)](x := torch.arange(4, dtype=torch.int32, device="cuda"))
+    assert x[0].item() == 6
+
+
 def test_device_print(kunlun, capsys):
     @triton.jit
     def kernel(x):
