@@ -11,13 +11,15 @@ from typing import Any
 
 from pydantic import BaseModel
 from triton import knobs
-from triton._C.libtriton import ir, nvidia, passes
+from triton._C.libtriton import ir, nvidia
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.runtime.cache import get_cache_manager
 
 from xpusim.frontends.triton.ir import Chain, Locations
 from xpusim.frontends.triton.layouts import Layout, pointer_layout
+from xpusim.memory.errors import Unimplemented
 
-_FILE = "xpusim-1.json"
+_FILE, _AMPERE = "xpusim-1.json", 80
 _ACCESSES = (
     *("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas"),
     *("tt.atomic_load", "tt.atomic_store", "tt.atomic_poll"),
@@ -71,12 +73,8 @@ def ask(kernel: Any) -> Answers:
     if path := cache.get_file(_FILE):
         return Answers.model_validate_json(Path(path).read_bytes())
     files = {name.rpartition(".")[2]: path for name, path in kernel.metadata_group.items()}
-    context = ir.context()
-    ir.load_dialects(context)
-    nvidia.load_dialects(context)
-    module = without_descriptors(ir.parse_mlir_module(files["ttir"], context), context)
     answers = Answers(
-        ttir=generic_text(module, context),
+        ttir=_portable_ttir(kernel, files),
         uses_tensor_cores=bool(re.search(r"\b(mma\.sync|wgmma\.|tcgen05\.mma)", kernel.asm["ptx"])),
     )
     _read_layouts(answers, kernel.asm["ttgir"])
@@ -86,15 +84,22 @@ def ask(kernel: Any) -> Answers:
     return answers
 
 
-def without_descriptors(module: Any, context: Any) -> Any:
+def _portable_ttir(kernel: Any, files: dict[str, str]) -> str:
     """With tensor descriptors as masked pointers, as Triton has them on cards before Hopper."""
-    if "!tt.tensordesc" in module.str():
-        manager = ir.pass_manager(context)
-        passes.ttir.add_rewrite_tensor_descriptor_to_pointer(manager)
-        passes.common.add_canonicalizer(manager)
-        passes.common.add_cse(manager)
-        manager.run(module, "without_descriptors")
-    return module
+    context = ir.context()
+    ir.load_dialects(context)
+    nvidia.load_dialects(context)
+    if "!tt.tensordesc" not in kernel.asm["ttir"]:
+        return generic_text(ir.parse_mlir_module(files["ttir"], context), context)
+    module = ir.parse_mlir_module(files["source"], context)
+    module.context = context
+    try:
+        return generic_text(CUDABackend.make_ttir(module, {}, kernel.metadata, _AMPERE), context)
+    except RuntimeError:
+        raise Unimplemented(
+            f"{kernel.name} uses a tensor descriptor in a way that only Hopper's copy engine can, "
+            "such as for an atomic minimum of floats, and that is not simulated."
+        ) from None
 
 
 def generic_text(module: Any, context: Any) -> str:

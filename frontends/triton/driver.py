@@ -3,6 +3,7 @@
 import operator
 import threading
 from collections.abc import Callable, Iterable
+from math import prod
 from typing import Any, NoReturn
 
 import torch
@@ -142,10 +143,9 @@ class Driver:
             return
         require_size(kernel, grid)
         metadata, scratch = compiled.metadata, []
-        if nbytes := getattr(metadata, "global_scratch_size", 0) * sizes[0] * sizes[1] * sizes[2]:
-            scratch.append(
-                _allocation._allocator.get()(nbytes, metadata.global_scratch_align, stream)
-            )
+        if nbytes := getattr(metadata, "global_scratch_size", 0) * metadata.num_ctas * prod(grid):
+            allocate = _allocation._allocator.get()  # for descriptors that the kernel makes
+            scratch.append(allocate(nbytes, metadata.global_scratch_align, stream))
         is_current = stream == self.get_current_stream()
         with card.calling("other"):
             if not is_current:

@@ -15,7 +15,7 @@ from triton.backends.nvidia.compiler import CUDABackend
 from triton.language import core, extra
 
 from xpusim.frontends.pytorch.api.patches import Patches
-from xpusim.frontends.triton.compiler import generic_text, without_descriptors
+from xpusim.frontends.triton.compiler import generic_text
 
 # They steer that compiler, and change neither values nor cost here.
 OPTIONS = re.compile(
@@ -72,7 +72,7 @@ def _stages(original: Callable[..., None], backend: Any, stages: Any, *rest: Any
         metadata.update(name=module.get_entry_func_name(), shared=0)
         shapes = set(re.findall(r"tensor<([\dx]+)x", module.str()))
         if all(prod(map(int, each.split("x"))) <= _STOCK_ELEMENTS for each in shapes):
-            without_descriptors(optimised(module, metadata), module.context)
+            optimised(module, metadata)
         return generic_text(module, module.context)
 
     stages.clear()
