@@ -132,8 +132,8 @@ _TRITON_HINTS = _PROGRAM_HINTS | {
     Kind.ON_CHIP_OVERFLOW: "Use smaller tiles, or a smaller num_stages.",
     Kind.UNINITIALIZED_READ: "torch.empty holds whatever was there before. Use torch.zeros, or "
     "mask those lanes.",
-    Kind.STEP_LIMIT: "Check the loop's condition. A program cannot wait for a later one, which "
-    "may not have started.",
+    Kind.STEP_LIMIT: "Check the loop's condition, and that every path frees its lock. A program "
+    "cannot wait for a later one, which may not have started.",
 }
 # Where the finding is in C++.
 _CPP_RACE_HINT = "Record an event on the earlier stream, and xpu_stream_wait_event on the later."

@@ -155,6 +155,8 @@ class Programs:
     source: tuple[str, range]
     resources: Resources | None = None
     sample: Sample | None = None
+    # The most programs that take one lock.
+    longest_queue: int = 0
 
     @property
     def window(self) -> Array:

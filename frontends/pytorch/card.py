@@ -188,6 +188,8 @@ class Card:
         if report := vars(error).pop("report_finding", None):
             with self.ctx.checks.collecting() if self.ctx.checks.enabled else nullcontext():
                 report()
+        elif error.__cause__:
+            self.explain(error.__cause__)
 
     def outline(self) -> Trace:
         """The trace so far without its events, which takes no time to make."""

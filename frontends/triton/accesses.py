@@ -8,6 +8,7 @@ import numpy as np
 
 from xpusim.devices.checks.values import non_finite_kinds
 from xpusim.frontends.triton.analysis import LOADS, Analysis
+from xpusim.frontends.triton.blame import maker, reached_lanes
 from xpusim.frontends.triton.formulas import Function
 from xpusim.frontends.triton.ir import Operation
 from xpusim.frontends.triton.numbers import as_unsigned, widened
@@ -94,7 +95,7 @@ class Access:
         for touch in self._touches(run, memories, pointer, mask):
             memory, values = touch.memory, self._in_lanes(touch.chosen, tile)
             if run.makers and run.watches_values:
-                self._check_finite(run, memory, values)
+                self._check_finite(run, memory, values, mask)
             if not run.computes:
                 memory.make_private(True)
             if memory.flat is not None and values.dtype != memory.flat.dtype:
@@ -113,7 +114,7 @@ class Access:
             memory, chosen = touch.memory, touch.chosen
             given = [self._in_lanes(chosen, each) for each in operands]
             if run.makers and run.watches_values:
-                self._check_finite(run, memory, given[-1])
+                self._check_finite(run, memory, given[-1], mask)
             if not run.computes:
                 memory.make_private(True)
             self._record(run, touch)
@@ -148,6 +149,8 @@ class Access:
             )
         if not chosen.count:
             return ()
+        if run.overflows:
+            self._check_overflows(run, mask)
         if view.memory is None:
             return self._scattered(run, memories, pointer, mask)
         touch = ElementAccess(view.memory, chosen, start := base + chosen.low)
@@ -159,6 +162,15 @@ class Access:
             if run.checking:
                 view.check(run, touch, self._kind)
         return (touch,)
+
+    def _check_overflows(self, run: Run, mask: Pattern | None) -> None:
+        pointers, active = self._operation.operands[0], np.True_ if mask is None else mask.values
+        for source, exact in list(run.overflows.items()):
+            wraps = exact != exact.astype(np.int32)
+            if (reached_lanes(self._analysis, pointers, source, wraps) & active).any():
+                del run.overflows[source]
+                run.overflow(source, int(exact[wraps][0]))
+                run.operation = self._operation
 
     def _scattered(
         self, run: Run, memories: Memories, pointer: Pointer, mask: Pattern | None
@@ -184,7 +196,9 @@ class Access:
             run.epoch += 1
         touch.memory.access(run, touch, self._kind, self._line, self._threads)
         if is_flag:
-            run.ordering.exchange(run.number, (touch.memory, touch.start))
+            run.ordering.exchange(run.number, flag := (touch.memory, touch.start))
+            if self._operation.name == "tt.atomic_cas" and self._analysis.waits:
+                run.turns[flag] += 1
 
     def _estimated(self, run: Run, touch: Any) -> Array:
         if touch.memory.values() is None:
@@ -224,15 +238,24 @@ class Access:
             marks = mask.derived[key] = np.where(mask.values, 0, len(run.causes)).astype(np.int32)
         return marks
 
-    def _check_finite(self, run: Run, memory: StorageMemory, values: Array) -> None:
+    def _check_finite(
+        self, run: Run, memory: StorageMemory, values: Array, mask: Pattern | None
+    ) -> None:
         """Only of what an operation made, since kernels also store NaN and infinity on purpose."""
-        sources = {kind: each.site for each, kind in run.makers if self._is_made_by(each)}
-        if sources and self._operation.operands[0].type._replace(is_pointer=False).is_float:
-            stored = non_finite_kinds(widened(values)) - {"-inf"}
-            if stored & sources.keys():
-                run.watches_values = False
-                if not run.has_odd_inputs():
-                    report_non_finite(run, memory, stored & sources.keys(), sources)
+        stored = self._operation.operands[1]
+        makers = [(each, kind) for each, kind in run.makers if self._is_made_by(each)]
+        sources = {kind: each.site for each, kind in makers}
+        if not (sources and stored.type.is_float):
+            return
+        if kinds := (non_finite_kinds(widened(values)) - {"-inf"}) & sources.keys():
+            run.watches_values, kind, frame = False, min(kinds), run.program_frame()
+            assert frame
+            lanes = np.True_ if mask is None else mask.values
+            found = maker(self._analysis, frame.f_locals, stored, lanes, kind)
+            if found and (found, kind) in makers:
+                sources[kind] = found.site
+            if not run.has_odd_inputs():
+                report_non_finite(run, memory, kinds, sources)
 
     @cached_property
     def _is_made_by(self) -> Callable[[Operation], bool]:

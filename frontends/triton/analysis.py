@@ -21,8 +21,17 @@ MOVING = frozenset(("tt.expand_dims", "tt.reshape", "tt.trans"))
 # An overflow passes through these into an address. A hash is masked, shifted or taken modulo first.
 _LINEAR = {
     *("arith.addi", "arith.subi", "arith.muli", "arith.shli", "arith.divsi", "arith.select"),
-    *("arith.extsi", "arith.trunci", "arith.maxsi", "arith.minsi", *SPREADING, *MOVING),
+    *(
+        "arith.extsi",
+        "arith.trunci",
+        "arith.maxsi",
+        "arith.minsi",
+        "tt.addptr",
+        *SPREADING,
+        *MOVING,
+    ),
 }
+_OF_MASKS, _SIGNED_ORDERS = {"arith.andi", "arith.ori", *SPREADING, *MOVING}, range(2, 6)
 _BRANCHES = ("scf.if", "scf.condition", "cf.cond_br")
 _ALWAYS_ARRAYS = {"tt.join", "tt.split", "tt.cat", "tt.histogram", "tt.gather", "tt.dot"}
 _ALWAYS_ARRAYS |= {"tt.dot_scaled", "tt.ptr_to_int", *COMBINING, *ACCESSES}
@@ -93,7 +102,7 @@ class Analysis:
         while pending:
             if (value := pending.pop()) not in found:
                 found.add(value)
-                pending += self._inputs(value, passes)
+                pending += self.inputs(value, passes)
         return found
 
     @cached_property
@@ -126,7 +135,7 @@ class Analysis:
     def from_memory(self) -> set[Value]:
         users: dict[Value, list[Value]] = defaultdict(list)
         for value in self.forms:
-            for source in self._inputs(value, lambda _: True):
+            for source in self.inputs(value, lambda _: True):
                 users[source].append(value)
         found, pending = set[Value](), [v for each in self.accesses for v in each.results]
         while pending:
@@ -147,14 +156,41 @@ class Analysis:
     @cached_property
     def must_fit(self) -> set[Value]:
         """The integers whose overflow would reach an address or a loop's bound."""
-        return self.behind([*self._offsets, *self._bounds], lambda each: each.name in _LINEAR)
+        return self.behind(self._offsets, self.is_linear) | self.must_fit_at_once
+
+    @cached_property
+    def must_fit_at_once(self) -> set[Value]:
+        """The scalars among those, and in a mask's limit. No mask can hide their overflow."""
+        ends = [each.operands[0] for each in self.operations if each.name == "scf.condition"]
+        tests = self.behind([*ends, *self._masks], lambda each: each.name in _OF_MASKS)
+        orders = [v.producer for v in tests if v.producer and v.producer.name == "arith.cmpi"]
+        limits = [
+            v
+            for each in orders
+            if each.number("predicate") in _SIGNED_ORDERS
+            for v in each.operands
+        ]
+        found = self.behind([*self._offsets, *self._bounds, *limits], self.is_linear)
+        return {each for each in found if not each.type.shape}
+
+    @staticmethod
+    def is_linear(operation: Operation) -> bool:
+        is_cut = operation.name == "arith.trunci" and operation.type.element != "i32"
+        return operation.name in _LINEAR and not is_cut
+
+    @cached_property
+    def follows_data(self) -> bool:
+        """Whether data decides how long a loop runs, or which tiles it reads."""
+        tiles = [each.operands[0] for each in self.accesses if each.operands[0].type.shape]
+        return not self.from_memory.isdisjoint([*self._bounds, *tiles])
 
     def needed_by(self, accesses: list[Operation]) -> set[Value]:
         """All that these accesses depend on."""
         operands = [value for each in accesses for value in each.operands]
         return self.behind([*operands, *self._bounds, *self._conditions]) if operands else set()
 
-    def _inputs(self, value: Value, passes: Callable[[Operation], bool]) -> list[Value]:
+    def inputs(self, value: Value, passes: Callable[[Operation], bool]) -> list[Value]:
+        """The values that it is directly made from."""
         producer = value.producer
         if producer is None or producer.name in CONTROL:
             return self._sources.get(value, [])
@@ -223,7 +259,7 @@ class Analysis:
         name = value.producer.name if value.producer else ""
         if name in _ALWAYS_ARRAYS or name == "tt.unsplat":
             return Form.ARRAY if value.type.shape else Form.SCALAR
-        inputs = self._inputs(value, lambda _: True)
+        inputs = self.inputs(value, lambda _: True)
         # A combining function's view of the kernel's scalars is not among its own values.
         form = max((self.forms.get(each, Form.SCALAR) for each in inputs), default=Form.SCALAR)
         form = Form.INDEX if name == "tt.make_range" else min(form, Form.ARRAY)

@@ -6,7 +6,16 @@ from math import prod
 
 from xpusim.configs import GPUSpec
 from xpusim.devices import Context
-from xpusim.frontends.triton.analysis import ACCESSES, COMBINING, Analysis, Form, steps_of
+from xpusim.frontends.triton.analysis import (
+    ACCESSES,
+    COMBINING,
+    CONTROL,
+    MOVING,
+    SPREADING,
+    Analysis,
+    Form,
+    steps_of,
+)
 from xpusim.frontends.triton.compiler import Answers
 from xpusim.frontends.triton.formulas import formula_of
 from xpusim.frontends.triton.ir import Operation, Type, walk
@@ -28,6 +37,7 @@ from xpusim.sim.programs import Action, Arithmetic, Barrier, OnChip, Product, Sp
 _DIVISIONS = ("arith.divsi", "arith.remsi", "arith.divui", "arith.remui")
 # By TTIR's input precision: a float32 product as so many of a narrower type.
 _SPLIT_PRODUCTS = {TF32: (1, float32), 1: (3, float32), 3: (3, bfloat16), 4: (6, bfloat16)}
+_FREE = ACCESSES | CONTROL | SPREADING | MOVING
 _WAVEFRONT_BYTES = 128
 # A shuffle takes two issue slots. The compiler repeats a barrier where it unrolls a loop.
 _SHUFFLE_OPS, _MOST_BARRIERS = 2, 2
@@ -82,6 +92,8 @@ class Costs:
         if name in ("tt.gather", "tt.histogram"):
             return _SHUFFLE_OPS * 2 * max(each.type.size for each in operation.operands)
         form = self._analysis.forms[result]
+        if form is not Form.ARRAY and result in self._analysis.from_memory and name not in _FREE:
+            return self._threads  # little work, but it has to wait for its load
         formula = formula_of(operation) if form in (Form.INDEX, Form.ARRAY) else None
         if not formula or result in self._fused or (form is Form.INDEX and name not in _DIVISIONS):
             return 0

@@ -136,11 +136,11 @@ class Driver:
         grid = tuple(map(operator.index, sizes))
         while len(grid) > 1 and grid[-1] == 1:
             grid = grid[:-1]
+        if min(grid) <= 0:
+            return
         if excess := grid_excess(grid, card.spec):
             error = RuntimeError("Triton Error [CUDA]: invalid argument")
             self._fail(error, Kind.LAUNCH_LIMIT, kernel, f"{excess}.")
-        if min(grid) <= 0:
-            return
         require_size(kernel, grid)
         metadata, scratch = compiled.metadata, []
         if nbytes := getattr(metadata, "global_scratch_size", 0) * metadata.num_ctas * prod(grid):

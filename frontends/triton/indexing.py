@@ -55,7 +55,10 @@ def watching_overflow(operation: Operation, function: Function) -> Function | No
         wide = exact(*(each.astype(np.int64) for each in operands))
         for extreme in (int(wide.max()), int(wide.min())):
             if not -(2**31) <= extreme < 2**31:
-                run.overflow(operation, extreme)
+                if operation.type.shape:  # a mask may yet leave those lanes out
+                    run.overflows[operation] = wide
+                else:
+                    run.overflow(operation, extreme)
                 break
         return function(*operands)
 

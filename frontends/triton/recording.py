@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from math import isfinite, prod
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from xpusim.frontends.triton.compiler import ask
 from xpusim.frontends.triton.costs import Costs
 from xpusim.frontends.triton.ir import parse
 from xpusim.frontends.triton.running import Run
-from xpusim.frontends.triton.sampling import Sampler, is_worth_sampling
+from xpusim.frontends.triton.sampling import Sampler, is_worth_sampling, window_of
 from xpusim.frontends.triton.storages import Memories, StorageMemory
 from xpusim.frontends.triton.translation import Translation, translate
 from xpusim.kernels.tiles.lanes import Lanes
@@ -27,8 +28,7 @@ from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.programs import OffChip, Programs, Resources, Sample
 from xpusim.sim.trace import Task, View
 
-# The first fills the caches, and the second shows how they serve the rest.
-_WAVES_IN_WINDOW = 2
+_MOST_IRREGULAR_PROGRAMS = 2**18
 
 
 class Recording(NamedTuple):
@@ -68,17 +68,24 @@ class Kernel:
         memories, work = Memories(run), self._outline(grid, run.lanes)
         machine = self.card.ctx.device.machine
         wave = machine.vector.units * machine.resident_programs(work, 0)
-        run.is_one_wave, window = prod(grid) <= wave, _WAVES_IN_WINDOW * wave
+        run.is_one_wave, window = prod(grid) <= wave, window_of(grid, wave)
         with run.noting_non_finite():
             traces: dict[tuple[int, ...], int] = {}
             program = self._start(run, memories, arguments, traces)
-            if computes or self.analysis.waits or not is_worth_sampling(grid, window):
-                trace_of = np.fromiter(map(program, range(prod(grid))), np.int32)
-                work = replace(work, trace_of=trace_of, blocks=np.array(run.blocks))
-                ran = trace_of
+            sampler, first = Sampler(grid, program), min(window, prod(grid))
+            may_sample = not (computes or self.analysis.waits) and is_worth_sampling(grid, window)
+            for number in range(first if may_sample else 0):
+                sampler.trace(number)
+            # A few programs cannot stand for lengths and indices that differ in all of them.
+            is_irregular = self.analysis.follows_data and not run.guessed
+            if may_sample and not (is_irregular and prod(grid) <= _MOST_IRREGULAR_PROGRAMS):
+                work, ran = _sampled(work, run, memories, sampler)
             else:
-                work, ran = _sampled(work, run, memories, Sampler(grid, program), window)
-        work = replace(work, steps=run.steps, traces=tuple(traces))
+                rest = map(program, range(len(sampler.traces), prod(grid)))
+                ran = np.fromiter(chain(sampler.traces.values(), rest), np.int32)
+                work = replace(work, trace_of=ran, blocks=np.array(run.blocks))
+        longest = max(run.turns.values(), default=0)
+        work = replace(work, steps=run.steps, traces=tuple(traces), longest_queue=longest)
         return self._described(work, ran, list(memories.reached.values()), run.guessed)
 
     def _start(
@@ -94,6 +101,7 @@ class Kernel:
             made = translate(self.analysis, self.answers, costs, run.computes)
             self._translations[run.computes] = made
         start, run.lines = self._translations[run.computes]
+        run.from_memory = self.analysis.from_memory
         values = [
             memories.argument(each, value.type.dtype) if isinstance(each, TensorArgument) else each
             for each, value in zip(arguments, self.analysis.body[0].arguments, strict=True)
@@ -102,13 +110,14 @@ class Kernel:
         reached = memories.reached.values()
         run.has_odd_inputs = lambda: is_odd or any(each.has_odd_inputs() for each in reached)
         program, rank = start(run, memories, *values), len(run.grid)
+        lasting = dict(run.overflows)  # of what is computed once for all programs
         width, height = (*run.grid, 1)[:2]
 
         def trace(number: int) -> int:
             ids = number % width, number // width % height, number // (width * height)
             run.begin(number, ids[:rank])
-            if run.makers:
-                run.makers.clear()
+            if run.makers or run.overflows:
+                run.makers, run.overflows = {}, dict(lasting)
             program(*ids)
             return traces.setdefault(tuple(run.instruction_trace), len(traces))
 
@@ -148,11 +157,10 @@ class Kernel:
 
 
 def _sampled(
-    work: Programs, run: Run, memories: Memories, sampler: Sampler, window: int
+    work: Programs, run: Run, memories: Memories, sampler: Sampler
 ) -> tuple[Programs, Array]:
-    for number in range(window):
-        sampler.trace(number)
-    blocks = np.array(run.blocks)
+    """Once the window has run."""
+    blocks, window = np.array(run.blocks), len(sampler.traces)
     touched = {
         (memory.operand, written): footprint.coverage * memory.storage.nbytes
         for memory in memories.reached.values()

@@ -1,13 +1,16 @@
 """The state of a Triton launch while its programs run, and the findings that need no memory."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from xpusim.frontends.pytorch.card import Card
-from xpusim.frontends.triton.ir import Operation
+from xpusim.frontends.triton.analysis import ACCESSES, mask_of
+from xpusim.frontends.triton.ir import Operation, Value, walk
 from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.running import LaunchState
 from xpusim.kernels.tiles.warps import Locks
@@ -41,6 +44,7 @@ class Run(LaunchState):
     operation: Operation
     # The operation on each line of the translation.
     lines: Mapping[int, Operation]
+    from_memory: set[Value]
 
     def __init__(
         self, card: Card, name: str, grid: Shape, warps: int, computes: bool, is_silent: bool
@@ -58,6 +62,10 @@ class Run(LaunchState):
         self.causes: list[Cause] = []
         # The operations that made a NaN or an infinity in this program, the latest last.
         self.makers: dict[tuple[Operation, str], None] = {}
+        # The exact values of this program's tiles of offsets that have overflowed.
+        self.overflows: dict[Operation, Any] = {}
+        # How many programs have taken each lock.
+        self.turns: Counter[Hashable] = Counter()
         self._overflowed: object = None
 
     def site(self) -> Site:
@@ -70,23 +78,34 @@ class Run(LaunchState):
         self, kind: Kind, what: str, allocation: Allocation | None = None, site: Site | None = None
     ) -> None:
         """What follows from an overflow or from a guess is no finding of its own."""
-        if self.checking and not self.guessed and self._overflowed is not self.program:
+        is_guess = self.guessed and not self.from_memory.isdisjoint(self._deciders())
+        if self.checking and not is_guess and self._overflowed is not self.program:
             super().report(kind, what, allocation, site)
 
+    def _deciders(self) -> list[Value | None]:
+        operation = self.operation
+        if operation.name in ACCESSES:
+            return [operation.operands[0], mask_of(operation)]
+        return list(operation.operands[:3])
+
     def overflow(self, operation: Operation, value: int) -> None:
+        self.operation = operation
         what = f"computes {value:,} as an int32, which cannot hold it"
         self.report(Kind.INT32_OVERFLOW, what, site=operation.site)
         if self.ctx.checks.wants(Kind.INT32_OVERFLOW):
             self._overflowed = self.program
 
-    def note_made(self, kind: str) -> None:
-        frame: Any = sys._getframe(1)
+    def program_frame(self) -> FrameType | None:
+        frame: FrameType | None = sys._getframe(1)
         while frame and (frame.f_code.co_filename, frame.f_code.co_name) != (
             TRANSLATION,
             "program",
         ):
             frame = frame.f_back
-        if operation := frame and self.lines.get(frame.f_lineno):
+        return frame
+
+    def note_made(self, kind: str) -> None:
+        if (frame := self.program_frame()) and (operation := self.lines.get(frame.f_lineno)):
             self.makers.pop((operation, kind), None)
             self.makers[operation, kind] = None
 
@@ -107,6 +126,10 @@ class Run(LaunchState):
         return counted
 
     def endless(self, loop: Operation, waits: bool) -> NoReturn:
+        # A lock that is not free has been kept by an earlier program.
+        waits = waits and all(
+            each.name != "tt.atomic_cas" for r in loop.regions for each in walk(r)
+        )
         if waits and self.is_one_wave and self.number + 1 < np.prod(self.grid) and not self.guessed:
             raise Unimplemented(
                 f"Program {self.label()} of {self.name} waits at {loop.site} for a value that no "
@@ -133,12 +156,13 @@ class Run(LaunchState):
     def print(self, operation: Operation, *operands: Any) -> None:
         """As `tl.device_print` does, but once for each element, and in order."""
         head = f"pid {(*self.ids, 0, 0)[:3]}"
-        prefix, is_hex = operation.text("prefix"), operation.attribute("hex") == "true"
+        prefix = operation.text("prefix")
         if not operands:
             print(head + prefix)
         signs = operation.numbers("isSigned")
         for number, (value, values) in enumerate(zip(operation.operands, operands, strict=True)):
             tile, size = np.broadcast_to(values, value.type.shape), values.itemsize
+            is_hex = operation.attribute("hex") == "true" or value.type.is_pointer
             if is_hex or (value.type.is_integer and not signs[number]):
                 tile = tile.view(f"u{size}")
             form = f"#0{2 * size + 2}x" if is_hex else "d" if value.type.is_integer else "f"

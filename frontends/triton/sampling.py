@@ -12,6 +12,19 @@ from xpusim.numerics.arrays import Array, Shape
 _LEADING, _SPREAD, _TESTS = 64, 16, 32
 # A grid that is too irregular for this many is left to as many more, drawn at random.
 _MOST_PROGRAMS = 2048
+_MOST_WAVES = 8
+
+
+def window_of(grid: Shape, wave: int) -> int:
+    """The programs that run first: a wave to fill the caches, and one to show how those serve.
+
+    A program may share data with its neighbours on the second axis, so it takes in three rows if
+    that needs only a few waves.
+    """
+    waves = -(-3 * grid[0] // wave) + 1
+    return wave * (
+        max(2, waves) if len(grid) > 1 and 3 * grid[0] > wave and waves <= _MOST_WAVES else 2
+    )
 
 
 def is_worth_sampling(grid: Shape, window: int) -> bool:

@@ -56,6 +56,10 @@ class StorageMemory(OffChipMemory):
             self.flat = flat.copy()
         self._is_private = True
 
+    def take_as_written(self) -> None:
+        """Since another memory may write the same bytes, as elements of another size."""
+        self._gaps = None
+
     def report_unwritten(
         self, running: LaunchState, touch: ElementAccess, access_kind: AccessKind, missing: Array
     ) -> None:
@@ -180,6 +184,9 @@ class Memories:
     def _memory(self, name: str, storage: Storage, dtype: DType) -> StorageMemory:
         if (key := (storage, dtype.itemsize)) not in self.reached:
             self.reached[key] = StorageMemory(self._run, name, storage, dtype)
+            if len(same := [each for each in self.reached.values() if each.storage is storage]) > 1:
+                for each in same:
+                    each.take_as_written()
         return self.reached[key]
 
     def _view(self, storage: Storage, dtype: DType) -> Any:

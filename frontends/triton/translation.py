@@ -111,7 +111,12 @@ class _Writer:
             self._control(operation)
         elif operation.name in _SPEAKING:
             call = "run.print" if operation.name == "tt.print" else "run.check_assertion"
-            values = [self.names.of(operation), *self.expressions.arrays(operation.operands)]
+            values = [self.names.of(operation)] + [
+                f"memories.addresses({text})" if each.type.is_pointer else text
+                for each, text in zip(
+                    operation.operands, self.expressions.arrays(operation.operands), strict=True
+                )
+            ]
             self.source.add(f"if run.computes: {call}({', '.join(values)})")
         elif operation.name in _IGNORED:
             return
@@ -382,6 +387,10 @@ class _ProgramWriter(_Writer):
         (result,) = operation.results
         filler = self.expressions.arrays(other)[0] if other else "None"
         self.source.add(f"v{result.number}, u{result.number} = {call}{filler})")
+        if other and other[0] in self.marked:
+            own, others = f"u{result.number}", f"u{other[0].number}"
+            fill = self.names.of(undefined.with_filling)
+            self.source.add(f"if {others} is not None: {own} = {fill}({own}, {others}, mask)")
         if not result.type.shape:
             self.source.add(self.expressions.assignment([result], f"v{result.number}"))
 

@@ -19,6 +19,7 @@ from xpusim.memory.origins import TritonSite
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.costs import estimate_cost
 from xpusim.sim.pricing import operand_traffic
+from xpusim.sim.programs import AccessKind, OffChip, Programs
 
 # As `do_bench` does, to empty the cache. The host runs ahead meanwhile.
 _FLUSHED_BYTES = 2**28
@@ -30,14 +31,19 @@ class Tuning:
     def __init__(self, card: Card, tuner: Any) -> None:
         self._card, self._tuner = card, tuner
         self.seconds: float | None = None
-        # The arguments that the first trial changed for good, with their checksums from before it.
-        self._changed: dict[str, tuple[Storage, int]] | None = None
+        # The arguments that have been tried. Of each that every run changes further, its checksum
+        # from before the first.
+        self._tried: dict[str, int | None] = {}
 
     def price(self, call: Callable[[], object]) -> float:
-        self.seconds = 0.0
+        """A call that has changed an argument is made again, to see whether its hooks undo that."""
         try:
-            call()
-            return self.seconds
+            for _ in range(2):
+                self.seconds, tried = 0.0, len(self._tried)
+                call()
+                if len(self._tried) == tried:
+                    break
+            return self.seconds or 0.0
         finally:
             self.seconds = None
 
@@ -47,42 +53,43 @@ class Tuning:
             machine, task = self._card.ctx.device.machine, recording.task
             operands = operand_traffic(machine, task, [None] * len(task.views))
             self.seconds += estimate_cost(machine, task.work, operands).seconds
-        for name, (storage, checksum) in (self._changed or {}).items():
-            if _checksum(storage) != checksum:
-                self._report(kernel, name, storage)
-        updated = self._updated(recording) if self._changed is None else {}
-        self._changed = {}
-        if updated and has_values(kernel, arguments):
-            before = {name: (storage, _checksum(storage)) for name, storage in updated.items()}
-            launch(kernel, grid, arguments, is_queued)  # as on a card, the change stays
-            again = _changed_by(partial(kernel.record, grid, arguments, True, True), recording)
-            self._changed = {name: before[name] for name in updated if updated[name] in again}
-            return
+        updated, computes = self._updated(recording), has_values(kernel, arguments)
+        has_hook = self._tuner.user_defined_pre_hook or any(c.pre_hook for c in self._tuner.configs)
         for name, storage in updated.items():
-            if storage.is_written and not self._tuner.user_defined_pre_hook:
-                self._report(kernel, name, storage)
-        if is_queued:
-            launch(kernel, grid, arguments)
+            if computes and self._tried.get(name) not in (None, _checksum(storage)):
+                self._report(kernel, name, storage, "every trial applies the update again")
+            elif not computes and storage.is_written and not has_hook:
+                self._report(kernel, name, storage, "every trial may change it further")
+        new = {name: _checksum(updated[name]) for name in updated.keys() - self._tried if computes}
+        if new or is_queued:
+            launch(kernel, grid, arguments, is_queued)  # as on a card, its changes stay
+        if new:
+            again = _changed_by(partial(kernel.record, grid, arguments, True, True), recording)
+            self._tried |= {name: new[name] if updated[name] in again else None for name in new}
 
     def _updated(self, recording: Recording) -> dict[str, Storage]:
-        """The arguments that it both reads and writes, and that the tuner does not put back."""
-        uses = list(zip(recording.task.views, recording.storages, recording.extents, strict=True))
-        kept = {*self._tuner.restore_value, *self._tuner.reset_to_zero}
+        """The arguments that it reads and then writes, and that the tuner does not put back."""
+        task, kept = recording.task, {*self._tuner.restore_value, *self._tuner.reset_to_zero}
+        assert isinstance(task.work, Programs)
+        moves = [step.action for step in task.work.steps if isinstance(step.action, OffChip)]
+        firsts = {move.operand: move.kind for move in reversed(moves)}
+        uses = list(zip(task.views, recording.storages, recording.extents, strict=True))
         return {
             view.operand: storage
             for view, storage, written in uses
             for other, same, read in uses
             if view.writes and other.reads and same is storage and view.operand not in kept
             if read.start < written.end and written.start < read.end
+            if firsts[view.operand] is not AccessKind.STORE
         }
 
-    def _report(self, kernel: Kernel, name: str, storage: Storage) -> None:
+    def _report(self, kernel: Kernel, name: str, storage: Storage, effect: str) -> None:
         assert storage.ref is not None
         with self._card.checks.launching(kernel.name):
             self._card.ctx.checks.report(
                 Kind.TUNED_IN_PLACE,
                 f"{kernel.name} updates its argument {name} in place, and the autotuner does not "
-                "restore it, so every trial applies the update again.",
+                f"restore it, so {effect}.",
                 storage.ref.allocation,
                 _decorator_site(self._tuner.base_fn.__code__),
             )

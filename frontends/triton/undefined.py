@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from xpusim.frontends.triton.analysis import MOVING, SPREADING
 from xpusim.frontends.triton.formulas import Function
-from xpusim.frontends.triton.ir import Operation
+from xpusim.frontends.triton.ir import Block, Operation, Value, walk
 from xpusim.frontends.triton.tiles import gather, rearrangement, whole
+from xpusim.kernels.tiles.patterns import Pattern
 
 NONE = np.int32(0)
 # With one of these as an operand, the other makes no difference. Garbage times 0.0 may be NaN.
@@ -20,8 +22,13 @@ _ABSORBING = {"arith.andi": 0, "arith.muli": 0, "arith.ori": -1}
 
 
 def needs_values(operation: Operation) -> bool:
-    is_choice = operation.name == "arith.select" and not operation.type.is_pointer
-    return is_choice or operation.name in (*_ABSORBING, "tt.gather")
+    return operation.name in (*_ABSORBING, "arith.select", "tt.gather")
+
+
+def with_filling(own: Any, others: Any, mask: Pattern) -> Any:
+    """A load's marks, with those of its `other` in the lanes that are masked out."""
+    found = np.where(mask.values, NONE if own is None else own, others)
+    return found if found.any() else None
 
 
 def propagation(operation: Operation) -> Function:
@@ -41,6 +48,15 @@ def _any_of(*marks: Any) -> Any:
     return reduce(np.maximum, marks)
 
 
+def _is_difference(value: Value) -> bool:
+    """Whether it is `a ^ b`, by which sorting networks swap. In `a ^ (a ^ b)`, `a` cancels."""
+    if (producer := value.producer) is None:
+        return False
+    if producer.name in ("arith.select", *SPREADING, *MOVING):
+        return any(map(_is_difference, producer.operands))
+    return any(each.name == "arith.xori" for each in walk([Block(operations=[producer])]))
+
+
 def _rule(operation: Operation) -> Function:
     name, shapes = operation.name, [each.type.shape for each in operation.operands]
     axis = operation.number("axis")
@@ -51,9 +67,9 @@ def _rule(operation: Operation) -> Function:
         return lambda s, t, a, b: np.where(
             ((s == 0) & (a == absorbing)) | ((t == 0) & (b == absorbing)), NONE, np.maximum(s, t)
         )
-    if name == "arith.xori":  # sorting networks swap by it, and then it cancels what is undefined
+    if name == "arith.xori" and any(map(_is_difference, operation.operands)):
         return lambda s, t: np.where(s == t, NONE, np.maximum(s, t))
-    if name == "arith.select" and needs_values(operation):
+    if name == "arith.select":
         return lambda chooser, s, t, chooses, *_: np.maximum(chooser, np.where(chooses, s, t))
     if name == "tt.gather":
         take = gather(operation)

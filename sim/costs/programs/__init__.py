@@ -13,7 +13,7 @@ from xpusim.sim.costs.programs import caches
 from xpusim.sim.costs.programs.pipelining import pipeline
 from xpusim.sim.costs.programs.schedule import Schedule
 from xpusim.sim.costs.programs.units import Demand, Rates
-from xpusim.sim.programs import OffChip, ProgramCosts, Programs, StepCost
+from xpusim.sim.programs import AccessKind, OffChip, ProgramCosts, Programs, StepCost
 from xpusim.sim.work import Operands
 
 _THINNED_WAVES, _LAST_WAVES = 22, 2
@@ -84,6 +84,8 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
         alone = replay(demands(sharers, about, in_step=False))[1]
         drifting = max(alone, bus) + spec.launch.stall * float(overlap_penalty(alone, bus))
         busy -= max(0.0, busy - drifting) * (1 - 1 / waves)
+    queueing = {"locks": _queue_seconds(work, needs)} if work.longest_queue > 1 else {}
+    busy = max([busy, *queueing.values()])
     shares = counts * [need.weight(resident) for need in needs]
     shares *= busy / (shares.sum() or 1)
     plan: dict[str, int | str] = {
@@ -107,7 +109,9 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
         fixed_seconds=spec.launch.start,
         busy_seconds=busy,
         roofline_seconds=max([least, *limits]),
-        unit_seconds=buses | {name: scale * own for name, own in schedule.unit_seconds.items()},
+        unit_seconds=buses
+        | queueing
+        | {name: scale * own for name, own in schedule.unit_seconds.items()},
         shared=buses | {machine.vector.name: scale * schedule.computing * sharers / count},
         read_bytes=dict(+moved[False]),
         written_bytes=dict(+moved[True]),
@@ -134,6 +138,19 @@ def _hidden_share(compute: float, memory: float, end: float) -> float:
     """The share of the shorter of the two that the schedule has hidden, and so may stall."""
     shorter = min(compute, memory)
     return max(0.0, compute + memory - end) / shorter if shorter else 0.0
+
+
+def _queue_seconds(work: Programs, needs: list[Demand]) -> float:
+    """A lock's holders take turns, each from its first atomic to its last."""
+    trace = work.traces[int(np.bincount(work.trace_of).argmax())]
+    moves = [
+        (at, action)
+        for at, code in enumerate(trace)
+        if isinstance(action := work.steps[code].action, OffChip)
+    ]
+    atomics = [at for at, move in moves if move.kind is AccessKind.ATOMIC]
+    held = [needs[code] for code in trace[atomics[0] : atomics[-1] + 1]] if atomics else []
+    return work.longest_queue * sum(need.latency + need.alone for need in held)
 
 
 def _replayed(work: Programs, weights: list[float], wave: int) -> tuple[Array, float]:

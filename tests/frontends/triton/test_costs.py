@@ -125,3 +125,44 @@ def test_an_estimate_follows_known_indices_and_says_when_it_has_none():
     assert known.launches[-1].kernel == run.launches[-1].kernel != unknown.launches[-1].kernel
     assert "read as 0" in unknown.model_dump_json()
     assert "read as 0" not in known.model_dump_json()
+
+
+def test_one_long_row_among_known_lengths_is_not_missed():
+    @triton.jit
+    def kernel(lengths, x):
+        for step in range(tl.load(lengths + tl.program_id(0))):
+            tl.atomic_add(x + step * 64 + tl.arange(0, 64), 1.0)
+
+    lengths = torch.zeros(3000, dtype=torch.int32)
+    lengths[1234] = 500
+    launch = estimate(lambda x: kernel[(3000,)](lengths.cuda(), x), (32_000,), device="kunlun-p800")
+    assert launch.kernel.lines[-1].used_bytes == 500 * 64 * 2
+
+
+def test_a_load_waits_for_the_one_that_gives_its_address():
+    @triton.jit
+    def chase(links, hops):
+        at = 0
+        for _ in range(hops):
+            at = tl.load(links + at)
+        tl.store(links, at)
+
+    with runner.VirtualCard("a100-sxm4-80g") as card:
+        chase[(1,)](torch.arange(64, 64 + 6400, dtype=torch.int32).cuda(), 100)
+    assert card.report().launches[-1].duration_us > 100 * 0.15  # the latency of L2
+
+
+def test_programs_on_one_lock_take_turns():
+    @triton.jit
+    def kernel(locks, count):
+        lock = locks + tl.program_id(0) % count
+        while tl.atomic_cas(lock, 0, 1) == 1:
+            pass
+        tl.atomic_xchg(lock, 0)
+
+    def microseconds(count):
+        with runner.VirtualCard("a100-sxm4-80g") as card:
+            kernel[(400,)](torch.zeros(400, dtype=torch.int32, device="cuda"), count)
+        return card.report().launches[-1].duration_us
+
+    assert microseconds(2) > 200 * 2 * 0.15 > 10 * microseconds(399)

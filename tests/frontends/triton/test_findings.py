@@ -192,6 +192,62 @@ def test_a_hash_may_wrap_even_on_its_way_to_an_address(quick):
     assert found(quick) == []
 
 
+@pytest.mark.parametrize("rows", [3, 600])
+def test_an_overflow_in_lanes_that_are_masked_out_is_harmless(rows, quick):
+    @triton.jit
+    def kernel(x, rows):
+        i = tl.arange(0, 1024)
+        at = i * 2**22  # fault: int32-overflow
+        tl.store(x + at[:, None] + tl.arange(0, 2)[None, :], 1, (i < rows)[:, None])
+
+    kernel[(1,)](torch.empty(3 * 2**22, dtype=torch.int8, device="cuda"), rows)
+    assert found(quick) == marks(kernel) * (rows > 512)
+
+
+def test_a_masks_limit_overflows(quick):
+    @triton.jit
+    def kernel(x, side):
+        tl.store(x + tl.arange(0, 4), 1.0, tl.arange(0, 4) < side * side)  # fault: int32-overflow
+
+    kernel[(1,)](cuda(4), 50_000)
+    assert found(quick) == marks(kernel)
+
+
+def test_an_estimate_checks_what_does_not_depend_on_its_guesses():
+    @triton.jit
+    def kernel(x, out):
+        i = tl.arange(0, 8)
+        tl.store(out, tl.load(x + tl.load(x).to(tl.int32) - 1))
+        tl.store(out + i, 1.0)  # fault: out-of-bounds-write
+
+    with runner.VirtualCard("kunlun-p800", values=False, checks="collect") as card:
+        kernel[(1,)](cuda(10_000), cuda(4))
+    assert found(card) == marks(kernel)
+
+
+def test_a_lock_that_is_never_freed_is_a_finding(quick, monkeypatch):
+    monkeypatch.setattr("xpusim.frontends.triton.translation.MAX_ROUNDS", 100)
+
+    @triton.jit
+    def kernel(lock):
+        while tl.atomic_cas(lock, 0, 1) == 1:  # fault: step-limit
+            pass
+
+    with pytest.raises(FindingError):
+        kernel[(3,)](cuda(1, fill=0, dtype=torch.int32))
+    assert found(quick) == marks(kernel)
+
+
+def test_bytes_that_were_written_may_be_read_as_words(quick):
+    @triton.jit
+    def kernel(x, out):
+        tl.store(x + tl.arange(0, 4), 1)
+        tl.store(out, tl.load(x.to(tl.pointer_type(tl.int32))))
+
+    kernel[(1,)](torch.empty(4, dtype=torch.int8, device="cuda"), out := cuda(1, dtype=torch.int32))
+    assert (out.item(), found(quick)) == (0x01010101, [])
+
+
 @triton.jit
 def undefined(x, out, USE: tl.constexpr, MASKS: tl.constexpr):
     i = tl.arange(0, 16)
@@ -211,20 +267,38 @@ def undefined(x, out, USE: tl.constexpr, MASKS: tl.constexpr):
         for _ in range(tl.num_programs(0)):
             total += values
         tl.store(out, tl.max(total))
+    if USE == "filling":
+        tl.store(out + i, tl.load(x + i, i < 5, values))
+    if USE == "hashed":
+        tl.store(out + i, values.to(tl.int32) ^ (values.to(tl.int32) >> 3))
+    if USE == "safe pointer":
+        tl.store(out + i, tl.load(tl.where(i < 10, x + values.to(tl.int32), x)))
     if USE == "address":
         tl.store(out + i, tl.load(x + values.to(tl.int32)))
 
 
 @pytest.mark.parametrize("masks", [True, False])
 @pytest.mark.parametrize(
-    "use", ["masked", "chosen", "scanned", "stored", "scanned back", "carried", "address"]
+    "use",
+    [
+        "masked",
+        "chosen",
+        "scanned",
+        "stored",
+        "scanned back",
+        "carried",
+        "address",
+        "filling",
+        "hashed",
+        "safe pointer",
+    ],
 )
 def test_undefined_lanes_matter_only_where_they_are_used(use, masks, quick):
     x = torch.empty(16, device="cuda")
     x[:10] = 1
     undefined[(1,)](x, cuda(16), use, masks)
     ((kind, line),) = marks(undefined)
-    is_used = use not in ("masked", "chosen", "scanned")
+    is_used = use not in ("masked", "chosen", "scanned", "safe pointer")
     assert found(quick) == [(kind if masks else "uninitialized-read", line)] * is_used
 
 
@@ -243,8 +317,8 @@ def test_a_nan_is_reported_where_it_is_made(quick):
         i = tl.arange(0, 4)
         values = tl.load(x + i, i < n, 0.0)
         roots = tl.sqrt(values - 1)  # fault: non-finite
-        tl.store(out + 4 + i, values / values, i < n)
-        tl.store(out + i, roots * 2, i < n)
+        chosen = tl.where(values > 9, tl.sqrt(values - 9), 1.0)
+        tl.store(out + i, roots * chosen + values / values, i < n)
 
     kernel[(1,)](cuda(4, fill=2.0), cuda(8), 3)
     kernel[(1,)](cuda(4, fill=float("nan")), cuda(8), 3)

@@ -74,3 +74,23 @@ def test_a_configuration_that_does_not_fit_is_left_out_with_no_finding(example):
         made["matmul"](*torch.randn(2, 512, 512, dtype=torch.float16, device="cuda"), tuned)
     assert tuned.best_config is configs[1]
     assert not card.trace().findings
+
+
+@triton.jit
+def split_sum(x, out, PARTS: tl.constexpr):
+    total = tl.sum(tl.load(x + tl.program_id(0) * (64 // PARTS) + tl.arange(0, 64 // PARTS)))
+    if PARTS == 1:
+        tl.store(out, total)
+    else:
+        tl.atomic_add(out, total)
+
+
+@pytest.mark.parametrize("zeroes", [False, True])
+def test_only_a_later_configuration_adds_in_place(zeroes):
+    hook = (lambda arguments: arguments["out"].zero_()) if zeroes else None
+    configs = [triton.Config({"PARTS": 1}), triton.Config({"PARTS": 4}, pre_hook=hook)]
+    tuned = triton.autotune(configs, key=[])(split_sum)
+    with runner.VirtualCard("kunlun-p800", checks="collect") as card:
+        x, out = torch.ones(64, device="cuda"), torch.zeros(1, device="cuda")
+        tuned[lambda chosen: (chosen["PARTS"],)](x, out)
+    assert [each.kind for each in card.trace().findings] == ["tuned-in-place"] * (not zeroes)

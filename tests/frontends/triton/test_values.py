@@ -296,9 +296,11 @@ def test_device_print(kunlun, capsys):
     @triton.jit
     def kernel(x):
         tl.device_print("x", tl.load(x + tl.arange(0, 2)))
+        tl.device_print("at", x)
 
-    kernel[(1,)](torch.tensor([5, -6], device="cuda"))
-    assert capsys.readouterr().out == "pid (0, 0, 0) idx (0) x: 5\npid (0, 0, 0) idx (1) x: -6\n"
+    kernel[(1,)](x := torch.tensor([5, -6], device="cuda"))
+    lines = ["(0) x: 5", "(1) x: -6", f"() at: {x.data_ptr():#018x}"]
+    assert capsys.readouterr().out.splitlines() == [f"pid (0, 0, 0) idx {each}" for each in lines]
 
 
 def test_kunlun_takes_its_options_its_library_and_a_very_large_tile(kunlun):
