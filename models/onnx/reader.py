@@ -49,13 +49,8 @@ class OnnxFile:
         own_operators = set(REGISTRY.names())
         unsupported: dict[str, list[str]] = defaultdict(list)
         for index, node in (each for graph in graphs for each in enumerate(graph.node)):
-            if not self._is_standard(node) and node.op_type not in own_operators:
-                op = (
-                    node.op_type
-                    if node.domain in STANDARD_DOMAINS
-                    else f"{node.domain}.{node.op_type}"
-                )
-                unsupported[op].append(node_name(node, index))
+            if not _is_built_in(node) and node.op_type not in own_operators:
+                unsupported[_qualified(node)].append(node_name(node, index))
         refuse_unsupported(str(path), unsupported)
         self._tensors = Tensors(skeleton, path)
         self.paths = [path, *self._tensors.external_files(graphs)]
@@ -78,11 +73,6 @@ class OnnxFile:
                     f"graph makes {value.dtype}; export the model again."
                 )
         return {each.name: value for each, value in zip(self._graph.output, values, strict=True)}
-
-    def _is_standard(self, node: NodeProto) -> bool:
-        return node.domain in STANDARD_DOMAINS and (
-            node.op_type in LOWERINGS or node.op_type == "If"
-        )
 
     def _weights_of(self, graph: GraphProto) -> dict[str, Value]:
         if graph.sparse_initializer:
@@ -123,7 +113,7 @@ class OnnxFile:
         uses: Counter[str],
     ) -> Sequence[Value | None]:
         attrs = {each.name: self._attribute(each, builder.layer) for each in node.attribute}
-        if not self._is_standard(node):
+        if not _is_built_in(node):
             return builder.ops(node.op_type, *inputs, **attrs)
         described = OnnxNode(node.op_type, self._opset, inputs, attrs, node.output)
         if node.op_type == "If":
@@ -133,9 +123,11 @@ class OnnxFile:
             return self._lower_graph(
                 builder, branch, scope.new_child(self._weights_of(branch)), uses
             )
-        if not any(isinstance(value, Value) for value in attrs.values()):
+        # ONNX Runtime puts a few operators of its own in the standard domain.
+        has_schema = node.domain in STANDARD_DOMAINS and defs.has(node.op_type)
+        if has_schema and not any(isinstance(value, Value) for value in attrs.values()):
             self._check_schema(node)
-        results = LOWERINGS[node.op_type](builder, described)
+        results = LOWERINGS[_qualified(node)](builder, described)
         return [results] if isinstance(results, Value) else results
 
     def _check_schema(self, node: NodeProto) -> None:
@@ -154,6 +146,15 @@ class OnnxFile:
         if attribute.strings:
             return [each.decode() for each in value]
         return value.decode() if isinstance(value, bytes) else value
+
+
+def _qualified(node: NodeProto) -> str:
+    """Its type, after its domain unless that is ONNX's own, as in `com.microsoft.Gelu`."""
+    return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
+def _is_built_in(node: NodeProto) -> bool:
+    return _qualified(node) in LOWERINGS or _qualified(node) == "If"
 
 
 def _graphs(model: onnx.ModelProto, path: Path) -> list[GraphProto]:
