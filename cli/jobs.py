@@ -48,6 +48,22 @@ def job(
     layer_errors: Annotated[
         bool, typer.Option("--layer-errors", help="Compare each layer with float32 (run only).")
     ] = False,
+    assume: Annotated[
+        flags.Many,
+        option(
+            "--assume", metavar="NAME=N", help="Set what a model's data decides (estimate only)."
+        ),
+    ] = None,
+    cut_from: Annotated[
+        flags.Many, option("--from", metavar="TENSOR", help="Start a model at this tensor.")
+    ] = None,
+    cut_to: Annotated[
+        flags.Many, option("--to", metavar="TENSOR", help="End a model at this tensor.")
+    ] = None,
+    skip_unknown: Annotated[
+        bool,
+        typer.Option("--skip-unknown", help="Leave unknown operators uncosted (estimate only)."),
+    ] = False,
     on_cpu: flags.OnCpu = None,
     host: Stack = None,
     cache: flags.Cache = None,
@@ -142,6 +158,10 @@ def job(
         dims=values.sizes(values.pairs("--dim", dims)),
         no_pass=values.names(no_pass),
         layer_errors=layer_errors,
+        assume=values.pairs("--assume", assume),
+        cut_from=cut_from or (),
+        cut_to=cut_to or (),
+        skip_unknown=skip_unknown,
         expected=open_npz(expect) if expect else {},
         rtol=rtol,
         atol=atol,

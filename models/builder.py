@@ -1,17 +1,19 @@
 """Writing a graph node by node, with each result's shape known at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from xpusim.configs import XpusimError
 from xpusim.configs.units import format_size
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import DType, as_dtype
-from xpusim.models.evaluation import SMALL_BYTES, evaluate, pick_from_fills, steps_to
+from xpusim.models.evaluation import SMALL_BYTES, evaluate, evaluate_each, pick_from_fills, steps_to
 from xpusim.models.graph import RESHAPE, Loader, Node, Value
 from xpusim.models.recording import Recorder
 from xpusim.numerics.arrays import Array, Shape
@@ -22,15 +24,25 @@ Operand: TypeAlias = Value | Sequence[Value] | None
 # mask; that many times as much for all those behind one shape; and a list of sizes or axes.
 _MAX_TENSOR_BYTES = 2**24
 _MAX_TENSORS = 16
+# A run computes its activations anyway, so it follows its data much further.
+_MAX_RUN_BYTES = 2**29
 _MAX_LIST = 2**16
 # A tensor may also be as large as the stored ones behind it would be in the widest type.
 _WIDENING = 8
 
 
 class Builder:
-    """New nodes belong to `layer`. `notes` are for the report."""
+    """New nodes belong to `layer`. `notes` are for the report.
 
-    def __init__(self, recorder: Recorder) -> None:
+    `assumed` has the numbers that a user has given for nodes and tensors, by name.
+    """
+
+    def __init__(self, recorder: Recorder, assumed: Iterable[tuple[str, float]] = ()) -> None:
+        self.assumed, self.assumptions_used = dict(assumed), set[str]()
+        # What is computed though no output needs it. The host reads back those that decide
+        # something, and they have the values that the graph was written for.
+        self.required: dict[Value, Array | None] = {}
+        self._read_back: set[Value] = set()
         self.recorder = recorder
         self.nodes: list[Node] = []
         self.notes: list[str] = []
@@ -91,11 +103,116 @@ class Builder:
         if value.cached is None and is_small and callable(value.source):
             value.cached = value.source()  # as most shapes and scalars are
         if value.cached is None:
-            if _beyond_limits(value):
-                pick_from_fills(self.recorder.evaluator, value)
-                _require_little_expansion(value)
-            self.has_read_inputs |= not value.constant
-        return evaluate(self.recorder.evaluator, value)
+            self._require_computable(value)
+        values = evaluate(self.recorder.evaluator, value)
+        self._wait_for(value, values)
+        return values
+
+    def decided(self, value: Value, default: int, what: str, follows_invented: bool = False) -> int:
+        """A number that the present node's work depends on. With no data it is assumed."""
+        number = self.assumption(what)
+        if number is None and self.has_data(value, follows_invented):
+            return int(self.known(value).item())
+        if number is None:
+            self.assume(what, number := default)
+        self._wait_for(value, None)
+        return number
+
+    def has_data(self, value: Value, follows_invented: bool = False) -> bool:
+        """Whether it can be known. An estimate has only the inputs and weights it is given."""
+        if self.recorder.values or value.cached is not None:
+            return True
+        leaves = [
+            step for step in steps_to([value]) if isinstance(step, Value) and step.cached is None
+        ]
+        if not follows_invented and not all(each.constant or each.stored for each in leaves):
+            return False
+        self.has_read_inputs |= not value.constant
+        try:
+            self._require_computable(value)
+            for each in leaves:
+                if each.constant and each.stored and callable(each.source):
+                    each.source()
+        except XpusimError:
+            if value.constant:
+                raise
+            return False
+        return True
+
+    def assumption(self, what: str) -> int | None:
+        """The number that the user has given for the present node."""
+        if (number := self.assumed.get(self.layer)) is None:
+            return None
+        if number < 0 or number % 1:
+            raise InvalidArgument(
+                f"--assume needs a whole number from 0 for {what}, not {number:g}."
+            )
+        self.assumptions_used.add(self.layer)
+        self.note(f"For '{self.layer}', {what} is {int(number):,}, as --assume says.")
+        return int(number)
+
+    def assume(self, what: str, number: int) -> None:
+        self.has_read_inputs = True  # another job may have the data
+        self.note(
+            f"For '{self.layer}', {what} depends on data, and is assumed to be {number:,}. Set it "
+            f"with --assume '{self.layer}=N'."
+        )
+
+    def assume_tensor(self, name: str, value: Value) -> None:
+        if value.constant or value.nbytes > SMALL_BYTES:
+            raise InvalidArgument(
+                f"--assume takes a small tensor that depends on an input, not {value}."
+            )
+        value.cached = np.full(value.shape, self.assumed[name]).astype(value.dtype.numpy)
+        self.assumptions_used.add(name)
+        self.note(f"The tensor '{name}' is {self.assumed[name]:g}, as --assume says.")
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+
+    def require(self, value: Value) -> None:
+        """Keep the work behind it, though no output may need it."""
+        if not value.constant and isinstance(value.source, Node):
+            self.required.setdefault(value, None)
+
+    @contextmanager
+    def keeping(self) -> Iterator[Callable[[Sequence[Value]], None]]:
+        """A function that has these values at hand, until it is given others.
+
+        Without it, each round of a loop would compute all the rounds before it again.
+        """
+        held: list[Value] = []
+
+        def keep(values: Sequence[Value]) -> None:
+            wanted = [each for each in values if not each.constant and self.has_data(each)]
+            for each in wanted:
+                self._require_computable(each)
+            arrays = dict(evaluate_each(self.recorder.evaluator, wanted))
+            for each in held:
+                each.cached = None
+            held[:] = [each for each in arrays if each.nbytes > SMALL_BYTES]
+            for each in held:
+                each.cached = arrays[each]
+
+        try:
+            yield keep
+        finally:
+            keep([])
+
+    def _require_computable(self, value: Value) -> None:
+        self.has_read_inputs |= not value.constant
+        if _beyond_limits(value):
+            pick_from_fills(self.recorder.evaluator, value)
+            follows_data = self.recorder.values and not value.constant
+            _require_little_expansion(value, _MAX_RUN_BYTES if follows_data else _MAX_TENSOR_BYTES)
+
+    def _wait_for(self, value: Value, values: Array | None) -> None:
+        """The device computes it, and the host reads it before it can go on."""
+        is_computed = not value.constant and isinstance(value.source, Node)
+        if is_computed and value not in self._read_back:
+            self._read_back.add(value)
+            self.required[self.op("read_back", value)] = values
 
     def is_fixed(self, value: Value) -> bool:
         """Whether it follows from small constants alone, so that it can become an attribute."""
@@ -114,13 +231,14 @@ class Builder:
         return [int(each) for each in self.numbers(value)]
 
 
-def _require_little_expansion(wanted: Value) -> None:
+def _require_little_expansion(wanted: Value, least: int) -> None:
     stored = [step for step in steps_to([wanted]) if isinstance(step, Value) and step.stored]
-    limit = max(_MAX_TENSOR_BYTES, _WIDENING * sum(value.nbytes for value in stored))
+    limit = max(least, _WIDENING * sum(value.nbytes for value in stored))
     if excess := _beyond_limits(wanted, limit):
         raise Unimplemented(
             f"A shape depends on the values of {excess}. Shapes must follow from the inputs' "
-            "shapes, from stored tensors and from small ones; cut the model before this node."
+            "shapes, from stored tensors and from small ones; cut the model before this node with "
+            f"--to, or estimate it with --assume '{wanted.name}=N'."
         )
     for value in stored:
         if callable(value.source):

@@ -12,7 +12,7 @@ from xpusim.memory.allocators import PlanKey, PlannedL3
 from xpusim.memory.origins import GIVEN_ORIGIN, Origin, Site, attributed_to
 from xpusim.memory.placement import Strategy
 from xpusim.models.files import at_node
-from xpusim.models.graph import RESHAPE, Graph, Node, Value, map_args
+from xpusim.models.graph import HIDDEN, RESHAPE, Graph, Node, Value, map_args
 from xpusim.models.recording import (
     MAX_READ_RUNS,
     Recorder,
@@ -94,7 +94,8 @@ class Execution:
                 self._let_go(value)
 
     def outputs(self) -> dict[str, Tensor]:
-        return {name: self.tensors[value] for name, value in self.graph.outputs.items()}
+        named = self.graph.outputs.items()
+        return {name: self.tensors[value] for name, value in named if not name.startswith(HIDDEN)}
 
     def _upload(self, arrays: dict[Value, Array]) -> dict[Value, int]:
         ctx, held = self._ctx, {}

@@ -32,9 +32,11 @@ class Declared(NamedTuple):
 class ModelFile(Protocol):
     """Opening one reads no large weight, and refuses every unsupported operator at once."""
 
-    inputs: dict[str, Declared]
     # Every file that it reads.
     paths: list[Path]
+
+    @property
+    def inputs(self) -> dict[str, Declared]: ...
 
     def require_weights(self) -> None:
         """Raise unless every weight can be read; an estimate does without them."""
@@ -96,7 +98,9 @@ def refuse_unsupported(model: str, uses: Mapping[str, list[str]]) -> None:
         )
         raise Unimplemented(
             f"{model} uses operators that xpusim does not have:{lines}\n"
-            "Export the model without them, or register your own under these names with --load."
+            "Export the model without them, or register your own under these names with --load. "
+            "An ONNX model can also be cut short of them with --from and --to, or estimated "
+            "past them with --skip-unknown."
         )
 
 

@@ -15,6 +15,8 @@ Loader: TypeAlias = Callable[[], Array]
 # The one operator that is not in the registry: the same memory under another shape. With the
 # attributes `strides` and `offset`, in elements from its input's first, it is any view of it.
 RESHAPE = "reshape"
+# It begins the name of an output that is not the model's, and only keeps the work behind it.
+HIDDEN = "\0"
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -81,6 +81,13 @@ class MemoryPlan:
                 self.errors = comparison.layers
             if progress:
                 progress(done, len(graph.nodes))
+        for name, (layer, expected) in program.decisions.items() if ctx.device.values else ():
+            found = execution.tensors[graph.outputs[name]].region().array()
+            if not np.array_equal(found, expected):
+                ctx.note(
+                    f"At '{layer}', this precision would decide a shape or a branch otherwise than "
+                    "float32, which the run has followed. Compare with --precision float32."
+                )
         return execution.outputs()
 
     def _computed(self, weights: Sequence[Value]) -> Iterator[tuple[Value, Array]]:

@@ -7,16 +7,17 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from xpusim.devices import Context, EnforceNotMet
+from xpusim.devices import Context, EnforceNotMet, InvalidArgument
 from xpusim.memory.origins import Origin
 from xpusim.memory.placement import Strategy
 from xpusim.models.builder import Builder
 from xpusim.models.executor import Execution
 from xpusim.models.files import ModelFile, at_node
-from xpusim.models.graph import RESHAPE, Graph, Node, Value
+from xpusim.models.graph import HIDDEN, RESHAPE, Graph, Node, Value
 from xpusim.models.passes import PassManager, Saving, pass_names
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.recording import UNATTRIBUTED, Output, Recorder, Recording
+from xpusim.numerics.arrays import Array
 from xpusim.sim.l3_planning import L3Demand
 from xpusim.sim.trace import Alloc, Block, Free, Launch, TensorInfo, TraceEvent
 
@@ -28,6 +29,7 @@ class Settings:
     precision: ModelPrecision = "native"
     skipped: frozenset[str] = frozenset()
     l3_plan: Strategy = "best"
+    assumed: tuple[tuple[str, float], ...] = ()
 
 
 class Program:
@@ -52,9 +54,20 @@ class Program:
         }
         self.batch = next((each.shape[0] for each in inputs.values() if each.ndim > 1), 0) or None
         own = {key: replace(each, channels_last=False) for key, each in inputs.items()}
-        builder = Builder(recorder)
+        builder = Builder(recorder, settings.assumed)
         declared = {k: _as_declared(builder, v, inputs[k].channels_last) for k, v in own.items()}
         outputs = file.lower(builder, declared)
+        for unused in builder.assumed.keys() - builder.assumptions_used:
+            raise InvalidArgument(
+                f"--assume names '{unused}', which is no tensor of {name}, nor a node whose work "
+                "depends on data. An estimate without it lists those nodes in its notes."
+            )
+        # By the name of a hidden output: its node, and the values that the graph was written for.
+        self.decisions: dict[str, tuple[str, Array]] = {}
+        for number, (value, expected) in enumerate(builder.required.items()):
+            outputs[hidden := f"{HIDDEN}{number}"] = value
+            if expected is not None:
+                self.decisions[hidden] = value.name, expected
         for each in own.values():
             each.source = each.cached = None
         self.notes, self.depends_on_values = builder.notes, builder.has_read_inputs

@@ -114,7 +114,7 @@ class Recorder:
     ) -> None:
         self.spec, self.precision = spec, precision
         self.has_run_user_code = False
-        self._values, self._cpu_fallback, self._blacklist = values, cpu_fallback, blacklist
+        self.values, self._cpu_fallback, self._blacklist = values, cpu_fallback, blacklist
         self._users = REGISTRY.user_kernels()
         self._user_operators = {kernel.name for kernel in self._users}
         # All that a built-in operator's recording depends on, beside its arguments.
@@ -181,7 +181,7 @@ class Recorder:
             try:
                 found = _record(ctx, op, args, attrs, self.is_built_in(op))
             except PreconditionNotMet:
-                if not self._values:
+                if not self.values:
                     raise
                 return _record(self.context(values=True), op, args, attrs, built_in=False)
         if found.repeatable:

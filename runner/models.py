@@ -24,7 +24,7 @@ from xpusim.models.planning import MemoryPlan
 from xpusim.models.program import Program, Settings, collector_paused
 from xpusim.models.recording import Recorder, forget_recordings
 from xpusim.reports.layers import GraphFacts
-from xpusim.runner import model_files, model_inputs
+from xpusim.runner import model_files, model_inputs, model_parts
 from xpusim.runner.options import Options, choice, device_precision, precision_of
 from xpusim.sim.placing import on_device, place
 from xpusim.sim.trace import Note, Trace
@@ -52,7 +52,9 @@ class _Planner:
         self._name, self._file, self._is_light, self._spec = name, file, is_light, spec
         strategy: Any = choice("l3_plan", options.get("l3_plan", "best"), get_args(Strategy))
         skipped = pass_names(options.get("no_pass", ()))
-        self._settings = Settings(precision_of(options), skipped, strategy)
+        self._settings = Settings(
+            precision_of(options), skipped, strategy, model_parts.assumed(options)
+        )
         self._recorder = partial(
             Recorder,
             spec,
@@ -123,7 +125,8 @@ class ModelJob:
     def __init__(
         self, model: "Path | ModelProto", spec: DeviceSpec, options: Options, *, values: bool
     ) -> None:
-        self.name, self._file, self._is_light = model_files.open_model(model)
+        self.name, whole, self._is_light = model_files.open_model(model)
+        self._file = model_parts.part_of(self.name, whole, options, values)
         self._spec, self._options = spec, options
         self._compare = options.get("layer_errors", False)
         if self._compare and not values:

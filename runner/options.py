@@ -22,6 +22,10 @@ _FOR_MODELS = {
     "l3_plan": "--l3-plan",
     "no_pass": "--no-pass",
     "layer_errors": "--layer-errors",
+    "assume": "--assume",
+    "cut_from": "--from",
+    "cut_to": "--to",
+    "skip_unknown": "--skip-unknown",
 }
 _FOR_MODULES = {"train": "--train", "autocast": "--autocast"}
 _OPTIMIZERS = (
@@ -51,6 +55,10 @@ class Options(TypedDict, total=False):
     l3_plan: str
     no_pass: Iterable[str]
     layer_errors: bool
+    assume: Mapping[str, float | str]
+    cut_from: Iterable[str]
+    cut_to: Iterable[str]
+    skip_unknown: bool
     train: str | None
     autocast: str | None
     # Whether to work out what each pass, and other sizes of L3, are worth. For a PyTorch module,

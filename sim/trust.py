@@ -141,7 +141,8 @@ def overall_trust(spec: DeviceSpec, timeline: Timeline) -> Trust:
     def share(*bases: Basis) -> float:
         return sum(seconds for trust, seconds in shares if trust.basis in bases) / total
 
-    if share("assumed") > _NEGLIGIBLE:
+    has_gap = any(each.task.operator == "uncosted" for each in timeline.totals)
+    if has_gap or share("assumed") > _NEGLIGIBLE:
         return Trust("assumed", low, high)
     doubtful = share("assumed", "extrapolated")
     if not _knows_host(spec):

@@ -13,6 +13,8 @@ from xpusim.kernels.ops import (  # noqa: F401
     quantize_linear,
     resize,
     rotary_embedding,
+    selection,
     slicing,
+    uncosted,
     xpu_fc,
 )

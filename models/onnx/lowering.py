@@ -9,6 +9,17 @@ from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 
 
+@dataclass(frozen=True)
+class Subgraph:
+    """Each call writes its nodes anew for these inputs. It also reads the `captured` values."""
+
+    lower: Callable[[Sequence[Value]], list[Value]]
+    captured: Sequence[Value]
+
+    def __call__(self, inputs: Sequence[Value]) -> list[Value]:
+        return self.lower(inputs)
+
+
 @dataclass(slots=True)
 class OnnxNode:
     """`attrs` holds Python values, with strings decoded and tensors as constant Values."""
@@ -33,6 +44,13 @@ class OnnxNode:
     def given(self) -> list[Value]:
         """Every input of a variadic operator."""
         return [self[position] for position in range(len(self.inputs))]
+
+    def subgraph(self, name: str) -> Subgraph:
+        if not isinstance(found := self.attrs.get(name), Subgraph):
+            raise InvalidArgument(
+                f"Its {name.rpartition('_')[2]} is no graph; export the model again."
+            )
+        return found
 
     def wants(self, position: int) -> bool:
         """Whether an optional output is asked for."""

@@ -27,7 +27,7 @@ def running_order(nodes: Sequence[NodeProto], defined: Container[str]) -> list[i
             makers[name] = index
     needs: dict[int, list[int]] = {}
     for index, node in enumerate(nodes):
-        needs[index] = [makers[name] for name in _reads(node) if name in makers]
+        needs[index] = [makers[name] for name in reads(node) if name in makers]
         for name in node.input:
             if name and name not in makers and name not in defined:
                 raise InvalidArgument(
@@ -61,12 +61,13 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def _reads(node: NodeProto) -> Iterator[str]:
+def reads(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what the graphs inside it take from outside."""
     yield from node.input
-    for graph in subgraphs(node) if node.op_type == "If" else ():
+    for graph in subgraphs(node) if node.op_type in ("If", "Loop", "Scan") else ():
         # A branch's own names mean nothing outside it, where they may be used again.
         own = {name for inner in graph.node for name in inner.output}
-        own.update(tensor.name for tensor in graph.initializer)
-        names = [name for inner in graph.node for name in _reads(inner)]
+        own.update([each.name for each in graph.initializer], [each.name for each in graph.input])
+        names = [name for inner in graph.node for name in reads(inner)]
         names += [output.name for output in graph.output]
         yield from (name for name in names if name not in own)

@@ -2,7 +2,8 @@
 
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from copy import copy
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,16 @@ from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.files import Declared, at_node, refuse_unsupported
 from xpusim.models.graph import Value
+from xpusim.models.onnx.cutting import cut, declared_tensors
 from xpusim.models.onnx.functions import inline_functions
-from xpusim.models.onnx.lowering import OnnxNode
+from xpusim.models.onnx.lowering import OnnxNode, Subgraph
 from xpusim.models.onnx.ops import LOWERINGS
 from xpusim.models.onnx.ordering import (
     STANDARD_DOMAINS,
     every_graph,
     nesting,
     node_name,
+    reads,
     running_order,
 )
 from xpusim.models.onnx.tensors import Tensors, dtype_of
@@ -46,18 +49,43 @@ class OnnxFile:
         graphs = _graphs(skeleton.model, path)
         self._graph = graphs[0]
         self._opset = _checked_opset(skeleton.model, graphs, path)
-        own_operators = set(REGISTRY.names())
-        unsupported: dict[str, list[str]] = defaultdict(list)
-        for index, node in (each for graph in graphs for each in enumerate(graph.node)):
-            if not _is_built_in(node) and node.op_type not in own_operators:
-                unsupported[_qualified(node)].append(node_name(node, index))
-        refuse_unsupported(str(path), unsupported)
+        self._name, self._model = str(path), skeleton.model
         self._tensors = Tensors(skeleton, path)
         self.paths = [path, *self._tensors.external_files(graphs)]
-        self._weights = self._weights_of(self._graph)
-        self.inputs = {
-            each.name: _declared(each, self._weights.get(each.name)) for each in self._graph.input
-        }
+
+    @cached_property
+    def inputs(self) -> dict[str, Declared]:
+        weights = self._weights
+        return {each.name: _declared(each, weights.get(each.name)) for each in self._graph.input}
+
+    @cached_property
+    def _weights(self) -> dict[str, Value]:
+        return self._weights_of(self._graph)
+
+    @cached_property
+    def _declared_tensors(self) -> dict[str, ValueInfoProto]:
+        return declared_tensors(self._model, self._graph)
+
+    @cached_property
+    def _unsupported(self) -> dict[str, list[str]]:
+        own_operators, found = set(REGISTRY.names()), defaultdict[str, list[str]](list)
+        for graph in every_graph(self._graph):
+            for index, node in enumerate(graph.node):
+                if _qualified(node) not in LOWERINGS and node.op_type not in own_operators:
+                    found[_qualified(node)].append(node_name(node, index))
+        return dict(found)
+
+    def part(self, starts: Sequence[str], ends: Sequence[str], skips_unknown: bool) -> "OnnxFile":
+        """The model between these tensors. Unless it `skips_unknown` operators, it refuses them."""
+        part = self
+        if starts or ends:
+            part = copy(self)
+            part._graph = cut(self._graph, self._declared_tensors if starts else {}, starts, ends)
+            for stale in ("inputs", "_weights", "_unsupported"):
+                vars(part).pop(stale, None)
+        if not skips_unknown:
+            refuse_unsupported(self._name, part._unsupported)
+        return part
 
     def require_weights(self) -> None:
         self._tensors.require_files()
@@ -97,6 +125,8 @@ class OnnxFile:
                         own[name] = value
                         if value.name in (layer, "") and value not in inputs:
                             value.name = name
+                        if name in builder.assumed:
+                            builder.assume_tensor(name, value)
         for output in graph.output:
             if output.name not in scope:
                 raise InvalidArgument(
@@ -112,23 +142,67 @@ class OnnxFile:
         scope: ChainMap[str, Value],
         uses: Counter[str],
     ) -> Sequence[Value | None]:
-        attrs = {each.name: self._attribute(each, builder.layer) for each in node.attribute}
-        if not _is_built_in(node):
+        if _qualified(node) in self._unsupported:
+            return self._uncosted(builder, node, inputs)
+        attrs = {
+            each.name: self._subgraph(builder, each.g, scope, uses)
+            if each.HasField("g")
+            else self._attribute(each, builder.layer)
+            for each in node.attribute
+        }
+        if _qualified(node) not in LOWERINGS:
             return builder.ops(node.op_type, *inputs, **attrs)
         described = OnnxNode(node.op_type, self._opset, inputs, attrs, node.output)
-        if node.op_type == "If":
-            branch = attrs["then_branch" if builder.known(described[0]).item() else "else_branch"]
-            if not isinstance(branch, GraphProto):
-                raise InvalidArgument("Its branch is no graph; export the model again.")
-            return self._lower_graph(
-                builder, branch, scope.new_child(self._weights_of(branch)), uses
-            )
         # ONNX Runtime puts a few operators of its own in the standard domain.
         has_schema = node.domain in STANDARD_DOMAINS and defs.has(node.op_type)
-        if has_schema and not any(isinstance(value, Value) for value in attrs.values()):
+        if has_schema and not any(isinstance(value, Value | Subgraph) for value in attrs.values()):
             self._check_schema(node)
         results = LOWERINGS[_qualified(node)](builder, described)
         return [results] if isinstance(results, Value) else results
+
+    def _subgraph(
+        self, builder: Builder, graph: GraphProto, scope: ChainMap[str, Value], uses: Counter[str]
+    ) -> Subgraph:
+        weights = cache(lambda: self._weights_of(graph))  # every round shares them
+
+        def lower(inputs: Sequence[Value]) -> list[Value]:
+            names = [each.name for each in graph.input if each.name not in weights()]
+            if len(names) != len(inputs):
+                raise InvalidArgument(f"Its graph takes {len(names)} inputs, not {len(inputs)}.")
+            own = weights() | dict(zip(names, inputs, strict=True))
+            return self._lower_graph(builder, graph, scope.new_child(own), uses)
+
+        names = {name for node in graph.node for name in reads(node)}
+        return Subgraph(lower, [scope[name] for name in sorted(names) if name in scope])
+
+    def _uncosted(
+        self, builder: Builder, node: NodeProto, inputs: list[Value | None]
+    ) -> list[Value]:
+        """Its results are as the file declares them, or else like its first input."""
+        given, results, guessed = [each for each in inputs if each], [], False
+        if not given:
+            raise Unimplemented("An unknown operator with no input cannot be skipped; use --from.")
+        lead = next((each for each in given if not each.constant), given[0])
+        for name in node.output:
+            info = self._declared_tensors.get(name)
+            is_typed = info is not None and info.type.tensor_type.elem_type
+            dims, dtype, _ = (
+                _declared(info, None) if info and is_typed else Declared(None, lead.dtype)
+            )
+            sizes = [
+                dim if isinstance(dim, int) else (*lead.shape, *[1] * at, 1)[at]
+                for at, dim in enumerate(lead.shape if dims is None else dims)
+            ]
+            guessed |= dims is None or list(dims) != sizes
+            results.append(builder.op("uncosted", lead, shape=sizes, dtype=dtype.name))
+        for value in given:
+            builder.require(value)
+        shapes = " Sizes of its results that the file lacks are taken from its input." * guessed
+        builder.note(
+            f"{_qualified(node)} is not costed, since xpusim does not have it: each result takes "
+            f"one empty launch, so the latency is too short.{shapes}"
+        )
+        return results
 
     def _check_schema(self, node: NodeProto) -> None:
         node.domain = ""
@@ -151,10 +225,6 @@ class OnnxFile:
 def _qualified(node: NodeProto) -> str:
     """Its type, after its domain unless that is ONNX's own, as in `com.microsoft.Gelu`."""
     return node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-
-
-def _is_built_in(node: NodeProto) -> bool:
-    return _qualified(node) in LOWERINGS or _qualified(node) == "If"
 
 
 def _graphs(model: onnx.ModelProto, path: Path) -> list[GraphProto]:

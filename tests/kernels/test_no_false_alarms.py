@@ -135,7 +135,8 @@ ONE_OF_EACH = ["kunlun-k200", "kunlun-r200", "kunlun-p800", "a100-sxm4-80g", "xe
 def test_built_in_kernels_are_clean(name):
     spec = load_spec(name)
     specs = [spec, load_spec(spec, {"l3.size": 0})] if spec.kind == "xpu" else [spec]
-    ops = REGISTRY.names() if name in ONE_OF_EACH else [*CALLS, *TUNED]
+    with_values = [op for op in REGISTRY.names() if op != "uncosted"]
+    ops = with_values if name in ONE_OF_EACH else [*CALLS, *TUNED]
     for each, op in product(specs, ops):
         keys = [key for key in REGISTRY.kernels(op) if key.backend.kind in (spec.kind, "cpu")]
         sample = CALLS.get(op) or SAMPLES.get(op) or partial(general, op)

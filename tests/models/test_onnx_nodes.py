@@ -19,7 +19,7 @@ from xpusim.configs import XpusimError, load_spec
 from xpusim.devices import Unimplemented
 from xpusim.models.onnx.ops import LOWERINGS
 
-CLAIMED = {*LOWERINGS, "If"}
+CLAIMED = set(LOWERINGS)
 DEVICES = [load_spec(name) for name in ("kunlun-r200", "a100-sxm4-80g", "xeon-8380")]
 
 

@@ -83,9 +83,26 @@ def integer_conv2d(ctx, dtype):
     yield kernels.call(ctx, "integer_conv2d", x, weights, zero, None, scale, zero)
 
 
+def nms(ctx, dtype):
+    yield from kernels.call(
+        ctx, "nms", ctx.random((2, 5, 4), dtype), ones(ctx, (2, 3, 5), dtype), most=2
+    )
+
+
+def nonzero(ctx, dtype):
+    yield kernels.call(ctx, "nonzero", ones(ctx, (2, 3), dtype), count=6)
+
+
+def unique(ctx, dtype):
+    yield from kernels.call(ctx, "unique", ones(ctx, (4, 3), dtype))
+
+
 SAMPLES = {
     sample.__name__: sample
     for sample in (
+        nms,
+        nonzero,
+        unique,
         batch_norm,
         group_norm,
         conv2d_transpose,

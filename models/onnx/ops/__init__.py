@@ -4,6 +4,7 @@ from xpusim.models.onnx.lowering import LOWERINGS
 from xpusim.models.onnx.ops import (
     attention,
     convolution,
+    dynamic,
     elementwise,
     indexing,
     normalisation,
@@ -19,6 +20,7 @@ __all__ = [
     "LOWERINGS",
     "attention",
     "convolution",
+    "dynamic",
     "elementwise",
     "indexing",
     "normalisation",
