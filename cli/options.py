@@ -57,7 +57,11 @@ Dims = Annotated[
 ]
 Precision = Annotated[
     str | None,
-    option("--precision", metavar="NAME", help="native, float32, float16 or bfloat16."),
+    option(
+        "--precision",
+        metavar="NAME",
+        help="native, float32, float16, bfloat16, int8, fp8, w8a16 or w4a16.",
+    ),
 ]
 Train = Annotated[
     str | None,

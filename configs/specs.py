@@ -120,6 +120,12 @@ class MacRates(Section):
     """Multiply-accumulates a cycle on int16."""
     int8: Rate = 0
     """Multiply-accumulates a cycle on int8."""
+    int4: Rate = 0
+    """Multiply-accumulates a cycle on int4."""
+    float8: Rate = 0
+    """Multiply-accumulates a cycle on float8, in its forms E4M3 and E5M2."""
+    float4: Rate = 0
+    """Multiply-accumulates a cycle on float4, in its form E2M1."""
 
 
 class VectorRates(MacRates):

@@ -76,7 +76,7 @@ class ContextMemory:
     ) -> Tensor:
         device = self.device
         wanted = "gm" if level == "gm" else self._level(level)
-        nbytes = prod(form.stored_shape if isinstance(form, MemoryDesc) else shape) * dtype.itemsize
+        nbytes = dtype.nbytes(prod(form.stored_shape if isinstance(form, MemoryDesc) else shape))
         allocation = self.require(nbytes, device.name_buffer(name, "tensor"), "tensor", wanted)
         buffer = Buffer(StorageRef(allocation, self._owner, self._on_drop), dtype)
         tensor = Tensor(shape, dtype, buffer, form)

@@ -23,6 +23,9 @@ def upload(device: Device, tensor: Tensor, fill: Callable[[Array], None]) -> Non
             values = np.empty(tensor.format.dims, dst.dtype)
             fill(values)
             tensor.format.pack(values, dst)
+        elif tensor.dtype.per_byte > 1:
+            fill(values := np.empty(tensor.shape, tensor.dtype.numpy))
+            np.copyto(dst, tensor.dtype.stored(values))
         else:
             fill(dst)
 
@@ -41,7 +44,10 @@ def holding(tensor: Tensor, values: Array | None) -> Tensor:
     if values is None:
         allocation.values_absent = True
     else:
-        aligned = np.require(values, tensor.dtype.numpy, ["C", "A", "W"])
+        dtype = tensor.dtype
+        if dtype.per_byte == 1 or values.dtype != np.uint8:  # or else they are packed already
+            values = dtype.stored(np.asarray(values, dtype.numpy))
+        aligned = np.require(values, None, ["C", "A", "W"])
         allocation.storage = aligned.reshape(-1).view(np.uint8)
     return tensor
 

@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 
 from xpusim.memory.buffer import Buffer, Region, ShapeLike, as_shape
-from xpusim.memory.dtypes import DType, DTypeLike, as_dtype
+from xpusim.memory.dtypes import DType, DTypeLike, as_dtype, uint8
 from xpusim.memory.errors import InvalidArgument, PreconditionNotMet
 from xpusim.memory.layouts import Layout, LayoutLike, MemoryDesc, resolve_layout
 from xpusim.memory.strides import Strided
@@ -63,7 +63,7 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        return self.dtype.nbytes(self.size)
 
     @property
     def layout(self) -> Layout:
@@ -84,6 +84,8 @@ class Tensor:
         """All of its elements as they are stored, for a launch."""
         if isinstance(self.format, MemoryDesc):
             return Region(self.buffer, self.format.stored_shape, None, self.format.stored_layout)
+        if self.dtype.per_byte > 1:
+            return Region(self.buffer.reinterpret(uint8), (self.nbytes,))
         return Region(self.buffer, self.shape, self.strides, self.format)
 
     def reshape(self, shape: ShapeLike) -> "Tensor":
@@ -132,6 +134,8 @@ class Tensor:
         """Any view of its memory, with the offset counted from its first element."""
         if isinstance(self.format, MemoryDesc):
             raise InvalidArgument(f"{self!r} has no strides; convert it with transfer_layout.")
+        if self.dtype.per_byte > 1:
+            raise InvalidArgument(f"{self!r} is packed, so it has no views; cast it first.")
         storage = self.storage and self.storage + view.offset
         return Tensor(view.shape, self.dtype, storage, strides=view.tensor_strides)
 
@@ -164,7 +168,7 @@ class Tensor:
         """Its values in the order of `shape`, from a copy of its region."""
         if isinstance(self.format, MemoryDesc):
             return np.ascontiguousarray(self.format.unpack(stored)).reshape(self.shape)
-        return stored
+        return self.dtype.loaded(stored, self.shape)
 
     def __repr__(self) -> str:
         layout = self.format.tag if isinstance(self.format, MemoryDesc) else self.layout

@@ -12,6 +12,7 @@ from xpusim.models.executor import Execution
 from xpusim.models.graph import Graph, Node, Value
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.halves import widen
+from xpusim.numerics.narrow import widened
 
 # Masks are written as -1e9, or as more.
 _MASK = 1e8
@@ -88,7 +89,10 @@ class LayerComparison:
 
 
 def _held(execution: Execution, value: Value) -> Array:
-    array = execution.tensors[value].region().array()
+    tensor = execution.tensors[value]
+    array = widened(tensor.unpack(tensor.region().array()))
+    if value.scale:
+        array = array * execution.tensors[value.scale].region().array()
     return array.transpose(0, 3, 1, 2) if value.channels_last else array
 
 

@@ -104,4 +104,4 @@ def compute_node(ctx: Context, node: Node, known: dict[Value, Array]) -> list[Ar
     )
     results = tensors_in(call(ctx, node.op, *operands, **node.attrs))
     ctx.device.log.reset()
-    return [tensor.region().array() for tensor in results]
+    return [tensor.unpack(tensor.region().array()) for tensor in results]

@@ -39,6 +39,8 @@ class Value:
     cached: Array | None = None
     # An int16 weight's levels before rounding, where that may spoil its products.
     unrounded: "Value | None" = None
+    # Where it holds the levels of its `origin`: the one number that they are multiplied by.
+    scale: "Value | None" = None
     # Those of a view, in elements; None where it is row-major.
     strides: Shape | None = None
 
@@ -52,7 +54,7 @@ class Value:
 
     @property
     def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.itemsize
+        return self.dtype.nbytes(prod(self.shape))
 
     def __repr__(self) -> str:
         return f"'{self.name}' {self.dtype}{list(self.shape)}"

@@ -14,7 +14,7 @@ from xpusim.models.builder import Builder
 from xpusim.models.executor import Execution
 from xpusim.models.files import ModelFile, at_node
 from xpusim.models.graph import HIDDEN, RESHAPE, Graph, Node, Value
-from xpusim.models.passes import PassManager, Saving, pass_names
+from xpusim.models.passes import PassManager, Saving, pass_names, quantising
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.recording import UNATTRIBUTED, Output, Recorder, Recording
 from xpusim.numerics.arrays import Array
@@ -72,6 +72,9 @@ class Program:
             each.source = each.cached = None
         self.notes, self.depends_on_values = builder.notes, builder.has_read_inputs
         self.lowered = Graph(list(own.values()), [], outputs).with_nodes(builder.nodes)
+        if settings.precision in quantising.SCHEMES:
+            floats = quantising.float_type(self.lowered, recorder.spec)
+            self.notes.append(quantising.describe(settings.precision, floats))
         self._passes = PassManager(self.lowered, recorder, settings.precision)
         self.graph = self._passes.optimised(settings.skipped)
         self.refusal: EnforceNotMet | None = None
@@ -174,6 +177,6 @@ def _memory_alone(recording: Recording) -> Recording:
     kept = {each.buffer: each for each in recording.outputs if each.buffer not in known}
     anywhere, origin = Block(0, "gm", 0, 0, 0), Origin(UNATTRIBUTED)
     for number, each in kept.items():
-        nbytes = prod(each.shape) * each.dtype.itemsize
+        nbytes = each.dtype.nbytes(prod(each.shape))
         events.append(Alloc(number, 0, "", nbytes, "tensor", "gm", origin, anywhere))
     return replace(recording, events=events)

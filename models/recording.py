@@ -247,6 +247,7 @@ def _record(
 
     def stand_in(value: Value) -> Tensor:
         nbytes = span_bytes(value.shape, value.strides, value.dtype.itemsize)
+        nbytes = -(-nbytes // value.dtype.per_byte)
         allocation = ctx.memory.require(nbytes, value.name, "tensor", "gm")
         inputs.append(allocation.number)
         if nbytes:

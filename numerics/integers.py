@@ -1,10 +1,13 @@
 """Exact integer sums through BLAS, and linear quantisation: q stands for (q - zero) * scale."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import DTypeLike
 
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.halves import widen
+from xpusim.numerics.narrow import level_range, narrowed, widened
 from xpusim.numerics.products import Contraction
 
 
@@ -43,18 +46,34 @@ def requantise(
 
 
 def quantise_linear(
-    x: Array, scale: Array, zero_point: Array | None, division: DTypeLike, out: Array
+    x: Array,
+    scale: Array,
+    zero_point: Array | None,
+    division: DTypeLike,
+    out: Array,
+    saturate: bool = True,
 ) -> None:
     """Store the levels for x, which is divided in the type `division`."""
-    ratio = x.astype(division, copy=False) / scale.astype(division, copy=False)
-    _saturate(widen(np.asarray(ratio)), zero_point, out)
+    ratio = x.astype(division, copy=False) / widened(scale).astype(division, copy=False)
+    _store_levels(widen(np.asarray(ratio)), zero_point, out, saturate)
+
+
+def quantise_symmetric(rows: Array, dtype: np.dtype[Any], block: int) -> tuple[Array, Array]:
+    """A matrix's levels, and for each block of a row the scale that fills the type's range."""
+    wide, levels = widen(rows).astype(np.float32), np.empty(rows.shape, dtype)
+    starts = np.arange(0, rows.shape[1], block)
+    largest = np.fmax.reduceat(np.abs(wide), starts, axis=1) if rows.size else wide[:, starts]
+    scales = np.where(largest > 0, largest / np.float32(level_range(dtype)[1]), np.float32(1))
+    wide /= scales if len(starts) == 1 else scales.repeat(block, 1)[:, : rows.shape[1]]
+    _store_levels(wide, None, levels, True)
+    return levels, scales
 
 
 def dequantise(x: Array, scale: Array, zero_point: Array | None, out: Array) -> None:
-    centred = x.astype(np.result_type(x, np.float32))
+    centred = widened(x).astype(np.float64 if x.itemsize > 2 else np.float32)
     if zero_point is not None:
-        centred -= zero_point
-    np.multiply(centred, widen(scale), out=out, casting="unsafe")
+        centred -= widen(widened(zero_point))
+    np.multiply(centred, widen(widened(scale)), out=out, casting="unsafe")
 
 
 def range_parameters(x: Array, scale: Array, zero_point: Array) -> None:
@@ -62,6 +81,19 @@ def range_parameters(x: Array, scale: Array, zero_point: Array) -> None:
     low, high = x.min(initial=0), x.max(initial=0)
     scale[...] = (high - low) / 255 or 1
     _saturate(np.asarray(-low / scale), None, zero_point)
+
+
+def _store_levels(ratio: Array, zero_point: Array | None, out: Array, saturate: bool) -> None:
+    zero_point = None if zero_point is None else widened(zero_point)
+    if "float" in out.dtype.name:
+        out[...] = narrowed(
+            ratio if zero_point is None else ratio + zero_point, out.dtype, saturate
+        )
+    elif out.dtype.kind in "iu":
+        _saturate(ratio, zero_point, out)
+    else:
+        _saturate(ratio, zero_point, whole := np.empty(out.shape, np.int8))
+        out[...] = np.clip(whole, *map(int, level_range(out.dtype))).astype(out.dtype)
 
 
 def _saturate(ratio: Array, zero_point: Array | None, out: Array) -> None:

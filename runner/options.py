@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, TypeAlias, TypedDict, cast
+from typing import TYPE_CHECKING, TypeAlias, TypedDict, cast
 
 from numpy.typing import ArrayLike
 
@@ -13,10 +13,14 @@ from xpusim.memory.dtypes import dtype_named
 from xpusim.memory.layouts import LayoutLike
 from xpusim.runner.inputs import Shaped, Stored
 
+if TYPE_CHECKING:
+    from xpusim.models.passes.precision import ModelPrecision
+
 Input: TypeAlias = ArrayLike | Shaped | Stored
 
 _HALVES = ("float16", "bfloat16")
-_PRECISIONS = ("native", "float32", *_HALVES)
+_QUANTISED = ("int8", "fp8", "w8a16", "w4a16")
+_PRECISIONS = ("native", "float32", *_HALVES, *_QUANTISED)
 _FOR_MODELS = {
     "dims": "--dim",
     "l3_plan": "--l3-plan",
@@ -97,6 +101,10 @@ def check_module_options(options: Options, target: str) -> None:
         raise InvalidArgument('inputs go by name, as in inputs={"x": x}.')
     for read in (precision_of, optimizer_of, autocast_of):
         read(options)
+    if (precision := precision_of(options)) in _QUANTISED:
+        raise InvalidArgument(
+            f"--precision {precision} goes only with a model file. Export {target} to ONNX first."
+        )
     if optimizer_of(options) and autocast_of(options) == "float16" == precision_of(options):
         raise InvalidArgument(
             "Training under --autocast float16 scales its gradients, which needs float32 weights; "
@@ -109,7 +117,12 @@ def refuse_model_options(options: Options, target: str) -> None:
     for key, flag in _FOR_MODELS.items():
         if options.get(key):
             raise InvalidArgument(f"{flag} goes only with a model, which {target} is not.")
-    if (precision := precision_of(options)) not in ("native", "float32"):
+    if (precision := precision_of(options)) in _QUANTISED:
+        raise InvalidArgument(
+            f"--precision {precision} goes only with a model, which {target} is not. For one "
+            "layer, use the operator quantised_linear."
+        )
+    if precision not in ("native", "float32"):
         raise InvalidArgument(
             f"--precision {precision} goes only with a model. For {target}, give the inputs that "
             f"type, as in --shape x=8x8:{precision}."
@@ -123,9 +136,9 @@ def choice(option: str, text: str, known: Sequence[str]) -> str:
     return spelt
 
 
-def precision_of(options: Options) -> Literal["native", "float32", "float16", "bfloat16"]:
-    text = _type_name(options.get("precision", "native"))
-    return cast("Precision", choice("precision", text, _PRECISIONS))
+def precision_of(options: Options) -> "ModelPrecision":
+    text = _type_name(options.get("precision", "native")).replace("float8_e4m3fn", "fp8")
+    return cast("ModelPrecision", choice("precision", text, _PRECISIONS))
 
 
 def optimizer_of(options: Options) -> str | None:

@@ -15,6 +15,7 @@ import numpy as np
 from xpusim.configs.files import BUILTIN
 from xpusim.memory.errors import InvalidArgument
 from xpusim.numerics.arrays import Array
+from xpusim.numerics.narrow import widened
 from xpusim.runner import signals
 
 Writer: TypeAlias = Callable[[IO[bytes]], object]
@@ -144,11 +145,14 @@ def _make_folder(folder: Path) -> None:
 
 
 def write_npz(arrays: Mapping[str, Array], file: IO[bytes]) -> None:
-    """As `np.savez`, but for any names, and the same bytes for the same arrays."""
+    """As `np.savez`, but for any names, and the same bytes for the same arrays.
+
+    The format cannot name a narrow type, so those are widened.
+    """
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                np.lib.format.write_array(member, widened(array), allow_pickle=False)
 
 
 def is_device(path: Path) -> bool:

@@ -104,6 +104,9 @@ class Gemm:
     `trans_a` and `trans_b` say that an operand is stored transposed, and `tf32` lets float32 use
     tensor cores. Other operands, such as a bias, pass once through the epilogue.
 
+    Where b is stored in a narrower type, `b_dtype`, the main loop widens it. Narrow operands that
+    are `block_scaled` have scales that change along k.
+
     One library's fixed kernels are described by `tiles`, by `matrix_engine`, and for an implicit
     convolution by `taps`: `a` is then the image, and k is walked one filter tap at a time.
     """
@@ -121,6 +124,8 @@ class Gemm:
     taps: int = 1
     matrix_engine: bool = True
     tiles: tuple[TileShape, ...] = ()
+    b_dtype: DType | None = None
+    block_scaled: bool = False
 
     @property
     def is_convolution(self) -> bool:

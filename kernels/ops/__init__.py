@@ -10,6 +10,7 @@ from xpusim.kernels.ops import (  # noqa: F401
     integer_products,
     logic,
     ordering,
+    quantised_linear,
     quantize_linear,
     resize,
     rotary_embedding,

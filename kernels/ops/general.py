@@ -5,7 +5,17 @@ from math import gcd
 from xpusim.devices import Context
 from xpusim.kernels.registry import Backend
 from xpusim.memory import DType, Layout, Region, Tensor
-from xpusim.memory.dtypes import ALL_DTYPES, bfloat16, bool_, float16, float32, float64, int8
+from xpusim.memory.dtypes import (
+    ALL_DTYPES,
+    bfloat16,
+    bool_,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    float32,
+    float64,
+    int8,
+)
 from xpusim.memory.layouts import to_channels_first
 from xpusim.memory.strides import Strided
 from xpusim.numerics.windows import Window
@@ -15,6 +25,7 @@ EVERYWHERE = (Backend.GPU, Backend.XPU, Backend.CPU)
 FLOATS = (float32, float16, bfloat16, float64)
 NUMBERS = (*FLOATS, *(t for t in ALL_DTYPES if not t.is_float and t is not bool_))
 ANY_TYPE = (*NUMBERS, bool_)
+MOVABLE = (*ANY_TYPE, float8_e4m3fn, float8_e5m2)
 FACTORS = (*FLOATS, int8)
 
 

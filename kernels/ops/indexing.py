@@ -9,23 +9,29 @@ from xpusim.devices import Context, InvalidArgument
 from xpusim.devices.vendor.slicing import moving
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like
-from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
+from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, MOVABLE
 from xpusim.kernels.ops.movement import existing_axis
 from xpusim.memory import Region, Tensor, int32, int64
 from xpusim.memory.buffer import Selection
-from xpusim.memory.dtypes import bool_
+from xpusim.memory.dtypes import PACKED, bool_, uint8
 from xpusim.memory.space import round_up
 from xpusim.numerics.arrays import Array, Shape, resized
 from xpusim.numerics.scattering import Merge, Positions, entries, scatter
 from xpusim.sim.work import Streaming
 
 
-@register("gather", EVERYWHERE, dtypes=ANY_TYPE)
+@register("gather", EVERYWHERE, dtypes=(*MOVABLE, *PACKED))
 def gather(ctx: Context, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     """The entries of x along an axis that `index` names; its shape takes that axis's place."""
     _enforce_indices(index)
     axis = existing_axis(axis, x)
     shape, outer, inner = x.shape, x.shape[:axis], x.shape[axis + 1 :]
+    if x.dtype.per_byte > 1:
+        nbytes, odd = divmod(prod(inner), x.dtype.per_byte)
+        enforce(not odd, f"Each entry of {x!r} must fill whole bytes; cast it first.")
+        rows = Tensor((*outer, shape[axis], nbytes), uint8, x.buffer.reinterpret(uint8))
+        taken = gather(ctx, rows, index, axis=axis).buffer.reinterpret(x.dtype)
+        return Tensor((*outer, *index.shape, *inner), x.dtype, taken)
     out = ctx.empty((*outer, *index.shape, *inner), x.dtype, name="out")
 
     def compute(x: Array, index: Array, out: Array) -> None:

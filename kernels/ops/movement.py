@@ -7,11 +7,13 @@ import numpy as np
 from xpusim.devices import Context, eigen
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_axis, enforce
-from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, result_like
+from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, MOVABLE, result_like
 from xpusim.kernels.registry import reads_views
 from xpusim.memory import DType, Layout, Tensor, as_dtype
-from xpusim.memory.dtypes import DTypeLike, bool_
-from xpusim.numerics.arrays import Shape
+from xpusim.memory.dtypes import NARROW_DTYPES, DTypeLike, bool_, float32
+from xpusim.numerics.arrays import Array, Shape
+from xpusim.numerics.narrow import Rounding, narrowed, widened
+from xpusim.sim import Streaming
 
 _LAYOUT_AFTER: dict[tuple[object, Shape], Layout] = {
     (Layout.NCHW, (0, 2, 3, 1)): Layout.NHWC,
@@ -19,7 +21,7 @@ _LAYOUT_AFTER: dict[tuple[object, Shape], Layout] = {
 }
 
 
-@register("transpose", EVERYWHERE, dtypes=ANY_TYPE)
+@register("transpose", EVERYWHERE, dtypes=MOVABLE)
 @reads_views("x")
 def transpose(ctx: Context, x: Tensor, *, perm: Sequence[int]) -> Tensor:
     """Axis i of the result is axis `perm[i]` of x."""
@@ -35,12 +37,29 @@ def transpose(ctx: Context, x: Tensor, *, perm: Sequence[int]) -> Tensor:
     return out
 
 
-@register("cast", EVERYWHERE, dtypes=ANY_TYPE)
+@register("cast", EVERYWHERE, dtypes=(*ANY_TYPE, *NARROW_DTYPES))
 @reads_views("x")
-def cast(ctx: Context, x: Tensor, *, dtype: DTypeLike) -> Tensor:
-    """x as another type. Floats become integers by rounding toward zero."""
-    out = result_like(ctx, x, as_dtype(dtype))
-    if out.size:
+def cast(
+    ctx: Context, x: Tensor, *, dtype: DTypeLike, saturate: bool = True, rounding: Rounding = "up"
+) -> Tensor:
+    """x as another type. Floats become integers by rounding toward zero.
+
+    Past the range of a float of 8 bits, values `saturate`, or else become infinite or NaN.
+    `rounding` is for float8_e8m0fnu, whose values are the powers of two.
+    """
+    source, shape, target = x.dtype, x.shape, as_dtype(dtype)
+    out = result_like(ctx, x, target)
+
+    def convert(x: Array, y: Array) -> None:
+        values = widened(source.loaded(x, shape))
+        if target in NARROW_DTYPES:
+            values = target.stored(narrowed(values, target.numpy, saturate, rounding))
+        np.copyto(y, values, "unsafe")
+
+    if out.size and (source in NARROW_DTYPES or target in NARROW_DTYPES):
+        work = Streaming(x.size, float32)
+        ctx.submit("cast", reads={"x": x}, writes={"y": out}, work=work, compute=convert)
+    elif out.size:
         eigen.cast(ctx, x, out)
     return out
 

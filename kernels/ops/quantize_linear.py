@@ -1,6 +1,6 @@
 """Linear quantisation: an integer q stands for (q - zero_point) * scale."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 
 import numpy as np
@@ -11,16 +11,27 @@ from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import checked_axis, enforce, enforce_like
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, result_like
 from xpusim.memory import Tensor, as_dtype
-from xpusim.memory.dtypes import DTypeLike, float32, int8, int16, int32, uint8, uint16
+from xpusim.memory.dtypes import (
+    FLOAT8S,
+    PACKED,
+    DTypeLike,
+    float32,
+    int8,
+    int16,
+    int32,
+    uint8,
+    uint16,
+)
 from xpusim.numerics.activations import SPECIAL_OPS
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.halves import widen
 from xpusim.numerics.integers import dequantise, quantise_linear, range_parameters
+from xpusim.numerics.narrow import widened
 from xpusim.sim import Reduction, Streaming
 
-_LEVELS = (int8, uint8, int16, uint16, int32)
+_LEVELS = (int8, uint8, int16, uint16, int32, *FLOAT8S, *PACKED)
 # A division, a rounding, the zero point and a clamp at each end.
-_QUANTISE_OPS = 1 + SPECIAL_OPS + 4
+QUANTISE_OPS = 1 + SPECIAL_OPS + 4
 
 
 @register("quantize_linear", EVERYWHERE, dtypes=[*FLOATS, int32])
@@ -34,11 +45,13 @@ def quantize_linear(
     block_size: int = 0,
     dtype: DTypeLike | None = None,
     precision: DTypeLike = "float32",
+    saturate: bool = True,
 ) -> Tensor:
     """round(x / scale) + zero_point, half to even, saturated to its type, `dtype` or uint8.
 
     The scale is one value, one for each entry of `axis`, or with `block_size` one for each block
-    along it. `precision` is the type in which x is divided.
+    along it. `precision` is the type in which x is divided. A narrow float's levels are its own
+    values, and with `saturate` off those past its range become infinite or NaN.
     """
     levels = as_dtype(dtype) if dtype else zero_point.dtype if zero_point else uint8
     division = as_dtype(precision)
@@ -49,15 +62,13 @@ def quantize_linear(
     out = result_like(ctx, x, levels)
 
     def compute(x: Array, scale: Array, zero_point: Array | None, out: Array) -> None:
-        quantise_linear(
-            x,
-            spread(scale),
-            None if zero_point is None else spread(zero_point),
-            division.numpy,
-            out,
-        )
+        found = out if levels.per_byte == 1 else np.empty(x.shape, levels.numpy)
+        zero = None if zero_point is None else spread(zero_point)
+        quantise_linear(x, spread(scale), zero, division.numpy, found, saturate)
+        if found is not out:
+            np.copyto(out, levels.stored(found))
 
-    _stream(ctx, "quantize_linear", x, scale, zero_point, out, _QUANTISE_OPS, compute)
+    _stream(ctx, "quantize_linear", x, scale, zero_point, out, QUANTISE_OPS, compute)
     return out
 
 
@@ -71,15 +82,25 @@ def dequantize_linear(
     axis: int = 1,
     block_size: int = 0,
     dtype: DTypeLike | None = None,
+    table: Sequence[float] = (),
 ) -> Tensor:
-    """(x - zero_point) * scale, as `dtype` or the scale's type. See `quantize_linear`."""
-    enforce_like("zero_point", zero_point, x.dtype)
+    """(x - zero_point) * scale, as `dtype` or the scale's type. See `quantize_linear`.
+
+    With a `table`, each level stands for its entry there.
+    """
+    if zero_point and zero_point.dtype not in FLOATS:
+        enforce_like("zero_point", zero_point, x.dtype)
+    enforce(
+        not table or (x.dtype.name[0] == "u" and len(table) == 2**x.dtype.bits),
+        f"A table needs unsigned levels and an entry for each, not {len(table)} for {x.dtype}.",
+    )
     spread = _spreader(x, scale, zero_point, axis, block_size)
     floats = as_dtype(dtype or scale.dtype)
-    enforce(floats.is_float, f"dtype must be a float type, not {floats}.")
+    enforce(floats in FLOATS, f"dtype must be a float of 16 bits or more, not {floats}.")
     out = result_like(ctx, x, floats)
 
     def compute(x: Array, scale: Array, zero_point: Array | None, out: Array) -> None:
+        x = np.array(table, np.float32)[widened(x)] if table else x
         dequantise(x, spread(scale), None if zero_point is None else spread(zero_point), out)
 
     _stream(ctx, "dequantize_linear", x, scale, zero_point, out, 3, compute)
@@ -125,6 +146,9 @@ def _spreader(
         enforce_like("scale", scale, scale.dtype, (length,), f"axis {axis} of x; or one value")
         return lambda values: values.reshape(length, *[1] * len(inner))
     blocks = (*x.shape[:axis], -(-length // block_size), *inner)
+    if scale.ndim == 2 and scale.shape == tuple(-(-dim // block_size) for dim in x.shape) != blocks:
+        rows, columns = (np.arange(dim) // block_size for dim in x.shape)  # square blocks
+        return lambda values: values[rows][:, columns]
     enforce_like("scale", scale, scale.dtype, blocks, f"x in blocks of {block_size}")
     return lambda values: values.take(np.arange(length) // block_size, axis)
 
@@ -139,12 +163,19 @@ def _stream(
     ops: int,
     compute: Callable[..., None],
 ) -> None:
+    reads = {"x": x, "scale": scale, "zero_point": zero_point}
+    kinds = {key: (each.dtype, each.shape) for key, each in reads.items() if each}
+
+    def on_values(out: Array, **arrays: Array) -> None:
+        loaded = {key: dtype.loaded(arrays[key], shape) for key, (dtype, shape) in kinds.items()}
+        compute(out=out, **arrays | loaded)
+
     if out.size:
         ctx.submit(
             name,
-            reads={"x": x, "scale": scale, "zero_point": zero_point},
+            reads=reads,
             writes={"out": out},
             work=Streaming(x.size, float32, ops),
-            compute=compute,
+            compute=on_values,
             elementwise=True,
         )

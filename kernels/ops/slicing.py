@@ -6,14 +6,14 @@ from xpusim.devices import Context
 from xpusim.devices.vendor import slicing
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like
-from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE
+from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, MOVABLE
 from xpusim.kernels.ops.movement import checked_element, existing_axis
 from xpusim.kernels.registry import reads_views
 from xpusim.memory import Tensor
 from xpusim.numerics.arrays import resized
 
 
-@register("concat", EVERYWHERE, dtypes=ANY_TYPE)
+@register("concat", EVERYWHERE, dtypes=MOVABLE)
 @reads_views("x")
 def concat(ctx: Context, x: Sequence[Tensor], *, axis: int = 0) -> Tensor:
     """A list of tensors joined along an axis."""
@@ -35,7 +35,7 @@ def concat(ctx: Context, x: Sequence[Tensor], *, axis: int = 0) -> Tensor:
     return out
 
 
-@register("split", EVERYWHERE, dtypes=ANY_TYPE)
+@register("split", EVERYWHERE, dtypes=MOVABLE)
 @reads_views("x")
 def split(ctx: Context, x: Tensor, *, sections: Sequence[int], axis: int = 0) -> list[Tensor]:
     """x cut along an axis into a list of tensors, whose lengths are `sections`."""
@@ -52,7 +52,7 @@ def split(ctx: Context, x: Tensor, *, sections: Sequence[int], axis: int = 0) ->
     return parts
 
 
-@register("slice", EVERYWHERE, dtypes=ANY_TYPE, aliases=["strided_slice"])
+@register("slice", EVERYWHERE, dtypes=MOVABLE, aliases=["strided_slice"])
 @reads_views("x")
 def strided_slice(
     ctx: Context,

@@ -14,17 +14,24 @@ from onnx import GraphProto, TensorProto, numpy_helper
 
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import ALL_DTYPES, DType, float32
+from xpusim.memory.dtypes import ALL_DTYPES, NARROW_DTYPES, DType, float32
 from xpusim.models.graph import Value
 from xpusim.models.onnx.text import as_text
 from xpusim.models.onnx.wire import Skeleton
 from xpusim.numerics.arrays import Array, Shape
 
-_SPELLINGS = {"float32": "FLOAT", "float64": "DOUBLE"}
+_SPELLINGS = {
+    "float32": "FLOAT",
+    "float64": "DOUBLE",
+    "float8_e8m0fnu": "FLOAT8E8M0",
+    "float4_e2m1fn": "FLOAT4E2M1",
+}
 _COUNT = re.compile(r"[0-9]{1,19}")
 _DTYPES = {
-    TensorProto.DataType.Value(_SPELLINGS.get(dtype.name, dtype.name.upper())): dtype
-    for dtype in ALL_DTYPES
+    code: dtype
+    for dtype in (*ALL_DTYPES, *NARROW_DTYPES)
+    for name, code in TensorProto.DataType.items()  # an older onnx lacks the latest types
+    if name == _SPELLINGS.get(dtype.name, dtype.name.upper().replace("_", ""))
 }
 
 
@@ -34,7 +41,7 @@ def dtype_of(code: int, what: str = "A tensor") -> DType:
         name = TensorProto.DataType.Name(code).lower() if known else f"number {code}"
         raise Unimplemented(
             f"{what} has the type {name}, which no device has; export the model with "
-            "floats of 16 bits or more, or integers of 8 bits or more."
+            "real numbers of 2, 4, 8, 16, 32 or 64 bits."
         )
     return _DTYPES[code]
 
@@ -125,12 +132,10 @@ class Tensors:
         return linked or real.is_relative_to(os.path.realpath(self._path.parent))
 
     def _read(self, path: Path, offset: int, shape: Shape, dtype: DType) -> Array:
-        nbytes = prod(shape) * dtype.itemsize
+        nbytes = dtype.nbytes(prod(shape))
         self._require_bytes(path, offset + nbytes)
         try:
-            return (
-                np.fromfile(path, np.uint8, nbytes, offset=offset).view(dtype.numpy).reshape(shape)
-            )
+            return _view(np.fromfile(path, np.uint8, nbytes, offset=offset).data, shape, dtype)
         except OSError as error:
             raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
 
@@ -160,7 +165,7 @@ def _require_size(value: Value, nbytes: int) -> None:
 
 
 def _view(raw: bytes | memoryview, shape: Shape, dtype: DType) -> Array:
-    return np.frombuffer(raw, dtype.numpy).reshape(shape)
+    return dtype.loaded(np.frombuffer(raw, dtype.numpy), shape).reshape(shape)
 
 
 def _decode(tensor: TensorProto | memoryview, label: str, dtype: DType) -> Array:

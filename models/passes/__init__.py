@@ -2,20 +2,38 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, cast, get_args
 
 from xpusim.configs.errors import suggest
 from xpusim.devices import InvalidArgument
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph
-from xpusim.models.passes import batch_norm, epilogues, layout, patterns, precision, vendor, views
+from xpusim.models.passes import (
+    batch_norm,
+    chains,
+    epilogues,
+    layout,
+    levels,
+    patterns,
+    precision,
+    quantising,
+    vendor,
+    views,
+)
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.passes.rewriting import Pinned, Rewriter
 from xpusim.models.recording import Recorder, price_together
 
 PassName: TypeAlias = Literal[
-    "constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues", "layout", "views"
+    "constants",
+    "patterns",
+    "batch-norm",
+    "conv-fusion",
+    "gemm-epilogues",
+    "quantised",
+    "layout",
+    "views",
 ]
 PASSES: tuple[PassName, ...] = get_args(PassName)
 Stage: TypeAlias = Callable[[Graph, Builder], Graph]
@@ -101,13 +119,19 @@ class PassManager:
         )
 
     def _stages(self, skipped: frozenset[str]) -> list[tuple[str, Stage]]:
-        kind, wanted = self._recorder.spec.kind, self._precision
+        kind, wanted, pinned = self._recorder.spec.kind, self._precision, self._pinned
+        scheme = quantising.SCHEMES.get(wanted)
+        if scheme:
+            wanted = cast(
+                "ModelPrecision", quantising.float_type(self._graph, self._recorder.spec).name
+            )
         int16 = kind == "xpu" and wanted == "native"
         fused, fewest = kind == "gpu" and "conv-fusion" not in skipped, "layout" not in skipped
         convert, fusing = partial(precision.convert, precision=wanted), self._fusing
         assign = partial(layout.assign, pinned=self._pinned, fused=fused, fewest=fewest)
         stages: list[tuple[str, Stage, bool]] = [
             ("constants", fold_constants, True),
+            ("levels", partial(levels.keep_narrow, pinned=pinned), "quantised" not in skipped),
             ("patterns", fusing(patterns.fuse), True),
             # Weights are folded while they are at their widest.
             ("widening", convert, wanted == "float32"),
@@ -115,6 +139,12 @@ class PassManager:
             ("narrowing", convert, wanted != "float32"),
             ("conv-fusion", fusing(epilogues.fuse_convolutions), True),
             ("gemm-epilogues", fusing(epilogues.fuse_products), True),
+            (
+                "quantising",
+                partial(quantising.quantise, name=self._precision, pinned=pinned),
+                bool(scheme),
+            ),
+            ("quantised", partial(chains.fuse, pinned=pinned), True),
             ("xpu_conv2d", fusing(vendor.use_xpu_conv2d), int16 and "conv-fusion" not in skipped),
             ("xpu_fc", fusing(vendor.use_xpu_fc), int16 and "gemm-epilogues" not in skipped),
             (f"layout {fused} {fewest}", assign, fused or fewest),

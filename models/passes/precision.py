@@ -16,14 +16,16 @@ from xpusim.models.graph import RESHAPE, Argument, Graph, Node, Value, map_args
 from xpusim.models.passes.ranges import LARGEST, kept_wide, mask_inputs, mask_level, narrowed
 from xpusim.models.passes.rewriting import derived
 
-ModelPrecision: TypeAlias = Literal["native", "float32", "float16", "bfloat16"]
+ModelPrecision: TypeAlias = Literal[
+    "native", "float32", "float16", "bfloat16", "int8", "fp8", "w8a16", "w4a16"
+]
 
 _CONVERTED = (float32, float16, bfloat16)
 # The positions of operands that may be of any float type, and are better left as they are.
 _ANY_FLOAT = {
     "batch_norm": (1, 2, 3, 4),
     "quantize_linear": (1,),
-    "dequantize_linear": (1,),
+    "dequantize_linear": (1, 2),
     "flash_attention": (3,),
     "attention_scores": (2,),
 }

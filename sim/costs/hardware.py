@@ -15,6 +15,13 @@ from xpusim.sim.costs.formulas import Num, hit_rate
 from xpusim.sim.programs import Product, Programs
 from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Reduction
 
+# The types that one rate of a spec serves.
+_FORMS = {
+    "float8": ["float8_e4m3fn", "float8_e5m2"],
+    "float4": ["float4_e2m1fn"],
+    "int4": ["int4", "uint4"],
+}
+
 
 class PrivateCache(NamedTuple):
     """A CPU core's own cache, and the rates at which it and the shared one deliver."""
@@ -36,7 +43,7 @@ class Engine:
 
     @classmethod
     def of(cls, name: str, units: Units, rates: MacRates, own: PrivateCache | None = None) -> Self:
-        present = {dtype: rate for dtype, rate in rates if rate}
+        present = {each: rate for key, rate in rates if rate for each in _FORMS.get(key, [key])}
         return cls(name, units.count, present, units.bytes_per_cycle, own)
 
     def supports(self, dtype: DType) -> bool:

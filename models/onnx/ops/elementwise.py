@@ -6,7 +6,7 @@ from sys import float_info
 
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory import float32, float64
-from xpusim.memory.dtypes import bool_
+from xpusim.memory.dtypes import NARROW_DTYPES, DType, bool_
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers
@@ -161,12 +161,19 @@ def is_inf(b: Builder, node: OnnxNode) -> Value:
 
 @lowers("Cast")
 def cast(b: Builder, node: OnnxNode) -> Value:
-    return b.cast(node[0], dtype_of(node.attrs["to"], "Its result"))
+    return _converted(b, node, dtype_of(node.attrs["to"], "Its result"))
 
 
 @lowers("CastLike")
 def cast_like(b: Builder, node: OnnxNode) -> Value:
-    return b.cast(node[0], node[1].dtype)
+    return _converted(b, node, node[1].dtype)
+
+
+def _converted(b: Builder, node: OnnxNode, dtype: DType) -> Value:
+    if dtype not in NARROW_DTYPES or dtype is node[0].dtype:
+        return b.cast(node[0], dtype)
+    saturate, rounding = bool(node.attrs.get("saturate", 1)), node.attrs.get("round_mode", "up")
+    return b.op("cast", node[0], dtype=dtype.name, saturate=saturate, rounding=rounding)
 
 
 @lowers("Dropout")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xpusim.memory import float32
+from xpusim.memory.dtypes import FLOATS, float32
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers
@@ -16,8 +16,10 @@ def quantize_linear(b: Builder, node: OnnxNode) -> Value:
     attrs = _granularity(node)
     if precision := node.attrs.get("precision"):
         attrs["precision"] = dtype_of(precision, "Its precision").name
-    elif node.opset >= 23 and node[1].dtype.is_float:
+    elif node.opset >= 23 and node[1].dtype in FLOATS:
         attrs["precision"] = node[1].dtype.name
+    if not node.attrs.get("saturate", 1):
+        attrs["saturate"] = False
     scale = node[1] if node[1].dtype.is_float else b.cast(node[1], float32)
     return b.op("quantize_linear", node[0], scale, node.optional(2), **attrs)
 

@@ -1,0 +1,181 @@
+"""Keeping quantised tensors narrow for as long as they can be: weights, and what is only moved.
+
+A tensor's levels are the narrow numbers that `dequantize_linear` turns into floats.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from operator import methodcaller
+
+import numpy as np
+
+from xpusim.kernels.ops.fused import DEQUANTISE, PRODUCTS
+from xpusim.kernels.ops.general import MOVABLE
+from xpusim.memory import float32
+from xpusim.models.builder import Builder
+from xpusim.models.graph import RESHAPE, Graph, Node, Value
+from xpusim.models.passes.rewriting import Pinned, derived, scalar
+
+QUANTISE = "quantize_linear"
+# Each element of their results is one of their first operand's.
+_MOVES = (RESHAPE, "transpose", "slice", "gather")
+
+
+def keep_narrow(graph: Graph, b: Builder, *, pinned: Pinned) -> Graph:
+    if pinned(DEQUANTISE) or pinned(QUANTISE):
+        return graph
+    return _Narrower(graph, b, pinned).run()
+
+
+class _Narrower:
+    """Each `dequantize_linear` is put off until a reader needs floats."""
+
+    def __init__(self, graph: Graph, b: Builder, pinned: Pinned) -> None:
+        self._graph, self._b, self._pinned = graph, b, pinned
+        self._nodes: list[Node] = []
+        self._makers: dict[Value, Node] = {}
+        self._weight = cache(self._new_weight)
+
+    def run(self) -> Graph:
+        for node in self._graph.nodes:
+            self._b.layer = node.layer
+            if self._pinned(node.op):
+                self._add(node)
+            elif node.op in (*PRODUCTS, "gather"):
+                factors = [self._weight(x) if isinstance(x, Value) else x for x in node.args[:2]]
+                is_same = factors == list(node.args[:2])
+                self._rewrite(node if is_same else replace(node, args=(*factors, *node.args[2:])))
+            else:
+                self._rewrite(node)
+        return self._graph.with_nodes(self._nodes)
+
+    def _rewrite(self, node: Node) -> None:
+        b, widening = self._b, self._makers.get(node.inputs[0]) if node.inputs else None
+        if widening is None:
+            self._add(node)
+        elif node.op == QUANTISE and self._undoes(node, widening):
+            self._add(
+                Node(
+                    RESHAPE,
+                    widening.args[:1],
+                    {"shape": node.output.shape},
+                    node.outputs,
+                    node.layer,
+                )
+            )
+        elif node.op in _MOVES and (parts := self._moved(node, widening)):
+            self._nodes += b.nodes
+            b.nodes.clear()
+            args, attrs = (*parts, *widening.args[len(parts) :]), dict(widening.attrs)
+            if len(parts) > 1:  # every row has brought its own scales
+                axis = attrs.get("axis", 1) % widening.output.ndim
+                block = attrs.get("block_size") or widening.output.shape[-1]
+                attrs |= {"axis": -1, "block_size": block if axis else widening.output.shape[-1]}
+            self._add(Node(DEQUANTISE, args, attrs, node.outputs, node.layer))
+        else:
+            self._add(node)
+
+    def _add(self, node: Node) -> None:
+        self._nodes.append(node)
+        if node.op == DEQUANTISE:
+            self._makers[node.output] = node
+
+    def _undoes(self, narrowing: Node, widening: Node) -> bool:
+        def is_same(first: Value | None, second: Value | None) -> bool:
+            numbers = [0 if each is None else scalar(self._b, each) for each in (first, second)]
+            is_one = first is second and (first is None or first.size == 1)
+            return is_one or (numbers[0] == numbers[1] and numbers[0] is not None)
+
+        return (
+            narrowing.output.dtype is widening.inputs[0].dtype
+            and not widening.attrs.get("table")
+            and all(is_same(narrowing.arg(at), widening.arg(at)) for at in (1, 2))
+        )
+
+    def _moved(self, move: Node, widening: Node) -> Sequence[Value]:
+        """The levels after the move, and their scales if those must move too. Empty if none can."""
+        b, (levels, *scales), op = self._b, widening.inputs, move.op
+        takes_rows = op == "gather" and levels.ndim == 2 and move.attrs.get("axis", 0) % 2 == 0
+        has_whole_rows = takes_rows and levels.shape[1] % levels.dtype.per_byte == 0
+        if not (levels.dtype in MOVABLE or op == RESHAPE or has_whole_rows) or not move.output.size:
+            return []
+        parts = [levels]
+        if scales[0].size > 1:
+            is_by_column = widening.attrs.get("axis", 1) % levels.ndim == 1
+            is_usable = takes_rows and is_by_column == bool(widening.attrs.get("block_size"))
+            if not (is_usable and len(scales[0].shape) and scales[0].shape[0] == levels.shape[0]):
+                return []
+            parts += [self._as_rows(each) for each in scales]
+            if not all(each.constant for each in parts):
+                return []
+        return [b.op(op, each, *move.args[1:], **move.attrs) for each in parts]
+
+    def _as_rows(self, scales: Value) -> Value:
+        """As a matrix, in a type that leaves no row in the middle of a byte."""
+        shape = scales.shape[0], scales.size // scales.shape[0]
+        dtype = scales.dtype if scales.dtype in MOVABLE else float32
+        return derived(self._b, scales.name, shape, dtype, lambda x: x.reshape(shape), scales)
+
+    def _new_weight(self, weight: Value) -> Value:
+        """A weight that is stored narrow, as the result of a node that widens it at run time."""
+        widening = weight.constant and _as_widening(self._b, weight)
+        if not widening:
+            return weight
+        made = Value(weight.name, weight.shape, weight.dtype)
+        made.source = node = replace(widening, outputs=(made,), layer=self._b.layer)
+        self._add(node)
+        return made
+
+
+def _as_widening(b: Builder, weight: Value) -> Node | None:
+    """One `dequantize_linear` that gives a constant, if its definition comes to that."""
+    node = weight.source
+    if not isinstance(node, Node) or not weight.dtype.is_float or not node.inputs:
+        return None
+    if node.op == DEQUANTISE:
+        return node if node.inputs[0].dtype.bits < weight.dtype.bits else None
+    if node.op == "multiply":
+        return _from_product(b, node)
+    if node.op not in ("cast", "transpose", RESHAPE) or not (
+        inner := _as_widening(b, node.inputs[0])
+    ):
+        return None
+    if node.op == "cast":
+        return replace(inner, attrs={**inner.attrs, "dtype": weight.dtype.name})
+    (levels, *scales), attrs = inner.inputs, dict(inner.attrs)
+    axis = attrs.get("axis", 1) % max(1, levels.ndim)
+    if node.op == "transpose":
+        attrs["axis"] = [each % levels.ndim for each in node.attrs["perm"]].index(axis)
+        move = methodcaller("transpose", node.attrs["perm"])
+    elif scales[0].size == 1 or (
+        not axis and not attrs.get("block_size") and weight.shape[:1] == levels.shape[:1]
+    ):
+        move = methodcaller("reshape", weight.shape)
+    else:
+        return None
+
+    def moved(x: Value) -> Value:
+        shape = move(np.broadcast_to(0, x.shape)).shape
+        return derived(b, x.name, shape, x.dtype, move, x)
+
+    in_blocks = attrs.get("block_size") and scales[0].size > 1
+    args = moved(levels), *(moved(each) if in_blocks else each for each in scales)
+    return replace(inner, args=args, attrs=attrs)
+
+
+def _from_product(b: Builder, node: Node) -> Node | None:
+    """Some exporters write a cast and a multiplication by one number, or by one for each channel."""
+    for cast, scale in (node.inputs, node.inputs[::-1]):
+        source, dims = cast.source, (1,) * (cast.ndim - scale.ndim) + scale.shape
+        if isinstance(source, Node) and source.op == "cast" and cast.shape == node.output.shape:
+            levels = source.inputs[0]
+            if (
+                levels.dtype.bits <= 8
+                and levels.dtype.name != "bool"
+                and scale.size == max(dims, default=1)
+            ):
+                flat = derived(b, scale.name, (scale.size,), scale.dtype, np.ravel, scale)
+                attrs = {"axis": dims.index(scale.size) if dims else 0}
+                return Node(DEQUANTISE, (levels, flat), attrs, node.outputs, node.layer)
+    return None
