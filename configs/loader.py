@@ -1,6 +1,6 @@
 """Merging a spec's files and overrides into one validated spec."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from xpusim.configs import coefficients
+from xpusim.configs.attention import check_library
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.files import BUILTIN, flatten, locate, read_chain
 from xpusim.configs.fitted import fitted_for
@@ -20,6 +21,12 @@ _OVERRIDDEN = Provenance(basis="override", note="set for this run")
 # What is known of the very device that was measured.
 _MEASURED = ("accuracy.validated.", "accuracy.scored")
 _BY_FAMILY = ("accuracy.validated.", "accuracy.extrapolated.")
+# Keys whose values name something, and what raises if there is no such thing.
+_NAMED: dict[str, Callable[[str], object]] = {
+    "host.cpu": read_chain,
+    "host.stack": load_stack,
+    "attention_library": check_library,
+}
 
 
 def load_spec(
@@ -106,7 +113,7 @@ def _validated(
     for key in values:
         if key in unknown and not key.startswith(_BY_FAMILY):
             raise SpecError(f"{set_in.get(key, label)}: {_unknown_key(key, known)}")
-    for key, check in (("host.cpu", read_chain), ("host.stack", load_stack)):
+    for key, check in _NAMED.items():
         try:
             if key in values:
                 check(str(values[key]))
@@ -129,7 +136,7 @@ def _validated(
 
 def _changes_timing(layer: Mapping[str, object], values: Mapping[str, object]) -> bool:
     """Whether these values make it another device than the one that was measured."""
-    harmless = ("name", "description", "cache", "gm.size")
+    harmless = ("name", "description", "cache", "gm.size", "attention_library")
     return any(
         values.get(key) != value and str(values.get(key)) != value  # an override may be text
         for key, value in layer.items()

@@ -120,6 +120,8 @@ class MacRates(Section):
     """Multiply-accumulates a cycle on int16."""
     int8: Rate = 0
     """Multiply-accumulates a cycle on int8."""
+    fp8: Rate = 0
+    """Multiply-accumulates a cycle on 8-bit floats."""
 
 
 class VectorRates(MacRates):
@@ -312,6 +314,8 @@ class GPUSpec(AcceleratorSpec):
     """Always `gpu`."""
     compute_capability: PositiveRate
     """CUDA's version number for the SM, such as 8.6."""
+    attention_library: str = "auto"
+    """The library of attention kernels, by its name in attention.toml, or the card's usual one."""
     l2: GPUCache
     sm: Multiprocessors
     grid: GridLimits = Field(default_factory=GridLimits)

@@ -16,7 +16,7 @@ from xpusim.sim.costs import PlacementRequest, estimate_placements_batch
 from xpusim.sim.pricing import machines_of, operand_traffic, per_operand
 from xpusim.sim.programs import Programs
 from xpusim.sim.trace import Alloc, Free, Launch, LayerEnd, LayerStart, ModelStart, Trace
-from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Work
+from xpusim.sim.work import Attention, Convolution, Gemm, OperandTraffic, Work
 
 # A launch is priced for every placement of this many operands; more are priced one by one.
 _JOINT_OPERANDS = 6
@@ -227,7 +227,9 @@ def _named_operands(work: Work, operands: Sequence[OperandTraffic]) -> Collectio
     """The positions of those that the cost model tells apart from the rest."""
     if isinstance(work, Programs):
         return range(len(operands))
-    names = (work.a, work.b) if isinstance(work, Gemm | Convolution) else ()
+    names: tuple[str, ...] = ("q", "k", "v") if isinstance(work, Attention) else ()
+    if isinstance(work, Gemm | Convolution):
+        names = work.a, work.b
     return [i for i, each in enumerate(operands) if i == 0 or each.operand in names]
 
 

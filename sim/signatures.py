@@ -6,9 +6,22 @@ from typing import NamedTuple
 from xpusim.configs.accuracy import Family
 from xpusim.configs.specs import DeviceSpec
 from xpusim.configs.stacks import load_stack
+from xpusim.sim.costs.attention import operations
+from xpusim.sim.costs.kinds.gpu.attention import kernel_for
+from xpusim.sim.costs.kinds.gpu.machine import GPU
 from xpusim.sim.costs.passes import merge_axes
-from xpusim.sim.machine import describe
-from xpusim.sim.work import Convolution, Gemm, Permutation, Reduction, Scan, Sort, Streaming, Work
+from xpusim.sim.machine import Machine, describe
+from xpusim.sim.work import (
+    Attention,
+    Convolution,
+    Gemm,
+    Permutation,
+    Reduction,
+    Scan,
+    Sort,
+    Streaming,
+    Work,
+)
 
 # Operators that launch the same library kernels.
 _SAME_KERNELS = {"matmul": "gemm", "linear": "gemm", "transfer_layout": "transpose"}
@@ -58,6 +71,8 @@ def signature(
                 "taps": work.kernel_height * work.kernel_width,
             }
             sizes["macs"] = prod(sizes.values())
+        case Attention():
+            return _attention_signature(machine, operator, work)
         case Streaming():
             sizes = {"elements": work.elements, "ops": work.ops}
         case Reduction() | Scan() | Sort():
@@ -80,3 +95,34 @@ def signature(
         words += ["under", stack]
     is_tf32 = isinstance(work, Gemm | Convolution) and work.tf32
     return WorkSignature(family, " ".join(words), "tf32" if is_tf32 else work.dtype.name, sizes)
+
+
+def _attention_signature(machine: Machine, operator: str | None, work: Attention) -> WorkSignature:
+    kernel = kernel_for(machine, work) if isinstance(machine, GPU) else None
+    decodes = bool(kernel and kernel.phase == "decode")
+    traits = {
+        "paged": work.paged,
+        "casting": work.paged and work.fp8 == "cache",
+        "windowed": work.left >= 0,
+        "non-causal": work.right != 0 and work.first < work.keys - 1,
+        "chunked": work.queries > 1 if decodes else work.queries != work.keys or work.first,
+        "biased": work.ops,
+        "uneven": work.size != work.value_size,
+        "CUDA-core": kernel and not (machine.matrix and machine.matrix.supports(work.dtype)),
+    }
+    words = [trait for trait, holds in traits.items() if holds]
+    words += [kernel.phase, "by", kernel.library] if kernel else ["attention"]
+    if operator != "flash_attention":
+        words += ["in", operator or "own launch"]
+    sizes: dict[str, float] = {
+        "batch": work.batch,
+        "heads": work.heads,
+        "group": work.heads // work.kv_heads,
+        "size": work.size,
+        "keys": work.keys,
+        "macs": float(operations(work)) / 2,
+    }
+    if work.left >= 0:
+        sizes["window"] = work.left + 1
+    dtype = work.dtype.name if work.fp8 == "none" else "fp8"
+    return WorkSignature("attention", " ".join(words), dtype, sizes)

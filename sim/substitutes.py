@@ -3,13 +3,19 @@
 from xpusim.configs import DeviceSpec, XPUSpec
 from xpusim.sim.machine import Machine
 from xpusim.sim.trace import Task
-from xpusim.sim.work import Convolution, Gemm
+from xpusim.sim.work import Attention, Convolution, Gemm
 
 
 def multiplier_note(spec: DeviceSpec, machine: Machine, task: Task) -> str | None:
     """For a card that cannot multiply matrices of a product's type."""
     work = task.work
-    if not isinstance(work, Gemm | Convolution) or machine.matrix is None:
+    has_fp8 = machine.matrix and "fp8" in machine.matrix.macs_per_cycle
+    if isinstance(work, Attention) and work.fp8 != "none" and not has_fp8:
+        return (
+            f"{task.name} is costed as widening its fp8 operands to {work.dtype} on chip: "
+            f"the spec of {spec.name} gives no rate for fp8 products."
+        )
+    if not isinstance(work, Gemm | Convolution | Attention) or machine.matrix is None:
         return None
     if machine.matrix.supports(work.dtype) or (isinstance(work, Gemm) and not work.matrix_engine):
         return None

@@ -155,6 +155,37 @@ class Convolution:
     weight_gradient: bool = False
 
 
+# Which of attention's operands are a byte wide: none, the keys and values, or the queries too.
+Fp8: TypeAlias = Literal["none", "cache", "all"]
+
+
+@dataclass(frozen=True, slots=True)
+class Attention:
+    """softmax(q @ k') @ v on the operands of those names, with the scores kept on chip.
+
+    Query i stands at key `first` + i, and sees `left` keys before it and `right` after; -1 is all.
+    A `paged` layer also stores the queries' own keys and values in a server's cache. On a GPU,
+    `library` names the kernels, or with "auto" leaves that to the spec. Each score takes `ops` lane
+    operations before the softmax, as for a mask that is read from memory.
+    """
+
+    batch: int
+    heads: int
+    kv_heads: int
+    queries: int
+    keys: int
+    size: int
+    value_size: int
+    dtype: DType
+    first: int = 0
+    left: int = -1
+    right: int = -1
+    fp8: Fp8 = "none"
+    paged: bool = False
+    library: str = "auto"
+    ops: float = 0
+
+
 @dataclass(frozen=True, slots=True)
 class Transfer:
     """A copy over the link between host and device.
@@ -169,7 +200,16 @@ class Transfer:
 
 
 Work: TypeAlias = (
-    Streaming | Reduction | Scan | Sort | Permutation | Gemm | Convolution | Transfer | Programs
+    Streaming
+    | Reduction
+    | Scan
+    | Sort
+    | Permutation
+    | Gemm
+    | Convolution
+    | Attention
+    | Transfer
+    | Programs
 )
 
 

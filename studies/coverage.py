@@ -31,6 +31,8 @@ def fittable(tables: Sequence[Table]) -> tuple[list[Table], str]:
     def reason(row: Row) -> str:
         if row.family == "host_copy":
             return "Host copies are not fitted; set the spec's link keys from their rates."
+        if row.family == "attention":
+            return "Attention's coefficients belong to its libraries, and are not in a spec."
         return row.obstacle
 
     left_out = [Unpredicted(row, reason(row)) for t in tables for row in t.rows if reason(row)]

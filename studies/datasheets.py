@@ -17,6 +17,7 @@ _RATES = {
     "tensor_macs_per_cycle.float16": "fp16_tensor_tflops",
     "tensor_macs_per_cycle.bfloat16": "bf16_tensor_tflops",
     "tensor_macs_per_cycle.int8": "int8_tensor_tops",
+    "tensor_macs_per_cycle.fp8": "fp8_tensor_tflops",
 }
 # What no column gives, and a compute capability decides.
 _BY_CAPABILITY = (

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from xpusim.configs import DeviceSpec, XpusimError, builtin_names, load_spec
+from xpusim.configs.attention import AUTOMATIC
 from xpusim.configs.errors import suggest
 from xpusim.configs.loader import spec_from_values
 from xpusim.configs.stacks import stack_names
@@ -28,6 +29,8 @@ SOURCES = {
     "paddle-lite": ("lite", "warm"),
     "flagrt-flagperf": ("native", "warm"),
 }
+# The software whose benchmark casts a decoding step's query to fp8 outside the timed part.
+_CAST_BEFORE_TIMING = ("sglang-0.5.10",)
 _BINARY = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
 _UNARY = ("relu", "gelu", "tanh", "sigmoid", "silu", "exp", "softmax", "layer_norm", "rms_norm")
 _PERMUTATIONS = ("permute_0213", "transpose")
@@ -59,6 +62,8 @@ def experiment_for(row: Row) -> Experiment:
         raise InvalidArgument("A spec is fitted to kernels, not to host copies; leave these out.")
     if row.family in WHOLE_RUNS:
         raise InvalidArgument("A spec is fitted to kernels, not to whole models; leave these out.")
+    if row.family == "attention":
+        return _attention_layer(row)
     if row.text("op") == "copy" and row.family == "memory_bound":
         shape, dtype = _copied(row)
         return Experiment("expand", {"x": Shaped(shape, dtype)}, {"shape": shape})
@@ -107,6 +112,34 @@ def experiment_for(row: Row) -> Experiment:
     return Experiment(op, {"x": shaped(rows, cols)}, {})
 
 
+def _attention_layer(row: Row) -> Experiment:
+    """A server's causal layer: a whole prompt, or one new token against the cache."""
+    phase, window = row.text("phase"), row.integer("window", least=0, default=0)
+    if phase not in ("prefill", "decode"):
+        raise InvalidArgument(f"phase is '{phase}'; write prefill or decode.")
+    batch, heads, kv_heads, size, keys = map(
+        row.integer, ("batch", "heads", "kv_heads", "head_dim", "seq")
+    )
+    queries, dtype, fp8 = keys if phase == "prefill" else 1, row.dtype, "none"
+    if dtype == "fp8":
+        comes_narrow = phase == "prefill" or row.text("software") in _CAST_BEFORE_TIMING
+        dtype, fp8 = "bfloat16", "all" if comes_narrow else "cache"
+    cache = Shaped((batch, kv_heads, keys, size), dtype)
+    return Experiment(
+        "flash_attention",
+        {"q": Shaped((batch, heads, queries, size), dtype), "k": cache, "v": cache},
+        {
+            "causal": True,
+            "offset": keys - queries,
+            # A window that holds every key hides none.
+            "left_window": window - 1 if window < keys else -1,
+            "library": row.text("kernel") or AUTOMATIC,
+            "fp8": fp8,
+            "paged": True,
+        },
+    )
+
+
 def _copied(row: Row) -> tuple[list[int], str]:
     """A count of bytes has no type, and is moved as words where it can be."""
     if "rows" in row.values:
@@ -144,14 +177,17 @@ class Rigs:
         self.unknown_sources: set[str] = set()
         self._device = device
         self._stack = stack
-        self._specs: dict[tuple[Path, str, str, str | None], DeviceSpec] = {}
+        self._specs: dict[tuple[Path, str, str, str | None, bool], DeviceSpec] = {}
 
     def spec(self, row: Row, folder: Path, usual_stack: str | None = None) -> DeviceSpec:
         """`usual_stack` is for work that is not run as the source's kernels were."""
         name, source = "" if self._device else row.values.get("device", ""), row.text("source")
-        if (key := (folder, name, source, usual_stack)) not in self._specs:
+        # Attention is timed on one set of tensors, even by a source that rotates its others.
+        replays = row.family == "attention" and source in SOURCES
+        if (key := (folder, name, source, usual_stack, replays)) not in self._specs:
             base = load_spec(self._device) if self._device else _named_device(name, folder)
             stack, cache = SOURCES.get(source, (base.host.stack, base.cache))
+            cache = "warm" if replays else cache
             if source in stack_names():
                 stack = source
             elif usual_stack:

@@ -12,6 +12,7 @@ SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "gemm": ("batch", "m", "n", "k", "trans_a", "trans_b"),
     "convolution": ("n", "c", "h", "w", "k", "r", "s", "pad_h", "pad_w", "stride_h", "stride_w"),
     "memory_bound": ("op", "rows", "cols"),
+    "attention": ("phase", "batch", "heads", "kv_heads", "head_dim", "seq"),
     "model": ("model", "batch", "image_size_or_seq"),
     "training": ("model", "batch", "image_size_or_seq", "optimizer"),
     "peak_memory": ("model", "passes", "batch", "seq"),
@@ -39,15 +40,14 @@ _MIXED: list[tuple[Form, tuple[str, ...]]] = [
 ]
 # These share columns with the tables above, and would otherwise be taken for them.
 _UNPREDICTED = {
-    "attention layers": ("phase", "heads", "head_dim"),
     "collectives": ("op", "cards", "nodes"),
     "power under a limit": ("power_limit_w",),
     "language model serving": ("concurrency", "input_len"),
 }
 WHOLE_NUMBERS = frozenset(
     {name for columns in SHAPE_COLUMNS.values() for name in columns}
-    - {"op", "model", "variant", "optimizer", "passes"}
-    | {"cards", "global_batch", "checkpointing", "lora_rank", "hidden", "ffn", "vocab"}
+    - {"op", "model", "variant", "optimizer", "passes", "phase"}
+    | {"cards", "global_batch", "checkpointing", "lora_rank", "hidden", "ffn", "vocab", "window"}
     | set(_MEASURES["peak_memory"])
 )
 TIMES = ("latency_us", "forward_us")
@@ -78,6 +78,8 @@ def nearest_form(names: Collection[str]) -> tuple[Form, tuple[str, ...]]:
     for schema, marks in _MARKS.items():
         if is_of_models and marks & set(names):
             return schema, SHAPE_COLUMNS[schema]
+    if {"phase", "heads", "head_dim"} <= set(names) and not _has_kernel_columns(names):
+        return "attention", SHAPE_COLUMNS["attention"]
     plain: list[tuple[Form, tuple[str, ...]]] = [
         (each, SHAPE_COLUMNS[each]) for each in (*_KERNELS, "model")
     ]

@@ -1,10 +1,13 @@
 """`flash_attention`, whose scores never reach memory, and `attention_scores`, which shows them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 
+from xpusim.configs.attention import AUTOMATIC, library_names
+from xpusim.configs.errors import suggest
 from xpusim.devices import Context
 from xpusim.devices.checks.scaling import check_product
 from xpusim.kernels.dispatch import register
@@ -16,16 +19,18 @@ from xpusim.kernels.transforms import copied_view
 from xpusim.memory import Region, Tensor
 from xpusim.memory.buffer import Selection
 from xpusim.memory.dtypes import int16, int64
+from xpusim.numerics.activations import ACTIVATIONS
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.attention import Attention, Stage
 from xpusim.numerics.halves import widen
 from xpusim.numerics.products import Int16Operand
 from xpusim.numerics.quantisation import INT16_LIMIT
 from xpusim.sim import Gemm, Streaming
+from xpusim.sim.work import Attention as AttentionWork
+from xpusim.sim.work import Fp8
 
-# A block of this many queries skips the keys that none of them sees, and takes the rest in whole
-# steps of a matrix instruction.
-_QUERY_BLOCK, _KEY_STEP = 128, 16
+# Lane operations for a score: to load and add its mask, and to scale it on each side of a tanh.
+_MASK_OPS, _SOFTCAP_OPS = 2, 2 + ACTIVATIONS["tanh"].ops
 
 
 class _Sizes(NamedTuple):
@@ -54,6 +59,9 @@ def flash_attention(
     left_window: int = -1,
     right_window: int = -1,
     heads_first: bool = True,
+    library: str = AUTOMATIC,
+    fp8: Fp8 = "none",
+    paged: bool = False,
 ) -> Tensor:
     """softmax(q @ k' * scale + mask) @ v in one launch. A query that sees no key gives zeros.
 
@@ -61,6 +69,9 @@ def flash_attention(
     `heads_first`; k and v may have fewer heads. The mask is added, or if bool says what is seen;
     keys past its end, or past an item's `lengths`, are not. For `causal` and the windows (-1 is
     unbounded) query i stands at key i + offset, or with `lengths` the last at the last key.
+
+    The rest change the cost and no value. `library` names a GPU's kernels. `fp8` costs k and v
+    ("cache"), or q too ("all"), as a byte wide. `paged` adds a server's write to its cache.
     """
     n = _checked_sizes(q, k, mask, lengths, heads_first)
     enforce(
@@ -69,6 +80,8 @@ def flash_attention(
         f"{v.dtype}{list(v.shape)}.",
     )
     rule = _rule(n, scale, softcap, causal, offset, left_window, right_window)
+    _enforce_choice("library", library, [AUTOMATIC, *library_names()])
+    _enforce_choice("fp8", fp8, get_args(Fp8))
     out = ctx.empty((*q.shape[:3], v.shape[3]), q.dtype, name="out")
     if not out.size:
         return out
@@ -111,7 +124,11 @@ def flash_attention(
     for name, x in (("k", k), ("v", v)):
         index = lengths.region() if lengths else None
         reads[name] = Selection.of(x.region(), coverage, index, fetched) if x.is_contiguous else x
-    work = _work(n, _mean_keys(rule, n, first), n.size + v.shape[3], q, out)
+    work: AttentionWork | Streaming = Streaming(out.size, out.dtype)
+    if coverage:
+        left, right = (-1 if side is None else side for side in (rule.left, rule.right))
+        ops = _MASK_OPS * bool(mask) + _SOFTCAP_OPS * bool(rule.softcap)
+        work = AttentionWork(*n, v.shape[3], q.dtype, first, left, right, fp8, paged, library, ops)
     with ctx.guard() as guard:
         if multiplies_in_int16(ctx, q.dtype) and in_int16:
             work = replace(work, dtype=int16)
@@ -150,7 +167,7 @@ def attention_scores(
 
     if out.size:
         reads = {"q": q, "k": k, "mask": mask, "lengths": lengths}
-        work = _work(n, n.keys, n.size, q, out)
+        work = _scores_work(n, q)
         ctx.submit("attention_scores", reads=reads, writes={"out": out}, work=work, compute=compute)
     return out
 
@@ -164,22 +181,15 @@ def _readable(ctx: Context, name: str, x: Tensor, is_read_whole: bool) -> Tensor
     return copied_view(ctx, "flash_attention", name, x)
 
 
-def _work(n: _Sizes, keys: int, depth: int, q: Tensor, out: Tensor) -> Gemm | Streaming:
-    """Each score takes `depth` products. Heads that share their keys are rows of one matrix."""
-    if not keys:
-        return Streaming(out.size, out.dtype)
+def _scores_work(n: _Sizes, q: Tensor) -> Gemm:
+    """Heads that share their keys are rows of one matrix."""
     rows = n.queries * n.heads // n.kv_heads
-    return Gemm(rows, keys, depth, q.dtype, "q", "k", n.batch * n.kv_heads, trans_b=True)
+    return Gemm(rows, n.keys, n.size, q.dtype, "q", "k", n.batch * n.kv_heads, trans_b=True)
 
 
-def _mean_keys(rule: Attention, n: _Sizes, first: int) -> int:
-    """How many keys a query is multiplied with, seen or not."""
-    products = 0
-    for row in range(0, n.queries, _QUERY_BLOCK):
-        rows = min(_QUERY_BLOCK, n.queries - row)
-        seen = rule.visible(first + row, first + row + rows, n.keys)
-        products += rows * (seen.stop - seen.start)
-    return -(-products // (n.queries * _KEY_STEP)) * _KEY_STEP
+def _enforce_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        enforce(False, f"{name} cannot be '{value}'. {suggest(str(value), choices)}")
 
 
 def _rule(

@@ -78,6 +78,7 @@ class CostAccumulator:
         self._compulsory: dict[str, Num] = {}
         self._footprint: Num = 0
         self._efficiency: Num = None
+        self._stall: Num = machine.spec.launch.stall
         self._operations: Num = 0
         self._least_cycles: Num = 0
         self._peak = 0.0
@@ -110,7 +111,7 @@ class CostAccumulator:
         _add(self._bus_bytes, level, nbytes)
 
     def extra_pass(
-        self, name: str, nbytes: Num, launches: int, efficiency: float = 1, times: Num = 1
+        self, name: str, nbytes: Num, launches: Num, efficiency: Num = 1, times: Num = 1
     ) -> None:
         """Kernels before or after the main one, which write and read `nbytes` so many `times`."""
         machine = self._machine
@@ -172,6 +173,10 @@ class CostAccumulator:
         """The share of the memory system's rate that this kind of kernel reaches."""
         self._efficiency = efficiency
 
+    def overlap(self, stall: Num) -> None:
+        """This kind of kernel's own value in place of `launch.stall`."""
+        self._stall = stall
+
     def finalize(self) -> Array:
         """The launch's seconds under each plan."""
         machine, engine = self._machine, self._engine
@@ -182,7 +187,7 @@ class CostAccumulator:
             self._moving = {unit: s / self._efficiency for unit, s in self._moving.items()}
         compute = reduce(larger, self._computing.values())
         memory = reduce(larger, self._moving.values())
-        stalls = machine.spec.launch.stall * overlap_penalty(compute, memory)
+        stalls = self._stall * overlap_penalty(compute, memory)
         self._busy = larger(compute, memory) + stalls + sum(self._serial.values())
         # The first read and the last write each wait out one access with nothing to hide it.
         seconds = np.asarray(self._fixed + sum(self._latency) + self._busy)

@@ -19,7 +19,6 @@ staging = { to_device = "25 GB/s", non_blocking_overlap = 1 }
 """
 PRODUCT = "native,t4,float16,gemm,,1,64,128,256,,20,70"
 OTHER_TABLES = {
-    "attention.csv": "phase,batch,heads,kv_heads,head_dim,seq\ndecode,1,8,8,64,128",
     "collectives.csv": "op,cards,nodes,bytes\nall_reduce,2,1,4096",
     "energy.csv": "op,m,n,k,batch,power_limit_w\ngemm,8,8,8,1,70",
     "serving.csv": "model,cards,concurrency,input_len\nllama,1,1,128",

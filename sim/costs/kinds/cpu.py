@@ -5,11 +5,11 @@ from math import gcd
 import numpy as np
 
 from xpusim.configs.specs import CPUSpec
-from xpusim.sim.costs import gemm_partitioned, passes, sorting, strided
+from xpusim.sim.costs import attention_partitioned, gemm_partitioned, passes, sorting, strided
 from xpusim.sim.costs.formulas import hit_rate
 from xpusim.sim.costs.gemm_partitioned import GemmUnit, PartitionedMachine
 from xpusim.sim.costs.hardware import AccessPath, Algorithms, Engine, Machine, PrivateCache
-from xpusim.sim.work import Gemm, Scan, Sort
+from xpusim.sim.work import Attention, Gemm, Scan, Sort
 
 # The least work for which a library starts another thread.
 _GRAIN_ELEMENTS = 32768
@@ -51,6 +51,7 @@ def build(spec: CPUSpec, prefix: str) -> Machine:
         algorithms={
             **passes.ALGORITHMS,
             **gemm_partitioned.ALGORITHMS,
+            Attention: Algorithms(attention_partitioned.algorithms),
             Scan: Algorithms(strided.serial_scans, strided.branches),
             Sort: Algorithms(sorting.comparison_sorts, sorting.branches),
         },

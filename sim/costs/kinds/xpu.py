@@ -3,11 +3,11 @@
 from functools import partial
 
 from xpusim.configs.specs import XPUSpec
-from xpusim.sim.costs import gemm_partitioned, passes, sorting, strided
+from xpusim.sim.costs import attention_partitioned, gemm_partitioned, passes, sorting, strided
 from xpusim.sim.costs.gemm_partitioned import GemmUnit, PartitionedMachine
 from xpusim.sim.costs.hardware import AccessPath, Algorithms, Engine, Machine
 from xpusim.sim.programs import Programs
-from xpusim.sim.work import Gemm, Scan, Sort
+from xpusim.sim.work import Attention, Gemm, Scan, Sort
 
 # What each core fetches in one DMA.
 _CORE_ELEMENTS = 64
@@ -46,6 +46,7 @@ def build(spec: XPUSpec, prefix: str) -> Machine:
         algorithms={
             **passes.ALGORITHMS,
             **gemm_partitioned.ALGORITHMS,
+            Attention: Algorithms(attention_partitioned.algorithms),
             Scan: Algorithms(strided.tree_scans, strided.branches),
             Sort: Algorithms(sorts, sorting.branches),
         },

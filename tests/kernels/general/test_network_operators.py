@@ -56,8 +56,8 @@ def test_attention_costs_both_products_and_moves_no_scores():
     assert full.traffic["gm"].read_bytes <= 3 * nbytes
     assert full.traffic["gm"].written_bytes == nbytes
     causal = launch("a100-sxm4-80g", "flash_attention", *operands, causal=True)
-    # Of 16 by 16 blocks, those on and below the diagonal are multiplied.
-    assert causal.operations["tensor_cores"] == full.operations["tensor_cores"] * 136 / 256
+    # The scores on and below the diagonal count; the rest of their tiles is padding.
+    assert causal.operations["tensor_cores"] == full.operations["tensor_cores"] * 2049 / 4096
 
 
 def test_a_windowed_query_reads_only_its_keys():

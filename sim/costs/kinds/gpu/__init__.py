@@ -5,10 +5,10 @@ from functools import partial
 from xpusim.configs.specs import GPUSpec
 from xpusim.sim.costs import passes, sorting, strided
 from xpusim.sim.costs.hardware import AccessPath, Algorithms, Engine, Machine, Threads
-from xpusim.sim.costs.kinds.gpu import convolution, gemm_tiled
+from xpusim.sim.costs.kinds.gpu import attention, convolution, gemm_tiled
 from xpusim.sim.costs.kinds.gpu.machine import GPU
 from xpusim.sim.costs.kinds.gpu.tiles import WARP
-from xpusim.sim.work import Convolution, Gemm, Scan, Sort
+from xpusim.sim.work import Attention, Convolution, Gemm, Scan, Sort
 
 # A block of 256 threads with four elements each, as elementwise CUDA kernels are launched.
 _BLOCK_ELEMENTS = 1024
@@ -17,6 +17,7 @@ _ALGORITHMS = {
     **passes.ALGORITHMS,
     Gemm: Algorithms(gemm_tiled.algorithms, gemm_tiled.branches),
     Convolution: Algorithms(convolution.algorithms, convolution.branches),
+    Attention: Algorithms(attention.algorithms, attention.branches),
     Scan: Algorithms(partial(strided.tree_scans, looks_back=True), strided.branches),
     Sort: Algorithms(sorting.radix_sorts, sorting.branches),
 }
