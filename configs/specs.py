@@ -122,10 +122,10 @@ class MacRates(Section):
     """Multiply-accumulates a cycle on int8."""
     int4: Rate = 0
     """Multiply-accumulates a cycle on int4."""
-    float8: Rate = 0
-    """Multiply-accumulates a cycle on float8, in its forms E4M3 and E5M2."""
-    float4: Rate = 0
-    """Multiply-accumulates a cycle on float4, in its form E2M1."""
+    fp8: Rate = 0
+    """Multiply-accumulates a cycle on 8-bit floats, in the forms E4M3 and E5M2."""
+    fp4: Rate = 0
+    """Multiply-accumulates a cycle on 4-bit floats, in the form E2M1."""
 
 
 class VectorRates(MacRates):
@@ -318,6 +318,8 @@ class GPUSpec(AcceleratorSpec):
     """Always `gpu`."""
     compute_capability: PositiveRate
     """CUDA's version number for the SM, such as 8.6."""
+    attention_library: str = "auto"
+    """The library of attention kernels, by its name in attention.toml, or the card's usual one."""
     l2: GPUCache
     sm: Multiprocessors
     grid: GridLimits = Field(default_factory=GridLimits)

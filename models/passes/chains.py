@@ -77,7 +77,7 @@ class _Chainer:
         views, value = list[Node](), widening.inputs[0]
         while (node := self._producers.get(value)) and len(self._readers[value]) == 1:
             is_view = node.op == "transpose" and value.ndim - 1 in node.attrs["perm"][-2:]
-            if not ((is_view and not views) or (node.op == RESHAPE and views)) or self._pinned(node.op):
+            if not (node.op == RESHAPE if views else is_view) or self._pinned(node.op):
                 break
             views.append(node)
             value = node.inputs[0]

@@ -165,7 +165,7 @@ def _as_widening(b: Builder, weight: Value) -> Node | None:
 
 
 def _from_product(b: Builder, node: Node) -> Node | None:
-    """Some exporters write a cast and a multiplication by one number, or by one for each channel."""
+    """Some exporters write a cast and a multiplication by a number, or by one for each channel."""
     for cast, scale in (node.inputs, node.inputs[::-1]):
         source, dims = cast.source, (1,) * (cast.ndim - scale.ndim) + scale.shape
         if isinstance(source, Node) and source.op == "cast" and cast.shape == node.output.shape:

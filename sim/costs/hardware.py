@@ -17,8 +17,8 @@ from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Reduction
 
 # The types that one rate of a spec serves.
 _FORMS = {
-    "float8": ["float8_e4m3fn", "float8_e5m2"],
-    "float4": ["float4_e2m1fn"],
+    "fp8": ["fp8", "float8_e4m3fn", "float8_e5m2"],
+    "fp4": ["float4_e2m1fn"],
     "int4": ["int4", "uint4"],
 }
 
