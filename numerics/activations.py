@@ -18,7 +18,10 @@ LOG_OPS = 1 + SPECIAL_OPS
 SINE_OPS = 3 + SPECIAL_OPS  # the angle is first brought within one turn
 SOFTPLUS_OPS = EXP_OPS + LOG_OPS + 3
 ARC_OPS = 12 + SPECIAL_OPS  # a root or a reciprocal narrows the range, for a polynomial
+AREA_OPS = LOG_OPS + SPECIAL_OPS + 4  # an inverse hyperbolic function is the log of a root
+SINH_OPS = EXP_OPS + SPECIAL_OPS + 2
 
+QUICK_GELU_SCALE = 1.702
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
@@ -68,6 +71,11 @@ def _softplus(x: Array, out: Array | None = None) -> Array:
     return result
 
 
+def _shrink(x: Array, out: Array, threshold: float, bias: float) -> None:
+    shrunk = np.where(x < -threshold, x + bias, np.where(x > threshold, x - bias, 0))
+    np.copyto(out, shrunk, "unsafe")
+
+
 ACTIVATIONS = {
     "identity": Function(lambda x, out: None if x is out else np.copyto(out, x), 0),
     "relu": Function(_relu, 1),
@@ -107,6 +115,36 @@ ACTIVATIONS = {
     "log": Function(np.log, LOG_OPS),
     "sin": Function(np.sin, SINE_OPS),
     "cos": Function(np.cos, SINE_OPS),
+    "tan": Function(np.tan, 2 * SINE_OPS + 2),
+    "asin": Function(np.arcsin, ARC_OPS),
+    "acos": Function(np.arccos, ARC_OPS),
+    "atan": Function(np.arctan, ARC_OPS),
+    "sinh": Function(np.sinh, SINH_OPS),
+    "cosh": Function(np.cosh, SINH_OPS),
+    "asinh": Function(np.arcsinh, AREA_OPS),
+    "acosh": Function(np.arccosh, AREA_OPS),
+    "atanh": Function(np.arctanh, AREA_OPS),
+    "expm1": Function(np.expm1, EXP_OPS + 3),
+    "log1p": Function(np.log1p, LOG_OPS + 3),
+    "softsign": Function(lambda x, out: np.divide(x, 1 + np.abs(x), out=out), SPECIAL_OPS + 3),
+    "celu": Function(
+        lambda x, out, alpha: np.copyto(out, np.where(x < 0, alpha * np.expm1(x / alpha), x)),
+        EXP_OPS + 4,
+        (1.0,),
+    ),
+    "thresholded_relu": Function(
+        lambda x, out, threshold: np.copyto(out, np.where(x > threshold, x, 0)), 2, (1.0,)
+    ),
+    "shrink": Function(_shrink, 5, (0.5, 0.0)),
+    "quick_gelu": Function(
+        lambda x, out, alpha: np.divide(x, 1 + np.exp(-alpha * x), out=out),
+        SIGMOID_OPS + 2,
+        (QUICK_GELU_SCALE,),
+    ),
+    "affine": Function(lambda x, out, a, b: np.add(a * x, b, out=out), 1, (1.0, 0.0)),
+    "scaled_tanh": Function(
+        lambda x, out, a, b: np.multiply(np.tanh(b * x), a, out=out), TANH_OPS + 2, (1.0, 1.0)
+    ),
 }
 _VENDOR_NAMES = {"swish": "silu", "hard_swish": "hardswish", "hard_sigmoid": "hardsigmoid"}
 # These give truth values or bits, so no epilogue can take them.

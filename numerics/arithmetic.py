@@ -62,4 +62,6 @@ ARITHMETIC: dict[str, tuple[Callable[..., object], int]] = {
     "bitwise_and": (np.bitwise_and, 1),
     "bitwise_or": (np.bitwise_or, 1),
     "bitwise_xor": (np.bitwise_xor, 1),
+    "bitwise_left_shift": (np.left_shift, 1),
+    "bitwise_right_shift": (np.right_shift, 1),
 }

@@ -1,11 +1,15 @@
 """Boxes as rows of left, top, right and bottom. `extra` is 1 if the last pixel counts, else 0."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.ordering import ranking
+
+# The arguments of `sampling_weights`, for one axis.
+Sampling: TypeAlias = tuple[float, float, int, int, int]
 
 
 def sizes(boxes: Array, extra: float) -> Array:
@@ -85,9 +89,32 @@ def sampling_weights(start: float, extent: float, bins: int, samples: int, lengt
     """
     weights = np.zeros((bins, length))
     if samples > 0:
-        places = start + (np.arange(bins * samples) + 0.5) * extent / (bins * samples)
-        (near,) = np.nonzero((places >= -1) & (places <= length))
-        low, share = np.divmod(places[near].clip(0, length - 1), 1)
-        for pixels, part in ((low, 1 - share), (np.minimum(low + 1, length - 1), share)):
-            np.add.at(weights, (near // samples, pixels.astype(np.intp)), part / samples)
+        pixels, shares = _taps(start, extent, bins, samples, length)
+        np.add.at(weights, (np.arange(bins)[:, None], pixels), shares / samples)
     return weights
+
+
+def mean_of_samples(image: Array, rows: Sampling, columns: Sampling) -> Array:
+    """[C, bins, bins] of an image [C, H, W]. A NaN that is not sampled does not spread."""
+    down, across = sampling_weights(*rows), sampling_weights(*columns)
+    ys, xs = np.flatnonzero(down.any(0)), np.flatnonzero(across.any(0))
+    return np.asarray(down[:, ys] @ image[:, ys[:, None], xs] @ across[:, xs].T)
+
+
+def max_of_samples(image: Array, rows: Sampling, columns: Sampling) -> Array:
+    """The largest weighted corner of each bin's samples. No weight is negative, so it separates."""
+    for sampling in (columns, rows):
+        pixels, shares = _taps(*sampling)
+        terms = image[..., pixels] * shares
+        image = (terms.max(-1) if pixels.size else terms.sum(-1)).swapaxes(1, 2)
+    return image
+
+
+def _taps(start: float, extent: float, bins: int, samples: int, length: int) -> tuple[Array, Array]:
+    """[bins, 2 * samples]: the pixels on both sides of each sample, and their weights."""
+    places = start + (np.arange(bins * samples) + 0.5) * extent / max(1, bins * samples)
+    near = (places >= -1) & (places <= length)
+    low, share = np.divmod(np.where(near, places, 0).clip(0, length - 1), 1)
+    pixels = np.stack([low, np.minimum(low + 1, length - 1)], 1).astype(np.intp)
+    shares = np.stack([1 - share, share], 1) * near[:, None]
+    return pixels.reshape(bins, 2 * samples), shares.reshape(bins, 2 * samples)

@@ -1,5 +1,8 @@
 """Exact integer sums through BLAS, and linear quantisation: q stands for (q - zero) * scale."""
 
+from collections.abc import Iterable
+from math import prod
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -40,6 +43,16 @@ def requantise(
     else:
         wrapped = sums.astype(np.int32, copy=False)
         _saturate(np.multiply(wrapped, scale, dtype=np.float32), zero_point, out)
+
+
+def rescale(sums: Array, bias: Array | None, scales: Iterable[Array | None], out: Array) -> None:
+    """Store the floats for the sums. An integer bias is one of them, and a float one is not."""
+    if bias is not None and bias.dtype.kind == "i":
+        sums, bias = sums + bias, None
+    scale = prod((each for each in scales if each is not None), start=np.ones((), np.float32))
+    np.multiply(sums.astype(np.int32, copy=False), scale, out=out, dtype=np.float32)
+    if bias is not None:
+        out += bias
 
 
 def quantise_linear(

@@ -7,22 +7,18 @@ import numpy as np
 
 from xpusim.numerics.activations import (
     ACTIVATIONS,
-    ARC_OPS,
+    AREA_OPS,
     ERF_OPS,
-    EXP_OPS,
     LOG_OPS,
+    QUICK_GELU_SCALE,
     SIGMOID_OPS,
-    SINE_OPS,
+    SINH_OPS,
     SOFTPLUS_OPS,
     SPECIAL_OPS,
     TANH_OPS,
     Function,
 )
 from xpusim.numerics.arrays import Array
-
-QUICK_GELU_SCALE = 1.702
-_AREA_OPS = LOG_OPS + SPECIAL_OPS + 4  # an inverse hyperbolic function is the log of a root
-_SINH_OPS = EXP_OPS + SPECIAL_OPS + 2
 
 sigmoid = ACTIVATIONS["sigmoid"]
 
@@ -62,33 +58,22 @@ FUNCTIONS = ACTIVATIONS | {
     "round": _returning(_round, 3, 0),
     "rsqrt": _returning(lambda x: 1 / np.sqrt(x), SPECIAL_OPS),
     "exp2": Function(np.exp2, SPECIAL_OPS),
-    "log1p": Function(np.log1p, LOG_OPS + 3),
     "erfinv": _returning(_erfinv, LOG_OPS + ERF_OPS),
-    "tan": Function(np.tan, 2 * SINE_OPS + 2),
-    "arcsin": Function(np.arcsin, ARC_OPS),
-    "arccos": Function(np.arccos, ARC_OPS),
-    "arctan": Function(np.arctan, ARC_OPS),
-    "sinh": Function(np.sinh, _SINH_OPS),
-    "cosh": Function(np.cosh, _SINH_OPS),
+    "arcsin": ACTIVATIONS["asin"],
+    "arccos": ACTIVATIONS["acos"],
+    "arctan": ACTIVATIONS["atan"],
     "coth": _returning(lambda x: 1 / np.tanh(x), TANH_OPS),
-    "sech": _returning(lambda x: 1 / np.cosh(x), _SINH_OPS + SPECIAL_OPS),
-    "csch": _returning(lambda x: 1 / np.sinh(x), _SINH_OPS + SPECIAL_OPS),
-    "asinh": Function(np.arcsinh, _AREA_OPS),
-    "acosh": Function(np.arccosh, _AREA_OPS),
-    "atanh": Function(np.arctanh, _AREA_OPS),
-    "acoth": _returning(lambda x: np.arctanh(1 / x), _AREA_OPS),
-    "asech": _returning(lambda x: np.arccosh(1 / x), _AREA_OPS + SPECIAL_OPS),
-    "acsch": _returning(lambda x: np.arcsinh(1 / x), _AREA_OPS + SPECIAL_OPS),
+    "sech": _returning(lambda x: 1 / np.cosh(x), SINH_OPS + SPECIAL_OPS),
+    "csch": _returning(lambda x: 1 / np.sinh(x), SINH_OPS + SPECIAL_OPS),
+    "acoth": _returning(lambda x: np.arctanh(1 / x), AREA_OPS),
+    "asech": _returning(lambda x: np.arccosh(1 / x), AREA_OPS + SPECIAL_OPS),
+    "acsch": _returning(lambda x: np.arcsinh(1 / x), AREA_OPS + SPECIAL_OPS),
     "quick_gelu": _returning(lambda x: x * sigmoid(QUICK_GELU_SCALE * x), SIGMOID_OPS + 2),
-    "softsign": _returning(lambda x: x / (1 + np.abs(x)), SPECIAL_OPS + 3),
     "log_sigmoid": _returning(lambda x: -softplus(-x), SOFTPLUS_OPS + 1),
     "tanh_shrink": _returning(lambda x: x - np.tanh(x), TANH_OPS + 1),
     "softplus": _returning(softplus, SOFTPLUS_OPS + 4, 1, 20),
     "mish": _returning(
         lambda x, threshold: x * np.tanh(softplus(x, 1, threshold)), ACTIVATIONS["mish"].ops, 20
-    ),
-    "celu": _returning(
-        lambda x, alpha: np.where(x < 0, alpha * np.expm1(x / alpha), x), EXP_OPS + 4, 1
     ),
     "logit": _returning(_logit, LOG_OPS + SPECIAL_OPS + 4, 0),
     "hard_shrink": _returning(lambda x, limit: np.where(np.abs(x) <= limit, 0, x), 3, 0.5),

@@ -77,11 +77,11 @@ def test_ported_example_unshuffles():
         np.testing.assert_array_equal(out[0, c * 4 + i * 2 + j], x[0, c, i::2, j::2])
 
 
-def test_the_models_page_lists_every_operator():
+def test_a_page_lists_every_onnx_operator():
     from xpusim.models.onnx.ops import LOWERINGS
 
-    words = set(re.findall(r"\w+", (ROOT / "docs" / "models.md").read_text()))
-    assert LOWERINGS.keys() <= words
+    words = set(re.findall(r"\w+", (ROOT / "docs" / "onnx-operators.md").read_text()))
+    assert {name.removeprefix("com.microsoft.") for name in LOWERINGS} <= words
 
 
 def test_decoding_with_a_cache_gives_onnx_runtimes_tokens(tmp_path, monkeypatch):

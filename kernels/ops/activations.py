@@ -13,7 +13,7 @@ from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, NUMBERS, result_like
 from xpusim.kernels.registry import reads_views
 from xpusim.memory import DType, Tensor
-from xpusim.numerics.activations import SELU_ALPHA, SELU_SCALE
+from xpusim.numerics.activations import QUICK_GELU_SCALE, SELU_ALPHA, SELU_SCALE
 
 
 class Unary(Protocol):
@@ -68,6 +68,18 @@ unary("reciprocal", "1 / x.")
 unary("log", "The natural logarithm.")
 unary("sin", "The sine.")
 unary("cos", "The cosine.")
+unary("tan", "The tangent.")
+unary("asin", "The inverse sine.")
+unary("acos", "The inverse cosine.")
+unary("atan", "The inverse tangent.")
+unary("sinh", "The hyperbolic sine.")
+unary("cosh", "The hyperbolic cosine.")
+unary("asinh", "The inverse hyperbolic sine.")
+unary("acosh", "The inverse hyperbolic cosine.")
+unary("atanh", "The inverse hyperbolic tangent.")
+unary("expm1", "exp(x) - 1, which keeps its digits near 0.")
+unary("log1p", "log(1 + x), which keeps its digits near 0.")
+unary("softsign", "x / (1 + abs(x)).")
 
 
 @register("gelu", EVERYWHERE, dtypes=FLOATS)
@@ -105,6 +117,35 @@ def selu(
 ) -> Tensor:
     """scale * elu(x, alpha)."""
     return _activate(ctx, "selu", x, scale, alpha)
+
+
+@register("celu", EVERYWHERE, dtypes=FLOATS)
+@reads_views("x")
+def celu(ctx: Context, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    """x, or alpha * (exp(x / alpha) - 1) where it is negative."""
+    enforce(alpha, "alpha is a divisor, so it must not be 0.")
+    return _activate(ctx, "celu", x, alpha)
+
+
+@register("quick_gelu", EVERYWHERE, dtypes=FLOATS)
+@reads_views("x")
+def quick_gelu(ctx: Context, x: Tensor, *, alpha: float = QUICK_GELU_SCALE) -> Tensor:
+    """x * sigmoid(alpha * x)."""
+    return _activate(ctx, "quick_gelu", x, alpha)
+
+
+@register("thresholded_relu", EVERYWHERE, dtypes=FLOATS)
+@reads_views("x")
+def thresholded_relu(ctx: Context, x: Tensor, *, threshold: float = 1.0) -> Tensor:
+    """x where it is over the threshold, and 0 elsewhere."""
+    return _activate(ctx, "thresholded_relu", x, threshold)
+
+
+@register("shrink", EVERYWHERE, dtypes=NUMBERS)
+@reads_views("x")
+def shrink(ctx: Context, x: Tensor, *, threshold: float = 0.5, bias: float = 0.0) -> Tensor:
+    """x moved toward 0 by `bias` where its magnitude is over the threshold, and 0 elsewhere."""
+    return _activate(ctx, "shrink", x, threshold, bias)
 
 
 @register("clip", EVERYWHERE, dtypes=NUMBERS)

@@ -1,4 +1,4 @@
-"""Tensors filled with one value, with copies of another tensor, or with a triangle of it."""
+"""Tensors filled with one value, with copies or a triangle of another tensor, or with one-hots."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,11 +8,11 @@ from xpusim.devices import Context, eigen
 from xpusim.devices.traversal import elementwise_work
 from xpusim.devices.vendor.slicing import moving
 from xpusim.kernels.dispatch import register
-from xpusim.kernels.enforce import enforce
+from xpusim.kernels.enforce import enforce, enforce_like
 from xpusim.kernels.ops.general import ANY_TYPE, EVERYWHERE, result_like
 from xpusim.kernels.ops.movement import checked_element
 from xpusim.kernels.registry import reads_views
-from xpusim.memory import Tensor, as_dtype
+from xpusim.memory import Tensor, as_dtype, int64
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import DTypeLike
 from xpusim.numerics.arithmetic import broadcast_shape
@@ -64,6 +64,29 @@ def tile(ctx: Context, x: Tensor, *, repeat_times: Sequence[int]) -> Tensor:
     shape = [dim * times for dim, times in zip(x.shape, repeat_times, strict=True)]
     out = ctx.empty(shape, x.dtype, name="out")
     moving(ctx, "tile", {"x": x}, out, lambda x, out: np.copyto(out, np.tile(x, repeat_times)))
+    return out
+
+
+@register("one_hot", EVERYWHERE, dtypes=[int64])
+def one_hot(ctx: Context, index: Tensor, values: Tensor, *, depth: int, axis: int = -1) -> Tensor:
+    """`values[1]` where `index` says along a new axis of `depth`, and `values[0]` elsewhere.
+
+    A negative index counts from the end, and one that is out of range marks nothing.
+    """
+    enforce_like("values", values, values.dtype, (2,), "off and on")
+    enforce(depth > 0, f"depth must be positive, not {depth}.")
+    rank = index.ndim + 1
+    enforce(-rank <= axis < rank, f"axis must be from {-rank} to {rank - 1}, not {axis}.")
+    place = axis % rank
+    out = ctx.empty((*index.shape[:place], depth, *index.shape[place:]), values.dtype, name="out")
+
+    def compute(index: Array, values: Array, out: Array) -> None:
+        marked = np.where(index < 0, index + depth, index)[..., None] == np.arange(depth)
+        np.moveaxis(out, place, -1)[...] = np.where(marked, values[1], values[0])
+
+    if out.size:
+        reads, work = {"index": index, "values": values}, Streaming(out.size, out.dtype, ops=2)
+        ctx.submit("one_hot", reads=reads, writes={"out": out}, work=work, compute=compute)
     return out
 
 

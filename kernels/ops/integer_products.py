@@ -19,7 +19,7 @@ from xpusim.memory import DType, Region, Tensor
 from xpusim.memory.dtypes import float32, int8, int32, int64, uint8, uint32, uint64
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.numerics.convolution import convolve_nchw
-from xpusim.numerics.integers import exact_sums, requantise
+from xpusim.numerics.integers import exact_sums, requantise, rescale
 from xpusim.numerics.products import Contraction, matrix_product
 from xpusim.sim import Convolution, Gemm, Streaming
 
@@ -35,43 +35,96 @@ def integer_matmul(
     y_zero_point: Tensor | None = None,
     scale: Tensor | None = None,
     zero_point: Tensor | None = None,
+    bias: Tensor | None = None,
     *,
     transpose_y: bool = False,
 ) -> Tensor:
     """(x - x_zero_point) @ (y - y_zero_point), for matrices whose other axes broadcast.
 
     8-bit operands give int32, or with `scale` and `zero_point` round(sums * scale) + zero_point in
-    that one's type. Each zero point broadcasts to its operand, and the scale to the result. Wider
-    operands take none of these, and keep their type.
+    that one's type. Each zero point broadcasts to its operand, and the scale and an int32 bias of
+    the sums to the result. Wider operands take none of these, and keep their type.
     """
+    work, shape, reads = _factors(x, y, x_zero_point, y_zero_point, transpose_y)
+    narrow = x.dtype in _BYTES
+    enforce(
+        narrow or not (x_zero_point or y_zero_point or scale or bias),
+        f"Only 8-bit operands take zero points and a scale, or a bias, not {x.dtype}.",
+    )
+    dtype = _result_type(scale, zero_point, int32 if narrow else x.dtype)
+    reads["scale"] = _broadcasting("scale", scale, float32, shape)
+    reads["zero_point"] = _broadcasting("zero_point", zero_point, dtype, shape)
+    if bias:
+        reads["bias"] = _broadcasting("bias", bias, int32, shape)
+    out = ctx.empty(shape, dtype, name="out")
+    _submit(ctx, "integer_matmul", work, matrix_product(False, transpose_y), work.k, reads, out)
+    return out
+
+
+@register("integer_matmul_to_float", EVERYWHERE, dtypes=_BYTES)
+def integer_matmul_to_float(
+    ctx: Context,
+    x: Tensor,
+    y: Tensor,
+    x_zero_point: Tensor | None = None,
+    y_zero_point: Tensor | None = None,
+    x_scale: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    transpose_y: bool = False,
+) -> Tensor:
+    """The sums of `integer_matmul` times both scales, as float32.
+
+    An int32 bias is added before the scales, and a float32 one after. All broadcast to the result.
+    """
+    work, shape, reads = _factors(x, y, x_zero_point, y_zero_point, transpose_y)
+    for name, scale in (("x_scale", x_scale), ("y_scale", y_scale)):
+        reads[name] = _broadcasting(name, scale, float32, shape)
+    bias_type = int32 if bias and bias.dtype is int32 else float32
+    reads["bias"] = _broadcasting("bias", bias, bias_type, shape)
+    out, contract = ctx.empty(shape, float32, name="out"), matrix_product(False, transpose_y)
+
+    def compute(
+        x: Array,
+        y: Array,
+        a_zero: Array | None,
+        b_zero: Array | None,
+        bias: Array | None,
+        out: Array,
+        **scales: Array | None,
+    ) -> None:
+        rescale(exact_sums(contract, x, a_zero, y, b_zero, work.k), bias, scales.values(), out)
+
+    if out.size:
+        launch = work if work.k else Streaming(out.size, out.dtype)
+        name = "integer_matmul_to_float"
+        ctx.submit(name, reads=reads, writes={"out": out}, work=launch, compute=compute)
+    return out
+
+
+def _factors(
+    x: Tensor, y: Tensor, x_zero: Tensor | None, y_zero: Tensor | None, transpose_y: bool
+) -> tuple[Gemm, Shape, dict[str, Region | None]]:
+    """Their product, its shape, and what is read of them."""
     enforce(min(x.ndim, y.ndim) > 1, "x and y must have at least two axes; reshape them.")
     narrow = x.dtype in _BYTES
     enforce(
         y.dtype in _BYTES if narrow else y.dtype is x.dtype,
         f"x is {x.dtype} and y is {y.dtype}; both must be 8-bit, or of one type.",
     )
-    enforce(
-        narrow or not (x_zero_point or y_zero_point or scale),
-        f"Only 8-bit operands take zero points and a scale, not {x.dtype}.",
-    )
     (m, k), (depth, n) = x.shape[-2:], y.shape[-2:][:: -1 if transpose_y else 1]
     enforce(k == depth, f"x gives rows of {k}, but y gives columns of {depth}; check the shapes.")
     batch = checked_broadcast("The batch dimensions of x and y", x.shape[:-2], y.shape[:-2])
-    shape = (*batch, m, n)
-    dtype = _result_type(scale, zero_point, int32 if narrow else x.dtype)
     reads = {
         "x": Region(x.buffer, x.shape),
         "y": Region(y.buffer, y.shape),
-        "a_zero": _broadcasting("x_zero_point", x_zero_point, x.dtype, x.shape),
-        "b_zero": _broadcasting("y_zero_point", y_zero_point, y.dtype, y.shape),
-        "scale": _broadcasting("scale", scale, float32, shape),
-        "zero_point": _broadcasting("zero_point", zero_point, dtype, shape),
+        "a_zero": _broadcasting("x_zero_point", x_zero, x.dtype, x.shape),
+        "b_zero": _broadcasting("y_zero_point", y_zero, y.dtype, y.shape),
     }
-    out = ctx.empty(shape, dtype, name="out")
     rows, products = (prod(batch) * m, 1) if prod(y.shape[:-2]) == 1 else (m, prod(batch))
     work = Gemm(rows, n, k, int8 if narrow else x.dtype, "x", "y", products, trans_b=transpose_y)
-    _submit(ctx, "integer_matmul", work, matrix_product(False, transpose_y), k, reads, out)
-    return out
+    return work, (*batch, m, n), reads
 
 
 @register("integer_conv2d", EVERYWHERE, dtypes=_BYTES)

@@ -14,6 +14,7 @@ from xpusim.memory import Tensor
 from xpusim.memory.dtypes import bool_
 
 _BITS = tuple(dtype for dtype in ANY_TYPE if not dtype.is_float)
+_INTEGERS = tuple(dtype for dtype in _BITS if dtype is not bool_)
 
 binary("equal", "x == y.", dtypes=ANY_TYPE, result=bool_)
 binary("less_than", "x < y.", result=bool_)
@@ -32,6 +33,8 @@ unary("bitwise_not", "~x.", dtypes=_BITS)
 binary("bitwise_and", "x & y.", dtypes=_BITS)
 binary("bitwise_or", "x | y.", dtypes=_BITS)
 binary("bitwise_xor", "x ^ y.", dtypes=_BITS)
+binary("bitwise_left_shift", "x << y, or 0 if y is negative or too large.", dtypes=_INTEGERS)
+binary("bitwise_right_shift", "x >> y, which keeps the sign of x.", dtypes=_INTEGERS)
 
 
 @register("where", EVERYWHERE, dtypes=[bool_])

@@ -86,8 +86,8 @@ def _normalise(
     enforce(epsilon >= 0, f"epsilon must not be negative: {epsilon}.")
     length = prod(row)
     gains = {
-        "scale": _per_column("scale", scale, x, row),
-        "bias": _per_column("bias", bias, x, row),
+        "scale": per_column("scale", scale, x, row),
+        "bias": per_column("bias", bias, x, row),
     }
     out = result_like(ctx, x)
 
@@ -103,7 +103,7 @@ def _normalise(
     return out
 
 
-def _per_column(name: str, tensor: Tensor | None, x: Tensor, row: Shape) -> Region | None:
+def per_column(name: str, tensor: Tensor | None, x: Tensor, row: Shape) -> Region | None:
     """As in Paddle, it may be flat, and float32 beside a 16-bit x."""
     if tensor is None:
         return None

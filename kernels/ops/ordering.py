@@ -8,7 +8,7 @@ from xpusim.devices import Context
 from xpusim.devices.vendor import functors
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce
-from xpusim.kernels.ops.general import EVERYWHERE, NUMBERS, result_like
+from xpusim.kernels.ops.general import EVERYWHERE, FLOATS, NUMBERS, result_like
 from xpusim.kernels.ops.movement import existing_axis
 from xpusim.memory import Tensor, int64
 from xpusim.numerics.arrays import Array, resized
@@ -25,9 +25,29 @@ def cumsum(
     ctx: Context, x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool = False
 ) -> Tensor:
     """Running sums along an axis, from its end if `reverse`, less each own term if `exclusive`."""
+    return _scan(ctx, "cumsum", x, axis, exclusive, reverse)
+
+
+@register("cumprod", EVERYWHERE, dtypes=NUMBERS)
+def cumprod(
+    ctx: Context, x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool = False
+) -> Tensor:
+    """Running products; see `cumsum`."""
+    return _scan(ctx, "cumprod", x, axis, exclusive, reverse)
+
+
+@register("logcumsumexp", EVERYWHERE, dtypes=FLOATS)
+def logcumsumexp(
+    ctx: Context, x: Tensor, *, axis: int = -1, exclusive: bool = False, reverse: bool = False
+) -> Tensor:
+    """log(cumsum(exp(x))), without overflow."""
+    return _scan(ctx, "logcumsumexp", x, axis, exclusive, reverse)
+
+
+def _scan(ctx: Context, name: str, x: Tensor, axis: int, exclusive: bool, reverse: bool) -> Tensor:
     axis, out = existing_axis(axis, x), result_like(ctx, x)
     if out.size:
-        functors.scan(ctx, "cumsum", x.region(), out.region(), axis, exclusive, reverse)
+        functors.scan(ctx, name, x.region(), out.region(), axis, exclusive, reverse)
     return out
 
 

@@ -71,8 +71,12 @@ def submit_product(
     epilogue: Epilogue,
     *,
     b_is_weight: bool,
+    b_max: Buffer | None = None,
 ) -> None:
-    """`work` is the product as it was asked for; the device decides on TF32 and int16."""
+    """`work` is the product as it was asked for; the device decides on TF32 and int16.
+
+    `b_max` spares the findmax of a weight that is multiplied many times.
+    """
     if out.size == 0:
         return
     rounds = ctx.device.precision != "float32"
@@ -106,8 +110,9 @@ def submit_product(
     elif multiplies_in_int16(ctx, work.dtype):
         work = replace(work, dtype=int16)
         with ctx.guard() as guard:
-            with ctx.preparing() if b_is_weight else nullcontext():
-                b_max = find_max(ctx, guard, b, work.b)
+            if b_max is None:
+                with ctx.preparing() if b_is_weight else nullcontext():
+                    b_max = find_max(ctx, guard, b, work.b)
             submit(work, a_max=find_max(ctx, guard, a, work.a), b_max=b_max)
     else:
         submit(work)

@@ -7,6 +7,7 @@ import naive
 import numpy as np
 import pytest
 from nn_samples import SAMPLES
+from onnx_samples import SAMPLES as ONNX_SAMPLES
 
 from xpusim import devices, kernels, testing
 from xpusim.configs import builtin_names, load_spec
@@ -138,7 +139,7 @@ def test_built_in_kernels_are_clean(name):
     ops = REGISTRY.names() if name in ONE_OF_EACH else [*CALLS, *TUNED]
     for each, op in product(specs, ops):
         keys = [key for key in REGISTRY.kernels(op) if key.backend.kind in (spec.kind, "cpu")]
-        sample = CALLS.get(op) or SAMPLES.get(op) or partial(general, op)
+        sample = CALLS.get(op) or (SAMPLES | ONNX_SAMPLES).get(op) or partial(general, op)
         with devices.create(each, checks="collect") as ctx:
             for dtype in dict.fromkeys(key.dtype for key in keys):
                 sizes = [out.numpy().size for out in sample(ctx, dtype)]

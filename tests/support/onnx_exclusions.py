@@ -8,3 +8,16 @@ EXCLUSIONS = onnx_exclusions_nn.EXCLUSIONS | {
     r"^test_identity_(sequence|opt)$": "Sequences and optionals are not tensors.",
     r"^test_training_dropout(_default)?(_mask)?$": "Training mode needs ONNX's random numbers.",
 }
+
+# Their expected values are one generator's, so no runtime can match them.
+RANDOM_CASES = r"^test_bernoulli"
+# ONNX has no case for these or for another domain's operators. Tests of their own check them.
+WITHOUT_CASES = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "SimplifiedLayerNormalization",
+}

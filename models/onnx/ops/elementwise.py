@@ -5,6 +5,7 @@ from math import inf
 from sys import float_info
 
 from xpusim.devices import InvalidArgument, Unimplemented
+from xpusim.kernels.enforce import enforce
 from xpusim.memory import float32, float64
 from xpusim.memory.dtypes import bool_
 from xpusim.models.builder import Builder
@@ -30,6 +31,8 @@ _DIRECT = {
     "Erf": "erf",
     "Sin": "sin",
     "Cos": "cos",
+    **{name: name.lower() for name in ("Tan", "Asin", "Acos", "Atan", "Expm1", "Log1p")},
+    **{name: name.lower() for name in ("Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Softsign")},
     "Tanh": "tanh",
     "Floor": "floor",
     "Ceil": "ceil",
@@ -97,6 +100,29 @@ def elu(b: Builder, node: OnnxNode) -> Value:
     return b.op("elu", node[0], alpha=node.attrs.get("alpha", 1.0))
 
 
+@lowers("Celu")
+def celu(b: Builder, node: OnnxNode) -> Value:
+    return b.op("celu", node[0], alpha=node.attrs.get("alpha", 1.0))
+
+
+@lowers("ThresholdedRelu")
+def thresholded_relu(b: Builder, node: OnnxNode) -> Value:
+    return b.op("thresholded_relu", node[0], threshold=node.attrs.get("alpha", 1.0))
+
+
+@lowers("Shrink")
+def shrink(b: Builder, node: OnnxNode) -> Value:
+    threshold, bias = node.attrs.get("lambd", 0.5), node.attrs.get("bias", 0.0)
+    return b.op("shrink", node[0], threshold=threshold, bias=bias)
+
+
+@lowers("BitShift")
+def bit_shift(b: Builder, node: OnnxNode) -> Value:
+    direction = node.attrs["direction"]
+    enforce(direction in ("LEFT", "RIGHT"), f"direction must be LEFT or RIGHT, not '{direction}'.")
+    return b.op(f"bitwise_{direction.lower()}_shift", node[0], node[1])
+
+
 @lowers("Selu")
 def selu(b: Builder, node: OnnxNode) -> Value:
     scale, alpha = node.attrs.get("gamma", SELU_SCALE), node.attrs.get("alpha", SELU_ALPHA)
@@ -123,6 +149,12 @@ def gelu(b: Builder, node: OnnxNode) -> Value:
     if approximate not in ("none", "tanh"):
         raise InvalidArgument(f"approximate must be none or tanh, not '{approximate}'.")
     return b.op("gelu", node[0], approximate=approximate == "tanh")
+
+
+@lowers("SwiGLU", "GeGLU")
+def gated_unit(b: Builder, node: OnnxNode) -> Value:
+    enforce(node[0].shape == node[1].shape, "A and B must have one shape.")
+    return b.op("multiply", (swish if node.op_type == "SwiGLU" else gelu)(b, node), node[1])
 
 
 @lowers("Clip")

@@ -107,7 +107,7 @@ def gather_nd(b: Builder, node: OnnxNode) -> Value:
     return b.op("gather_nd", node[0], node[1], batch_dims=node.attrs.get("batch_dims", 0))
 
 
-@lowers("ScatterElements")
+@lowers("ScatterElements", "Scatter")
 def scatter_elements(b: Builder, node: OnnxNode) -> Value:
     axis = normal_axis(node.attrs.get("axis", 0), node[0].ndim)
     return b.op("put_along_axis", *node.given, axis=axis, reduce=_merge(node))

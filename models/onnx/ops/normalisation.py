@@ -103,6 +103,21 @@ def rms_norm(b: Builder, node: OnnxNode) -> Value:
     return _broadcast(b, "multiply", b.cast(out, scale.dtype), scale)
 
 
+@lowers("LpNormalization")
+def lp_normalization(b: Builder, node: OnnxNode) -> Value:
+    return b.op("p_normalize", node[0], p=node.attrs.get("p", 2), axis=node.attrs.get("axis", -1))
+
+
+@lowers("MeanVarianceNormalization")
+def mean_variance_normalization(b: Builder, node: OnnxNode) -> Value:
+    x = _widened(b, node[0])
+    axes = tuple(normal_axis(axis, x.ndim) for axis in node.attrs.get("axes", (0, 2, 3)))
+    mean, variance = _moments(b, x, axes)
+    epsilon = b.constant(node.attrs.get("epsilon", 1e-9), x.dtype)
+    deviation = b.op("add", b.op("sqrt", variance), epsilon)
+    return b.cast(b.op("divide", b.op("subtract", x, mean), deviation), node[0].dtype)
+
+
 @lowers("LRN")
 def lrn(b: Builder, node: OnnxNode) -> Value:
     x, size, bias = node[0], node.attrs["size"], node.attrs.get("bias", 1.0)

@@ -1,13 +1,16 @@
 """Pools of any rank, as 2-D ones."""
 
+from dataclasses import replace
 from math import prod
 
 from xpusim.devices import Unimplemented
 from xpusim.kernels.enforce import enforce
+from xpusim.memory import float32, float64
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers
 from xpusim.models.onnx.ops.convolution import SpatialAxis, planar_attrs, window_axes
+from xpusim.models.onnx.ops.products import scaled
 
 
 @lowers("MaxPool")
@@ -51,6 +54,53 @@ def global_pool(b: Builder, node: OnnxNode) -> Value:
     image = x if x.ndim == 4 else b.reshape(x, (*x.shape[:2], 1, prod(x.shape[2:])))
     out = b.op("pool2d", image, pooling_type=kind, global_pooling=True)
     return b.reshape(out, (*x.shape[:2], *[1] * (x.ndim - 2)))
+
+
+@lowers("LpPool", "GlobalLpPool")
+def lp_pool(b: Builder, node: OnnxNode) -> Value:
+    x, p = node[0], node.attrs.get("p", 2)
+    enforce(x.ndim >= 3 and p > 0, "x must have N, C and an image's axes, and p must be positive.")
+    wide = b.cast(x, float64 if x.dtype is float64 else float32)  # a power may overflow a half
+    terms = b.op("square" if p == 2 else "abs", wide)
+    terms = b.op("pow", terms, b.constant(p, wide.dtype)) if p > 2 else terms
+    if node.op_type == "GlobalLpPool":
+        sums = b.op("sum", terms, axis=range(2, x.ndim), keepdim=True)
+    else:
+        sums = _window_sums(b, replace(node, inputs=[terms]))
+    if p > 1:
+        sums = b.op("sqrt", sums) if p == 2 else b.op("pow", sums, b.constant(1 / p, wide.dtype))
+    return b.cast(sums, x.dtype)
+
+
+@lowers("RoiAlign")
+def roi_align(b: Builder, node: OnnxNode) -> Value:
+    default = "half_pixel" if node.opset >= 16 else "output_half_pixel"
+    origin = node.attrs.get("coordinate_transformation_mode", default)
+    enforce(
+        origin in ("half_pixel", "output_half_pixel"),
+        f"coordinate_transformation_mode must be half_pixel or output_half_pixel, not '{origin}'.",
+    )
+    kept = ("mode", "sampling_ratio", "spatial_scale")
+    return b.op(
+        "roi_align",
+        *node.given,
+        output_size=[node.attrs.get(f"output_{side}", 1) for side in ("height", "width")],
+        aligned=origin == "half_pixel",
+        **{name: node.attrs[name] for name in kept if name in node.attrs},
+    )
+
+
+def _window_sums(b: Builder, node: OnnxNode) -> Value:
+    """Averages times the window's size. With padding for any overhang, that is their divisor."""
+    x, kernel = node[0], node.attrs["kernel_shape"]
+    axes, after = window_axes(node, x, kernel), []
+    for axis, size in zip(axes, x.shape[2:], strict=True):
+        overhang = -(axis.before + size + axis.after - axis.span) % axis.stride
+        starts_inside = axis.after + overhang < axis.span
+        after.append(axis.after + overhang * (starts_inside and node.attrs.get("ceil_mode", 0)))
+    pads = {"pads": [*(axis.before for axis in axes), *after], "auto_pad": "NOTSET", "ceil_mode": 0}
+    means = _pool(b, replace(node, attrs=node.attrs | pads), pooling_type="avg", exclusive=False)
+    return scaled(b, means, prod(kernel))
 
 
 def _pool(b: Builder, node: OnnxNode, **attrs: object) -> Value:

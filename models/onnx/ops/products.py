@@ -42,6 +42,11 @@ def gemm(b: Builder, node: OnnxNode) -> Value:
     return b.op("add", out, addend)
 
 
+@lowers("Det")
+def det(b: Builder, node: OnnxNode) -> Value:
+    return b.op("det", node[0])
+
+
 def product(b: Builder, x: Value, y: Value, trans_a: bool = False, trans_b: bool = False) -> Value:
     if not x.dtype.is_float:
         x, y = _transposed(b, x) if trans_a else x, _transposed(b, y) if trans_b else y
@@ -57,7 +62,8 @@ def integer_product(
     y: Value,
     x_zero: Value | None = None,
     y_zero: Value | None = None,
-    *requantising: Value,
+    *requantising: Value | None,
+    op: str = "integer_matmul",
 ) -> Value:
     """`y_zero` is one value, or one for each column."""
     rows = b.reshape(x, (1, x.size)) if x.ndim == 1 else x
@@ -68,9 +74,7 @@ def integer_product(
         y_zero = y_zero and _transposed(
             b, b.reshape(y_zero, (1, 1, *y_zero.shape)[-max(2, y_zero.ndim) :])
         )
-    out = b.op(
-        "integer_matmul", rows, columns, x_zero, y_zero, *requantising, transpose_y=y.constant
-    )
+    out = b.op(op, rows, columns, x_zero, y_zero, *requantising, transpose_y=y.constant)
     *batch, m, n = out.shape
     return b.reshape(out, (*batch, *[m] * (x.ndim > 1), *[n] * (y.ndim > 1)))
 

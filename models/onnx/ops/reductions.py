@@ -42,6 +42,15 @@ def reduce_l2(b: Builder, node: OnnxNode) -> Value:
     return b.cast(b.op("sqrt", _reduce(b, node, "sum", b.op("square", wide))), x.dtype)
 
 
+@lowers("ReduceLogSum", "ReduceLogSumExp")
+def reduce_log(b: Builder, node: OnnxNode) -> Value:
+    x = node[0]
+    wide = x if x.dtype.is_float else b.cast(x, float64)
+    if node.op_type == "ReduceLogSum":
+        return b.cast(b.op("log", _reduce(b, node, "sum", wide)), x.dtype)
+    return b.cast(_reduce(b, node, "logsumexp", wide), x.dtype)
+
+
 @lowers("ArgMax", "ArgMin")
 def position(b: Builder, node: OnnxNode) -> Value:
     return b.op(
@@ -61,11 +70,16 @@ def top_k(b: Builder, node: OnnxNode) -> tuple[Value, ...]:
     return b.ops("topk", node[0], k=k, axis=axis, largest=bool(node.attrs.get("largest", 1)))
 
 
-@lowers("CumSum")
+@lowers("CumSum", "CumProd")
 def cumsum(b: Builder, node: OnnxNode) -> Value:
     (axis,) = b.ints(node[1])
     flags = {name: bool(node.attrs.get(name)) for name in ("exclusive", "reverse")}
-    return b.op("cumsum", node[0], axis=normal_axis(axis, node[0].ndim), **flags)
+    return b.op(node.op_type.lower(), node[0], axis=normal_axis(axis, node[0].ndim), **flags)
+
+
+@lowers("LogCumSumExp")
+def log_cumsum_exp(b: Builder, node: OnnxNode) -> Value:
+    return b.op("logcumsumexp", node[0], axis=normal_axis(node.attrs.get("axis", 0), node[0].ndim))
 
 
 def _reduce(b: Builder, node: OnnxNode, op: str, x: Value) -> Value:

@@ -1,14 +1,17 @@
 """Interpolation."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.resize import scaled_size
+from xpusim.memory.buffer import as_shape
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers, normal_axis
+from xpusim.numerics.arrays import Array
 
 _RENAMED = {
     "coordinate_transformation_mode": "coordinates",
@@ -81,3 +84,25 @@ def grid_sample(b: Builder, node: OnnxNode) -> Value:
 def _mode(node: OnnxNode, default: str) -> str:
     """Older opsets say bilinear and bicubic."""
     return str(node.attrs.get("mode", default)).removeprefix("bi")
+
+
+@lowers("AffineGrid")
+def affine_grid(b: Builder, node: OnnxNode) -> Value:
+    theta, (batch, _, *image) = node[0], as_shape(b.ints(node[1]))
+    rank, corners = len(image), node.attrs.get("align_corners")
+    enforce(
+        theta.shape == (batch, rank, rank + 1),
+        f"For that size, theta must be {[batch, rank, rank + 1]}.",
+    )
+
+    def points() -> Array:
+        """Each pixel's coordinates from -1 to 1, the last axis's first, and then a 1."""
+        lines = [
+            np.linspace(-1, 1, size) * (1 if corners else (size - 1) / max(1, size))
+            for size in image
+        ]
+        columns = [*np.meshgrid(*lines, indexing="ij")[::-1], np.ones(image)]
+        return np.stack(columns, -1).reshape(-1, rank + 1).astype(theta.dtype.numpy)
+
+    grid = b.weight(b.layer, as_shape((prod(image), rank + 1)), theta.dtype, points)
+    return b.reshape(b.op("matmul", grid, theta, transpose_y=True), (batch, *image, rank))
