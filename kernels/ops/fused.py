@@ -186,7 +186,7 @@ def _narrowed(ctx: Context, work: Gemm | Convolution, a: _Factor, b: _Factor) ->
     work = replace(work, dtype=dtype, tf32=work.tf32 and not is_narrow)
     # A runtime lays narrow operands out as its matrix engines read them.
     if isinstance(work, Convolution):
-        return replace(work, channels_last=work.channels_last or is_narrow)
+        return replace(work, channels_last=True)
     if is_narrow:
         work = replace(work, trans_a=False, trans_b=True, block_scaled=bool(a.block or b.block))
     return replace(work, b_dtype=b.levels if b.levels and b.levels.bits < dtype.bits else None)

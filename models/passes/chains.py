@@ -59,6 +59,10 @@ class _Chainer:
             if joiner is None:
                 break
             members.append(joiner)
+        own = [each for each in members if each.op in _QUANTISED and not each.inputs[0].constant]
+        factors = [self._producers.get(core.inputs[0])] if core else []
+        if not own and not any(each and each.op == DEQUANTISE for each in factors):
+            members = [last]  # narrow weights alone change nothing of what a library fuses
         # Levels are widened as they are loaded, by every launch that reads them.
         for reader in list(members):
             for at, value in enumerate(reader.inputs):

@@ -59,6 +59,9 @@ def run(case):
 
 def assert_matches(got, want, case):
     assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    if want.dtype.itemsize == 1:
+        np.testing.assert_array_equal(got.astype(float), want.astype(float))
+        return
     if want.dtype.kind in "iub":
         np.testing.assert_array_equal(got, want)
         return

@@ -3,7 +3,6 @@
 import onnx_exclusions_nn
 
 EXCLUSIONS = onnx_exclusions_nn.EXCLUSIONS | {
-    r"^test_cast(like)?_.*(FLOAT[468]|INT[24])": "No device has such narrow types.",
     r"^test_equal_string": "No device has strings.",
     r"^test_identity_(sequence|opt)$": "Sequences and optionals are not tensors.",
     r"^test_training_dropout(_default)?(_mask)?$": "Training mode needs ONNX's random numbers.",
