@@ -15,7 +15,7 @@ from xpusim.studies.pytorch.prediction import exported, predict_run
 from xpusim.studies.pytorch.runs import TORCH_PRECISIONS, is_channels_last, practice_of
 from xpusim.studies.scores import Prediction
 
-_FUSING = ("patterns", "batch-norm", "conv-fusion", "gemm-epilogues")
+_FUSING = ("patterns", "attention", "batch-norm", "conv-fusion", "gemm-epilogues")
 
 
 def predict_whole(row: Row, rigs: Rigs, folder: Path) -> Prediction:
@@ -33,7 +33,8 @@ def predict_whole(row: Row, rigs: Rigs, folder: Path) -> Prediction:
 def estimate_model(row: Row, spec: DeviceSpec, model: onnx.ModelProto | None = None) -> Report:
     """The report for a row's model, under the passes that stand for how it was run.
 
-    GPUs were measured in eager mode. CPUs and XPUs ran a compiled graph, with every pass.
+    GPUs were measured in eager mode. CPUs and XPUs ran a compiled graph, whose stack was
+    fitted with every pass but the one that fuses attention.
     """
     model = model or architectures.build(
         row.text("model"), row.integer("batch"), row.integer("image_size_or_seq")
@@ -44,6 +45,7 @@ def estimate_model(row: Row, spec: DeviceSpec, model: onnx.ModelProto | None = N
     )
     if is_channels_last(row):
         options["layouts"] = {"input": "NHWC"}
+    options["no_pass"] = ("attention",)
     if spec.kind == "gpu":
         # Eager mode fuses nothing, but it keeps a permuted image channels-last, as `layout` does.
         options["no_pass"] = _FUSING

@@ -9,13 +9,29 @@ from xpusim.devices import InvalidArgument
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph
-from xpusim.models.passes import batch_norm, epilogues, layout, patterns, precision, vendor, views
+from xpusim.models.passes import (
+    attention,
+    batch_norm,
+    epilogues,
+    layout,
+    patterns,
+    precision,
+    vendor,
+    views,
+)
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.passes.rewriting import Pinned, Rewriter
 from xpusim.models.recording import Recorder, price_together
 
 PassName: TypeAlias = Literal[
-    "constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues", "layout", "views"
+    "constants",
+    "patterns",
+    "attention",
+    "batch-norm",
+    "conv-fusion",
+    "gemm-epilogues",
+    "layout",
+    "views",
 ]
 PASSES: tuple[PassName, ...] = get_args(PassName)
 Stage: TypeAlias = Callable[[Graph, Builder], Graph]
@@ -109,6 +125,7 @@ class PassManager:
         stages: list[tuple[str, Stage, bool]] = [
             ("constants", fold_constants, True),
             ("patterns", fusing(patterns.fuse), True),
+            ("attention", fusing(attention.fuse), True),
             # Weights are folded while they are at their widest.
             ("widening", convert, wanted == "float32"),
             ("batch-norm", fusing(batch_norm.fold), True),

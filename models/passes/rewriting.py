@@ -40,6 +40,9 @@ class Rewriter:
     def anchors(self, *ops: str) -> Iterable[Node]:
         return (node for node in self.graph.nodes if node.op in ops and self._is_free(node))
 
+    def is_pinned(self, op: str) -> bool:
+        return self._pinned(op)
+
     def producer(self, value: Value) -> Node | None:
         node = self._producers.get(value)
         return node if node and not self._pinned(node.op) else None

@@ -294,6 +294,7 @@ def test_savings_are_what_switching_a_pass_off_costs(n, device, precision, slack
     x = n.conv(n.MaxPool(residual_block(n, x), kernel_shape=[2, 2]))
     y = SPELLINGS["gelu torch"](n, n.Add(n.dense(n.Flatten(x)), n.noise(8)))
     y = n.Mul(*n.Split(y, axis=1, num_outputs=2, outputs=2))
+    y = n.MatMul(n.Softmax(n.MatMul(y, n.input(4, 16))), n.input(16, 4))
     options = {"precision": precision, "l3_plan": "none"}
     on = n.estimate(y, device, what_if=True, **options)
     assert [each.name for each in on.model.passes] == list(PASSES)

@@ -56,7 +56,7 @@ LOGITS = {
 
 def kernels(model):
     """Its launches in eager mode, which folds no constants and fuses nothing."""
-    eager = ["constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues"]
+    eager = ["constants", "patterns", "attention", "batch-norm", "conv-fusion", "gemm-epilogues"]
     options = {"no_pass": eager, "precision": "float32", "what_if": False, "checks": False}
     return [launch.name for launch in runner.estimate(model, "t4", **options).launches]
 
