@@ -82,7 +82,7 @@ def quantise_symmetric(rows: Array, dtype: np.dtype[Any], block: int) -> tuple[A
 
 
 def dequantise(x: Array, scale: Array, zero_point: Array | None, out: Array) -> None:
-    centred = widened(x).astype(np.float64 if x.itemsize > 2 else np.float32)
+    centred: Array = widened(x).astype(np.float64 if x.itemsize > 2 else np.float32)
     if zero_point is not None:
         centred -= widen(widened(zero_point))
     np.multiply(centred, widen(widened(scale)), out=out, casting="unsafe")
@@ -105,7 +105,8 @@ def _store_levels(ratio: Array, zero_point: Array | None, out: Array, saturate: 
         _saturate(ratio, zero_point, out)
     else:
         _saturate(ratio, zero_point, whole := np.empty(out.shape, np.int8))
-        out[...] = np.clip(whole, *map(int, level_range(out.dtype))).astype(out.dtype)
+        low, high = level_range(out.dtype)
+        out[...] = whole.clip(int(low), int(high)).astype(out.dtype)
 
 
 def _saturate(ratio: Array, zero_point: Array | None, out: Array) -> None:

@@ -18,9 +18,12 @@ _BASIS_OF_WORK = {
     "extrapolated": "90%; this work extrapolated, though other work was measured on this device",
     "assumed": "assumed: the device is validated, but not for this work",
 }
-_WAITS = ("launch", "latency", "row_latency", "fetch_latency", "other")
+_WAITS = ("launch", "latency", "row_latency", "fetch_latency", "plan_blocks", "other")
 _MEMORIES = ("gm", "l2", "l3", "llc", "_port", "link", "transforms", "to_nhwc", "split_k")
-_COPIES = ("partial_results", "sort_passes", "transposes", "repack_weights", "page_faults")
+_COPIES = (
+    *("partial_results", "sort_passes", "transposes", "repack_weights", "page_faults"),
+    *("split_keys", "store_tokens", "cast_tokens"),
+)
 _ON_CHIP = ("on_chip_memory", "load_store_unit")
 
 

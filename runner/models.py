@@ -1,6 +1,6 @@
 """A model as a target."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
@@ -107,7 +107,7 @@ class _Planner:
         batch = plan.program.batch
         if batch and batch > 1 and 0 < (most := self.largest_batch(plan, inputs, True)) < batch:
             return f"The largest batch that fits is {most:,}."
-        narrower = "--precision float16 or " * (self._settings.precision in ("native", "float32"))
+        narrower = _narrower(plan)
         if plan.weight_bytes > self._spec.gm.size:
             return f"The weights alone do not fit; try {narrower}a larger device."
         return f"Try {narrower}smaller inputs."
@@ -117,6 +117,18 @@ class _Planner:
         most = plan and self.largest_batch(plan, inputs, True)
         is_cause = most and most < model_inputs.batch_of(inputs)
         return f". The largest batch that fits is {most:,}." if is_cause else ""
+
+
+def _narrower(plan: MemoryPlan) -> str:
+    """The precision that would halve most of its weights, if there is one, for a hint."""
+    by_bits = Counter[int]()
+    for weight in plan.weights:
+        by_bits[weight.dtype.bits] += weight.nbytes
+    bits = max(by_bits, key=by_bits.__getitem__, default=32)
+    name = {32: "float16", 16: "w8a16"}.get(bits)
+    if plan.program.settings.precision in ("int8", "fp8", "w8a16"):
+        name = "w4a16"
+    return f"--precision {name} or " if name else ""
 
 
 class ModelJob:

@@ -79,7 +79,7 @@ def run_chain(ctx: Context, inputs: Sequence[Tensor], chain: Chain) -> list[Tens
     outputs = [ctx.empty(each.shape, each.dtype, name="out") for each in results]
     if not outputs[0].size:
         return outputs
-    step, main = max(launches, key=lambda launch: _weight(launch[1].work))
+    step, main = max(launches, key=_weight)
     reads, name, work = {f"x{at}": x.region() for at, x in enumerate(inputs)}, main.name, main.work
     if isinstance(work, Gemm | Convolution):
         a, b = (_factor(step, side, makers, tensors) for side in (0, 1))
@@ -125,11 +125,12 @@ def _calls(
         yield step, results
 
 
-def _weight(work: Work) -> tuple[int, float]:
-    """The launch that is highest in this order gives the chain its structure."""
-    if isinstance(work, Gemm | Convolution):
-        return 2, 0
-    return (0, work.elements * (1 + work.ops)) if isinstance(work, Streaming) else (1, 0)
+def _weight(launch: tuple[Step, Request]) -> tuple[int, bool, float]:
+    """The launch that is highest in this order gives the chain its structure and its name."""
+    (op, *_), work = launch[0], launch[1].work
+    if isinstance(work, Streaming):
+        return 0, "quanti" not in op, work.elements * (1 + work.ops)
+    return 1 + isinstance(work, Gemm | Convolution), True, 0
 
 
 def _with_arithmetic(work: Work, others: Sequence[Work]) -> Work:

@@ -108,7 +108,9 @@ def _as_one(members: list[Node]) -> Node:
     slots = dict(zip([*inputs, *(x for node in members for x in node.outputs)], count()))
 
     def numbered(arg: Argument) -> Slots:
-        return slots[arg] if isinstance(arg, Value) else arg and tuple(slots[x] for x in arg)
+        if isinstance(arg, Value):
+            return slots[arg]
+        return None if arg is None else tuple(slots[x] for x in arg)
 
     steps = (Step(e.op, tuple(map(numbered, e.args)), tuple(e.attrs.items())) for e in members)
     op = "fused_product" if any(node.op in PRODUCTS for node in members) else "fused_pass"

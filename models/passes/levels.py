@@ -3,7 +3,6 @@
 A tensor's levels are the narrow numbers that `dequantize_linear` turns into floats.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from operator import methodcaller
@@ -64,15 +63,10 @@ class _Narrower:
                     node.layer,
                 )
             )
-        elif node.op in _MOVES and (parts := self._moved(node, widening)):
+        elif node.op in _MOVES and (later := self._after(node, widening)):
             self._nodes += b.nodes
             b.nodes.clear()
-            args, attrs = (*parts, *widening.args[len(parts) :]), dict(widening.attrs)
-            if len(parts) > 1:  # every row has brought its own scales
-                axis = attrs.get("axis", 1) % widening.output.ndim
-                block = attrs.get("block_size") or widening.output.shape[-1]
-                attrs |= {"axis": -1, "block_size": block if axis else widening.output.shape[-1]}
-            self._add(Node(DEQUANTISE, args, attrs, node.outputs, node.layer))
+            self._add(later)
         else:
             self._add(node)
 
@@ -93,23 +87,28 @@ class _Narrower:
             and all(is_same(narrowing.arg(at), widening.arg(at)) for at in (1, 2))
         )
 
-    def _moved(self, move: Node, widening: Node) -> Sequence[Value]:
-        """The levels after the move, and their scales if those must move too. Empty if none can."""
-        b, (levels, *scales), op = self._b, widening.inputs, move.op
-        takes_rows = op == "gather" and levels.ndim == 2 and move.attrs.get("axis", 0) % 2 == 0
+    def _after(self, move: Node, widening: Node) -> Node | None:
+        """The widening of the moved levels, if they can be moved."""
+        (levels, *scales), attrs = widening.inputs, dict(widening.attrs)
+        takes_rows = move.op == "gather" and levels.ndim == 2 and move.attrs.get("axis", 0) % 2 == 0
         has_whole_rows = takes_rows and levels.shape[1] % levels.dtype.per_byte == 0
-        if not (levels.dtype in MOVABLE or op == RESHAPE or has_whole_rows) or not move.output.size:
-            return []
-        parts = [levels]
+        can_move = levels.dtype in MOVABLE or move.op == RESHAPE or has_whole_rows
+        if not (can_move and move.output.size and (takes_rows or scales[0].size == 1)):
+            return None
+
+        def moved(x: Value) -> Value:
+            return self._b.op(move.op, x, *move.args[1:], **move.attrs)
+
         if scales[0].size > 1:
-            is_by_column = widening.attrs.get("axis", 1) % levels.ndim == 1
-            is_usable = takes_rows and is_by_column == bool(widening.attrs.get("block_size"))
-            if not (is_usable and len(scales[0].shape) and scales[0].shape[0] == levels.shape[0]):
-                return []
-            parts += [self._as_rows(each) for each in scales]
-            if not all(each.constant for each in parts):
-                return []
-        return [b.op(op, each, *move.args[1:], **move.attrs) for each in parts]
+            is_by_column, block = attrs.get("axis", 1) % 2, attrs.get("block_size")
+            if block or not is_by_column:  # every row brings its own scales
+                is_usable = bool(block) == is_by_column and scales[0].shape[0] == levels.shape[0]
+                if not (is_usable and all(each.constant for each in scales)):
+                    return None
+                scales = [moved(self._as_rows(each)) for each in scales]
+                attrs["block_size"] = block or levels.shape[1]
+            attrs["axis"] = -1
+        return Node(DEQUANTISE, (moved(levels), *scales), attrs, move.outputs, move.layer)
 
     def _as_rows(self, scales: Value) -> Value:
         """As a matrix, in a type that leaves no row in the middle of a byte."""

@@ -75,7 +75,9 @@ class _Retyper:
         for name, value in graph.outputs.items():
             source = self._made.get(value, value).source
             b.layer = source.layer if isinstance(source, Node) else name
-            outputs[name] = self._as(value, value.dtype)
+            outputs[name] = made = self._as(value, value.dtype)
+            if made is not value and not value.constant:
+                made.origin = made.origin or value.origin or value
         return Graph(graph.inputs, [], outputs).with_nodes(b.nodes)
 
     def _convert(self, node: Node) -> None:
