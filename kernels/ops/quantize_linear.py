@@ -20,7 +20,7 @@ from xpusim.sim import Reduction, Streaming
 
 _LEVELS = (int8, uint8, int16, uint16, int32)
 # A division, a rounding, the zero point and a clamp at each end.
-_QUANTISE_OPS = 1 + SPECIAL_OPS + 4
+QUANTISE_OPS = 1 + SPECIAL_OPS + 4
 
 
 @register("quantize_linear", EVERYWHERE, dtypes=[*FLOATS, int32])
@@ -57,7 +57,7 @@ def quantize_linear(
             out,
         )
 
-    _stream(ctx, "quantize_linear", x, scale, zero_point, out, _QUANTISE_OPS, compute)
+    _stream(ctx, "quantize_linear", x, scale, zero_point, out, QUANTISE_OPS, compute)
     return out
 
 

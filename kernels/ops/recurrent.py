@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from xpusim.devices import Context, Guard, Unimplemented, eigen, enforce_not_null
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like, enforce_rank
+from xpusim.kernels.ops.dynamic_products import dynamic_product
 from xpusim.kernels.ops.general import EVERYWHERE, FLOATS
 from xpusim.kernels.ops.products import (
     Epilogue,
@@ -18,9 +19,9 @@ from xpusim.kernels.ops.products import (
     multiplies_in_int16,
     submit_product,
 )
-from xpusim.memory import Buffer, Region, Tensor, int32
+from xpusim.memory import Buffer, Region, Tensor, int8, int32, uint8
 from xpusim.numerics.activations import ACTIVATIONS, Function
-from xpusim.numerics.arrays import Array
+from xpusim.numerics.arrays import Array, Shape
 from xpusim.numerics.cells import Gates
 from xpusim.numerics.halves import widen
 from xpusim.numerics.products import matrix_product
@@ -34,6 +35,26 @@ _Product: TypeAlias = Callable[[Region, Region], None]
 MAX_STEPS = 2**17
 
 
+class _Weights(NamedTuple):
+    """With a scale they are 8-bit."""
+
+    values: Tensor
+    scale: Tensor | None = None
+    zero_point: Tensor | None = None
+
+    def check(self, name: str, x: Tensor, shape: Shape, why: str) -> None:
+        values, scale, zero_point = self
+        is_narrow = scale is not None and values.dtype in (int8, uint8)
+        enforce_like(name, values, values.dtype if is_narrow else x.dtype, shape, why)
+        enforce(is_narrow or not (scale or zero_point), f"Only an 8-bit {name} takes a scale.")
+        for part, each, dtype in (
+            ("scale", scale, x.dtype),
+            ("zero_point", zero_point, values.dtype),
+        ):
+            wanted = shape[: 1 if each and each.ndim == 1 else 2]
+            enforce_like(f"{name}_{part}", each, dtype, wanted, "one for each direction, or row")
+
+
 @register("lstm", EVERYWHERE, dtypes=FLOATS, outputs=("out", "hidden", "cell"))
 def lstm(
     ctx: Context,
@@ -45,6 +66,10 @@ def lstm(
     initial_hidden: Tensor | None = None,
     initial_cell: Tensor | None = None,
     peepholes: Tensor | None = None,
+    weight_scale: Tensor | None = None,
+    weight_zero_point: Tensor | None = None,
+    recurrence_scale: Tensor | None = None,
+    recurrence_zero_point: Tensor | None = None,
     *,
     direction: Direction = "forward",
     activations: Sequence[str] = ("sigmoid", "tanh", "tanh"),
@@ -56,8 +81,13 @@ def lstm(
 
     `out` is [steps, directions, batch, size], and is zero past a sequence's length. `activations`
     are for one direction or for each, and take their parameters from `activation_params` in turn.
+    Weights that have a scale are 8-bit, and what they multiply is quantised by its own range.
     """
-    layer = _Layer(ctx, "lstm", 4, x, weight, recurrence, bias, lengths, direction)
+    weights = (
+        _Weights(weight, weight_scale, weight_zero_point),
+        _Weights(recurrence, recurrence_scale, recurrence_zero_point),
+    )
+    layer = _Layer(ctx, "lstm", 4, x, weights, bias, lengths, direction)
     size = layer.size
     enforce_like("peepholes", peepholes, x.dtype, (layer.directions, 3 * size), "directions, 3 * n")
     rules = _gates(layer, 3, activations, activation_params, clip)
@@ -101,7 +131,8 @@ def gru(
     linear_before_reset: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """A GRU; see `lstm`. Without `linear_before_reset`, each step takes a second product."""
-    layer = _Layer(ctx, "gru", 3, x, weight, recurrence, bias, lengths, direction)
+    weights = _Weights(weight), _Weights(recurrence)
+    layer = _Layer(ctx, "gru", 3, x, weights, bias, lengths, direction)
     rules = _gates(layer, 2, activations, activation_params, clip)
     hidden = layer.state("hidden", initial_hidden)
     for run, (gates, ops) in zip(layer.runs(), rules, strict=False):
@@ -126,7 +157,8 @@ def simple_rnn(
     clip: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """A recurrent layer with no gates; see `lstm`."""
-    layer = _Layer(ctx, "simple_rnn", 1, x, weight, recurrence, bias, lengths, direction)
+    weights = _Weights(weight), _Weights(recurrence)
+    layer = _Layer(ctx, "simple_rnn", 1, x, weights, bias, lengths, direction)
     rules = _gates(layer, 1, activations, activation_params, clip)
     hidden = layer.state("hidden", initial_hidden)
     for run, (gates, ops) in zip(layer.runs(), rules, strict=False):
@@ -190,23 +222,21 @@ class _Layer:
     name: str
     gates: int
     x: Tensor
-    weight: Tensor
-    recurrence: Tensor
+    # Those of the inputs, and those of the state.
+    weights: tuple[_Weights, _Weights]
     bias: Tensor | None
     lengths: Tensor | None
     direction: Direction
 
     def __post_init__(self) -> None:
-        x, gates = self.x, self.gates
+        x, gates, (weight, recurrence) = self.x, self.gates, self.weights
         enforce_rank("x", x, "steps, batch, features")
-        enforce_rank("recurrence", self.recurrence, f"directions, {gates} * size, size")
-        (self.steps, self.batch, features), self.size = x.shape, self.recurrence.shape[2]
+        enforce_rank("recurrence", recurrence.values, f"directions, {gates} * size, size")
+        (self.steps, self.batch, features), self.size = x.shape, recurrence.values.shape[2]
         self.directions = count = 2 if self.direction == "bidirectional" else 1
         rows, why = gates * self.size, f"directions, {gates} * size"
-        enforce_like(
-            "recurrence", self.recurrence, x.dtype, (count, rows, self.size), f"{why}, size"
-        )
-        enforce_like("weight", self.weight, x.dtype, (count, rows, features), f"{why}, features")
+        recurrence.check("recurrence", x, (count, rows, self.size), f"{why}, size")
+        weight.check("weight", x, (count, rows, features), f"{why}, features")
         enforce_like("bias", self.bias, x.dtype, (count, 2 * rows), f"{why} twice over")
         enforce_like("lengths", self.lengths, int32, (self.batch,), "one for each sequence")
         if count * self.steps > MAX_STEPS:
@@ -241,7 +271,7 @@ class _Run:
         self.steps = range(layer.steps)[:: -1 if index or layer.direction == "reverse" else 1]
         rows, features = layer.steps * layer.batch, layer.x.shape[2]
         self._inputs = self.scratch("inputs", rows, layer.gates)
-        project = self._product(layer.weight, 0, layer.gates, 0, rows)
+        project = self._product(0, 0, layer.gates, rows)
         project(layer.x.buffer.view((rows, features)), self._inputs)
 
     def scratch(self, name: str, rows: int, gates: int) -> Region:
@@ -256,7 +286,7 @@ class _Run:
         return _entry(self._inputs.buffer, step, self.layer.batch, self._inputs.shape[1])
 
     def recurrent_product(self, first: int, gates: int) -> _Product:
-        return self._product(self.layer.recurrence, first, gates, 1, self.layer.batch)
+        return self._product(1, first, gates, self.layer.batch)
 
     def gate(
         self,
@@ -301,12 +331,16 @@ class _Run:
             compute=compute,
         )
 
-    def _product(self, weights: Tensor, first: int, gates: int, half: int, m: int) -> _Product:
-        """By some gates' weights, plus their biases from one `half` of this direction's."""
+    def _product(self, half: int, first: int, gates: int, m: int) -> _Product:
+        """By some gates' weights, plus their biases: the inputs' in `half` 0, the state's in 1."""
         layer, ctx, name = self.layer, self.layer.ctx, f"{self.layer.name}_product"
+        weights, scale, zero_point = layer.weights[half]
         (_, rows, k), n, start = weights.shape, gates * layer.size, first * layer.size
         matrix = (weights.buffer + (self.index * rows + start) * k).view((n, k))
         bias = layer.bias and (layer.bias.buffer + (2 * self.index + half) * rows + start).view(n)
+        if scale and k:
+            own = {"scale": self._own(scale), "zero_point": zero_point and self._own(zero_point, 1)}
+            return dynamic_product(ctx, self._guard, name, m, matrix, bias=bias, **own)
         work = Gemm(m, n, k, weights.dtype, "x", "weight", trans_b=True)
         contract, epilogue, limit = matrix_product(False, True), Epilogue(bias), None
         if multiplies_in_int16(ctx, work.dtype) and k:
@@ -315,6 +349,11 @@ class _Run:
         return lambda x, out: submit_product(
             ctx, name, work, contract, x, matrix, out, epilogue, b_is_weight=True, b_max=limit
         )
+
+    def _own(self, values: Tensor, *ones: int) -> Region:
+        """This direction's share of them."""
+        count = values.size // self.layer.directions
+        return (values.buffer + self.index * count).view((count, *ones))
 
 
 def _entry(buffer: Buffer, position: int, rows: int, columns: int) -> Region:

@@ -60,6 +60,21 @@ def test_attributes(op, attrs):
     n.matches(layer(n, op, **attrs))
 
 
+@pytest.mark.parametrize("scales", [(2,), (2, 24)])
+def test_an_lstm_with_8_bit_weights(scales):
+    n = RuntimeNet()
+    weights = [n.integers("int8", -64, 64, 2, depth, 24) for depth in (4, 6)]
+    grids = [(n.noise(*scales, low=0.005, high=0.01), np.zeros(scales, "int8")) for _ in weights]
+    operands = n.input(5, 3, 4), *weights, n.noise(2, 48), *[None] * 4, *grids[0], *grids[1]
+    outputs = n.ms.DynamicQuantizeLSTM(
+        *operands, hidden_size=6, direction="bidirectional", outputs=3
+    )
+    # A last bit may round the state to the next of its 256 levels.
+    launches = n.matches(outputs, 2e-3).launches
+    assert sum(each.name == "dynamic_quantize" for each in launches) == 2 * (1 + 5)
+    n.check(outputs, A100, precision="float16")
+
+
 @pytest.mark.parametrize(("device", "precision"), [(K200, "native"), (A100, "float16")])
 @pytest.mark.parametrize(("op", "attrs"), CELLS)
 def test_other_precisions(op, attrs, device, precision):

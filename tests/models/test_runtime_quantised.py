@@ -104,6 +104,16 @@ def test_products_that_give_floats(n, columns):
     n.check(outputs, A100, 0.03, precision="float16")
 
 
+def test_embeddings(n):
+    tokens, segments = (n.given(n.integers("int32", 0, top, 2, 4)) for top in (9, 2))
+    tables = [levels(n, "uint8", *shape) for shape in ((9, 8), (6, 8), (2, 8), (8,), (8,))]
+    scales, zeros = zip(*(grid("uint8", i / 100, i) for i in range(1, 6)), strict=True)
+    mask = n.given(np.int32([[1, 1, 1, 0], [1, 0, 0, 0]]))
+    n.matches(
+        n.ms.QEmbedLayerNormalization(tokens, segments, *tables, mask, *scales, *zeros, outputs=2)
+    )
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int16"])
 def test_quantise_and_dequantise(n, dtype):
     parameters = n.noise(3, low=0.01, high=0.02), n.integers(dtype, 60, 90, 3)

@@ -1,5 +1,6 @@
 """LSTM, GRU and RNN, each as one node however long its sequence."""
 
+from dataclasses import replace
 from typing import Any
 
 from xpusim.configs.errors import suggest
@@ -20,6 +21,13 @@ _ACTIVATIONS: dict[str, tuple[str, tuple[float, ...]]] = {
     "elu": ("elu", (1.0,)),
 }
 _SWAP = (1, 0, 2)
+
+
+@lowers("com.microsoft.DynamicQuantizeLSTM")
+def quantised_lstm(b: Builder, node: OnnxNode) -> tuple[Value, ...]:
+    """Its weights have their gates last."""
+    weights = [b.transpose(node[position], (0, 2, 1)) for position in (1, 2)]
+    return recurrent(b, replace(node, op_type="LSTM", inputs=[node[0], *weights, *node.inputs[3:]]))
 
 
 @lowers(*_OPERATORS)

@@ -63,18 +63,28 @@ def skip_layer_norm(b: Builder, node: OnnxNode) -> tuple[Value | None, ...]:
     return out, None, None, *total
 
 
-@lowers("com.microsoft.EmbedLayerNormalization")
+@lowers("com.microsoft.EmbedLayerNormalization", "com.microsoft.QEmbedLayerNormalization")
 def embed_layer_norm(b: Builder, node: OnnxNode) -> tuple[Value | None, ...]:
     tokens, segments, mask = node[0], node.optional(1), node.optional(7)
     enforce(tokens.ndim == 2, "input_ids must be [batch, sequence].")
     batch, count = tokens.shape
-    positions = node.optional(8) or b.weight(b.layer, (count,), int64, lambda: np.arange(count))
-    words = b.op("gather", node[2], tokens)
+    is_quantised = node.op_type.startswith("Q")
+
+    def floats(position: int, rows: Value | None = None) -> Value:
+        """Rows are gathered first, so that a quantised table stays narrow."""
+        values = b.op("gather", node[position], rows) if rows else node[position]
+        if is_quantised:
+            return b.op("dequantize_linear", values, node[position + 6], node[position + 11])
+        return values
+
+    positions = None if is_quantised else node.optional(8)
+    positions = positions or b.weight(b.layer, (count,), int64, lambda: np.arange(count))
+    words = floats(2, tokens)
     if segments:
-        words = b.op("add", words, b.op("gather", node[4], segments))
+        words = b.op("add", words, floats(4, segments))
     attrs = {"epsilon": node.attrs.get("epsilon", _EPSILON), "keep_sum": node.wants(2)}
-    places = b.op("gather", node[3], positions)
-    out, *total = b.ops("skip_layer_norm", words, places, node[5], node[6], **attrs)
+    operands = words, floats(3, positions), floats(5), floats(6)
+    out, *total = b.ops("skip_layer_norm", *operands, **attrs)
     if mask:
         return out, b.cast(b.op("sum", mask, axis=[1]), int32), *total
     return out, b.op("full", shape=(batch,), value=0, dtype="int32"), *total
