@@ -1,7 +1,5 @@
 """Discrete Fourier transforms of arrays whose last axis is (real) or (real, imaginary)."""
 
-from math import ceil, log2
-
 import numpy as np
 
 from xpusim.numerics.arrays import Array
@@ -18,7 +16,7 @@ def fft_ops(length: int, real: bool) -> float:
         while rest % radix == 0:
             rest, stages = rest // radix, stages + radix
     if rest > 1:  # Bluestein's algorithm: two transforms of a power of two over twice as long
-        padded = 2 ** ceil(log2(2 * length - 1))
+        padded = 1 << (2 * length - 2).bit_length()
         return 2 * fft_ops(padded, real=False) * padded / length
     return _OPS_PER_RADIX * stages / (1 + real)
 

@@ -130,6 +130,7 @@ def quantized_avg_pool2d(
     last = image_layout(x, data_format).channels_last
     batch, channels, *image = to_channels_first(x.shape) if last else x.shape
     work: Reduction | Streaming
+    size: Shape
     if kernel_size:
         window, size = conv_window(image, kernel_size, strides, paddings, dilations)
         size = window.ceiling_output(image) if ceil_mode else size

@@ -105,7 +105,7 @@ def lstm(
             return gates.lstm(inputs, recalled, cell, peepholes, input_forget)
 
         states = {"hidden": run.part(hidden), "cell": run.part(cell)}
-        own = peepholes and (peepholes.buffer + run.index * 3 * size).view((3, size))
+        own = _entry(peepholes.buffer, run.index, 3, size) if peepholes else None
         recall, recalled = run.recurrent_product(0, 4), run.scratch("recalled", layer.batch, 4)
         cost = 3 * ops[0] + ops[1] + ops[2] + 7 + 3 * bool(peepholes)
         for step in run.steps:
@@ -337,9 +337,13 @@ class _Run:
         weights, scale, zero_point = layer.weights[half]
         (_, rows, k), n, start = weights.shape, gates * layer.size, first * layer.size
         matrix = (weights.buffer + (self.index * rows + start) * k).view((n, k))
-        bias = layer.bias and (layer.bias.buffer + (2 * self.index + half) * rows + start).view(n)
+        place = (2 * self.index + half) * rows + start
+        bias = (layer.bias.buffer + place).view(n) if layer.bias else None
         if scale and k:
-            own = {"scale": self._own(scale), "zero_point": zero_point and self._own(zero_point, 1)}
+            own = {
+                "scale": self._own(scale),
+                "zero_point": self._own(zero_point, 1) if zero_point else None,
+            }
             return dynamic_product(ctx, self._guard, name, m, matrix, bias=bias, **own)
         work = Gemm(m, n, k, weights.dtype, "x", "weight", trans_b=True)
         contract, epilogue, limit = matrix_product(False, True), Epilogue(bias), None

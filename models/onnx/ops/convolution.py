@@ -87,12 +87,14 @@ def convolve(
     return lower(x, weights, axes)
 
 
-@lowers("Conv")
 def conv(b: Builder, node: OnnxNode) -> Value:
     def planar(x: Value, weights: Value, **attrs: object) -> Value:
         return b.op("conv2d", x, weights, node.optional(2), **attrs)
 
     return convolve(b, node, node[0], node[1], planar)
+
+
+lowers("Conv")(conv)
 
 
 @lowers("ConvTranspose")

@@ -135,7 +135,6 @@ def hard_sigmoid(b: Builder, node: OnnxNode) -> Value:
     return b.op("hardsigmoid", node[0], slope=slope, offset=offset)
 
 
-@lowers("Swish")
 def swish(b: Builder, node: OnnxNode) -> Value:
     x, alpha = node[0], node.attrs.get("alpha", 1.0)
     if alpha == 1:
@@ -143,12 +142,17 @@ def swish(b: Builder, node: OnnxNode) -> Value:
     return b.op("multiply", x, b.op("sigmoid", b.op("multiply", x, b.constant(alpha, x.dtype))))
 
 
-@lowers("Gelu")
+lowers("Swish")(swish)
+
+
 def gelu(b: Builder, node: OnnxNode) -> Value:
     approximate = node.attrs.get("approximate", "none")
     if approximate not in ("none", "tanh"):
         raise InvalidArgument(f"approximate must be none or tanh, not '{approximate}'.")
     return b.op("gelu", node[0], approximate=approximate == "tanh")
+
+
+lowers("Gelu")(gelu)
 
 
 @lowers("SwiGLU", "GeGLU")

@@ -30,7 +30,6 @@ def max_pool(b: Builder, node: OnnxNode) -> Value | tuple[Value, ...]:
     )
 
 
-@lowers("AveragePool")
 def average_pool(b: Builder, node: OnnxNode) -> Value:
     x, exclusive = node[0], not node.attrs.get("count_include_pad")
     out = _pool(b, node, pooling_type="avg", exclusive=exclusive)
@@ -45,6 +44,9 @@ def average_pool(b: Builder, node: OnnxNode) -> Value:
             "window that overhangs the padding; export it with explicit pads and no ceil_mode."
         )
     return out
+
+
+lowers("AveragePool")(average_pool)
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool")

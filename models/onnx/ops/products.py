@@ -19,7 +19,6 @@ def matmul(b: Builder, node: OnnxNode) -> Value:
     return product(b, node[0], node[1])
 
 
-@lowers("Gemm")
 def gemm(b: Builder, node: OnnxNode) -> Value:
     x, y, addend = node[0], node[1], node.optional(2)
     alpha, beta = node.attrs.get("alpha", 1.0), node.attrs.get("beta", 1.0)
@@ -40,6 +39,9 @@ def gemm(b: Builder, node: OnnxNode) -> Value:
         f"C, {list(addend.shape)}, must broadcast to the product, {list(out.shape)}.",
     )
     return b.op("add", out, addend)
+
+
+lowers("Gemm")(gemm)
 
 
 @lowers("Det")

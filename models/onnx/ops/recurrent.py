@@ -1,5 +1,6 @@
 """LSTM, GRU and RNN, each as one node however long its sequence."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,7 @@ _SWAP = (1, 0, 2)
 
 
 @lowers("com.microsoft.DynamicQuantizeLSTM")
-def quantised_lstm(b: Builder, node: OnnxNode) -> tuple[Value, ...]:
+def quantised_lstm(b: Builder, node: OnnxNode) -> Value | Sequence[Value | None]:
     """Its weights have their gates last."""
     weights = [b.transpose(node[position], (0, 2, 1)) for position in (1, 2)]
     return recurrent(b, replace(node, op_type="LSTM", inputs=[node[0], *weights, *node.inputs[3:]]))
@@ -52,7 +53,7 @@ def recurrent(b: Builder, node: OnnxNode) -> tuple[Value, ...]:
 
 def _attributes(node: OnnxNode) -> dict[str, Any]:
     given = node.attrs
-    attrs = {name: given[name] for name in ("direction", "clip") if name in given}
+    attrs: dict[str, Any] = {name: given[name] for name in ("direction", "clip") if name in given}
     attrs |= {name: True for name in ("input_forget", "linear_before_reset") if given.get(name)}
     if names := [name.lower() for name in given.get("activations", ())]:
         if node.op_type == "RNN" and given.get("direction") != "bidirectional":
