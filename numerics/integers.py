@@ -70,6 +70,23 @@ def dequantise(x: Array, scale: Array, zero_point: Array | None, out: Array) -> 
     np.multiply(centred, widen(scale), out=out, casting="unsafe")
 
 
+def add_levels(
+    terms: Iterable[tuple[Array, Array, Array | None]],
+    scale: Array,
+    zero_point: Array | None,
+    out: Array,
+) -> None:
+    """Store the levels for a sum of terms, each of which is levels, a scale and a zero point.
+
+    As in runtimes, it is taken in the result's steps. Calibration often makes one scale twice
+    another, and the ties that follow would not survive a trip through the values.
+    """
+    total = np.zeros(out.shape) + (0 if zero_point is None else zero_point)
+    for levels, step, zero in terms:
+        total += np.subtract(levels, 0 if zero is None else zero, dtype=np.float64) * (step / scale)
+    _saturate(np.asarray(total, np.float32), None, out)
+
+
 def range_parameters(x: Array, scale: Array, zero_point: Array) -> None:
     """Store the scale and zero point that spread the range of x, and 0, over 0 to 255."""
     low, high = x.min(initial=0), x.max(initial=0)

@@ -27,7 +27,7 @@ from xpusim.memory.layouts import to_channels_first, to_channels_last
 from xpusim.numerics import pooling, rows
 from xpusim.numerics.activations import ACTIVATIONS, EXP_OPS
 from xpusim.numerics.arrays import Array, Shape
-from xpusim.numerics.integers import dequantise, quantise_linear
+from xpusim.numerics.integers import add_levels, dequantise, quantise_linear
 from xpusim.sim.work import Reduction, Streaming, stride_along
 
 _BYTES = (int8, uint8)
@@ -176,9 +176,13 @@ def _submit(
     names = list(operands)
 
     def compute(out: Array, scale: Array, zero_point: Array | None, **arrays: Array) -> None:
-        floats = [np.empty(arrays[n].shape, np.float32) for n in names]
-        for n, each in zip(names, floats, strict=True):
-            dequantise(arrays[n], arrays[f"{n}_scale"], arrays[f"{n}_zero_point"], each)
+        given = [(arrays[n], arrays[f"{n}_scale"], arrays[f"{n}_zero_point"]) for n in names]
+        if formula is np.add:
+            add_levels(given, scale, zero_point, out)
+            return
+        floats = [np.empty(levels.shape, np.float32) for levels, _, _ in given]
+        for operand, each in zip(given, floats, strict=True):
+            dequantise(*operand, each)
         quantise_linear(np.asarray(formula(*floats)), scale, zero_point, np.float32, out)
 
     if (out := result.tensor).size:

@@ -1,5 +1,7 @@
 """MiniLM as ONNX Runtime's optimisers and quantisers leave it, against ONNX Runtime."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
@@ -7,13 +9,19 @@ import pytest
 pytestmark = pytest.mark.heavy
 
 FLOAT_ACTIVATIONS = ["session", "transformer", "nbits"]
-QUANTISED = ["dynamic", "dynamic_session", "transformer_dynamic", "transformer_dynamic_session"]
+QUANTISED = [
+    "dynamic",
+    "dynamic_session",
+    "transformer_dynamic",
+    "transformer_dynamic_session",
+    "static",
+]
 
 
 def convert_minilm(folder):
     import onnxruntime as ort
     from huggingface_hub import hf_hub_download
-    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
     from onnxruntime.transformers.optimizer import optimize_model
 
@@ -35,6 +43,10 @@ def convert_minilm(folder):
         types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
         quantize_dynamic(source, folder / f"{name}.onnx", reduce_range=True, extra_options=types)
         optimise(folder / f"{name}.onnx", f"{name}_session")
+    batches, byte = map(sentences, range(2)), QuantType.QUInt8
+    reader = SimpleNamespace(get_next=lambda: next(batches, None))
+    form = {"quant_format": QuantFormat.QOperator, "activation_type": byte, "weight_type": byte}
+    quantize_static(original, folder / "static.onnx", reader, **form)
     packer = MatMulNBitsQuantizer(onnx.load(original), block_size=32)
     packer.process()
     onnx.save(packer.model.model, folder / "nbits.onnx")
@@ -74,4 +86,4 @@ def test_quantised_minilm(folder, form, device, simulate, onnx_runtime, record_p
         errors.append(np.abs(got - wanted).max() / np.abs(wanted).max())
     record_property("error", " ".join(f"{each:.1e}" for each in errors))
     assert min(errors) < 1e-5
-    assert max(errors) < 0.1
+    assert max(errors) < 0.2

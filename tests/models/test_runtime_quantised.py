@@ -62,6 +62,14 @@ def test_only_operands_on_another_grid_are_requantised(n, dtype):
     assert len(assert_within_a_step(n, outputs).launches) == 4
 
 
+@pytest.mark.parametrize("zero", [0, 1])
+def test_ties_in_a_sum_round_as_in_onnx_runtime(n, zero):
+    """These are the scales that calibration gives to erf(x) + 1."""
+    x, step = n.given(np.arange(256, dtype=np.uint8)), np.float32(1 / 255)
+    one = np.uint8([255]), step, np.uint8(0)
+    n.matches(n.ms.QLinearAdd(x, 2 * step, np.uint8(128), *one, 2 * step, np.uint8(zero)))
+
+
 @pytest.mark.parametrize("last", [0, 1])
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_pools(n, rank, last):
