@@ -62,6 +62,14 @@ def test_only_operands_on_another_grid_are_requantised(n, dtype):
     assert len(assert_within_a_step(n, outputs).launches) == 4
 
 
+@pytest.mark.parametrize("zero", [0, 1])
+def test_ties_in_a_sum_round_as_in_onnx_runtime(n, zero):
+    """These are the scales that calibration gives to erf(x) + 1."""
+    x, step = n.given(np.arange(256, dtype=np.uint8)), np.float32(1 / 255)
+    one = np.uint8([255]), step, np.uint8(0)
+    n.matches(n.ms.QLinearAdd(x, 2 * step, np.uint8(128), *one, 2 * step, np.uint8(zero)))
+
+
 @pytest.mark.parametrize("last", [0, 1])
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_pools(n, rank, last):
@@ -102,6 +110,16 @@ def test_products_that_give_floats(n, columns):
     ]
     n.matches(outputs)
     n.check(outputs, A100, 0.03, precision="float16")
+
+
+def test_embeddings(n):
+    tokens, segments = (n.given(n.integers("int32", 0, top, 2, 4)) for top in (9, 2))
+    tables = [levels(n, "uint8", *shape) for shape in ((9, 8), (6, 8), (2, 8), (8,), (8,))]
+    scales, zeros = zip(*(grid("uint8", i / 100, i) for i in range(1, 6)), strict=True)
+    mask = n.given(np.int32([[1, 1, 1, 0], [1, 0, 0, 0]]))
+    n.matches(
+        n.ms.QEmbedLayerNormalization(tokens, segments, *tables, mask, *scales, *zeros, outputs=2)
+    )
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int16"])
