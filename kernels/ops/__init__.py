@@ -13,7 +13,6 @@ from xpusim.kernels.ops import (  # noqa: F401
     integer_products,
     logic,
     ordering,
-    packed_linear,
     quantised_linear,
     quantize_linear,
     quantized,

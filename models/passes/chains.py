@@ -59,7 +59,7 @@ class _Chainer:
             if joiner is None:
                 break
             members.append(joiner)
-        own = [each for each in members if each.op in _QUANTISED and not each.inputs[0].constant]
+        own = [each for each in members if each.op in _QUANTISED and not self._widens_weight(each)]
         factors = [self._producers.get(core.inputs[0])] if core else []
         if not own and not any(each and each.op == DEQUANTISE for each in factors):
             members = [last]  # narrow weights alone change nothing of what a library fuses
@@ -71,6 +71,10 @@ class _Chainer:
                     is_factor = reader.op in PRODUCTS and at < 2
                     members += [maker, *(self._views_behind(maker) if is_factor else [])]
         return list(dict.fromkeys(members))
+
+    def _widens_weight(self, node: Node) -> bool:
+        is_factor = all(each and each.op in PRODUCTS for each in self._readers[node.output])
+        return node.op == DEQUANTISE and node.inputs[0].constant and is_factor
 
     def _may_join(self, node: Node, members: list[Node]) -> bool:
         readers = [reader for value in node.outputs for reader in self._readers[value]]

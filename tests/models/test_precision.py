@@ -143,7 +143,9 @@ def test_integer_sums_are_scaled_before_they_are_narrowed(n, precision, with_bia
     sums = n.Add(sums, np.int32([1, 2, 3, 4])) if with_bias else sums
     y = n.Add(n.Mul(as_float(n, sums), n.Mul(scale, 1e-4)), n.noise(4))
     assert n.reference(sums)[sums].min() > 65504
-    assert n.launches(y, A100, precision=precision).split().count("cast") == 4
+    apart = n.launches(y, A100, precision=precision, no_pass=["quantised"])
+    assert apart.split().count("cast") == 4
+    assert n.launches(y, A100, precision=precision).endswith("quantize_linear matmul_int8")
 
 
 @halves
@@ -151,7 +153,7 @@ def test_quantisers_take_and_give_halves(n, precision):
     levels = 1 / 128, np.int8(0)
     y = n.Abs(n.DequantizeLinear(n.QuantizeLinear(n.Abs(n.input(4, 8)), *levels), *levels))
     expected = "cast abs quantize_linear dequantize_linear abs cast"
-    assert n.launches(y, A100, precision=precision) == expected
+    assert n.launches(y, A100, precision=precision, no_pass=["quantised"]) == expected
 
 
 def test_an_operator_without_halves_is_cast_around(n):

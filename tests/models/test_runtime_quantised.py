@@ -6,6 +6,7 @@ from graphs import A100, XEON
 from runtime_graphs import BACKENDS, RuntimeNet
 
 from xpusim.devices import InvalidArgument
+from xpusim.memory import as_dtype
 
 BYTES = ["uint8", "int8"]
 
@@ -157,6 +158,28 @@ def test_packed_weights_stay_packed(n, device):
     stored = 2**20 // 2 + 2**20 // 16 * 4
     assert report.model.weight_bytes == stored
     assert stored <= report.memory["gm"].read_bytes < 1.5 * stored
+
+
+@pytest.mark.parametrize(("k", "quant_type", "transposed"), [(32, 0, 1), (32, 1, 0), (21, 1, 1)])
+def test_matmul_bnb4(n, k, quant_type, transposed):
+    codes, scales = n.integers("uint8", 0, 256, -(-5 * k // 2)), n.noise(-(-5 * k // 16))
+    attrs = {"K": k, "N": 5, "block_size": 16, "quant_type": quant_type, "transB": transposed}
+    n.matches(n.ms.MatMulBnb4(n.input(3, k if transposed else 5), codes, scales, **attrs))
+
+
+@pytest.mark.parametrize("has_zeros", [False, True])
+@pytest.mark.parametrize(("dtype", "bits"), [("int4", 4), ("uint4", 4), ("uint8", 4), ("uint8", 8)])
+def test_gather_block_quantized(n, dtype, bits, has_zeros):
+    per_byte, top = (8 // bits, 256) if dtype == "uint8" else (1, 8)
+    table, zeros = (n.integers(as_dtype(dtype).numpy, 0, top, 300, c // per_byte) for c in (64, 2))
+    operands = (
+        table,
+        n.given(np.int64([[299, 0, -2]])),
+        n.noise(300, 2),
+        zeros if has_zeros else None,
+    )
+    report = n.matches(n.ms.GatherBlockQuantized(*operands, block_size=32, bits=bits))
+    assert report.memory["gm"].peak_bytes < 300 * 64 * bits / 8 + 8000
 
 
 def test_bad_operands_are_refused(n):

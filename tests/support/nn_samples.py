@@ -3,6 +3,7 @@
 import numpy as np
 
 from xpusim import kernels
+from xpusim.kernels.ops.fused import Chain, Step
 
 
 def ones(ctx, shape, dtype):
@@ -97,9 +98,30 @@ def unique(ctx, dtype):
     yield from kernels.call(ctx, "unique", ones(ctx, (4, 3), dtype))
 
 
+def quantised_linear(ctx, dtype):
+    is_narrow, scale = dtype.bits <= 8, ones(ctx, 3, "float32")
+    x, weight = ones(ctx, (3, 4), dtype), ones(ctx, (3, 4), dtype if is_narrow else "int8")
+    yield kernels.call(ctx, "quantised_linear", x, weight, scale, scale if is_narrow else None)
+
+
+def fused_pass(ctx, dtype, op="fused_pass"):
+    steps = (
+        Step("cast", (0,), (("dtype", "float32"),)),
+        Step("matmul" if "product" in op else "add", (1, 1)),
+    )
+    yield from kernels.call(ctx, op, [ones(ctx, (4, 4), dtype)], chain=Chain(steps))
+
+
+def fused_product(ctx, dtype):
+    return fused_pass(ctx, dtype, "fused_product")
+
+
 SAMPLES = {
     sample.__name__: sample
     for sample in (
+        quantised_linear,
+        fused_pass,
+        fused_product,
         nms,
         nonzero,
         unique,

@@ -22,7 +22,6 @@ CALLS = {
     "simple_rnn": recurrent(1),
     "skip_layer_norm": ([(2, 4), (2, 4), (4,), (4,), (4,)], {"keep_sum": True}),
     "append_to_cache": ([(2, 2, 3, 4), (2, 2, 1, 4), ((2,), "int64")], {"capacity": 4}),
-    "packed_linear": ([(2, 16), ((3, 2, 4), "uint8"), (3, 2)], {}),
     "integer_matmul_to_float": ([(2, 3), (3, 4), (), (), SCALE, SCALE], {}),
     "quantized_binary": ([(2, 3), (3,), SCALE, SCALE, SCALE], {}),
     "quantized_activation": ([(2, 3), SCALE, SCALE], {"activation": "sigmoid"}),

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
-from xpusim.devices import Unimplemented
 from xpusim.kernels.enforce import enforce
 from xpusim.memory import float32
 from xpusim.models.builder import Builder
@@ -54,23 +53,6 @@ def qattention(b: Builder, node: OnnxNode) -> tuple[Value | None, ...]:
     zeros = node.optional(6), node.optional(7)
     projected = _float_product(b, (node[0], node[1]), zeros, (node[3], node[4]), node[2])
     return attend_to_projection(b, node, projected, node.optional(5), node.optional(8))
-
-
-@lowers("com.microsoft.MatMulNBits")
-def matmul_nbits(b: Builder, node: OnnxNode) -> Value:
-    """`accuracy_level` allows a runtime to round x too, and does not require it."""
-    if node.optional(4) or node.attrs.get("weight_prepacked"):
-        raise Unimplemented(
-            "Weights that are reordered (g_idx) or prepacked are not supported; quantise the "
-            "model without those options."
-        )
-    x, zeros, bits = node[0], node.optional(3), node.attrs.get("bits", 4)
-    k, n, block = (node.attrs.get(name, 0) for name in ("K", "N", "block_size"))
-    enforce(min(k, n, block) > 0, "It needs a positive K, N and block_size.")
-    enforce(x.shape[-1:] == (k,), f"K is {k}, so A must have that many features.")
-    weight = b.reshape(node[1], (n, -(-k // block), block * bits // 8))
-    operands = b.reshape(node[2], (n, -1)), zeros and b.reshape(zeros, (n, -1)), node.optional(5)
-    return b.op("packed_linear", x, weight, *operands, bits=bits)
 
 
 @lowers("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
