@@ -29,8 +29,9 @@ _EXCHANGE_OPS, _INDEX_OPS = 3, 4
 def read_back(ctx: Context, x: Tensor) -> Tensor:
     """x itself, once the host has waited for a copy, as it must to decide a shape or a branch."""
     if ctx.kind != "cpu" and x.size:
-        move(ctx, x, ctx.host)
+        copy = move(ctx, x, ctx.host)
         ctx.synchronize(ctx.current_stream)
+        del copy  # it must outlive the wait
     return x
 
 

@@ -1,12 +1,27 @@
 """What a function needs to turn one ONNX node into registry operators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from xpusim.devices import InvalidArgument
+from xpusim.memory import bool_
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Listed(Value):
+    """One of ONNX's sequences. It passes between nodes as a tensor does, but to no operator."""
+
+    items: tuple[Value, ...] = ()
+
+    @classmethod
+    def of(cls, items: Iterable[Value]) -> "Listed":
+        return cls("", (), bool_, constant=True, items=tuple(items))
+
+    def __repr__(self) -> str:
+        return f"'{self.name}', a sequence of {len(self.items)}"
 
 
 @dataclass(frozen=True)

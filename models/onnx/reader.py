@@ -17,8 +17,9 @@ from xpusim.models.files import Declared, at_node, refuse_unsupported
 from xpusim.models.graph import Value
 from xpusim.models.onnx.cutting import cut, declared_tensors
 from xpusim.models.onnx.functions import inline_functions
-from xpusim.models.onnx.lowering import OnnxNode, Subgraph
+from xpusim.models.onnx.lowering import Listed, OnnxNode, Subgraph
 from xpusim.models.onnx.ops import LOWERINGS
+from xpusim.models.onnx.ops.sequences import TAKE_LISTS
 from xpusim.models.onnx.ordering import (
     STANDARD_DOMAINS,
     every_graph,
@@ -34,7 +35,9 @@ from xpusim.models.onnx.wire import MAX_NESTING, Skeleton, too_deep
 OLDEST_OPSET = 7
 # onnx's checker refuses these at the opsets where they are deprecated, though runtimes run them.
 # Each is checked at an opset where it has the same inputs and attributes.
-_CHECKED_AT = {"GroupNormalization": (range(18, 21), 21)}
+# ONNX Runtime's optimiser writes LayerNormalization into models from before ONNX had it.
+_CHECKED_AT = {"GroupNormalization": (range(18, 21), 21), "LayerNormalization": (range(17), 17)}
+_TAKE_LISTS = {*TAKE_LISTS, "Identity", "Loop"}
 
 
 def external_files(data: Callable[[], memoryview], path: Path) -> list[Path]:
@@ -94,6 +97,11 @@ class OnnxFile:
         scope = ChainMap(self._weights | dict(inputs))
         values = self._lower_graph(builder, self._graph, scope, Counter())
         for declared, value in zip(self._graph.output, values, strict=True):
+            if isinstance(value, Listed):
+                raise Unimplemented(
+                    f"The output '{declared.name}' is a sequence. Export the model with tensors "
+                    "as its outputs, or end it before that with --to."
+                )
             stated = declared.type.tensor_type.elem_type
             if stated and dtype_of(stated, f"The output '{declared.name}'") is not value.dtype:
                 raise InvalidArgument(
@@ -142,6 +150,8 @@ class OnnxFile:
         scope: ChainMap[str, Value],
         uses: Counter[str],
     ) -> Sequence[Value | None]:
+        if node.op_type not in _TAKE_LISTS and Listed in map(type, inputs):
+            raise Unimplemented("It takes no sequence; export the model with tensors there.")
         if _qualified(node) in self._unsupported:
             return self._uncosted(builder, node, inputs)
         attrs = {

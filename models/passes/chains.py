@@ -96,6 +96,10 @@ class _Chainer:
         return node.op in _POINTWISE and is_calibrated and self._runs_here(node)
 
     def _is_core(self, node: Node) -> bool:
+        if node.op in PRODUCTS and node.op not in _QUANTISED:
+            maker = self._producers.get(node.inputs[1])
+            if not (maker and maker.op == DEQUANTISE):
+                return False  # a float product, for the vendor's library
         return node.op in _CORES and self._runs_here(node) and all(x.size for x in node.inputs)
 
     def _runs_here(self, node: Node) -> bool:

@@ -122,7 +122,7 @@ def test_what_is_no_model_file_is_refused(refused):
 
 
 def test_unsupported_operators_are_all_listed_before_anything_else(refused):
-    branch = graph([node("Det", ["x"], ["d"], "hidden")], outputs=["d"])
+    branch = graph([node("ImageDecoder", ["x"], ["d"], "hidden")], outputs=["d"])
     nodes = [
         node("Frob", ["x"], ["a"], "first"),
         node("Frob", ["a"], ["b"]),
@@ -131,7 +131,7 @@ def test_unsupported_operators_are_all_listed_before_anything_else(refused):
     ]
     onnx.save(model(nodes, {"x": ["n"]}), "m.onnx")
     error = refused("Frob: 2 nodes, such as 'first'", "m.onnx")
-    assert "Det: 2 nodes, such as 'hidden'" in error
+    assert "ImageDecoder: 2 nodes, such as 'hidden'" in error
     assert "com.vendor.Relu: 1 node, such as 'Relu_2'" in error
 
 

@@ -166,6 +166,51 @@ def test_a_shape_that_explodes_is_an_error(xpusim):
     assert "Traceback" not in ran.err
 
 
+def test_a_list_grows_in_a_loop():
+    body = graph(
+        [
+            node("SequenceAt", ["rows", "i"], ["row"]),
+            node("Exp", ["row"], ["e"]),
+            node("SequenceInsert", ["so_far", "e", "front"], ["longer"]),
+            node("Identity", ["go"], ["again"]),
+        ],
+        {"i": ([], INT64), "go": ([], BOOL)},
+        outputs=["again", "longer"],
+    )
+    body.input.append(onnx.helper.make_tensor_sequence_value_info("so_far", 1, None))
+    nodes = [
+        node("SplitToSequence", ["x"], ["rows"], keepdims=0),
+        node("SequenceLength", ["rows"], ["count"]),
+        node("SequenceEmpty", [], ["none"]),
+        node("Loop", ["count", "yes", "none"], ["all"], body=body),
+        node("SequenceErase", ["all"], ["most"]),
+        node("ConcatFromSequence", ["most"], ["y"], axis=1, new_axis=1),
+    ]
+    proto = model(nodes, {"x": [4, 3]}, {"yes": np.array(True), "front": np.int64(0)})
+    x = normal(4, 3)
+    assert_close(runner.run(proto, R200, inputs={"x": x}).outputs["y"], reference(proto, x=x))
+
+
+@pytest.mark.parametrize(
+    ("last", "message"), [("Identity", "output 'y' is a sequence"), ("Exp", "takes no sequence")]
+)
+def test_a_list_is_no_tensor(last, message):
+    nodes = [node("SequenceConstruct", ["x", "x"], ["pair"]), node(last, ["pair"], ["y"])]
+    with pytest.raises(Unimplemented, match=message):
+        runner.estimate(model(nodes, {"x": [2]}), A100)
+
+
+@pytest.mark.parametrize("device", [R200, A100, XEON])
+@pytest.mark.parametrize("case", ["if_on_activation", "length_from_durations"])
+def test_known_decisions_are_costed(shared, case, device):
+    path = shared / "known-faults" / "models" / f"{case}.onnx"
+    arrays = runner.load_arrays(path.with_suffix(".npz"))
+    result = runner.run(path, device, inputs=arrays, precision="float32", what_if=False)
+    for name, got in result.outputs.items():
+        assert_close(got, arrays[f"out:{name}"], 1e-4)
+    assert launched(result, "linear")
+
+
 def with_unknown():
     nodes = [
         node("Relu", ["x"], ["a"], "first"),

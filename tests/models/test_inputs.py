@@ -79,7 +79,7 @@ def test_dimensions_are_worked_out(xpusim, proto, arguments, shapes):
         (passing(x=[2, 3]), "--layout x=NHWC", "only rank 4 can be NHWC"),
         (convnet(), "--attr strides=2", "takes no --attr"),
         (convnet(), "--l3-plan good", "none, paddle or best"),
-        (convnet(), "--precision int4", "float16 or bfloat16"),
+        (convnet(), "--precision int4", "w8a16 or w4a16"),
         (convnet(), "--layer-errors", "only with `run`"),
         (
             RESHAPE,

@@ -110,7 +110,7 @@ BETWEEN = {
 def test_an_operator_between_convolutions_needs_no_transfer(name):
     n = Net()
     y = n.conv(BETWEEN[name](n, n.conv(n.input(2, 3, 3, 5))))
-    report = n.check(y, T4, precision="float32", layer_errors=True)
+    report = n.check(y, T4, precision="float32", layer_errors=True, no_pass=["quantised"])
     assert name.split()[0] in {launch.operator for launch in report.launches}
     assert moves(report) == 2
     assert max(layer.error for layer in report.model.layers) < 1e-5

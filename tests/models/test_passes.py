@@ -293,6 +293,8 @@ def test_savings_are_what_switching_a_pass_off_costs(n, device, precision, slack
     x = n.Mul(n.input(1, 8, 16, 16), n.Exp(n.noise(8, 1, 1)))
     x = n.conv(n.MaxPool(residual_block(n, x), kernel_shape=[2, 2]))
     y = SPELLINGS["gelu torch"](n, n.Add(n.dense(n.Flatten(x)), n.noise(8)))
+    y = n.MatMul(y, n.DequantizeLinear(np.ones((8, 8), np.int8), 0.5))
+    y = n.Abs(n.DequantizeLinear(n.QuantizeLinear(y, 0.1), 0.1))
     y = n.Mul(*n.Split(y, axis=1, num_outputs=2, outputs=2))
     y = n.MatMul(n.Softmax(n.MatMul(y, n.input(4, 16))), n.input(16, 4))
     options = {"precision": precision, "l3_plan": "none"}

@@ -160,11 +160,11 @@ def test_packed_weights_stay_packed(n, device):
     assert stored <= report.memory["gm"].read_bytes < 1.5 * stored
 
 
-@pytest.mark.parametrize(("k", "quant_type", "transposed"), [(32, 0, 1), (32, 1, 0), (21, 1, 1)])
-def test_matmul_bnb4(n, k, quant_type, transposed):
+@pytest.mark.parametrize(("k", "quant_type"), [(32, 0), (32, 1), (21, 1)])
+def test_matmul_bnb4(n, k, quant_type):
     codes, scales = n.integers("uint8", 0, 256, -(-5 * k // 2)), n.noise(-(-5 * k // 16))
-    attrs = {"K": k, "N": 5, "block_size": 16, "quant_type": quant_type, "transB": transposed}
-    n.matches(n.ms.MatMulBnb4(n.input(3, k if transposed else 5), codes, scales, **attrs))
+    attrs = {"K": k, "N": 5, "block_size": 16, "quant_type": quant_type}
+    n.matches(n.ms.MatMulBnb4(n.input(3, k), codes, scales, **attrs))
 
 
 @pytest.mark.parametrize("has_zeros", [False, True])

@@ -13,11 +13,16 @@ from xpusim.numerics.fourier import fft_ops
 
 RECORDED = [
     "dft_real",
+    "float8_e4m3_qdq",
     "group_query_decode",
     "gru_linear_before_reset",
+    "int4_blocked",
+    "loop_fixed_count",
     "lp_normalization",
     "lstm_forward",
     "matmul_nbits_symmetric",
+    "nms_corners",
+    "nonzero_masked_select",
     "one_hot",
     "packed_attention_lengths",
     "qgemm",

@@ -21,6 +21,7 @@ from xpusim.models.onnx.ops import (
     runtime_quantised,
     runtime_weights,
     sampling,
+    sequences,
     shapes,
     signals,
 )
@@ -46,6 +47,7 @@ __all__ = [
     "runtime_quantised",
     "runtime_weights",
     "sampling",
+    "sequences",
     "shapes",
     "signals",
 ]

@@ -100,7 +100,7 @@ def _widened(
 
 
 def _unpacked(b: Builder, packed: Value, shape: Shape, bits: int, is_centred: bool) -> Value:
-    """Rows that were padded to whole bytes or blocks. A centred level counts from the middle one."""
+    """Rows that are padded to whole bytes or blocks. A centred level counts from the middle."""
     rows, middle = prod(shape[:-1]), 2 ** (bits - 1) * is_centred
     length = packed.size * 8 // bits // max(1, rows)
     _require_bytes(packed, rows * length * bits == packed.size * 8 and length >= shape[-1], shape)
