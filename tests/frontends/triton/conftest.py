@@ -13,11 +13,10 @@ EXAMPLES = Path(__file__).parents[3] / "examples" / "triton"
 
 
 @pytest.fixture(autouse=True)
-def compiler(monkeypatch):
+def compiler():
     """In place of the C++ tests' fixture."""
     pytest.importorskip("torch")
     pytest.importorskip("triton")
-    monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")  # or Triton 3.9 warns
 
 
 @pytest.fixture
