@@ -49,7 +49,9 @@ def mapped(path: Path) -> memoryview:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
-            raise InvalidArgument(f"{path} is {kind}; name a model's .onnx or .json file.")
+            raise InvalidArgument(
+                f"{path} is {kind}; name a model's .onnx, .json or .pdmodel file."
+            )
         if not status.st_size:
             return memoryview(b"")
         with path.open("rb") as file:
@@ -59,6 +61,18 @@ def mapped(path: Path) -> memoryview:
                 return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     except OSError as error:
         raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def refuse_safetensors(path: Path) -> None:
+    """Such a file starts with the length of its header, which is JSON."""
+    data = mapped(path)
+    length = int.from_bytes(data[:8], "little")
+    if 2 <= length <= len(data) - 8 and bytes(data[8:10]) in (b'{"', b"{}", b"{ ", b"{\n"):
+        raise InvalidArgument(
+            f"{path} is a safetensors file, which holds weights but no graph of operators. Export "
+            "the model to ONNX and name that file, or name a script that builds the PyTorch "
+            "module, as in docs/pytorch-modules.md."
+        )
 
 
 def file_stamp(path: Path) -> tuple[int, ...] | None:

@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from xpusim.devices import InvalidArgument, Unimplemented
+from xpusim.devices import InvalidArgument
 from xpusim.kernels.registry import REGISTRY
-from xpusim.models.files import MappedFile, ModelFile, file_stamp, mapped
+from xpusim.models.files import MappedFile, ModelFile, file_stamp, mapped, refuse_safetensors
+from xpusim.models.paddle.locations import is_paddles, program_of, weights_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-_PADDLE_SUFFIXES = (".json", ".pdiparams", ".pdmodel")
 _REMEMBERED = 4
 # A file this small can be rewritten within one tick of the clock, so its contents are compared.
 _HASHED_BYTES = 2**20
@@ -37,8 +37,9 @@ def forget_files() -> None:
 
 def files_of(path: Path) -> list[Path]:
     """A model's own file, and those of its weights."""
-    if path.suffix.lower() in _PADDLE_SUFFIXES:
-        return [path, path.with_suffix(".pdiparams")]
+    if is_paddles(path):
+        return [path, weights_of(path)] if path.suffix else _open_paddle(path).paths
+    refuse_safetensors(path)
     from xpusim.models.onnx.reader import external_files
 
     return [path, *filter(os.path.exists, external_files(MappedFile(path), path))]
@@ -73,8 +74,10 @@ def _state(paths: Sequence[Path]) -> Hashable:
 
 
 def _open(source: Path | bytes) -> ModelFile:
-    if isinstance(source, Path) and source.suffix.lower() in _PADDLE_SUFFIXES:
-        return _open_paddle(source)
+    if isinstance(source, Path):
+        if is_paddles(source):
+            return _open_paddle(source)
+        refuse_safetensors(source)
     from xpusim.models.onnx.reader import OnnxFile  # onnx is slow to import
 
     if isinstance(source, Path):
@@ -83,16 +86,8 @@ def _open(source: Path | bytes) -> ModelFile:
 
 
 def _open_paddle(path: Path) -> ModelFile:
-    suffix = path.suffix.lower()
-    old, new = path.with_suffix(".pdmodel"), path.with_suffix(".json")
-    if suffix == ".pdmodel" or (suffix == ".pdiparams" and old.is_file() and not new.is_file()):
-        raise Unimplemented(
-            f"{path} belongs to a model in the format of Paddle 2, which xpusim does not read. "
-            f"Convert it to {new.name} with Paddle 3, as docs/models.md shows under "
-            '"Models from Paddle 2".'
-        )
-    if suffix == ".pdiparams":
-        raise InvalidArgument(f"{path} holds only weights; name {new}.")
+    if program := program_of(path):
+        raise InvalidArgument(f"{path} holds only weights; name {program}.")
     from xpusim.models.paddle.reader import PaddleFile
 
     return PaddleFile(mapped(path), path)

@@ -12,13 +12,15 @@ from xpusim.memory import Buffer, DType, SelectedRows, Tensor, float32
 from xpusim.runner import scripts
 
 USUAL_DEVICE = {"xpu": "kunlun-r200", "gpu": "a100-sxm4-80g", "cpu": "xeon-8380"}
-_MODEL_SUFFIXES = (".onnx", ".json", ".pdmodel", ".pdiparams")
+_MODEL_SUFFIXES = (".onnx", ".json", ".pdmodel", ".pdiparams", ".safetensors")
+# Paddle 1's files, which would pass for operators' names.
+_MODEL_NAMES = ("__model__", "__params__")
 
 
 def model_path(target: str) -> Path | None:
     """The file, if the target is a model's: by its suffix, or any other file that is no script."""
     path = Path(target)
-    if path.suffix.lower() in _MODEL_SUFFIXES:
+    if path.suffix.lower() in _MODEL_SUFFIXES or path.name in _MODEL_NAMES:
         return path
     is_name = target.isidentifier() or scripts.split_target(target)
     return path if not is_name and path.exists() else None

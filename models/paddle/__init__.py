@@ -1,1 +1,1 @@
-"""Paddle 3 inference models: a program in JSON, and its parameters in a file beside it."""
+"""Paddle's inference models: a program, and its parameters in a file beside it."""

@@ -1,15 +1,21 @@
 """What a function needs to turn one Paddle operation into registry operators."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from xpusim.devices import InvalidArgument
+from xpusim.kernels.registry import REGISTRY
 from xpusim.memory.dtypes import DType, as_dtype
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Argument, Value
+from xpusim.models.onnx.lowering import OnnxNode
+from xpusim.models.onnx.ops import LOWERINGS as ONNX_LOWERINGS
+
+NO_DTYPE = "Undefined(ALL_DTYPE)"
+_ONNX_OPSET = 22
 
 
 @dataclass(slots=True)
@@ -49,13 +55,14 @@ class PaddleNode:
 
     def dtype(self, otherwise: DType | None = None) -> DType:
         name = self.attrs["dtype"]
-        return otherwise if otherwise and name == "Undefined(ALL_DTYPE)" else as_dtype(str(name))
+        return otherwise if otherwise and name == NO_DTYPE else as_dtype(str(name))
 
 
 # A list holds an operation's results in order, and a tuple is one result: a list of tensors.
 Results: TypeAlias = Value | list[Argument]
 Lowering: TypeAlias = Callable[[Builder, PaddleNode], Results]
 LOWERINGS: dict[str, Lowering] = {}
+_STAND_INS: set[str] = set()
 
 
 def lowers(*ops: str) -> Callable[[Lowering], Lowering]:
@@ -64,6 +71,23 @@ def lowers(*ops: str) -> Callable[[Lowering], Lowering]:
         return function
 
     return register
+
+
+def stands_in_for(*ops: str) -> Callable[[Lowering], Lowering]:
+    """As `lowers`, but an operator that the user registers under the name takes its place."""
+    _STAND_INS.update(ops)
+    return lowers(*ops)
+
+
+def is_lowered(op: str, written: str) -> bool:
+    """`written` is the name in the file."""
+    return op in LOWERINGS and not (op in _STAND_INS and is_users(written))
+
+
+def is_users(op: str) -> bool:
+    """Built-ins do not count: one may share Paddle's name without sharing its operands."""
+    registered = REGISTRY.canonical(op) in REGISTRY.names()
+    return registered and not all(kernel.built_in for kernel in REGISTRY.kernels(op).values())
 
 
 def literal(builder: Builder, values: Any, dtype: DType) -> Value:
@@ -80,3 +104,10 @@ def scalar(builder: Builder, value: Value, dtype: DType) -> Value:
     if value.cached is not None and value.constant:
         return literal(builder, value.cached.reshape(()), dtype)
     return builder.cast(builder.reshape(value, ()), dtype)
+
+
+def as_onnx(builder: Builder, op: str, inputs: Sequence[Value], attrs: dict[str, Any]) -> Value:
+    """What an ONNX operator with one output gives."""
+    result = ONNX_LOWERINGS[op](builder, OnnxNode(op, _ONNX_OPSET, [*inputs], attrs, ["out"]))
+    assert isinstance(result, Value)
+    return result

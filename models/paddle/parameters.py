@@ -1,4 +1,7 @@
-"""The `.pdiparams` file: tensors without names, in the order of the program's sorted names."""
+"""The `.pdiparams` file: tensors without names, in the order of the program's sorted names.
+
+Paddle 1 could also keep each tensor in a file of its own name.
+"""
 
 import struct
 from collections.abc import Iterator
@@ -10,15 +13,16 @@ import numpy as np
 from xpusim.devices import InvalidArgument
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import DType
-from xpusim.models.files import mapped
+from xpusim.models.files import file_stamp, mapped
 from xpusim.models.graph import Value
+from xpusim.models.paddle.locations import weights_of
 from xpusim.numerics.arrays import Array, Shape
 
 # The format's version, the levels of LoD, the tensor's version and the description's length.
 _HEADER = struct.Struct("<IQIi")
 # A description is a protobuf message. These are the keys of its two fields, and the type's codes.
 _TYPE_KEY, _DIM_KEY = 8, 16
-_TYPES = {
+TYPE_NAMES = {
     0: "bool",
     1: "int16",
     2: "int32",
@@ -37,9 +41,10 @@ class Parameters:
     """The file is opened when the first value is read, so every `declare` comes before that."""
 
     def __init__(self, program: Path) -> None:
-        self.path = program.with_suffix(".pdiparams")
+        self.path = weights_of(program)
         self.declared: dict[str, Value] = {}
         self._program = program.name
+        self._may_be_apart = not program.suffix
 
     def declare(self, name: str, shape: Shape, dtype: DType) -> Value:
         if min(shape, default=0) < 0:
@@ -53,6 +58,19 @@ class Parameters:
             raise InvalidArgument(f"A parameter is both {value} and {new}; export the model again.")
         return value
 
+    def paths(self) -> list[Path]:
+        return list(self._files())
+
+    def _files(self) -> dict[Path, list[Value]]:
+        values = [self.declared[name] for name in sorted(self.declared)]
+        if self._may_be_apart and not self.path.is_file():
+            folder = self.path.parent
+            apart = {folder / value.name: [value] for value in values}
+            is_beside = all(path.parent == folder for path in apart)
+            if is_beside and any(map(file_stamp, apart)):
+                return apart
+        return {self.path: values} if values else {}
+
     def require_file(self) -> None:
         if self.declared:
             _ = self._payloads
@@ -63,17 +81,26 @@ class Parameters:
 
     @cached_property
     def _payloads(self) -> dict[str, memoryview]:
+        files = (_File(path, self._program).split(values) for path, values in self._files().items())
+        return {name: payload for file in files for name, payload in file.items()}
+
+
+class _File:
+    def __init__(self, path: Path, program: str) -> None:
+        self.path, self._program = path, program
+
+    def split(self, values: list[Value]) -> dict[str, memoryview]:
         """Touches only the headers. All are checked, since one stray tensor shifts every name."""
-        if not self.path.is_file():
+        if not (file_stamp(self.path) and self.path.is_file()):
             raise InvalidArgument(
                 f"{self._program} keeps its weights in {self.path}, which is not there. Put it "
                 "beside the model. A run needs every weight, and an estimate those that decide "
                 "shapes."
             )
         rest, payloads = mapped(self.path), {}
-        for name, value in sorted(self.declared.items()):
+        for value in values:
             rest = self._after_header(rest, value)
-            payloads[name], rest = self._take(rest, value.nbytes, value)
+            payloads[value.name], rest = self._take(rest, value.nbytes, value)
         if rest:
             raise self._mismatch(f"{len(rest):,} bytes follow the last of its parameters")
         return payloads
@@ -91,9 +118,10 @@ class Parameters:
         numbers = list(_varints(description))
         fields = list(zip(numbers[::2], numbers[1::2], strict=False))
         code = dict(fields).get(_TYPE_KEY, -1)
-        dtype = _TYPES.get(code, f"type {code} ")
+        dtype = TYPE_NAMES.get(code, f"type {code} ")
         dims = [number for key, number in fields if key == _DIM_KEY]
-        if (dtype, tuple(dims)) != (value.dtype.name, value.shape):
+        # Paddle 2 writes one number with rank 0 or 1, and not always as it declares it.
+        if (dtype, tuple(dims) or (1,)) != (value.dtype.name, value.shape or (1,)):
             raise self._mismatch(f"it holds {dtype}{dims} where {value} belongs")
         return rest
 

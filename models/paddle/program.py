@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.dtypes import ALL_DTYPES, DType
@@ -13,12 +13,13 @@ from xpusim.memory.dtypes import ALL_DTYPES, DType
 T = TypeVar("T")
 
 PARAMETER = "parameter"
+LIST = "builtin.combine"
 ABSENT = 0
 NEWEST_VERSION = 4
 # A name starts with its dialect's number: 0 is builtin, 1 Paddle's operators and 3 custom ones.
 _DIALECT = re.compile(r"^\d+\.")
 # Builtin's split takes a list of tensors apart, and Paddle's takes a tensor apart.
-_RENAMED = {"p": PARAMETER, "0.split": "builtin.split", "0.combine": "builtin.combine"}
+_RENAMED = {"p": PARAMETER, "0.split": "builtin.split", "0.combine": LIST}
 _SHORT = {"bfloat": "bf", "float": "f", "uint": "ui", "int": "i"}
 _DTYPES = {
     "0.t_" + re.sub("|".join(_SHORT), lambda word: _SHORT[word[0]], dtype.name): dtype
@@ -26,9 +27,19 @@ _DTYPES = {
 }
 
 
+class TensorType(NamedTuple):
+    """A dynamic dimension is negative, though not always -1."""
+
+    dims: tuple[int, ...]
+    dtype: DType
+
+
 @dataclass(slots=True)
 class Operation:
-    """Values go by number. `attrs` holds Python values, and `types` the results' stored types."""
+    """Values go by number. `attrs` holds Python values, and `types` the results' stored types.
+
+    `op` names its lowering, and `written` is what the file calls it.
+    """
 
     op: str
     layer: str
@@ -36,6 +47,7 @@ class Operation:
     outputs: list[int]
     types: list[Any]
     attrs: dict[str, Any]
+    written: str
 
     @property
     def name(self) -> str:
@@ -45,9 +57,11 @@ class Operation:
             raise InvalidArgument(f"Node '{self.layer}' has no name; export the model again.")
         return name
 
-    def tensor_type(self) -> tuple[tuple[int, ...], DType]:
-        """That of its one result. A dynamic dimension is negative, though not always -1."""
+    def tensor_type(self) -> TensorType:
+        """That of its one result."""
         match self.types:
+            case [TensorType() as stated]:
+                return stated
             case [{"#": "0.t_dtensor", "D": [{"#": str(element)}, list(dims), *_]}] if all(
                 type(dim) is int for dim in dims
             ):
@@ -56,7 +70,7 @@ class Operation:
                         f"'{self.name}' has the type {element.removeprefix('0.t_')}, which no "
                         "device has; export the model with real floats of 16 bits or more."
                     )
-                return tuple(dims), _DTYPES[element]
+                return TensorType(tuple(dims), _DTYPES[element])
         raise InvalidArgument(
             f"'{self.name}' is not declared as one dense tensor with a valid shape; export the "
             "model again, with tensors as its inputs and outputs."
@@ -109,13 +123,15 @@ def _operation(entry: Any, index: int, path: Path) -> Operation:
         else:
             operands, results = _typed(entry["I"], list), _typed(entry["O"], list)
             attrs = {_typed(each["N"], str): _attribute(each["AT"]) for each in entry["A"]}
+        op = _RENAMED.get(kind) or _DIALECT.sub("", kind)
         return Operation(
-            op=_RENAMED.get(kind) or _DIALECT.sub("", kind),
+            op=op,
             layer="",
             inputs=[_typed(each["%"], int) for each in operands],
             outputs=[_typed(each["%"], int) for each in results],
             types=[each.get("TT") for each in results],
             attrs=attrs,
+            written=op,
         )
     except (LookupError, TypeError, ValueError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from xpusim.devices import InvalidArgument, Unimplemented
-from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.files import Declared, at_node, refuse_unsupported
 from xpusim.models.graph import Argument, Value, flatten
-from xpusim.models.paddle.lowering import PaddleNode
+from xpusim.models.paddle.legacy.translation import read_legacy_program
+from xpusim.models.paddle.locations import is_legacy
+from xpusim.models.paddle.lowering import PaddleNode, is_lowered, is_users
 from xpusim.models.paddle.ops import LOWERINGS
 from xpusim.models.paddle.parameters import Parameters
 from xpusim.models.paddle.program import ABSENT, PARAMETER, Operation, read_program
@@ -19,7 +20,7 @@ _INPUTS, _OUTPUT = ("data", "feed"), "fetch"
 
 class PaddleFile:
     def __init__(self, data: memoryview, path: Path) -> None:
-        operations = read_program(data, path)
+        operations = (read_legacy_program if is_legacy(path) else read_program)(data, path)
         self._feeds = _by_name([each for each in operations if each.op in _INPUTS], "inputs")
         self._fetches = _by_name([each for each in operations if each.op == _OUTPUT], "outputs")
         self._steps = [each for each in operations if each.op not in (*_INPUTS, _OUTPUT, PARAMETER)]
@@ -30,8 +31,8 @@ class PaddleFile:
             )
         unsupported: dict[str, list[str]] = defaultdict(list)
         for step in self._steps:
-            if step.op not in LOWERINGS and not _is_users(step.op):
-                unsupported[step.op].append(step.layer)
+            if step.op not in LOWERINGS and not is_users(step.written):
+                unsupported[step.written].append(step.layer)
         refuse_unsupported(str(path), unsupported)
         self._parameters = Parameters(path)
         self._weights: dict[int, Value] = {}
@@ -40,7 +41,7 @@ class PaddleFile:
                 weight = self._parameters.declare(each.name, *each.tensor_type())
                 self._weights[each.outputs[0]] = weight
         self.inputs = {name: _declared(feed) for name, feed in self._feeds.items()}
-        self.paths = [path, self._parameters.path] if self._weights else [path]
+        self.paths = [path, *self._parameters.paths()]
 
     def require_weights(self) -> None:
         self._parameters.require_file()
@@ -51,7 +52,7 @@ class PaddleFile:
         for step in self._steps:
             builder.layer = step.layer
             node = self._node(step, values)
-            with at_node(step.layer, step.op, flatten(node.inputs)):
+            with at_node(step.layer, step.written, flatten(node.inputs)):
                 values.update(zip(step.outputs, _lower(builder, node, step), strict=False))
         return {name: self._output(fetch, values) for name, fetch in self._fetches.items()}
 
@@ -62,8 +63,8 @@ class PaddleFile:
                 maker = next(each for each in everything if number in each.outputs)
                 raise Unimplemented(
                     f"Node '{step.layer}' reads output {maker.outputs.index(number)} of node "
-                    f"'{maker.layer}' ({maker.op}), which is not supported; export the model for "
-                    "inference, after model.eval()."
+                    f"'{maker.layer}' ({maker.written}), which is not supported; export the model "
+                    "for inference, after model.eval()."
                 )
         return PaddleNode(step.op, [values[number] for number in step.inputs], step.attrs)
 
@@ -71,7 +72,7 @@ class PaddleFile:
         node = self._node(fetch, values)
         with at_node(fetch.layer, fetch.op):
             value = node[0]
-        if (stated := fetch.tensor_type()[1]) is not value.dtype:
+        if fetch.types and (stated := fetch.tensor_type()[1]) is not value.dtype:
             raise InvalidArgument(
                 f"The output '{fetch.name}' is declared as {stated}, but the program makes "
                 f"{value.dtype}; export the model again."
@@ -80,20 +81,14 @@ class PaddleFile:
 
 
 def _lower(builder: Builder, node: PaddleNode, step: Operation) -> list[Argument]:
-    if node.op in LOWERINGS:
+    if is_lowered(step.op, step.written):
         results = LOWERINGS[node.op](builder, node)
         return [results] if isinstance(results, Value) else results
-    made = builder.ops(node.op, *node.inputs, **node.attrs)
+    made = builder.ops(step.written, *node.inputs, **node.attrs)
     match step.types:
         case [{"#": "0.t_vec"}]:
             return [made]
     return list(made)
-
-
-def _is_users(op: str) -> bool:
-    """Built-ins do not count: one may share Paddle's name without sharing its operands."""
-    registered = REGISTRY.canonical(op) in REGISTRY.names()
-    return registered and not all(kernel.built_in for kernel in REGISTRY.kernels(op).values())
 
 
 def _by_name(operations: list[Operation], what: str) -> dict[str, Operation]:

@@ -1,257 +1,62 @@
-"""Models that `paddle.jit.save` writes, with random weights, against Paddle itself."""
+"""Models that Paddle writes, and published ones, against Paddle itself.
+
+To compare with Paddle 2 too, name in PADDLE2_PYTHON an interpreter that has it.
+"""
 
 import numpy as np
 import pytest
+from paddle_exports import FORMATS, PUBLISHED, VISION, differences, exporter
 
 pytestmark = pytest.mark.heavy
 
-# The side of each model's image. Those with a fixed classifier need the whole 224.
-VISION = {
-    "alexnet": 224,
-    "densenet121": 64,
-    "googlenet": 224,
-    "inception_v3": 139,
-    "mobilenet_v1": 64,
-    "mobilenet_v2": 224,
-    "mobilenet_v3_small": 64,
-    "resnet18": 224,
-    "resnext50_32x4d": 64,
-    "shufflenet_v2_x0_5": 64,
-    "squeezenet1_1": 64,
-    "vgg11": 64,
-}
 
-
-def normal(*shape):
-    return np.random.default_rng(0).standard_normal(shape, np.float32)
-
-
-def vision(name):
-    from paddle.vision import models
-
-    # VGG's classifier alone would be 470 MB, and AlexNet has one like it.
-    options = {"batch_norm": True, "num_classes": 0} if name == "vgg11" else {}
-    model = getattr(models, name)(**options)
-    if name == "alexnet":  # it has no norms, and its weights start too small to carry the input
-        for weight in model.parameters():
-            weight.set_value(weight * 3)
-    return model, normal(2, 3, VISION[name], VISION[name])
-
-
-def layer(forward, *parts):
-    """A model whose outputs are the list `forward(x, *parts)`."""
-    from paddle import nn
-
-    class Model(nn.Layer):
-        def __init__(self):
-            super().__init__()
-            self.parts = nn.LayerList(parts)
-
-        def forward(self, x):
-            return forward(x, *self.parts)
-
-    return Model()
-
-
-def encoder():
-    import paddle
-    from paddle import nn
-
-    def forward(ids, words, positions, stack):
-        x = words(ids) + positions(paddle.arange(paddle.shape(ids)[1]))
-        return [stack(x), stack(x, (ids != 0).unsqueeze([1, 2]))]
-
-    stack = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 4, 64, activation="gelu"), 2)
-    model = layer(forward, nn.Embedding(50, 32, padding_idx=0), nn.Embedding(16, 32), stack)
-    return model, np.array([[7, 3, 49, 1, 0, 0, 0], [5, 5, 20, 8, 9, 31, 2]], np.int64)
-
-
-def layers():
-    from paddle import nn
-
-    def last(part):
-        return layer(lambda x, part: part(x.transpose([0, 2, 3, 1])), part)
-
-    parts = [
-        nn.Conv2D(4, 6, (3, 2), (2, 1), [1, 0, 2, 3], (1, 2), groups=2),
-        nn.Conv2D(4, 6, 4, 3, "SAME"),
-        nn.Conv2D(4, 6, 3, 1, "SAME", dilation=2),
-        nn.Conv2D(4, 6, 3, 2, "VALID"),
-        nn.Conv2D(4, 4, 3, padding=1, padding_mode="reflect"),
-        last(nn.Conv2D(4, 6, 3, padding=[1, 2], data_format="NHWC")),
-        nn.Sequential(nn.Flatten(2), nn.Conv1D(4, 5, 3, 2, 1), nn.BatchNorm1D(5), nn.MaxPool1D(2)),
-        nn.Conv2DTranspose(4, 6, 3, 2, 1, output_padding=1),
-        nn.Conv2DTranspose(4, 4, 2, 2, groups=4),
-        nn.Conv2DTranspose(4, 6, 3, 2, [1, 0, 2, 1], dilation=2, groups=2),
-        nn.Conv2DTranspose(4, 6, 3, 2, "SAME"),
-        layer(lambda x, up: up(x, output_size=[16, 19]), nn.Conv2DTranspose(4, 2, 3, 2)),
-        last(nn.Conv2DTranspose(4, 2, 3, 2, data_format="NHWC")),
-        nn.MaxPool2D(2, 2, ceil_mode=True),
-        nn.MaxPool2D(2, 3, "SAME"),
-        nn.AvgPool2D(2, 2, 1, ceil_mode=True, exclusive=False),
-        nn.AvgPool2D(3, 2, 1),
-        nn.AvgPool2D(4, 2, 1, ceil_mode=True, exclusive=False),
-        nn.AdaptiveAvgPool2D((3, 4)),
-        nn.AdaptiveMaxPool2D((3, 4)),
-        last(nn.MaxPool2D(3, 2, 1, data_format="NHWC")),
-        last(nn.BatchNorm2D(4, data_format="NHWC")),
-        last(nn.PReLU(4, data_format="NHWC")),
-        last(nn.GroupNorm(2, 4, data_format="NHWC")),
-        last(nn.Pad2D([1, 2, 3, 0], "replicate", data_format="NHWC")),
-        nn.Pad2D([1, 2, 3, 0], "circular"),
-        nn.Pad2D([1, 2, 3, 0], value=0.5),
-        nn.InstanceNorm2D(4),
-        nn.LayerNorm([7, 9]),
-        nn.PReLU(),
-        nn.PReLU(4),
-        nn.Dropout(0.3, mode="downscale_in_infer"),
-        nn.Softplus(2, 1),
-        nn.GELU(approximate=True),
-        *(each() for each in (nn.ELU, nn.SELU, nn.Mish, nn.Softplus, nn.Silu, nn.LeakyReLU)),
-        *(each() for each in (nn.Tanh, nn.Sigmoid, nn.Hardsigmoid, nn.Swish, nn.LogSoftmax)),
-    ]
-    return layer(lambda x, *parts: [part(x) for part in parts], *parts), normal(2, 4, 7, 9)
-
-
-def resizing():
-    import paddle
-    from paddle.nn.functional import interpolate
-
-    sizes = [{"scale_factor": 2}, {"scale_factor": [1.5, 0.7]}, {"size": [11, 4]}, {"size": [1, 9]}]
-    modes = [
-        {"mode": "nearest"},
-        {"mode": "bilinear"},
-        {"mode": "bilinear", "align_mode": 1},
-        {"mode": "bilinear", "align_corners": True},
-        {"mode": "bicubic"},
-        {"mode": "bicubic", "align_corners": True},
-    ]
-    variants = [size | mode for size in sizes for mode in modes]
-
-    def forward(x):
-        return [
-            *[interpolate(x, **variant) for variant in variants],
-            interpolate(x, size=paddle.shape(x)[2:] * 2),
-            interpolate(x.tile([3])[..., 1:], size=[5, 8]),  # 4 * 26 / 8 is a tie
-            interpolate(x, size=[paddle.shape(x)[0] * 3, 5], mode="bilinear"),
-            interpolate(x, scale_factor=2, mode="bilinear", data_format="NHWC"),
-            interpolate(x[0], size=[13], mode="linear", data_format="NCW"),
-            interpolate(x.unsqueeze(1), scale_factor=2, mode="trilinear", data_format="NCDHW"),
-        ]
-
-    return layer(forward), normal(2, 3, 7, 9)
-
-
-def tensors():
-    import paddle
-
-    def forward(x):
-        y, whole, index = x[:, :, :1], (x * 9).astype("int64"), paddle.to_tensor([2, 0])
-        return [
-            *(
-                x[:, 1],
-                x[:, ::2, 1:-1],
-                x[..., ::-1],
-                x[:, :, 4:-9:-2],
-                x[:, :, :-2:-1],
-                x[0, 1, 2],
-            ),
-            *(x.reshape([0, -1]), x.flatten(1, 2), x.unsqueeze([0, -1, 1]), y.squeeze([1, 2])),
-            *(x.transpose([0, -1, 1, 2]), x.tile([2, 1]), y.expand([2, -1, -1, 5, -1])),
-            *(paddle.stack([x, x * 2], -1), paddle.concat([x, y], -2), x.tril(1), x.triu()),
-            *(*x.split([1, -1], 1), *x.chunk(2, -1), *x.unbind(1)),
-            *(x.gather(index, 1), x.index_select(index, 2), x.gather_nd(index[::-1])),
-            paddle.nn.functional.pad(x, [1, 0, 0, 0, 1, 2, 3, 4], value=2),
-            *(x.mean([2, 3]), x.sum(1, keepdim=True), x.max(), x.min(-1), (x > 0).sum(1)),
-            *((x > 0).any(1), (x > 0).all([1, 2]), x.argmax(1), x.argmin(), x.cumsum(1)),
-            *(x.cumsum(), *x.topk(2), x.argmax(-1, keepdim=True, dtype="int32")),
-            *(2 - x, x / 3, x**2, x.pow(3), paddle.scale(x, 2, 1, bias_after_scale=False)),
-            *(x.clip(0), x.clip(-1, x.max() / 2), whole // 4, whole % 4, x // 0.3, whole * 2 + 1),
-            *(x.exp().rsqrt(), x.abs().sqrt(), x.exp().log(), x.floor(), x.sin(), x.erf()),
-            *(x - y, x.maximum(y), x != y, x <= y, (x > 0) & ~(y > 0), paddle.where(x > 0, x, -x)),
-            *(paddle.ones_like(x), paddle.zeros([paddle.shape(x)[0], 2]), paddle.arange(1, 8, 3)),
-            x.maximum(paddle.full([6], float("-inf"))),
-            *(x.matmul(x, transpose_y=True), x.matmul(x, transpose_x=True), x[0].bmm(x[1].mT)),
-        ]
-
-    return layer(forward), normal(2, 3, 5, 6)
-
-
-def stored_types():
-    import paddle
-    from paddle import nn
-
-    class Model(nn.Layer):
-        def __init__(self):
-            super().__init__()
-            types = "float16 bfloat16 float64 int64 int32 int16 int8 uint8 bool"
-            for i, dtype in enumerate(types.split()):
-                values = paddle.to_tensor(np.abs(normal(300) * 9) + i)
-                self.register_buffer(f"stored_{i}", values.astype(dtype))
-
-        def forward(self, x):
-            return [x + stored.astype("float32") for stored in self.buffers()]
-
-    return Model(), normal(2, 300)
-
-
-def fit_statistics(model, x):
-    """With arbitrary statistics the input fades away, and the output follows from the biases."""
-    import paddle
-
-    model.eval()
-    for norm in (each for each in model.sublayers() if hasattr(each, "_variance")):
-        norm._momentum, norm.training = 0.0, True
-        # A deep random net whose ReLUs are half off is chaotic, and magnifies every rounding.
-        norm.bias.set_value(norm.bias + 1)
-    if any(each.training for each in model.sublayers()):
-        with paddle.no_grad():
-            model(paddle.to_tensor(x))
-    model.eval()
-
-
-def export(build, folder):
-    import paddle
-
-    paddle.seed(0)
-    model, x = build()
-    rng = np.random.default_rng(0)
-    for name, vector in model.named_parameters():
-        if vector.ndim == 1:  # fresh biases and gains are all 0 or 1
-            is_gain = name.endswith(("weight", "scale"))
-            values = (
-                rng.uniform(0.5, 1.5, vector.shape) if is_gain else rng.normal(0, 0.1, vector.shape)
-            )
-            vector.set_value(values.astype(np.float32))
-    fit_statistics(model, x)
-    spec = paddle.static.InputSpec([None, *x.shape[1:]], x.dtype, "x")
-    paddle.jit.save(model, str(folder / "model"), input_spec=[spec])
-    saved = paddle.jit.load(str(folder / "model"))
-    outputs = saved(paddle.to_tensor(x))
-    outputs = outputs if isinstance(outputs, list) else [outputs]
-    np.save(folder / "x.npy", x)
-    np.savez(
-        folder / "outputs.npz", **{f"fetch_name_{i}": y.numpy() for i, y in enumerate(outputs)}
-    )
+@pytest.fixture(params=FORMATS)
+def kind(request):
+    return request.param
 
 
 @pytest.fixture
-def check(cached, device, simulate, assert_close):
-    def run(name, build):
-        folder = cached(f"paddle-{name}", lambda folder: export(build, folder), "paddle")
-        outputs = simulate(folder / "model.json", device, {"x": np.load(folder / "x.npy")})
-        assert_close(outputs, dict(np.load(folder / "outputs.npz")))
-        return outputs
+def exported(cached):
+    return lambda name, kind: cached(f"paddle-{name}-{kind}", exporter(name, kind), "paddle")
 
-    return run
+
+@pytest.fixture
+def check(device, record_property):
+    def compare(kind, *folders):
+        errors = {
+            (folder.name, output): error
+            for folder in folders
+            for output, error in enumerate(differences(folder, kind, device))
+        }
+        record_property("error", f"{max(errors.values()):.1e}")
+        assert not {key: error for key, error in errors.items() if not error <= 1e-4}
+
+    return compare
 
 
 @pytest.mark.parametrize("name", VISION)
-def test_vision_model(name, check):
-    first, second = check(name, lambda: vision(name))["fetch_name_0"]
+def test_vision_model(name, kind, exported, check):
+    check(kind, folder := exported(name, kind))
+    first, second = np.load(folder / "outputs.npz")["arr_0"]
     assert np.abs(first - second).max() > 0.01 * np.abs(first).max(), "the input must matter"
 
 
-@pytest.mark.parametrize("build", [encoder, layers, resizing, tensors, stored_types])
-def test_operators(build, check):
-    check(build.__name__, build)
+@pytest.mark.parametrize("name", ["encoder", "layers", "resizing", "tensors", "stored_types"])
+def test_layers(name, kind, exported, check):
+    if kind == "pdmodel" and name in ("encoder", "layers", "tensors"):
+        pytest.skip("Paddle 3.3 cannot write it in the old format")
+    check(kind, exported(name, kind))
+
+
+def test_operators(kind, tmp_path_factory, check):
+    pytest.importorskip("paddle")
+    folder = tmp_path_factory.getbasetemp() / f"operators-{kind}"
+    if not folder.exists():
+        exporter("operators", kind)(folder)
+    check(kind, *folder.iterdir())
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_model(name, exported, check):
+    kind = "paddle2" if "paddle2" in FORMATS else "pdmodel"
+    check(kind, exported("published", kind) / name)

@@ -116,9 +116,16 @@ def test_what_is_no_model_file_is_refused(refused):
     Path("old.pdmodel").write_bytes(b"\n\x05")
     refused("folder.onnx is a folder", "folder.onnx")
     refused("Cannot read absent.onnx", "absent.onnx")
-    refused("format of Paddle 2", "old.pdmodel")
-    refused("format of Paddle 2", "old.pdiparams")
+    refused("old.pdmodel is truncated", "old.pdmodel")
+    refused("name old.pdmodel", "old.pdiparams")
     refused("name m.json", "m.pdiparams")
+
+
+@pytest.mark.parametrize("name", ["m.safetensors", "m.onnx"])
+def test_weights_without_a_graph_are_named_as_that(refused, name):
+    header = b'{"w":{"dtype":"F32","shape":[32,24],"data_offsets":[0,3072]}}'
+    Path(name).write_bytes(len(header).to_bytes(8, "little") + header + W.tobytes())
+    assert "Export the model to ONNX" in refused(f"{name} is a safetensors file", name)
 
 
 def test_unsupported_operators_are_all_listed_before_anything_else(refused):

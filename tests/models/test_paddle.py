@@ -359,12 +359,12 @@ def test_an_output_that_only_training_has_is_refused(p):
 
 
 def test_unsupported_operators_are_listed_at_once(p):
-    """put_along_axis is built in, but not with Paddle's operands."""
-    y = p.op("put_along_axis", p.op("if", p.op("if", p.data([2]), struct_name="/Gate/")))
+    """resize is built in, but not with Paddle's operands."""
+    y = p.op("resize", p.op("if", p.op("if", p.data([2]), struct_name="/Gate/")))
     with pytest.raises(Unimplemented) as refusal:
         opened(p.fetch(y).save())
     assert "if: 2 nodes, such as 'Gate/if'" in str(refusal.value)
-    assert "put_along_axis: 1 node" in str(refusal.value)
+    assert "resize: 1 node" in str(refusal.value)
 
 
 def test_a_users_operator_is_called(p):

@@ -6,7 +6,13 @@ import struct
 import numpy as np
 
 # A type's name in the program, and its code in the parameter file.
-TYPES = {"float32": ("f32", 5), "float16": ("f16", 4), "int64": ("i64", 3), "bool": ("bool", 0)}
+TYPES = {
+    "float32": ("f32", 5),
+    "float16": ("f16", 4),
+    "int64": ("i64", 3),
+    "bool": ("bool", 0),
+    "int8": ("i8", 21),
+}
 
 
 def attribute(value):

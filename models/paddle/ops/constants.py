@@ -5,11 +5,11 @@ from math import ceil, prod
 
 import numpy as np
 
-from xpusim.memory import DType, int32, int64
+from xpusim.memory import DType, float32, int32, int64
 from xpusim.memory.buffer import as_shape
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
-from xpusim.models.paddle.lowering import PaddleNode, literal, lowers, scalar
+from xpusim.models.paddle.lowering import PaddleNode, literal, lowers, scalar, stands_in_for
 
 
 @lowers("full")
@@ -27,6 +27,14 @@ def full_like(b: Builder, node: PaddleNode) -> Value:
     return _filled(b, scalar(b, node[1], node.dtype(node[0].dtype)), node[0].shape)
 
 
+@stands_in_for("full_batch_size_like")
+def full_batch_size_like(b: Builder, node: PaddleNode) -> Value:
+    dims = list(node.attrs["shape"])
+    dims[node.attrs["output_dim_idx"]] = node[0].shape[node.attrs["input_dim_idx"]]
+    value = node.number(b, 1) if node.has(1) else node.attrs["value"]
+    return _filled(b, literal(b, value, node.dtype()), dims)
+
+
 @lowers("full_int_array")
 def full_int_array(b: Builder, node: PaddleNode) -> Value:
     return literal(b, node.attrs["value"], node.dtype())
@@ -42,10 +50,39 @@ def shape(b: Builder, node: PaddleNode) -> Value:
     return literal(b, node[0].shape, int64 if node.op == "shape64" else int32)
 
 
+@stands_in_for("numel")
+def numel(b: Builder, node: PaddleNode) -> Value:
+    return literal(b, node[0].size, int64)
+
+
 @lowers("arange")
 def arange(b: Builder, node: PaddleNode) -> Value:
     start, end, step = (node.number(b, position) for position in range(3))
-    return counted(b, max(0, ceil((end - start) / step)), node.dtype(), start, step)
+    count = max(0, ceil((end - start) / step))
+    return counted(b, count, node.dtype(node[0].dtype), start, step)
+
+
+@stands_in_for("linspace")
+def linspace(b: Builder, node: PaddleNode) -> Value:
+    start, stop, count = (node.number(b, position) for position in range(3))
+    return counted(b, count, node.dtype(), start, (stop - start) / max(1, count - 1))
+
+
+@stands_in_for("eye")
+def eye(b: Builder, node: PaddleNode) -> Value:
+    rows, columns = (int(node.number(b, position)) for position in range(2))
+    return _marked(b, counted(b, rows, int64), rows if columns == -1 else columns, node.dtype())
+
+
+@stands_in_for("one_hot")
+def one_hot(b: Builder, node: PaddleNode) -> Value:
+    return _marked(b, node[0], int(node.number(b, 1)), float32)
+
+
+def _marked(b: Builder, index: Value, count: int, dtype: DType) -> Value:
+    """For each index, a row with a 1 at that place."""
+    column = b.reshape(index, (*index.shape, 1))
+    return b.cast(b.op("equal", column, counted(b, count, index.dtype)), dtype)
 
 
 def counted(b: Builder, count: int, dtype: DType, start: float = 0, step: float = 1) -> Value:

@@ -4,7 +4,7 @@ from xpusim.devices import Unimplemented
 from xpusim.kernels.enforce import enforce
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
-from xpusim.models.paddle.lowering import PaddleNode, literal, lowers, scalar
+from xpusim.models.paddle.lowering import PaddleNode, literal, lowers, scalar, stands_in_for
 
 # The registry has these under Paddle's names, with the same operands.
 _UNARY = (
@@ -27,12 +27,25 @@ _ATTRIBUTES = {
 
 @lowers(*_UNARY.split(), *_BINARY.split(), *_RENAMED, *_ATTRIBUTES, "where")
 def same(b: Builder, node: PaddleNode) -> Value:
-    operands = (node[position] for position in range(len(node.inputs)))
+    operands = _aligned(b, node)
     attrs = {name: node.attrs[name] for name in _ATTRIBUTES.get(node.op, ())}
     return b.op(_RENAMED.get(node.op, node.op), *operands, **attrs)
 
 
+def _aligned(b: Builder, node: PaddleNode) -> list[Value]:
+    """In Paddle 2, `axis` says where the axes of the lower rank start among those of the higher."""
+    operands, axis = [node[i] for i in range(len(node.inputs))], node.attrs.get("axis", -1)
+    if axis == -1:
+        return operands
+    rank = max(x.ndim for x in operands)
+    return [
+        x if x.ndim == rank else b.reshape(x, (*x.shape, *[1] * rank)[: rank - axis])
+        for x in operands
+    ]
+
+
 @lowers("assign")
+@stands_in_for("share_data_")
 def assign(b: Builder, node: PaddleNode) -> Value:
     return node[0]
 
@@ -83,12 +96,12 @@ def rsqrt(b: Builder, node: PaddleNode) -> Value:
 
 @lowers("not_equal")
 def not_equal(b: Builder, node: PaddleNode) -> Value:
-    return b.op("logical_not", b.op("equal", node[0], node[1]))
+    return b.op("logical_not", b.op("equal", *_aligned(b, node)))
 
 
 @lowers("floor_divide")
 def floor_divide(b: Builder, node: PaddleNode) -> Value:
-    x, y = node[0], node[1]
+    x, y = _aligned(b, node)
     whole = b.op("divide", b.op("subtract", x, b.op("remainder", x, y)), y)
     return b.op("round", whole) if x.dtype.is_float else whole
 

@@ -10,14 +10,14 @@ from xpusim.devices import Unimplemented
 from xpusim.kernels.enforce import enforce
 from xpusim.kernels.ops.resize import scaled_size
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import int64
+from xpusim.memory.dtypes import int32, int64
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.ops.convolution import SpatialAxis, planar_attrs
-from xpusim.models.paddle.lowering import PaddleNode, lowers
+from xpusim.models.paddle.lowering import PaddleNode, Results, literal, lowers
 from xpusim.numerics.arrays import Array, Shape
 
-_INTERPOLATIONS = {
+INTERPOLATIONS = {
     "nearest_interp": "nearest",
     "linear_interp": "linear",
     "bilinear_interp": "linear",
@@ -28,10 +28,14 @@ _INTERPOLATIONS = {
 _AT_EDGE = 1e30
 
 
+def is_channels_last(node: PaddleNode) -> bool:
+    return node.attrs.get("data_format") in ("NLC", "NWC", "NHWC", "NDHWC")
+
+
 def channels_first(b: Builder, node: PaddleNode, apply: Callable[[Value], Value]) -> Value:
     """`apply` of the node's first input, between transposes if that has its channels last."""
     x = node[0]
-    if node.attrs.get("data_format") not in ("NLC", "NWC", "NHWC", "NDHWC"):
+    if not is_channels_last(node):
         return apply(x)
     out = apply(b.transpose(x, (0, x.ndim - 1, *range(1, x.ndim - 1))))
     return b.transpose(out, (0, *range(2, x.ndim), 1))
@@ -40,8 +44,8 @@ def channels_first(b: Builder, node: PaddleNode, apply: Callable[[Value], Value]
 @lowers("conv2d", "depthwise_conv2d")
 def conv2d(b: Builder, node: PaddleNode) -> Value:
     def convolve(x: Value) -> Value:
-        window = planar_attrs(*_window(node, x, node[1].shape[2:]))
-        return b.op("conv2d", x, node[1], **window, groups=node.attrs["groups"])
+        attrs = planar_attrs(*window(node, x, node[1].shape[2:]))
+        return b.op("conv2d", x, node[1], **attrs, groups=node.attrs["groups"])
 
     return channels_first(b, node, convolve)
 
@@ -49,19 +53,50 @@ def conv2d(b: Builder, node: PaddleNode) -> Value:
 @lowers("conv2d_transpose", "depthwise_conv2d_transpose")
 def conv2d_transpose(b: Builder, node: PaddleNode) -> Value:
     def convolve(x: Value) -> Value:
-        axes, extra = _window(node, x, node[1].shape[2:]), node.attrs["output_padding"] or (0, 0)
-        if wanted := node.has(2) and node.ints(b, 2):
-            extra = [
-                size - ((pixels - 1) * axis.stride + axis.span - axis.before - axis.after)
-                for size, pixels, axis in zip(wanted, x.shape[2:], axes, strict=True)
-            ]
+        axes = window(node, x, node[1].shape[2:])
+        extra = output_padding(node, x, axes, node.ints(b, 2) if node.has(2) else None)
         attrs = {**planar_attrs(*axes), "output_padding": extra, "groups": node.attrs["groups"]}
         return b.op("conv2d_transpose", x, node[1], **attrs)
 
     return channels_first(b, node, convolve)
 
 
-@lowers("pool2d", "max_pool2d_with_index")
+def output_padding(
+    node: PaddleNode, x: Value, axes: list[SpatialAxis], wanted: Sequence[int] | None
+) -> list[int]:
+    """What a transposed convolution adds at the end of each axis."""
+    if not wanted:
+        return node.attrs.get("output_padding") or [0] * len(axes)
+    return [
+        size - ((pixels - 1) * axis.stride + axis.span - axis.before - axis.after)
+        for size, pixels, axis in zip(wanted, x.shape[2:], axes, strict=True)
+    ]
+
+
+@lowers("max_pool2d_with_index")
+def max_pool_with_index(b: Builder, node: PaddleNode) -> Results:
+    """The indices count within a plane. They cost nothing unless they are read."""
+    x, out = node[0], pool2d(b, node)
+    assert isinstance(out, Value)
+    if node.attrs["global_pooling"] or node.attrs["adaptive"]:
+        pairs = list(zip(x.shape[2:], out.shape[2:], strict=True))
+        if any(pixels % size for pixels, size in pairs):
+            return out
+        axes = [SpatialAxis(pixels // size, pixels // size) for pixels, size in pairs]
+    else:
+        axes = window(node, x, node.ints(b, 1) if node.has(1) else node.attrs["kernel_size"])
+    attrs = {
+        "kernel_size": [a.kernel for a in axes],
+        "ceil_mode": node.attrs.get("ceil_mode", False),
+    }
+    index = b.ops("max_pool_with_index", x, **attrs, **planar_attrs(*axes))[1]
+    if index.shape != out.shape:
+        return out
+    plane = literal(b, x.shape[2] * x.shape[3], int64)
+    return [out, b.cast(b.op("remainder", index, plane), int32)]
+
+
+@lowers("pool2d")
 def pool2d(b: Builder, node: PaddleNode) -> Value:
     size = node.ints(b, 1) if node.has(1) else node.attrs["kernel_size"]
     kind = node.attrs.get("pooling_type", "max")
@@ -71,7 +106,7 @@ def pool2d(b: Builder, node: PaddleNode) -> Value:
             return b.op("pool2d", x, pooling_type=kind, global_pooling=True)
         if node.attrs["adaptive"]:
             return b.op("pool2d", x, kernel_size=size, pooling_type=kind, adaptive=True)
-        return _slide(b, node, x, _window(node, x, size), kind)
+        return _slide(b, node, x, window(node, x, size), kind)
 
     return channels_first(b, node, pool)
 
@@ -94,9 +129,9 @@ def _slide(b: Builder, node: PaddleNode, x: Value, axes: list[SpatialAxis], kind
     return b.op("pad", out, before=[0] * 4, after=[0, 0, *empty], value=value)
 
 
-@lowers(*_INTERPOLATIONS)
+@lowers(*INTERPOLATIONS)
 def interpolate(b: Builder, node: PaddleNode) -> Value:
-    mode = _INTERPOLATIONS[node.op]
+    mode = INTERPOLATIONS[node.op]
     centred = mode == "cubic" or (mode == "linear" and node.attrs["align_mode"] == 0)
     coordinates = "half_pixel" if centred else "asymmetric"
     attrs = {"mode": mode, "coordinates": coordinates, "rounding": "floor"}
@@ -138,13 +173,16 @@ def _resized(b: Builder, node: PaddleNode, image: Shape) -> tuple[list[int], lis
     return sizes, [_AT_EDGE if n == 1 else s for n, s in zip(sizes, scales, strict=True)]
 
 
-def _window(node: PaddleNode, x: Value, kernel: Sequence[int]) -> list[SpatialAxis]:
-    strides, dilations = node.attrs["strides"], node.attrs.get("dilations", (1, 1))
+def window(node: PaddleNode, x: Value, kernel: Sequence[int], rank: int = 2) -> list[SpatialAxis]:
+    strides, dilations = node.attrs["strides"], node.attrs.get("dilations", [1] * rank)
     pads, algorithm = node.attrs["paddings"], node.attrs.get("padding_algorithm", "EXPLICIT")
-    enforce(x.ndim == 4 and len(kernel) == 2, "It needs an image of rank 4 and a 2-D kernel.")
     enforce(
-        len(strides) == len(dilations) == 2 and len(pads) in (2, 4),
-        "It needs two strides, two dilations, and two or four paddings.",
+        x.ndim == rank + 2 and len(kernel) == rank,
+        f"It needs an image of rank {rank + 2} and a {rank}-D kernel.",
+    )
+    enforce(
+        len(strides) == len(dilations) == rank and len(pads) in (rank, 2 * rank),
+        f"It needs {rank} strides, {rank} dilations, and {rank} or {2 * rank} paddings.",
     )
     if algorithm == "SAME":  # which drops the dilations too
         return [
@@ -152,6 +190,6 @@ def _window(node: PaddleNode, x: Value, kernel: Sequence[int]) -> list[SpatialAx
             for axis, pixels in zip(map(SpatialAxis, kernel, strides), x.shape[2:], strict=True)
         ]
     if algorithm == "VALID":
-        pads = (0, 0)
-    before, after = (pads, pads) if len(pads) == 2 else (pads[::2], pads[1::2])
+        pads = [0] * rank
+    before, after = (pads, pads) if len(pads) == rank else (pads[::2], pads[1::2])
     return list(map(SpatialAxis, kernel, strides, dilations, before, after))

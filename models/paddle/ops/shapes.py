@@ -6,7 +6,8 @@ from xpusim.kernels.enforce import enforce
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import normal_axis
-from xpusim.models.paddle.lowering import PaddleNode, Results, lowers
+from xpusim.models.paddle.lowering import PaddleNode, Results, lowers, stands_in_for
+from xpusim.models.paddle.ops.indexing import broadcast, slice_bounds
 
 _PAD_MODES = {"replicate": "edge", "circular": "wrap"}
 
@@ -87,6 +88,7 @@ def split_evenly(b: Builder, node: PaddleNode) -> Results:
 
 
 @lowers("unbind")
+@stands_in_for("unstack")
 def unbind(b: Builder, node: PaddleNode) -> Results:
     x, axis = node[0], normal_axis(node.attrs["axis"], node[0].ndim)
     parts = b.ops("split", x, sections=[1] * x.shape[axis], axis=axis)
@@ -95,10 +97,9 @@ def unbind(b: Builder, node: PaddleNode) -> Results:
 
 @lowers("slice", "strided_slice")
 def take_slice(b: Builder, node: PaddleNode) -> Value:
-    bounds = {"starts": node.ints(b, 1), "ends": node.ints(b, 2)}
-    strides = node.ints(b, 3) if node.has(3) else ()
-    out = b.op("slice", node[0], axes=node.attrs["axes"], **bounds, strides=strides)
     indexed = node.attrs.get("decrease_axis", ())
+    starts, ends, steps = slice_bounds(b, node, 1, indexed)
+    out = b.op("slice", node[0], axes=node.attrs["axes"], starts=starts, ends=ends, strides=steps)
     return b.reshape(out, [dim for axis, dim in enumerate(out.shape) if axis not in indexed])
 
 
@@ -119,7 +120,22 @@ def gather_nd(b: Builder, node: PaddleNode) -> Value:
 def expand(b: Builder, node: PaddleNode) -> Value:
     x, dims = node[0], node.ints(b, 1)
     shape = tuple(x.shape[i - len(dims)] if dim == -1 else dim for i, dim in enumerate(dims))
-    return x if shape == x.shape else b.op("expand", x, shape=shape)
+    return broadcast(b, x, shape)
+
+
+@stands_in_for("expand_as")
+def expand_as(b: Builder, node: PaddleNode) -> Value:
+    return broadcast(
+        b, node[0], node[1].shape if node.has(1) else tuple(node.attrs["target_shape"])
+    )
+
+
+@stands_in_for("meshgrid")
+def meshgrid(b: Builder, node: PaddleNode) -> Results:
+    xs = node.tensors(0)
+    shape = tuple(x.size for x in xs)
+    lines = (b.reshape(x, (x.size, *[1] * (len(xs) - 1 - axis))) for axis, x in enumerate(xs))
+    return [tuple(broadcast(b, line, shape) for line in lines)]
 
 
 @lowers("tile")

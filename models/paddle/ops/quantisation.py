@@ -1,0 +1,80 @@
+"""Quantising and dequantising. Paddle's scale is the largest magnitude, and its levels floats."""
+
+from xpusim.devices import Unimplemented
+from xpusim.memory.dtypes import DType, int8
+from xpusim.models.builder import Builder
+from xpusim.models.graph import Node, Value
+from xpusim.models.onnx.lowering import normal_axis
+from xpusim.models.paddle.lowering import PaddleNode, lowers, stands_in_for
+from xpusim.models.paddle.ops.formulas import with_number
+
+_TOP = 127
+# A channel of zeros has no scale, and any will do for it.
+_LEAST_SCALE = 1e-30
+
+
+@lowers("quantize_linear")
+def quantize_linear(b: Builder, node: PaddleNode) -> Value:
+    x = node[0]
+    if node.attrs.get("only_observer"):
+        return x
+    _require_inference(node)
+    return b.cast(_levels(b, node, node[1], bool(node.attrs.get("round_type"))), x.dtype)
+
+
+@lowers("dequantize_linear")
+def dequantize_linear(b: Builder, node: PaddleNode) -> Value:
+    x, scale = node[0], node[1]
+    if node.attrs.get("only_observer"):
+        return x
+    if isinstance(x.source, Node) and x.source.op == "cast" and x.source.inputs[0].dtype is int8:
+        x = x.source.inputs[0]
+    return _restored(b, node, b.cast(x, int8), scale, scale.dtype)
+
+
+@stands_in_for("fake_quantize_dequantize_moving_average_abs_max")
+def through_stored_scale(b: Builder, node: PaddleNode) -> Value:
+    _require_inference(node)
+    levels = _levels(b, node, node[1], bool(node.attrs.get("round_type", 1)))
+    return _restored(b, node, levels, node[1], node[0].dtype)
+
+
+@stands_in_for("fake_quantize_dequantize_abs_max", "fake_channel_wise_quantize_dequantize_abs_max")
+def through_own_scale(b: Builder, node: PaddleNode) -> Value:
+    x = node[0]
+    kept = _axis(node) if "channel" in node.op else None
+    scale = b.op("abs", x)
+    if axes := [axis for axis in range(x.ndim) if axis != kept]:
+        scale = b.op("max", scale, axis=axes)
+    return _restored(b, node, _levels(b, node, scale, False), scale, x.dtype)
+
+
+def _levels(b: Builder, node: PaddleNode, scale: Value, symmetric: bool) -> Value:
+    """`symmetric` leaves out the level -128."""
+    x, scale = node[0], b.cast(scale, node[0].dtype)
+    if symmetric:
+        lowest = b.reshape(b.op("neg", scale), (-1, *[1] * (x.ndim - 1 - _axis(node))))
+        x = b.op("maximum", x, lowest if scale.size > 1 else b.reshape(lowest, ()))
+    return b.op("quantize_linear", x, _step(b, node, scale), None, axis=_axis(node), dtype="int8")
+
+
+def _restored(b: Builder, node: PaddleNode, levels: Value, scale: Value, dtype: DType) -> Value:
+    step = _step(b, node, b.cast(scale, dtype))
+    return b.op("dequantize_linear", levels, step, None, axis=_axis(node))
+
+
+def _step(b: Builder, node: PaddleNode, scale: Value) -> Value:
+    if (node.attrs.get("bit_length", 8), node.attrs.get("qmax", _TOP)) != (8, _TOP):
+        raise Unimplemented("Only int8 levels are supported; quantise the model to 8 bits.")
+    scale = b.reshape(scale, (scale.size,) if scale.size > 1 else ())
+    return with_number(b, "divide", with_number(b, "maximum", scale, _LEAST_SCALE), _TOP)
+
+
+def _axis(node: PaddleNode) -> int:
+    """-1 stands for one scale, whose axis does not matter."""
+    return normal_axis(max(0, node.attrs.get("quant_axis", 0)), max(1, node[0].ndim))
+
+
+def _require_inference(node: PaddleNode) -> None:
+    if not node.attrs.get("is_test", True):
+        raise Unimplemented("It is in training mode; export the model after model.eval().")
