@@ -38,10 +38,16 @@ class LayerComparison:
         made = (_origin(value) for node in graph.nodes for value in node.outputs)
         self._wanted = Counter(value for value in made if value in self._twins)
         self._ahead: dict[Value, Array] = {}
+        # What a later node will overwrite, as it was before.
+        self._before: dict[Value, Array | None] = {
+            node.inputs[0]: None for node in graph.nodes if node.attrs.get("in_place")
+        }
         self.layers: dict[str, LayerError] = {}
 
     def observe(self, node: Node, run: Execution) -> None:
         for value in node.outputs:
+            if value in self._before:
+                self._before[value] = _held(run, value).copy()
             if (expected := self._expected(_origin(value))) is not None:
                 got = _held(run, value).reshape(expected.shape)
                 alone = self._from_own_inputs(node, value, run)
@@ -50,6 +56,8 @@ class LayerComparison:
                     max(before.total, _relative_error(got, expected)),
                     max(before.added, _relative_error(got, alone)),
                 )
+        if node.attrs.get("in_place"):
+            del self._before[node.inputs[0]]
 
     def _from_own_inputs(self, node: Node, value: Value, run: Execution) -> Array:
         """What the reference makes of the run's own tensors, error and all."""
@@ -64,7 +72,9 @@ class LayerComparison:
             twin = pending[-1]
             maker = self._producers.get(twin)
             if twin in live:
-                known[twin] = _held(run, live[twin]).astype(twin.dtype.numpy).reshape(twin.shape)
+                before = self._before.get(live[twin])
+                own = _held(run, live[twin]) if before is None else before
+                known[twin] = own.astype(twin.dtype.numpy).reshape(twin.shape)
             elif maker is None:
                 known[twin] = _held(self._reference, twin)
             elif missing := [each for each in maker.inputs if each not in known]:

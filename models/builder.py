@@ -49,6 +49,8 @@ class Builder:
         self.layer = ""
         # Whether the graph holds only for the values that its inputs now have.
         self.has_read_inputs = False
+        # Whether it rests on samples of the weights, which will not do for a run.
+        self.has_sampled_weights = False
 
     def op(self, op: str, /, *operands: Operand, **attrs: object) -> Value:
         """Call a registry operator, with its inputs by position. Gives its first result."""

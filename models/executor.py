@@ -2,6 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import starmap
+
+import numpy as np
 
 from xpusim.devices import Context
 from xpusim.devices.checks.contents import forget_layout
@@ -104,11 +107,11 @@ class Execution:
             for value in (*self.graph.weights(), *self.graph.inputs):
                 GIVEN_ORIGIN.set(Origin(self._site(value.name)))
                 tensor = ctx.memory.tensor(value.shape, value.dtype, None, value.name, "gm")
-                self._hold(value, holding(tensor, arrays.pop(value, None)))
+                self._hold(value, holding(tensor, _with_room(value, arrays.pop(value, None))))
                 held[value] = tensor.buffer.allocation.number
         finally:
             GIVEN_ORIGIN.reset(token)
-        upload_held(ctx.device, list(self.tensors.values()))
+        upload_held(ctx.device, list(starmap(_given_part, self.tensors.items())))
         for value, tensor in self.tensors.items():
             if value.unrounded:
                 tensor.buffer.allocation.unrounded = arrays.pop(value.unrounded, None)
@@ -164,3 +167,17 @@ class Execution:
 
     def _site(self, name: str) -> Site:
         return Site(f"{self._file}, node {name}", 0)
+
+
+def _with_room(value: Value, given: Array | None) -> Array | None:
+    if given is None or value.filled is None:
+        return given
+    whole = np.zeros(value.shape, given.dtype)
+    whole[tuple(map(slice, value.filled))] = given.reshape(value.filled)
+    return whole
+
+
+def _given_part(value: Value, tensor: Tensor) -> Tensor:
+    if value.filled is None:
+        return tensor
+    return tensor.as_strided(tensor.strided._replace(shape=value.filled))

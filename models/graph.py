@@ -41,6 +41,10 @@ class Value:
     unrounded: "Value | None" = None
     # Those of a view, in elements; None where it is row-major.
     strides: Shape | None = None
+    # The corner of an input that is given, where the rest is room for a cache to grow.
+    filled: Shape | None = None
+    # A weight's values, read only as they are touched, where `source` would read them all.
+    mapped: Loader | None = None
 
     @property
     def ndim(self) -> int:

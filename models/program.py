@@ -74,6 +74,8 @@ class Program:
         self.lowered = Graph(list(own.values()), [], outputs).with_nodes(builder.nodes)
         self._passes = PassManager(self.lowered, recorder, settings.precision)
         self.graph = self._passes.optimised(settings.skipped)
+        self.notes += [note for each in self._passes.builders for note in each.notes]
+        self.is_for_estimates = any(each.has_sampled_weights for each in self._passes.builders)
         self.refusal: EnforceNotMet | None = None
         try:
             self.recordings = self._recordings_of(self.graph)

@@ -72,7 +72,8 @@ class _Planner:
         key: Any = (self._name, self._file, recorder.key, settings, *shapes)
         with collector_paused():
             program = _programs.pop(key, None)
-            program = program or Program(self._name, self._file, inputs, recorder, settings)
+            if program is None or (values and program.is_for_estimates):
+                program = Program(self._name, self._file, inputs, recorder, settings)
             depends_on_more = program.depends_on_values or program.recorder.has_run_user_code
             if self._is_light and not (depends_on_more or program.refusal):
                 _programs[key] = program

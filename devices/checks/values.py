@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from xpusim.devices.checks import masks
 from xpusim.devices.checks.collector import Checks
 from xpusim.devices.request import Request
 from xpusim.memory.dtypes import DType, as_dtype
@@ -50,6 +51,8 @@ def compute_watching(checks: Checks, request: Request, arrays: Mapping[str, Any]
                 return
             # Minus infinity is a mask's, if it was given or was written without any overflow.
             made -= {"-inf", "inf"} if given else set() if flags else {"-inf"}
+            if "-inf" in made and masks.explain_overflow(request, access, arrays):
+                made.remove("-inf")
             if made:
                 message = (
                     f"{request.name} turns finite input into {' and '.join(sorted(made))} in "

@@ -2,10 +2,12 @@
 
 # Importing a module registers its operators.
 from xpusim.kernels.ops import (  # noqa: F401
+    append,
     attention,
     channel_norms,
     conv2d_transpose,
     filling,
+    grouped_matmul,
     indexing,
     integer_products,
     logic,

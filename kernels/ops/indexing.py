@@ -23,16 +23,16 @@ from xpusim.sim.work import Streaming
 @register("gather", EVERYWHERE, dtypes=ANY_TYPE)
 def gather(ctx: Context, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     """The entries of x along an axis that `index` names; its shape takes that axis's place."""
-    _enforce_indices(index)
+    enforce_indices(index)
     axis = existing_axis(axis, x)
     shape, outer, inner = x.shape, x.shape[:axis], x.shape[axis + 1 :]
     out = ctx.empty((*outer, *index.shape, *inner), x.dtype, name="out")
 
     def compute(x: Array, index: Array, out: Array) -> None:
-        np.take(x, _in_range(index, x.shape, axis), axis, out=out, mode="wrap")
+        np.take(x, in_range(index, x.shape, axis), axis, out=out, mode="wrap")
 
     def locate(index: Array) -> Positions:
-        return entries(shape, axis, _in_range(index, shape, axis))
+        return entries(shape, axis, in_range(index, shape, axis))
 
     source = _scattered(ctx, x, prod(outer) * index.size, prod(inner), index, locate)
     moving(ctx, "gather", {"x": source, "index": index}, out, compute)
@@ -61,22 +61,29 @@ def put_along_axis(
     *,
     axis: int = 0,
     reduce: Merge = "assign",
+    in_place: bool = False,
 ) -> Tensor:
-    """A copy of x with `updates` merged into the elements that take_along_axis would read."""
+    """A copy of x, or x `in_place`, with `updates` merged where take_along_axis would read."""
     locate = _along(x, index, axis)
     enforce_like("updates", updates, x.dtype, index.shape, "that of index")
-    return _put(ctx, "put_along_axis", x, index, updates, 1, locate, reduce)
+    return _put(ctx, "put_along_axis", x, index, updates, 1, locate, reduce, in_place)
 
 
 @register("scatter_nd", EVERYWHERE, dtypes=ANY_TYPE)
 def scatter_nd(
-    ctx: Context, x: Tensor, index: Tensor, updates: Tensor, *, reduce: Merge = "assign"
+    ctx: Context,
+    x: Tensor,
+    index: Tensor,
+    updates: Tensor,
+    *,
+    reduce: Merge = "assign",
+    in_place: bool = False,
 ) -> Tensor:
-    """A copy of x with `updates` merged into the parts that gather_nd would read."""
+    """A copy of x, or x `in_place`, with `updates` merged into the parts that gather_nd reads."""
     inner, locate = _by_coordinates(x, index, 0)
     shape = (*index.shape[:-1], *inner)
     enforce_like("updates", updates, x.dtype, shape, "a part of x for each row of index")
-    return _put(ctx, "scatter_nd", x, index, updates, prod(inner), locate, reduce)
+    return _put(ctx, "scatter_nd", x, index, updates, prod(inner), locate, reduce, in_place)
 
 
 def _take(
@@ -104,10 +111,11 @@ def _put(
     run: int,
     locate: Callable[[Array], Positions],
     reduce: Merge,
+    in_place: bool,
 ) -> Tensor:
     enforce(reduce != "mean" or x.dtype is not bool_, "bool has no mean; cast x to a number.")
-    out = ctx.empty(x.shape, x.dtype, x.format, name="out")
-    if out.size:
+    out = x if in_place else ctx.empty(x.shape, x.dtype, x.format, name="out")
+    if out.size and not in_place:
         ctx.copy(out, x)
     if updates.size:
         ctx.submit(
@@ -121,7 +129,7 @@ def _put(
 
 
 def _along(x: Tensor, index: Tensor, axis: int) -> Callable[[Array], Positions]:
-    _enforce_indices(index)
+    enforce_indices(index)
     axis, shape = existing_axis(axis, x), x.shape
     enforce(
         index.ndim == x.ndim
@@ -132,7 +140,7 @@ def _along(x: Tensor, index: Tensor, axis: int) -> Callable[[Array], Positions]:
 
     def locate(index: Array) -> Positions:
         own = np.indices(index.shape, sparse=True)
-        return (*own[:axis], _in_range(index, shape, axis), *own[axis + 1 :])
+        return (*own[:axis], in_range(index, shape, axis), *own[axis + 1 :])
 
     return locate
 
@@ -141,7 +149,7 @@ def _by_coordinates(
     x: Tensor, index: Tensor, batch_dims: int
 ) -> tuple[Shape, Callable[[Array], Positions]]:
     """The shape of the part that a row of `index` names, and how to find all those parts."""
-    _enforce_indices(index)
+    enforce_indices(index)
     enforce(
         0 <= batch_dims < index.ndim
         and index.shape[:batch_dims] == x.shape[:batch_dims]
@@ -153,17 +161,17 @@ def _by_coordinates(
 
     def locate(index: Array) -> Positions:
         batch = np.indices(index.shape[:-1], sparse=True)[:batch_dims]
-        return (*batch, *(_in_range(index[..., i], shape, axis) for i, axis in enumerate(axes)))
+        return (*batch, *(in_range(index[..., i], shape, axis) for i, axis in enumerate(axes)))
 
     return x.shape[axes.stop :], locate
 
 
-def _enforce_indices(index: Tensor) -> None:
+def enforce_indices(index: Tensor) -> None:
     if index.dtype is not int32:
         enforce_like("index", index, int64)
 
 
-def _in_range(index: Array, shape: Shape, axis: int) -> Array:
+def in_range(index: Array, shape: Shape, axis: int) -> Array:
     length = shape[axis]
     for extreme in (int(index.max()), int(index.min())):
         if not -length <= extreme < length:

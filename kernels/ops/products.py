@@ -1,8 +1,9 @@
 """The launch behind `matmul`, `linear` and `conv2d`, at the precision that the device has."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeGuard
 
 from xpusim.configs.errors import suggest
@@ -22,7 +23,6 @@ from xpusim.memory import Buffer, DType, Region, Tensor, float16, float32, int8,
 from xpusim.numerics.activations import ACTIVATIONS, apply_epilogue, canonical_name
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.numerics.products import (
-    Contraction,
     Int16Operand,
     native_sums,
 )
@@ -64,15 +64,19 @@ def submit_product(
     ctx: Context,
     name: str,
     work: Gemm | Convolution,
-    contract: Contraction,
+    contract: Callable[..., Array],
     a: Region,
     b: Region,
     out: Region,
     epilogue: Epilogue,
     *,
     b_is_weight: bool,
+    routes: Mapping[str, Tensor | None] | None = None,
 ) -> None:
-    """`work` is the product as it was asked for; the device decides on TF32 and int16."""
+    """`work` is the product as it was asked for; the device decides on TF32 and int16.
+
+    `routes` say which rows meet which matrix, and `contract` gets their values by name.
+    """
     if out.size == 0:
         return
     rounds = ctx.device.precision != "float32"
@@ -82,6 +86,7 @@ def submit_product(
 
     def compute(**arrays: Array) -> None:
         left, right = arrays[work.a], arrays[work.b]
+        product = partial(contract, **{name: arrays[name] for name in routes or ()})
 
         def finish(sums: Array, out: Array | None = None) -> Array:
             return apply_epilogue(
@@ -93,13 +98,14 @@ def submit_product(
                 work.a: Int16Operand.of(left, arrays["a_max"]),
                 work.b: Int16Operand.of(right, arrays["b_max"]),
             }
-            arrays["out"][...] = int16_product(contract, operands, finish, _row_axes(work))
+            arrays["out"][...] = int16_product(product, operands, finish, _row_axes(work))
         else:
-            finish(native_sums(contract, left, right, work.tf32), arrays["out"])
+            finish(native_sums(product, left, right, work.tf32), arrays["out"])
 
     def submit(launch: Gemm | Convolution | Streaming, **maxima: Buffer) -> None:
         reads = {work.a: a, work.b: b, "bias": epilogue.bias, "residual": epilogue.residual}
-        ctx.submit(name, reads=reads | maxima, writes={"out": out}, work=launch, compute=compute)
+        operands = {**reads, **maxima, **(routes or {})}
+        ctx.submit(name, reads=operands, writes={"out": out}, work=launch, compute=compute)
 
     if a.size == 0:  # nothing to multiply: only the epilogue is left
         submit(Streaming(out.size, out.dtype))

@@ -15,6 +15,7 @@ from onnx import GraphProto, TensorProto, numpy_helper
 from xpusim.devices import InvalidArgument, Unimplemented
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import ALL_DTYPES, DType, float32
+from xpusim.models.files import mapped
 from xpusim.models.graph import Value
 from xpusim.models.onnx.text import as_text
 from xpusim.models.onnx.wire import Skeleton
@@ -71,7 +72,8 @@ class Tensors:
         value = Value(name, shape, dtype, constant=True, stored=True)
         payload, read = self._skeleton.payload(tensor), self._skeleton.read
         if tensor.data_location == TensorProto.EXTERNAL:
-            value.source = partial(self._read, *self._locate(tensor, value), shape, dtype)
+            place = *self._locate(tensor, value), shape, dtype
+            value.source, value.mapped = partial(self._read, *place), partial(self._map, *place)
         elif payload and payload.raw is not None:
             _require_size(value, len(where := payload.raw))
             value.source = lambda: _view(read(where), shape, dtype)
@@ -133,6 +135,10 @@ class Tensors:
             )
         except OSError as error:
             raise InvalidArgument(f"Cannot read {path}: {error.strerror}.") from None
+
+    def _map(self, path: Path, offset: int, shape: Shape, dtype: DType) -> Array:
+        self._require_bytes(path, end := offset + prod(shape) * dtype.itemsize)
+        return _view(mapped(path)[offset:end], shape, dtype)
 
     def _require_bytes(self, path: Path, needed: int) -> None:
         if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for too long a name)

@@ -9,13 +9,33 @@ from xpusim.devices import InvalidArgument
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph
-from xpusim.models.passes import batch_norm, epilogues, layout, patterns, precision, vendor, views
+from xpusim.models.passes import (
+    batch_norm,
+    epilogues,
+    experts,
+    in_place,
+    layout,
+    patterns,
+    precision,
+    tied_weights,
+    vendor,
+    views,
+)
 from xpusim.models.passes.precision import ModelPrecision
 from xpusim.models.passes.rewriting import Pinned, Rewriter
 from xpusim.models.recording import Recorder, price_together
 
 PassName: TypeAlias = Literal[
-    "constants", "patterns", "batch-norm", "conv-fusion", "gemm-epilogues", "layout", "views"
+    "constants",
+    "patterns",
+    "experts",
+    "tied-weights",
+    "batch-norm",
+    "conv-fusion",
+    "gemm-epilogues",
+    "layout",
+    "views",
+    "in-place",
 ]
 PASSES: tuple[PassName, ...] = get_args(PassName)
 Stage: TypeAlias = Callable[[Graph, Builder], Graph]
@@ -66,13 +86,16 @@ class PassManager:
         self._precision = wanted
         self._pinned = _pinned_operators(recorder)
         self._done: dict[tuple[int, str], Graph] = {}
+        # Those of the stages that have run, with what they have assumed.
+        self.builders: list[Builder] = []
 
     def optimised(self, skipped: frozenset[str]) -> Graph:
         graph = self._graph
         for name, stage in self._stages(skipped):
             key = (id(graph), name)
             if key not in self._done:
-                result = stage(graph, Builder(self._recorder))
+                self.builders.append(builder := Builder(self._recorder))
+                result = stage(graph, builder)
                 self._done[key] = graph if result.nodes == graph.nodes else result
             graph = self._done[key]
         return graph
@@ -106,9 +129,12 @@ class PassManager:
         fused, fewest = kind == "gpu" and "conv-fusion" not in skipped, "layout" not in skipped
         convert, fusing = partial(precision.convert, precision=wanted), self._fusing
         assign = partial(layout.assign, pinned=self._pinned, fused=fused, fewest=fewest)
+        overwrites = "in-place" not in skipped
         stages: list[tuple[str, Stage, bool]] = [
             ("constants", fold_constants, True),
             ("patterns", fusing(patterns.fuse), True),
+            ("experts", fusing(experts.group), True),
+            ("tied-weights", partial(tied_weights.share, pinned=self._pinned), True),
             # Weights are folded while they are at their widest.
             ("widening", convert, wanted == "float32"),
             ("batch-norm", fusing(batch_norm.fold), True),
@@ -119,7 +145,9 @@ class PassManager:
             ("xpu_fc", fusing(vendor.use_xpu_fc), int16 and "gemm-epilogues" not in skipped),
             (f"layout {fused} {fewest}", assign, fused or fewest),
             ("conv2d_fusion", fusing(vendor.use_conv2d_fusion), fused),
+            ("caches", partial(in_place.append_to_caches, pinned=self._pinned), overwrites),
             ("views", partial(views.replace_copies, pinned=self._pinned), True),
+            ("in-place", partial(in_place.overwrite, pinned=self._pinned), True),
         ]
         return [(name, stage) for name, stage, on in stages if on and name not in skipped]
 

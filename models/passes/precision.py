@@ -13,6 +13,7 @@ from xpusim.memory import DType, as_dtype, bfloat16, float16, float32
 from xpusim.models.builder import Builder
 from xpusim.models.files import at_node
 from xpusim.models.graph import RESHAPE, Argument, Graph, Node, Value, map_args
+from xpusim.models.passes.caches import cache_updates
 from xpusim.models.passes.ranges import LARGEST, kept_wide, mask_inputs, mask_level, narrowed
 from xpusim.models.passes.rewriting import derived
 
@@ -61,6 +62,7 @@ class _Retyper:
         self._made: dict[Value, Value] = {}
         self._casts: dict[tuple[Value, DType], Value] = {}
         self._wide = set() if dtype is float32 else kept_wide(graph)
+        self._wide.update(cache_updates(graph))  # a cache keeps its type, as an input and an output
         self._masks = mask_inputs(graph)
 
     def run(self) -> Graph:
@@ -137,6 +139,8 @@ class _Retyper:
             if value is old and value.constant:
                 narrow = partial(narrowed, dtype=dtype)
                 cast = derived(b, value.name, value.shape, dtype, narrow, value)
+            elif old.constant and isinstance(old.source, Node) and old.source.op == RESHAPE:
+                cast = b.reshape(self._as(old.source.inputs[0], dtype), old.shape)
             else:
                 is_mask = old in self._masks and value.dtype is not float16 and dtype is not float32
                 cast = b.cast(

@@ -83,6 +83,16 @@ def integer_conv2d(ctx, dtype):
     yield kernels.call(ctx, "integer_conv2d", x, weights, zero, None, scale, zero)
 
 
+def append(ctx, dtype):
+    entries = [ones(ctx, (2, 1, 4), dtype)] * 2
+    yield kernels.call(ctx, "append", ones(ctx, (2, 5, 4), dtype), entries, axis=1)
+
+
+def grouped_matmul(ctx, dtype):
+    x, weight = ones(ctx, (3, 1, 1, 4), dtype), ones(ctx, (2, 4, 5), dtype)
+    yield kernels.call(ctx, "grouped_matmul", x, weight, ones(ctx, (3, 2), "int64"))
+
+
 def nms(ctx, dtype):
     yield from kernels.call(
         ctx, "nms", ctx.random((2, 5, 4), dtype), ones(ctx, (2, 3, 5), dtype), most=2
@@ -100,6 +110,8 @@ def unique(ctx, dtype):
 SAMPLES = {
     sample.__name__: sample
     for sample in (
+        append,
+        grouped_matmul,
         nms,
         nonzero,
         unique,
