@@ -57,7 +57,7 @@ class LayerComparison:
                     max(before.added, _relative_error(got, alone)),
                 )
         if node.attrs.get("in_place"):
-            del self._before[node.inputs[0]]
+            self._before.pop(node.inputs[0], None)
 
     def _from_own_inputs(self, node: Node, value: Value, run: Execution) -> Array:
         """What the reference makes of the run's own tensors, error and all."""

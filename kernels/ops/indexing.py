@@ -1,11 +1,12 @@
 """Reading and writing where a tensor of indices says. A negative index counts from the end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 
 import numpy as np
 
 from xpusim.devices import Context, InvalidArgument
+from xpusim.devices.request import Compute
 from xpusim.devices.vendor.slicing import moving
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like
@@ -66,7 +67,11 @@ def put_along_axis(
     """A copy of x, or x `in_place`, with `updates` merged where take_along_axis would read."""
     locate = _along(x, index, axis)
     enforce_like("updates", updates, x.dtype, index.shape, "that of index")
-    return _put(ctx, "put_along_axis", x, index, updates, 1, locate, reduce, in_place)
+
+    def merge(index: Array, updates: Array, out: Array) -> None:
+        scatter(out, locate(index), updates, reduce)
+
+    return _put(ctx, "put_along_axis", x, index, updates, 1, locate, merge, reduce, in_place)
 
 
 @register("scatter_nd", EVERYWHERE, dtypes=ANY_TYPE)
@@ -78,12 +83,32 @@ def scatter_nd(
     *,
     reduce: Merge = "assign",
     in_place: bool = False,
+    perm: Sequence[int] = (),
 ) -> Tensor:
-    """A copy of x, or x `in_place`, with `updates` merged into the parts that gather_nd reads."""
-    inner, locate = _by_coordinates(x, index, 0)
+    """A copy of x, or x `in_place`, with `updates` merged into the parts that gather_nd reads.
+
+    With `perm`, those are parts of x transposed so, but the result has the axes of x.
+    """
+    seen = x.permute(perm) if perm else x
+    inner, locate = _by_coordinates(seen, index, 0)
     shape = (*index.shape[:-1], *inner)
     enforce_like("updates", updates, x.dtype, shape, "a part of x for each row of index")
-    return _put(ctx, "scatter_nd", x, index, updates, prod(inner), locate, reduce, in_place)
+    axes = [axis % x.ndim for axis in perm or range(x.ndim)]
+    named = axes[: index.shape[-1]]
+    outer, run = x.shape[: max(named) + 1], prod(x.shape[max(named) + 1 :])
+
+    def locate_runs(index: Array) -> Positions:
+        """A part is one run for each position along the axes that its coordinates skip."""
+        given = dict(zip(named, locate(index), strict=True))
+        skipped = np.indices([1 if a in given else n for a, n in enumerate(outer)], sparse=True)
+        last = (..., *[np.newaxis] * len(outer))
+        return tuple(given[a][last] if a in given else each for a, each in enumerate(skipped))
+
+    def merge(index: Array, updates: Array, out: Array) -> None:
+        scatter(out.transpose(axes), locate(index), updates, reduce)
+
+    operands = x, index, updates
+    return _put(ctx, "scatter_nd", *operands, run, locate_runs, merge, reduce, in_place)
 
 
 def _take(
@@ -110,6 +135,7 @@ def _put(
     updates: Tensor,
     run: int,
     locate: Callable[[Array], Positions],
+    merge: Compute,
     reduce: Merge,
     in_place: bool,
 ) -> Tensor:
@@ -123,7 +149,7 @@ def _put(
             reads={"index": index, "updates": updates},
             updates={"out": _scattered(ctx, out, updates.size // run, run, index, locate)},
             work=Streaming(updates.size, x.dtype, ops=int(reduce != "assign")),
-            compute=lambda index, updates, out: scatter(out, locate(index), updates, reduce),
+            compute=merge,
         )
     return out
 

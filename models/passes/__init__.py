@@ -133,6 +133,7 @@ class PassManager:
         stages: list[tuple[str, Stage, bool]] = [
             ("constants", fold_constants, True),
             ("patterns", fusing(patterns.fuse), True),
+            ("scatters", fusing(in_place.drop_transposes), overwrites),
             ("experts", fusing(experts.group), True),
             ("tied-weights", partial(tied_weights.share, pinned=self._pinned), True),
             # Weights are folded while they are at their widest.

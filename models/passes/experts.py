@@ -15,7 +15,7 @@ from xpusim.models.passes.arrangements import (
     order_after,
     row_major,
 )
-from xpusim.models.passes.rewriting import Rewriter, merged
+from xpusim.models.passes.rewriting import Rewriter, is_built_in, merged
 from xpusim.numerics.experts import experts_in_use
 
 
@@ -40,6 +40,8 @@ class _Gathered(NamedTuple):
 
 
 def group(rewriter: Rewriter, b: Builder) -> None:
+    if not all(map(is_built_in, ("grouped_matmul", "topk", "sum"))):
+        return
     orders: dict[Value, Value | None] = {}
     for product in rewriter.anchors("matmul"):
         for position in (1, 0):

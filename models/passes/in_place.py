@@ -7,10 +7,28 @@ from xpusim.devices import EnforceNotMet
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Graph, Node, Value
 from xpusim.models.passes.caches import SCATTERS, cache_updates
-from xpusim.models.passes.rewriting import Pinned, merged
+from xpusim.models.passes.rewriting import Pinned, Rewriter, merged
 
 _NAMED = 2
 _OFF = "--no-pass in-place costs the copies instead."
+
+
+def drop_transposes(rewriter: Rewriter, _: Builder) -> None:
+    """PyTorch exports a scatter along a later axis as one between two transposes of everything."""
+    for node in rewriter.anchors("scatter_nd"):
+        before = rewriter.producer(node.inputs[0])
+        if not (before and before.op == "transpose") or "perm" in node.attrs:
+            continue
+        perm = before.attrs["perm"]
+        inverse = {"perm": tuple(map(perm.index, range(len(perm))))}
+        for after in filter(None, rewriter.readers[node.output]):
+            if after.op == "transpose" and after.attrs == inverse:
+                args, attrs = (*before.args, *node.args[1:]), {**node.attrs, "perm": perm}
+                direct = merged([node, before, after], node.op, args, attrs)
+                for_others = replace(before, args=after.outputs, outputs=node.outputs)
+                rewriter.replace([node], direct, for_others)
+                rewriter.replace([after])
+                break
 
 
 def append_to_caches(graph: Graph, b: Builder, *, pinned: Pinned) -> Graph:

@@ -301,7 +301,9 @@ def test_savings_are_what_switching_a_pass_off_costs(n, device, precision, slack
         off = n.estimate(y, device, what_if=True, no_pass=[each.name], **options)
         assert [other.name for other in off.model.passes if not other.enabled] == [each.name]
         assert each.saved_launches == len(off.launches) - len(on.launches)
-        assert (each.saved_launches > 0) == (each.name != "layout" or device == A100)
+        is_idle = each.name in ("experts", "tied-weights", "in-place")
+        is_idle |= each.name == "layout" and device != A100
+        assert (each.saved_launches > 0) != is_idle
         assert each.saved_us == pytest.approx(off.latency_us - on.latency_us, rel=slack)
 
 
