@@ -37,6 +37,7 @@ def _is_mask(operand: Array, result: Array) -> Array:
     """Where it holds about the least number of its own type or of the result's."""
     wide = operand.astype(np.promote_types(operand.dtype, np.float32), copy=False)
     found = wide <= -_WIDE_MASK if result.dtype == np.float16 else np.zeros(wide.shape, bool)
-    for least in {float(finfo(each.dtype).min) for each in (operand, result)}:
+    for dtype in {operand.dtype, result.dtype}:
+        least = float(finfo(dtype).min)  # type: ignore[no-untyped-call]
         found = found | ((wide >= np.float64(least)) & (wide <= np.float64(least * (1 - _SLACK))))
     return np.asarray(found)

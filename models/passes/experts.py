@@ -26,7 +26,7 @@ class _Side(NamedTuple):
     run: Run
 
     @property
-    def count(self) -> int:
+    def stacked(self) -> int:
         return prod(each.length for each in self.experts)
 
 
@@ -121,19 +121,19 @@ def _multiply(
     elif position == is_transposed:
         x = b.transpose(x, last_two_swapped(x.ndim))
     *outer, m, _ = x.shape
-    x = b.reshape(x, (prod(outer), m, summed.count, k))
-    x = b.reshape(b.transpose(x, (0, 2, 1, 3)), (*outer, summed.count, 1, m, k))
+    x = b.reshape(x, (prod(outer), m, summed.stacked, k))
+    x = b.reshape(b.transpose(x, (0, 2, 1, 3)), (*outer, summed.stacked, 1, m, k))
     along_k, experts = summed.run.step == 1, weight.shape[0]
     weight = b.reshape(weight, (experts, n, k) if along_k else (experts, k, n))
-    index = b.reshape(index, (*batch, summed.count, free.count))
+    index = b.reshape(index, (*batch, summed.stacked, free.stacked))
     out = b.op("grouped_matmul", x, weight, index, order, transpose_weight=along_k)
     b.nodes[-1].fused = merged([product, *chain], "", (), {}).fused
     b.note(
         f"Which of {experts:,} experts are chosen depends on data. The {index.size:,} choices are "
         f"assumed to fall evenly on {experts_in_use(experts, index.size):,} of them."
     )
-    if summed.count > 1:
+    if summed.stacked > 1:
         out = b.op("sum", out, axis=[out.ndim - 4])
-    out = b.reshape(out, (-1, free.count, m, n))
+    out = b.reshape(out, (-1, free.stacked, m, n))
     out = b.transpose(out, (0, 2, 1, 3) if position else (0, 1, 3, 2))
     b.op(RESHAPE, out, shape=product.output.shape)
