@@ -2,6 +2,7 @@
 
 # Importing a module registers its operators.
 from xpusim.kernels.ops import (  # noqa: F401
+    append,
     attention,
     caches,
     channel_norms,
@@ -9,6 +10,7 @@ from xpusim.kernels.ops import (  # noqa: F401
     determinant,
     filling,
     fourier,
+    grouped_matmul,
     indexing,
     integer_products,
     logic,

@@ -1,11 +1,12 @@
 """Reading and writing where a tensor of indices says. A negative index counts from the end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 
 import numpy as np
 
 from xpusim.devices import Context, InvalidArgument
+from xpusim.devices.request import Compute
 from xpusim.devices.vendor.slicing import moving
 from xpusim.kernels.dispatch import register
 from xpusim.kernels.enforce import enforce, enforce_like
@@ -23,7 +24,7 @@ from xpusim.sim.work import Streaming
 @register("gather", EVERYWHERE, dtypes=(*MOVABLE, *PACKED))
 def gather(ctx: Context, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     """The entries of x along an axis that `index` names; its shape takes that axis's place."""
-    _enforce_indices(index)
+    enforce_indices(index)
     axis = existing_axis(axis, x)
     shape, outer, inner = x.shape, x.shape[:axis], x.shape[axis + 1 :]
     if x.dtype.per_byte > 1:
@@ -35,10 +36,10 @@ def gather(ctx: Context, x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     out = ctx.empty((*outer, *index.shape, *inner), x.dtype, name="out")
 
     def compute(x: Array, index: Array, out: Array) -> None:
-        np.take(x, _in_range(index, x.shape, axis), axis, out=out, mode="wrap")
+        np.take(x, in_range(index, x.shape, axis), axis, out=out, mode="wrap")
 
     def locate(index: Array) -> Positions:
-        return entries(shape, axis, _in_range(index, shape, axis))
+        return entries(shape, axis, in_range(index, shape, axis))
 
     source = _scattered(ctx, x, prod(outer) * index.size, prod(inner), index, locate)
     moving(ctx, "gather", {"x": source, "index": index}, out, compute)
@@ -67,22 +68,53 @@ def put_along_axis(
     *,
     axis: int = 0,
     reduce: Merge = "assign",
+    in_place: bool = False,
 ) -> Tensor:
-    """A copy of x with `updates` merged into the elements that take_along_axis would read."""
+    """A copy of x, or x `in_place`, with `updates` merged where take_along_axis would read."""
     locate = _along(x, index, axis)
     enforce_like("updates", updates, x.dtype, index.shape, "that of index")
-    return _put(ctx, "put_along_axis", x, index, updates, 1, locate, reduce)
+
+    def merge(index: Array, updates: Array, out: Array) -> None:
+        scatter(out, locate(index), updates, reduce)
+
+    return _put(ctx, "put_along_axis", x, index, updates, 1, locate, merge, reduce, in_place)
 
 
 @register("scatter_nd", EVERYWHERE, dtypes=ANY_TYPE)
 def scatter_nd(
-    ctx: Context, x: Tensor, index: Tensor, updates: Tensor, *, reduce: Merge = "assign"
+    ctx: Context,
+    x: Tensor,
+    index: Tensor,
+    updates: Tensor,
+    *,
+    reduce: Merge = "assign",
+    in_place: bool = False,
+    perm: Sequence[int] = (),
 ) -> Tensor:
-    """A copy of x with `updates` merged into the parts that gather_nd would read."""
-    inner, locate = _by_coordinates(x, index, 0)
+    """A copy of x, or x `in_place`, with `updates` merged into the parts that gather_nd reads.
+
+    With `perm`, those are parts of x transposed so, but the result has the axes of x.
+    """
+    seen = x.permute(perm) if perm else x
+    inner, locate = _by_coordinates(seen, index, 0)
     shape = (*index.shape[:-1], *inner)
     enforce_like("updates", updates, x.dtype, shape, "a part of x for each row of index")
-    return _put(ctx, "scatter_nd", x, index, updates, prod(inner), locate, reduce)
+    axes = [axis % x.ndim for axis in perm or range(x.ndim)]
+    named = axes[: index.shape[-1]]
+    outer, run = x.shape[: max(named) + 1], prod(x.shape[max(named) + 1 :])
+
+    def locate_runs(index: Array) -> Positions:
+        """A part is one run for each position along the axes that its coordinates skip."""
+        given = dict(zip(named, locate(index), strict=True))
+        skipped = np.indices([1 if a in given else n for a, n in enumerate(outer)], sparse=True)
+        last = (..., *[np.newaxis] * len(outer))
+        return tuple(given[a][last] if a in given else each for a, each in enumerate(skipped))
+
+    def merge(index: Array, updates: Array, out: Array) -> None:
+        scatter(out.transpose(axes), locate(index), updates, reduce)
+
+    operands = x, index, updates
+    return _put(ctx, "scatter_nd", *operands, run, locate_runs, merge, reduce, in_place)
 
 
 def _take(
@@ -109,11 +141,13 @@ def _put(
     updates: Tensor,
     run: int,
     locate: Callable[[Array], Positions],
+    merge: Compute,
     reduce: Merge,
+    in_place: bool,
 ) -> Tensor:
     enforce(reduce != "mean" or x.dtype is not bool_, "bool has no mean; cast x to a number.")
-    out = ctx.empty(x.shape, x.dtype, x.format, name="out")
-    if out.size:
+    out = x if in_place else ctx.empty(x.shape, x.dtype, x.format, name="out")
+    if out.size and not in_place:
         ctx.copy(out, x)
     if updates.size:
         ctx.submit(
@@ -121,13 +155,13 @@ def _put(
             reads={"index": index, "updates": updates},
             updates={"out": _scattered(ctx, out, updates.size // run, run, index, locate)},
             work=Streaming(updates.size, x.dtype, ops=int(reduce != "assign")),
-            compute=lambda index, updates, out: scatter(out, locate(index), updates, reduce),
+            compute=merge,
         )
     return out
 
 
 def _along(x: Tensor, index: Tensor, axis: int) -> Callable[[Array], Positions]:
-    _enforce_indices(index)
+    enforce_indices(index)
     axis, shape = existing_axis(axis, x), x.shape
     enforce(
         index.ndim == x.ndim
@@ -138,7 +172,7 @@ def _along(x: Tensor, index: Tensor, axis: int) -> Callable[[Array], Positions]:
 
     def locate(index: Array) -> Positions:
         own = np.indices(index.shape, sparse=True)
-        return (*own[:axis], _in_range(index, shape, axis), *own[axis + 1 :])
+        return (*own[:axis], in_range(index, shape, axis), *own[axis + 1 :])
 
     return locate
 
@@ -147,7 +181,7 @@ def _by_coordinates(
     x: Tensor, index: Tensor, batch_dims: int
 ) -> tuple[Shape, Callable[[Array], Positions]]:
     """The shape of the part that a row of `index` names, and how to find all those parts."""
-    _enforce_indices(index)
+    enforce_indices(index)
     enforce(
         0 <= batch_dims < index.ndim
         and index.shape[:batch_dims] == x.shape[:batch_dims]
@@ -159,17 +193,17 @@ def _by_coordinates(
 
     def locate(index: Array) -> Positions:
         batch = np.indices(index.shape[:-1], sparse=True)[:batch_dims]
-        return (*batch, *(_in_range(index[..., i], shape, axis) for i, axis in enumerate(axes)))
+        return (*batch, *(in_range(index[..., i], shape, axis) for i, axis in enumerate(axes)))
 
     return x.shape[axes.stop :], locate
 
 
-def _enforce_indices(index: Tensor) -> None:
+def enforce_indices(index: Tensor) -> None:
     if index.dtype is not int32:
         enforce_like("index", index, int64)
 
 
-def _in_range(index: Array, shape: Shape, axis: int) -> Array:
+def in_range(index: Array, shape: Shape, axis: int) -> Array:
     length = shape[axis]
     for extreme in (int(index.max()), int(index.min())):
         if not -length <= extreme < length:

@@ -14,11 +14,14 @@ from xpusim.models.passes import (
     batch_norm,
     chains,
     epilogues,
+    experts,
+    in_place,
     layout,
     levels,
     patterns,
     precision,
     quantising,
+    tied_weights,
     vendor,
     views,
 )
@@ -30,12 +33,15 @@ PassName: TypeAlias = Literal[
     "constants",
     "patterns",
     "attention",
+    "experts",
+    "tied-weights",
     "batch-norm",
     "conv-fusion",
     "gemm-epilogues",
     "quantised",
     "layout",
     "views",
+    "in-place",
 ]
 PASSES: tuple[PassName, ...] = get_args(PassName)
 Stage: TypeAlias = Callable[[Graph, Builder], Graph]
@@ -86,13 +92,16 @@ class PassManager:
         self._precision = wanted
         self._pinned = _pinned_operators(recorder)
         self._done: dict[tuple[int, str], Graph] = {}
+        # Those of the stages that have run, with what they have assumed.
+        self.builders: list[Builder] = []
 
     def optimised(self, skipped: frozenset[str]) -> Graph:
         graph = self._graph
         for name, stage in self._stages(skipped):
             key = (id(graph), name)
             if key not in self._done:
-                result = stage(graph, Builder(self._recorder))
+                self.builders.append(builder := Builder(self._recorder))
+                result = stage(graph, builder)
                 self._done[key] = graph if result.nodes == graph.nodes else result
             graph = self._done[key]
         return graph
@@ -131,11 +140,15 @@ class PassManager:
         fused, fewest = kind == "gpu" and "conv-fusion" not in skipped, "layout" not in skipped
         convert, fusing = partial(precision.convert, precision=wanted), self._fusing
         assign = partial(layout.assign, pinned=self._pinned, fused=fused, fewest=fewest)
+        overwrites = "in-place" not in skipped
         stages: list[tuple[str, Stage, bool]] = [
             ("constants", fold_constants, True),
             ("levels", partial(levels.keep_narrow, pinned=pinned), "quantised" not in skipped),
             ("patterns", fusing(patterns.fuse), True),
             ("attention", fusing(attention.fuse), True),
+            ("scatters", fusing(in_place.drop_transposes), overwrites),
+            ("experts", fusing(experts.group), True),
+            ("tied-weights", partial(tied_weights.share, pinned=self._pinned), True),
             # Weights are folded while they are at their widest.
             ("widening", convert, wanted == "float32"),
             ("batch-norm", fusing(batch_norm.fold), True),
@@ -152,7 +165,9 @@ class PassManager:
             ("xpu_fc", fusing(vendor.use_xpu_fc), int16 and "gemm-epilogues" not in skipped),
             (f"layout {fused} {fewest}", assign, fused or fewest),
             ("conv2d_fusion", fusing(vendor.use_conv2d_fusion), fused),
+            ("caches", partial(in_place.append_to_caches, pinned=self._pinned), overwrites),
             ("views", partial(views.replace_copies, pinned=self._pinned), True),
+            ("in-place", partial(in_place.overwrite, pinned=self._pinned), True),
         ]
         return [(name, stage) for name, stage, on in stages if on and name not in skipped]
 
