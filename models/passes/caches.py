@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from xpusim.models.graph import RESHAPE, Graph, Node, Value
 
+APPENDS = ("concat", "append_to_cache")
 SCATTERS = ("scatter_nd", "put_along_axis")
 
 
@@ -12,7 +13,7 @@ def cache_updates(graph: Graph) -> dict[Node, Value]:
     inputs = {value: value for value in graph.inputs}
     updates = {}
     for node in graph.nodes:
-        if node.op in (RESHAPE, "concat", *SCATTERS) and (cache := inputs.get(node.inputs[0])):
+        if node.op in (RESHAPE, *APPENDS, *SCATTERS) and (cache := inputs.get(node.inputs[0])):
             if node.op == RESHAPE:
                 inputs[node.output] = cache
             else:
@@ -27,11 +28,11 @@ def _updates(node: Node, cache: Value, readers: Mapping[Value, list[Node | None]
     later = _real_readers(node.output, readers)
     if None not in later:
         return False
-    if node.op != "concat":
+    if node.op in SCATTERS:
         return True
     # Two like tensors that are joined only to be returned are no cache, and nor is an input that
     # the model also reads by itself.
-    is_used_or_long = any(later) or 2 * cache.size > node.output.size
+    is_used_or_long = any(later) or node.op != "concat" or 2 * cache.size > node.output.size
     return is_used_or_long and _real_readers(cache, readers) == [node]
 
 

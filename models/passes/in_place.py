@@ -6,7 +6,7 @@ from dataclasses import replace
 from xpusim.devices import EnforceNotMet
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Graph, Node, Value
-from xpusim.models.passes.caches import SCATTERS, cache_updates
+from xpusim.models.passes.caches import APPENDS, SCATTERS, cache_updates
 from xpusim.models.passes.rewriting import Pinned, Rewriter, merged
 
 _NAMED = 2
@@ -36,10 +36,14 @@ def append_to_caches(graph: Graph, b: Builder, *, pinned: Pinned) -> Graph:
     rooms: dict[Value, Value] = {}
     appends: dict[Node, Node] = {}
     for node, cache in cache_updates(graph).items():
-        if node.op == "concat" and cache.size and not (pinned("concat") or pinned("append")):
+        if node.op in APPENDS and cache.size and not (pinned(node.op) or pinned("append")):
             (past, *new), out = node.inputs, node.output
             rooms[cache] = Value(cache.name, out.shape, out.dtype, filled=past.shape)
-            appends[node] = merged([node], "append", (rooms[cache], tuple(new)), node.attrs)
+            if node.op == "concat":
+                appends[node] = merged([node], "append", (rooms[cache], tuple(new)), node.attrs)
+            else:
+                attrs = {**node.attrs, "filled": past.shape[2]}
+                appends[node] = merged([node], node.op, (rooms[cache], *new), attrs)
     if not rooms:
         return graph
     b.note(

@@ -148,6 +148,16 @@ def test_group_query_attention(n, count, held, lengths, attrs):
     n.matches(grouped(n, count, held, lengths, **attrs))
 
 
+@pytest.mark.parametrize("held", [500, 512])
+def test_grouped_attention_updates_its_cache_in_place(n, held):
+    outputs = grouped(n, 1, held, [501, 3])
+    n.matches(outputs)
+    cache_bytes = 2 * 2 * 2 * held * 16 * 4
+    report = n.estimate(outputs, XEON)
+    assert report.model.activation_bytes < 1.1 * cache_bytes
+    assert report.memory["gm"].written_bytes < 0.02 * cache_bytes
+
+
 def test_a_padded_prompt(n):
     n.matches(grouped(n, 4, 0, [4, 2]))
 

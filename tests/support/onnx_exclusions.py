@@ -12,7 +12,7 @@ EXCLUSIONS = onnx_exclusions_nn.EXCLUSIONS | {
 
 # Their expected values are one generator's, so no runtime can match them.
 RANDOM_CASES = r"^test_bernoulli"
-# ONNX has no case of tensors for these or for another domain's operators. Tests of their own check them.
+# ONNX has no case of tensors for these, or for another domain's. Tests of their own check them.
 WITHOUT_CASES = {
     "Bernoulli",
     "ConcatFromSequence",
