@@ -55,10 +55,10 @@ def job(
         ),
     ] = None,
     cut_from: Annotated[
-        flags.Many, option("--from", metavar="TENSOR", help="Start a model at this tensor.")
+        flags.Many, option("--cut-from", metavar="TENSOR", help="Start a model at this tensor.")
     ] = None,
     cut_to: Annotated[
-        flags.Many, option("--to", metavar="TENSOR", help="End a model at this tensor.")
+        flags.Many, option("--cut-to", metavar="TENSOR", help="End a model at this tensor.")
     ] = None,
     skip_unknown: Annotated[
         bool,

@@ -240,7 +240,7 @@ def _require_little_expansion(wanted: Value, least: int) -> None:
         raise Unimplemented(
             f"A shape depends on the values of {excess}. Shapes must follow from the inputs' "
             "shapes, from stored tensors and from small ones; cut the model before this node with "
-            f"--to, or estimate it with --assume '{wanted.name}=N'."
+            f"--cut-to, or estimate it with --assume '{wanted.name}=N'."
         )
     for value in stored:
         if callable(value.source):

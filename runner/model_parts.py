@@ -21,7 +21,9 @@ def part_of(name: str, file: ModelFile, options: Options, values: bool) -> Model
         part: ModelFile = file.part(starts, ends, skips)
         return part
     if starts or ends or skips:
-        raise InvalidArgument(f"--from, --to and --skip-unknown go only with ONNX, and not {name}.")
+        raise InvalidArgument(
+            f"--cut-from, --cut-to and --skip-unknown go only with ONNX, and not {name}."
+        )
     return file
 
 

@@ -27,8 +27,8 @@ _FOR_MODELS = {
     "no_pass": "--no-pass",
     "layer_errors": "--layer-errors",
     "assume": "--assume",
-    "cut_from": "--from",
-    "cut_to": "--to",
+    "cut_from": "--cut-from",
+    "cut_to": "--cut-to",
     "skip_unknown": "--skip-unknown",
 }
 _FOR_MODULES = {"train": "--train", "autocast": "--autocast"}

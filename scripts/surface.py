@@ -88,6 +88,8 @@ Each key of [the JSON report](command-line.md#the-json-report) is an attribute o
 | `inputs`: arrays and `Shaped`s by name | `--inputs`, `--input`, `--shape` |
 | `attrs`, `dims`, `layouts`, `overrides`: mappings | `--attr`, `--dim`, `--layout`, `--set` |
 | `load`, `allow`, `on_cpu`, `no_pass`: lists | The option of that name |
+| `cut_from`, `cut_to`: lists; `assume`: a mapping | The option of that name |
+| `skip_unknown=True` | `--skip-unknown` |
 | `seed`, `precision`, `l3_plan`, `layer_errors`, `rtol`, `atol` | The option of that name |
 | `expected`: arrays by name | `--expect` |
 | `cpu_fallback=False`, `checks=False` | `--no-fallback`, `--no-checks` |

@@ -25,7 +25,10 @@ from xpusim.sim.work import Convolution, Gemm, Permutation, Reduction, Streaming
 
 Slots: TypeAlias = int | tuple[int, ...] | None
 DEQUANTISE = "dequantize_linear"
-PRODUCTS = ("linear", "matmul", "conv2d", "conv2d_transpose", "integer_matmul", "integer_conv2d")
+PRODUCTS = (
+    *("linear", "matmul", "grouped_matmul", "conv2d", "conv2d_transpose"),
+    *("integer_matmul", "integer_conv2d"),
+)
 _SIGNED = {uint8: int8, uint16: int16}
 
 
@@ -84,8 +87,8 @@ def run_chain(ctx: Context, inputs: Sequence[Tensor], chain: Chain) -> list[Tens
     if isinstance(work, Gemm | Convolution):
         a, b = (_factor(step, side, makers, tensors) for side in (0, 1))
         a_name, b_name = f"x{a.slot}", "again" if a.slot == b.slot else f"x{b.slot}"
-        reads[b_name], share = reads[f"x{b.slot}"], main.accesses[0].region.coverage
-        reads[a_name] = replace(reads[a_name], coverage=share)
+        for key, factor, access in zip((a_name, b_name), (a, b), main.accesses, strict=False):
+            reads[key] = replace(inputs[factor.slot].region(), coverage=access.region.coverage)
         work = replace(_narrowed(ctx, work, a, b), a=a_name, b=b_name)
         if a.levels and b.levels:  # their products are exact, and not rounded to TF32 or int16
             precision = "float32"
@@ -150,13 +153,14 @@ def _factor(product: Step, side: int, makers: dict[int, Step], tensors: list[Ten
     if (maker := makers.get(slot)) and maker.op == DEQUANTISE:
         stored, scale = (tensors[at] for at in maker.operands[:2] if isinstance(at, int))
         attrs, levels = dict(maker.attrs), stored.dtype
-        is_kept = attrs.get("axis", 1) % max(1, stored.ndim) == _kept_axis(
-            product, side, stored.ndim
-        )
+        axis, size = attrs.get("axis", 1) % max(1, stored.ndim), attrs.get("block_size", 0)
+        is_kept = axis == _kept_axis(product, side, stored.ndim)
         if attrs.get("table"):
             block = 1
-        elif scale.size > 1 and (attrs.get("block_size") or not is_kept):
-            block = 1 if is_kept else attrs.get("block_size") or 1
+        elif scale.size > 1 and size:
+            block = 1 if is_kept else size * (size < stored.shape[axis])
+        elif scale.size > 1:
+            block = int(not is_kept)
     while slot in makers:
         slot = makers[slot].operands[0]
         assert isinstance(slot, int)

@@ -100,7 +100,7 @@ class OnnxFile:
             if isinstance(value, Listed):
                 raise Unimplemented(
                     f"The output '{declared.name}' is a sequence. Export the model with tensors "
-                    "as its outputs, or end it before that with --to."
+                    "as its outputs, or end it before that with --cut-to."
                 )
             stated = declared.type.tensor_type.elem_type
             if stated and dtype_of(stated, f"The output '{declared.name}'") is not value.dtype:
@@ -191,7 +191,9 @@ class OnnxFile:
         """Its results are as the file declares them, or else like its first input."""
         given, results, guessed = [each for each in inputs if each], [], False
         if not given:
-            raise Unimplemented("An unknown operator with no input cannot be skipped; use --from.")
+            raise Unimplemented(
+                "An unknown operator with no input cannot be skipped; use --cut-from."
+            )
         lead = next((each for each in given if not each.constant), given[0])
         for name in node.output:
             info = self._declared_tensors.get(name)

@@ -65,7 +65,10 @@ def _gathered(rewriter: Rewriter, product: Node, position: int) -> _Gathered | N
     if not (node and _takes_whole_entries(node) and operand.dtype.is_float and operand.ndim > 1):
         return None
     weight, index = node.inputs
-    is_resident = weight.constant or weight in rewriter.graph.inputs
+    stored = weight
+    if (widening := rewriter.producer(weight)) and widening.op == "dequantize_linear":
+        stored = widening.inputs[0]
+    is_resident = stored.constant or stored in rewriter.graph.inputs
     if index.constant or not (is_resident and operand.size and product.output.size):
         return None
     order = order_after(chain, row_major(value.size))

@@ -93,6 +93,8 @@ class _Narrower:
         takes_rows = move.op == "gather" and levels.ndim == 2 and move.attrs.get("axis", 0) % 2 == 0
         has_whole_rows = takes_rows and levels.shape[1] % levels.dtype.per_byte == 0
         can_move = levels.dtype in MOVABLE or move.op == RESHAPE or has_whole_rows
+        if move.op == "gather" and levels.constant and levels.ndim > 2:
+            return None  # experts, which a product will read where they lie
         if not (can_move and move.output.size and (takes_rows or scales[0].size == 1)):
             return None
 

@@ -12,7 +12,7 @@ from xpusim.memory import DType, bfloat16, float8_e4m3fn, float16, float32, int4
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Graph, Node, Value
 from xpusim.models.passes.rewriting import Pinned, derived
-from xpusim.numerics.arrays import Array
+from xpusim.numerics.arrays import Array, resized
 from xpusim.numerics.integers import quantise_symmetric
 
 
@@ -63,9 +63,12 @@ def quantise(graph: Graph, b: Builder, *, name: str, pinned: Pinned) -> Graph:
         return out
 
     @cache
-    def weight(floats: Value, axis: int, block: int) -> Value:
-        levels, scale = _quantised(b, floats, scheme.weights, axis, block)
-        return widened(floats, levels, scale, axis=1 - axis if block else axis, block_size=block)
+    def weight(floats: Value, summed: int | None) -> Value:
+        if summed is None:
+            return widened(floats, *_by_filter(b, floats, scheme.weights), axis=0)
+        block = scheme.block or floats.shape[summed]
+        parts = _in_blocks(b, floats, scheme.weights, summed, block)
+        return widened(floats, *parts, axis=summed, block_size=block)
 
     def activation(x: Value, dtype: DType) -> Value:
         if x not in narrow:
@@ -79,38 +82,43 @@ def quantise(graph: Graph, b: Builder, *, name: str, pinned: Pinned) -> Graph:
     for node in graph.nodes:
         b.layer = node.layer
         if _takes(node) and not pinned(node.op):
-            (x, floats), is_linear = node.inputs[:2], node.op == "linear"
-            axis = int(is_linear and not node.attrs.get("transpose_weight"))
+            x, floats = node.inputs[:2]
+            summed = (
+                None if node.op == "conv2d" else -1 if node.attrs.get("transpose_weight") else -2
+            )
             x = activation(x, scheme.activations) if scheme.activations else x
             # A residual that is stored as levels anyway is read as those.
             rest = [narrow.get(e, e) if isinstance(e, Value) else e for e in node.args[2:]]
-            node = replace(node, args=(x, weight(floats, axis, scheme.block * is_linear), *rest))
+            node = replace(node, args=(x, weight(floats, summed), *rest))
         nodes.append(node)
     return graph.with_nodes(nodes)
 
 
 def _takes(node: Node) -> bool:
-    if node.op not in ("linear", "conv2d") or not node.output.size:
+    if node.op not in ("linear", "grouped_matmul", "conv2d") or not node.output.size:
         return False
     x, weight = node.inputs[:2]
     return weight.constant and weight.size > 0 and x.dtype in (float32, float16, bfloat16)
 
 
-def _quantised(
-    b: Builder, floats: Value, dtype: DType, axis: int, block: int
-) -> tuple[Value, Value]:
-    """The levels and scales of a weight whose output channels lie along `axis`, 0 or 1."""
-    channels = floats.shape[axis]
-    length = floats.size // channels
-    shape = (channels, -(-length // block))[:: -1 if axis else 1] if block else (channels,)
+def _in_blocks(b: Builder, floats: Value, dtype: DType, axis: int, block: int) -> list[Value]:
+    """A weight's levels, and a scale for each block along the axis that its product sums over."""
+    length = floats.shape[axis]
 
     def part(values: Array, which: int) -> Array:
-        rows = values.T if axis else values.reshape(channels, length)
-        found = quantise_symmetric(rows, dtype.numpy, block or length)[which]
-        return np.reshape(found.T if axis else found, (floats.shape, shape)[which])
+        rows = np.swapaxes(values, axis, -1)
+        found = quantise_symmetric(rows.reshape(-1, length), dtype.numpy, block)[which]
+        return np.swapaxes(found.reshape(*rows.shape[:-1], -1), axis, -1)
 
-    scales = floats.dtype if block else float32
-    return (
+    shape = resized(floats.shape, axis % floats.ndim, -(-length // block))
+    scales = floats.dtype if block < length else float32
+    return [
         derived(b, floats.name, floats.shape, dtype, lambda x: part(x, 0), floats),
         derived(b, f"{floats.name}.scale", shape, scales, lambda x: part(x, 1), floats),
-    )
+    ]
+
+
+def _by_filter(b: Builder, floats: Value, dtype: DType) -> list[Value]:
+    rows = b.reshape(floats, (floats.shape[0], -1))
+    levels, scales = _in_blocks(b, rows, dtype, -1, rows.shape[1])
+    return [b.reshape(levels, floats.shape), b.reshape(scales, [-1])]

@@ -8,7 +8,7 @@ import pytest
 
 pytestmark = pytest.mark.heavy
 
-FLOAT_ACTIVATIONS = ["session", "transformer", "nbits"]
+FLOAT_ACTIVATIONS = ["session", "transformer", "nbits", "bnb4"]
 QUANTISED = [
     "dynamic",
     "dynamic_session",
@@ -22,6 +22,7 @@ def convert_minilm(folder):
     import onnxruntime as ort
     from huggingface_hub import hf_hub_download
     from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
+    from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
     from onnxruntime.transformers.optimizer import optimize_model
 
@@ -47,6 +48,11 @@ def convert_minilm(folder):
     reader = SimpleNamespace(get_next=lambda: next(batches, None))
     form = {"quant_format": QuantFormat.QOperator, "activation_type": byte, "weight_type": byte}
     quantize_static(original, folder / "static.onnx", reader, **form)
+    batches = map(sentences, range(2))
+    quantize_static(original, folder / "qdq.onnx", reader, activation_type=byte, weight_type=byte)
+    coder = MatMulBnb4Quantizer(onnx.load(original), MatMulBnb4Quantizer.NF4, 64)
+    coder.process()
+    onnx.save(coder.model.model, folder / "bnb4.onnx")
     packer = MatMulNBitsQuantizer(onnx.load(original), block_size=32)
     packer.process()
     onnx.save(packer.model.model, folder / "nbits.onnx")
@@ -87,3 +93,20 @@ def test_quantised_minilm(folder, form, device, simulate, onnx_runtime, record_p
     record_property("error", " ".join(f"{each:.1e}" for each in errors))
     assert min(errors) < 1e-5
     assert max(errors) < 0.2
+
+
+def test_qdq_minilm(folder, device, simulate, onnx_runtime, record_property):
+    """It is as near to ONNX Runtime as that is to itself with its optimiser on."""
+    import onnxruntime as ort
+
+    path, ours, its = folder / "qdq.onnx", [], []
+    optimised = ort.InferenceSession(path)
+    for inputs in map(sentences, range(5)):
+        (wanted,), (got,) = (
+            onnx_runtime(path, inputs).values(),
+            simulate(path, device, inputs).values(),
+        )
+        for errors, each in ((ours, got), (its, optimised.run(None, inputs)[0])):
+            errors.append(np.abs(each - wanted).mean() / np.abs(wanted).max())
+    record_property("error", f"{np.mean(ours):.1e}, against its own {np.mean(its):.1e}")
+    assert np.mean(ours) < 1.25 * np.mean(its)

@@ -239,9 +239,9 @@ def test_a_model_is_cut_at_named_tensors(xpusim):
     onnx.save(with_unknown(), "m.onnx")
     np.save("v.npy", v := normal(2, 8))
     for cut, name, wanted in (
-        (("--to", "a", "--input", "x=v.npy"), "a", np.maximum(v, 0)),
-        (("--from", "b", "--input", "b=v.npy"), "y", -np.exp(v)),
-        (("--from", "b", "--to", "c", "--input", "b=v.npy"), "c", np.exp(v)),
+        (("--cut-to", "a", "--input", "x=v.npy"), "a", np.maximum(v, 0)),
+        (("--cut-from", "b", "--input", "b=v.npy"), "y", -np.exp(v)),
+        (("--cut-from", "b", "--cut-to", "c", "--input", "b=v.npy"), "c", np.exp(v)),
     ):
         assert xpusim("run", "m.onnx", *cut, "--output", "out.npz").status == 0
         with np.load("out.npz") as saved:

@@ -115,6 +115,17 @@ def test_a_quantised_table_is_looked_up_before_it_is_widened(table, device):
     assert report.memory["gm"].peak_bytes < 1000 * 64 * 1.2
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("form", [{}, {"axis": 2}, {"axis": 1, "block": 32}, None], ids=str)
+def test_narrow_experts_are_read_where_they_lie(device, form):
+    net = Net(opset=21)
+    experts = net.noise(8, 64, 64) if form is None else stored(net, 8, 64, 64, **form)
+    y = net.MatMul(net.input(2, 1, 64), net.Gather(experts, net.input(values=np.int64([6, 1]))))
+    report = net.check(y, device, precision="w8a16", tolerance=0.02)
+    assert weight_bytes(report) < 8 * 64 * 64 * 1.2
+    assert report.memory["gm"].read_bytes < 8 * 64 * 64 * 0.5
+
+
 def test_the_pass_can_be_turned_off():
     net = Net(opset=21)
     y = net.MatMul(qdq(net, net.input(6, 64)), stored(net, 64, 32))
