@@ -113,8 +113,8 @@ def refuse_unsupported(model: str, uses: Mapping[str, list[str]]) -> None:
         raise Unimplemented(
             f"{model} uses operators that xpusim does not have:{lines}\n"
             "Export the model without them, or register your own under these names with --load. "
-            "An ONNX model can also be cut short of them with --cut-from and --cut-to, or estimated "
-            "past them with --skip-unknown."
+            "An ONNX model can also be cut short of them with --cut-from and --cut-to, or "
+            "estimated past them with --skip-unknown."
         )
 
 
