@@ -14,7 +14,8 @@ def declared_tensors(model: ModelProto, graph: GraphProto) -> dict[str, ValueInf
     """What the file says of each tensor, and what onnx can infer."""
     whole = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, graph=graph)
     inferred = onnx.shape_inference.infer_shapes(whole).graph
-    return {each.name: each for each in (*inferred.value_info, *inferred.output, *inferred.input)}
+    every = (*inferred.value_info, *inferred.output, *inferred.input)
+    return {each.name: each for each in every if each.type.tensor_type.elem_type}
 
 
 def cut(

@@ -197,10 +197,7 @@ class OnnxFile:
         lead = next((each for each in given if not each.constant), given[0])
         for name in node.output:
             info = self._declared_tensors.get(name)
-            is_typed = info is not None and info.type.tensor_type.elem_type
-            dims, dtype, _ = (
-                _declared(info, None) if info and is_typed else Declared(None, lead.dtype)
-            )
+            dims, dtype, _ = _declared(info, None) if info else Declared(None, lead.dtype)
             sizes = [
                 dim if isinstance(dim, int) else (*lead.shape, *[1] * at, 1)[at]
                 for at, dim in enumerate(lead.shape if dims is None else dims)

@@ -52,4 +52,4 @@ def test_kokoro_on_each_side_of_its_phases(folder, device, simulate, onnx_runtim
     assert_close({SPECTRUM: whole[SPECTRUM]}, {SPECTRUM: wanted[SPECTRUM]}, 2e-3)
     options = {"cut_from": [SPECTRUM], "cut_to": ["waveform"], "precision": "float32"}
     rest = runner.run(path, device, inputs=inputs | {SPECTRUM: wanted[SPECTRUM]}, **options)
-    assert_close(rest.outputs, {"waveform": wanted["waveform"]}, 1e-3)
+    assert_close(rest.outputs, {"waveform": wanted["waveform"]})
