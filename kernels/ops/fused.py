@@ -94,7 +94,8 @@ def run_chain(ctx: Context, inputs: Sequence[Tensor], chain: Chain) -> list[Tens
             precision = "float32"
         name = f"{name.removeprefix('integer_')}_{(b.levels or a.levels or work.dtype).name}"
     else:
-        work = _with_arithmetic(work, [each.work for _, each in launches if each is not main])
+        others = [each.work for _, each in launches if each is not main]
+        work = _with_arithmetic(work, others, outputs[0].size)
     kinds = [(each.shape, each.dtype) for each in inputs]
 
     def compute(**arrays: Array) -> None:
@@ -136,12 +137,16 @@ def _weight(launch: tuple[Step, Request]) -> tuple[int, bool, float]:
     return 1 + isinstance(work, Gemm | Convolution), True, 0
 
 
-def _with_arithmetic(work: Work, others: Sequence[Work]) -> Work:
+def _with_arithmetic(work: Work, others: Sequence[Work], written: int) -> Work:
     ops = sum(each.elements * each.ops for each in others if isinstance(each, Streaming))
     if isinstance(work, Streaming):
         return replace(work, ops=work.ops + ops / max(1, work.elements))
     if isinstance(work, Reduction):
-        return replace(work, ops=work.ops + ops / max(1, work.rows * work.length))
+        elements = work.rows * work.length
+        later = [each for each in others if isinstance(each, Reduction)]
+        ops += sum(each.ops for each in later) * elements
+        passes = max(work.passes, 1 + (len(later) or written == elements))
+        return replace(work, ops=work.ops + ops / max(1, elements), passes=passes)
     if isinstance(work, Permutation):
         return replace(work, ops=work.ops + ops / max(1, int(np.prod(work.shape))))
     return work

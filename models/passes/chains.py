@@ -4,6 +4,7 @@ A chain has at most one node that is not pointwise, its core. It grows backwards
 """
 
 from itertools import count
+from math import inf
 
 from xpusim.kernels.ops.fused import DEQUANTISE, PRODUCTS, Chain, Slots, Step
 from xpusim.models.builder import Builder
@@ -47,18 +48,9 @@ class _Chainer:
     def _chain_to(self, last: Node) -> list[Node]:
         if not (self._is_pointwise(last) or self._is_core(last)) or not last.output.size:
             return [last]
-        members, core = [last], None if self._is_pointwise(last) else last
-        for _ in range(_MOST_NODES):
-            after = [each for each in members if each is not core]
-            makers = (self._producers.get(value) for each in after for value in each.inputs)
-            ready = [each for each in makers if each and self._may_join(each, members)]
-            joiner = next(filter(self._is_pointwise, ready), None)
-            if not (joiner or core):
-                cores = (e for e in ready if self._is_core(e) and e.output.size == last.output.size)
-                joiner = core = next(cores, None)
-            if joiner is None:
-                break
-            members.append(joiner)
+        members, core = self._norm_to(last), None
+        if not members:
+            members, core = self._grown(last)
         own = [each for each in members if each.op in _QUANTISED and not self._widens_weight(each)]
         factors = [self._producers.get(core.inputs[0])] if core else []
         if not own and not any(each and each.op == DEQUANTISE for each in factors):
@@ -72,20 +64,65 @@ class _Chainer:
                     members += [maker, *(self._views_behind(maker) if is_factor else [])]
         return list(dict.fromkeys(members))
 
+    def _grown(self, last: Node) -> tuple[list[Node], Node | None]:
+        """The pointwise nodes that only lead to the last, and the core before them."""
+        members, core = [last], None if self._is_pointwise(last) else last
+        for _ in range(_MOST_NODES):
+            ready = self._ready([each for each in members if each is not core], members)
+            joiner = next(filter(self._is_pointwise, ready), None)
+            if not (joiner or core):
+                cores = (e for e in ready if self._is_core(e) and e.output.size == last.output.size)
+                joiner = core = next(cores, None)
+            if joiner is None:
+                break
+            members.append(joiner)
+        return members, core
+
+    def _norm_to(self, last: Node) -> list[Node]:
+        """A norm that is spelt out: a kernel holds a row while it reduces it and scales it."""
+
+        def reduces_rows(node: Node) -> bool:
+            if node.op not in ("mean", "sum") or not self._runs_here(node):
+                return False
+            shape = node.inputs[0].shape
+            return shape == last.output.shape and node.output.shape == (*shape[:-1], 1)
+
+        members = [last] if self._is_pointwise(last) else []
+        while members and len(members) < _MOST_NODES:
+            ready = self._ready(members, members)
+            if not (
+                joiner := next((e for e in ready if self._is_pointwise(e) or reduces_rows(e)), None)
+            ):
+                break
+            members.append(joiner)
+        # What comes before the first reduction is left to the launch that makes the rows.
+        first = min((self._places[e] for e in members if reduces_rows(e)), default=inf)
+        return [each for each in members if self._places[each] >= first]
+
+    def _ready(self, readers: list[Node], members: list[Node]) -> list[Node]:
+        """The makers of these nodes' inputs, whose results nothing outside the chain reads."""
+        makers = (self._producers.get(value) for each in readers for value in each.inputs)
+        return [
+            maker
+            for maker in makers
+            if maker
+            and maker not in members
+            and all(each in members for value in maker.outputs for each in self._readers[value])
+        ]
+
     def _widens_weight(self, node: Node) -> bool:
         is_factor = all(each and each.op in PRODUCTS for each in self._readers[node.output])
         return node.op == DEQUANTISE and node.inputs[0].constant and is_factor
 
-    def _may_join(self, node: Node, members: list[Node]) -> bool:
-        readers = [reader for value in node.outputs for reader in self._readers[value]]
-        return node not in members and all(reader in members for reader in readers)
-
     def _views_behind(self, widening: Node) -> list[Node]:
         """The moves that a product does by following strides, as its rows stay contiguous."""
-        views, value = list[Node](), widening.inputs[0]
+        views, value, turns = list[Node](), widening.inputs[0], 0
         while (node := self._producers.get(value)) and len(self._readers[value]) == 1:
-            is_view = node.op == "transpose" and value.ndim - 1 in node.attrs["perm"][-2:]
-            if not (node.op == RESHAPE if views else is_view) or self._pinned(node.op):
+            if node.op == "transpose" and value.ndim - 1 in node.attrs["perm"][-2:]:
+                turns += 1
+            elif node.op != RESHAPE or not (turns or node.inputs[0].shape == value.shape):
+                break
+            if turns > 1 or self._pinned(node.op):
                 break
             views.append(node)
             value = node.inputs[0]

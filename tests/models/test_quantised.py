@@ -63,6 +63,25 @@ def test_a_qdq_residual_block_stores_only_levels(device):
     assert names(report) == ["quantize_linear", "conv2d_int8", "conv2d_int8", "max_pool2d"]
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_norm_that_is_spelt_out_in_levels_is_one_launch(device):
+    net = Net(opset=21)
+    x = qdq(net, net.MatMul(qdq(net, net.input(6, 64)), stored(net, 64, 32)))
+    centred = qdq(net, net.Sub(x, qdq(net, net.ReduceMean(x, [-1]))))
+    spread = net.Sqrt(net.Add(qdq(net, net.ReduceMean(net.Pow(centred, 2.0), [-1])), 0.5))
+    report = check(net, qdq(net, net.Div(centred, spread)), device, 0.02)
+    assert names(report) == ["quantize_linear", "linear_int8", "reduce_mean"]
+
+
+def test_a_product_reads_transposed_levels_in_place():
+    net = Net(opset=21)
+    q, k = (
+        qdq(net, net.Transpose(qdq(net, net.input(2, 16, 4, 32)), perm=perm))
+        for perm in ([0, 2, 1, 3], [0, 2, 3, 1])
+    )
+    assert names(check(net, net.MatMul(q, k), A100)) == ["quantize_linear"] * 2 + ["matmul_int8"]
+
+
 def test_a_scale_that_changes_along_the_sums_keeps_the_product_in_floats():
     def engine(axis):
         net = Net(opset=21)
@@ -146,6 +165,7 @@ STEPS = {
         n.Transpose(n.Reshape(x, [2, 8, 2, 4]), perm=[0, 2, 1, 3]), [2, 8, 8]
     ),
     "centre": lambda n, x, _: n.Sub(x, n.ReduceMean(x, [1])),
+    "centre rows": lambda n, x, other: n.Sub(x, n.ReduceMean(other, [-1])),
     "join": lambda n, x, other: n.Slice(n.Concat(x, other, axis=1), [4], [12], [1]),
 }
 
