@@ -3,11 +3,12 @@
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from xpusim.devices import InvalidArgument, Unimplemented
+from xpusim.devices import EnforceNotMet, InvalidArgument, Unimplemented
 from xpusim.memory.dtypes import ALL_DTYPES, DType
 
 T = TypeVar("T")
@@ -16,7 +17,8 @@ PARAMETER = "parameter"
 LIST = "builtin.combine"
 ABSENT = 0
 NEWEST_VERSION = 4
-# A name starts with its dialect's number: 0 is builtin, 1 Paddle's operators and 3 custom ones.
+MAX_DEPTH = 64
+# A name starts with its dialect's number: 0 is builtin, 1 Paddle's, 2 control flow and 3 custom.
 _DIALECT = re.compile(r"^\d+\.")
 # Builtin's split takes a list of tensors apart, and Paddle's takes a tensor apart.
 _RENAMED = {"p": PARAMETER, "0.split": "builtin.split", "0.combine": LIST}
@@ -34,6 +36,22 @@ class TensorType(NamedTuple):
     dtype: DType
 
 
+class Block(NamedTuple):
+    """A branch or the body of a loop. It may also read the values made before its operation."""
+
+    arguments: list[int]
+    operations: list["Operation"]
+    results: list[int]
+
+    def captured(self) -> list[int]:
+        """The values that it reads and does not make."""
+        reads, made = set(self.results), set(self.arguments)
+        for each in self.operations:
+            reads.update(each.inputs, *(inner.captured() for inner in each.blocks))
+            made.update(each.outputs)
+        return sorted(reads - made)
+
+
 @dataclass(slots=True)
 class Operation:
     """Values go by number. `attrs` holds Python values, and `types` the results' stored types.
@@ -48,6 +66,7 @@ class Operation:
     types: list[Any]
     attrs: dict[str, Any]
     written: str
+    blocks: list[Block] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -77,6 +96,22 @@ class Operation:
         )
 
 
+def walk(operations: Iterable[Operation]) -> Iterator[Operation]:
+    """Each, and then those in its blocks."""
+    for each in operations:
+        yield each
+        for block in each.blocks:
+            yield from walk(block.operations)
+
+
+def require_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise Unimplemented(
+            f"Branches and loops are nested over {MAX_DEPTH} deep, which is the limit; export a "
+            "simpler model."
+        )
+
+
 def read_program(data: memoryview, path: Path) -> list[Operation]:
     document = _parse(data, path)
     match document:
@@ -96,8 +131,8 @@ def read_program(data: memoryview, path: Path) -> list[Operation]:
             operations = [_operation(entry, index, path) for index, entry in enumerate(entries)]
         case _:
             raise InvalidArgument(f"{path} has no single block of operations; export it again.")
-    _name_layers(operations)
-    _check_order(operations)
+    _name_layers(list(walk(operations)))
+    _check_order(Block([], operations, []), {ABSENT})
     return operations
 
 
@@ -115,7 +150,8 @@ def _parse(data: memoryview, path: Path) -> Any:
     )
 
 
-def _operation(entry: Any, index: int, path: Path) -> Operation:
+def _operation(entry: Any, index: int, path: Path, depth: int = 0) -> Operation:
+    require_depth(depth)
     try:
         kind = _typed(entry["#"], str)
         if kind == "p":
@@ -132,12 +168,22 @@ def _operation(entry: Any, index: int, path: Path) -> Operation:
             types=[each.get("TT") for each in results],
             attrs=attrs,
             written=op,
+            blocks=[_block(region, index, path, depth) for region in entry.get("regions", ())],
         )
+    except EnforceNotMet:
+        raise
     except (LookupError, TypeError, ValueError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InvalidArgument(
             f"Operation {index} of {path} is malformed ({cause}); export the model again."
         ) from None
+
+
+def _block(region: Any, index: int, path: Path, depth: int) -> Block:
+    (block,) = region["blocks"] or [{"args": [], "ops": []}]
+    operations = [_operation(entry, index, path, depth + 1) for entry in block["ops"]]
+    results = operations.pop().inputs if operations and operations[-1].op == "yield" else []
+    return Block([_typed(each["#"], int) for each in block["args"]], operations, results)
 
 
 def _typed(value: Any, kind: type[T]) -> T:
@@ -174,22 +220,33 @@ def _name_layers(operations: list[Operation]) -> None:
         each.layer = name if uses[name] == 1 else f"{name}#{uses[name]}"
 
 
-def _check_order(operations: list[Operation]) -> None:
+def _check_order(block: Block, made: set[int], owner: str = "") -> None:
     """Paddle runs a block from top to bottom, so each value is made once, before it is read."""
-    made = {ABSENT}
-    for each in operations:
-        for number in each.inputs:
+
+    def read(numbers: list[int], layer: str) -> None:
+        for number in numbers:
             if number not in made:
-                later = any(number in other.outputs for other in operations)
+                later = any(number in other.outputs for other in block.operations)
                 why = "before it is made: the program has a cycle or is out of order"
                 raise InvalidArgument(
-                    f"Node '{each.layer}' reads value {number} "
+                    f"Node '{layer}' reads value {number} "
                     f"{why if later else 'but no operation makes it'}. Export the model again."
                 )
-        for number in each.outputs:
+
+    def define(numbers: list[int], layer: str) -> None:
+        for number in numbers:
             if number in made:
                 raise InvalidArgument(
-                    f"Value {number} is defined twice, the second time by node '{each.layer}'; "
+                    f"Value {number} is defined twice, the second time by node '{layer}'; "
                     "export the model again."
                 )
             made.add(number)
+
+    define(block.arguments, owner)
+    for each in block.operations:
+        read(each.inputs, each.layer)
+        for inner in each.blocks:
+            _check_order(inner, made, each.layer)
+        define(each.outputs, each.layer)
+    read(block.results, owner)
+    made.difference_update(block.arguments, *(each.outputs for each in block.operations))

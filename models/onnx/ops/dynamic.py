@@ -1,65 +1,45 @@
-"""Operators whose work the data decides: branches, loops and selections.
-
-A graph has fixed shapes and no cycles. So it holds the branch that is taken, and a loop's body once
-for each round.
-"""
+"""Operators whose work the data decides: branches, loops and selections."""
 
 from collections.abc import Sequence
-from itertools import count
 from math import inf
 
-from xpusim.devices import InvalidArgument, ResourceExhausted
+from xpusim.devices import InvalidArgument
 from xpusim.memory.dtypes import bool_, int64
 from xpusim.models.builder import Builder
+from xpusim.models.decisions import (
+    decided_length,
+    holds,
+    leading,
+    nonzero_positions,
+    repeat,
+    require_room,
+)
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers, normal_axis
-
-MAX_ROUNDS, MAX_NODES = 10_000, 100_000
 
 
 @lowers("If")
 def _if(b: Builder, node: OnnxNode) -> list[Value]:
-    holds = b.decided(node[0], 1, "its condition", follows_invented=True)
-    return node.subgraph("then_branch" if holds else "else_branch")([])
+    return node.subgraph("then_branch" if holds(b, node[0]) else "else_branch")([])
 
 
 @lowers("Loop")
 def _loop(b: Builder, node: OnnxNode) -> list[Value]:
-    layer, body, carried = (
-        b.layer,
-        node.subgraph("body"),
-        [node[at] for at in range(2, len(node.inputs))],
-    )
-    limit, goes_on = node.optional(0), node.optional(1)
-    rounds = b.assumption("its number of rounds")
-    is_counted = rounds is not None or goes_on is None
-    if rounds is None and limit is not None:
-        rounds = b.decided(limit, 1, "its number of rounds")
-    condition, collected = goes_on or b.constant(True), list[list[Value]]()
-    with b.keeping() as keep:
-        for number in count():
-            b.layer = layer
-            if not (is_counted or condition.constant or b.has_data(condition)):
-                is_counted, rounds = (
-                    True,
-                    rounds if rounds is not None and rounds <= MAX_ROUNDS else 1,
-                )
-                b.assume("its number of rounds", max(number, rounds))
-            if rounds is not None and number >= rounds:
-                break
-            if not is_counted:
-                keep([condition, *carried, *body.captured] if not condition.constant else [])
-                if not b.known(condition).item():
-                    break
-            _require_room(b, number if not is_counted else max(number, (rounds or 0) - 1))
-            condition, *results = body([b.constant(number, int64), condition, *carried])
-            carried, scanned = results[: len(carried)], results[len(carried) :]
-            collected.append(scanned)
+    layer, body, goes_on = b.layer, node.subgraph("body"), node.optional(1)
+    carried, collected = [node[at] for at in range(2, len(node.inputs))], list[list[Value]]()
+
+    def advance(number: int, condition: Value) -> Value:
+        condition, *results = body([b.constant(number, int64), condition, *carried])
+        collected.append(results[len(carried) :])
+        carried[:] = results[: len(carried)]
+        return condition
+
+    repeat(b, advance, lambda: [*carried, *body.captured], goes_on, node.optional(0))
     # Only the body can tell the shapes of what no round has made.
     shapes = (
         collected[0]
         if collected
-        else body([b.constant(0, int64), condition, *carried])[1 + len(carried) :]
+        else body([b.constant(0, int64), goes_on or b.constant(True), *carried])[1 + len(carried) :]
     )
     b.layer = layer
     return [
@@ -95,7 +75,7 @@ def _scanned(b: Builder, node: OnnxNode, given: list[Value], directions: str) ->
         raise InvalidArgument("Its sequences must have one length, which is not 0.")
     for step in range(length):
         b.layer = layer
-        _require_room(b, length - 1)
+        require_room(b, length - 1)
         places = [length - 1 - step if setting(directions, at) else step for at in range(len(axes))]
         results = body([*states, *map(_picked, [b] * len(axes), sequences, axes, places)])
         states = results[:first]
@@ -106,14 +86,6 @@ def _scanned(b: Builder, node: OnnxNode, given: list[Value], directions: str) ->
         ordered = parts[::-1] if setting("scan_output_directions", at) else parts
         states.append(_stacked(b, ordered, parts[0], axis))
     return states
-
-
-def _require_room(b: Builder, last_round: int) -> None:
-    if last_round >= MAX_ROUNDS or len(b.nodes) > MAX_NODES:
-        raise ResourceExhausted(
-            f"It does not end within the limit of {MAX_ROUNDS:,} rounds, and of {MAX_NODES:,} "
-            "nodes in the whole model. Check its condition, or estimate fewer rounds with --assume."
-        )
 
 
 def _picked(b: Builder, x: Value, axis: int, position: int) -> Value:
@@ -132,12 +104,7 @@ def _stacked(b: Builder, parts: Sequence[Value], like: Value, axis: int) -> Valu
 
 @lowers("NonZero")
 def _nonzero(b: Builder, node: OnnxNode) -> Value:
-    return _positions(b, node[0])
-
-
-def _positions(b: Builder, x: Value) -> Value:
-    length = _length(b, b.op("count_nonzero", x), x.size, "the number that it selects")
-    return b.op("nonzero", x, count=length)
+    return nonzero_positions(b, node[0])
 
 
 @lowers("Compress")
@@ -146,7 +113,7 @@ def _compress(b: Builder, node: OnnxNode) -> Value:
     axis, chosen = normal_axis(node.attrs.get("axis", 0), x.ndim), node[1]
     if chosen.ndim != 1 or chosen.dtype is not bool_:
         raise InvalidArgument(f"Its condition must be a vector of bool, not {chosen}.")
-    positions = _positions(b, _leading(b, chosen, min(chosen.size, x.shape[axis])))
+    positions = nonzero_positions(b, leading(b, chosen, min(chosen.size, x.shape[axis])))
     return b.op("gather", x, b.reshape(positions, [positions.size]), axis=axis)
 
 
@@ -159,8 +126,8 @@ def _suppress(b: Builder, node: OnnxNode) -> Value:
     settings = {"iou_threshold": overlap, "score_threshold": least}
     is_centred = bool(node.attrs.get("center_point_box", 0))
     found, length = b.ops("nms", node[0], node[1], most=most, is_centred=is_centred, **settings)
-    return _leading(
-        b, found, _length(b, length, found.shape[0], "the number of boxes that it keeps")
+    return leading(
+        b, found, decided_length(b, length, found.shape[0], "the number of boxes that it keeps")
     )
 
 
@@ -173,16 +140,6 @@ def _unique(b: Builder, node: OnnxNode) -> list[Value]:
     firsts, inverse, counts, found = b.ops(
         "unique", rows, is_sorted=bool(node.attrs.get("sorted", 1))
     )
-    length = _length(b, found, x.shape[axis], "the number that are distinct")
-    firsts = _leading(b, firsts, length)
-    return [b.op("gather", x, firsts, axis=axis), firsts, inverse, _leading(b, counts, length)]
-
-
-def _length(b: Builder, counted: Value, most: int, what: str) -> int:
-    if (length := b.decided(counted, most, what)) > most:
-        raise InvalidArgument(f"--assume gives {length:,} for {what}, which is at most {most:,}.")
-    return length
-
-
-def _leading(b: Builder, x: Value, length: int) -> Value:
-    return x if length == x.shape[0] else b.op("slice", x, axes=[0], starts=[0], ends=[length])
+    length = decided_length(b, found, x.shape[axis], "the number that are distinct")
+    firsts = leading(b, firsts, length)
+    return [b.op("gather", x, firsts, axis=axis), firsts, inverse, leading(b, counts, length)]

@@ -1,4 +1,4 @@
-"""A ProgramDesc's first block, as plain variables and operators."""
+"""A ProgramDesc's blocks, as plain variables and operators."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -47,7 +47,7 @@ _BOOKKEEPING = {
     b"op_role_var",
     b"with_quant_attr",
 }
-_DENSE_TENSOR = 7
+_DENSE_TENSOR, _TENSOR_ARRAY = 7, 13
 
 
 class Variable(NamedTuple):
@@ -73,7 +73,15 @@ class Operator(NamedTuple):
     attrs: dict[str, Any]
 
 
-def read_block(data: memoryview, path: Path) -> tuple[dict[str, Variable], list[Operator]]:
+class StoredBlock(NamedTuple):
+    """`arrays` are the names of its tensor arrays."""
+
+    variables: dict[str, Variable]
+    arrays: list[str]
+    operators: list[Operator]
+
+
+def read_blocks(data: memoryview, path: Path) -> list[StoredBlock]:
     if len(data) > MAX_BYTES:
         raise Unimplemented(
             f"{path} has {format_size(len(data))}, and the limit for a program is "
@@ -85,9 +93,7 @@ def read_block(data: memoryview, path: Path) -> tuple[dict[str, Variable], list[
         blocks = _parse("Program", bytes(data)).blocks
         if not blocks:
             raise DecodeError("it has no block of operators" if data else "it is empty")
-        block = _parse("Block", blocks[0])
-        operators = [parser.operator(each) for each in parser.each("Operator", block.operators)]
-        return dict(parser.variables(block)), operators
+        return [parser.block(each) for each in parser.each("Block", blocks)]
     except DecodeError as error:
         raise InvalidArgument(f"{path} {_diagnosis(data, error)}.") from None
 
@@ -99,13 +105,18 @@ class _Parser:
     def each(self, kind: str, encoded: Any) -> Iterator[Any]:
         return (_parse(kind, each) for each in self._counted(encoded))
 
-    def variables(self, block: Any) -> Iterator[tuple[str, Variable]]:
-        for variable in self.each("Variable", block.variables):
-            stated = _parse("Type", variable.type)
+    def block(self, message: Any) -> StoredBlock:
+        operators = [self.operator(each) for each in self.each("Operator", message.operators)]
+        block = StoredBlock({}, [], operators)
+        for variable in self.each("Variable", message.variables):
+            name, stated = _text(variable.name), _parse("Type", variable.type)
             if stated.kind == _DENSE_TENSOR:
                 tensor = _parse("Tensor", _parse("Dense", stated.dense).tensor)
                 dims = tuple(self._counted(tensor.dims))
-                yield _text(variable.name), Variable(dims, tensor.element, variable.persistable)
+                block.variables[name] = Variable(dims, tensor.element, variable.persistable)
+            elif stated.kind == _TENSOR_ARRAY:
+                block.arrays.append(name)
+        return block
 
     def operator(self, message: Any) -> Operator:
         if not message.type:

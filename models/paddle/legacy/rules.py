@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 class Rule(NamedTuple):
     """`inputs` are the lowering's, in order. Each is the first given of some slots or @attributes.
 
+    An input that starts with = is an output's slot, whose variable is changed in place.
     `outputs` are slots, with * for a list. `defaults` are for the attributes that older releases
     did not write, and `renamed` gives an attribute's new name. `unused` inputs only serve training.
     """
@@ -43,12 +44,15 @@ _rule(
     "isnan_v2>isnan log log10 log1p log2 logical_not logsigmoid mish reciprocal relu rsqrt "
     "share_data>assign sigmoid sign silu sin softsign sqrt square tan tanh tanh_shrink trunc"
 )
+_rule("acos acosh asin asinh atan atanh cosh sinh")
+_rule("atan2", "X1 X2")
+_rule("logit", eps=1e-6)
 _rule("bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor", "X Y")
 _rule(
     "elementwise_add>add elementwise_sub>subtract elementwise_mul>multiply elementwise_div>divide "
     "elementwise_max>maximum elementwise_min>minimum elementwise_mod>remainder elementwise_pow "
     "elementwise_floordiv>floor_divide equal not_equal greater_equal greater_than less_equal "
-    "less_than",
+    "less_than elementwise_fmax>fmax elementwise_fmin>fmin",
     "X Y",
 )
 _rule("brelu>hardtanh", t_min=0.0, t_max=24.0)
@@ -175,6 +179,7 @@ _rule("matmul>legacy.matmul", "X Y", renamed="transpose_X>transpose_x transpose_
 _rule("matmul_v2>matmul", "X Y", renamed="trans_x>transpose_x trans_y>transpose_y")
 _rule("mul>legacy.mul", "X Y", x_num_col_dims=1, y_num_col_dims=1)
 _rule("mv>matmul", "X Vec")
+_rule("rnn", "Input PreState WeightList SequenceLength", "Out - State*", is_bidirec=False)
 
 # Quantisation
 _STATE = "InAccum InState"
@@ -196,6 +201,10 @@ _rule(
 _rule("arg_max>argmax arg_min>argmin", "X @axis", keepdims=False, flatten=False, dtype=3)
 _rule("argsort", outputs="Out Indices", axis=-1, descending=False)
 _rule("cumsum", "X @axis", axis=-1, flatten=False, exclusive=False, reverse=False)
+_rule("cumprod")
+_rule("determinant>det", "Input")
+_rule("kthvalue", outputs="Out Indices", k=1, axis=-1, keepdim=False)
+_rule("logcumsumexp", axis=-1, flatten=False)
 _rule("logsumexp", axis=[], keepdim=False)
 _rule("mean>mean_all")
 _rule("norm", outputs="Out Norm", epsilon=1e-10)
@@ -245,7 +254,7 @@ _rule(
     steps=[],
     **_BACKWARDS,
 )
-_rule("slice", f"Input {_STARTS} {_ENDS}")
+_rule("slice>legacy.slice", f"Input {_STARTS} {_ENDS}")
 _rule("split>legacy.split", "X SectionsTensorList|@sections AxisTensor|@axis", "Out*", axis=0)
 _rule("squeeze squeeze2>squeeze", "X @axes", axes=[])
 _rule("stack", outputs="Y", axis=0)
@@ -262,3 +271,42 @@ _rule("tril_triu>legacy.tril_triu", diagonal=0, lower=False)
 _rule("unbind", outputs="Out*", axis=0)
 _rule("unsqueeze unsqueeze2>unsqueeze", "X AxesTensor|AxesTensorList|@axes")
 _rule("unstack", outputs="Y*", axis=0)
+
+# Tensor arrays
+_rule("lod_array_length>array_length")
+_rule("read_from_array>array_read", "X I")
+_rule("tensor_array_to_tensor>array_to_tensor", outputs="Out OutIndex", axis=0, use_stack=False)
+_rule("write_to_array>array_write_", "=Out X I")
+
+# Selections and detection
+_rule("masked_select", "X Mask", "Y")
+_rule("unique", outputs="Out Indices Index Counts", axis=[], is_sorted=False, dtype=3)
+_rule("where_index>nonzero", "Condition")
+_rule("nms", "Boxes", "KeepBoxesIdxs", "iou_threshold>threshold", iou_threshold=1.0)
+_rule(
+    "multiclass_nms multiclass_nms2>multiclass_nms3 multiclass_nms3",
+    "BBoxes Scores RoisNum",
+    "Out Index NmsRoisNum",
+    background_label=0,
+    nms_threshold=0.3,
+    nms_eta=1.0,
+    normalized=True,
+)
+_rule("roi_align", "X ROIs RoisNum", spatial_scale=1.0, sampling_ratio=-1, aligned=False)
+_rule("box_coder", "PriorBox PriorBoxVar TargetBox", "OutputBox", box_normalized=True, axis=0)
+_rule("prior_box", "Input Image", "Boxes Variances", max_sizes=[], step_w=0.0, step_h=0.0)
+_rule("yolo_box", "X ImgSize", "Boxes Scores", clip_bbox=True, scale_x_y=1.0, iou_aware=False)
+
+# Signals
+_rule("as_complex as_real conj fft_c2c fft_c2r fft_r2c frame imag real")
+_rule("complex", "X Y")
+_rule("stft", "X Window")
+
+# Random numbers
+_SHAPE = "ShapeTensor|ShapeTensorList|@shape"
+_rule("bernoulli")
+_rule("gaussian_random>gaussian", _SHAPE, mean=0.0, std=1.0, dtype=5)
+_rule("multinomial", "X @num_samples", num_samples=1, replacement=False)
+_rule("randint", _SHAPE, dtype=3)
+_rule("randperm", "", dtype=3)
+_rule("uniform_random>uniform", f"{_SHAPE} @min @max", min=-1.0, max=1.0, dtype=5)

@@ -2,8 +2,12 @@
 
 from xpusim.models.paddle.lowering import LOWERINGS
 from xpusim.models.paddle.ops import (
+    anchors,
+    arrays,
     attention,
     constants,
+    control_flow,
+    detection,
     elementwise,
     formulas,
     images,
@@ -12,15 +16,23 @@ from xpusim.models.paddle.ops import (
     legacy,
     pixels,
     quantisation,
+    recurrent,
     reductions,
+    sampling,
+    selections,
     shapes,
+    signals,
     volumes,
 )
 
 __all__ = [
     "LOWERINGS",
+    "anchors",
+    "arrays",
     "attention",
     "constants",
+    "control_flow",
+    "detection",
     "elementwise",
     "formulas",
     "images",
@@ -29,7 +41,11 @@ __all__ = [
     "legacy",
     "pixels",
     "quantisation",
+    "recurrent",
     "reductions",
+    "sampling",
+    "selections",
     "shapes",
+    "signals",
     "volumes",
 ]

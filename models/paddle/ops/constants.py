@@ -71,18 +71,14 @@ def linspace(b: Builder, node: PaddleNode) -> Value:
 @stands_in_for("eye")
 def eye(b: Builder, node: PaddleNode) -> Value:
     rows, columns = (int(node.number(b, position)) for position in range(2))
-    return _marked(b, counted(b, rows, int64), rows if columns == -1 else columns, node.dtype())
+    columns = rows if columns == -1 else columns
+    column = b.reshape(counted(b, rows, int64), (rows, 1))
+    return b.cast(b.op("equal", column, counted(b, columns, int64)), node.dtype())
 
 
 @stands_in_for("one_hot")
 def one_hot(b: Builder, node: PaddleNode) -> Value:
-    return _marked(b, node[0], int(node.number(b, 1)), float32)
-
-
-def _marked(b: Builder, index: Value, count: int, dtype: DType) -> Value:
-    """For each index, a row with a 1 at that place."""
-    column = b.reshape(index, (*index.shape, 1))
-    return b.cast(b.op("equal", column, counted(b, count, index.dtype)), dtype)
+    return b.op("one_hot", node[0], literal(b, [0, 1], float32), depth=int(node.number(b, 1)))
 
 
 def counted(b: Builder, count: int, dtype: DType, start: float = 0, step: float = 1) -> Value:

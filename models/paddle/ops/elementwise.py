@@ -2,9 +2,18 @@
 
 from xpusim.devices import Unimplemented
 from xpusim.kernels.enforce import enforce
+from xpusim.memory.dtypes import as_dtype
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
-from xpusim.models.paddle.lowering import PaddleNode, literal, lowers, scalar, stands_in_for
+from xpusim.models.paddle.lowering import (
+    PaddleNode,
+    Results,
+    TensorArray,
+    literal,
+    lowers,
+    scalar,
+    stands_in_for,
+)
 
 # The registry has these under Paddle's names, with the same operands.
 _UNARY = (
@@ -15,8 +24,10 @@ _BINARY = (
     "add bitwise_and bitwise_or bitwise_xor divide equal greater_equal greater_than less_equal "
     "less_than logical_and logical_or logical_xor maximum minimum multiply remainder subtract"
 )
+_FUNCTIONS = "acos acosh asin asinh atan atanh cosh det expm1 log1p sinh softsign tan"
 _RENAMED = {"swish": "silu", "elementwise_pow": "pow"}
 _ATTRIBUTES = {
+    "celu": ("alpha",),
     "elu": ("alpha",),
     "gelu": ("approximate",),
     "hardsigmoid": ("slope", "offset"),
@@ -26,6 +37,7 @@ _ATTRIBUTES = {
 
 
 @lowers(*_UNARY.split(), *_BINARY.split(), *_RENAMED, *_ATTRIBUTES, "where")
+@stands_in_for(*_FUNCTIONS.split(), "celu")
 def same(b: Builder, node: PaddleNode) -> Value:
     operands = _aligned(b, node)
     attrs = {name: node.attrs[name] for name in _ATTRIBUTES.get(node.op, ())}
@@ -45,9 +57,20 @@ def _aligned(b: Builder, node: PaddleNode) -> list[Value]:
 
 
 @lowers("assign")
-@stands_in_for("share_data_")
-def assign(b: Builder, node: PaddleNode) -> Value:
-    return node[0]
+@stands_in_for("share_data_", "assign_out_", "assign_array")
+def assign(b: Builder, node: PaddleNode) -> Results:
+    """In Paddle 2 a branch may copy a variable that only the other branch makes."""
+    x = node.inputs[0]
+    return [TensorArray.of(x.items) if isinstance(x, TensorArray) else x]
+
+
+@stands_in_for("bitwise_left_shift", "bitwise_right_shift")
+def shift(b: Builder, node: PaddleNode) -> Value:
+    x, y = node[0], node[1]
+    if node.attrs["is_arithmetic"] or x.dtype.name.startswith("uint"):
+        return b.op(node.op, x, y)
+    unsigned = as_dtype(f"u{x.dtype.name}")
+    return b.cast(b.op(node.op, b.cast(x, unsigned), b.cast(y, unsigned)), x.dtype)
 
 
 @lowers("cast")

@@ -1,7 +1,7 @@
 """Elementwise operators that the registry lacks, as a few that it has."""
 
 from functools import partial, reduce
-from math import inf, log
+from math import inf, log, pi
 
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
@@ -62,26 +62,30 @@ def logarithm(b: Builder, node: PaddleNode) -> Value:
     return scaled(b, b.op("log", node[0]), 1 / log(int(node.op.removeprefix("log"))))
 
 
-@stands_in_for("log1p")
-def log1p(b: Builder, node: PaddleNode) -> Value:
-    """x makes up for what 1 + x rounds away."""
-    x = node[0]
-    total = with_number(b, "add", x, 1)
-    lost = b.op("subtract", x, with_number(b, "subtract", total, 1))
-    is_small = with_number(b, "less_than", b.op("abs", x), 0.125)
-    return b.op("add", b.op("log", total), b.op("where", is_small, lost, literal(b, 0, x.dtype)))
+@stands_in_for("logit")
+def logit(b: Builder, node: PaddleNode) -> Value:
+    x, margin = node[0], node.attrs["eps"]
+    x = b.op("clip", x, min=margin, max=1 - margin) if margin else x
+    return b.op("log", b.op("divide", x, b.op("subtract", literal(b, 1, x.dtype), x)))
 
 
-@stands_in_for("expm1")
-def expm1(b: Builder, node: PaddleNode) -> Value:
-    """As tanh(x / 2) * (exp(x) + 1), in which nothing cancels."""
-    total = with_number(b, "add", b.op("exp", node[0]), 1)
-    return b.op("multiply", b.op("tanh", scaled(b, node[0], 0.5)), total)
+@stands_in_for("atan2")
+def atan2(b: Builder, node: PaddleNode) -> Value:
+    """Where y is 0 so is the slope, even at the origin."""
+    y, x, zero = node[0], node[1], literal(b, 0, node[0].dtype)
+    run = b.op("where", b.op("equal", y, zero), literal(b, 1, x.dtype), x)
+    turns = (literal(b, angle, y.dtype) for angle in (-pi, pi))
+    turn = b.op("where", b.op("less_than", y, zero), *turns)
+    size = b.op("atan", b.op("divide", y, b.op("abs", run)))
+    return b.op("where", b.op("less_than", x, zero), b.op("subtract", turn, size), size)
 
 
-@stands_in_for("tan")
-def tan(b: Builder, node: PaddleNode) -> Value:
-    return b.op("divide", b.op("sin", node[0]), b.op("cos", node[0]))
+@stands_in_for("fmax", "fmin")
+def ignoring_nan(b: Builder, node: PaddleNode) -> Value:
+    x, y, op = node[0], node[1], "maximum" if node.op == "fmax" else "minimum"
+    if x.dtype.is_float:
+        x, y = b.op("where", b.op("isnan", x), y, x), b.op("where", b.op("isnan", y), x, y)
+    return b.op(op, x, y)
 
 
 @stands_in_for("hardtanh")
@@ -89,29 +93,25 @@ def hardtanh(b: Builder, node: PaddleNode) -> Value:
     return b.op("clip", node[0], min=node.attrs["t_min"], max=node.attrs["t_max"])
 
 
-@stands_in_for("hardshrink", "thresholded_relu")
-def above_threshold(b: Builder, node: PaddleNode) -> Value:
-    x = node[0]
-    level = b.op("abs", x) if node.op == "hardshrink" else x
-    passes = with_number(b, "greater_than", level, node.attrs["threshold"])
-    return b.op("where", passes, x, literal(b, node.attrs.get("value", 0), x.dtype))
+@stands_in_for("thresholded_relu")
+def thresholded_relu(b: Builder, node: PaddleNode) -> Value:
+    x, threshold, below = node[0], node.attrs["threshold"], node.attrs.get("value", 0)
+    if not below:
+        return b.op("thresholded_relu", x, threshold=threshold)
+    passes = with_number(b, "greater_than", x, threshold)
+    return b.op("where", passes, x, literal(b, below, x.dtype))
 
 
-@stands_in_for("softshrink")
-def softshrink(b: Builder, node: PaddleNode) -> Value:
-    x, threshold = node[0], node.attrs["threshold"]
-    return b.op("subtract", x, b.op("clip", x, min=-threshold, max=threshold))
+@stands_in_for("hardshrink", "softshrink")
+def shrink(b: Builder, node: PaddleNode) -> Value:
+    threshold = node.attrs["threshold"]
+    bias = threshold if node.op == "softshrink" else 0.0
+    return b.op("shrink", node[0], threshold=threshold, bias=bias)
 
 
 @stands_in_for("tanh_shrink")
 def tanh_shrink(b: Builder, node: PaddleNode) -> Value:
     return b.op("subtract", node[0], b.op("tanh", node[0]))
-
-
-@stands_in_for("celu")
-def celu(b: Builder, node: PaddleNode) -> Value:
-    alpha = node.attrs["alpha"]
-    return scaled(b, b.op("elu", scaled(b, node[0], 1 / alpha), alpha=1.0), alpha)
 
 
 @stands_in_for("stanh")
@@ -122,11 +122,6 @@ def stanh(b: Builder, node: PaddleNode) -> Value:
 @stands_in_for("logsigmoid")
 def logsigmoid(b: Builder, node: PaddleNode) -> Value:
     return b.op("neg", b.op("softplus", b.op("neg", node[0])))
-
-
-@stands_in_for("softsign")
-def softsign(b: Builder, node: PaddleNode) -> Value:
-    return b.op("divide", node[0], with_number(b, "add", b.op("abs", node[0]), 1))
 
 
 @stands_in_for("swiglu")

@@ -3,9 +3,10 @@
 from math import inf
 from typing import Any
 
+from xpusim.memory import int64
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
-from xpusim.models.paddle.lowering import PaddleNode, Results, lowers, stands_in_for
+from xpusim.models.paddle.lowering import PaddleNode, Results, literal, lowers, stands_in_for
 from xpusim.models.paddle.ops.formulas import with_number
 
 _RENAMED = {"amax": "max", "amin": "min", "any": "max", "all": "min"}
@@ -40,10 +41,7 @@ def mean_all(b: Builder, node: PaddleNode) -> Value:
 
 @stands_in_for("logsumexp")
 def logsumexp(b: Builder, node: PaddleNode) -> Value:
-    x, axes = node[0], _axes(b, node)
-    peak = b.op("max", x, axis=axes, keepdim=True)
-    total = b.op("sum", b.op("exp", b.op("subtract", x, peak)), axis=axes, keepdim=_keeps(node))
-    return b.op("add", b.op("log", total), b.reshape(peak, total.shape))
+    return b.op("logsumexp", node[0], axis=_axes(b, node), keepdim=_keeps(node))
 
 
 @stands_in_for("p_norm", "frobenius_norm")
@@ -96,3 +94,18 @@ def cumsum(b: Builder, node: PaddleNode) -> Value:
     x = b.reshape(node[0], [node[0].size]) if node.attrs["flatten"] else node[0]
     attrs = {name: node.attrs[name] for name in ("exclusive", "reverse")}
     return b.op("cumsum", x, axis=node.number(b, 1), **attrs)
+
+
+@stands_in_for("cumprod", "logcumsumexp")
+def scan(b: Builder, node: PaddleNode) -> Value:
+    x = b.reshape(node[0], [node[0].size]) if node.attrs.get("flatten") else node[0]
+    attrs = {name: bool(node.attrs.get(name)) for name in ("exclusive", "reverse")}
+    return b.op(node.op, x, axis=node.attrs["dim" if node.op == "cumprod" else "axis"], **attrs)
+
+
+@stands_in_for("kthvalue")
+def kthvalue(b: Builder, node: PaddleNode) -> Results:
+    k, axis = node.attrs["k"], node.attrs["axis"]
+    last = literal(b, [k - 1] if node.attrs["keepdim"] else k - 1, int64)
+    least = b.ops("topk", node[0], k=k, axis=axis, largest=False)
+    return [b.op("gather", each, last, axis=axis) for each in least]
