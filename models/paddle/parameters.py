@@ -4,7 +4,7 @@ Paddle 1 could also keep each tensor in a file of its own name.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from xpusim.devices import InvalidArgument
 from xpusim.memory.buffer import as_shape
-from xpusim.memory.dtypes import DType
+from xpusim.memory.dtypes import DType, int8
 from xpusim.models.files import file_stamp, mapped
 from xpusim.models.graph import Value
 from xpusim.models.paddle.locations import weights_of
@@ -45,8 +45,12 @@ class Parameters:
         self.declared: dict[str, Value] = {}
         self._program = program.name
         self._may_be_apart = not program.suffix
+        self._levels: set[str] = set()
 
-    def declare(self, name: str, shape: Shape, dtype: DType) -> Value:
+    def declare(self, name: str, shape: Shape, dtype: DType, holds_levels: bool = False) -> Value:
+        """Paddle's quantiser stores levels as int8, and still declares them as floats."""
+        if holds_levels:
+            self._levels.add(name)
         if min(shape, default=0) < 0:
             raise InvalidArgument(
                 f"The parameter '{name}' has the shape {list(shape)}; export the model again."
@@ -77,19 +81,22 @@ class Parameters:
 
     def _read(self, name: str) -> Array:
         value = self.declared[name]
-        return np.frombuffer(self._payloads[name], value.dtype.numpy).reshape(value.shape)
+        return self._payloads[name].astype(value.dtype.numpy, copy=False).reshape(value.shape)
 
     @cached_property
-    def _payloads(self) -> dict[str, memoryview]:
-        files = (_File(path, self._program).split(values) for path, values in self._files().items())
+    def _payloads(self) -> dict[str, Array]:
+        files = (
+            _File(path, self._program, self._levels).split(values)
+            for path, values in self._files().items()
+        )
         return {name: payload for file in files for name, payload in file.items()}
 
 
 class _File:
-    def __init__(self, path: Path, program: str) -> None:
-        self.path, self._program = path, program
+    def __init__(self, path: Path, program: str, levels: set[str]) -> None:
+        self.path, self._program, self._levels = path, program, levels
 
-    def split(self, values: list[Value]) -> dict[str, memoryview]:
+    def split(self, values: list[Value]) -> dict[str, Array]:
         """Touches only the headers. All are checked, since one stray tensor shifts every name."""
         if not (file_stamp(self.path) and self.path.is_file()):
             raise InvalidArgument(
@@ -99,13 +106,14 @@ class _File:
             )
         rest, payloads = mapped(self.path), {}
         for value in values:
-            rest = self._after_header(rest, value)
-            payloads[value.name], rest = self._take(rest, value.nbytes, value)
+            dtype, rest = self._take_header(rest, value)
+            payload, rest = self._take(rest, dtype.nbytes(value.size), value)
+            payloads[value.name] = np.frombuffer(payload, dtype.numpy)
         if rest:
             raise self._mismatch(f"{len(rest):,} bytes follow the last of its parameters")
         return payloads
 
-    def _after_header(self, rest: memoryview, value: Value) -> memoryview:
+    def _take_header(self, rest: memoryview, value: Value) -> tuple[DType, memoryview]:
         if bytes(rest[:23]) == b"version https://git-lfs":
             raise InvalidArgument(
                 f"{self.path} is a Git LFS pointer; fetch it with `git lfs pull`."
@@ -120,10 +128,11 @@ class _File:
         code = dict(fields).get(_TYPE_KEY, -1)
         dtype = TYPE_NAMES.get(code, f"type {code} ")
         dims = [number for key, number in fields if key == _DIM_KEY]
-        # Paddle 2 writes one number with rank 0 or 1, and not always as it declares it.
-        if (dtype, tuple(dims) or (1,)) != (value.dtype.name, value.shape or (1,)):
+        held = int8 if dtype == "int8" and value.name in self._levels else value.dtype
+        # Paddle 2 writes a number or a quantiser's scales with axes of 1 that it does not declare.
+        if (dtype, _squeezed(dims)) != (held.name, _squeezed(value.shape)):
             raise self._mismatch(f"it holds {dtype}{dims} where {value} belongs")
-        return rest
+        return held, rest
 
     def _take(self, rest: memoryview, size: int, value: Value) -> tuple[memoryview, memoryview]:
         if len(rest) < size:
@@ -138,6 +147,10 @@ class _File:
             f"{self.path} does not belong to {self._program}: {cause}. Use the two files of one "
             "paddle.jit.save."
         )
+
+
+def _squeezed(dims: Sequence[int]) -> list[int]:
+    return [dim for dim in dims if dim != 1]
 
 
 def _varints(encoded: memoryview) -> Iterator[int]:

@@ -18,6 +18,8 @@ LIST = "builtin.combine"
 ABSENT = 0
 NEWEST_VERSION = 4
 MAX_DEPTH = 64
+# It is in the name of the state of an RNN's dropout, which paddle.jit.save declares but leaves out.
+_UNSAVED = "__non_persistable"
 # A name starts with its dialect's number: 0 is builtin, 1 Paddle's, 2 control flow and 3 custom.
 _DIALECT = re.compile(r"^\d+\.")
 # Builtin's split takes a list of tensors apart, and Paddle's takes a tensor apart.
@@ -160,6 +162,8 @@ def _operation(entry: Any, index: int, path: Path, depth: int = 0) -> Operation:
             operands, results = _typed(entry["I"], list), _typed(entry["O"], list)
             attrs = {_typed(each["N"], str): _attribute(each["AT"]) for each in entry["A"]}
         op = _RENAMED.get(kind) or _DIALECT.sub("", kind)
+        if kind == "p" and _UNSAVED in attrs["name"] and not entry["OA"][0]:
+            op = "builtin.absent"
         return Operation(
             op=op,
             layer="",

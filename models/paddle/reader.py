@@ -38,9 +38,14 @@ class PaddleFile:
         refuse_unsupported(str(path), unsupported)
         self._parameters = Parameters(path)
         self._weights: dict[int, Value] = {}
-        for each in walk(operations):
+        steps = list(walk(operations))
+        levels = {x for each in steps if each.op == "dequantize_linear" for x in each.inputs[:1]}
+        # Paddle 3.3 declares the values of `unique` as float32, and so all that follows from them.
+        self._has_true_types = not any(each.op == "unique" for each in steps)
+        for each in steps:
             if each.op == PARAMETER:
-                weight = self._parameters.declare(each.name, *each.tensor_type())
+                holds_levels = each.outputs[0] in levels
+                weight = self._parameters.declare(each.name, *each.tensor_type(), holds_levels)
                 self._weights[each.outputs[0]] = weight
         self.inputs = {name: _declared(feed) for name, feed in self._feeds.items()}
         self.paths = [path, *self._parameters.paths()]
@@ -89,7 +94,8 @@ class PaddleFile:
         node = self._node(fetch, values)
         with at_node(fetch.layer, fetch.op):
             value = node[0]
-        if fetch.types and (stated := fetch.tensor_type()[1]) is not value.dtype:
+        is_typed = fetch.types and self._has_true_types
+        if is_typed and (stated := fetch.tensor_type()[1]) is not value.dtype:
             raise InvalidArgument(
                 f"The output '{fetch.name}' is declared as {stated}, but the program makes "
                 f"{value.dtype}; export the model again."

@@ -5,7 +5,9 @@ To compare with Paddle 2 too, name in PADDLE2_PYTHON an interpreter that has it.
 
 import numpy as np
 import pytest
-from paddle_exports import FORMATS, PUBLISHED, VISION, differences, exporter
+from paddle_exports import FORMATS, PUBLISHED, QUANTISED, VISION, differences, exporter
+
+from xpusim import runner
 
 pytestmark = pytest.mark.heavy
 
@@ -41,9 +43,11 @@ def test_vision_model(name, kind, exported, check):
     assert np.abs(first - second).max() > 0.01 * np.abs(first).max(), "the input must matter"
 
 
-@pytest.mark.parametrize("name", ["encoder", "layers", "resizing", "tensors", "stored_types"])
+@pytest.mark.parametrize(
+    "name", ["encoder", "layers", "resizing", "tensors", "stored_types", "recogniser", "decoder"]
+)
 def test_layers(name, kind, exported, check):
-    if kind == "pdmodel" and name in ("encoder", "layers", "tensors"):
+    if kind == "pdmodel" and name in ("encoder", "layers", "tensors", "recogniser", "decoder"):
         pytest.skip("Paddle 3.3 cannot write it in the old format")
     check(kind, exported(name, kind))
 
@@ -60,3 +64,16 @@ def test_operators(kind, tmp_path_factory, check):
 def test_published_model(name, exported, check):
     kind = "paddle2" if "paddle2" in FORMATS else "pdmodel"
     check(kind, exported("published", kind) / name)
+
+
+@pytest.mark.skipif("paddle2" not in FORMATS, reason="PADDLE2_PYTHON is not set")
+@pytest.mark.parametrize("form", QUANTISED)
+def test_a_quantised_model_runs_in_int8(form, exported, check):
+    folder = exported("quantised", "paddle2")
+    check("paddle2", folder / form)
+    floats, levels = (
+        runner.estimate(each / "model.pdmodel", "t4", inputs=dict(np.load(each / "inputs.npz")))
+        for each in (folder, folder / form)
+    )
+    assert sum(launch.name.endswith("_int8") for launch in levels.launches) == 4
+    assert levels.memory["gm"].peak_bytes < 0.4 * floats.memory["gm"].peak_bytes

@@ -9,7 +9,7 @@ from small_models import assert_close, graph, model, node, normal, reference
 
 from xpusim import runner
 from xpusim.devices import InvalidArgument, ResourceExhausted, Unimplemented
-from xpusim.models.onnx.ops import dynamic
+from xpusim.models import decisions
 
 BOOL, INT64 = TensorProto.BOOL, TensorProto.INT64
 
@@ -104,7 +104,7 @@ def test_an_estimate_with_the_data_follows_it():
 
 
 def test_a_loop_that_does_not_end_meets_the_limit(monkeypatch):
-    monkeypatch.setattr(dynamic, "MAX_ROUNDS", 50)
+    monkeypatch.setattr(decisions, "MAX_ROUNDS", 50)
     with pytest.raises(ResourceExhausted, match=r"grow.*does not end within the limit of 50"):
         runner.run(doubling(), A100, inputs={"x": np.zeros(4, np.float32)})
 

@@ -360,10 +360,10 @@ def test_an_output_that_only_training_has_is_refused(p):
 
 def test_unsupported_operators_are_listed_at_once(p):
     """resize is built in, but not with Paddle's operands."""
-    y = p.op("resize", p.op("if", p.op("if", p.data([2]), struct_name="/Gate/")))
+    y = p.op("resize", p.op("svd", p.op("svd", p.data([2]), struct_name="/Gate/")))
     with pytest.raises(Unimplemented) as refusal:
         opened(p.fetch(y).save())
-    assert "if: 2 nodes, such as 'Gate/if'" in str(refusal.value)
+    assert "svd: 2 nodes, such as 'Gate/svd'" in str(refusal.value)
     assert "resize: 1 node" in str(refusal.value)
 
 

@@ -306,9 +306,9 @@ def test_any_one_change_gives_a_result_or_a_clear_error(dense, data):
 
 def test_unsupported_operators_are_listed_at_once(p):
     """Paddle 2 has no `add`, so it is not taken for Paddle 3's."""
-    y = p.op("while", {"Condition": "made by another block"}, {"Out": "loop"})
-    p.fetch(p.op("add", p.op("while", [y, p.data([2])])))
-    with pytest.raises(Unimplemented, match=r"add: 1 node.*\n  while: 2 nodes, such as 'loop'"):
+    y = p.op("svd", {"X": "made by no operator"}, {"Out": "first"})
+    p.fetch(p.op("add", p.op("svd", [y, p.data([2])])))
+    with pytest.raises(Unimplemented, match=r"add: 1 node.*\n  svd: 2 nodes, such as 'first'"):
         run(p.save())
 
 

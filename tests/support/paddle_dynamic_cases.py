@@ -154,13 +154,22 @@ def spectra(x):
     results = [
         *(fft.fft(x), fft.rfft(x, 8, 1), fft.ifft(z, norm="ortho"), fft.fft2(z, norm="forward")),
         *(fft.rfft2(x), fft.ihfft(x), z.conj(), z * z, z + z, z - z.conj(), fft.ifft(x)),
-        paddle.as_complex(x[..., :2]),
+        *(paddle.as_complex(x[..., :2]), z[:, 1, ::2].unsqueeze(0), z.reshape([-1, 9]) * 2),
+        fft.ihfft2(x, norm="ortho"),
         paddle.signal.stft(signal, 16, 4, 12),
         paddle.signal.stft(signal, 16, 5, center=False, normalized=True, onesided=False),
     ]
     return [
         *(each.as_real() for each in results),
-        *(fft.irfft(z), fft.irfft2(z, [6, 7]), fft.hfft(z), z.real(), z.imag(), z.abs()),
+        *(
+            fft.irfft(z),
+            fft.irfft2(z, [6, 7]),
+            fft.hfft(z),
+            fft.hfft2(z),
+            z.real(),
+            z.imag(),
+            z.abs(),
+        ),
         *(paddle.signal.frame(signal, 8, 3), paddle.signal.frame(signal.t(), 8, 3, 0)),
     ]
 
@@ -174,6 +183,7 @@ def functions(x):
         *(paddle.fmax(x, small), paddle.fmin(x, small), *x.kthvalue(2, 1)),
     ]
     if not IS_PADDLE_2:
+        results += [(-whole).bitwise_right_shift(whole % 3, False)]
         results += [whole.bitwise_left_shift(whole % 3), (-whole).bitwise_right_shift(whole % 3)]
     return results
 
@@ -187,13 +197,25 @@ def noise(x):
         *(each.mean().round() for each in draws),
         *(draws[0].std().round(), draws[1].max().round(), whole.min(), whole.max()),
         *(paddle.bernoulli(chances), paddle.randperm(9).sort()),
+        paddle.multinomial(nn.functional.one_hot(x[0, 0].topk(2)[1], 6).sum(1), 2).sort(),
         paddle.multinomial(nn.functional.one_hot(x[0, 0].argmax(1), 6), 3, True),
     ]
 
 
 def cases(is_new):
-    chosen = [recurrent, branches, loops, arrays, selections, suppression, regions, anchors]
-    chosen += [spectra, functions, noise]
+    chosen = [recurrent, selections]
+    if is_new or IS_PADDLE_2:  # Paddle 3.3 cannot write these in the old format
+        chosen += [
+            branches,
+            loops,
+            arrays,
+            suppression,
+            regions,
+            anchors,
+            spectra,
+            functions,
+            noise,
+        ]
     if IS_PADDLE_2:
         chosen.append(older_suppression)
-    return {each.__name__: each for each in chosen if is_new or IS_PADDLE_2}
+    return {each.__name__: each for each in chosen}

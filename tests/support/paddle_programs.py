@@ -10,6 +10,7 @@ TYPES = {
     "float32": ("f32", 5),
     "float16": ("f16", 4),
     "int64": ("i64", 3),
+    "int32": ("i32", 2),
     "bool": ("bool", 0),
     "int8": ("i8", 21),
 }
@@ -76,6 +77,19 @@ class Program:
     def fetch(self, value, name="y", dtype="float32"):
         self.op("fetch", value, results=[self.result((), dtype)], name=name, col=0)
         return self
+
+    def block(self, write, arguments=0):
+        """A region for `nested`. `write` takes its arguments, and gives what it yields."""
+        numbers = [-self.result()["%"] for _ in range(arguments)]
+        outer, self.ops = self.ops, []
+        yielded = [{"%": number} for number in write(*numbers)]
+        ops, self.ops = [*self.ops, {"#": "2.yield", "A": [], "I": yielded, "O": []}], outer
+        return {"blocks": [{"args": [{"#": number} for number in numbers], "ops": ops}]}
+
+    def nested(self, op, inputs, *regions):
+        result = self.op(op, *inputs)
+        self.ops[-1]["regions"] = list(regions)
+        return result
 
     def document(self):
         block = {"#": "block_0", "args": [], "ops": self.ops}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from paddle_programs import TYPES, stored, varint
 
-DENSE_TENSOR, FEED_MINIBATCH, FETCH_LIST = 7, 9, 10
+DENSE_TENSOR, FEED_MINIBATCH, FETCH_LIST, TENSOR_ARRAY = 7, 9, 10, 13
 # For each type, an attribute's kind and field: for one value, and then for a list.
 KINDS = {int: (0, 3, 3, 6), float: (1, 4, 4, 7), str: (2, 5, 5, 8), bool: (6, 10, 7, 11)}
 
@@ -44,6 +44,7 @@ class LegacyProgram:
     def __init__(self, folder):
         self.path, self.weights_path = folder / "model.pdmodel", folder / "model.pdiparams"
         self.ops, self.weights, self.fetches, self.feeds = [], {}, 0, 0
+        self.blocks = []
         self.variables = [
             field(1, name) + field(2, field(1, kind)) + field(3, True)
             for name, kind in [("feed", FEED_MINIBATCH), ("fetch", FETCH_LIST)]
@@ -77,9 +78,21 @@ class LegacyProgram:
         self.fetches += 1
         return self
 
+    def array(self, name):
+        self.variables.append(field(1, name) + field(2, field(1, TENSOR_ARRAY)))
+        return name
+
+    def block(self, write):
+        """The number of a block that holds the operators which `write` adds."""
+        outer, self.ops = self.ops, []
+        write()
+        self.blocks.append(field(4, self.ops))
+        self.ops = outer
+        return len(self.blocks)
+
     def encoded(self):
         block = field(1, 0) + field(2, -1) + field(3, self.variables) + field(4, self.ops)
-        return field(1, block) + field(4, field(1, 2006002))
+        return field(1, [block, *self.blocks]) + field(4, field(1, 2006002))
 
     def save(self):
         self.path.write_bytes(self.encoded())

@@ -186,6 +186,10 @@ _STATE = "InAccum InState"
 _rule("quantize_linear dequantize_linear", "X Scale ZeroPoint", "Y", unused=_STATE)
 _rule("fake_quantize_dequantize_abs_max fake_channel_wise_quantize_dequantize_abs_max")
 _rule("fake_quantize_dequantize_moving_average_abs_max", "X InScale", unused=_STATE)
+_rule("fake_quantize_moving_average_abs_max", "X InScale", unused=_STATE)
+_rule("fake_quantize_range_abs_max", "X InScale", unused="Iter")
+_rule("fake_dequantize_max_abs", "X Scale")
+_rule("fake_channel_wise_dequantize_max_abs", "X Scales", quant_bits=[8], x_num_col_dims=1)
 _rule("moving_average_abs_max_scale>assign", unused=_STATE)
 
 # Reductions

@@ -1,11 +1,12 @@
 """Quantising and dequantising. Paddle's scale is the largest magnitude, and its levels floats."""
 
 from xpusim.devices import Unimplemented
+from xpusim.kernels.ops.fused import PRODUCTS
 from xpusim.memory.dtypes import DType, int8
 from xpusim.models.builder import Builder
 from xpusim.models.graph import Node, Value
 from xpusim.models.onnx.lowering import normal_axis
-from xpusim.models.paddle.lowering import PaddleNode, lowers, stands_in_for
+from xpusim.models.paddle.lowering import PaddleNode, literal, lowers, scalar, stands_in_for
 from xpusim.models.paddle.ops.formulas import with_number
 
 _TOP = 127
@@ -47,6 +48,51 @@ def through_own_scale(b: Builder, node: PaddleNode) -> Value:
     if axes := [axis for axis in range(x.ndim) if axis != kept]:
         scale = b.op("max", scale, axis=axes)
     return _restored(b, node, _levels(b, node, scale, False), scale, x.dtype)
+
+
+@stands_in_for("fake_quantize_range_abs_max", "fake_quantize_moving_average_abs_max")
+def to_levels(b: Builder, node: PaddleNode) -> Value:
+    """The older format multiplies levels by levels, and scales the product afterwards."""
+    _require_inference(node)
+    levels = _levels(b, node, node[1], bool(node.attrs.get("round_type", 1)))
+    return _widened(b, levels, node[0].dtype)
+
+
+@stands_in_for("fake_dequantize_max_abs")
+def from_levels(b: Builder, node: PaddleNode) -> Value:
+    factor = with_number(b, "divide", scalar(b, node[1], node[0].dtype), node.attrs["max_range"])
+    is_int8 = node.attrs["max_range"] in (_TOP, _TOP**2)
+    return b.op("multiply", _narrowed(b, node[0]) if is_int8 else node[0], factor)
+
+
+@stands_in_for("fake_channel_wise_dequantize_max_abs")
+def from_channels_levels(b: Builder, node: PaddleNode) -> Value:
+    """One scale is that of a weight. Two are those of a product's weight and input."""
+    x, (scale, *others) = node[0], node.tensors(1)
+    if {*node.attrs["quant_bits"]} != {8}:
+        raise Unimplemented("Only int8 levels are supported; quantise the model to 8 bits.")
+    if not others:
+        return _restored(b, node, b.cast(x, int8), scale, x.dtype)
+    factor = b.op("multiply", _step(b, node, scale), _step(b, node, others[0]))
+    after = x.ndim - 1 - node.attrs["x_num_col_dims"]
+    return b.op("multiply", _narrowed(b, x), b.reshape(b.cast(factor, x.dtype), (-1, *[1] * after)))
+
+
+def _narrowed(b: Builder, x: Value) -> Value:
+    """A weight's levels, or a product with them, written again so that they are held as int8."""
+    made = x.source
+    if x.constant:
+        return _widened(b, b.cast(x, int8), x.dtype)
+    if not (isinstance(made, Node) and made.op in PRODUCTS and made.inputs[1].constant):
+        return x
+    layer, b.layer = b.layer, made.layer
+    out = b.op(made.op, made.args[0], _narrowed(b, made.inputs[1]), *made.args[2:], **made.attrs)
+    b.layer = layer
+    return out
+
+
+def _widened(b: Builder, levels: Value, dtype: DType) -> Value:
+    return b.op("dequantize_linear", levels, literal(b, 1, dtype), None, axis=0)
 
 
 def _levels(b: Builder, node: PaddleNode, scale: Value, symmetric: bool) -> Value:

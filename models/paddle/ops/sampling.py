@@ -8,6 +8,9 @@ from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.paddle.lowering import PaddleNode, stands_in_for
 
+# It stands for 0, which has no logarithm.
+_LEAST = 1e-37
+
 
 @stands_in_for("gaussian")
 def gaussian(b: Builder, node: PaddleNode) -> Value:
@@ -47,13 +50,13 @@ def bernoulli(b: Builder, node: PaddleNode) -> Value:
 
 @stands_in_for("multinomial")
 def multinomial(b: Builder, node: PaddleNode) -> Value:
-    x, count = node[0], int(node.number(b, 1))
+    x, count = b.cast(node[0], float32), int(node.number(b, 1))
     if node.attrs["replacement"] or count == 1:
-        logits = b.op("log", b.reshape(x, (-1, x.shape[-1])))
+        logits = b.op("log", b.op("clip", b.reshape(x, (-1, x.shape[-1])), min=_LEAST))
         classes = _drawn(b, node, "draw_classes", logits, count=count)
         return b.reshape(classes, (*x.shape[:-1], count))
     # The classes that come first, when each waits an exponential time at the rate of its chance.
-    draws = _drawn(b, node, "random_uniform", shape=x.shape, dtype=x.dtype.name)
+    draws = _drawn(b, node, "random_uniform", shape=x.shape, low=_LEAST)
     return b.ops("topk", b.op("divide", x, b.op("log", draws)), k=count, largest=False)[1]
 
 

@@ -22,6 +22,11 @@ def unpack(b: Builder, node: PaddleNode) -> Results:
     return list(node.tensors(0))
 
 
+@lowers("builtin.absent")
+def absent(b: Builder, node: PaddleNode) -> Results:
+    return [None]
+
+
 @lowers("reshape")
 def reshape(b: Builder, node: PaddleNode) -> Value:
     x, dims = node[0], node.ints(b, 1)
