@@ -271,3 +271,12 @@ def test_a_quantised_product_is_an_int8_launch(p, form):
     assert_close(*run(p.fetch(y).save(), x=x), wanted)
     launches = runner.estimate(p.path, "t4").launches
     assert [launch.name for launch in launches][1:] == ["linear_int8"]
+
+
+def test_a_weight_of_more_than_8_bits_is_refused(p):
+    top = p.weight("top", np.float32([9]))
+    y = p.op("fake_quantize_range_abs_max", {"X": p.data(X.shape), "InScale": top})
+    y = p.op("mul", {"X": y, "Y": p.weight("w", np.full((6, 2), 300, np.float32))})
+    p.fetch(p.op("fake_dequantize_max_abs", {"X": y, "Scale": top}, max_range=5e6))
+    with pytest.raises(Unimplemented, match="holds no int8 levels"):
+        run(p.save(), x=X)

@@ -8,6 +8,7 @@ from xpusim.models.graph import Node, Value
 from xpusim.models.onnx.lowering import normal_axis
 from xpusim.models.paddle.lowering import PaddleNode, literal, lowers, scalar, stands_in_for
 from xpusim.models.paddle.ops.formulas import with_number
+from xpusim.numerics.arrays import Array
 
 _TOP = 127
 # A channel of zeros has no scale, and any will do for it.
@@ -60,9 +61,10 @@ def to_levels(b: Builder, node: PaddleNode) -> Value:
 
 @stands_in_for("fake_dequantize_max_abs")
 def from_levels(b: Builder, node: PaddleNode) -> Value:
-    factor = with_number(b, "divide", scalar(b, node[1], node[0].dtype), node.attrs["max_range"])
-    is_int8 = node.attrs["max_range"] in (_TOP, _TOP**2)
-    return b.op("multiply", _narrowed(b, node[0]) if is_int8 else node[0], factor)
+    """After a product, `max_range` holds the weight's scale too."""
+    x, top = node[0], node.attrs["max_range"]
+    factor = with_number(b, "divide", scalar(b, node[1], x.dtype), top)
+    return b.op("multiply", _stored_levels(b, x) if top == _TOP else _narrowed(b, x), factor)
 
 
 @stands_in_for("fake_channel_wise_dequantize_max_abs")
@@ -78,17 +80,33 @@ def from_channels_levels(b: Builder, node: PaddleNode) -> Value:
     return b.op("multiply", _narrowed(b, x), b.reshape(b.cast(factor, x.dtype), (-1, *[1] * after)))
 
 
-def _narrowed(b: Builder, x: Value) -> Value:
-    """A weight's levels, or a product with them, written again so that they are held as int8."""
-    made = x.source
-    if x.constant:
-        return _widened(b, b.cast(x, int8), x.dtype)
-    if not (isinstance(made, Node) and made.op in PRODUCTS and made.inputs[1].constant):
-        return x
+def _narrowed(b: Builder, product: Value) -> Value:
+    """A product of levels, written again so that its weight is held as int8."""
+    made = product.source
+    if not (isinstance(made, Node) and made.op in PRODUCTS):
+        return product
     layer, b.layer = b.layer, made.layer
-    out = b.op(made.op, made.args[0], _narrowed(b, made.inputs[1]), *made.args[2:], **made.attrs)
+    weight = _stored_levels(b, made.inputs[1])
+    out = b.op(made.op, made.args[0], weight, *made.args[2:], **made.attrs)
     b.layer = layer
     return out
+
+
+def _stored_levels(b: Builder, weight: Value) -> Value:
+    """Only its values tell how many bits it has, so they are checked when they are read."""
+    read = weight.source
+    if not (weight.constant and callable(read)):
+        return weight
+
+    def load() -> Array:
+        levels = (values := read()).astype(int8.numpy)
+        if (levels != values).any():
+            raise Unimplemented(f"{weight} holds no int8 levels; quantise the model to 8 bits.")
+        return levels
+
+    narrow = b.weight(weight.name, weight.shape, int8, load)
+    narrow.stored = True
+    return _widened(b, narrow, weight.dtype)
 
 
 def _widened(b: Builder, levels: Value, dtype: DType) -> Value:
