@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from xpusim.configs import XpusimError
 from xpusim.configs.units import format_size
-from xpusim.devices import InvalidArgument, Unimplemented
-from xpusim.memory.buffer import as_shape
+from xpusim.devices import InvalidArgument, PreconditionNotMet, Unimplemented
+from xpusim.memory.buffer import MAX_RANK, as_shape
 from xpusim.memory.dtypes import DType, as_dtype
 from xpusim.models.evaluation import SMALL_BYTES, evaluate, evaluate_each, pick_from_fills, steps_to
 from xpusim.models.graph import RESHAPE, Loader, Node, Value
@@ -43,6 +43,8 @@ class Builder:
         # something, and they have the values that the graph was written for.
         self.required: dict[Value, Array | None] = {}
         self._read_back: set[Value] = set()
+        # How often an activation has been computed to decide something, and all loops' rounds.
+        self._evaluations = self.rounds = 0
         self.recorder = recorder
         self.nodes: list[Node] = []
         self.notes: list[str] = []
@@ -104,10 +106,17 @@ class Builder:
         is_small = value.stored and value.constant and value.nbytes <= SMALL_BYTES
         if value.cached is None and is_small and callable(value.source):
             value.cached = value.source()  # as most shapes and scalars are
-        if value.cached is None:
-            self._require_computable(value)
-        values = evaluate(self.recorder.evaluator, value)
-        self._wait_for(value, values)
+        try:
+            if value.cached is None:
+                self._evaluations += not value.constant
+                self._require_computable(value)
+            values = evaluate(self.recorder.evaluator, value)
+        except (InvalidArgument, PreconditionNotMet) as error:
+            if self.recorder.values or value.constant or not (name := _assumable(value)):
+                raise
+            hint = f"An estimate can do without, given --assume '{name}=N'."
+            raise type(error)(f"{error.args[0]} {hint}") from None
+        self.wait_for(value, values)
         return values
 
     def decided(self, value: Value, default: int, what: str, follows_invented: bool = False) -> int:
@@ -117,16 +126,17 @@ class Builder:
             return int(self.known(value).item())
         if number is None:
             self.assume(what, number := default)
-        self._wait_for(value, None)
+        self.wait_for(value)
         return number
 
     def has_data(self, value: Value, follows_invented: bool = False) -> bool:
         """Whether it can be known. An estimate has only the inputs and weights it is given."""
         if self.recorder.values or value.cached is not None:
             return True
-        leaves = [
-            step for step in steps_to([value]) if isinstance(step, Value) and step.cached is None
-        ]
+        steps = list(steps_to([value]))
+        leaves = [step for step in steps if isinstance(step, Value) and step.cached is None]
+        if any(isinstance(step, Node) and step.op == "uncosted" for step in steps):
+            return False
         if not follows_invented and not all(each.constant or each.stored for each in leaves):
             return False
         self.has_read_inputs |= not value.constant
@@ -179,15 +189,20 @@ class Builder:
             self.required.setdefault(value, None)
 
     @contextmanager
-    def keeping(self) -> Iterator[Callable[[Sequence[Value]], None]]:
-        """A function that has these values at hand, until it is given others.
+    def keeping(self) -> Iterator[Callable[[Sequence[Value], bool], None]]:
+        """A function for each round of a loop, which has the round's values at hand until the next.
 
-        Without it, each round of a loop would compute all the rounds before it again.
+        Without it, each decision would compute all the rounds before it again. It does nothing
+        unless it is told that one is coming, or the last round made one.
         """
         held: list[Value] = []
+        decisions = self._evaluations
 
-        def keep(values: Sequence[Value]) -> None:
-            wanted = [each for each in values if not each.constant and self.has_data(each)]
+        def keep(values: Sequence[Value], is_deciding: bool) -> None:
+            nonlocal decisions
+            is_needed, decisions = is_deciding or self._evaluations > decisions, self._evaluations
+            wanted = [x for x in values if is_needed and not x.constant and self.has_data(x, True)]
+            wanted = [each for each in wanted if each.cached is None or each in held]
             for each in wanted:
                 self._require_computable(each)
             arrays = dict(evaluate_each(self.recorder.evaluator, wanted))
@@ -200,7 +215,7 @@ class Builder:
         try:
             yield keep
         finally:
-            keep([])
+            keep([], False)
 
     def _require_computable(self, value: Value) -> None:
         self.has_read_inputs |= not value.constant
@@ -209,7 +224,7 @@ class Builder:
             follows_data = self.recorder.values and not value.constant
             _require_little_expansion(value, _MAX_RUN_BYTES if follows_data else _MAX_TENSOR_BYTES)
 
-    def _wait_for(self, value: Value, values: Array | None) -> None:
+    def wait_for(self, value: Value, values: Array | None = None) -> None:
         """The device computes it, and the host reads it before it can go on."""
         is_computed = not value.constant and isinstance(value.source, Node)
         if is_computed and value not in self._read_back:
@@ -233,6 +248,17 @@ class Builder:
         return [int(each) for each in self.numbers(value)]
 
 
+def _assumable(wanted: Value) -> str | None:
+    """The earliest single number behind it that all its dependence on data passes through."""
+    value, name = wanted, None
+    while True:
+        name = value.name if value.size == 1 else name
+        sources = value.source.inputs if isinstance(value.source, Node) else []
+        varying = {each for each in sources if not each.constant}
+        if len(varying) != 1 or (value := varying.pop()).size > MAX_RANK:
+            return name
+
+
 def _require_little_expansion(wanted: Value, least: int) -> None:
     stored = [step for step in steps_to([wanted]) if isinstance(step, Value) and step.stored]
     limit = max(least, _WIDENING * sum(value.nbytes for value in stored))
@@ -240,7 +266,7 @@ def _require_little_expansion(wanted: Value, least: int) -> None:
         raise Unimplemented(
             f"A shape depends on the values of {excess}. Shapes must follow from the inputs' "
             "shapes, from stored tensors and from small ones; cut the model before this node with "
-            f"--cut-to, or estimate it with --assume '{wanted.name}=N'."
+            f"--cut-to, or estimate it with --assume '{_assumable(wanted) or wanted.name}=N'."
         )
     for value in stored:
         if callable(value.source):

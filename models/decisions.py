@@ -32,7 +32,9 @@ def repeat(
     the tensors that the next round may read.
     """
     layer, rounds = b.layer, b.assumption(_ROUNDS)
-    is_counted = rounds is not None or goes_on is None
+    is_counted = rounds is not None
+    # Unless it is assumed to stop short of its limit, the last round's condition is never read.
+    reads_last = is_counted and not (limit and limit.constant and b.ints(limit) == [rounds])
     if rounds is None and limit is not None:
         rounds = b.decided(limit, 1, _ROUNDS)
     condition = goes_on or b.constant(True)
@@ -41,22 +43,28 @@ def repeat(
             b.layer = layer
             if not (is_counted or condition.constant or b.has_data(condition)):
                 is_counted = True
-                rounds = rounds if rounds is not None and rounds <= MAX_ROUNDS else 1
+                if rounds is None or rounds > MAX_ROUNDS:
+                    rounds, reads_last = 1, True
                 b.assume(_ROUNDS, max(number, rounds))
-            if rounds is not None and number >= rounds:
+            if rounds is not None and number >= rounds and not reads_last:
                 break
-            if not is_counted:
-                keep([condition, *live()] if not condition.constant else [])
-                if not b.known(condition).item():
-                    break
-            require_room(b, number if not is_counted else max(number, (rounds or 0) - 1))
-            condition = advance(number, condition)
+            keep([condition, *live()], not (is_counted or condition.constant))
+            if is_counted:
+                b.wait_for(condition)
+            if number >= (rounds or 0) if is_counted else not b.known(condition).item():
+                break
+            require_room(b, max(number, (rounds or 0) - 1) if is_counted else number)
+            before, condition = condition, advance(number, condition)
+            if condition is before and not is_counted:  # it holds, and will for ever
+                is_counted, rounds = True, MAX_ROUNDS + 1 if rounds is None else rounds
 
 
 def require_room(b: Builder, last_round: int) -> None:
-    if last_round >= MAX_ROUNDS or len(b.nodes) > MAX_NODES:
+    """Count one more round, of a loop that is known to reach `last_round`."""
+    b.rounds += 1
+    if max(last_round + 1, b.rounds) > MAX_ROUNDS or len(b.nodes) > MAX_NODES:
         raise ResourceExhausted(
-            f"It does not end within the limit of {MAX_ROUNDS:,} rounds, and of {MAX_NODES:,} "
+            f"It does not end within the limit of {MAX_ROUNDS:,} rounds and {MAX_NODES:,} "
             "nodes in the whole model. Check its condition, or estimate fewer rounds with --assume."
         )
 

@@ -55,6 +55,8 @@ class Program:
         self.batch = next((each.shape[0] for each in inputs.values() if each.ndim > 1), 0) or None
         own = {key: replace(each, channels_last=False) for key, each in inputs.items()}
         builder = Builder(recorder, settings.assumed)
+        for key in own.keys() & builder.assumed.keys():
+            builder.assume_tensor(key, own[key])
         declared = {k: _as_declared(builder, v, inputs[k].channels_last) for k, v in own.items()}
         outputs = file.lower(builder, declared)
         for unused in builder.assumed.keys() - builder.assumptions_used:

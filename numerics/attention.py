@@ -28,6 +28,7 @@ class Attention:
     offset: int
     left: int | None
     right: int | None
+    fill: float = -np.inf
 
     def visible(self, first: int, stop: int, keys: int) -> slice:
         """The keys that any query between these positions sees."""
@@ -108,7 +109,7 @@ class Attention:
     def _hide(self, scores: Array, mask: Array | None, first: int, valid: int) -> None:
         scores[..., valid:] = -np.inf
         if mask is not None and mask.dtype == bool:
-            np.copyto(scores[..., :valid], -np.inf, where=~mask)
+            np.copyto(scores[..., :valid], self.fill, where=~mask)
         elif mask is not None:
             scores[..., :valid] += widen(mask)
         positions = np.arange(first, first + scores.shape[1])[:, None]

@@ -62,6 +62,7 @@ def flash_attention(
     library: str = AUTOMATIC,
     fp8: Fp8 = "none",
     paged: bool = False,
+    fill: float = -np.inf,
 ) -> Tensor:
     """softmax(q @ k' * scale + mask) @ v in one launch. A query that sees no key gives zeros.
 
@@ -69,6 +70,7 @@ def flash_attention(
     `heads_first`; k and v may have fewer heads. The mask is added, or if bool says what is seen;
     keys past its end, or past an item's `lengths`, are not. For `causal` and the windows (-1 is
     unbounded) query i stands at key i + offset, or with `lengths` the last at the last key.
+    A key that a bool mask hides has the score `fill`.
 
     The rest change the cost and no value. `library` names a GPU's kernels. `fp8` costs k and v
     ("cache"), or q too ("all"), as a byte wide. `paged` adds a server's write to its cache.
@@ -80,6 +82,7 @@ def flash_attention(
         f"{v.dtype}{list(v.shape)}.",
     )
     rule = _rule(n, scale, softcap, causal, offset, left_window, right_window)
+    rule = replace(rule, fill=fill)
     _enforce_choice("library", library, [AUTOMATIC, *library_names()])
     _enforce_choice("fp8", fp8, get_args(Fp8))
     out = ctx.empty((*q.shape[:3], v.shape[3]), q.dtype, name="out")

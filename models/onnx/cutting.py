@@ -13,7 +13,13 @@ from xpusim.models.onnx.ordering import reads
 def declared_tensors(model: ModelProto, graph: GraphProto) -> dict[str, ValueInfoProto]:
     """What the file says of each tensor, and what onnx can infer."""
     whole = ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, graph=graph)
-    inferred = onnx.shape_inference.infer_shapes(whole).graph
+    imported = {each.domain for each in model.opset_import}
+    for domain in {node.domain for node in graph.node} - imported - {"", "ai.onnx"}:
+        whole.opset_import.add(domain=domain, version=1)
+    try:
+        inferred = onnx.shape_inference.infer_shapes(whole).graph
+    except onnx.shape_inference.InferenceError:
+        inferred = graph
     every = (*inferred.value_info, *inferred.output, *inferred.input)
     return {each.name: each for each in every if each.type.tensor_type.elem_type}
 

@@ -9,14 +9,17 @@ from xpusim.devices import InvalidArgument
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Node, Value
+from xpusim.models.passes.masks import RowReader
 from xpusim.models.passes.rewriting import Rewriter, merged, scalar, view
 from xpusim.numerics.arrays import Array
 
 _FUSED = "flash_attention"
 # A mask this low leaves a key no weight beside any key that is seen.
 _HIDES = -1e4
-# A mask this low also rounds the score away, so adding it is the same as selecting it.
-_ABSORBS = -1e9
+# A mask this low also rounds any score away, so adding it is the same as selecting it.
+_ABSORBS = -1e30
+# An estimate reads this many rows of a large mask, and a run reads them all, this many at a time.
+_SAMPLED_ROWS, _CHECKED_ROWS = 16, 256
 _MOST_MASKS = 3
 
 
@@ -124,8 +127,12 @@ def _replace(rewriter: Rewriter, b: Builder, scores: _Scores, chain: list[Node])
     mask = None
     for node, source in scores.masks:
         # Beside another mask, a query may see no key, and then what is hidden decides its result.
-        if len(scores.masks) == 1 and _is_causal(_constant_sight(b, node, source), queries, keys):
+        is_alone, fill = len(scores.masks) == 1, _fill(b, node, source) if node.op == "where" else 0
+        if is_alone and _is_causal(b, node, source, queries, keys):
             attrs |= {"causal": True, "offset": keys - queries}
+        elif is_alone and (fill or 0) <= _HIDES and node.inputs[0].shape[-1:] == (keys,):
+            seen, attrs["fill"] = node.inputs[0], fill
+            mask = seen if node.inputs[1] is source else b.op("logical_not", seen)
         elif (added := _as_addend(b, node, source)) and added.shape[-1:] == (keys,):
             # A selection after another mask would replace that one, not add to it.
             if mask and node.op == "where":
@@ -150,7 +157,9 @@ def _unscaled(rewriter: Rewriter, b: Builder, x: Value) -> tuple[Value, float]:
 
 def _unshaped(rewriter: Rewriter, x: Value) -> Value:
     """What x is a reshape of, or x."""
-    while (node := rewriter.producer(x)) and node.op == RESHAPE and "strides" not in node.attrs:
+    while (node := rewriter.producer(x) or x.source) and isinstance(node, Node):
+        if node.op != RESHAPE or "strides" in node.attrs or x.constant:
+            break
         x = node.inputs[0]
     return x
 
@@ -163,7 +172,8 @@ def _untransposed(rewriter: Rewriter, b: Builder, x: Value) -> Value:
         source, perm = node.inputs[0], node.attrs["perm"]
     else:
         source, perm = x, range(x.ndim)
-    swapped = b.transpose(source, [*perm[:-2], perm[-1], perm[-2]])
+    order = [*perm[:-2], perm[-1], perm[-2]]
+    swapped = source if order == sorted(order) else b.transpose(source, order)
     return b.reshape(swapped, (*x.shape[:-2], x.shape[-1], x.shape[-2]))
 
 
@@ -184,26 +194,37 @@ def _fill(b: Builder, node: Node, scores: Value) -> float | None:
     return scalar(b, node.inputs[2 if node.inputs[1] is scores else 1])
 
 
-def _constant_sight(b: Builder, node: Node, scores: Value) -> Array | None:
-    """Which keys are seen, if the mask is a constant that does nothing but hide the others."""
+def _is_causal(b: Builder, node: Node, scores: Value, queries: int, keys: int) -> bool:
+    """Whether the mask is a constant that hides the later keys, and does nothing else."""
     mask = node.inputs[0 if node.op == "where" else node.inputs[0] is scores]
-    try:
-        values = b.known(mask) if b.is_fixed(mask) else None
-    except InvalidArgument:  # its file is absent
-        return None
-    if values is None:
-        return None
+    if not mask.constant or queries > keys or mask.shape[-2:] != (queries, keys):
+        return False
+    chunks = np.array_split(np.arange(queries), -(-queries // _CHECKED_ROWS))
+    if b.is_fixed(mask):
+        chunks = [np.arange(queries)]
+    elif not b.recorder.values:
+        chunks, b.has_sampled_weights = (
+            [np.linspace(0, queries - 1, _SAMPLED_ROWS, dtype=int)],
+            True,
+        )
+    for rows in chunks:
+        try:
+            values = RowReader(b, rows).read(mask)
+        except InvalidArgument:  # its file is absent
+            return False
+        seen = None if values is None else _seen(b, node, scores, values)
+        if seen is None or (seen != (np.arange(keys) <= rows[:, None] + keys - queries)).any():
+            return False
+    return True
+
+
+def _seen(b: Builder, node: Node, scores: Value, values: Array) -> Array | None:
+    """Which keys are seen, if these values of the mask do nothing but hide the others."""
     if node.op == "where":
         hides = (_fill(b, node, scores) or 0) <= _HIDES
         return (values if node.inputs[1] is scores else ~values) if hides else None
     seen: Array = values == 0
     return seen if (seen | (values.astype(np.float32) <= _HIDES)).all() else None
-
-
-def _is_causal(seen: Array | None, queries: int, keys: int) -> bool:
-    if seen is None or queries > keys or seen.shape[-2:] != (queries, keys):
-        return False
-    return bool((seen == np.tri(queries, keys, keys - queries, bool)).all())
 
 
 def _as_addend(b: Builder, node: Node, scores: Value) -> Value | None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from xpusim.configs import DeviceSpec, GPUSpec
+from xpusim.memory.dtypes import NARROW_DTYPES
 from xpusim.memory.layouts import to_channels_last
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph, Node, Value, map_args
@@ -94,10 +95,13 @@ def _uses_tensor_cores(conv: Node, spec: DeviceSpec) -> bool:
 
 def _transposes(node: Node) -> bool:
     """A model's own change of layout, which is free if the layouts around it are chosen well."""
-    return node.op == "transpose" and node.attrs["perm"] in (TO_LAST, TO_FIRST)
+    is_change = node.op == "transpose" and node.attrs["perm"] in (TO_LAST, TO_FIRST)
+    return is_change and node.output.dtype not in NARROW_DTYPES
 
 
 def _takes_either(node: Node) -> bool:
+    if any(value.dtype in NARROW_DTYPES for value in (*node.inputs, *node.outputs)):
+        return False
     if node.op in _ELEMENTWISE:
         return node.output.ndim == 4
     if node.op not in _IN_NHWC or node.inputs[0].ndim != 4 or node.attrs.get("block_size"):

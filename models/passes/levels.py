@@ -5,16 +5,15 @@ A tensor's levels are the narrow numbers that `dequantize_linear` turns into flo
 
 from dataclasses import replace
 from functools import cache
-from operator import methodcaller
-
-import numpy as np
 
 from xpusim.kernels.ops.fused import DEQUANTISE, PRODUCTS
 from xpusim.kernels.ops.general import MOVABLE
 from xpusim.memory import float32
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph, Node, Value
+from xpusim.models.passes.narrow_weights import as_widening, note_if_widened
 from xpusim.models.passes.rewriting import Pinned, derived, scalar
+from xpusim.models.passes.tied_weights import TRANSPOSING
 
 QUANTISE = "quantize_linear"
 # Each element of their results is one of their first operand's.
@@ -24,7 +23,9 @@ _MOVES = (RESHAPE, "transpose", "slice", "gather")
 def keep_narrow(graph: Graph, b: Builder, *, pinned: Pinned) -> Graph:
     if pinned(DEQUANTISE) or pinned(QUANTISE):
         return graph
-    return _Narrower(graph, b, pinned).run()
+    narrow = _Narrower(graph, b, pinned).run()
+    note_if_widened(b, narrow.weights())
+    return narrow
 
 
 class _Narrower:
@@ -42,9 +43,7 @@ class _Narrower:
             if self._pinned(node.op):
                 self._add(node)
             elif node.op in (*PRODUCTS, "gather"):
-                factors = [self._weight(x) if isinstance(x, Value) else x for x in node.args[:2]]
-                is_same = factors == list(node.args[:2])
-                self._rewrite(node if is_same else replace(node, args=(*factors, *node.args[2:])))
+                self._rewrite(self._with_narrow_weights(node))
             else:
                 self._rewrite(node)
         return self._graph.with_nodes(self._nodes)
@@ -118,65 +117,24 @@ class _Narrower:
         dtype = scales.dtype if scales.dtype in MOVABLE else float32
         return derived(self._b, scales.name, shape, dtype, lambda x: x.reshape(shape), scales)
 
-    def _new_weight(self, weight: Value) -> Value:
+    def _with_narrow_weights(self, node: Node) -> Node:
+        args, attrs = list(node.args), dict(node.attrs)
+        for position, weight in enumerate(args[:2]):
+            if not (isinstance(weight, Value) and weight.constant):
+                continue
+            # Read transposed, a table that is also looked up needs no second copy.
+            source, flag = weight.source, TRANSPOSING.get((node.op, position))
+            is_swap = isinstance(source, Node) and source.op == "transpose" and weight.ndim == 2
+            if flag and is_swap and isinstance(source, Node) and self._weight(source.inputs[0]):
+                weight, attrs[flag] = source.inputs[0], not attrs.get(flag)
+            args[position] = self._weight(weight) or weight
+        return node if args == list(node.args) else replace(node, args=tuple(args), attrs=attrs)
+
+    def _new_weight(self, weight: Value) -> Value | None:
         """A weight that is stored narrow, as the result of a node that widens it at run time."""
-        widening = weight.constant and _as_widening(self._b, weight)
-        if not widening:
-            return weight
+        if not (widening := as_widening(self._b, weight)):
+            return None
         made = Value(weight.name, weight.shape, weight.dtype)
-        made.source = node = replace(widening, outputs=(made,), layer=self._b.layer)
+        made.source = node = widening.node(made, self._b.layer)
         self._add(node)
         return made
-
-
-def _as_widening(b: Builder, weight: Value) -> Node | None:
-    """One `dequantize_linear` that gives a constant, if its definition comes to that."""
-    node = weight.source
-    if not isinstance(node, Node) or not weight.dtype.is_float or not node.inputs:
-        return None
-    if node.op == DEQUANTISE:
-        return node if node.inputs[0].dtype.bits < weight.dtype.bits else None
-    if node.op == "multiply":
-        return _from_product(b, node)
-    if node.op not in ("cast", "transpose", RESHAPE) or not (
-        inner := _as_widening(b, node.inputs[0])
-    ):
-        return None
-    if node.op == "cast":
-        return replace(inner, attrs={**inner.attrs, "dtype": weight.dtype.name})
-    (levels, *scales), attrs = inner.inputs, dict(inner.attrs)
-    axis = attrs.get("axis", 1) % max(1, levels.ndim)
-    if node.op == "transpose":
-        attrs["axis"] = [each % levels.ndim for each in node.attrs["perm"]].index(axis)
-        move = methodcaller("transpose", node.attrs["perm"])
-    elif scales[0].size == 1 or (
-        not axis and not attrs.get("block_size") and weight.shape[:1] == levels.shape[:1]
-    ):
-        move = methodcaller("reshape", weight.shape)
-    else:
-        return None
-
-    def moved(x: Value) -> Value:
-        shape = move(np.broadcast_to(0, x.shape)).shape
-        return derived(b, x.name, shape, x.dtype, move, x)
-
-    in_blocks = attrs.get("block_size") and scales[0].size > 1
-    args = moved(levels), *(moved(each) if in_blocks else each for each in scales)
-    return replace(inner, args=args, attrs=attrs)
-
-
-def _from_product(b: Builder, node: Node) -> Node | None:
-    """Some exporters write a cast and a multiplication by a number, or by one for each channel."""
-    for cast, scale in (node.inputs, node.inputs[::-1]):
-        source, dims = cast.source, (1,) * (cast.ndim - scale.ndim) + scale.shape
-        if isinstance(source, Node) and source.op == "cast" and cast.shape == node.output.shape:
-            levels = source.inputs[0]
-            if (
-                levels.dtype.bits <= 8
-                and levels.dtype.name != "bool"
-                and scale.size == max(dims, default=1)
-            ):
-                flat = derived(b, scale.name, (scale.size,), scale.dtype, np.ravel, scale)
-                attrs = {"axis": dims.index(scale.size) if dims else 0}
-                return Node(DEQUANTISE, (levels, flat), attrs, node.outputs, node.layer)
-    return None

@@ -48,7 +48,8 @@ def describe(name: str, floats: DType) -> str:
     )
     return (
         f"The weights of linear layers and convolutions are {weights}, with a scale for {scales}."
-        f"{inputs * bool(activations)} Everything else is {floats}."
+        f"{inputs * bool(activations)} Everything else is {floats}, as are embedding tables, "
+        "recurrent layers and transposed convolutions."
     )
 
 
@@ -56,6 +57,8 @@ def quantise(graph: Graph, b: Builder, *, name: str, pinned: Pinned) -> Graph:
     scheme = SCHEMES[name]
     nodes: list[Node] = []
     narrow: dict[Value, Value] = {}
+    # A tied table stays as floats for its look-up, so levels would be a second copy.
+    tables = {node.inputs[0] for node in graph.nodes if node.op == "gather"}
 
     def widened(like: Value, levels: Value, scale: Value, **attrs: object) -> Value:
         out, attrs = Value(like.name, like.shape, like.dtype), attrs | {"dtype": like.dtype.name}
@@ -81,7 +84,7 @@ def quantise(graph: Graph, b: Builder, *, name: str, pinned: Pinned) -> Graph:
 
     for node in graph.nodes:
         b.layer = node.layer
-        if _takes(node) and not pinned(node.op):
+        if _takes(node) and not pinned(node.op) and node.inputs[1] not in tables:
             x, floats = node.inputs[:2]
             summed = (
                 None if node.op == "conv2d" else -1 if node.attrs.get("transpose_weight") else -2

@@ -18,13 +18,13 @@ from xpusim.models.passes.duplicates import Duplicate, find_duplicates
 from xpusim.models.passes.rewriting import Pinned
 
 # The attribute that makes a product read the operand at a position transposed.
-_TRANSPOSING = {
+TRANSPOSING = {
     ("linear", 1): "transpose_weight",
     ("grouped_matmul", 1): "transpose_weight",
     ("matmul", 0): "transpose_x",
     ("matmul", 1): "transpose_y",
 }
-_MATRIX_READERS = {"gather", "integer_matmul", *(op for op, _ in _TRANSPOSING)}
+_MATRIX_READERS = {"gather", "integer_matmul", *(op for op, _ in TRANSPOSING)}
 
 
 class _Lineage(NamedTuple):
@@ -93,7 +93,7 @@ def _use(
     if (order := order_after(steps, stored)) is None:
         return None
     swapped = None
-    if weight.ndim > 1 and (node.op, position) in _TRANSPOSING:
+    if weight.ndim > 1 and (node.op, position) in TRANSPOSING:
         swapped = transposed(order, weight.shape, last_two_swapped(weight.ndim))
     return _Use(node, position, weight, order, swapped)
 
@@ -111,7 +111,7 @@ def _reading(b: Builder, node: Node, changes: list[tuple[_Use, _Use]]) -> Node:
     for use, held in changes:
         shape = use.weight.shape
         if use.order != held.order:
-            name, shape = _TRANSPOSING[node.op, use.position], (*shape[:-2], *shape[:-3:-1])
+            name, shape = TRANSPOSING[node.op, use.position], (*shape[:-2], *shape[:-3:-1])
             attrs[name] = not attrs.get(name, False)
         args[use.position] = b.reshape(held.weight, shape)
     return replace(node, args=tuple(args), attrs=attrs)

@@ -54,6 +54,7 @@ FUSED = {
 }
 FUSED_WITH_MORE = {
     "selection": lambda n: mixed(n, n.Where(n.input(values=PADDING), scores(n), LOWEST)),
+    "inverse selection": lambda n: mixed(n, n.Where(n.input(values=~PADDING), -1e4, scores(n))),
     "two masks": lambda n: mixed(
         n, n.Add(n.Where(CAUSAL, scores(n), LOWEST), n.input(values=additive(~PADDING, -1e4)))
     ),
@@ -125,3 +126,35 @@ def test_weights_that_are_an_output_or_a_pass_that_is_off_keep_the_nodes(n):
     y = n.MatMul(weights, n.input(2, 4, 9, 8))
     assert n.launches([y, weights], A100) == "matmul softmax matmul"
     assert n.launches(y, A100, no_pass=["attention"]) == "matmul softmax matmul"
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_a_query_that_sees_no_key_mixes_them_evenly(n, precision):
+    selected = n.Where(n.input(values=PADDING), n.Mul(scores(n), 20.0), -1e9)
+    assert "flash_attention" in n.launches(mixed(n, selected), A100, precision=precision)
+
+
+def test_heads_that_are_repeated_and_then_flattened_are_not_copied(n):
+    keys = n.Transpose(n.Reshape(repeated(n, 8), [8, 9, 8]), perm=[0, 2, 1])
+    product = n.MatMul(n.input(2, 4, 6, 8), n.Reshape(keys, [2, 4, 8, 9]))
+    assert n.launches(mixed(n, product, repeated(n, 8)), A100) == "flash_attention"
+
+
+def triangle(n, length, diagonal):
+    kept = n.Trilu(n.Expand(1.0, [length, length]), np.int64(diagonal), upper=0)
+    return n.Where(n.Equal(kept, 0.0), -np.inf, 0.0)
+
+
+def compared(n, length, diagonal):
+    places = n.Range(np.int64(0), np.int64(length), np.int64(1))
+    seen = n.LessOrEqual(places, n.Add(n.Unsqueeze(places, [1]), np.int64(diagonal)))
+    return n.Where(n.Expand(seen, [1, 1, length, length]), 0.0, LOWEST)
+
+
+@pytest.mark.parametrize("mask", [triangle, compared])
+@pytest.mark.parametrize(("diagonal", "is_causal"), [(0, True), (1, False)])
+def test_a_large_causal_mask_is_never_made(n, mask, diagonal, is_causal):
+    q, k, v = (n.input(1, 1, 2100, 4) for _ in range(3))
+    y = mixed(n, n.Add(n.MatMul(q, n.Transpose(k, perm=SWAP)), mask(n, 2100, diagonal)), v)
+    for report in (n.estimate(y, A100), n.check(y, A100)):
+        assert (report.model.weight_bytes == 0) == is_causal

@@ -9,7 +9,7 @@ from small_models import assert_close, graph, model, node, normal, reference
 
 from xpusim import runner
 from xpusim.devices import InvalidArgument, ResourceExhausted, Unimplemented
-from xpusim.models import decisions
+from xpusim.models import decisions, evaluation
 
 BOOL, INT64 = TensorProto.BOOL, TensorProto.INT64
 
@@ -103,6 +103,49 @@ def test_an_estimate_with_the_data_follows_it():
     assert not any("assumed to be" in note for note in result.notes)
 
 
+def test_assumed_rounds_cost_the_work_behind_each_condition():
+    ran = runner.run(doubling(), A100, inputs={"x": np.ones(4, np.float32)}).report
+    assumed = runner.estimate(doubling(), A100, assume={"grow": 5})
+    assert len(launched(assumed, "less_than")) == len(launched(assumed, "read_back")) == 5
+    assert assumed.cycles == ran.cycles
+
+
+def counted(nodes, rounds=3, shape=(4,)):
+    """A loop over nodes that make `next` of `v`."""
+    inputs = {"i": ([], INT64), "go": ([], BOOL), "v": list(shape)}
+    body = graph(nodes, inputs, outputs=["go", "next"])
+    loop = node("Loop", ["rounds", "", "x"], ["y"], "outer", body=body)
+    return model([loop], {"x": list(shape)}, {"rounds": np.int64(rounds)})
+
+
+def test_loops_inside_loops_share_the_limit(monkeypatch):
+    monkeypatch.setattr(decisions, "MAX_ROUNDS", 50)
+    inner = graph([], {"j": ([], INT64), "on": ([], BOOL), "u": [4]}, outputs=["on", "u"])
+    with pytest.raises(ResourceExhausted, match="limit of 50"):
+        runner.estimate(
+            counted([node("Loop", ["rounds", "", "v"], ["next"], body=inner)], 40), A100
+        )
+
+
+def test_a_branch_in_a_loop_does_not_compute_earlier_rounds_again(monkeypatch):
+    branch = graph([node("Neg", ["v"], ["w"])], outputs=["w"])
+    nodes = [
+        node("ReduceMax", ["v"], ["most"], keepdims=0),
+        node("Cast", ["most"], ["is_set"], to=BOOL),
+        node("If", ["is_set"], ["next"], then_branch=branch, else_branch=branch),
+    ]
+    computed, compute = [], evaluation.compute_node
+    monkeypatch.setattr(evaluation, "compute_node", lambda *a: computed.append(1) or compute(*a))
+    runner.run(counted(nodes, 20, (2**15,)), A100)
+    assert len(computed) < 20 * 5
+
+
+def test_each_round_draws_afresh():
+    nodes = [node("RandomUniformLike", ["v"], ["r"], seed=1.0), node("Sub", ["r", "v"], ["next"])]
+    zeros = np.zeros(4, np.float32)
+    assert runner.run(counted(nodes, 2), A100, inputs={"x": zeros}).outputs["y"].all()
+
+
 def test_a_loop_that_does_not_end_meets_the_limit(monkeypatch):
     monkeypatch.setattr(decisions, "MAX_ROUNDS", 50)
     with pytest.raises(ResourceExhausted, match=r"grow.*does not end within the limit of 50"):
@@ -157,11 +200,18 @@ def test_a_length_can_be_assumed_by_its_tensor():
     assert launched(result, "sum")
 
 
+def test_the_error_for_a_missing_length_names_what_to_assume():
+    with pytest.raises(InvalidArgument, match="given --assume 'total=N'"):
+        runner.estimate(stretching(), A100)
+    assert runner.estimate(stretching(), A100, assume={"total": 6}).outputs["y"].shape == [6]
+    assert runner.estimate(stretching(), A100, assume={"x": 6}).outputs["y"].shape == [12]
+
+
 def test_a_shape_that_explodes_is_an_error(xpusim):
     onnx.save(stretching(), "m.onnx")
     np.save("x.npy", np.float32([1e13, 1e13]))
     ran = xpusim("run", "m.onnx", "--input", "x=x.npy", "-d", A100)
-    assert ran.status in (1, 2)
+    assert ran.status == 2
     assert "TiB" in ran.out + ran.err
     assert "Traceback" not in ran.err
 
@@ -233,6 +283,12 @@ def test_an_estimate_goes_past_an_unknown_operator_and_says_so():
     assert [each.operator for each in report.launches] == ["relu", "uncosted", "exp", "neg"]
     assert report.latency_basis == "assumed"
     assert any("acme.Mystery is not costed" in note for note in report.notes)
+
+
+def test_what_an_unknown_operator_decides_is_assumed():
+    nodes = [node("Mystery", ["x"], ["a"], domain="unlisted"), node("NonZero", ["a"], ["y"])]
+    options = {"inputs": {"x": normal(5)}, "skip_unknown": True}
+    assert runner.estimate(model(nodes, {"x": [5]}), A100, **options).outputs["y"].shape == [1, 5]
 
 
 def test_a_model_is_cut_at_named_tensors(xpusim):

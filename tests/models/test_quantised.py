@@ -92,6 +92,10 @@ def test_a_scale_that_changes_along_the_sums_keeps_the_product_in_floats():
     assert "tensor_cores" not in engine(0)
 
 
+def as_floats(net, *shape):
+    return net.Cast(net.rng.integers(0, 9, shape, np.uint8), to=1)
+
+
 FORMS = {
     "per tensor": (lambda n: stored(n, 256, 128), 8),
     "per channel": (lambda n: stored(n, 256, 128, axis=1), 8),
@@ -105,6 +109,23 @@ FORMS = {
     "fp8": (lambda n: stored(n, 256, 128, dtype=ml_dtypes.float8_e4m3fn), 8),
     "cast and scaled": (
         lambda n: n.Mul(n.Cast(np.ones((256, 128), np.int8), to=1), n.noise(1, 128)),
+        8,
+    ),
+    "cast, centred and scaled": (
+        lambda n: n.Mul(n.Sub(as_floats(n, 256, 128), n.noise(128)), n.noise(1, 128)),
+        8,
+    ),
+    "cast in groups": (
+        lambda n: n.Reshape(n.Mul(as_floats(n, 2, 128, 128), n.noise(2, 1, 128)), [256, 128]),
+        8,
+    ),
+    "a group in each row": (
+        lambda n: n.Transpose(n.Reshape(stored(n, 256, 128, axis=0), [128, 256])),
+        8,
+    ),
+    "split": (lambda n: n.Split(stored(n, 256, 200, axis=1), [72, 128], axis=1, outputs=2)[1], 8),
+    "sliced blocks": (
+        lambda n: n.Slice(stored(n, 256, 300, axis=0, block=128), [-1], [43], [1], [-2]),
         8,
     ),
     "quantised in the graph": (lambda n: qdq(n, n.weight(n.noise(256, 128))), 8),
@@ -143,6 +164,35 @@ def test_narrow_experts_are_read_where_they_lie(device, form):
     report = net.check(y, device, precision="w8a16", tolerance=0.02)
     assert weight_bytes(report) < 8 * 64 * 64 * 1.2
     assert report.memory["gm"].read_bytes < 8 * 64 * 64 * 0.5
+
+
+@pytest.mark.parametrize("axis", [None, 0])
+def test_a_tied_table_of_levels_is_held_once(axis):
+    net = Net(opset=21)
+    table = stored(net, 1024, 256, axis=axis)
+    y = net.MatMul(net.Gather(table, net.input(values=np.int64([3, 9]))), net.Transpose(table))
+    assert weight_bytes(check(net, y, A100)) < 1.05 * 2**18
+
+
+def test_a_tied_table_of_floats_gains_no_copy_of_levels():
+    net = Net()
+    table = net.weight(net.noise(1024, 256))
+    y = net.MatMul(net.Gather(table, net.input(values=np.int64([3, 9]))), net.Transpose(table))
+    assert weight_bytes(net.estimate(y, A100, precision="w8a16")) == 2**19
+
+
+def test_levels_that_must_be_widened_ahead_are_named():
+    net = Net(opset=21)
+    weight = stored(net, 512, 512)
+    notes = net.estimate(net.Add(net.input(512, 512), weight), A100).notes
+    assert any(f"'{weight}' must be held as floats" in note for note in notes)
+
+
+def test_every_pass_can_be_off_beside_fp8_convolutions():
+    net = Net()
+    y = net.conv(net.MaxPool(net.Relu(net.conv(net.input(1, 8, 8, 8))), kernel_shape=[2, 2]))
+    passes = net.estimate(y, "h100-sxm", precision="fp8", what_if=True).model.passes
+    assert {each.name: each.saved_launches for each in passes}["quantised"] > 0
 
 
 def test_the_pass_can_be_turned_off():

@@ -73,13 +73,17 @@ def _scanned(b: Builder, node: OnnxNode, given: list[Value], directions: str) ->
     length, *others = {x.shape[axis] for x, axis in zip(sequences, axes, strict=True)}
     if others or not length:
         raise InvalidArgument("Its sequences must have one length, which is not 0.")
-    for step in range(length):
-        b.layer = layer
-        require_room(b, length - 1)
-        places = [length - 1 - step if setting(directions, at) else step for at in range(len(axes))]
-        results = body([*states, *map(_picked, [b] * len(axes), sequences, axes, places)])
-        states = results[:first]
-        collected.append(results[first:])
+    with b.keeping() as keep:
+        for step in range(length):
+            b.layer = layer
+            require_room(b, length - 1)
+            keep([*states, *sequences, *body.captured], False)
+            places = [
+                length - 1 - step if setting(directions, at) else step for at in range(len(axes))
+            ]
+            results = body([*states, *map(_picked, [b] * len(axes), sequences, axes, places)])
+            states = results[:first]
+            collected.append(results[first:])
     b.layer = layer
     for at, parts in enumerate(zip(*collected, strict=True)):
         axis = normal_axis(setting("scan_output_axes", at), parts[0].ndim + 1)

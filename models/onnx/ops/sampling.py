@@ -43,7 +43,8 @@ def multinomial(b: Builder, node: OnnxNode) -> Value:
 
 
 def _drawn(b: Builder, node: OnnxNode, op: str, *operands: Value, **attrs: object) -> Value:
-    seed = zlib.crc32(repr(node.attrs.get("seed", b.layer)).encode())
+    repeat = "".join(b.layer.partition("#")[1:])  # in a loop, each round's node has a number
+    seed = zlib.crc32(f"{node.attrs.get('seed', b.layer)!r}{repeat}".encode())
     out = b.op(op, *operands, seed=seed, **attrs)
     out.constant = False  # a runtime draws afresh in each run, so the work must not be folded away
     return out
