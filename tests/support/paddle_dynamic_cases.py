@@ -6,7 +6,7 @@ from paddle.base.layer_helper import LayerHelper
 from paddle.static.nn import cond, while_loop
 from paddle.tensor.manipulation import tensor_array_to_tensor
 from paddle.vision import ops
-from paddle_cases import IS_PADDLE_2, ints
+from paddle_cases import IS_PADDLE_2, ints, raw
 
 
 def recurrent(x):
@@ -159,6 +159,12 @@ def spectra(x):
         paddle.signal.stft(signal, 16, 4, 12),
         paddle.signal.stft(signal, 16, 5, center=False, normalized=True, onesided=False),
     ]
+    window, attrs = signal[0, :16], {"n_fft": 16, "hop_length": 5, "normalized": True}
+    if IS_PADDLE_2:
+        inputs = {"X": signal, "Window": window}
+        results.append(raw("stft", inputs, dtype="complex64", **attrs, onesided=True))
+    else:
+        results.append(paddle._C_ops.stft(signal, window, *attrs.values(), True))
     return [
         *(each.as_real() for each in results),
         *(
