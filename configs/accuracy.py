@@ -6,7 +6,7 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from xpusim.configs.fields import PositiveRate, Section
 
-Family: TypeAlias = Literal["gemm", "convolution", "memory_bound", "attention"]
+Family: TypeAlias = Literal["gemm", "convolution", "memory_bound", "attention", "quantised"]
 # The 5th and 95th percentiles of measured over predicted time.
 Interval: TypeAlias = tuple[PositiveRate, PositiveRate]
 

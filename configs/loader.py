@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from xpusim.configs import coefficients
+from xpusim.configs import coefficients, quantised
 from xpusim.configs.attention import check_library
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.files import BUILTIN, flatten, locate, read_chain
@@ -26,6 +26,7 @@ _NAMED: dict[str, Callable[[str], object]] = {
     "host.cpu": read_chain,
     "host.stack": load_stack,
     "attention_library": check_library,
+    "quantised_library": quantised.check_library,
 }
 
 
@@ -136,7 +137,7 @@ def _validated(
 
 def _changes_timing(layer: Mapping[str, object], values: Mapping[str, object]) -> bool:
     """Whether these values make it another device than the one that was measured."""
-    harmless = ("name", "description", "cache", "gm.size", "attention_library")
+    harmless = ("name", "description", "cache", "gm.size", "attention_library", "quantised_library")
     return any(
         values.get(key) != value and str(values.get(key)) != value  # an override may be text
         for key, value in layer.items()

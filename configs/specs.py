@@ -320,6 +320,8 @@ class GPUSpec(AcceleratorSpec):
     """CUDA's version number for the SM, such as 8.6."""
     attention_library: str = "auto"
     """The library of attention kernels, by its name in attention.toml, or the card's usual one."""
+    quantised_library: str = "auto"
+    """The library of quantised products, by its name in quantised.toml, or a tuned one."""
     l2: GPUCache
     sm: Multiprocessors
     grid: GridLimits = Field(default_factory=GridLimits)

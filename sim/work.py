@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpusim.memory.dtypes import DType
+from xpusim.memory.dtypes import DType, int8
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Programs
 
@@ -43,6 +43,23 @@ class Reduction:
     ops: float = 1
     passes: int = 1
     stride: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class BlockQuantising(Streaming):
+    """A pass that finds a scale for each block of a product's operand, and writes its `levels`."""
+
+    levels: DType = int8
+
+
+@dataclass(frozen=True, slots=True)
+class RowQuantising(Reduction):
+    """A pass that finds a scale for each row of a product's operand, and writes its `levels`."""
+
+    levels: DType = int8
+
+
+Quantising: TypeAlias = BlockQuantising | RowQuantising
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,6 +145,10 @@ class Gemm:
     block_scaled: bool = False
 
     @property
+    def stored_b(self) -> DType:
+        return self.b_dtype or self.dtype
+
+    @property
     def is_convolution(self) -> bool:
         return bool(self.tiles) or not self.matrix_engine or bool(np.asarray(self.taps).max() > 1)
 
@@ -207,6 +228,8 @@ class Transfer:
 Work: TypeAlias = (
     Streaming
     | Reduction
+    | BlockQuantising
+    | RowQuantising
     | Scan
     | Sort
     | Permutation

@@ -33,6 +33,8 @@ def fittable(tables: Sequence[Table]) -> tuple[list[Table], str]:
             return "Host copies are not fitted; set the spec's link keys from their rates."
         if row.family == "attention":
             return "Attention's coefficients belong to its libraries, and are not in a spec."
+        if row.family == "quantised":
+            return "Quantised products' coefficients belong to their libraries, not to a spec."
         return row.obstacle
 
     left_out = [Unpredicted(row, reason(row)) for t in tables for row in t.rows if reason(row)]

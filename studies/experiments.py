@@ -6,14 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from xpusim import kernels
 from xpusim.configs import DeviceSpec, XpusimError, builtin_names, load_spec
 from xpusim.configs.attention import AUTOMATIC
 from xpusim.configs.errors import suggest
 from xpusim.configs.loader import spec_from_values
 from xpusim.configs.stacks import stack_names
+from xpusim.devices import Context
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner import Shaped
 from xpusim.sim.work import Transfer
+from xpusim.studies import quantised_layers
 from xpusim.studies.datasheets import values_from_table
 from xpusim.studies.measurements import Row
 from xpusim.studies.schemas import WHOLE_RUNS
@@ -44,6 +47,15 @@ class Experiment:
     operator: str
     inputs: Mapping[str, Shaped]
     attrs: Mapping[str, object]
+    # The attributes of a `quantise_symmetric` that x goes through first, within the measured time.
+    quantising: Mapping[str, object] | None = None
+
+    def call(self, ctx: Context) -> None:
+        inputs = {name: ctx.empty(x.shape, x.dtype or "float32") for name, x in self.inputs.items()}
+        if self.quantising:
+            narrow = kernels.call(ctx, "quantise_symmetric", inputs["x"], **self.quantising)
+            inputs["x"], inputs["x_scale"] = narrow
+        kernels.call(ctx, self.operator, **inputs, **self.attrs)
 
 
 @contextmanager
@@ -64,6 +76,8 @@ def experiment_for(row: Row) -> Experiment:
         raise InvalidArgument("A spec is fitted to kernels, not to whole models; leave these out.")
     if row.family == "attention":
         return _attention_layer(row)
+    if row.family == "quantised":
+        return Experiment("quantised_linear", *quantised_layers.layer_of(row))
     if row.text("op") == "copy" and row.family == "memory_bound":
         shape, dtype = _copied(row)
         return Experiment("expand", {"x": Shaped(shape, dtype)}, {"shape": shape})
@@ -177,14 +191,15 @@ class Rigs:
         self.unknown_sources: set[str] = set()
         self._device = device
         self._stack = stack
-        self._specs: dict[tuple[Path, str, str, str | None, bool], DeviceSpec] = {}
+        self._specs: dict[tuple[Path, str, str, str | None, bool, str], DeviceSpec] = {}
 
     def spec(self, row: Row, folder: Path, usual_stack: str | None = None) -> DeviceSpec:
         """`usual_stack` is for work that is not run as the source's kernels were."""
         name, source = "" if self._device else row.values.get("device", ""), row.text("source")
         # Attention is timed on one set of tensors, even by a source that rotates its others.
         replays = row.family == "attention" and source in SOURCES
-        if (key := (folder, name, source, usual_stack, replays)) not in self._specs:
+        library = quantised_layers.library_of(row)
+        if (key := (folder, name, source, usual_stack, replays, library)) not in self._specs:
             base = load_spec(self._device) if self._device else _named_device(name, folder)
             stack, cache = SOURCES.get(source, (base.host.stack, base.cache))
             cache = "warm" if replays else cache
@@ -197,6 +212,10 @@ class Rigs:
             if source == "timm" and base.kind == "cpu":
                 stack = "compiled"
             overrides = {"host.stack": self._stack or stack, "cache": cache, "gm.size": _ROOMY}
+            if library and base.kind == "gpu":
+                overrides["quantised_library"] = library
+            if library == quantised_layers.PROFILED:
+                overrides["cache"] = "cold"
             self._specs[key] = load_spec(base, overrides)
         return self._specs[key]
 

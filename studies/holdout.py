@@ -39,7 +39,8 @@ class Residual(NamedTuple):
 
 def fold_of(row: Row) -> int:
     """A shape is in the same fold on every device and in every type."""
-    shape = " ".join(row.text(column) for column in SHAPE_COLUMNS[row.family] if column != "op")
+    columns = (column for column in SHAPE_COLUMNS[row.family] if column not in ("op", "software"))
+    shape = " ".join(map(row.text, columns))
     return zlib.crc32(shape.encode()) % FOLDS
 
 

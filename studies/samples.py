@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel
 
-from xpusim import kernels
 from xpusim.configs import DeviceSpec
 from xpusim.configs.accuracy import Family
 from xpusim.configs.stacks import OwnKernel
@@ -102,10 +101,7 @@ def batches_of(tables: Iterable[Table], rigs: Rigs) -> list[Batch]:
 
 def _trace(spec: DeviceSpec, experiment: Experiment) -> _Launches:
     ctx: Context = create(spec, values=False, checks="off")
-    inputs = {
-        name: ctx.random(x.shape, x.dtype or "float32") for name, x in experiment.inputs.items()
-    }
-    kernels.call(ctx, experiment.operator, **inputs, **experiment.attrs)
+    experiment.call(ctx)
     trace = ctx.trace()
     placed = place_tasks(trace, [each for each in trace.events if isinstance(each, Launch)])
     return [(each.task.work, each.operands) for each in placed if each.task.phase == "compute"]

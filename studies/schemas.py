@@ -13,6 +13,7 @@ SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "convolution": ("n", "c", "h", "w", "k", "r", "s", "pad_h", "pad_w", "stride_h", "stride_w"),
     "memory_bound": ("op", "rows", "cols"),
     "attention": ("phase", "batch", "heads", "kv_heads", "head_dim", "seq"),
+    "quantised": ("software", "m", "n", "k"),
     "model": ("model", "batch", "image_size_or_seq"),
     "training": ("model", "batch", "image_size_or_seq", "optimizer"),
     "peak_memory": ("model", "passes", "batch", "seq"),
@@ -36,7 +37,7 @@ _KERNELS: tuple[Schema, ...] = ("gemm", "convolution", "memory_bound")
 _MIXED: list[tuple[Form, tuple[str, ...]]] = [
     ("operations", ("op", "bytes")),
     ("operations", ("op", "m", "n", "k")),
-    ("linear", ("software", "m", "n", "k")),
+    ("linear", SHAPE_COLUMNS["quantised"]),
 ]
 # These share columns with the tables above, and would otherwise be taken for them.
 _UNPREDICTED = {
@@ -46,7 +47,7 @@ _UNPREDICTED = {
 }
 WHOLE_NUMBERS = frozenset(
     {name for columns in SHAPE_COLUMNS.values() for name in columns}
-    - {"op", "model", "variant", "optimizer", "passes", "phase"}
+    - {"op", "model", "variant", "optimizer", "passes", "phase", "software"}
     | {"cards", "global_batch", "checkpointing", "lora_rank", "hidden", "ffn", "vocab", "window"}
     | set(_MEASURES["peak_memory"])
 )
@@ -93,9 +94,9 @@ def interpret(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, 
     """A row's schema, its values with those that its table implies, and what stops a prediction."""
     dtype, op = (values.get(name, "").lower() for name in ("dtype", "op"))
     if form == "linear":
-        obstacle = f"xpusim has no model of linear layers quantised as '{dtype}'."
-        implied = _GEMM_DEFAULTS | {"trans_b": "1"}
-        return "gemm", _filled(values, implied), obstacle if _QUANTISED.match(dtype) else ""
+        if _QUANTISED.match(dtype):
+            return "quantised", dict(values), ""
+        return "gemm", _filled(values, _GEMM_DEFAULTS | {"trans_b": "1"}), ""
     crowded = "xpusim predicts work on one card." * (values.get("cards", "") not in ("", "1"))
     if form != "operations":
         return form, dict(values), crowded if form in WHOLE_RUNS else ""

@@ -26,6 +26,7 @@ from xpusim.memory.dtypes import (
 from xpusim.numerics.arrays import Array
 from xpusim.numerics.integers import quantise_symmetric
 from xpusim.sim import Reduction, Streaming
+from xpusim.sim.work import BlockQuantising, RowQuantising
 
 _SYMMETRIC = (int8, int4, float8_e4m3fn, float8_e5m2, float4_e2m1fn)
 
@@ -61,9 +62,11 @@ def quantise(
         np.copyto(out, levels.stored(found).reshape(out.shape))
         scale[...] = scales.reshape(scale.shape) if matrix.size else 1
 
-    work: Reduction | Streaming = Streaming(x.size, float32, QUANTISE_OPS + 2 * (per == "block"))
+    work: Reduction | Streaming = Streaming(x.size, float32, QUANTISE_OPS)
     if per == "row" and x.size:
-        work = Reduction(rows, length, x.dtype, QUANTISE_OPS + 2, passes=2)
+        work = RowQuantising(rows, length, x.dtype, QUANTISE_OPS + 2, passes=2, levels=levels)
+    elif per == "block":
+        work = BlockQuantising(x.size, float32, QUANTISE_OPS + 2, levels=levels)
     writes = {"out": out, "scale": scale}
     ctx.submit("quantise", reads={"x": x}, writes=writes, work=work, compute=compute)
     return out, scale

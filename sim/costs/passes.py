@@ -8,7 +8,7 @@ from xpusim.sim.costs import strided
 from xpusim.sim.costs.accumulator import CostAccumulator
 from xpusim.sim.costs.formulas import Num, anywhere, ceil_div, hit_rate, larger, pad, smaller
 from xpusim.sim.costs.hardware import Algorithms, Machine
-from xpusim.sim.work import Operands, Permutation, Reduction, Streaming
+from xpusim.sim.work import BlockQuantising, Operands, Permutation, Reduction, RowQuantising, Streaming
 
 # A permutation is staged on chip in square tiles, so that reads and writes both run along lines.
 _TRANSPOSE_TILE = 32
@@ -119,5 +119,7 @@ def merge_axes(shape: Shape, axes: Shape) -> tuple[Shape, Shape]:
 ALGORITHMS: dict[type, Algorithms] = {
     Streaming: Algorithms(streaming),
     Reduction: Algorithms(reduction, strided.branches),
+    BlockQuantising: Algorithms(streaming),
+    RowQuantising: Algorithms(reduction),
     Permutation: Algorithms(permutation),
 }

@@ -5,17 +5,18 @@ from functools import partial
 from xpusim.configs.specs import GPUSpec
 from xpusim.sim.costs import passes, sorting, strided
 from xpusim.sim.costs.hardware import AccessPath, Algorithms, Engine, Machine, Threads
-from xpusim.sim.costs.kinds.gpu import attention, convolution, gemm_tiled
+from xpusim.sim.costs.kinds.gpu import attention, convolution, quantised
 from xpusim.sim.costs.kinds.gpu.machine import GPU
 from xpusim.sim.costs.kinds.gpu.tiles import WARP
-from xpusim.sim.work import Attention, Convolution, Gemm, Scan, Sort
+from xpusim.sim.work import Attention, BlockQuantising, Convolution, Gemm, RowQuantising, Scan, Sort
 
 # A block of 256 threads with four elements each, as elementwise CUDA kernels are launched.
 _BLOCK_ELEMENTS = 1024
 _ACCESS = AccessPath(least_cache_bytes=24 * 2**10, writes_through=True, wavefront_bytes=128)
 _ALGORITHMS = {
     **passes.ALGORITHMS,
-    Gemm: Algorithms(gemm_tiled.algorithms, gemm_tiled.branches),
+    Gemm: Algorithms(quantised.algorithms, quantised.branches),
+    **dict.fromkeys((BlockQuantising, RowQuantising), Algorithms(quantised.quantisers)),
     Convolution: Algorithms(convolution.algorithms, convolution.branches),
     Attention: Algorithms(attention.algorithms, attention.branches),
     Scan: Algorithms(partial(strided.tree_scans, looks_back=True), strided.branches),

@@ -56,7 +56,7 @@ def algorithms(gpu: GPU, work: Gemm, operands: Operands) -> list[CostAccumulator
     found = []
     if rate := gpu.tensor_rate(work):
         found.append(tiled(gpu, _tensor_kernels(gpu, work, rate), work, operands))
-    if _may_use_cuda_cores(gpu, work, rate):
+    if may_use_cuda_cores(gpu, work, rate):
         found.append(tiled(gpu, _fma_kernels(gpu, work), work, operands))
     if _is_thin(work):
         found.append(_gemv(gpu, work, operands))
@@ -65,7 +65,7 @@ def algorithms(gpu: GPU, work: Gemm, operands: Operands) -> list[CostAccumulator
 
 def branches(gpu: GPU, work: Gemm) -> Hashable:
     rate = gpu.tensor_rate(work)
-    on_cuda_cores = _may_use_cuda_cores(gpu, work, rate)
+    on_cuda_cores = may_use_cuda_cores(gpu, work, rate)
     return rate, on_cuda_cores, _is_thin(work), work.batch > 1, work.is_convolution
 
 
@@ -75,7 +75,7 @@ def _is_thin(work: Gemm) -> bool:
     return not (anywhere((work.m > most) & (work.n > most)) or work.is_convolution)
 
 
-def _may_use_cuda_cores(gpu: GPU, work: Gemm, tensor_rate: float) -> bool:
+def may_use_cuda_cores(gpu: GPU, work: Gemm, tensor_rate: float) -> bool:
     """A library always takes tensor cores at their full rate, unless tiles are mostly padding."""
     if not tensor_rate:
         return True

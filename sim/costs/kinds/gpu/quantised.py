@@ -1,0 +1,272 @@
+"""Quantised products on a GPU's tensor cores, and the passes that quantise their activations."""
+
+from collections.abc import Hashable
+from functools import cache
+from math import isqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from xpusim.configs.quantised import (
+    ProductCosts,
+    ProductDesign,
+    ProductName,
+    Scheme,
+    product_costs,
+    product_design,
+    product_name,
+)
+from xpusim.memory.dtypes import DType, float32
+from xpusim.numerics.arrays import Array
+from xpusim.sim.costs import passes
+from xpusim.sim.costs.accumulator import CostAccumulator, Label
+from xpusim.sim.costs.formulas import (
+    SUM_BYTES,
+    Num,
+    anywhere,
+    ceil_div,
+    clamp,
+    hit_rate,
+    pad,
+    residency,
+)
+from xpusim.sim.costs.kinds.gpu import gemm_tiled
+from xpusim.sim.costs.kinds.gpu.machine import GPU
+from xpusim.sim.work import Gemm, Operands, Quantising, RowQuantising, Streaming
+
+# The libraries' kernels are for Ampere and later. Earlier cards keep their spec's own main loop.
+_FIRST_CAPABILITY = 8
+# A step of k takes this many bytes of each row of A, and a block buffers this many steps.
+_STEP_BYTES, _STAGES = 128, 3
+# The terms of a sum that share a scale, where the scales change along k.
+_SCALE_BLOCK = 128
+# These generations' tensor cores apply such scales themselves.
+_SCALING_GENERATIONS = ("tcgen05", "scaled_mma")
+_GROUP_ROWS = 16
+# An SM whose float16 rate is above this is taken to draw more power in proportion.
+_USUAL_TENSOR_RATE = 1024
+
+
+class _Grid(NamedTuple):
+    """By plan: an `m` by `n` tile, the tiles down and across, and each block's `depth` of k."""
+
+    m: Num
+    n: Num
+    split: Num
+    rows: Num
+    columns: Num
+    depth: Num
+    blocks: Num
+    resident: Num
+    waves: Num
+
+
+def algorithms(gpu: GPU, work: Gemm, operands: Operands) -> list[CostAccumulator]:
+    """Those for any product, narrow or not."""
+    if name := kernel_for(gpu, work):
+        return products(gpu, work, operands, product_costs(name))
+    return gemm_tiled.algorithms(gpu, work, operands)
+
+
+def branches(gpu: GPU, work: Gemm) -> Hashable:
+    if name := kernel_for(gpu, work):
+        return name, _streams(work, product_design(name))
+    return gemm_tiled.branches(gpu, work)
+
+
+def kernel_for(gpu: GPU, work: Gemm) -> ProductName | None:
+    """None unless the product is narrow, and can use the tensor cores at their full rate."""
+    spec = gpu.spec
+    if work.dtype.itemsize > 1 and not work.b_dtype:
+        return None
+    if spec.compute_capability < _FIRST_CAPABILITY or work.is_convolution:
+        return None
+    rate = gpu.tensor_rate(work)
+    if not rate or gemm_tiled.may_use_cuda_cores(gpu, work, rate):
+        return None
+    scheme = "weights" if work.dtype.itemsize > 1 else _scheme(work.dtype, work.block_scaled)
+    return product_name(spec.quantised_library, spec.compute_capability, scheme)
+
+
+def quantiser_for(gpu: GPU, work: Quantising) -> ProductName | None:
+    """The kernel that the pass feeds, if its library has a quantiser of its own."""
+    scheme = _scheme(work.levels, not isinstance(work, RowQuantising))
+    name = product_name(gpu.spec.quantised_library, gpu.spec.compute_capability, scheme)
+    return name if product_design(name).own_quantiser else None
+
+
+def _scheme(levels: DType, in_blocks: bool) -> Scheme:
+    if levels.is_float and levels.bits < 8:
+        return "fp4"
+    return "blocks" if in_blocks else "fp8" if levels.is_float else "int8"
+
+
+def _streams(work: Gemm, design: ProductDesign) -> bool:
+    return anywhere(work.m <= design.vector_rows)
+
+
+def quantisers(
+    gpu: GPU, work: Quantising, operands: Operands, costs: ProductCosts | None = None
+) -> list[CostAccumulator]:
+    """The plain pass, or else the library's own kernel. A fit passes its own `costs`."""
+    name = quantiser_for(gpu, work)
+    if isinstance(work, RowQuantising):
+        if name is None:
+            return passes.reduction(gpu, work, operands)
+        # A block takes a whole row, and reads it the second time from the cache.
+        one_pass, walked = Streaming(work.rows * work.length, work.dtype, work.ops), work.length
+    else:
+        one_pass, walked = work, 0
+    (accumulator,) = passes.streaming(gpu, one_pass, operands)
+    if name:
+        costs = costs or product_costs(name)
+        shared = accumulator.busiest_elements * costs.quantise_cycles
+        accumulator.busy("instructions", np.maximum(shared, walked * costs.quantise_row_cycles))
+        accumulator.delay(gpu.spec.launch.start * (costs.quantise_launches - 1))
+    return [accumulator]
+
+
+def products(
+    gpu: GPU, work: Gemm, operands: Operands, costs: ProductCosts
+) -> list[CostAccumulator]:
+    """The library's plans, tiled ones first. A fit passes its own `costs`."""
+    name = kernel_for(gpu, work)
+    assert name
+    design, start = product_design(name), gpu.spec.launch.start
+    found = [_tiled(gpu, work, operands, name, costs)]
+    if _streams(work, design):
+        found.append(_streamed(gpu, work, operands, costs))
+    usual = gpu.spec.gm.efficiency
+    for accumulator, algorithm in zip(found, ("", " gemv"), strict=False):
+        accumulator.derate(1 + np.minimum(1, costs.read_recovery) * (1 - usual) / usual)
+        accumulator.overlap(np.minimum(1, costs.stall))
+        accumulator.delay(start * (costs.launches - 1 + name.profiled * costs.profiler_launches))
+        if design.packs_scales:
+            scales = work.batch * (work.m + work.n) * ceil_div(work.k, _SCALE_BLOCK)
+            accumulator.serial("pack_scales", scales * costs.packing_cycles / gpu.spec.sm.count)
+            accumulator.delay(start * costs.packing_launches)
+        accumulator.plan["algorithm"] = f"{name.library} {name.scheme}{algorithm}"
+    return found
+
+
+def _streamed(gpu: GPU, work: Gemm, operands: Operands, costs: ProductCosts) -> CostAccumulator:
+    weights = work.batch * work.n * work.k
+    ops = work.m * costs.vector_ops + bool(work.b_dtype) * costs.widen_ops
+    (accumulator,) = passes.streaming(gpu, Streaming(weights, float32), operands)
+    # The lanes may pack several narrow terms, so only the tensor cores' peak is a true limit.
+    cycles = accumulator.busiest_elements * ops / gpu.fma_rate(float32)
+    accumulator.compute(cycles, 2 * work.m * weights, 2 * gpu.full_tensor_rate(work))
+    return accumulator
+
+
+@cache
+def _plans(design: ProductDesign) -> Array:
+    return np.array([(*tile, split) for tile in design.tiles for split in design.splits], float).T
+
+
+def _cut(gpu: GPU, work: Gemm, design: ProductDesign) -> _Grid:
+    sm, plans = gpu.spec.sm, _plans(design)
+    if design.tile_rows:
+        plans = plans[:, np.searchsorted(design.tile_rows, work.m)]
+    elif gpu.chosen_plans is not None:
+        plans = plans[:, gpu.chosen_plans]
+    m, n, split = plans
+    rows, columns = ceil_div(work.m, m), ceil_div(work.n, n)
+    blocks = np.maximum(1, work.batch * rows * columns * split)
+    buffers = _STAGES * _STEP_BYTES * (m + n * work.stored_b.bits / work.dtype.bits)
+    # Half of the registers hold sums.
+    room = np.minimum(sm.shared_memory // buffers, sm.registers // (2 * m * n))
+    depth = pad(work.k / split, _step(work))
+    return _Grid(
+        m, n, split, rows, columns, depth, blocks, *residency(blocks, sm.count, np.maximum(1, room))
+    )
+
+
+def _step(work: Gemm) -> int:
+    return _STEP_BYTES * 8 // work.dtype.bits
+
+
+def _tiled(
+    gpu: GPU, work: Gemm, operands: Operands, name: ProductName, costs: ProductCosts
+) -> CostAccumulator:
+    design, sm, rate = product_design(name), gpu.spec.sm, gpu.full_tensor_rate(work)
+    grid = _cut(gpu, work, design)
+    area, lanes = grid.m * grid.n, gpu.fma_rate(float32)
+    reloads = 1 + costs.small_tile * np.maximum(0, 64 / grid.m + 64 / grid.n - 0.75)
+    cap = sm.tensor_cap if work.dtype.is_float and work.dtype.bits > 4 else 1
+    share = np.minimum(1, costs.efficiency * sm.sustained_clock)
+    # For one term of the sums. The loop's own losses hide behind capped products.
+    term = area / rate * np.maximum(1, reloads * cap / share)
+    if work.b_dtype:
+        term = term + grid.n * costs.widen_ops / lanes
+    if work.block_scaled and name.generation not in _SCALING_GENERATIONS:
+        term = term + area * costs.rescale_ops / (_SCALE_BLOCK * lanes)
+    results = np.minimum(grid.m, work.m) * grid.n * costs.output_cycles
+    per_sm = np.maximum(1, grid.blocks / sm.count)
+    rounds, active = np.ceil(per_sm), np.minimum(grid.blocks, sm.count)
+    ends = rounds * results + grid.waves * costs.block_cycles
+    cycles = rounds * grid.depth * term + ends
+    width = max(1, gpu.matrix.macs_per_cycle.get("float16", 0) / _USUAL_TENSOR_RATE)
+    draw = width * costs.power_draw * (costs.profiled_power if name.profiled else 1)
+    cycles = cycles * gpu.throttling(gpu.matrix, active * draw, gpu.seconds(cycles))
+
+    accumulator = CostAccumulator(gpu, gpu.matrix, active, rounds / per_sm)
+    accumulator.compute(cycles, 2 * work.batch * work.m * work.n * work.k, 2 * rate)
+    fetched = (np.minimum(grid.m, work.m) * work.dtype.bits + grid.n * work.stored_b.bits) / 8
+    waiting = np.maximum(
+        rounds * fetched / costs.load_bytes_per_cycle, grid.waves * costs.step_cycles / _step(work)
+    )
+    accumulator.busy("fetch_latency", grid.depth * waiting + ends)
+    _fetch(accumulator, gpu, work, operands, grid, design, costs)
+    if len(design.splits) > 1:
+        partial_sums = (grid.split > 1) * grid.split * (work.batch * work.m * work.n * SUM_BYTES)
+        accumulator.extra_pass("split_k", partial_sums, costs.combine_launches)
+    accumulator.plan.update(
+        tile=Label("{}x{}".format, (grid.m, grid.n)),
+        split_k=grid.split,
+        blocks=grid.blocks,
+        blocks_per_sm=grid.resident,
+        waves=grid.waves,
+    )
+    return accumulator
+
+
+def _fetch(
+    accumulator: CostAccumulator,
+    gpu: GPU,
+    work: Gemm,
+    operands: Operands,
+    grid: _Grid,
+    design: ProductDesign,
+    costs: ProductCosts,
+) -> None:
+    """A wave's blocks walk k together, so memory supplies each wave once with what L2 has lost."""
+    sm, rows, columns = gpu.spec.sm, np.maximum(1, grid.rows), np.maximum(1, grid.columns)
+    a, b = work.m * work.k * work.dtype.bits / 8, work.n * work.k * work.stored_b.bits / 8
+    wave = np.maximum(1, sm.count * grid.resident / grid.split)
+    # Blocks fill a band of this many rows of tiles, a column at a time.
+    band: Num = np.minimum(rows, _GROUP_ROWS) if design.order == "groups" else rows
+    if design.order == "shorter_side":
+        band = np.where(rows < columns, rows, clamp(wave / columns, 1, rows))
+    down = np.minimum(band, wave)
+    across = clamp(wave / down, 1, columns)
+    # The bytes that pass between two waves' uses of the same part of each.
+    of_a, of_b = a * band / rows + b * across / columns, a * band / rows + b
+    of_b = np.where(band < rows, of_b, (a * down / rows + b * across / columns))
+    steps = grid.waves * grid.depth / _step(work)
+    drifted = np.minimum(1, costs.drift) * steps / (steps + costs.drift_steps)
+    out_of_step = drifted * (1 - hit_rate(gpu.cache_bytes, of_a))
+    sharing = isqrt(sm.multicast_blocks)
+    sides = {
+        work.a: (columns, sharing, across, of_a),
+        work.b: (rows, sm.multicast_blocks // sharing, down, of_b),
+    }
+    accumulator.move_once(each for each in operands if each.operand not in sides)
+    for traffic in (each for each in operands if each.operand in sides):
+        readers, cluster, together, distance = sides[traffic.operand]
+        repeats = traffic.nbytes * (ceil_div(readers, cluster) - 1)
+        lost = 1 - hit_rate(gpu.cache_bytes, distance)
+        again = np.minimum(repeats, traffic.nbytes * (readers / together - 1)) * lost
+        accumulator.move(traffic, traffic.nbytes + repeats, again)
+        # This penalty was fitted to times, so it is charged as time on the bus and never as bytes.
+        accumulator.occupy(traffic.level, (repeats - again) * out_of_step)

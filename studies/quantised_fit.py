@@ -1,0 +1,53 @@
+"""Fitting the coefficients of quantised products to measured linear layers."""
+
+from dataclasses import replace
+from functools import reduce
+from typing import cast
+
+import numpy as np
+
+from xpusim.configs.quantised import ProductCosts, ProductName
+from xpusim.numerics.arrays import Array
+from xpusim.sim.costs.kinds.gpu.machine import GPU
+from xpusim.sim.costs.kinds.gpu.quantised import kernel_for, products, quantisers
+from xpusim.sim.machine import describe
+from xpusim.sim.work import Gemm, Quantising
+from xpusim.studies.library_fit import Factor, LibraryFit
+from xpusim.studies.samples import Batch
+
+_PULL = {"all": 0.15, "generation": 0.6, "library": 0.4, "scheme": 0.4, "kernel": 0.5}
+# These follow the card's memory, or belong to a single kernel or way of timing.
+_SHARED_BY_ALL = ("read_recovery", "profiler_launches", "profiled_power", "drift_steps", "packing_launches", "packing_cycles")
+
+
+def kernel_of(batch: Batch) -> ProductName | None:
+    return kernel_for(cast(GPU, describe(batch.spec)), cast(Gemm, batch.launches[-1][0]))
+
+
+def _factors_of(batch: Batch) -> list[Factor]:
+    name = kernel_of(batch)
+    assert name
+    return [
+        (key, scope, label)
+        for key in ProductCosts._fields
+        for scope, label in name.groups().items()
+        if scope == "all" or key not in _SHARED_BY_ALL
+    ]
+
+
+def _kernel_seconds(batch: Batch, trials: Array) -> Array:
+    gpu, costs = cast(GPU, describe(batch.spec)), ProductCosts(*trials)
+    *before, (work, operands) = batch.launches
+    assert isinstance(work, Gemm)
+    # A small change keeps each row's fastest tile, which frees the plans' axis for the trials.
+    tiled = products(gpu, work, operands, ProductCosts(*trials[:, 0]))[0]
+    chosen = replace(gpu, chosen_plans=tiled.finalize().argmin(axis=1, keepdims=True))
+    times = (each.finalize() for each in products(chosen, work, operands, costs))
+    seconds: Array = reduce(np.minimum, times)
+    for quantising, its_operands in before:
+        (accumulator,) = quantisers(gpu, cast(Quantising, quantising), its_operands, costs)
+        seconds = seconds + accumulator.finalize()
+    return seconds
+
+
+QUANTISED = LibraryFit(ProductCosts()._asdict(), _PULL, _factors_of, _kernel_seconds)
