@@ -70,17 +70,17 @@ class ProductCosts(NamedTuple):
     """Lane operations on each sum for each block of k, where tensor cores cannot apply scales."""
     load_bytes_per_cycle: Any = 48.0
     """The rate at which one SM can fetch operands; absorbs the depth of its prefetching."""
-    step_cycles: Any = 200.0
-    """The least cycles for a block's step of k; absorbs its barriers."""
-    block_cycles: Any = 1000.0
-    """An SM's cycles to start and end a wave of blocks; absorbs filling its pipeline."""
+    step_latency: Any = 2.0
+    """The least time for a block's step of k, in the spec's `tensor_gemm.step_cycles`."""
+    prologue_cycles: Any = 9.0
+    """Cycles to start and end a wave of blocks, for each term of `tensor_gemm.prologue`."""
     output_cycles: Any = 0.15
     """An SM's cycles to scale and store each result."""
     power_draw: Any = 1.2
     """The power that it draws, against a float16 product's; absorbs how long it was run for."""
-    drift_steps: Any = 5000.0
+    drift_steps: Any = 15000.0
     """The steps of k after which blocks have drifted half as far as they will."""
-    drift: Any = 0.1
+    drift: Any = 0.25
     """The bus time that shared fetches take when blocks fall out of step, as a share of them."""
     read_recovery: Any = 0.4
     """The share of memory's usual loss that long reads avoid; absorbs not turning the bus round."""
@@ -98,8 +98,6 @@ class ProductCosts(NamedTuple):
     """An SM's cycles to rewrite one row's scale for one block."""
     profiler_launches: Any = 1.5
     """The time that a layer profiler's events add, in launches; absorbs cold instruction caches."""
-    profiled_power: Any = 0.8
-    """The share of the power that counts when it is profiled in one run, and not over and over."""
     quantise_launches: Any = 0.8
     """The fixed time of its own kernel that quantises, in launches."""
     quantise_cycles: Any = 0.15

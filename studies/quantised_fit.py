@@ -15,9 +15,9 @@ from xpusim.sim.work import Gemm, Quantising
 from xpusim.studies.library_fit import Factor, LibraryFit
 from xpusim.studies.samples import Batch
 
-_PULL = {"all": 0.15, "generation": 0.6, "library": 0.4, "scheme": 0.4, "kernel": 0.5}
+_PULL = {"all": 0.15, "generation": 0.6, "library": 0.3, "scheme": 0.25, "kernel": 0.3}
 # These follow the card's memory, or belong to a single kernel or way of timing.
-_SHARED_BY_ALL = ("read_recovery", "profiler_launches", "profiled_power", "drift_steps", "packing_launches", "packing_cycles")
+_SHARED_BY_ALL = ("read_recovery", "profiler_launches", "packing_launches", "packing_cycles")
 
 
 def kernel_of(batch: Batch) -> ProductName | None:
@@ -32,6 +32,7 @@ def _factors_of(batch: Batch) -> list[Factor]:
         for key in ProductCosts._fields
         for scope, label in name.groups().items()
         if scope == "all" or key not in _SHARED_BY_ALL
+        if scope in ("all", "generation") or key != "power_draw"
     ]
 
 

@@ -182,6 +182,12 @@ def _cut(gpu: GPU, work: Gemm, design: ProductDesign) -> _Grid:
     )
 
 
+def _cluster(gpu: GPU, grid: _Grid) -> tuple[Num, Num]:
+    """The blocks that share each fetch of A, and of B."""
+    blocks = gpu.spec.sm.multicast_blocks
+    return clamp(grid.columns, 1, isqrt(blocks)), clamp(grid.rows, 1, blocks // isqrt(blocks))
+
+
 def _step(work: Gemm) -> int:
     return _STEP_BYTES * 8 // work.dtype.bits
 
@@ -190,7 +196,7 @@ def _tiled(
     gpu: GPU, work: Gemm, operands: Operands, name: ProductName, costs: ProductCosts
 ) -> CostAccumulator:
     design, sm, rate = product_design(name), gpu.spec.sm, gpu.full_tensor_rate(work)
-    grid = _cut(gpu, work, design)
+    grid, loop = _cut(gpu, work, design), gpu.spec.tensor_gemm
     area, lanes = grid.m * grid.n, gpu.fma_rate(float32)
     reloads = 1 + costs.small_tile * np.maximum(0, 64 / grid.m + 64 / grid.n - 0.75)
     cap = sm.tensor_cap if work.dtype.is_float and work.dtype.bits > 4 else 1
@@ -204,17 +210,20 @@ def _tiled(
     results = np.minimum(grid.m, work.m) * grid.n * costs.output_cycles
     per_sm = np.maximum(1, grid.blocks / sm.count)
     rounds, active = np.ceil(per_sm), np.minimum(grid.blocks, sm.count)
-    ends = rounds * results + grid.waves * costs.block_cycles
+    ends = rounds * results + grid.waves * loop.prologue * costs.prologue_cycles
     cycles = rounds * grid.depth * term + ends
     width = max(1, gpu.matrix.macs_per_cycle.get("float16", 0) / _USUAL_TENSOR_RATE)
-    draw = width * costs.power_draw * (costs.profiled_power if name.profiled else 1)
+    # A profiler reads one run, which ends before the power limit acts.
+    draw = 0 if name.profiled else width * costs.power_draw
     cycles = cycles * gpu.throttling(gpu.matrix, active * draw, gpu.seconds(cycles))
 
     accumulator = CostAccumulator(gpu, gpu.matrix, active, rounds / per_sm)
     accumulator.compute(cycles, 2 * work.batch * work.m * work.n * work.k, 2 * rate)
-    fetched = (np.minimum(grid.m, work.m) * work.dtype.bits + grid.n * work.stored_b.bits) / 8
+    share_a, share_b = _cluster(gpu, grid)
+    fetched = np.minimum(grid.m, work.m) * work.dtype.bits / 8 / share_a
+    fetched = fetched + grid.n * work.stored_b.bits / 8 / share_b
     waiting = np.maximum(
-        rounds * fetched / costs.load_bytes_per_cycle, grid.waves * costs.step_cycles / _step(work)
+        rounds * fetched / costs.load_bytes_per_cycle, grid.waves * loop.step_cycles * costs.step_latency / _step(work)
     )
     accumulator.busy("fetch_latency", grid.depth * waiting + ends)
     _fetch(accumulator, gpu, work, operands, grid, design, costs)
@@ -256,10 +265,10 @@ def _fetch(
     steps = grid.waves * grid.depth / _step(work)
     drifted = np.minimum(1, costs.drift) * steps / (steps + costs.drift_steps)
     out_of_step = drifted * (1 - hit_rate(gpu.cache_bytes, of_a))
-    sharing = isqrt(sm.multicast_blocks)
+    share_a, share_b = _cluster(gpu, grid)
     sides = {
-        work.a: (columns, sharing, across, of_a),
-        work.b: (rows, sm.multicast_blocks // sharing, down, of_b),
+        work.a: (columns, share_a, across, of_a),
+        work.b: (rows, share_b, down, of_b),
     }
     accumulator.move_once(each for each in operands if each.operand not in sides)
     for traffic in (each for each in operands if each.operand in sides):
