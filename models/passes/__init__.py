@@ -10,6 +10,7 @@ from xpusim.kernels.registry import REGISTRY
 from xpusim.models.builder import Builder
 from xpusim.models.graph import RESHAPE, Graph
 from xpusim.models.passes import (
+    attention,
     batch_norm,
     chains,
     epilogues,
@@ -28,6 +29,7 @@ from xpusim.models.recording import Recorder, price_together
 PassName: TypeAlias = Literal[
     "constants",
     "patterns",
+    "attention",
     "batch-norm",
     "conv-fusion",
     "gemm-epilogues",
@@ -133,6 +135,7 @@ class PassManager:
             ("constants", fold_constants, True),
             ("levels", partial(levels.keep_narrow, pinned=pinned), "quantised" not in skipped),
             ("patterns", fusing(patterns.fuse), True),
+            ("attention", fusing(attention.fuse), True),
             # Weights are folded while they are at their widest.
             ("widening", convert, wanted == "float32"),
             ("batch-norm", fusing(batch_norm.fold), True),
