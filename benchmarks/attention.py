@@ -6,21 +6,15 @@ With --write it also rewrites attention_fitted.toml and attention_scored.json.
 """
 
 import argparse
-import json
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from xpusim.configs.attention import ATTENTION_FIT_FILE
-from xpusim.configs.fitted import ATTENTION_SCORED_FILE
-from xpusim.studies import attention_fit, holdout
-from xpusim.studies.allow_list import allow_lists, kind_of
+from xpusim.configs.fitted import LIBRARY_SCORED_FILES
+from xpusim.studies import library_scores
+from xpusim.studies.attention_fit import ATTENTION
 from xpusim.studies.experiments import Rigs
-from xpusim.studies.holdout import Residual
 from xpusim.studies.measurements import Row, read_tables
 from xpusim.studies.samples import batches_of
-from xpusim.studies.spec_text import lines
 
 HEADER = """\
 # Fitted to measurements by benchmarks/attention.py, which rewrites this file. A kernel's
@@ -36,70 +30,23 @@ def groups(row: Row) -> list[str]:
     return ["0 all but triton", *named, f"2 {row.dtype}"]
 
 
-def errors(pairs: Sequence[tuple[Row, float]], group: str) -> str:
-    found = [100 * abs(1 / ratio - 1) for row, ratio in pairs if group in groups(row)]
-    return f"{np.mean(found):.1f} / {np.median(found):.1f}"
-
-
-def share_in_range(residuals: Sequence[Residual], key: Callable[[Residual], object]) -> float:
-    """Each range is made from the other parts' errors. Triton's rows are left out."""
-    kept, inside = [each for each in residuals if each.row.text("kernel") != "triton"], []
-    for part in {each.part for each in kept}:
-        ranges = holdout.intervals((each for each in kept if each.part != part), key)
-        tried = (each for each in kept if each.part == part and key(each) in ranges)
-        inside += [ranges[key(each)][0] <= each.ratio <= ranges[key(each)][1] for each in tried]
-    return float(np.mean(inside))
-
-
-def write_scores(shapes: Sequence[Residual], cards: Sequence[Residual]) -> None:
-    usual = [each for each in cards if each.row.text("kernel") != "triton"]
-    summary = {
-        "extrapolated": holdout.interval([each.ratio for each in usual]),
-        "validated": holdout.intervals(shapes, lambda each: each.device),
-        "kinds": dict(sorted(holdout.intervals(cards, kind_of).items())),
-    }
-    head = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in summary.items())
-    entries = {
-        device: ",\n".join(f"      {scored.model_dump_json()}" for scored in allowed)
-        for device, allowed in allow_lists(shapes).items()
-    }
-    devices = ",\n".join(f'    "{name}": [\n{text}\n    ]' for name, text in entries.items())
-    ATTENTION_SCORED_FILE.write_text(f'{{\n{head}  "devices": {{\n{devices}\n  }}\n}}\n', "utf-8")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table", type=Path)
     parser.add_argument("--write", action="store_true")
     arguments = parser.parse_args()
-    batches = batches_of(read_tables([arguments.table]), Rigs())
-    factors = attention_fit.fit(batches)
-    fitted = [
-        pair
-        for batch in batches
-        for pair in zip(
-            batch.rows, batch.measured / attention_fit.predict(batch, factors), strict=True
-        )
-    ]
+    trial = library_scores.hold_out(ATTENTION, batches_of(read_tables([arguments.table]), Rigs()))
     shapes, cards = (
-        [each for part in parts for each in attention_fit.residuals_without(batches, part)]
-        for parts in (range(holdout.FOLDS), sorted({batch.spec.name for batch in batches}))
+        [each for each in held if each.row.text("kernel") != "triton"]
+        for held in (trial.shapes, trial.cards)
     )
-    columns = [fitted, *([(each.row, each.ratio) for each in held] for held in (shapes, cards))]
-    print("Mean / median percentage errors\n")
-    print("| Rows | Count | In the fit | Shapes left out | Card left out |")
-    for group in sorted({group for row, _ in fitted for group in groups(row)}):
-        count = sum(group in groups(row) for row, _ in fitted)
-        print(f"| {group[2:]} | {count:,} | {' | '.join(errors(c, group) for c in columns)} |")
-    on_card = share_in_range(shapes, lambda each: (each.device, kind_of(each)))
-    print(f"\nIn range: {on_card:.0%} of new shapes, and before any widening", end=" ")
-    print(f"{share_in_range(cards, lambda _: None):.0%} on new cards.")
-    tables = attention_fit.coefficient_tables(factors)
+    print(library_scores.error_table(trial, groups), end="\n\n")
+    print(library_scores.coverage(shapes, cards))
+    tables = ATTENTION.coefficient_tables(trial.factors)
     print(f"Fitted values: {sum(map(len, tables.values()))}.")
     if arguments.write:
-        text = "".join(f"\n[{name}]\n{lines(values)}" for name, values in tables.items())
-        ATTENTION_FIT_FILE.write_text(HEADER + text, encoding="utf-8")
-        write_scores(shapes, cards)
+        library_scores.write_coefficients(ATTENTION_FIT_FILE, HEADER, tables)
+        library_scores.write_scores(LIBRARY_SCORED_FILES["attention"], trial, trial.shapes, cards)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,15 @@
 """Libraries of attention kernels for GPUs: how each cuts up the work, and its fitted costs."""
 
-import tomllib
-from collections.abc import Mapping
 from functools import cache
-from math import prod
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from xpusim.configs.errors import SpecError, suggest
+from xpusim.configs import libraries
 from xpusim.configs.fields import Count, Section
 from xpusim.configs.files import BUILTIN
+from xpusim.configs.libraries import AUTOMATIC as AUTOMATIC
 
+_DESIGNS = BUILTIN / "models" / "attention.toml"
 ATTENTION_FIT_FILE = BUILTIN / "models" / "attention_fitted.toml"
-AUTOMATIC = "auto"
 
 Phase: TypeAlias = Literal["prefill", "decode"]
 
@@ -100,51 +98,29 @@ class KernelCosts(NamedTuple):
     """The share of the bandwidth that those casts reach; absorbs their arithmetic."""
 
 
-@cache
-def _stated() -> dict[str, Any]:
-    return tomllib.loads((BUILTIN / "models" / "attention.toml").read_text(encoding="utf-8"))
-
-
-@cache
-def _fitted() -> dict[str, dict[str, dict[str, float]]]:
-    return tomllib.loads(ATTENTION_FIT_FILE.read_text(encoding="utf-8"))
-
-
 def library_names() -> list[str]:
-    return list(_stated()["library"])
+    return list(libraries.tables(_DESIGNS)["library"])
 
 
 def check_library(name: str) -> None:
-    if name not in (known := [AUTOMATIC, *library_names()]):
-        raise SpecError(f"unknown attention library '{name}'. {suggest(name, known)}")
+    libraries.check_name(_DESIGNS, "attention", name)
 
 
 @cache
 def kernel_name(library: str, compute_capability: float, phase: Phase) -> KernelName:
     check_library(library)
-    generation = [each for each in _stated()["generation"] if each["from"] <= compute_capability][
-        -1
-    ]
+    generation = libraries.generation_of(_DESIGNS, compute_capability)
     chosen = generation["default"] if library == AUTOMATIC else library
     return KernelName(chosen, generation["name"], phase)
 
 
 @cache
 def kernel_design(name: KernelName) -> KernelDesign:
-    """The library's values, then those for the phase, then those for it on the generation."""
-    values: dict[str, object] = {}
-    table = _stated()["library"][name.library]
-    table = _stated()["library"].get(table.get("like"), table)
-    phase = table.get(name.phase, {})
-    for layer in (table, phase, phase.get(name.generation, {})):
-        values |= {key: value for key, value in layer.items() if not isinstance(value, dict)}
+    values = libraries.design_values(_DESIGNS, name.library, name.phase, name.generation)
     return KernelDesign.model_validate(values)
 
 
 @cache
 def kernel_costs(name: KernelName) -> KernelCosts:
-    """Each is the value for all kernels, times the factors of this one's groups."""
-    tables: list[Mapping[str, float]] = [
-        _fitted().get(scope, {}).get(label, {}) for scope, label in name.groups().items()
-    ]
-    return KernelCosts(*(prod(each.get(key, 1) for each in tables) for key in KernelCosts._fields))
+    keys = KernelCosts._fields
+    return KernelCosts(*libraries.fitted_values(ATTENTION_FIT_FILE, name.groups(), keys))

@@ -12,7 +12,10 @@ from xpusim.configs.specs import Provenance
 
 FITTED_FILE = BUILTIN / "models" / "fitted.toml"
 SCORED_FILE = BUILTIN / "models" / "scored.json"
-ATTENTION_SCORED_FILE = BUILTIN / "models" / "attention_scored.json"
+# These families are fitted apart from the other work, so each fit keeps its own file.
+LIBRARY_SCORED_FILES = {
+    family: BUILTIN / "models" / f"{family}_scored.json" for family in ("attention", "quantised")
+}
 
 
 @cache
@@ -28,17 +31,16 @@ def builtin_scores() -> dict[str, Any]:
     interval for each of the `kinds` of work over all GPUs.
     """
     scores: dict[str, Any] = json.loads(SCORED_FILE.read_bytes())
-    scores["kinds"] |= _attention_scores()["kinds"]
-    for device, allowed in _attention_scores()["devices"].items():
-        scores["devices"][device] = [*scores["devices"].get(device, []), *allowed]
+    for own in _library_scores().values():
+        scores["kinds"] |= own["kinds"]
+        for device, allowed in own["devices"].items():
+            scores["devices"][device] = [*scores["devices"].get(device, []), *allowed]
     return scores
 
 
 @cache
-def _attention_scores() -> dict[str, Any]:
-    """Attention is fitted apart from the other work, so each fit keeps its own file."""
-    scores: dict[str, Any] = json.loads(ATTENTION_SCORED_FILE.read_bytes())
-    return scores
+def _library_scores() -> dict[str, dict[str, Any]]:
+    return {name: json.loads(path.read_bytes()) for name, path in LIBRARY_SCORED_FILES.items()}
 
 
 def scopes(values: Mapping[str, object], device: str | None) -> dict[str, str]:
@@ -75,10 +77,11 @@ def _fitted_for_group(level: str, label: str) -> Mapping[str, tuple[object, Prov
     values = flatten(fitted_tables().get(level, {}).get(label, {}))
     if level == "device" and (scored := builtin_scores()["devices"].get(label)):
         values["accuracy.scored"] = scored
-    if level == "device" and (interval := _attention_scores()["validated"].get(label)):
-        values["accuracy.validated.attention"] = interval
-    if (level, label) == ("kind", "gpu"):
-        values["accuracy.extrapolated.attention"] = _attention_scores()["extrapolated"]
+    for family, own in _library_scores().items():
+        if level == "device" and (interval := own["validated"].get(label)):
+            values[f"accuracy.validated.{family}"] = interval
+        if (level, label) == ("kind", "gpu"):
+            values[f"accuracy.extrapolated.{family}"] = own["extrapolated"]
     group = f"every {label.upper()}" if level == "kind" else f"{level} {label}"
     origin = Provenance(basis="fitted", note=f"fitted for {group}")
     return {key: (value, origin) for key, value in values.items()}

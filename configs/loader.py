@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from xpusim.configs import coefficients, quantised
-from xpusim.configs.attention import check_library
+from xpusim.configs import attention, coefficients, quantised
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.files import BUILTIN, flatten, locate, read_chain
 from xpusim.configs.fitted import fitted_for
@@ -25,7 +24,7 @@ _BY_FAMILY = ("accuracy.validated.", "accuracy.extrapolated.")
 _NAMED: dict[str, Callable[[str], object]] = {
     "host.cpu": read_chain,
     "host.stack": load_stack,
-    "attention_library": check_library,
+    "attention_library": attention.check_library,
     "quantised_library": quantised.check_library,
 }
 

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from xpusim.configs.accuracy import Family
 from xpusim.configs.specs import DeviceSpec
 from xpusim.configs.stacks import load_stack
+from xpusim.memory.dtypes import DType, float16
 from xpusim.sim.costs.attention import operations
+from xpusim.sim.costs.kinds.gpu import quantised
 from xpusim.sim.costs.kinds.gpu.attention import kernel_for
 from xpusim.sim.costs.kinds.gpu.machine import GPU
 from xpusim.sim.costs.passes import merge_axes
@@ -15,8 +17,11 @@ from xpusim.sim.work import (
     Attention,
     Convolution,
     Gemm,
+    Operands,
     Permutation,
+    Quantising,
     Reduction,
+    RowQuantising,
     Scan,
     Sort,
     Streaming,
@@ -25,6 +30,9 @@ from xpusim.sim.work import (
 
 # Operators that launch the same library kernels.
 _SAME_KERNELS = {"matmul": "gemm", "linear": "gemm", "transfer_layout": "transpose"}
+_QUANTISED_PRODUCTS = ("quantised_linear", "fused_product")
+# A power limit that slows a product by more than this makes it other work than a single run.
+_POWER_LIMITED = 1.05
 
 
 class WorkSignature(NamedTuple):
@@ -37,9 +45,9 @@ class WorkSignature(NamedTuple):
 
 
 def signature(
-    spec: DeviceSpec, operator: str | None, work: Work, nbytes: int
+    spec: DeviceSpec, operator: str | None, work: Work, operands: Operands
 ) -> WorkSignature | None:
-    """None for a copy over the link or a tile kernel. `nbytes` counts all the operands.
+    """None for a copy over the link or a tile kernel.
 
     The kind is the operator's, so a launch's own name cannot make it pass for another. Each trait
     that would make a library run another kernel is part of the kind.
@@ -48,6 +56,8 @@ def signature(
     family: Family = "memory_bound"
     traits: dict[str, object] = {}
     sizes: dict[str, float]
+    if isinstance(machine, GPU) and (narrow := _quantised(machine, operator, work, operands)):
+        return narrow
     match work:
         case Gemm():
             family = "convolution" if work.is_convolution else "gemm"
@@ -88,6 +98,7 @@ def signature(
         case _:
             return None
     if isinstance(work, Streaming):  # broadcasting changes the kernel, and this shows it
+        nbytes = sum(each.nbytes for each in operands)
         sizes["bytes_per_element"] = round(nbytes / max(1, work.elements))
     name, stack = operator or "own launch", spec.host.stack
     words = [*(trait for trait, holds in traits.items() if holds), _SAME_KERNELS.get(name, name)]
@@ -95,6 +106,52 @@ def signature(
         words += ["under", stack]
     is_tf32 = isinstance(work, Gemm | Convolution) and work.tf32
     return WorkSignature(family, " ".join(words), "tf32" if is_tf32 else work.dtype.name, sizes)
+
+
+def _quantised(
+    gpu: GPU, operator: str | None, work: Work, operands: Operands
+) -> WorkSignature | None:
+    """None unless a library of quantised products does the work."""
+    sizes: dict[str, float]
+    traits: dict[str, object]
+    if isinstance(work, Gemm) and (kernel := quantised.kernel_for(gpu, work)):
+        macs, matrix = work.batch * work.m * work.n * work.k, gpu.matrix
+        seconds = gpu.seconds(macs / (gpu.full_tensor_rate(work) * matrix.units))
+        slowdown = gpu.throttling(matrix, matrix.units, seconds)
+        traits = {
+            "batched": work.batch > 1,
+            "grouped": work.block_scaled and kernel.scheme == "weights",
+            work.dtype.name: kernel.scheme == "weights" and work.dtype != float16,
+            "power-limited": not kernel.profiled and slowdown > _POWER_LIMITED,
+        }
+        written = sum(each.nbytes for each in operands if each.written)
+        sizes = {"m": work.m, "n": work.n, "k": work.k, "macs": macs}
+        sizes["bytes"] = sum(each.nbytes for each in operands)
+        sizes["result_bytes"] = round(written / max(1, work.batch * work.m * work.n))
+        what, usual = "product", operator in _QUANTISED_PRODUCTS
+        in_blocks = work.block_scaled and kernel.scheme != "weights"
+        dtype = _format(work.stored_b, work.dtype, in_blocks)
+    elif isinstance(work, Quantising) and (kernel := quantised.quantiser_for(gpu, work)):
+        traits, what, usual = {}, "quantiser", operator == "quantise_symmetric"
+        if isinstance(work, RowQuantising):
+            sizes = {"elements": work.rows * work.length, "length": work.length}
+        else:
+            sizes = {"elements": work.elements}
+        dtype = _format(work.levels, work.levels, not isinstance(work, RowQuantising))
+    else:
+        return None
+    words = [*(trait for trait, holds in traits.items() if holds), kernel.scheme, what]
+    words += ["by", kernel.library, *["in", operator or "own launch"] * (not usual)]
+    return WorkSignature("quantised", " ".join(words), dtype, sizes)
+
+
+def _format(weights: DType, activations: DType, in_blocks: bool) -> str:
+    """As tables of measurements name it."""
+    if not weights.is_float:
+        return f"w{weights.bits}a{activations.bits}{'_block' * in_blocks}"
+    if weights is not activations:
+        return f"fp{weights.bits} weights"
+    return "nvfp4" if weights.bits == 4 and in_blocks else f"fp{weights.bits}{'_block' * in_blocks}"
 
 
 def _attention_signature(machine: Machine, operator: str | None, work: Attention) -> WorkSignature:

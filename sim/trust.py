@@ -55,7 +55,7 @@ def task_trust(priced: PlacedTask) -> Trust:
         return _ASSUMED
     operator, engine = task.operator if task.built_in else None, cost.engine
     computing = cost.unit_seconds.get(engine, 0) if cost.bound_by == engine else 0
-    sign = signature(spec, operator, task.work, sum(each.nbytes for each in priced.operands))
+    sign = signature(spec, operator, task.work, priced.operands)
     if sign is None:
         return _ASSUMED
     if interval := _validated(spec, sign):
@@ -68,8 +68,11 @@ def task_trust(priced: PlacedTask) -> Trust:
     for known in filter(None, (elsewhere, spec.accuracy.validated.get(sign.family))):
         low, high = min(low, known[0]), max(high, known[1])
     # Another type runs on other units in a product, but only changes the bytes of a pass.
-    if not elsewhere or (sign.family != "memory_bound" and sign.dtype not in _measured_types()):
+    if sign.family != "memory_bound" and sign.dtype not in _measured_types():
         unknowns.append(NEW_WORK)
+    elif not elsewhere:
+        # A format that was measured keeps its bytes and rates in another library's kernel.
+        unknowns.append(NEW_STACK_KERNEL if sign.family == "quantised" else NEW_WORK)
     if operator in load_stack(spec.host.stack).own_kernels:
         unknowns.append(NEW_STACK_KERNEL)
     if sign.family not in spec.accuracy.validated:
@@ -113,7 +116,7 @@ def _trust_in_step(priced: PlacedTask) -> Trust | None:
     stack = load_stack(spec.host.stack)
     if not (stack.step_interval and task.operator in stack.step_kernels and task.built_in):
         return None
-    sign = signature(spec, task.operator, task.work, 0)
+    sign = signature(spec, task.operator, task.work, ())
     if task.assumed or not (sign and spec.accuracy.extrapolated) or sign.dtype == "float64":
         return None
     computing = cost.unit_seconds.get(cost.engine, 0) if cost.bound_by == cost.engine else 0

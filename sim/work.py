@@ -121,8 +121,9 @@ class Gemm:
     `trans_a` and `trans_b` say that an operand is stored transposed, and `tf32` lets float32 use
     tensor cores. Other operands, such as a bias, pass once through the epilogue.
 
-    Where b is stored in a narrower type, `b_dtype`, the main loop widens it. Narrow operands that
-    are `block_scaled` have scales that change along k.
+    Where b is stored in a narrower type, `b_dtype`, the main loop widens it. A `scaled` product has
+    narrow operands and scales their sums itself. Where the scales change along k, `scale_block`
+    terms share one.
 
     One library's fixed kernels are described by `tiles`, by `matrix_engine`, and for an implicit
     convolution by `taps`: `a` is then the image, and k is walked one filter tap at a time.
@@ -142,7 +143,12 @@ class Gemm:
     matrix_engine: bool = True
     tiles: tuple[TileShape, ...] = ()
     b_dtype: DType | None = None
-    block_scaled: bool = False
+    scaled: bool = False
+    scale_block: int | None = None
+
+    @property
+    def block_scaled(self) -> bool:
+        return self.scale_block is not None
 
     @property
     def stored_b(self) -> DType:

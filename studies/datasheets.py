@@ -1,10 +1,11 @@
 """A spec for a GPU that is known only by its row in a devices.csv."""
 
 import re
-from math import inf
+from math import hypot, inf, log
+from operator import attrgetter
 from pathlib import Path
 
-from xpusim.configs import SpecError, builtin_names
+from xpusim.configs import SpecError, builtin_names, load_spec
 from xpusim.configs.files import BUILTIN, read_chain
 from xpusim.studies.measurements import by_column, read_records
 
@@ -43,6 +44,10 @@ def values_from_table(path: Path, name: str) -> dict[str, object] | None:
     row = next((row for row in rows if row.get("device", "").lower() == name.lower()), None)
     if row is None:
         return None
+    try:
+        row = _completed(row)
+    except ValueError as error:
+        raise SpecError(f"{path}: the row of {name} has a bad number ({error}).") from None
     if row.get("kind", "").lower() != "gpu":
         raise SpecError(
             f"Only a GPU can be built from {path}; put a spec in {name}.toml beside it."
@@ -78,6 +83,39 @@ def values_from_table(path: Path, name: str) -> dict[str, object] | None:
     if 3 < peaks["int8_tensor_tops"] / (peaks["fp16_tensor_tflops"] or inf) < 5:
         values["sm.tensor_cap"] = 0.5
     return {key: value for key, value in values.items() if value is not None}
+
+
+def _completed(row: dict[str, str]) -> dict[str, str]:
+    """With the columns that its table lacks, scaled from the most alike card of its architecture."""
+    wanted = {"kind", "compute_capability", "sm_count", "boost_clock_mhz", *_RATES.values()}
+    peak, bandwidth = (float(row.get(key) or 0) for key in ("fp16_tensor_tflops", "dram_gb_per_s"))
+    if wanted <= row.keys() or not (0 < peak < inf and 0 < bandwidth < inf):
+        return row
+    alike = [
+        (spec, 2e-12 * spec.sm.count * spec.clock * rate)
+        for spec in map(load_spec, builtin_names())
+        if spec.kind == "gpu" and spec.architecture == row.get("architecture", "").lower()
+        if (rate := spec.sm.tensor_macs_per_cycle.float16)
+    ]
+    if not alike:
+        return row
+    spec, its_peak = min(
+        alike,
+        key=lambda each: hypot(log(each[1] / peak), log(each[0].gm.bandwidth / bandwidth / 1e9)),
+    )
+    scale = peak / its_peak
+    usual: dict[str, object] = {
+        "kind": "gpu",
+        "compute_capability": spec.compute_capability,
+        "sm_count": max(1, round(spec.sm.count * scale)),
+        "boost_clock_mhz": spec.clock / 1e6,
+        "shared_mem_per_sm_kib": spec.sm.shared_memory / 2**10,
+    }
+    for key, column in _RATES.items():
+        usual[column] = 2e-12 * spec.sm.count * spec.clock * scale * (attrgetter(key)(spec.sm) or 0)
+    # Every GPU has float32 lanes, so a blank there is a figure that is not known.
+    stated = {key: value for key, value in row.items() if value or key != "fp32_tflops"}
+    return {key: str(value) for key, value in usual.items()} | stated
 
 
 def _stated(path: Path) -> dict[str, object]:

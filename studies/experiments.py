@@ -34,6 +34,7 @@ SOURCES = {
 }
 # The software whose benchmark casts a decoding step's query to fp8 outside the timed part.
 _CAST_BEFORE_TIMING = ("sglang-0.5.10",)
+QUANTISER = "quantise_symmetric"
 _BINARY = {"add": "add", "sub": "subtract", "mul": "multiply", "div": "divide"}
 _UNARY = ("relu", "gelu", "tanh", "sigmoid", "silu", "exp", "softmax", "layer_norm", "rms_norm")
 _PERMUTATIONS = ("permute_0213", "transpose")
@@ -53,7 +54,7 @@ class Experiment:
     def call(self, ctx: Context) -> None:
         inputs = {name: ctx.empty(x.shape, x.dtype or "float32") for name, x in self.inputs.items()}
         if self.quantising:
-            narrow = kernels.call(ctx, "quantise_symmetric", inputs["x"], **self.quantising)
+            narrow = kernels.call(ctx, QUANTISER, inputs["x"], **self.quantising)
             inputs["x"], inputs["x_scale"] = narrow
         kernels.call(ctx, self.operator, **inputs, **self.attrs)
 

@@ -6,7 +6,8 @@ from typing import cast
 
 import numpy as np
 
-from xpusim.configs.quantised import ProductCosts, ProductName
+from xpusim.configs.quantised import ProductCosts
+from xpusim.memory.errors import InvalidArgument
 from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.kinds.gpu.machine import GPU
 from xpusim.sim.costs.kinds.gpu.quantised import kernel_for, products, quantisers
@@ -15,24 +16,24 @@ from xpusim.sim.work import Gemm, Quantising
 from xpusim.studies.library_fit import Factor, LibraryFit
 from xpusim.studies.samples import Batch
 
+# How hard each scope's factors are pulled towards 1.
 _PULL = {"all": 0.15, "generation": 0.6, "library": 0.3, "scheme": 0.25, "kernel": 0.3}
 # These follow the card's memory, or belong to a single kernel or way of timing.
 _SHARED_BY_ALL = ("read_recovery", "profiler_launches", "packing_launches", "packing_cycles")
-
-
-def kernel_of(batch: Batch) -> ProductName | None:
-    return kernel_for(cast(GPU, describe(batch.spec)), cast(Gemm, batch.launches[-1][0]))
+# Power is the hardware's, so one kernel's slowness at length must find another cause.
+_BY_GENERATION = ("power_draw",)
 
 
 def _factors_of(batch: Batch) -> list[Factor]:
-    name = kernel_of(batch)
-    assert name
+    gpu, work = describe(batch.spec), cast(Gemm, batch.launches[-1][0])
+    if not (isinstance(gpu, GPU) and (name := kernel_for(gpu, work))):
+        raise InvalidArgument(f"{batch.rows[0].where}: no library's kernel takes this product.")
     return [
         (key, scope, label)
         for key in ProductCosts._fields
         for scope, label in name.groups().items()
         if scope == "all" or key not in _SHARED_BY_ALL
-        if scope in ("all", "generation") or key != "power_draw"
+        if scope in ("all", "generation") or key not in _BY_GENERATION
     ]
 
 

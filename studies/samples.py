@@ -23,7 +23,8 @@ from xpusim.sim.machine import describe
 from xpusim.sim.pricing import place_tasks
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.trace import Launch
-from xpusim.studies.experiments import Experiment, Rigs, blaming, experiment_for
+from xpusim.sim.work import Quantising
+from xpusim.studies.experiments import QUANTISER, Experiment, Rigs, blaming, experiment_for
 from xpusim.studies.measurements import Row, Table
 
 M = TypeVar("M", bound=BaseModel)
@@ -109,7 +110,7 @@ def _trace(spec: DeviceSpec, experiment: Experiment) -> _Launches:
 
 def _signatures(spec: DeviceSpec, operator: str, launches: _Launches) -> list[WorkSignature]:
     found = (
-        signature(spec, operator, work, sum(traffic.nbytes for traffic in operands))
+        signature(spec, QUANTISER if isinstance(work, Quantising) else operator, work, operands)
         for work, operands in launches
     )
     return list(filter(None, found))

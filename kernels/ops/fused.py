@@ -188,8 +188,10 @@ def _narrowed(ctx: Context, work: Gemm | Convolution, a: _Factor, b: _Factor) ->
     if isinstance(work, Convolution):
         return replace(work, channels_last=work.channels_last or is_narrow)
     if is_narrow:
-        work = replace(work, trans_a=False, trans_b=True, block_scaled=bool(a.block or b.block))
-    return replace(work, b_dtype=b.levels if b.levels and b.levels.bits < dtype.bits else None)
+        work = replace(work, trans_a=False, trans_b=True, scaled=True)
+    stored = b.levels if b.levels and b.levels.bits < dtype.bits else None
+    blocks = [a.block, b.block] if is_narrow else [b.block] if stored else []
+    return replace(work, b_dtype=stored, scale_block=min(filter(None, blocks), default=None))
 
 
 def _multipliers(a: _Factor, b: _Factor) -> list[DType]:

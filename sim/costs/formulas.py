@@ -20,6 +20,8 @@ VECTOR_BYTES = 16
 SUM_BYTES = 4
 # A matrix engine takes a tile kernel's `dot` in steps of this many rows, columns and depth.
 MATRIX_STEP = 16
+# Assumed lane operations to widen a narrow weight: to unpack it, and to convert and scale it.
+WIDEN_OPS = 2
 
 
 def ceil_div(numerator: Num, denominator: Num) -> Num:

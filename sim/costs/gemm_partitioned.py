@@ -9,11 +9,20 @@ import numpy as np
 
 from xpusim.configs.coefficients import MainLoop
 from xpusim.configs.specs import CPUSpec, XPUSpec
+from xpusim.memory.dtypes import float32
 from xpusim.memory.space import round_up
 from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.accumulator import CostAccumulator, Label
 from xpusim.sim.costs.convolution import implicit_gemm, with_direct
-from xpusim.sim.costs.formulas import MATRIX_STEP, SUM_BYTES, ceil_div, hit_rate, pad, reload_factor
+from xpusim.sim.costs.formulas import (
+    MATRIX_STEP,
+    SUM_BYTES,
+    WIDEN_OPS,
+    ceil_div,
+    hit_rate,
+    pad,
+    reload_factor,
+)
 from xpusim.sim.costs.hardware import Algorithms, DotCycles, Engine, Machine
 from xpusim.sim.programs import Product
 from xpusim.sim.work import Convolution, Gemm, Operands
@@ -70,7 +79,7 @@ def _partitioned(
     machine: PartitionedMachine, loop: MainLoop, work: Gemm, operands: Operands
 ) -> CostAccumulator:
     """A plan for each way to cut the output into one rectangle for each unit."""
-    (engine, peak, block, held_bytes), itemsize = machine.gemm_unit(work), work.dtype.itemsize
+    engine, peak, block, held_bytes = machine.gemm_unit(work)
     column_parts, row_parts = _cuts(engine.units)
     # Whole products are distributed first; the units left for each then share its rows.
     sharing = np.maximum(1, row_parts // np.maximum(1, work.batch))
@@ -80,11 +89,11 @@ def _partitioned(
     down, across = ceil_div(work.m, rows), ceil_div(work.n, columns)
     # Weights that outgrow the unit's memory are taken in turns, and the rows read each time.
     # Where the sums are the smaller, they stay instead, and k streams past.
-    held = np.minimum(columns, work.n) * np.minimum(work.k * itemsize, rows * SUM_BYTES)
+    column_bytes = work.k * work.stored_b.bits / 8
+    held = np.minimum(columns, work.n) * np.minimum(column_bytes, rows * SUM_BYTES)
     passes = np.maximum(1, ceil_div(held, held_bytes))
-    accumulator = CostAccumulator(
-        machine, engine, np.minimum(work.batch, row_parts) * down * across
-    )
+    active = np.minimum(work.batch, row_parts) * down * across
+    accumulator = CostAccumulator(machine, engine, active)
     cycles = (
         turns
         * rows
@@ -93,6 +102,14 @@ def _partitioned(
         * reload_factor(loop, rows, columns)
         / (peak * loop.efficiency)
     )
+    if work.b_dtype:
+        # Each rectangle widens its own weights: a core between products, and clusters beside them.
+        vector = machine.vector
+        widening = turns * columns * work.k * WIDEN_OPS / vector.lane_rate(float32)
+        if engine is vector:
+            cycles = cycles + widening
+        else:
+            accumulator.busy("widen_weights", widening * active / vector.units)
     accumulator.compute(cycles, 2 * work.batch * work.m * work.n * work.k, 2 * peak)
     for traffic in operands:
         if traffic.operand == work.a:

@@ -8,7 +8,14 @@ from xpusim.sim.costs import strided
 from xpusim.sim.costs.accumulator import CostAccumulator
 from xpusim.sim.costs.formulas import Num, anywhere, ceil_div, hit_rate, larger, pad, smaller
 from xpusim.sim.costs.hardware import Algorithms, Machine
-from xpusim.sim.work import BlockQuantising, Operands, Permutation, Reduction, RowQuantising, Streaming
+from xpusim.sim.work import (
+    BlockQuantising,
+    Operands,
+    Permutation,
+    Reduction,
+    RowQuantising,
+    Streaming,
+)
 
 # A permutation is staged on chip in square tiles, so that reads and writes both run along lines.
 _TRANSPOSE_TILE = 32

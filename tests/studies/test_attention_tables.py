@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from xpusim.studies import attention_fit, validation
+from xpusim.studies import validation
+from xpusim.studies.attention_fit import ATTENTION
 from xpusim.studies.experiments import Rigs
 from xpusim.studies.measurements import read_tables
 from xpusim.studies.samples import batches_of
@@ -56,5 +57,5 @@ def test_a_fit_predicts_a_card_whose_times_it_never_reads(table):
         replace(each, measured=each.measured * 10) if each.spec.name == "h100-sxm" else each
         for each in batches
     ]
-    ratios = np.array([each.ratio for each in attention_fit.residuals_without(spoilt, "h100-sxm")])
+    ratios = np.array([each.ratio for each in ATTENTION.residuals_without(spoilt, "h100-sxm")])
     assert np.median(abs(10 / ratios - 1)) < 0.18

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpusim.memory.dtypes import float32
 from xpusim.sim.costs import passes
 from xpusim.sim.costs.accumulator import CostAccumulator, Label
 from xpusim.sim.costs.formulas import (
     SUM_BYTES,
     VECTOR_BYTES,
+    WIDEN_OPS,
     Num,
     anywhere,
     ceil_div,
@@ -107,7 +109,10 @@ def _fma_kernels(gpu: GPU, work: Gemm) -> GemmKernels:
 def _gemv(gpu: GPU, work: Gemm, operands: Operands) -> CostAccumulator:
     """Every block streams a part of the matrix, and a second launch adds up their sums."""
     vectors, matrix = np.minimum(work.m, work.n), np.maximum(work.m, work.n) * work.k
-    one_pass = Streaming(work.batch * matrix, summed_as(work.dtype), 2 * vectors)
+    ops = 2 * vectors
+    if work.b_dtype:
+        ops = ops + WIDEN_OPS * work.n * work.k / larger(1, matrix)
+    one_pass = Streaming(work.batch * matrix, summed_as(work.dtype), ops)
     (accumulator,) = passes.streaming(gpu, one_pass, operands)
     accumulator.derate(gpu.spec.rows.efficiency)
     accumulator.extra_pass("split_k", work.batch * work.m * work.n * SUM_BYTES, launches=1)
@@ -148,6 +153,8 @@ def _run_main_loops(gpu: GPU, kernels: GemmKernels, work: Gemm, grid: _Grid) -> 
     idle = 1 + sm.low_occupancy * np.maximum(0, 1 - resident * plans.warps / _ENOUGH_WARPS)
     spent = (depth + loop.coefficients.prologue) * idle * kernels.slowdown
     block_cycles = gpu.loop_cycles(loop, work.dtype, plans.m, plans.n, depth, spent)
+    if work.b_dtype:
+        block_cycles = block_cycles + plans.n * depth * WIDEN_OPS / gpu.fma_rate(float32)
     operations = 2 * work.batch * work.m * work.n * work.k
     accumulator = in_waves(gpu, loop.engine, grid.blocks, block_cycles, operations, loop.rate)
     # However little a step multiplies, it waits for its prefetch.
@@ -189,10 +196,10 @@ def _fetch_a_and_b(
 
     The blocks of a `cluster` share their fetches.
     """
-    itemsize = work.dtype.itemsize
+    itemsize = work.dtype.bits / 8
     a = next((each.nbytes / work.batch for each in operands if each.operand == work.a), 0)
     b = next((each.nbytes for each in operands if each.operand == work.b), 0)
-    b = smaller(b, work.k * work.n * itemsize)
+    b = smaller(b, work.k * work.n * work.stored_b.bits / 8)
     in_step, evicted = _group_reuse(gpu, grid, a, b, work.m * work.n * itemsize, itemsize)
     for traffic in operands:
         if is_a := traffic.operand == work.a:
@@ -220,7 +227,7 @@ def _fetch_a_and_b(
 
 
 def _group_reuse(
-    gpu: GPU, grid: _Grid, a: Num, b: Num, output: Num, itemsize: int
+    gpu: GPU, grid: _Grid, a: Num, b: Num, output: Num, itemsize: float
 ) -> tuple[Num, tuple[Num, Num] | None]:
     """L2's hit rate within a group of tiles, and the shares of A and B that the next group misses.
 

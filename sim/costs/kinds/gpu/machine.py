@@ -79,7 +79,9 @@ class GPU(Machine):
             rows = [work.m if work.trans_a else depth, depth if work.trans_b else work.n, work.n]
         else:
             rows = [work.channels // work.groups, work.filters // work.groups]
-        return not any(anywhere(row * work.dtype.itemsize % self.matrix_alignment) for row in rows)
+        return not any(
+            anywhere(row * work.dtype.bits % (8 * self.matrix_alignment)) for row in rows
+        )
 
     def is_unaligned(self, work: Gemm | Convolution) -> bool:
         if not (full_rate := self.full_tensor_rate(work)):

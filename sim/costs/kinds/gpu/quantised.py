@@ -41,7 +41,7 @@ _STEP_BYTES, _STAGES = 128, 3
 # The terms of a sum that share a scale, where the scales change along k.
 _SCALE_BLOCK = 128
 # These generations' tensor cores apply such scales themselves.
-_SCALING_GENERATIONS = ("tcgen05", "scaled_mma")
+_SCALE_THEMSELVES = ("tcgen05", "scaled_mma")
 _GROUP_ROWS = 16
 # An SM whose float16 rate is above this is taken to draw more power in proportion.
 _USUAL_TENSOR_RATE = 1024
@@ -77,7 +77,7 @@ def branches(gpu: GPU, work: Gemm) -> Hashable:
 def kernel_for(gpu: GPU, work: Gemm) -> ProductName | None:
     """None unless the product is narrow, and can use the tensor cores at their full rate."""
     spec = gpu.spec
-    if work.dtype.itemsize > 1 and not work.b_dtype:
+    if not (work.b_dtype or (work.scaled and work.dtype.itemsize == 1)):
         return None
     if spec.compute_capability < _FIRST_CAPABILITY or work.is_convolution:
         return None
@@ -205,17 +205,16 @@ def _tiled(
     term = area / rate * np.maximum(1, reloads * cap / share)
     if work.b_dtype:
         term = term + grid.n * costs.widen_ops / lanes
-    if work.block_scaled and name.generation not in _SCALING_GENERATIONS:
+    # Widened weights take their scales as they are widened.
+    if work.block_scaled and name.scheme != "weights" and name.generation not in _SCALE_THEMSELVES:
         term = term + area * costs.rescale_ops / (_SCALE_BLOCK * lanes)
     results = np.minimum(grid.m, work.m) * grid.n * costs.output_cycles
     per_sm = np.maximum(1, grid.blocks / sm.count)
     rounds, active = np.ceil(per_sm), np.minimum(grid.blocks, sm.count)
     ends = rounds * results + grid.waves * loop.prologue * costs.prologue_cycles
     cycles = rounds * grid.depth * term + ends
-    width = max(1, gpu.matrix.macs_per_cycle.get("float16", 0) / _USUAL_TENSOR_RATE)
-    # A profiler reads one run, which ends before the power limit acts.
-    draw = 0 if name.profiled else width * costs.power_draw
-    cycles = cycles * gpu.throttling(gpu.matrix, active * draw, gpu.seconds(cycles))
+    drawing = active * _power_draw(gpu, name, costs)
+    cycles = cycles * gpu.throttling(gpu.matrix, drawing, gpu.seconds(cycles))
 
     accumulator = CostAccumulator(gpu, gpu.matrix, active, rounds / per_sm)
     accumulator.compute(cycles, 2 * work.batch * work.m * work.n * work.k, 2 * rate)
@@ -223,7 +222,8 @@ def _tiled(
     fetched = np.minimum(grid.m, work.m) * work.dtype.bits / 8 / share_a
     fetched = fetched + grid.n * work.stored_b.bits / 8 / share_b
     waiting = np.maximum(
-        rounds * fetched / costs.load_bytes_per_cycle, grid.waves * loop.step_cycles * costs.step_latency / _step(work)
+        rounds * fetched / costs.load_bytes_per_cycle,
+        grid.waves * loop.step_cycles * costs.step_latency / _step(work),
     )
     accumulator.busy("fetch_latency", grid.depth * waiting + ends)
     _fetch(accumulator, gpu, work, operands, grid, design, costs)
@@ -238,6 +238,16 @@ def _tiled(
         waves=grid.waves,
     )
     return accumulator
+
+
+def _power_draw(gpu: GPU, name: ProductName, costs: ProductCosts) -> Num:
+    """An SM's power, against that of the spec's float16 product."""
+    if name.profiled:  # one run ends before the limit acts
+        return 0
+    if name.scheme == "weights":
+        return 1
+    width = gpu.matrix.macs_per_cycle.get("float16", 0) / _USUAL_TENSOR_RATE
+    return max(1, width) * costs.power_draw
 
 
 def _fetch(
