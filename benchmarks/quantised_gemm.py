@@ -13,6 +13,7 @@ from xpusim.configs.fitted import LIBRARY_SCORED_FILES
 from xpusim.configs.quantised import QUANTISED_FIT_FILE
 from xpusim.studies import library_scores
 from xpusim.studies.experiments import Rigs
+from xpusim.studies.holdout import Residual
 from xpusim.studies.measurements import Row, read_tables
 from xpusim.studies.quantised_fit import QUANTISED
 from xpusim.studies.quantised_layers import PROFILED, library_of
@@ -30,8 +31,10 @@ def groups(row: Row) -> list[str]:
     return ["0 all", f"1 {row.text('device')}", f"2 {row.dtype}"]
 
 
-def vouches(row: Row) -> bool:
-    return library_of(row) != PROFILED or (row.latency_us or 0) >= SHORTEST_PROFILED_US
+def vouches(residual: Residual) -> bool:
+    """By its estimate, since choosing by the measurement would skew the errors."""
+    estimate = residual.prediction((1, 1)).predicted_us
+    return library_of(residual.row) != PROFILED or estimate >= SHORTEST_PROFILED_US
 
 
 def main() -> None:
@@ -48,7 +51,7 @@ def main() -> None:
     print(f"Fitted values: {sum(map(len, tables.values()))}.")
     if arguments.write:
         library_scores.write_coefficients(QUANTISED_FIT_FILE, HEADER, tables)
-        listed = [each for each in trial.shapes if vouches(each.row)]
+        listed = [each for each in trial.shapes if vouches(each)]
         library_scores.write_scores(LIBRARY_SCORED_FILES["quantised"], trial, listed, trial.cards)
 
 

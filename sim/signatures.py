@@ -8,7 +8,7 @@ from xpusim.configs.specs import DeviceSpec
 from xpusim.configs.stacks import load_stack
 from xpusim.memory.dtypes import DType, float16
 from xpusim.sim.costs.attention import operations
-from xpusim.sim.costs.kinds.gpu import quantised
+from xpusim.sim.costs.kinds.gpu import quantised, quantisers
 from xpusim.sim.costs.kinds.gpu.attention import kernel_for
 from xpusim.sim.costs.kinds.gpu.machine import GPU
 from xpusim.sim.costs.passes import merge_axes
@@ -128,10 +128,12 @@ def _quantised(
         sizes = {"m": work.m, "n": work.n, "k": work.k, "macs": macs}
         sizes["bytes"] = sum(each.nbytes for each in operands)
         sizes["result_bytes"] = round(written / max(1, work.batch * work.m * work.n))
+        if work.scale_block:
+            sizes["scale_block"] = work.scale_block
         what, usual = "product", operator in _QUANTISED_PRODUCTS
         in_blocks = work.block_scaled and kernel.scheme != "weights"
         dtype = _format(work.stored_b, work.dtype, in_blocks)
-    elif isinstance(work, Quantising) and (kernel := quantised.quantiser_for(gpu, work)):
+    elif isinstance(work, Quantising) and (kernel := quantisers.kernel_for(gpu, work)):
         traits, what, usual = {}, "quantiser", operator == "quantise_symmetric"
         if isinstance(work, RowQuantising):
             sizes = {"elements": work.rows * work.length, "length": work.length}

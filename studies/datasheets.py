@@ -7,6 +7,7 @@ from pathlib import Path
 
 from xpusim.configs import SpecError, builtin_names, load_spec
 from xpusim.configs.files import BUILTIN, read_chain
+from xpusim.configs.specs import GPUSpec
 from xpusim.studies.measurements import by_column, read_records
 
 _RATES = {
@@ -86,7 +87,7 @@ def values_from_table(path: Path, name: str) -> dict[str, object] | None:
 
 
 def _completed(row: dict[str, str]) -> dict[str, str]:
-    """With the columns that its table lacks, scaled from the most alike card of its architecture."""
+    """With the columns that its table lacks, scaled from the nearest card of its architecture."""
     wanted = {"kind", "compute_capability", "sm_count", "boost_clock_mhz", *_RATES.values()}
     peak, bandwidth = (float(row.get(key) or 0) for key in ("fp16_tensor_tflops", "dram_gb_per_s"))
     if wanted <= row.keys() or not (0 < peak < inf and 0 < bandwidth < inf):
@@ -94,7 +95,7 @@ def _completed(row: dict[str, str]) -> dict[str, str]:
     alike = [
         (spec, 2e-12 * spec.sm.count * spec.clock * rate)
         for spec in map(load_spec, builtin_names())
-        if spec.kind == "gpu" and spec.architecture == row.get("architecture", "").lower()
+        if isinstance(spec, GPUSpec) and spec.architecture == row.get("architecture", "").lower()
         if (rate := spec.sm.tensor_macs_per_cycle.float16)
     ]
     if not alike:

@@ -9,8 +9,9 @@ import numpy as np
 from xpusim.configs.quantised import ProductCosts
 from xpusim.memory.errors import InvalidArgument
 from xpusim.numerics.arrays import Array
+from xpusim.sim.costs.kinds.gpu import quantisers
 from xpusim.sim.costs.kinds.gpu.machine import GPU
-from xpusim.sim.costs.kinds.gpu.quantised import kernel_for, products, quantisers
+from xpusim.sim.costs.kinds.gpu.quantised import kernel_for, products
 from xpusim.sim.machine import describe
 from xpusim.sim.work import Gemm, Quantising
 from xpusim.studies.library_fit import Factor, LibraryFit
@@ -47,7 +48,9 @@ def _kernel_seconds(batch: Batch, trials: Array) -> Array:
     times = (each.finalize() for each in products(chosen, work, operands, costs))
     seconds: Array = reduce(np.minimum, times)
     for quantising, its_operands in before:
-        (accumulator,) = quantisers(gpu, cast(Quantising, quantising), its_operands, costs)
+        (accumulator,) = quantisers.algorithms(
+            gpu, cast(Quantising, quantising), its_operands, costs
+        )
         seconds = seconds + accumulator.finalize()
     return seconds
 

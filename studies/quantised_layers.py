@@ -36,7 +36,7 @@ _FORMATS = {
 
 
 def layer_of(row: Row) -> tuple[dict[str, Shaped], dict[str, object], dict[str, object] | None]:
-    """The inputs and attributes of `quantised_linear`, and those that quantise x, if it is timed."""
+    """The inputs and attributes of `quantised_linear`, and those that quantise x, if timed."""
     if (form := _FORMATS.get(row.dtype)) is None:
         raise InvalidArgument(
             f"xpusim has no model of linear layers quantised as '{row.dtype}'. "

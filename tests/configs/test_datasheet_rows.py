@@ -29,3 +29,17 @@ def test_what_no_column_gives_is_as_on_the_real_card(tmp_path, device):
         assert getattr(made.sm, key) == getattr(real.sm, key), key
     assert made.sm.macs_per_cycle.float64 == real.sm.macs_per_cycle.float64
     assert made.sm.tensor_macs_per_cycle.float64 == real.sm.tensor_macs_per_cycle.float64
+
+
+def test_a_row_of_peaks_alone_takes_its_sms_from_its_architecture(tmp_path):
+    path = tmp_path / "devices.csv"
+    path.write_text(
+        "device,architecture,fp32_tflops,fp16_tensor_tflops,fp8_tensor_tflops,dram_gb,"
+        "dram_gb_per_s,l2_mib\nnew,hopper,,835,1671,94,3900,50\n"
+    )
+    made = spec_from_values(values_from_table(path, "new"), "new")
+    rates, cycles = made.sm.tensor_macs_per_cycle, made.sm.count * made.clock
+    assert (made.compute_capability, made.gm.technology, made.gm.bandwidth) == (9, "hbm", 3900e9)
+    assert 2 * cycles * rates.fp8 == pytest.approx(1671e12)
+    assert 2 * cycles * rates.bfloat16 == pytest.approx(835e12)
+    assert made.sm.macs_per_cycle.float32 == pytest.approx(128, rel=0.01)

@@ -111,9 +111,9 @@ def test_predictions_can_be_validated_again(xpusim, predicted):
     assert Path("again/rows.csv").read_text() == Path("out/rows.csv").read_text()
 
 
-def test_linear_layers_are_predicted_unless_they_are_quantised(predicted):
+def test_linear_layers_are_predicted_unless_their_format_is_unknown(predicted):
     figures, out = predicted(
-        *(f"graph,l40s,{dtype},mine,16,4096,2048,30" for dtype in ("bfloat16", "fp8", "w4a16")),
+        *(f"graph,l40s,{dtype},mine,16,4096,2048,30" for dtype in ("bfloat16", "w3a16")),
         header="source,device,dtype,software,m,n,k,latency_us",
     )
     report = runner.estimate(
@@ -123,8 +123,8 @@ def test_linear_layers_are_predicted_unless_they_are_quantised(predicted):
         attrs={"transpose_weight": True},
         overrides={"host.stack": "graph"},
     )
-    assert figures == [report.latency_us, None, None]
-    assert "quantised as 'w4a16'" in out
+    assert figures == [report.latency_us, None]
+    assert "quantised as 'w3a16'" in out
 
 
 @pytest.mark.parametrize("name", OTHER_TABLES)

@@ -5,7 +5,7 @@ from functools import partial
 from xpusim.configs.specs import GPUSpec
 from xpusim.sim.costs import passes, sorting, strided
 from xpusim.sim.costs.hardware import AccessPath, Algorithms, Engine, Machine, Threads
-from xpusim.sim.costs.kinds.gpu import attention, convolution, quantised
+from xpusim.sim.costs.kinds.gpu import attention, convolution, quantised, quantisers
 from xpusim.sim.costs.kinds.gpu.machine import GPU
 from xpusim.sim.costs.kinds.gpu.tiles import WARP
 from xpusim.sim.work import Attention, BlockQuantising, Convolution, Gemm, RowQuantising, Scan, Sort
@@ -16,7 +16,7 @@ _ACCESS = AccessPath(least_cache_bytes=24 * 2**10, writes_through=True, wavefron
 _ALGORITHMS = {
     **passes.ALGORITHMS,
     Gemm: Algorithms(quantised.algorithms, quantised.branches),
-    **dict.fromkeys((BlockQuantising, RowQuantising), Algorithms(quantised.quantisers)),
+    **dict.fromkeys((BlockQuantising, RowQuantising), Algorithms(quantisers.algorithms)),
     Convolution: Algorithms(convolution.algorithms, convolution.branches),
     Attention: Algorithms(attention.algorithms, attention.branches),
     Scan: Algorithms(partial(strided.tree_scans, looks_back=True), strided.branches),

@@ -1,4 +1,4 @@
-"""Quantised products on a GPU's tensor cores, and the passes that quantise their activations."""
+"""Quantised products on a GPU's tensor cores: narrow operands, or weights widened on chip."""
 
 from collections.abc import Hashable
 from functools import cache
@@ -32,17 +32,16 @@ from xpusim.sim.costs.formulas import (
 )
 from xpusim.sim.costs.kinds.gpu import gemm_tiled
 from xpusim.sim.costs.kinds.gpu.machine import GPU
-from xpusim.sim.work import Gemm, Operands, Quantising, RowQuantising, Streaming
+from xpusim.sim.work import Gemm, Operands, Streaming
 
 # The libraries' kernels are for Ampere and later. Earlier cards keep their spec's own main loop.
 _FIRST_CAPABILITY = 8
 # A step of k takes this many bytes of each row of A, and a block buffers this many steps.
 _STEP_BYTES, _STAGES = 128, 3
-# The terms of a sum that share a scale, where the scales change along k.
-_SCALE_BLOCK = 128
-# These generations' tensor cores apply such scales themselves.
+# These generations' tensor cores apply scales that change along k themselves.
 _SCALE_THEMSELVES = ("tcgen05", "scaled_mma")
 _GROUP_ROWS = 16
+_LARGEST_TILE_LOADS = 64 / 128 + 64 / 256
 # An SM whose float16 rate is above this is taken to draw more power in proportion.
 _USUAL_TENSOR_RATE = 1024
 
@@ -84,18 +83,11 @@ def kernel_for(gpu: GPU, work: Gemm) -> ProductName | None:
     rate = gpu.tensor_rate(work)
     if not rate or gemm_tiled.may_use_cuda_cores(gpu, work, rate):
         return None
-    scheme = "weights" if work.dtype.itemsize > 1 else _scheme(work.dtype, work.block_scaled)
+    scheme = "weights" if work.dtype.itemsize > 1 else scheme_of(work.dtype, work.block_scaled)
     return product_name(spec.quantised_library, spec.compute_capability, scheme)
 
 
-def quantiser_for(gpu: GPU, work: Quantising) -> ProductName | None:
-    """The kernel that the pass feeds, if its library has a quantiser of its own."""
-    scheme = _scheme(work.levels, not isinstance(work, RowQuantising))
-    name = product_name(gpu.spec.quantised_library, gpu.spec.compute_capability, scheme)
-    return name if product_design(name).own_quantiser else None
-
-
-def _scheme(levels: DType, in_blocks: bool) -> Scheme:
+def scheme_of(levels: DType, in_blocks: bool) -> Scheme:
     if levels.is_float and levels.bits < 8:
         return "fp4"
     return "blocks" if in_blocks else "fp8" if levels.is_float else "int8"
@@ -103,27 +95,6 @@ def _scheme(levels: DType, in_blocks: bool) -> Scheme:
 
 def _streams(work: Gemm, design: ProductDesign) -> bool:
     return anywhere(work.m <= design.vector_rows)
-
-
-def quantisers(
-    gpu: GPU, work: Quantising, operands: Operands, costs: ProductCosts | None = None
-) -> list[CostAccumulator]:
-    """The plain pass, or else the library's own kernel. A fit passes its own `costs`."""
-    name = quantiser_for(gpu, work)
-    if isinstance(work, RowQuantising):
-        if name is None:
-            return passes.reduction(gpu, work, operands)
-        # A block takes a whole row, and reads it the second time from the cache.
-        one_pass, walked = Streaming(work.rows * work.length, work.dtype, work.ops), work.length
-    else:
-        one_pass, walked = work, 0
-    (accumulator,) = passes.streaming(gpu, one_pass, operands)
-    if name:
-        costs = costs or product_costs(name)
-        shared = accumulator.busiest_elements * costs.quantise_cycles
-        accumulator.busy("instructions", np.maximum(shared, walked * costs.quantise_row_cycles))
-        accumulator.delay(gpu.spec.launch.start * (costs.quantise_launches - 1))
-    return [accumulator]
 
 
 def products(
@@ -141,8 +112,8 @@ def products(
         accumulator.derate(1 + np.minimum(1, costs.read_recovery) * (1 - usual) / usual)
         accumulator.overlap(np.minimum(1, costs.stall))
         accumulator.delay(start * (costs.launches - 1 + name.profiled * costs.profiler_launches))
-        if design.packs_scales:
-            scales = work.batch * (work.m + work.n) * ceil_div(work.k, _SCALE_BLOCK)
+        if design.packs_scales and work.scale_block:
+            scales = work.batch * (work.m + work.n) * ceil_div(work.k, work.scale_block)
             accumulator.serial("pack_scales", scales * costs.packing_cycles / gpu.spec.sm.count)
             accumulator.delay(start * costs.packing_launches)
         accumulator.plan["algorithm"] = f"{name.library} {name.scheme}{algorithm}"
@@ -195,37 +166,9 @@ def _step(work: Gemm) -> int:
 def _tiled(
     gpu: GPU, work: Gemm, operands: Operands, name: ProductName, costs: ProductCosts
 ) -> CostAccumulator:
-    design, sm, rate = product_design(name), gpu.spec.sm, gpu.full_tensor_rate(work)
-    grid, loop = _cut(gpu, work, design), gpu.spec.tensor_gemm
-    area, lanes = grid.m * grid.n, gpu.fma_rate(float32)
-    reloads = 1 + costs.small_tile * np.maximum(0, 64 / grid.m + 64 / grid.n - 0.75)
-    cap = sm.tensor_cap if work.dtype.is_float and work.dtype.bits > 4 else 1
-    share = np.minimum(1, costs.efficiency * sm.sustained_clock)
-    # For one term of the sums. The loop's own losses hide behind capped products.
-    term = area / rate * np.maximum(1, reloads * cap / share)
-    if work.b_dtype:
-        term = term + grid.n * costs.widen_ops / lanes
-    # Widened weights take their scales as they are widened.
-    if work.block_scaled and name.scheme != "weights" and name.generation not in _SCALE_THEMSELVES:
-        term = term + area * costs.rescale_ops / (_SCALE_BLOCK * lanes)
-    results = np.minimum(grid.m, work.m) * grid.n * costs.output_cycles
-    per_sm = np.maximum(1, grid.blocks / sm.count)
-    rounds, active = np.ceil(per_sm), np.minimum(grid.blocks, sm.count)
-    ends = rounds * results + grid.waves * loop.prologue * costs.prologue_cycles
-    cycles = rounds * grid.depth * term + ends
-    drawing = active * _power_draw(gpu, name, costs)
-    cycles = cycles * gpu.throttling(gpu.matrix, drawing, gpu.seconds(cycles))
-
-    accumulator = CostAccumulator(gpu, gpu.matrix, active, rounds / per_sm)
-    accumulator.compute(cycles, 2 * work.batch * work.m * work.n * work.k, 2 * rate)
-    share_a, share_b = _cluster(gpu, grid)
-    fetched = np.minimum(grid.m, work.m) * work.dtype.bits / 8 / share_a
-    fetched = fetched + grid.n * work.stored_b.bits / 8 / share_b
-    waiting = np.maximum(
-        rounds * fetched / costs.load_bytes_per_cycle,
-        grid.waves * loop.step_cycles * costs.step_latency / _step(work),
-    )
-    accumulator.busy("fetch_latency", grid.depth * waiting + ends)
+    design = product_design(name)
+    grid = _cut(gpu, work, design)
+    accumulator = _run_main_loops(gpu, work, grid, name, costs)
     _fetch(accumulator, gpu, work, operands, grid, design, costs)
     if len(design.splits) > 1:
         partial_sums = (grid.split > 1) * grid.split * (work.batch * work.m * work.n * SUM_BYTES)
@@ -238,6 +181,47 @@ def _tiled(
         waves=grid.waves,
     )
     return accumulator
+
+
+def _run_main_loops(
+    gpu: GPU, work: Gemm, grid: _Grid, name: ProductName, costs: ProductCosts
+) -> CostAccumulator:
+    """Each SM multiplies and fetches at once, and does neither at the ends of its blocks."""
+    sm, loop, filled = gpu.spec.sm, gpu.spec.tensor_gemm, np.minimum(grid.m, work.m)
+    per_sm = np.maximum(1, grid.blocks / sm.count)
+    rounds, active = np.ceil(per_sm), np.minimum(grid.blocks, sm.count)
+    results = filled * grid.n * costs.output_cycles
+    ends = rounds * results + grid.waves * loop.prologue * costs.prologue_cycles
+    cycles = rounds * grid.depth * _term_cycles(gpu, work, grid, name, costs) + ends
+    drawing = active * _power_draw(gpu, name, costs)
+    cycles = cycles * gpu.throttling(gpu.matrix, drawing, gpu.seconds(cycles))
+    accumulator = CostAccumulator(gpu, gpu.matrix, active, rounds / per_sm)
+    operations = 2 * work.batch * work.m * work.n * work.k
+    accumulator.compute(cycles, operations, 2 * gpu.full_tensor_rate(work))
+
+    share_a, share_b = _cluster(gpu, grid)
+    fetched = (filled * work.dtype.bits / share_a + grid.n * work.stored_b.bits / share_b) / 8
+    latency = loop.step_cycles * costs.step_latency / _step(work)
+    waiting = np.maximum(rounds * fetched / costs.load_bytes_per_cycle, grid.waves * latency)
+    accumulator.busy("fetch_latency", grid.depth * waiting + ends)
+    return accumulator
+
+
+def _term_cycles(gpu: GPU, work: Gemm, grid: _Grid, name: ProductName, costs: ProductCosts) -> Num:
+    """An SM's cycles to add one term to each of a tile's sums."""
+    sm, area, lanes = gpu.spec.sm, grid.m * grid.n, gpu.fma_rate(float32)
+    reloads = 1 + costs.small_tile * np.maximum(0, 64 / grid.m + 64 / grid.n - _LARGEST_TILE_LOADS)
+    # A GeForce card caps products with float32 sums, except in fp4.
+    cap = sm.tensor_cap if work.dtype.is_float and work.dtype.bits > 4 else 1
+    share = np.minimum(1, costs.efficiency * sm.sustained_clock)
+    # The loop's own losses hide behind capped products.
+    cycles = area / gpu.full_tensor_rate(work) * np.maximum(1, reloads * cap / share)
+    if work.b_dtype:
+        cycles = cycles + grid.n * costs.widen_ops / lanes
+    # Widened weights take their scales as they are widened.
+    if work.scale_block and name.scheme != "weights" and name.generation not in _SCALE_THEMSELVES:
+        cycles = cycles + area * costs.rescale_ops / (work.scale_block * lanes)
+    return cycles
 
 
 def _power_draw(gpu: GPU, name: ProductName, costs: ProductCosts) -> Num:
@@ -270,8 +254,8 @@ def _fetch(
     down = np.minimum(band, wave)
     across = clamp(wave / down, 1, columns)
     # The bytes that pass between two waves' uses of the same part of each.
-    of_a, of_b = a * band / rows + b * across / columns, a * band / rows + b
-    of_b = np.where(band < rows, of_b, (a * down / rows + b * across / columns))
+    of_a = a * band / rows + b * across / columns
+    of_b = np.where(band < rows, a * band / rows + b, a * down / rows + b * across / columns)
     steps = grid.waves * grid.depth / _step(work)
     drifted = np.minimum(1, costs.drift) * steps / (steps + costs.drift_steps)
     out_of_step = drifted * (1 - hit_rate(gpu.cache_bytes, of_a))
