@@ -48,9 +48,8 @@ def _kernel_seconds(batch: Batch, trials: Array) -> Array:
     times = (each.finalize() for each in products(chosen, work, operands, costs))
     seconds: Array = reduce(np.minimum, times)
     for quantising, its_operands in before:
-        (accumulator,) = quantisers.algorithms(
-            gpu, cast(Quantising, quantising), its_operands, costs
-        )
+        assert isinstance(quantising, Quantising)
+        (accumulator,) = quantisers.algorithms(gpu, quantising, its_operands, costs)
         seconds = seconds + accumulator.finalize()
     return seconds
 
