@@ -138,7 +138,7 @@ def _quantised(
         if isinstance(work, RowQuantising):
             sizes = {"elements": work.rows * work.length, "length": work.length}
         else:
-            sizes = {"elements": work.elements}
+            sizes = {"elements": work.elements, "scale_block": work.block}
         dtype = _format(work.levels, work.levels, not isinstance(work, RowQuantising))
     else:
         return None

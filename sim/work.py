@@ -47,9 +47,10 @@ class Reduction:
 
 @dataclass(frozen=True, slots=True)
 class BlockQuantising(Streaming):
-    """A pass that finds a scale for each block of a product's operand, and writes its `levels`."""
+    """A pass that finds a scale for each `block` of a product's operand, and writes `levels`."""
 
     levels: DType = int8
+    block: int = 1
 
 
 @dataclass(frozen=True, slots=True)

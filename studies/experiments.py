@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from xpusim import kernels
+from xpusim import kernels, runner
 from xpusim.configs import DeviceSpec, XpusimError, builtin_names, load_spec
 from xpusim.configs.attention import AUTOMATIC
 from xpusim.configs.errors import suggest
@@ -14,6 +14,7 @@ from xpusim.configs.loader import spec_from_values
 from xpusim.configs.stacks import stack_names
 from xpusim.devices import Context
 from xpusim.memory.errors import InvalidArgument
+from xpusim.reports import Report
 from xpusim.runner import Shaped
 from xpusim.sim.work import Transfer
 from xpusim.studies import quantised_layers
@@ -57,6 +58,12 @@ class Experiment:
             narrow = kernels.call(ctx, QUANTISER, inputs["x"], **self.quantising)
             inputs["x"], inputs["x_scale"] = narrow
         kernels.call(ctx, self.operator, **inputs, **self.attrs)
+
+    def estimate(self, spec: DeviceSpec, checks: bool = True) -> Report:
+        if self.quantising:
+            return runner.estimate(self.call, spec, checks=checks)
+        inputs, attrs = self.inputs, self.attrs
+        return runner.estimate(self.operator, spec, inputs=inputs, attrs=attrs, checks=checks)
 
 
 @contextmanager

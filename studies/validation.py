@@ -50,12 +50,7 @@ def _predict(row: Row, rigs: Rigs, folder: Path) -> Prediction:
     spec = rigs.spec(row, folder)
     if row.family == "host_copy":
         return _predict_host_copy(row, spec)
-    job = experiment_for(row)
-    if job.quantising:
-        report = runner.estimate(job.call, spec, checks=False)
-    else:
-        inputs, attrs = job.inputs, job.attrs
-        report = runner.estimate(job.operator, spec, inputs=inputs, attrs=attrs, checks=False)
+    report = experiment_for(row).estimate(spec, checks=False)
     return Prediction(row, spec.name, report.latency_us, *report.latency_range_us)
 
 

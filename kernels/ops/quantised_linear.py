@@ -66,7 +66,7 @@ def quantise(
     if per == "row" and x.size:
         work = RowQuantising(rows, length, x.dtype, QUANTISE_OPS + 2, passes=2, levels=levels)
     elif per == "block":
-        work = BlockQuantising(x.size, float32, QUANTISE_OPS + 2, levels=levels)
+        work = BlockQuantising(x.size, float32, QUANTISE_OPS + 2, levels=levels, block=length)
     writes = {"out": out, "scale": scale}
     ctx.submit("quantise", reads={"x": x}, writes=writes, work=work, compute=compute)
     return out, scale

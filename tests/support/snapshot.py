@@ -112,8 +112,7 @@ def _predicted(table, row, rigs):
     if row.family in ("model", "host_copy"):
         (found,) = predict(replace(table, rows=[row]), rigs)
         return {"latency_us": found.predicted_us, "latency_range_us": [found.low_us, found.high_us]}
-    job, spec = experiment_for(row), rigs.spec(row, table.path.parent)
-    return runner.estimate(job.operator, spec, inputs=job.inputs, attrs=job.attrs)
+    return experiment_for(row).estimate(rigs.spec(row, table.path.parent))
 
 
 GROUPS = (operators, light_models, tile_examples, gallery, measurements)
