@@ -90,7 +90,8 @@ def _from_product(b: Builder, centred: Value, scale: Value) -> Widening | None:
     """A cast, perhaps the subtraction of a zero point, and a multiplication by a scale."""
     node, parts = centred.source, [scale]
     if isinstance(node, Node) and node.op == "subtract":
-        node, parts = node.inputs[0].source, [scale, node.inputs[1]]
+        parts.append(node.inputs[1])
+        node = node.inputs[0].source
     if not (isinstance(node, Node) and node.op == "cast"):
         return None
     levels = node.inputs[0]

@@ -136,7 +136,7 @@ def test_a_branch_in_a_loop_does_not_compute_earlier_rounds_again(monkeypatch):
     ]
     computed, compute = [], evaluation.compute_node
     monkeypatch.setattr(evaluation, "compute_node", lambda *a: computed.append(1) or compute(*a))
-    runner.run(counted(nodes, 20, (2**15,)), A100)
+    runner.run(counted(nodes, 20, (2, 2**14)), A100)
     assert len(computed) < 20 * 5
 
 
