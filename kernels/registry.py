@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
+from importlib import import_module
 from itertools import chain
+from pkgutil import iter_modules
 from typing import Any, NamedTuple, TypeVar
 
 from xpusim.configs.errors import suggest
@@ -129,9 +131,11 @@ class Registry:
     def add(
         self, kernel: Kernel, keys: Sequence[KernelKey], aliases: Sequence[str], replace: bool
     ) -> None:
-        name = self.canonical(kernel.name)
+        if not kernel.built_in:
+            _import_built_ins()
+        name = self._meaning(kernel.name)
         for alias in aliases:
-            if self.canonical(alias) != name and self._table(self.canonical(alias)):
+            if self._meaning(alias) != name and self._table(self._meaning(alias)):
                 raise AlreadyExists(f"The alias '{alias}' already names an operator; pick another.")
         table = self._table(name)
         for key in keys:
@@ -144,19 +148,26 @@ class Registry:
                     "yours under another name or with replace=True."
                 )
         module = _definition(kernel)[0]
-        layer = next(each for each in reversed(self.layers) if module.startswith(each.prefix))
+        layers = self._lasting if kernel.built_in else self.layers
+        layer = next(each for each in reversed(layers) if module.startswith(each.prefix))
         layer.kernels[name] = _users_first(layer.kernels.get(name, {}), dict.fromkeys(keys, kernel))
         layer.by_users += [kernel] * (not kernel.built_in)
         layer.aliases |= dict.fromkeys(aliases, name)
         self._revision += 1
 
     def canonical(self, name: str) -> str:
+        if name not in self._lasting[0].kernels:
+            _import_built_ins()
+        return self._meaning(name)
+
+    def _meaning(self, name: str) -> str:
         return next((layer.aliases[name] for layer in self.layers if name in layer.aliases), name)
 
     def user_kernels(self) -> tuple[Kernel, ...]:
         return tuple(dict.fromkeys(kernel for layer in self.layers for kernel in layer.by_users))
 
     def names(self) -> list[str]:
+        _import_built_ins()
         return sorted({name for layer in self.layers for name in layer.kernels})
 
     def aliases(self, name: str) -> list[str]:
@@ -209,6 +220,14 @@ class Registry:
             yield
         finally:
             self._layers.reset(token)
+
+
+@cache
+def _import_built_ins() -> None:
+    """Those that `xpusim.kernels` does not export wait for this, so that a command starts soon."""
+    package = import_module("xpusim.kernels.ops")
+    for module in iter_modules(package.__path__):
+        import_module(f"{package.__name__}.{module.name}")
 
 
 def _users_first(
