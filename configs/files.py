@@ -143,7 +143,7 @@ def _builtin_chain(path: Path) -> Sequence[SpecFile]:
 
 
 def _chain(path: Path) -> list[SpecFile]:
-    chain = [_read(path)]
+    chain = [read_file(path)]
     while (child := chain[-1]).extends is not None:
         try:
             path = _locate(child.extends, child.path.parent, child.path)
@@ -154,7 +154,7 @@ def _chain(path: Path) -> list[SpecFile]:
             raise SpecError(f"{child.path}: extends: forms a cycle ({route}); remove one link")
         if len(chain) > MAX_EXTENDS:
             raise SpecError(f"{child.path}: extends: the chain is over {MAX_EXTENDS} files long")
-        chain.append(_builtin_chain(path)[-1] if path.parent == BUILTIN else _read(path))
+        chain.append(_builtin_chain(path)[-1] if path.parent == BUILTIN else read_file(path))
     return chain[::-1]
 
 
@@ -260,7 +260,7 @@ def _too_deep(path: Path, kind: str) -> SpecError:
     return SpecError(f"{path} is nested too deeply to be a {kind} file: over {MAX_NESTING} levels")
 
 
-def _read(path: Path) -> SpecFile:
+def read_file(path: Path) -> SpecFile:
     table = read_toml(path, "spec")
     try:
         return _interpret(path, flatten(table))
@@ -304,4 +304,6 @@ def _interpret(path: Path, written: Mapping[str, object]) -> SpecFile:
     host = values.get("host.cpu")
     if isinstance(host, str):
         values["host.cpu"] = spec_beside(host.strip(), path.parent)
+    if isinstance(system := values.get("host.system"), str):
+        values["host.system"] = spec_beside(system.strip(), path.parent)
     return SpecFile(path, values, extends, source, notes)

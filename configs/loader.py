@@ -122,7 +122,7 @@ def _validated(
     if "host.cpu" in values and (host := locate(str(values["host.cpu"]))).parent == BUILTIN:
         values["host.cpu"] = host.stem
     try:
-        return model.model_validate(_nest(values) | {"origins": origins})
+        return model.model_validate(nest(values) | {"origins": origins})
     except ValidationError as error:
         problems = []
         for problem in error.errors():
@@ -154,6 +154,8 @@ def _model_for(values: dict[str, object], label: str) -> type[DeviceSpec]:
             'as in extends = "kunlun-r200"'
         )
     kind = values["kind"] = str(values["kind"]).strip().lower()
+    if kind == "system":
+        raise SpecError(f"{label}: describes a system, and not one device; give it as --system")
     if kind not in SPEC_BY_KIND:
         raise SpecError(f"{label}: kind: '{kind}' is not xpu, gpu or cpu")
     return SPEC_BY_KIND[kind]
@@ -189,7 +191,7 @@ def coefficient_keys(model: type[BaseModel]) -> frozenset[str]:
     return frozenset(keys)
 
 
-def _nest(values: Mapping[str, object]) -> dict[str, Any]:
+def nest(values: Mapping[str, object]) -> dict[str, Any]:
     root: dict[str, Any] = {}
     for key, value in values.items():
         *tables, name = key.split(".")

@@ -99,6 +99,8 @@ class Host(HostCoefficients):
     """The software stack, by its name in stacks.toml."""
     cpu: str = "xeon-8380"
     """The name or the file of the spec of the host's CPU."""
+    system: str = "pcie"
+    """The name or the file of the system spec of the machine that such cards usually come in."""
 
 
 class MacRates(Section):

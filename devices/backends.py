@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from xpusim.configs import DeviceSpec, GPUSpec, XPUSpec, load_spec
+from xpusim.configs import DeviceSpec, GPUSpec, SystemSpec, XPUSpec, load_spec, load_system
 from xpusim.configs.units import parse_size
 from xpusim.devices.checks.collector import Mode
 from xpusim.devices.context import Context
@@ -119,6 +119,7 @@ def create(
     precision: Precision = "native",
     l3_size: int | str | None = None,
     beside: Context | None = None,
+    cards: int | SystemSpec | None = None,
 ) -> Any:
     """A context on a new device: an XPUContext, GPUContext or CPUContext, as its spec says.
 
@@ -126,11 +127,16 @@ def create(
     `checks` says whether error findings raise at once, are collected, or are not looked for.
     `l3_size` is this context's share of an XPU's L3, for a device that will have several. A card
     made `beside` another's context joins its system: they share a host, a trace and those three
-    settings, and their streams can wait for each other.
+    settings, and their streams can wait for each other. With `cards`, it is the first card of
+    that system, or of the device's usual system of so many.
     """
     spec = load_spec(device, overrides)
     if beside is None:
         system = System(values=values, checks=checks, precision=precision)
+        if cards is not None:
+            system.spec = cards if isinstance(cards, SystemSpec) else load_system(spec, cards)
+    elif cards is not None:
+        raise InvalidArgument("Give cards or beside, not both: a system's cards are its ctx.cards.")
     elif isinstance(beside, _CardContext) and spec.kind != "cpu":
         system = beside.device.system
     else:

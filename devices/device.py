@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, TypeAlias
 
 from xpusim.configs import DeviceSpec
+from xpusim.configs.systems import SystemSpec
 from xpusim.devices.checks.collector import Checks, Mode
 from xpusim.devices.checks.host_buffers import HostBuffers
 from xpusim.devices.checks.races import Races
@@ -52,6 +53,10 @@ class System:
         self.verdicts = Verdicts(self.checks)
         self.devices: list[Device] = []
         self.host: Device | None = None
+        # The links between its cards, once anything has needed them.
+        self.spec: SystemSpec | None = None
+        # Whether that spec is only the usual one, which grows with the cards that are used.
+        self.is_implied = False
         self.user_calls = 0
         # While an operator is being recorded, its launches as they were asked for, by number.
         self.requests: dict[int, Request] | None = None
@@ -78,6 +83,7 @@ class System:
             findings=[replace(each) for each in findings],
             checked=self.checks.enabled,
             precision=self.precision,
+            system=self.spec,
         )
 
     def reset_trace(self) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from xpusim.configs import DeviceSpec
+from xpusim.configs.systems import SystemSpec
 from xpusim.memory import MemoryDesc, Tensor
 from xpusim.memory.allocators import Lifetime, Wanted
 from xpusim.memory.dtypes import DType
@@ -354,6 +355,8 @@ class Trace:
     shortage: Shortage | None = None
     version: int = TRACE_VERSION
     framework: Framework | None = None
+    # The system that its cards are the first of, where the program was given one.
+    system: SystemSpec | None = None
 
     @property
     def needed_bytes(self) -> int:

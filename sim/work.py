@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from xpusim.configs.groups import Group
 from xpusim.memory.dtypes import DType
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Programs
@@ -204,6 +205,25 @@ class Transfer:
     blocking: bool = False
 
 
+CollectiveOp: TypeAlias = Literal[
+    "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "send_recv"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Collective:
+    """One card's part in an exchange among a `group`, by the kernels of a `library`.
+
+    `nbytes` is the whole buffer on one card: the tensor that is reduced, broadcast or sent, the
+    gathered result, or the input that is scattered. A `send_recv` is between a group of two.
+    """
+
+    op: CollectiveOp
+    nbytes: int
+    group: Group
+    library: str = "auto"
+
+
 Work: TypeAlias = (
     Streaming
     | Reduction
@@ -214,6 +234,7 @@ Work: TypeAlias = (
     | Convolution
     | Attention
     | Transfer
+    | Collective
     | Programs
 )
 

@@ -6,6 +6,7 @@ from xpusim.kernels.ops import (  # noqa: F401
     attention,
     caches,
     channel_norms,
+    collectives,
     conv2d_transpose,
     determinant,
     filling,

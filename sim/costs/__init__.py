@@ -7,13 +7,13 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from xpusim.configs.stacks import OwnKernel
-from xpusim.sim.costs import stack_kernels, transfers
+from xpusim.sim.costs import collectives, stack_kernels, transfers
 from xpusim.sim.costs.accumulator import Cost, CostAccumulator
 from xpusim.sim.costs.batches import WorkAndTraffic, stack, stacks_exactly, structure
 from xpusim.sim.costs.hardware import Machine
 from xpusim.sim.costs.programs import estimate_programs
 from xpusim.sim.programs import Programs
-from xpusim.sim.work import Operands, OperandTraffic, Transfer, Work
+from xpusim.sim.work import Collective, Operands, OperandTraffic, Transfer, Work
 
 CostRequest: TypeAlias = tuple[Machine, Work, tuple[OperandTraffic, ...], OwnKernel | None]
 PlacementRequest: TypeAlias = tuple[
@@ -86,7 +86,7 @@ def _in_batches(
     batches: dict[Hashable, list[_Request]] = defaultdict(list)
     for request in positions:
         machine, work, operands, option = request
-        alone = isinstance(work, Transfer | Programs) or not stacks_exactly(work)
+        alone = isinstance(work, Transfer | Collective | Programs) or not stacks_exactly(work)
         key = request if alone else (machine, structure(machine, work, operands), option)
         batches[key].append(request)
     for batch in batches.values():
@@ -106,6 +106,8 @@ def _cost_batch(batch: Sequence[CostRequest]) -> list[Cost]:
     machine, work, operands, own = batch[0]
     if isinstance(work, Transfer):
         return [transfers.transfer(machine, work, operands)]
+    if isinstance(work, Collective):
+        return [collectives.collective(machine, work, operands)]
     if isinstance(work, Programs):
         return [estimate_programs(machine, work, operands)]
     algorithms = accumulate(machine, *_stacked(batch), own)
@@ -126,7 +128,7 @@ def _cost_batch(batch: Sequence[CostRequest]) -> list[Cost]:
 def _placement_batch(batch: Sequence[PlacementRequest]) -> list[list[float]]:
     machine, work, operands, bits = batch[0]
     count = 2 ** max((bit + 1 for bit in bits if bit is not None), default=0)
-    if count == 1 or isinstance(work, Transfer):
+    if count == 1 or isinstance(work, Transfer | Collective):
         costs = estimate_costs([(*request[:3], None) for request in batch])
         return [[cost.seconds] * count for cost in costs]
     if isinstance(work, Programs):

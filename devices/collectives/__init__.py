@@ -1,0 +1,1 @@
+"""Communication between the cards of a system."""

@@ -1,0 +1,168 @@
+"""Collectives: a start, the hops of an algorithm, and its bytes over the slowest link."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import reduce
+from math import ceil, log2
+from typing import NamedTuple
+
+import numpy as np
+
+from xpusim.configs.collectives import Tuning, tuning_for
+from xpusim.configs.groups import Group, Leg
+from xpusim.sim.costs.accumulator import Cost
+from xpusim.sim.costs.formulas import Num
+from xpusim.sim.costs.hardware import Machine
+from xpusim.sim.work import Collective, Operands
+
+# SGLang's own all-reduce takes messages up to this size. Below a size that depends on the number of
+# cards, each card reads all the others' data in one shot; above it, each reduces a part.
+_MOST_SHOT_BYTES = 8 * 2**20
+_ONE_SHOT_BYTES = {2: _MOST_SHOT_BYTES + 1, 4: 512 * 2**10, 6: 256 * 2**10, 8: 256 * 2**10}
+# The share of a card's compute units that a library's kernel holds while it runs. It is assumed.
+_UNITS_HELD = 0.125
+
+
+class Plan(NamedTuple):
+    """One way to run a collective. `sent` is the bytes out of one part of each leg, by its name."""
+
+    algorithm: str
+    protocol: str
+    startup: float
+    latency: Num
+    sent: dict[str, Num]
+    sending: dict[str, Num]
+
+    @property
+    def seconds(self) -> Num:
+        return self.startup + self.latency + reduce(np.maximum, self.sending.values())
+
+
+def collective(machine: Machine, work: Collective, operands: Operands) -> Cost:
+    """The cost of the fastest plan, on the card that takes longest."""
+    moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
+    for traffic in operands:
+        moved[traffic.written][traffic.level] += traffic.nbytes
+    levels = {name: n / machine.bandwidth(name) for name, n in (moved[False] + moved[True]).items()}
+    in_memory = max(levels.values(), default=0.0)
+    read, written = dict(moved[False]), dict(moved[True])
+    if work.group.size == 1:
+        start, units = machine.spec.launch.start, levels or {machine.main: 0.0}
+        return Cost(start, in_memory, in_memory, units, levels, read, written)
+    plan = fastest_plan(work)
+    legs = {leg.name: leg for leg in work.group.legs}
+    sending = {name: float(seconds) for name, seconds in plan.sending.items()}
+    busy = float(plan.latency) + max(in_memory, *sending.values())
+    shared = {name: seconds * legs[name].share for name, seconds in sending.items()}
+    return Cost(
+        fixed_seconds=plan.startup,
+        busy_seconds=busy,
+        roofline_seconds=max(plan.sent[name] / leg.bandwidth for name, leg in legs.items()),
+        unit_seconds=sending | levels | {"link_latency": float(plan.latency)},
+        shared=shared | levels | {machine.vector.name: _UNITS_HELD * busy},
+        read_bytes=read,
+        written_bytes=written,
+        plan={"algorithm": plan.algorithm, "protocol": plan.protocol, "cards": work.group.size},
+        engine=max(sending, key=sending.__getitem__),
+    )
+
+
+def fastest_plan(work: Collective) -> Plan:
+    """The plan that the library would choose for a group of two or more."""
+    choices = plans(work, tuning_for(work.group.architecture))
+    return min(choices, key=lambda plan: plan.seconds)
+
+
+def plans(work: Collective, tuning: Tuning) -> Iterator[Plan]:
+    """Every way that the library has. `nbytes` may be an array; a way it lacks takes for ever."""
+    barred: Num = 0.0
+    if work.library == "sglang" and work.op == "all_reduce" and _reads_peers(work.group):
+        barred = np.where(work.nbytes <= _MOST_SHOT_BYTES, np.inf, 0.0)
+        yield from _shots(work, tuning)
+    ways = _direct if work.op in ("all_to_all", "send_recv") else _pipelined
+    for plan in ways(work, tuning):
+        yield plan._replace(latency=plan.latency + barred)
+
+
+def _hop(leg: Leg, tuning: Tuning) -> float:
+    return getattr(tuning, f"{leg.kind}_us") * 1e-6 if leg.latency is None else leg.latency
+
+
+def _rate(leg: Leg, tuning: Tuning) -> float:
+    return leg.bandwidth * (leg.efficiency or getattr(tuning, f"{leg.kind}_efficiency"))
+
+
+def _sending(group: Group, tuning: Tuning, sent: dict[str, Num], share: float) -> dict[str, Num]:
+    return {leg.name: sent[leg.name] / (_rate(leg, tuning) * share) for leg in group.legs}
+
+
+def _pipelined(work: Collective, tuning: Tuning) -> Iterator[Plan]:
+    """Rings and trees, in which each card passes on one chunk while it receives the next."""
+    group, nbytes, startup = work.group, work.nbytes, tuning.startup_us * 1e-6
+    cards, local, network = group.size, group.local, group.network
+    nodes = network.parts if network else 1
+    near, far = (_hop(leg, tuning) if leg else 0.0 for leg in (local, network))
+    passes = 2 if work.op == "all_reduce" else 1
+    chunks = cards if work.op == "broadcast" else passes * (cards - 1)
+    # Of each algorithm: its hops' seconds, its bytes by link, and how much copying stretches it.
+    round_the_ring = (cards - nodes) * near + (nodes - 1) * far
+    ring = {leg.name: nbytes * chunks / cards for leg in group.legs}
+    algorithms = {"ring": (passes * round_the_ring, ring, 1 + tuning.own_chunk / chunks)}
+    if network and work.op in ("all_reduce", "broadcast"):
+        # A chain in each node, and two binary trees over the nodes that each carry half the data.
+        depth = (ceil(cards / nodes) - 1) * near + ceil(log2(nodes)) * far
+        tree = {leg.name: nbytes * min(passes, leg.parts - 1) for leg in group.legs}
+        algorithms["tree"] = passes * depth, tree, 1 + tuning.own_chunk / passes
+    protocols = {"LL": (1.0, tuning.ll_share), "Simple": (tuning.simple_hops, 1.0)}
+    if not local or local.kind != "pcie":  # PCIe may split a line, and so part it from its flag
+        protocols["LL128"] = tuning.ll128_hops, tuning.ll128_share
+    for algorithm, (latency, sent, stretch) in algorithms.items():
+        for protocol, (hops, share) in protocols.items():
+            sending = _sending(group, tuning, sent, share / stretch)
+            yield Plan(algorithm, protocol, startup, latency * hops, sent, sending)
+    if work.op == "all_reduce" and local and local.reduces and local.parts > 2 and not network:
+        sent = {local.name: nbytes * (1 + 1 / cards)}
+        sending = _sending(group, tuning, sent, tuning.switch_share)
+        yield Plan("switch", "Simple", startup, near * tuning.switch_hops, sent, sending)
+
+
+def _direct(work: Collective, tuning: Tuning) -> Iterator[Plan]:
+    """Each card sends straight to the card that the data is for."""
+    group, cards = work.group, work.group.size
+    sent, stretch = {leg.name: work.nbytes for leg in group.legs}, 1.0
+    if work.op == "all_to_all":
+        per_node = cards / (group.network.parts if group.network else 1)
+        chunks = {
+            leg.name: per_node * (cards - per_node) if leg is group.network else leg.parts - 1
+            for leg in group.legs
+        }
+        sent = {name: work.nbytes * count / cards for name, count in chunks.items()}
+        stretch += tuning.own_chunk / (cards - 1)
+    hop = max(_hop(leg, tuning) for leg in group.legs)
+    peers = (cards - 2) * tuning.direct_peer_hops * min(_hop(leg, tuning) for leg in group.legs)
+    for protocol, hops, share in (
+        ("LL", tuning.direct_ll_hops, tuning.direct_ll_share),
+        ("Simple", tuning.direct_hops, tuning.direct_share),
+    ):
+        sending = _sending(group, tuning, sent, share / stretch)
+        yield Plan("direct", protocol, tuning.startup_us * 1e-6, hop * hops + peers, sent, sending)
+
+
+def _reads_peers(group: Group) -> bool:
+    """Whether each card can read every other's memory at speed, as a server's all-reduce needs."""
+    if group.network or not group.local or group.size not in _ONE_SHOT_BYTES:
+        return False
+    return group.size == 2 or group.local.kind == "nvswitch"
+
+
+def _shots(work: Collective, tuning: Tuning) -> Iterator[Plan]:
+    group, nbytes, cards = work.group, work.nbytes, work.group.size
+    is_small = nbytes < _ONE_SHOT_BYTES[cards]
+    is_middling = (nbytes >= _ONE_SHOT_BYTES[cards]) & (nbytes <= _MOST_SHOT_BYTES)
+    for algorithm, applies, copies, us, share in (
+        ("one-shot", is_small, cards - 1, tuning.one_shot_us, tuning.one_shot_share),
+        ("two-shot", is_middling, 2 - 2 / cards, tuning.two_shot_us, tuning.two_shot_share),
+    ):
+        sent = {leg.name: nbytes * copies for leg in group.legs}
+        sending = _sending(group, tuning, sent, share)
+        yield Plan(algorithm, "loads", us * 1e-6, np.where(applies, 0.0, np.inf), sent, sending)
