@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, TypeAlias
 
 LinkKind: TypeAlias = Literal["nvswitch", "nvlink", "xpulink", "pcie", "network"]
@@ -55,7 +56,7 @@ class Group:
 
 def name_ranks(ranks: Sequence[int]) -> str:
     """As in `0-7`, `0, 2` or `0, 8, ..., 120`."""
-    steps = {after - before for before, after in zip(ranks, ranks[1:], strict=False)}
+    steps = {after - before for before, after in pairwise(ranks)}
     if len(ranks) > 2 and steps == {1}:
         return f"{ranks[0]}-{ranks[-1]}"
     if len(ranks) > 4 and len(steps) == 1:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -31,8 +32,9 @@ _LINK_NAME = re.compile(r"[a-z][a-z0-9]*")
 _TAKEN_NAMES = ("gm", "l2", "l3", "sm", "cluster", "sdnn", "link", "launch", "host")
 
 
-def system_names() -> list[str]:
-    return sorted(file.stem for file in SYSTEMS.glob("*.toml"))
+@cache
+def system_names() -> tuple[str, ...]:
+    return tuple(sorted(file.stem for file in SYSTEMS.glob("*.toml")))
 
 
 def load_system(

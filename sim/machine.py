@@ -11,7 +11,7 @@ from xpusim.configs.specs import DeviceSpec, Host
 from xpusim.sim.costs.hardware import Machine
 from xpusim.sim.costs.kinds import BUILDERS
 
-__all__ = ["Machine", "describe"]
+__all__ = ["Machine", "Same", "describe"]
 
 # The parts of a spec that no launch's cost depends on, as a machine's spec holds them.
 _BLANK: dict[str, Any] = {
@@ -29,10 +29,10 @@ def describe(spec: DeviceSpec, prefix: str = "") -> Machine:
     Specs that are equal in all that bears on a launch's cost share one machine, and so its
     remembered costs. The machine's own `spec` is blank in the rest, which callers read elsewhere.
     """
-    return _machine_of(_Same(spec), prefix)
+    return _machine_of(Same(spec), prefix)
 
 
-class _Same:
+class Same:
     """A spec by identity, which is far quicker to compare than its values."""
 
     def __init__(self, spec: DeviceSpec) -> None:
@@ -42,14 +42,14 @@ class _Same:
         return id(self.spec)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.spec is self.spec
+        return isinstance(other, Same) and other.spec is self.spec
 
 
 _machines: WeakValueDictionary[Hashable, Machine] = WeakValueDictionary()
 
 
 @lru_cache(maxsize=64)
-def _machine_of(same: _Same, prefix: str) -> Machine:
+def _machine_of(same: Same, prefix: str) -> Machine:
     spec = same.spec
     values = {name: getattr(spec, name) for name in type(spec).model_fields if name not in _BLANK}
     # Capacities decide where operands lie, which a launch is told. Only having no L3 at all shows

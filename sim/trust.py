@@ -5,12 +5,14 @@ from math import exp, hypot, log
 from typing import Literal, NamedTuple, TypeAlias
 
 from xpusim.configs import DeviceSpec
+from xpusim.configs.collectives import fitted_tables as collective_tables
 from xpusim.configs.fitted import builtin_scores
 from xpusim.configs.stacks import load_stack
 from xpusim.sim.machine import Machine
 from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.timeline import Timeline
+from xpusim.sim.work import Collective
 
 Basis: TypeAlias = Literal["validated", "extrapolated", "assumed"]
 
@@ -31,6 +33,9 @@ class Trust(NamedTuple):
 
 # With no residuals to draw on, the range is a stated guess, not an interval.
 _ASSUMED = Trust("assumed", 0.5, 2.0)
+# The measured PCIe servers and networks ran at from a tenth of their usual rate to all of it.
+_OTHER_MACHINE = Trust("assumed", 0.5, 4.0)
+_MEASURED_COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_recv")
 # The measured cards are too few and too alike to show how far another may stray, so these factors
 # are assumed. docs/accuracy.md gives the evidence.
 NEW_CARD, NEW_ARCHITECTURE, NEW_HOST, NEW_STACK_KERNEL, NEW_WORK = 1.3, 1.25, 1.6, 1.25, 2.0
@@ -51,6 +56,8 @@ _UNLISTED_KINDS = {
 def task_trust(priced: PlacedTask) -> Trust:
     spec, machine, task, cost = priced.spec, priced.machine, priced.task, priced.cost
     accuracy = spec.accuracy
+    if isinstance(task.work, Collective):
+        return collective_trust(task.work)
     if task.assumed or not (accuracy.validated or accuracy.extrapolated or accuracy.scored):
         return _ASSUMED
     operator, engine = task.operator if task.built_in else None, cost.engine
@@ -79,6 +86,25 @@ def task_trust(priced: PlacedTask) -> Trust:
         if sign.family != "memory_bound":
             unknowns.append(_throttling(machine, engine, computing) ** _THROTTLE_DOUBT)
     return Trust("extrapolated", low, high).widened(*unknowns)
+
+
+def collective_trust(work: Collective) -> Trust:
+    """NVIDIA's own links are the same in every machine, but PCIe and networks are not."""
+    group, intervals = work.group, collective_tables()["intervals"]
+    kinds = {leg.kind for leg in group.legs}
+    if kinds & {"pcie", "network"}:
+        return _OTHER_MACHINE
+    if not kinds or "xpulink" in kinds:
+        return _ASSUMED
+    is_measured_work = work.op in _MEASURED_COLLECTIVES and work.library != "copy"
+    if work.library == "sglang" or work.op == "send_recv" or kinds != {"nvswitch"}:
+        in_range = False  # each was measured on only some of the cards, or over some of the sizes
+    else:
+        in_range = group.size in (2, 4, 8) and work.nbytes <= 2**29
+    if group.measured and is_measured_work and in_range:
+        return Trust("validated", *intervals["validated"])
+    trust = Trust("extrapolated", *intervals["extrapolated"])
+    return trust if is_measured_work else trust.widened(NEW_WORK)
 
 
 @cache

@@ -60,6 +60,8 @@ def experiment_for(row: Row) -> Experiment:
         raise InvalidArgument(row.obstacle)
     if row.family == "host_copy":
         raise InvalidArgument("A spec is fitted to kernels, not to host copies; leave these out.")
+    if row.family == "collective":
+        raise InvalidArgument("A spec is fitted to kernels, not to collectives; leave these out.")
     if row.family in WHOLE_RUNS:
         raise InvalidArgument("A spec is fitted to kernels, not to whole models; leave these out.")
     if row.family == "attention":

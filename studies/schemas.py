@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from xpusim.configs.accuracy import Family
+from xpusim.sim.work import CollectiveOp
 
 # What one row measured. Nothing predicts an `other` row.
-Schema: TypeAlias = Family | Literal["model", "training", "peak_memory", "host_copy", "other"]
+Schema: TypeAlias = (
+    Family | Literal["model", "training", "peak_memory", "host_copy", "collective", "other"]
+)
 SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "gemm": ("batch", "m", "n", "k", "trans_a", "trans_b"),
     "convolution": ("n", "c", "h", "w", "k", "r", "s", "pad_h", "pad_w", "stride_h", "stride_w"),
@@ -17,6 +20,7 @@ SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "training": ("model", "batch", "image_size_or_seq", "optimizer"),
     "peak_memory": ("model", "passes", "batch", "seq"),
     "host_copy": ("op", "variant", "bytes"),
+    "collective": ("op", "cards", "bytes"),
 }
 WHOLE_RUNS: tuple[Schema, ...] = ("model", "training", "peak_memory")
 # The measured columns that are predicted, where they are not just the latency. The first is scored
@@ -40,19 +44,29 @@ _MIXED: list[tuple[Form, tuple[str, ...]]] = [
 ]
 # These share columns with the tables above, and would otherwise be taken for them.
 _UNPREDICTED = {
-    "collectives": ("op", "cards", "nodes"),
     "power under a limit": ("power_limit_w",),
     "language model serving": ("concurrency", "input_len"),
 }
 WHOLE_NUMBERS = frozenset(
     {name for columns in SHAPE_COLUMNS.values() for name in columns}
     - {"op", "model", "variant", "optimizer", "passes", "phase"}
-    | {"cards", "global_batch", "checkpointing", "lora_rank", "hidden", "ffn", "vocab", "window"}
+    | {
+        "cards",
+        "nodes",
+        "global_batch",
+        "checkpointing",
+        "lora_rank",
+        "hidden",
+        "ffn",
+        "vocab",
+        "window",
+    }
     | set(_MEASURES["peak_memory"])
 )
 TIMES = ("latency_us", "forward_us")
 KNOWN_COLUMNS = WHOLE_NUMBERS | {"source", "device", "dtype", "op", "model", "latency_us", "kind"}
 HOST_COPIES = ("host_to_device", "device_to_host")
+COLLECTIVES: tuple[str, ...] = get_args(CollectiveOp)
 _QUANTISED = re.compile(r"w\d+a\d+|(fp|int|float)[48]|(nv|mx)fp")
 _GEMM_DEFAULTS = {"batch": "1", "trans_a": "0", "trans_b": "0"}
 
@@ -99,8 +113,10 @@ def interpret(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, 
     crowded = "xpusim predicts work on one card." * (values.get("cards", "") not in ("", "1"))
     if form != "operations":
         return form, dict(values), crowded if form in WHOLE_RUNS else ""
+    if op in COLLECTIVES:
+        return "collective", dict(values), ""
     if op not in ("gemm", "copy", *HOST_COPIES):
-        known = ", ".join(("gemm", "copy", *HOST_COPIES))
+        known = ", ".join(("gemm", "copy", *HOST_COPIES, *COLLECTIVES))
         return "other", dict(values), f"op is '{op}', and this table predicts only {known}."
     if crowded:
         return "other", dict(values), crowded

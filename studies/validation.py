@@ -11,6 +11,7 @@ from xpusim.configs import DeviceSpec, XpusimError
 from xpusim.devices import Context
 from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.spreadsheet import as_cell, as_cell_or_number
+from xpusim.studies.collectives import predict_collective
 from xpusim.studies.experiments import Rigs, blaming, experiment_for, transfer_for
 from xpusim.studies.measurements import Row, Table, column_name
 from xpusim.studies.schemas import WHOLE_RUNS, measures
@@ -50,6 +51,8 @@ def _predict(row: Row, rigs: Rigs, folder: Path) -> Prediction:
     spec = rigs.spec(row, folder)
     if row.family == "host_copy":
         return _predict_host_copy(row, spec)
+    if row.family == "collective":
+        return predict_collective(row, spec, folder)
     job = experiment_for(row)
     report = runner.estimate(job.operator, spec, inputs=job.inputs, attrs=job.attrs, checks=False)
     return Prediction(row, spec.name, report.latency_us, *report.latency_range_us)

@@ -89,7 +89,8 @@ def _hop(leg: Leg, tuning: Tuning) -> float:
 
 
 def _rate(leg: Leg, tuning: Tuning) -> float:
-    return leg.bandwidth * (leg.efficiency or getattr(tuning, f"{leg.kind}_efficiency"))
+    usual: float = getattr(tuning, f"{leg.kind}_efficiency")
+    return leg.bandwidth * (usual if leg.efficiency is None else leg.efficiency)
 
 
 def _sending(group: Group, tuning: Tuning, sent: dict[str, Num], share: float) -> dict[str, Num]:
@@ -137,9 +138,9 @@ def _direct(work: Collective, tuning: Tuning) -> Iterator[Plan]:
             for leg in group.legs
         }
         sent = {name: work.nbytes * count / cards for name, count in chunks.items()}
-        stretch += tuning.own_chunk / (cards - 1)
-    hop = max(_hop(leg, tuning) for leg in group.legs)
-    peers = (cards - 2) * tuning.direct_peer_hops * min(_hop(leg, tuning) for leg in group.legs)
+        stretch = 1 + tuning.own_chunk / (cards - 1)
+    hop = _hop(group.legs[-1], tuning)
+    peers = (cards - 2) * tuning.direct_peer_hops * _hop(group.legs[0], tuning)
     for protocol, hops, share in (
         ("LL", tuning.direct_ll_hops, tuning.direct_ll_share),
         ("Simple", tuning.direct_hops, tuning.direct_share),
