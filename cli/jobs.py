@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -93,6 +93,8 @@ def job(
     csv: Csv = None,
     html: Html = None,
     trace: Trace = None,
+    cards: flags.Cards = None,
+    system: flags.System = None,
 ) -> None:
     from xpusim.cli import replaceable
     from xpusim.cli.destinations import STDOUT, for_report
@@ -102,7 +104,7 @@ def job(
     from xpusim.reports import terminal
     from xpusim.reports.budgets import Budgets, over_budget
     from xpusim.reports.console import plain, show
-    from xpusim.runner import job, outputs, reads, scripts, targets, values
+    from xpusim.runner import job, outputs, reads, scripts, systems, targets, values
     from xpusim.runner.inputs import open_npz
     from xpusim.runner.options import Options
 
@@ -121,7 +123,10 @@ def job(
     )
 
     input_files, overrides = values.pairs("--input", files), values.overrides(settings, host, cache)
+    placement = Options(overrides=overrides, cards=cards, system=system)
+    device = device or systems.card_of(placement)
     sources = [
+        *systems.files_of(placement),
         *(archives or ()),
         *(load or ()),
         *([expect] if expect else ()),
@@ -138,7 +143,7 @@ def job(
         sources += [file for path in programs for file in neighbours(path.resolve())]
     outputs.check_destinations(saved, [*sources, *job.files_behind(target, device, overrides)])
     if budgets.traffic or budgets.peak:
-        budgets.require_levels(_known_spec(target, device, overrides))
+        budgets.require_levels(_known_spec(target, device, systems.card_overrides(placement)))
     options = Options(
         inputs=values.inputs(archives or (), input_files, values.pairs("--shape", shapes)),
         attrs={
@@ -165,6 +170,8 @@ def job(
         expected=open_npz(expect) if expect else {},
         rtol=rtol,
         atol=atol,
+        cards=cards,
+        system=system,
     )
     if l3_plan:
         options["l3_plan"] = l3_plan
@@ -205,7 +212,9 @@ def job(
         raise typer.Exit(BAD_INPUT if unexplained else FOUND_ERRORS)
 
 
-def _known_spec(target: str, device: str | None, overrides: dict[str, str]) -> "DeviceSpec | None":
+def _known_spec(
+    target: str, device: str | None, overrides: Mapping[str, object]
+) -> "DeviceSpec | None":
     """The job's device, where that is known without loading the target."""
     from xpusim.configs import load_spec
     from xpusim.runner import scripts, targets

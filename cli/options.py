@@ -98,3 +98,9 @@ MaxMemory = Annotated[
 MaxTraffic = Annotated[
     Many, option("--max-traffic", metavar="LEVEL=SIZE", help="One for bytes read and written.")
 ]
+Cards = Annotated[
+    int | None, option("--cards", metavar="N", help="Use the card's usual system of N cards.")
+]
+System = Annotated[
+    str | None, option("--system", metavar="NAME_OR_FILE", help="The nodes and links of the cards.")
+]

@@ -71,6 +71,7 @@ def exec_program(
     module: Annotated[
         bool, typer.Option("-m", "--module", help="PROGRAM is a Python module, as for python -m.")
     ] = False,
+    system: flags.System = None,
 ) -> None:
     """Run an unmodified program on a virtual card. Options come before the program."""
     from xpusim.cli.destinations import for_report
@@ -79,7 +80,7 @@ def exec_program(
     from xpusim.reports import terminal
     from xpusim.reports.budgets import Budgets, over_budget
     from xpusim.reports.console import plain, show
-    from xpusim.runner import job, outputs, programs, values
+    from xpusim.runner import job, outputs, programs, systems, values
     from xpusim.runner.cards import snapshot_writer
     from xpusim.runner.options import Options
 
@@ -90,15 +91,21 @@ def exec_program(
     )
     budgets = Budgets.parse(max_latency, traffic, peak)
     overrides = values.overrides(settings, host, cache)
-    device = programs.device_of(program, device, load or (), module)
-    sources = [*map(Path, [program, *(arguments or ())]), *(load or ())]
+    placement = Options(overrides=overrides, system=system)
+    device = programs.device_of(program, device or systems.card_of(placement), load or (), module)
+    sources = [
+        *map(Path, [program, *(arguments or ())]),
+        *(load or ()),
+        *systems.files_of(placement),
+    ]
     if memory_snapshot and not (module or programs.is_pytorch(program, load or ())):
         raise InvalidArgument("--memory-snapshot goes only with a PyTorch script.")
     paths = destinations.paths | ({"--memory-snapshot": memory_snapshot} if memory_snapshot else {})
     outputs.check_destinations(paths, [*sources, *job.spec_files(device, overrides)])
-    budgets.require_levels(load_spec(device, overrides))
+    budgets.require_levels(load_spec(device, systems.card_overrides(placement)))
     options = Options(
         overrides=overrides,
+        system=system,
         load=load or (),
         checks=not no_checks,
         allow=values.names(allow),

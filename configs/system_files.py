@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from numbers import Integral
 from pathlib import Path
@@ -51,14 +51,13 @@ def load_system(
     if card is None and system is None:
         raise SpecError("A system needs a card, or the name or the file of a system spec.")
     spec = None if card is None else _card(card)
-    files = _chain(str(system or (spec and spec.host.system)))
+    files = system_chain(system or (spec.host.system if spec else ""))
     values: dict[str, object] = {}
     origins: dict[str, Provenance] = {}
     for file in files:
         values |= file.labelled_values
         origins |= file.origins
-        if isinstance(named := file.values.get("card"), str):
-            values["card"] = spec_beside(named.strip(), file.path.parent)
+    values |= {"card": named} if (named := named_card(files)) else {}
     given = flatten(overrides or {})
     values, origins = values | given, origins | dict.fromkeys(given, _OVERRIDDEN)
     label = str(values["name"] if files[-1].is_builtin else files[-1].path)
@@ -95,9 +94,9 @@ def _locate(name: str, folder: Path, child: Path | None) -> Path:
     raise SpecError(f"unknown system '{name}'. {suggest(name, system_names())}")
 
 
-def _chain(name: str) -> list[SpecFile]:
+def system_chain(name: str | Path) -> list[SpecFile]:
     """A system's file and all that it extends, the furthest ancestor first."""
-    chain = [read_file(_locate(name, Path(), None))]
+    chain = [read_file(_locate(str(name), Path(), None))]
     while (child := chain[-1]).extends is not None:
         if len(chain) > MAX_EXTENDS:
             raise SpecError(f"{chain[0].path}: extends: forms a cycle; remove one link")
@@ -106,6 +105,12 @@ def _chain(name: str) -> list[SpecFile]:
         except SpecError as error:
             raise SpecError(f"{child.path}: extends: {error}") from None
     return chain[::-1]
+
+
+def named_card(files: Sequence[SpecFile]) -> str | None:
+    """The card of the nearest of a system's files that has one."""
+    file = next((each for each in reversed(files) if "card" in each.values), None)
+    return spec_beside(str(file.values["card"]).strip(), file.path.parent) if file else None
 
 
 def _validated(values: dict[str, Any], origins: dict[str, Provenance], label: str) -> SystemSpec:
@@ -150,7 +155,7 @@ def _resized(system: SystemSpec, cards: int, label: str) -> SystemSpec:
             f"{cards:,} cards do not fill whole nodes of {label}, which hold {full} each. The "
             f"nearest that would work are {nodes * full:,} and {(nodes + 1) * full:,}."
         )
-    return system.model_copy(update={"cards_per_node": min(full, cards), "nodes": max(1, nodes)})
+    return system.changed(cards_per_node=min(full, int(cards)), nodes=max(1, nodes))
 
 
 def _checked(system: SystemSpec, label: str) -> SystemSpec:

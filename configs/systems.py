@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from xpusim.configs.errors import SpecError
 from xpusim.configs.fields import Bandwidth, Count, Duration, Fraction, Section
 from xpusim.configs.groups import Group, Leg, LinkKind, name_ranks
-from xpusim.configs.specs import AcceleratorSpec, Provenance
+from xpusim.configs.specs import AcceleratorSpec, DeviceSpec, Provenance
 
 MAX_CARDS = 2**17
 
@@ -90,6 +90,17 @@ class SystemSpec(Section):
     @property
     def cards(self) -> int:
         return self.cards_per_node * self.nodes
+
+    def with_card(self, card: DeviceSpec) -> "SystemSpec":
+        """The same nodes and links, with other cards in them."""
+        if not isinstance(card, AcceleratorSpec):
+            raise SpecError(f"{card.name} is a CPU, and only cards form a system.")
+        return self if card is self.card else self.changed(card=card)
+
+    def changed(self, **values: object) -> "SystemSpec":
+        """A copy with other values, unchecked, that remembers none of this one's groups."""
+        own = {name: getattr(self, name) for name in type(self).model_fields}
+        return SystemSpec.model_construct(None, **own | values)
 
     def bandwidth_of(self, link: Link) -> float:
         return link.bandwidth or self.card.link.bandwidth

@@ -1,6 +1,8 @@
 """Virtual devices: contexts, guards, status codes, errors and the vendor libraries."""
 
 from xpusim.devices.backends import CPUContext, GPUContext, XPUContext, create
+from xpusim.devices.collectives.communicator import Communicator, communicators
+from xpusim.devices.collectives.ranks import on_each_card
 from xpusim.devices.context import Context
 from xpusim.devices.guard import Guard
 from xpusim.devices.measurement import Measurement
@@ -36,6 +38,7 @@ __all__ = [
     "AlreadyExists",
     "CPUContext",
     "CUDAError",
+    "Communicator",
     "Context",
     "CutlassStatus",
     "EnforceNotMet",
@@ -64,12 +67,14 @@ __all__ = [
     "XPUContext",
     "XPUError",
     "blas",
+    "communicators",
     "create",
     "cuda",
     "cutlass",
     "eigen",
     "enforce_not_null",
     "enforce_success",
+    "on_each_card",
     "onednn",
     "xdnn",
 ]

@@ -1,6 +1,6 @@
 """The three kinds of context, and making one from a device's name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
 from xpusim.sim.trace import Note
 
+MAX_SIMULATED_CARDS = 256
+
 
 class CPUContext(Context):
     """A CPU, whose launches block the host. `onednn_layout` is oneDNN's current Paddle layout."""
@@ -33,6 +35,27 @@ class _CardContext(Context):
     @cached_property
     def host(self) -> CPUContext:
         return CPUContext(self.device.host)
+
+    @property
+    def cards(self) -> Sequence[Context]:
+        system = self.device.system
+        if system.spec is None or system.is_implied:
+            return [self]
+        if not system.cards:
+            if system.spec.cards > MAX_SIMULATED_CARDS:
+                raise InvalidArgument(
+                    f"At most {MAX_SIMULATED_CARDS} cards can each have a context, not "
+                    f"{system.spec.cards:,}. Let one stand for them all, as the operator "
+                    "all_reduce does."
+                )
+            made = {each.rank: each for each in system.devices if not each.is_cpu}
+            system.cards = tuple(
+                self
+                if rank == self.device.rank
+                else context_on(made.get(rank) or system.add(self.spec))
+                for rank in range(system.spec.cards)
+            )
+        return system.cards
 
 
 class GPUContext(_CardContext):
@@ -134,7 +157,8 @@ def create(
     if beside is None:
         system = System(values=values, checks=checks, precision=precision)
         if cards is not None:
-            system.spec = cards if isinstance(cards, SystemSpec) else load_system(spec, cards)
+            given = cards if isinstance(cards, SystemSpec) else load_system(spec, cards)
+            system.spec = given.with_card(spec)
     elif cards is not None:
         raise InvalidArgument("Give cards or beside, not both: a system's cards are its ctx.cards.")
     elif isinstance(beside, _CardContext) and spec.kind != "cpu":

@@ -1,6 +1,6 @@
 """What every context can do: allocate, copy, submit launches and wait for them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 from functools import cached_property, lru_cache
@@ -72,6 +72,11 @@ class Context:
     def host(self) -> "Context":
         """A context on the CPU beside the device; a CPU context is its own."""
         return self
+
+    @property
+    def cards(self) -> "Sequence[Context]":
+        """A context on each card of its system, by rank; without a system, only this one."""
+        return [self]
 
     @cached_property
     def pinned_host(self) -> "Context":
@@ -200,7 +205,7 @@ class Context:
         )
 
     def copy(self, destination: Operand, source: Operand, *, blocking: bool = False) -> None:
-        """Queue a copy within the device, or between it and `ctx.host` or `ctx.pinned_host`.
+        """Queue a copy within the device, or to or from its host or another card of its system.
 
         With `blocking`, the host then waits for the current stream.
         """
@@ -255,6 +260,8 @@ class Context:
         device = self.device
         if device.is_cpu:
             return device.streams.host
+        if device.rank and device.system.spec:
+            name = f"card{device.rank}_{name or f'stream{next(device.stream_numbers)}'}"
         return device.streams.create(name, self._busy, device.number)
 
     @contextmanager

@@ -14,7 +14,7 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.layouts import MemoryDesc
 from xpusim.memory.tensor import Tensor
 from xpusim.numerics.arrays import Array
-from xpusim.sim.work import Streaming, Transfer, Work
+from xpusim.sim.work import COPY_ENGINE, PEER, Collective, Streaming, Transfer, Work
 
 
 def upload(device: Device, tensor: Tensor, fill: Callable[[Array], None]) -> None:
@@ -91,6 +91,10 @@ def queued_copy(device: Device, dst: Region, src: Region, *, blocking: bool = Fa
         read = Region(src.buffer, walked.shape, src.strides)
     work: Work = elementwise_work(src.dtype, 0, walked, read)
     own_src, own_dst = (device.owns(region.buffer.allocation) for region in (src, dst))
+    if own_src != own_dst:
+        other = getattr((src if own_dst else dst).buffer.ref.owner, "device", None)
+        if other and other.is_peer_of(device):
+            return peer_copy(device, other, dst, src)
     if own_src != own_dst and not device.is_cpu:
         pinned = getattr((src if own_dst else dst).buffer.ref.owner, "_pins_memory", False)
         work = Transfer(nbytes, "to_device" if own_dst else "to_host", pinned, blocking)
@@ -99,6 +103,23 @@ def queued_copy(device: Device, dst: Region, src: Region, *, blocking: bool = Fa
         name, work, lambda src, dst: np.copyto(dst, src.reshape(dst.shape)), elementwise=True
     )
     return request.on(reads={"src": src}, writes={"dst": dst})
+
+
+def peer_copy(
+    device: Device, other: Device, dst: Region, src: Region, name: str = "copy_peer"
+) -> Request:
+    """A copy by this card's copy engine, over the link between it and the other."""
+    ranks = device.rank, other.rank
+    pair = device.system.with_room_for(max(ranks) + 1).group_of(ranks)
+    work = Collective("send_recv", src.size * src.dtype.itemsize, pair, COPY_ENGINE)
+    source, target = (PEER, "dst") if other.owns(src.buffer.allocation) else ("src", PEER)
+
+    def move(**arrays: Array) -> None:
+        into = arrays[target]
+        np.copyto(into, arrays[source].view(into.dtype).reshape(into.shape))
+
+    request = Request(name, work, move, elementwise=True, peer=other)
+    return request.on(reads={source: src}, writes={target: dst})
 
 
 def _array_copy(device: Device, region: Region, *, to_device: bool) -> Work:

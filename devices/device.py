@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from itertools import count
+from typing import Any, Literal, TypeAlias
 
-from xpusim.configs import DeviceSpec
-from xpusim.configs.systems import SystemSpec
+from xpusim.configs import DeviceSpec, SystemSpec, load_system
 from xpusim.devices.checks.collector import Checks, Mode
 from xpusim.devices.checks.host_buffers import HostBuffers
 from xpusim.devices.checks.races import Races
@@ -28,7 +28,7 @@ _SHAPE_TENSOR_BYTES = 1024
 
 
 class System:
-    """One host thread with its devices, their streams, their sanitizer and their log of events.
+    """One host with its devices, their streams, their sanitizer and their log of events.
 
     With `values=False` it estimates: buffers have shape, type and address, but no storage. At
     `precision="float32"` nothing is quantised, though the cost is still the device's own. In an
@@ -57,6 +57,9 @@ class System:
         self.spec: SystemSpec | None = None
         # Whether that spec is only the usual one, which grows with the cards that are used.
         self.is_implied = False
+        # A context for each of the spec's cards, and the collectives that wait for their peers.
+        self.cards: Sequence[Any] = ()
+        self.exchange: object = None
         self.user_calls = 0
         # While an operator is being recorded, its launches as they were asked for, by number.
         self.requests: dict[int, Request] | None = None
@@ -64,6 +67,15 @@ class System:
     def add(self, spec: DeviceSpec, *, is_host: bool = False) -> "Device":
         self.devices.append(Device(self, len(self.devices), spec, is_host))
         return self.devices[-1]
+
+    def with_room_for(self, cards: int) -> SystemSpec:
+        """Its spec, or where it was given none, its first card's usual system for so many."""
+        if self.spec is None or (self.is_implied and self.spec.cards < cards):
+            card = self.devices[0].spec
+            node = load_system(card).cards_per_node
+            whole_nodes = cards if cards <= node else -(-cards // node) * node
+            self.spec, self.is_implied = load_system(card, whole_nodes), True
+        return self.spec
 
     def trace(self) -> Trace:
         """All that has happened since the last reset."""
@@ -99,11 +111,14 @@ class Device:
         self.system, self.number, self.spec = system, number, spec
         self.values, self.precision = system.values, system.precision
         self.log, self.streams, self.checks = system.log, system.streams, system.checks
+        # Its place among the system's cards.
+        self.rank = 0 if is_host else number - (system.host is not None)
         self.is_cpu = spec.kind == "cpu"
         self.machine = describe(spec, HOST_PREFIX * is_host)
         self.memories = Memories(number, spec, is_host)
         self.gm, self.l3 = self.memories.gm, self.memories.l3
         self.faults = self.checks.faults_of(0 if is_host else number, spec.kind)
+        self.stream_numbers = count()
         self.allocation_requests = 0
         self.failed_allocations = 0
         # Whether a request for memory has been given None, and nothing has been launched since.
@@ -127,6 +142,12 @@ class Device:
     def computes(self, dtype: DType, nbytes: int) -> bool:
         """An estimate still computes small integer tensors, since shapes may depend on them."""
         return self.values or (nbytes <= _SHAPE_TENSOR_BYTES and not dtype.is_float)
+
+    def is_peer_of(self, other: "Device") -> bool:
+        """Whether both are cards of one kind in one system, which links can therefore join."""
+        first = self.system.devices[0].spec.name
+        alike = self.spec.name == other.spec.name == first
+        return alike and self.system is other.system and not self.is_cpu
 
     def owns(self, allocation: Allocation) -> bool:
         root = allocation.grant.space.root

@@ -15,6 +15,7 @@ from xpusim.memory.buffer import Buffer
 from xpusim.memory.origins import Origin
 from xpusim.numerics.arrays import Array
 from xpusim.sim.trace import FOREIGN, Launch, Task, View
+from xpusim.sim.work import PEER
 
 # A launch that strays further than this outside an allocation is not computed at all.
 _MAX_STRAY_BYTES = 2**26
@@ -64,6 +65,8 @@ def record(
         else:
             is_known = any(each.owns(allocation) for each in device.system.devices)
             numbers.append(allocation.number if is_known else FOREIGN)
+            if task.views[index].writes and task.views[index].operand == PEER:
+                allocation.written_on.add(stream.name)
     stream.advance(number := log.take_number())
     starts, origin = log.shared(tuple(offsets)), log.shared(origin)
     log.record(Launch(number, device.number, stream.name, task, tuple(numbers), starts, origin))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from xpusim.memory.allocation import Allocation, Ending
 from xpusim.memory.origins import Site
-from xpusim.sim.trace import Alloc, Free, NewContext, Task, TraceEvent
+from xpusim.sim.trace import Alloc, Free, HostThread, NewContext, Task, TraceEvent
 
 T = TypeVar("T", bound=Hashable)
 
@@ -27,6 +27,8 @@ class EventLog:
         self.resident: list[NewContext | Alloc] = []
         self.tasks: dict[Hashable, Task] = {}
         self.holds_drops = False
+        # The host thread whose events are being recorded, and how many there have been.
+        self.thread, self._threads = 0, 1
         self._events: list[TraceEvent] = []
         self._shared: dict[Any, Any] = {}
         # The collector can drop a tensor in the middle of anything, so its release is queued.
@@ -42,6 +44,15 @@ class EventLog:
         if self._dropped:
             self.release_dropped()
         self._events.append(event)
+
+    def new_thread(self) -> int:
+        self._threads += 1
+        return self._threads - 1
+
+    def switch_thread(self, number: int) -> None:
+        if number != self.thread:
+            self.thread = number
+            self.record(HostThread(number))
 
     def take_number(self) -> int:
         self.next_number += 1
@@ -77,7 +88,10 @@ class EventLog:
         return [*self.contexts, *(event for event, _ in self.live.values())]
 
     def reset(self) -> None:
-        self.resident, self._events = self.present(), []
+        self.resident, self._events = (
+            self.present(),
+            [HostThread(self.thread)] if self.thread else [],
+        )
         self.tasks, self._shared = {}, {}
 
     def release(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -87,6 +87,8 @@ class Request:
     origin: Origin = field(default_factory=current_origin)
     # The kinds of finding that were allowed where a recorded request was made.
     allowed: frozenset[Kind] = frozenset()
+    # Another card, whose memory it may reach over their link.
+    peer: Any = None
 
     @property
     def site(self) -> Site | None:

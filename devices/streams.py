@@ -59,6 +59,13 @@ class Stream:
         self.clock, self._event = self.clock.merged(event.clock), None
         self.busy.add(self)
 
+    def learn(self, clock: VectorClock) -> None:
+        """Its later launches come after these others, for a reason that is not a wait."""
+        self.know_only(self.clock.merged(clock))
+
+    def know_only(self, clock: VectorClock) -> None:
+        self.clock, self._event = clock, None
+
     def advance(self, number: int) -> None:
         """Queue a launch."""
         self._tail, self.latest, self._event = (number,), number, None
@@ -106,10 +113,16 @@ class Streams:
         for target in targets:
             self.require_own(target)
             if isinstance(target, Stream):
-                if target not in target.busy:
+                # Another thread's wait for a stream tells this one nothing.
+                is_new = (
+                    self.log.thread
+                    and target is not host
+                    and host.clock[target.index] < target.latest
+                )
+                if target not in target.busy and not is_new:
                     seen += target._tail
                     continue
-                target.busy.remove(target)
+                target.busy.discard(target)
             event = target.record()
             after += event.after
             known = host.record().clock

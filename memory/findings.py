@@ -51,6 +51,9 @@ class Kind(StrEnum):
     TUNED_IN_PLACE = "tuned-in-place"
     LAUNCH_LIMIT = "launch-limit"
     FAILED_ASSERTION = "failed-assertion"
+    COLLECTIVE_MISMATCH = "collective-mismatch"
+    COLLECTIVE_ORDER = "collective-order"
+    DEADLOCK = "deadlock"
 
 
 _WARNINGS = (
@@ -78,7 +81,8 @@ _HINTS = {
     Kind.HOST_POINTER: "Upload it with ctx.to_device, or ctx.copy it into device memory.",
     Kind.HOST_DEREFERENCE: "Only xpu_memcpy, in the right direction, xpu_free and primitives may "
     "be given device memory.",
-    Kind.WRONG_DEVICE: "Pass it through the host: ctx.to_device(tensor.numpy()).",
+    Kind.WRONG_DEVICE: "Copy it with ctx.copy if both cards are in one system, or else pass it "
+    "through the host: ctx.to_device(tensor.numpy()).",
     Kind.MISALIGNED: "Round the offset up to the alignment.",
     Kind.OVERLAP: "Write to separate memory; only an elementwise launch may work exactly in place.",
     Kind.SHORT_MAX_BUFFER: "Size it by ctx.spec.max_buffer_floats.",
@@ -111,6 +115,11 @@ _HINTS = {
     Kind.LAUNCH_LIMIT: "Put the longest axis of the grid first, or use larger tiles; keep "
     "num_warps within a block's threads.",
     Kind.FAILED_ASSERTION: "Mend the input or the index that the assertion guards.",
+    Kind.COLLECTIVE_MISMATCH: "Give every rank the same size, type, reduction and root, padding "
+    "a short one, and make the calls in the same order.",
+    Kind.COLLECTIVE_ORDER: "Make every rank call the same collectives in the same order.",
+    Kind.DEADLOCK: "Make every rank call it. Put calls that must run at once, or that one thread "
+    "makes for several ranks, inside `with comm.grouped():`.",
 }
 # Where the finding is in a tile kernel's program.
 _PROGRAM_RACE_HINT = "Give each element to one program, use atomics, or split the launch in two."
@@ -154,6 +163,8 @@ _CPP_HINTS = {
     Kind.SHORT_MAX_BUFFER: "Size it by ctx->max_ptr_size().",
     Kind.WRITE_WRITE_RACE: _CPP_RACE_HINT,
     Kind.READ_WRITE_RACE: _CPP_RACE_HINT,
+    Kind.DEADLOCK: "Make every rank call it. Put calls that must run at once, or that one thread "
+    "makes for several ranks, between bkcl_group_start and bkcl_group_end.",
     Kind.MISSING_WAIT: "xpu_memcpy waits for no stream; call xpu_wait on that stream first.",
 }
 _CPP_HINTS[Kind.OUT_OF_BOUNDS_WRITE] = _CPP_HINTS[Kind.OUT_OF_BOUNDS_READ]

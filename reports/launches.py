@@ -108,6 +108,8 @@ class LaunchRows:
             waits_for=[],
             step_phase=None,
             kernel=kernel_of(priced, spans),
+            card=self._trace.rank(device),
+            sent_bytes={} if task.name == "recv" else cost.sent_bytes,
         )
         return row.defer(advice=cache(partial(_advice, priced, in_model)))
 

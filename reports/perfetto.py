@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from xpusim.reports.schema import BufferReport, LaunchReport, ReportData
+from xpusim.reports.wording import unprefixed
 from xpusim.reports.wording_pytorch import phases
+from xpusim.reports.wording_system import link_names
 
 _Event = dict[str, Any]
 _PROCESS = 1
@@ -28,8 +30,9 @@ def as_trace(report: ReportData) -> str:
     track = _Tracks()
     events = list(_layer_events(report, track))
     events += _pytorch_events(report, track) if report.pytorch else ()
-    for launch in report.launches:
+    for launch in sorted(report.launches, key=attrgetter("card")):
         events += _launch_events(launch, track)
+    events += _exposed_events(report, track) if report.system else ()
     _keep_apart(events)
     events += _arrows(report, track)
     events += _counters(report)
@@ -43,6 +46,8 @@ def as_trace(report: ReportData) -> str:
     )
     if report.pytorch:
         totals |= report.model_dump(include={"pytorch"})
+    if report.system:
+        totals |= report.model_dump(include={"system"})
     if report.stopped_by:
         totals |= report.model_dump(include={"stopped_by", "shortage"})
         mark = {"name": "stopped early", "ph": "i", "s": "p", "pid": _PROCESS}
@@ -109,11 +114,28 @@ def _launch_events(launch: LaunchReport, track: _Tracks) -> Iterator[_Event]:
     args = launch.model_dump(include=shown, exclude_none=True)
     for level, traffic in launch.traffic.items():
         args |= {f"{level}_{key}": nbytes for key, nbytes in traffic}
+    args |= {f"{link}_sent_bytes": nbytes for link, nbytes in launch.sent_bytes.items()}
     yield _slice(launch.name, "launch", launch.start_us, launch.end_us, args) | track(launch.stream)
     for span in launch.kernel.spans if launch.kernel else ():
         start, end = launch.times_of(span)
         piece = _slice(span.name, span.track, start, end, {"line": span.line})
         yield piece | track(launch.stream, f"busiest unit's {span.track}")
+
+
+def _exposed_events(report: ReportData, track: _Tracks) -> Iterator[_Event]:
+    """For each card, the times during which it communicates and computes nothing."""
+    links = link_names(report)
+    edges: dict[int, list[tuple[float, bool, int]]] = defaultdict(list)
+    for launch in (each for each in report.launches if not each.engine.startswith("host_")):
+        talks = unprefixed(launch.engine) in links
+        edges[launch.card] += [(_ns(launch.start_us), talks, 1), (_ns(launch.end_us), talks, -1)]
+    for card, changes in sorted(edges.items()):
+        running = {True: 0, False: 0}
+        for (start, talks, step), (end, *_) in pairwise(sorted(changes)):
+            running[talks] += step
+            if running[True] and not running[False] and end > start:
+                where = track(f"card {card}", "communication not hidden")
+                yield _slice("not hidden", "communication", start, end, {}) | where
 
 
 def _arrows(report: ReportData, track: _Tracks) -> Iterator[_Event]:
@@ -136,6 +158,13 @@ def _counters(report: ReportData) -> Iterator[_Event]:
             if level in each.traffic and _ns(each.duration_us)
         )
         yield from _counter(f"{level} bandwidth", "GB/s", _summed(rates))
+    sending: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
+    for each in (each for each in report.launches if _ns(each.duration_us)):
+        for link, nbytes in each.sent_bytes.items():
+            rate = nbytes / each.duration_us / 1e3
+            sending[f"card {each.card} {link} bandwidth"].append((each.start_us, each.end_us, rate))
+    for name, spans in sending.items():
+        yield from _counter(name, "GB/s", _summed(spans))
 
 
 def _counter(name: str, unit: str, values: Mapping[float, float]) -> Iterator[_Event]:

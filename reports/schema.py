@@ -6,6 +6,7 @@ from xpusim.memory.origins import StepPhase
 from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.reports.quantities import Amount, Count, Difference, Gain
 from xpusim.reports.schema_pytorch import TorchReport
+from xpusim.reports.schema_system import SystemReport
 from xpusim.sim.trust import Basis
 
 SCHEMA_VERSION = 1
@@ -121,6 +122,9 @@ class LaunchReport(DeferredRecord):
     kernel: KernelReport | None = None
     # In a PyTorch program, where `layer` is the module.
     step_phase: StepPhase | None = None
+    # Its card's rank, and the bytes that it sends over each link to other cards.
+    card: Count = 0
+    sent_bytes: dict[str, Count] = {}
 
     @property
     def end_us(self) -> float:
@@ -319,6 +323,7 @@ class ReportData(DeferredRecord):
     shortage: ShortageReport | None = None
     pytorch: TorchReport | None = None
     module: ModuleReport | None = None
+    system: SystemReport | None = None
 
     @property
     def title(self) -> str:

@@ -27,6 +27,7 @@ def launches_as_csv(report: ReportData) -> str:
     fields = ["name", "operator", "stream", "start_us", "duration_us", "cycles", "bound_by"]
     fields += ["layer"] * (report.model is not None or any(each.layer for each in report.launches))
     fields += ["step_phase", "location"] * (report.pytorch is not None)
+    fields += ["card"] * (report.system is not None)
     stop = {"stopped_by": report.stopped_by} if report.stopped_by else {}
     traffic = [(level, key) for level in report.memory for key in Traffic.model_fields]
     text = io.StringIO()

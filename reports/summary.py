@@ -16,6 +16,7 @@ from xpusim.reports.module_step import reported_step
 from xpusim.reports.pytorch import describe_pytorch
 from xpusim.reports.report import Report
 from xpusim.reports.schema import FindingReport, LevelReport, ModuleReport, microseconds
+from xpusim.reports.system import describe_system
 from xpusim.sim.memories import qualified
 from xpusim.sim.placing import on_device, place
 from xpusim.sim.pricing import machines_of
@@ -113,6 +114,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         sources=_sources(timeline, trace.findings),
         pytorch=pytorch,
         module=module,
+        system=trace.system and describe_system(shown, trace.system, timeline, memory),
     )
     return report.defer(
         launches=lambda: rows.counted,
@@ -126,7 +128,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
 def _notes(trace: Trace) -> Iterator[str | None]:
     machines, seen = machines_of(trace), set[tuple[Task, int]]()
     for number, (spec, _) in enumerate(trace.devices):
-        if prefix := trace.prefix(number):
+        if (prefix := trace.prefix(number)) and not (trace.system and spec.name == trace.spec.name):
             yield f"Names that start with {prefix} are those of a further card: {spec.name}."
     for event in trace.events:
         if type(event) is Note:

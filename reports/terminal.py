@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
+from xpusim.configs.groups import name_ranks
 from xpusim.configs.units import format_size
-from xpusim.reports import wording, wording_pytorch
+from xpusim.reports import wording, wording_pytorch, wording_system
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
@@ -39,6 +40,7 @@ def as_text(report: ReportData) -> str:
 def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
     yield plain(report.title, "bold")
     yield labelled(_headline(report))
+    shown = wording_system.own_levels(report)
     yield table(
         ["Memory", ">Peak", ">Capacity", ">Read", ">Written"],
         [
@@ -47,8 +49,13 @@ def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
                 *map(format_size, (m.peak_bytes, m.capacity_bytes, m.read_bytes, m.written_bytes)),
             ]
             for name, m in report.memory.items()
+            if name in shown
         ],
     )
+    if (system := report.system) and (system.communication_us or len(system.simulated) > 1):
+        yield table(wording_system.CARD_COLUMNS, wording_system.card_rows(system))
+        if links := wording_system.link_rows(report, system):
+            yield table(wording_system.LINK_COLUMNS, links)
     if report.model:
         yield from model_sections(report, report.model)
     elif report.launches and not (report.pytorch and report.pytorch.steps):
@@ -118,6 +125,8 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
         yield from model_headline(report, report.model)
     if report.pytorch:
         yield from wording_pytorch.headline(report, report.pytorch)
+    if report.system:
+        yield from wording_system.headline(report, report.system)
     if report.host_us:
         yield (
             "Host",
@@ -125,11 +134,11 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
         )
     if staging := [f"{phase} {format_us(us)}" for phase, us in report.staging_us.items() if us]:
         yield "Staging", f"{', '.join(staging)} (not in the latency)"
-    if report.operations:
-        yield (
-            "Operations",
-            ", ".join(f"{n:,} on {engine}" for engine, n in report.operations.items()),
-        )
+    operations = Counter[str]()
+    for engine, count in report.operations.items():
+        operations[wording.unprefixed(engine) if report.system else engine] += count
+    if operations:
+        yield "Operations", ", ".join(f"{n:,} on {engine}" for engine, n in operations.items())
     if report.findings:
         counts = Counter(finding.severity for finding in report.findings)
         yield (
@@ -182,20 +191,31 @@ def _explanation(launch: LaunchReport) -> RenderableType:
 
 
 def _launches(launches: list[LaunchReport]) -> RenderableType:
+    several, listed = any(launch.card for launch in launches), launches
+    # Launches that only differ in their card share a row.
+    cards: dict[int, list[int]] = {}
+    if several:
+        alike: dict[object, list[LaunchReport]] = {}
+        for each in launches:
+            key = each.name, round(each.start_us, 3), round(each.duration_us, 3)
+            alike.setdefault(key, []).append(each)
+        listed = [first for first, *_ in alike.values()]
+        cards = {id(own[0]): sorted({each.card for each in own}) for own in alike.values()}
     rows = table(
-        ["Launch", ">Start", ">Time", ">Cycles", "Bound by", "Tile"],
+        ["Launch", *["Card"] * several, ">Start", ">Time", ">Cycles", "Bound by", "Tile"],
         [
             [
                 launch.name,
+                *([name_ranks(cards[id(launch)])] if several else []),
                 format_us(launch.start_us),
                 format_us(launch.duration_us),
                 f"{launch.cycles:,}",
-                launch.bound_by,
+                wording.unprefixed(launch.bound_by),
                 str(launch.plan.get("tile", "")).partition("/")[0],
             ]
-            for launch in _longest(launches)
+            for launch in _longest(listed)
         ],
     )
-    if len(launches) <= _MAX_LAUNCHES:
+    if len(listed) <= _MAX_LAUNCHES:
         return rows
-    return Group(rows, plain(f"The longest {_MAX_LAUNCHES} of {len(launches):,}; --csv has all."))
+    return Group(rows, plain(f"The longest {_MAX_LAUNCHES} of {len(listed):,}; --csv has all."))

@@ -1,7 +1,8 @@
 """Sentences that the terminal and the page share."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Literal
 
 from xpusim.configs.units import format_size
@@ -18,7 +19,15 @@ _BASIS_OF_WORK = {
     "extrapolated": "90%; this work extrapolated, though other work was measured on this device",
     "assumed": "assumed: the device is validated, but not for this work",
 }
-_WAITS = ("launch", "latency", "row_latency", "fetch_latency", "plan_blocks", "other")
+_WAITS = (
+    "launch",
+    "latency",
+    "row_latency",
+    "fetch_latency",
+    "plan_blocks",
+    "link_latency",
+    "other",
+)
 _MEMORIES = ("gm", "l2", "l3", "llc", "_port", "link", "transforms", "to_nhwc", "split_k")
 _COPIES = (
     *("partial_results", "sort_passes", "transposes", "repack_weights", "page_faults"),
@@ -39,10 +48,20 @@ def _unmeasured(report: ReportData) -> list[str]:
     return list(dict.fromkeys(each.name for each in report.launches if each.basis != "validated"))
 
 
-def bound_kind(bound_by: str) -> Literal["compute", "memory", "latency"]:
-    if bound_by in _WAITS:
+def bound_kind(
+    bound_by: str, links: Container[str] = ()
+) -> Literal["compute", "memory", "latency"]:
+    """The links between cards count as memory."""
+    if (bound_by := unprefixed(bound_by)) in _WAITS:
         return "latency"
+    if bound_by in links:
+        return "memory"
     return "memory" if bound_by.endswith(_MEMORIES + _COPIES + _ON_CHIP) else "compute"
+
+
+def unprefixed(name: str) -> str:
+    """A further card's memory, engine or link by the name that the first card's has."""
+    return re.sub(r"^card\d+_", "", name)
 
 
 def explanation(launch: LaunchReport) -> dict[str, str]:
@@ -53,6 +72,9 @@ def explanation(launch: LaunchReport) -> dict[str, str]:
     details = {
         "plan": ", ".join(f"{key} {value}" for key, value in launch.plan.items()),
         "busy": ", ".join(f"{unit} {format_us(us)}" for unit, us in units if us),
+        "sends": ", ".join(
+            f"{format_size(n)} over {link}" for link, n in launch.sent_bytes.items()
+        ),
         "roofline": roofline,
         "basis": launch.basis,
     }

@@ -26,7 +26,7 @@ from xpusim.numerics.arrays import Array
 from xpusim.reports import Report
 from xpusim.reports.layers import GraphFacts
 from xpusim.reports.summary import report_of
-from xpusim.runner import scripts
+from xpusim.runner import scripts, systems
 from xpusim.runner.inputs import Shaped, Stored
 from xpusim.runner.module_targets import ModuleTarget, gives_module, is_module
 from xpusim.runner.options import (
@@ -162,7 +162,10 @@ class Model:
             raise InvalidArgument("Model takes a model's file; give a module to runner.run.")
         refuse_module_options(options, "this model")
         self._model = Path(model) if isinstance(model, str) else model
-        self._spec = load_spec(device or USUAL_DEVICE["xpu"], options.get("overrides"))
+        self._spec = load_spec(
+            device or systems.card_of(options) or USUAL_DEVICE["xpu"],
+            systems.card_overrides(options),
+        )
         self._options = options
         self._job: ModelJob | None = None
 
@@ -194,6 +197,7 @@ def _user_code(options: Options) -> Iterator[ExitStack]:
 
 def start(what: TargetLike, device: DeviceLike | None, options: Options, *, values: bool) -> Result:
     """As `run`, but a job that runs out of device memory gives a result too."""
+    device = device or systems.card_of(options)
     with _user_code(options) as stack:
         attributes = options.get("attrs", {})
         if callable(what):
@@ -205,10 +209,13 @@ def start(what: TargetLike, device: DeviceLike | None, options: Options, *, valu
             return _start_model(model, device, options, values)
         else:
             target = _resolve(str(what), attributes, stack)
+            script = scripts.split_target(str(what))
+            if script and options.get("cards") is None and not options.get("system"):
+                options = options | Options(cards=scripts.named_cards(script[0]))
         if isinstance(target, ModuleTarget):
             return _start_module(target, device, options, values)
         refuse_model_options(options, target.name)
-        spec = load_spec(device or require_device(target), options.get("overrides"))
+        spec = load_spec(device or require_device(target), systems.card_overrides(options))
 
         def call(ctx: Context) -> dict[str, Tensor]:
             return target.call(ctx, _arguments(ctx, target, options))
@@ -229,7 +236,8 @@ def _start_module(
     target: ModuleTarget, device: DeviceLike | None, options: Options, values: bool
 ) -> Result:
     check_module_options(options, target.name)
-    spec = load_spec(device or target.usual_device, options.get("overrides"))
+    spec = load_spec(device or target.usual_device, systems.card_overrides(options))
+    systems.system_for(spec, options)  # an impossible one is refused before the work is done
     require_torch()
     from xpusim.runner.modules import run_module
 
@@ -246,7 +254,7 @@ def _start_model(
     from xpusim.models.program import collector_paused  # operators and scripts start without it
 
     refuse_module_options(options, str(model) if isinstance(model, Path) else "this model")
-    spec = load_spec(device or USUAL_DEVICE["xpu"], options.get("overrides"))
+    spec = load_spec(device or USUAL_DEVICE["xpu"], systems.card_overrides(options))
     with nullcontext() if values else collector_paused():
         planned = _plan(model, spec, options, values=values)
         if isinstance(planned, Result):
@@ -307,7 +315,8 @@ def _execute(
 ) -> Result:
     """An error is raised, unless it is `foreseen`, or a finding or a lack of memory explains it."""
     checks: Mode = "collect" if options.get("checks", True) else "off"
-    ctx: Context = create(spec, values=values, checks=checks, precision=device_precision(options))
+    precision, system = device_precision(options), systems.system_for(spec, options)
+    ctx: Context = create(spec, values=values, checks=checks, precision=precision, cards=system)
     ctx.cpu_fallback = options.get("cpu_fallback", True)
     ctx.blacklist.update(options.get("on_cpu", ()))
     try:
@@ -331,6 +340,8 @@ def _execute(
 
 def _result(target: str, trace: Trace, options: Options, facts: GraphFacts | None) -> Result:
     trace = replace(trace, target=target, precision=precision_of(options))
+    if trace.system is None and (system := systems.system_for(trace.spec, options)):
+        trace = replace(trace, system=system)
     report = report_of(trace, facts)
     if trace.stopped_by is None and (note := _empty_note(report, options)):
         trace = replace(trace, events=[*trace.events, Note(note)])

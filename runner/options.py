@@ -65,6 +65,8 @@ class Options(TypedDict, total=False):
     skip_unknown: bool
     train: str | None
     autocast: str | None
+    cards: int | None
+    system: str | Path | None
     # Whether to work out what each pass, and other sizes of L3, are worth. For a PyTorch module,
     # whether to search for the largest batch.
     what_if: bool

@@ -12,6 +12,7 @@ from pathlib import Path
 from xpusim.configs import DeviceSpec, XPUSpec, load_spec
 from xpusim.devices import InvalidArgument, NotFound, Unimplemented, XPUContext, create
 from xpusim.devices.checks.collector import Mode
+from xpusim.devices.collectives.exchange import CannotProceed
 from xpusim.devices.vendor.xdnn import table
 from xpusim.frontends.cpp.kit import Kit, build_program, installed_kit
 from xpusim.frontends.cpp.paddle.library import Source
@@ -23,7 +24,7 @@ from xpusim.frontends.cpp.toolchain import SOURCE_SUFFIXES, find_tool
 from xpusim.memory.errors import is_own
 from xpusim.reports import Report
 from xpusim.reports.summary import report_of
-from xpusim.runner import pytorch_scripts, scripts
+from xpusim.runner import pytorch_scripts, scripts, systems
 from xpusim.runner.options import Options, device_precision, refuse_model_options
 from xpusim.runner.targets import USUAL_DEVICE
 from xpusim.sim.trace import Trace
@@ -94,7 +95,7 @@ def execute(
     """
     refuse_model_options(options, program)
     if is_module or is_pytorch(program, options.get("load", ())):
-        spec = load_spec(device_of(program, device, (), is_module), options.get("overrides"))
+        spec = load_spec(device_of(program, device, (), is_module), systems.card_overrides(options))
         orders = pytorch_scripts.orders_for(spec, options, values, cards, steps)
         orders = orders._replace(is_module=is_module)
         if largest_batch:
@@ -110,7 +111,8 @@ def execute(
     if not 1 <= cards <= _MAX_CARDS:
         raise InvalidArgument(f"--cards must be from 1 to {_MAX_CARDS}, not {cards}.")
     device = device_of(program, device, options.get("load", ()))
-    ctx = _card(load_spec(device, options.get("overrides")), options, values)
+    ctx = _card(load_spec(device, systems.card_overrides(options)), options, values)
+    cards = _plug_in(ctx, cards, options)
     load = list(map(Source.of, options.get("load", ())))
     sources = [each for each in load if each.is_cpp]
     with ExitStack() as stack:
@@ -155,6 +157,22 @@ def _card(spec: DeviceSpec, options: Options, values: bool) -> XPUContext:
     return ctx
 
 
+def _plug_in(ctx: XPUContext, cards: int, options: Options) -> int:
+    """Give the program its system, in which each die is a rank, and say how many cards it has."""
+    system, dies = ctx.device.system, ctx.spec.dies
+    sized = options if cards == 1 and options.get("system") else options | Options(cards=cards)
+    given = systems.system_for(ctx.spec, sized) if systems.is_described(options) else None
+    if given:
+        cards = given.cards
+        if cards > _MAX_CARDS:
+            raise InvalidArgument(f"A C++ program has at most {_MAX_CARDS} cards; give --cards.")
+    elif cards * dies > 1:  # its last node need not be full
+        given = system.with_room_for(cards)
+    system.spec = given and given.changed(cards_per_node=given.cards_per_node * dies)
+    system.is_implied = False
+    return cards
+
+
 def _executable(program: str, given: Sequence[Source], kit: Kit) -> str:
     path, sources = Path(program), [each.path for each in given]
     if path.suffix.lower() in SOURCE_SUFFIXES:
@@ -177,6 +195,8 @@ def _run(process: Process, session: Session) -> tuple[int, str | None, Exception
         session.serve()
     except Exception as error:
         cause = str(error) if is_own(error) else repr(error)
+        if isinstance(error, CannotProceed) and checks.errors:
+            return 0, cause, None
         return 0, f"At {session.failed_at}: {cause}", error
     status, crash = process.wait(), process.crash()
     stopped_by = session.explain(crash) if crash else None

@@ -14,6 +14,7 @@ from xpusim.runner.module_targets import is_module
 
 MODULE_PREFIX = "xpusim_script_"
 _SCRIPT = re.compile(r"(?P<file>.+\.py)(?::(?P<function>\w*))?", re.IGNORECASE)
+_CARDS_LINE = re.compile(rb"(?im)^\W*#\s*cards\s*:\s*(\d{1,9})\s*$")
 _DEVICE_LINE = re.compile(rb"(?:#|//)\s*device:\s*([^#]*[^#\s])", re.IGNORECASE)
 _IMPORT = re.compile(rb"^[ \t]*(?:import|from)[ \t]+(\w+)", re.MULTILINE)
 
@@ -31,6 +32,12 @@ def named_device(path: Path) -> str | None:
         return None
     name = match[1].decode(errors="replace")
     return str(path.parent / name) if name.endswith(".toml") else name
+
+
+def named_cards(path: Path) -> int | None:
+    """The number on a line of `# cards: N` among the first two."""
+    lines = b"\n".join(_source(path).split(b"\n", 2)[:2])
+    return int(match[1]) if (match := _CARDS_LINE.search(lines)) else None
 
 
 def imported_packages(path: Path) -> set[str]:

@@ -9,6 +9,7 @@ from xpusim.memory.allocators import Arena, BestFit, Grant, PlanKey, PlannedL3, 
 from xpusim.memory.errors import InvalidArgument, ResourceExhausted
 from xpusim.sim.l3_planning import L3Demand
 from xpusim.sim.memories import Memories, block_of, host_of
+from xpusim.sim.rerouting import rerouted
 from xpusim.sim.trace import (
     Alloc,
     DeviceInfo,
@@ -45,7 +46,7 @@ def on_device(
         elif own.kind == kind:
             own = spec or load_spec(own, overrides)
         devices.append(DeviceInfo(under_pytorch(own) if trace.framework else own, is_host))
-    return replace(trace, devices=tuple(devices))
+    return rerouted(replace(trace, devices=tuple(devices)), devices[0].spec)
 
 
 def under_pytorch(spec: DeviceSpec) -> DeviceSpec:

@@ -14,15 +14,18 @@ import simpy
 
 from xpusim.configs.stacks import load_stack
 from xpusim.numerics.arrays import Array
+from xpusim.sim.meetings import Stretch, demands, stretches
 from xpusim.sim.pricing import PlacedTask, price
 from xpusim.sim.sharing import SharedResources
 from xpusim.sim.trace import (
     HOST_STREAM,
     Call,
     HostDelay,
+    HostThread,
     HostWait,
     Launch,
     Milestone,
+    Rendezvous,
     Trace,
     TraceEvent,
     Wait,
@@ -111,6 +114,8 @@ def schedule(trace: Trace) -> Timeline:
 
 
 def schedule_priced(trace: Trace, launches: list[Launch], priced: list[PlacedTask]) -> Timeline:
+    if trace.system and any(type(each) in (Rendezvous, HostThread) for each in trace.events):
+        return _Together(trace, launches, priced).run()
     try:
         return _OneAtATime(trace, launches, priced).run()
     except _Overlap:
@@ -168,6 +173,7 @@ class _Scheduler(ABC):
     def _host(self, events: Sequence[TraceEvent], awaited: Container[int]) -> _Process:
         trace, stack = self._trace, load_stack(self._trace.spec.host.stack)
         marks, tails, index, depth = self._marks, self._tails, self._index, self._depth
+        queued = self._queued
         for event in events:
             if type(event) is Call:
                 depth = max(0, depth - event.returns)
@@ -184,9 +190,9 @@ class _Scheduler(ABC):
                 if counts:
                     tails[stream] = self._start(index, tails.get(stream))
                     if stack.queue_depth:
-                        self._queued.append(tails[stream])
-                        if len(self._queued) > stack.queue_depth:
-                            yield self._until([self._queued.popleft()])
+                        queued.append(tails[stream])
+                        if len(queued) > stack.queue_depth:
+                            yield self._until([queued.popleft()])
                     if stack.driver:
                         yield self._delay(self._priced[index].spec.launch.issue)
                 if stream in tails:
@@ -308,3 +314,51 @@ class Contending(_Scheduler):
         for mark in marks:  # noqa: UP028 (SimPy sends values, which a list cannot take)
             yield mark
         return self.now
+
+
+class _Together(Contending):
+    """A schedule of cards that meet in collectives, and of the host threads that feed them."""
+
+    def __init__(self, trace: Trace, launches: list[Launch], priced: list[PlacedTask]) -> None:
+        super().__init__(trace, launches, priced)
+        env = self._env
+        self._pools: dict[int, SharedResources] = defaultdict(lambda: SharedResources(env))
+        self._over: dict[Stretch, simpy.Event] = defaultdict(env.event)
+        # For each part of a collective: all its parts, those that have started, and its end.
+        self._meetings: dict[int, tuple[list[int], list[int], simpy.Event]] = {}
+        indices = {launch.number: index for index, launch in enumerate(launches)}
+        for event in trace.events:
+            if type(event) is Rendezvous:
+                parts = [indices[number] for number in event.launches if number in indices]
+                self._meetings |= dict.fromkeys(parts, (parts, [], env.event()))
+
+    def _host(self, events: Sequence[TraceEvent], awaited: Container[int]) -> _Process:
+        threads: dict[int, list[Stretch]] = defaultdict(list)
+        for stretch in stretches(events):
+            threads[stretch.thread].append(stretch)
+        yield self._env.all_of(
+            [self._env.process(self._thread(t, awaited)) for t in threads.values()]
+        )
+
+    def _thread(self, own: list[Stretch], awaited: Container[int]) -> _Process:
+        depth, queued = 0, deque[Any]()
+        for stretch in own:
+            if stretch.after:
+                yield self._env.all_of([self._over[each] for each in stretch.after])
+            self._index, self._depth, self._queued = stretch.first_launch, depth, queued
+            yield from super()._host(stretch.events, awaited)
+            depth = self._depth
+            self._over[stretch].succeed()
+
+    def _execute(self, index: int) -> _Process:
+        start, env = self.now, self._env
+        parts, started, end = self._meetings.get(index) or ([index], [], env.event())
+        started.append(index)
+        if len(started) == len(parts):
+            costs = [(self._launches[each], self._priced[each].cost) for each in parts]
+            yield env.timeout(max(cost.fixed_seconds for _, cost in costs))
+            shares = demands(self._trace, costs)
+            yield env.all_of([self._pools[owner].run(cost) for owner, cost in shares])
+            end.succeed()
+        yield end
+        self._ran(index, start, self.now)

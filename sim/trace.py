@@ -6,6 +6,8 @@ the timeline and the report are all functions of a trace.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
 from typing import Literal, NamedTuple, TypeAlias
 
 from xpusim.configs import DeviceSpec
@@ -95,6 +97,27 @@ class HostWait:
     after: tuple[int, ...]
     redundant: bool = False
     by_allocator: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Rendezvous:
+    """The launches, by number, that are one collective. None gets going until all have started."""
+
+    launches: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class HostThread:
+    """The events that follow are those of the host's thread with this number. The first is 0."""
+
+    number: int
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadWait:
+    """A host thread's pause until these others have done all that comes before in the trace."""
+
+    threads: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -302,6 +325,9 @@ TraceEvent: TypeAlias = (
     Launch
     | Wait
     | HostWait
+    | Rendezvous
+    | HostThread
+    | ThreadWait
     | Call
     | NewContext
     | Workspace
@@ -371,9 +397,16 @@ class Trace:
 
     def prefix(self, device: int) -> str:
         """What a report puts before the names of a further card's levels and engines."""
-        if device == 0 or self.devices[device].is_host:
-            return ""
-        return f"card{sum(not each.is_host for each in self.devices[:device])}_"
+        return f"card{rank}_" if device and (rank := self.rank(device)) else ""
+
+    def rank(self, device: int) -> int:
+        """A device's place among the cards, or 0 for their host."""
+        return self._ranks[device]
+
+    @cached_property
+    def _ranks(self) -> list[int]:
+        cards = count()
+        return [0 if each.is_host else next(cards) for each in self.devices]
 
     def __repr__(self) -> str:
         return f"Trace({self.spec.name}, {len(self.events):,} events)"

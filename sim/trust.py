@@ -12,7 +12,7 @@ from xpusim.sim.machine import Machine
 from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.timeline import Timeline
-from xpusim.sim.work import Collective
+from xpusim.sim.work import COPY_ENGINE, Collective
 
 Basis: TypeAlias = Literal["validated", "extrapolated", "assumed"]
 
@@ -96,7 +96,7 @@ def collective_trust(work: Collective) -> Trust:
         return _OTHER_MACHINE
     if not kinds or "xpulink" in kinds:
         return _ASSUMED
-    is_measured_work = work.op in _MEASURED_COLLECTIVES and work.library != "copy"
+    is_measured_work = work.op in _MEASURED_COLLECTIVES and work.library != COPY_ENGINE
     if work.library == "sglang" or work.op == "send_recv" or kinds != {"nvswitch"}:
         in_range = False  # each was measured on only some of the cards, or over some of the sizes
     else:

@@ -205,6 +205,8 @@ class Transfer:
     blocking: bool = False
 
 
+# The `library` of a copy between two cards, and the name of its operand on the other card.
+COPY_ENGINE, PEER = "copy engine", "peer"
 CollectiveOp: TypeAlias = Literal[
     "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "send_recv"
 ]

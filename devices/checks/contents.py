@@ -17,7 +17,7 @@ from xpusim.memory.shadow import Content, Image
 from xpusim.memory.strides import Strided
 from xpusim.memory.tensor import Tensor
 from xpusim.numerics.arrays import Array, Shape
-from xpusim.sim.work import Permutation, Streaming, Transfer
+from xpusim.sim.work import Collective, Permutation, Streaming, Transfer
 
 # The permutation that takes each plain layout to the other.
 _TO_OTHER = {Layout.NCHW: (Layout.NHWC, (0, 2, 3, 1)), Layout.NHWC: (Layout.NCHW, (0, 3, 1, 2))}
@@ -170,6 +170,8 @@ def _count(region: Region, hit: Hit) -> str:
 
 def _only_moves(request: Request) -> bool:
     work = request.work
+    if isinstance(work, Collective):
+        return work.op not in ("all_reduce", "reduce_scatter")
     return isinstance(work, Transfer) or (isinstance(work, Streaming) and work.ops == 0)
 
 

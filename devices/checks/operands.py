@@ -90,6 +90,8 @@ def _reachable(checks: Checks, device: Launcher, request: Request, access: Acces
         isinstance(request.work, Transfer) and device.host.owns(allocation)
     ):
         return True
+    if request.peer and request.peer.owns(allocation):
+        return True
     owner = access.region.buffer.ref.owner.spec
     if owner.kind == "cpu" and device.spec.kind != "cpu" and not isinstance(request.work, Transfer):
         checks.report(Kind.HOST_POINTER, f"{subject(request, access)} in host memory.", allocation)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xpusim.configs import SystemSpec, load_system
+from xpusim.configs import SystemSpec
 from xpusim.configs.collectives import check_library
 from xpusim.configs.groups import Group
 from xpusim.devices.collectives.arguments import check_reduction, whole_bytes
@@ -16,12 +16,7 @@ from xpusim.sim.work import Collective, CollectiveOp
 
 def system_of(ctx: Context, cards: int = 1) -> SystemSpec:
     """The system that a context was made in, or else its card's usual one with room for `cards`."""
-    system = ctx.device.system
-    if system.spec is None or (system.is_implied and system.spec.cards < cards):
-        node = load_system(ctx.spec).cards_per_node
-        whole_nodes = cards if cards <= node else -(-cards // node) * node
-        system.spec, system.is_implied = load_system(ctx.spec, whole_nodes), True
-    return system.spec
+    return ctx.device.system.with_room_for(cards)
 
 
 def submit_alike(

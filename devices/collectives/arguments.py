@@ -27,4 +27,4 @@ def whole_bytes(op: str, src: Region | None, dst: Region | None, cards: int) -> 
                 f"{op} of {src.size:,} {src.dtype} elements among {cards:,} cards gives {size:,} "
                 f"of them, but its result holds {dst.size:,} of {dst.dtype}."
             )
-    return max(each.size * each.dtype.itemsize for each in (src, dst) if each is not None)
+    return max((each.size * each.dtype.itemsize for each in (src, dst) if each), default=0)

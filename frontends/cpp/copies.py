@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from xpusim.devices import Kind, Stream, XPUContext, XPUError
+from xpusim.devices.copies import peer_copy
 from xpusim.devices.launch import submit
 from xpusim.devices.request import Request
 from xpusim.devices.vendor.calls import Refused
@@ -79,10 +80,20 @@ class Copies:
     def _copy_between_cards(
         self, _: int, to_device: int, destination: int, from_device: int, source: int, nbytes: int
     ) -> None:
-        """There is no link between cards, so it goes through the host."""
         if not nbytes:
             return
         target = self._region(destination, nbytes, "destination")
+        sender, receiver = self._cards[from_device], self._cards[to_device]
+        if sender is receiver:
+            self._copy_within(sender, target, self._region(source, nbytes, "source"))
+            return
+        if sender.spec.dies == 1:
+            read = self._region(source, nbytes, "source")
+            request = peer_copy(sender.device, receiver.device, target, read, "xpu_memcpy_peer")
+            request.untyped = True
+            self._run(sender, request)
+            return
+        # The driver of a card of two dies has no way from one card to another but the host.
         values = self._download(self._cards[from_device], self._region(source, nbytes, "source"))
         if values is None:
             target.buffer.allocation.values_absent = True
@@ -110,8 +121,6 @@ class Copies:
         return copies[0] if copies else None
 
     def _copy_within(self, card: XPUContext, target: Region, source: Region) -> None:
-        if card not in self._engines:
-            self._engines[card] = card.stream("xpu_memcpy")
         request = Request(
             "xpu_memcpy",
             Streaming(source.span_bytes, uint8, ops=0),
@@ -119,7 +128,12 @@ class Copies:
             elementwise=True,
             untyped=True,
         )
-        submit(card.device, self._engines[card], request.on({"src": source}, {"dst": target}))
+        self._run(card, request.on({"src": source}, {"dst": target}))
+
+    def _run(self, card: XPUContext, request: Request) -> None:
+        if card not in self._engines:
+            self._engines[card] = card.stream("xpu_memcpy")
+        submit(card.device, self._engines[card], request)
         card.synchronize(self._engines[card])
 
     def _region(self, address: int, nbytes: int, role: str) -> Region:

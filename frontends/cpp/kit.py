@@ -12,7 +12,8 @@ from xpusim.frontends.cpp.headers import generated
 SOURCES = Path(__file__).parent / "sdk"
 _LIBRARY = "libxpusim.so"
 # Builds written for the vendor's SDK link to these, in folders of these names.
-_VENDOR_LIBRARIES, _LIBRARY_FOLDERS = ("libxpurt.so", "libxpuapi.so"), ("lib", "lib64", "so")
+_VENDOR_LIBRARIES = ("libxpurt.so", "libxpuapi.so", "libbkcl.so")
+_LIBRARY_FOLDERS = ("lib", "lib64", "so")
 
 
 @dataclass(frozen=True)

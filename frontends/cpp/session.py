@@ -9,6 +9,7 @@ from xpusim.devices.checks.failed_calls import mark_unwritten
 from xpusim.devices.vendor.calls import Refused
 from xpusim.devices.vendor.xdnn.table import find
 from xpusim.frontends.cpp.addresses import AddressTable
+from xpusim.frontends.cpp.bkcl import Bkcl
 from xpusim.frontends.cpp.cards import Cards, FailedCall, Handler
 from xpusim.frontends.cpp.channel import PROTOCOL, Channel, ProgramEnded
 from xpusim.frontends.cpp.contexts import Contexts
@@ -17,6 +18,7 @@ from xpusim.frontends.cpp.headers import PRIMITIVE_PREFIX
 from xpusim.frontends.cpp.primitives import HostResults, PrimitiveCall
 from xpusim.frontends.cpp.process import Crash
 from xpusim.frontends.cpp.symbols import Symbolizer
+from xpusim.frontends.cpp.threads import Threads
 from xpusim.frontends.cpp.xre import Runtime
 from xpusim.memory.dtypes import uint8
 from xpusim.memory.origins import GIVEN_ORIGIN, CallSite, Origin, Site, attributed_to
@@ -41,12 +43,15 @@ class Session:
         self.cards, self.channel, self._symbolizer = Cards(ctx, cards), channel, symbolizer
         self.contexts = Contexts(self.cards)
         self._results = HostResults(channel)
+        self._threads = Threads(self.cards)
         self.handlers: dict[str, Handler] = {
             "hello": self._hello,
             **Runtime(self.cards).handlers(),
             **Copies(self.cards, channel).handlers(),
             **self.contexts.handlers(),
             **self._results.handlers(),
+            **self._threads.handlers(),
+            **Bkcl(self.cards, self._threads).handlers(),
         }
         self.has_connected = False
         # The program's line, if an error of ours ends the session.
@@ -65,6 +70,9 @@ class Session:
         try:
             while True:
                 name, chain, *arguments = channel.request()
+                if name == "thread":  # it says whose the next request is, and has no reply
+                    self._threads.switch(chain, *arguments)
+                    continue
                 origin = self._origins[chain] if type(chain) is int else self._learn(name, chain)
                 GIVEN_ORIGIN.set(origin)
                 channel.reply(*self._answer(name, arguments))
@@ -105,6 +113,7 @@ class Session:
     def _answer(self, name: str, arguments: list[Any]) -> tuple[int, int]:
         handler, checks = self.handlers.get(name) or self._primitive(name), self.cards.checks
         objections = checks.objections
+        self._threads.note(name)
         try:
             return 0, handler(*arguments) or 0
         except External as fault:

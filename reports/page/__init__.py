@@ -12,7 +12,7 @@ from markupsafe import Markup
 from xpusim.configs.errors import suggest
 from xpusim.configs.units import BANDWIDTH, format_size
 from xpusim.memory.errors import InvalidArgument
-from xpusim.reports import wording, wording_pytorch
+from xpusim.reports import wording, wording_pytorch, wording_system
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
 from xpusim.reports.page import charts, hierarchy, roofline, sources
@@ -22,6 +22,7 @@ VIEWS = (
     "summary",
     "findings",
     "pytorch",
+    "system",
     "source",
     "timeline",
     "memory",
@@ -89,6 +90,7 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
         "memory": report.buffers and report.latency_us,
         "model": report.model,
         "pytorch": report.pytorch,
+        "system": report.system,
         **dict.fromkeys(["timeline", "roofline", "table"], report.launches),
     }
     shown = [name for name in views or VIEWS if has.get(name, True)]
@@ -103,6 +105,8 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
             costliest=sorted(indexed, key=lambda each: -each[1].duration_us)[:3],
             remarks=[*assumed, *wording.remarks(report, _MAX_REMARKS)],
             torch_wording=wording_pytorch,
+            system_wording=wording_system,
+            links=wording_system.link_names(report),
             findings=sources.findings(report),
             kernels=kernels,
             shortage_title=shortage and wording.shortage_title(shortage),

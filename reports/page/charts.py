@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import Any
 
 from xpusim.configs.units import format_size
-from xpusim.reports import wording, wording_pytorch
+from xpusim.reports import wording, wording_pytorch, wording_system
 from xpusim.reports.schema import BufferReport, LaunchReport, ReportData
 
 _MAX_LANES = 6
@@ -46,7 +46,8 @@ def data(report: ReportData, views: Container[str]) -> dict[str, Any]:
     text = _Texts()
     content: dict[str, Any] = {"latency": report.latency_us, "launches": [], "layers": []}
     if "table" in views or "timeline" in views:
-        content["launches"] = [_launch(launch, text) for launch in report.launches]
+        links = wording_system.link_names(report)
+        content["launches"] = [_launch(launch, text, links) for launch in report.launches]
         content["layers"] = _layers(report, text)
         if report.pytorch:
             content["origins"] = _origins(report, text)
@@ -56,7 +57,8 @@ def data(report: ReportData, views: Container[str]) -> dict[str, Any]:
             [i, j] for j, each in enumerate(report.launches) for i in each.waits_for
         ]
     if "memory" in views:
-        levels = [name for name in report.memory if any(b.level == name for b in report.buffers)]
+        shown = wording_system.own_levels(report)
+        levels = [name for name in shown if any(b.level == name for b in report.buffers)]
         content["maps"] = [_map(report, level, text) for level in levels]
     return content | {"step": _one_step(report), "texts": list(text.numbers)}
 
@@ -71,7 +73,7 @@ def _one_step(report: ReportData) -> tuple[float, float] | None:
     return start, start + steady.latency_us
 
 
-def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:
+def _launch(launch: LaunchReport, text: _Texts, links: Container[str]) -> list[Any]:
     moved = (
         f"{level} {format_size(each.read_bytes)} read, {format_size(each.written_bytes)} written"
         for level, each in launch.traffic.items()
@@ -82,11 +84,15 @@ def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:
     owner = launch.layer or (None if launch.step_phase else launch.operator)
     names = (launch.name, owner, launch.stream, launch.bound_by)
     return [
-        *map(text, (*names, wording.bound_kind(launch.bound_by))),
+        *map(text, (*names, wording.bound_kind(launch.bound_by, links))),
         text.labelled(details),
         launch.start_us,
         launch.duration_us,
-        launch.traffic["gm"].traffic_bytes if "gm" in launch.traffic else 0,
+        sum(
+            each.traffic_bytes
+            for k, each in launch.traffic.items()
+            if wording.unprefixed(k) == "gm"
+        ),
         sum(launch.operations.values()),
     ]
 
@@ -123,10 +129,16 @@ def _layers(report: ReportData, text: _Texts) -> list[list[Any]]:
 def _tracks(report: ReportData, text: _Texts) -> list[dict[str, Any]]:
     """A track holds launches by their numbers, or spans that lie inside them."""
     by_name: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for index, launch in enumerate(report.launches):
+    by_card = sorted(enumerate(report.launches), key=lambda each: each[1].card)
+    links = wording_system.link_names(report)
+    for index, launch in by_card:
         by_name["stream", launch.stream].append(index)
-    for index, launch in enumerate(report.launches):
-        by_name["engine", launch.engine].append(index)
+    for index, launch in by_card:
+        if wording.unprefixed(launch.engine) not in links:
+            by_name["engine", launch.engine].append(index)
+    for index, launch in by_card:
+        for link in launch.sent_bytes:
+            by_name["link", f"card{launch.card}_{link}" if launch.card else link].append(index)
     tracks: list[dict[str, Any]] = []
     phases = [
         [index, start, round(end, 6), text(name), _PHASE_COLOURS[name]]

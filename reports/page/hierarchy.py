@@ -4,6 +4,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from xpusim.reports.schema import LevelReport, ReportData
+from xpusim.reports.wording import unprefixed
+from xpusim.reports.wording_system import own_levels
 
 _MAX_BOUNDS = 4
 
@@ -25,8 +27,11 @@ class Unit(NamedTuple):
 
 
 def rows(report: ReportData) -> list[Unit]:
-    units = []
-    outwards = sorted(report.memory.items(), key=lambda each: each[0].endswith("gm"))
+    """Of a system, only the first card is shown."""
+    units, shown = [], own_levels(report)
+    outwards = sorted(
+        ((name, report.memory[name]) for name in shown), key=lambda each: each[0].endswith("gm")
+    )
     for name, on_host in ((report.device, False), ("host CPU", True)):
         links = [
             Link(
@@ -36,7 +41,10 @@ def rows(report: ReportData) -> list[Unit]:
             if key.startswith("host_") == on_host and (level.capacity_bytes or key == "l3")
         ]
         operations = {
-            k: n for k, n in report.operations.items() if k.startswith("host_") == on_host
+            engine: count
+            for engine, count in report.operations.items()
+            if engine.startswith("host_") == on_host
+            if not (report.system and engine.startswith("card"))
         }
         # All traffic passes through a cache, but an XPU's L3 stands beside global memory.
         paths = [[link] for link in links] if "l3" in report.memory and not on_host else [links]
@@ -49,7 +57,7 @@ def bounds(report: ReportData) -> list[tuple[str, float, float]]:
     """The units that bound most of the launches' time, with that time and its share."""
     times: dict[str, float] = defaultdict(float)
     for launch in report.launches:
-        times[launch.bound_by] += launch.duration_us
+        times[unprefixed(launch.bound_by)] += launch.duration_us
     total = sum(times.values()) or 1
     ranked = sorted(times.items(), key=lambda each: -each[1])
     if len(ranked) > _MAX_BOUNDS + 1:

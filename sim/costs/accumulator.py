@@ -37,6 +37,8 @@ class Cost:
     engine: str = "copy_engine"
     # The operations a second that the datasheet gives the engine, for this type.
     peak_rate: float = 0
+    # The bytes that leave the card, by the link to other cards that they take.
+    sent_bytes: dict[str, int] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:

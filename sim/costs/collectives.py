@@ -13,7 +13,7 @@ from xpusim.configs.groups import Group, Leg
 from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.costs.formulas import Num
 from xpusim.sim.costs.hardware import Machine
-from xpusim.sim.work import Collective, Operands
+from xpusim.sim.work import COPY_ENGINE, PEER, Collective, Operands
 
 # SGLang's own all-reduce takes messages up to this size. Below a size that depends on the number of
 # cards, each card reads all the others' data in one shot; above it, each reduces a part.
@@ -41,7 +41,7 @@ class Plan(NamedTuple):
 def collective(machine: Machine, work: Collective, operands: Operands) -> Cost:
     """The cost of the fastest plan, on the card that takes longest."""
     moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
-    for traffic in operands:
+    for traffic in (each for each in operands if each.operand != PEER):
         moved[traffic.written][traffic.level] += traffic.nbytes
     levels = {name: n / machine.bandwidth(name) for name, n in (moved[False] + moved[True]).items()}
     in_memory = max(levels.values(), default=0.0)
@@ -54,16 +54,26 @@ def collective(machine: Machine, work: Collective, operands: Operands) -> Cost:
     sending = {name: float(seconds) for name, seconds in plan.sending.items()}
     busy = float(plan.latency) + max(in_memory, *sending.values())
     shared = {name: seconds * legs[name].share for name, seconds in sending.items()}
+    if work.library != COPY_ENGINE:
+        # Where units run threads, the matrix engine lies inside them.
+        engines = machine.vector, machine.threads and machine.matrix
+        shared |= {engine.name: _UNITS_HELD * busy for engine in engines if engine}
+    # What leaves a node is spread over the group's cards in it.
+    per_part = {
+        name: work.group.size / leg.parts if leg.kind == "network" else 1
+        for name, leg in legs.items()
+    }
     return Cost(
         fixed_seconds=plan.startup,
         busy_seconds=busy,
         roofline_seconds=max(plan.sent[name] / leg.bandwidth for name, leg in legs.items()),
         unit_seconds=sending | levels | {"link_latency": float(plan.latency)},
-        shared=shared | levels | {machine.vector.name: _UNITS_HELD * busy},
+        shared=shared | levels,
         read_bytes=read,
         written_bytes=written,
         plan={"algorithm": plan.algorithm, "protocol": plan.protocol, "cards": work.group.size},
         engine=max(sending, key=sending.__getitem__),
+        sent_bytes={name: round(plan.sent[name] / cards) for name, cards in per_part.items()},
     )
 
 

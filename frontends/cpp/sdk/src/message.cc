@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -35,6 +36,8 @@ struct Connection {
   uintptr_t base = 0, bytes = 0;
   std::mutex turn;
   std::string line;
+  // The thread that made the last request.
+  pid_t thread = getpid();
   // The number of each call chain that has been described.
   std::unordered_map<std::string, size_t> chains;
 };
@@ -105,6 +108,14 @@ void reserve_addresses(Connection& c) {
   give_up("There is no room for the device's addresses; raise the limit that `ulimit -v` shows.");
 }
 
+// Any thread but the first says when it ends, as another may be waiting to join it.
+thread_local struct Thread {
+  const pid_t id = syscall(SYS_gettid);
+  ~Thread() {
+    if (id != getpid() && connection().socket >= 0 && !connection().is_forked) ask("thread_exit");
+  }
+} this_thread;
+
 __attribute__((constructor)) void connect() {
   const char *socket = std::getenv("XPUSIM_SOCKET"), *parent = std::getenv("XPUSIM_PID");
   if (!socket || !parent) return;
@@ -132,8 +143,14 @@ Message::Message(const char* name) {
   if (c.is_forked) give_up("A forked process cannot use its parent's XPU.");
   void* frames[kMaxFrames];
   const int depth = backtrace(frames, kMaxFrames);
+  const pid_t thread = this_thread.id;
   c.turn.lock();
-  c.line = "[";
+  c.line.clear();
+  if (c.thread != thread) {
+    c.thread = thread;
+    c.line = "[\"thread\"," + std::to_string(c.thread) + "," + std::to_string(getpid()) + "]\n";
+  }
+  c.line += "[";
   text(name);
   auto [chain, is_new] = c.chains.try_emplace(
       std::string(reinterpret_cast<char*>(frames), depth * sizeof(void*)), c.chains.size());

@@ -1,0 +1,14 @@
+# device: h100-sxm
+# cards: 2
+"""A pipeline's second card fetches the activations that its first card computes."""
+
+from xpusim import kernels
+
+
+def main(ctx):
+    first, second = ctx.cards
+    hidden = kernels.call(first, "relu", first.random((64, 512), name="x"))
+    fetched = second.empty(hidden.shape, name="fetched")
+    second.current_stream.wait(first.current_stream)
+    second.copy(fetched, hidden)
+    return kernels.call(second, "relu", fetched)

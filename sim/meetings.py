@@ -1,0 +1,69 @@
+"""Several cards on one timeline: who waits for whom, and whose resources a launch takes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from xpusim.sim.costs.accumulator import Cost
+from xpusim.sim.memories import HOST_PREFIX
+from xpusim.sim.trace import HostThread, HostWait, Launch, ThreadWait, Trace, TraceEvent, Wait
+from xpusim.sim.work import Collective
+
+# The owner of the resources that all the cards share.
+HOST = -1
+
+
+@dataclass(eq=False)
+class Stretch:
+    """Events that one host thread goes through in a row, once the stretches `after` are over."""
+
+    thread: int
+    first_launch: int
+    events: list[TraceEvent] = field(default_factory=list)
+    after: "set[Stretch]" = field(default_factory=set)
+
+
+def stretches(events: Sequence[TraceEvent]) -> list[Stretch]:
+    """A thread cannot wait for a launch, or queue behind it, before another has submitted it."""
+    found, launches = [Stretch(0, 0)], 0
+    latest = {0: found[0]}
+    makers: dict[int | str, Stretch] = {}
+    for event in events:
+        stretch = found[-1]
+        needed: list[Stretch | None] = []
+        if type(event) is Launch or type(event) is Wait:
+            needed.append(makers.get(event.stream) if event.stream != "host" else None)
+        if type(event) is Wait or type(event) is HostWait:
+            needed += map(makers.get, event.after)
+        elif type(event) is ThreadWait:
+            needed += map(latest.get, event.threads)
+        thread = event.number if type(event) is HostThread else stretch.thread
+        after = {each for each in needed if each and each.thread != thread}
+        if after or type(event) in (HostThread, HostWait):
+            found.append(stretch := Stretch(thread, launches, after=after))
+            latest[thread] = stretch
+        stretch.events.append(event)
+        if type(event) is Launch or type(event) is Wait:
+            makers[event.number] = makers[event.stream] = stretch
+            launches += type(event) is Launch
+    return found
+
+
+def demands(trace: Trace, parts: Sequence[tuple[Launch, Cost]]) -> Iterator[tuple[int, Cost]]:
+    """What launches that run as one take of each card, by its rank, and of the host.
+
+    A link's two directions are apart, and the cards that share an adapter send through it once.
+    """
+    shared: dict[int, dict[str, float]] = defaultdict(dict)
+    for launch, cost in parts:
+        work, card = launch.task.work, trace.rank(launch.device)
+        legs = {leg.name: leg for leg in work.group.legs} if isinstance(work, Collective) else {}
+        for name, seconds in cost.shared.items():
+            owner = HOST if name.startswith(HOST_PREFIX) else card
+            if (leg := legs.get(name)) and trace.system:
+                owner -= card % trace.system.cards_per_node % leg.cards_per_port
+                name += "_in" * (launch.task.name == "recv")
+            shared[owner][name] = seconds
+    longest = max((cost for _, cost in parts), key=lambda cost: cost.busy_seconds)
+    for owner, own in (shared or {HOST: {}}).items():
+        yield owner, replace(longest, shared=own)
