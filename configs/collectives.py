@@ -19,8 +19,6 @@ class Tuning(NamedTuple):
     # Starting the library's kernel, and seeing it end.
     startup_us: float
     # One hop over each kind of link, and the share of its peak that a large message gets.
-    nvswitch_us: float
-    nvswitch_efficiency: float
     nvlink_us: float
     nvlink_efficiency: float
     xpulink_us: float
@@ -34,22 +32,20 @@ class Tuning(NamedTuple):
     ll128_hops: float
     ll128_share: float
     simple_hops: float
-    # The time for a card to copy its own chunk, as a share of that to send one.
-    own_chunk: float
+    # The share of its memory's peak rate at which a card copies its own chunk.
+    own_chunk_share: float
     # Sends straight to each peer: the hops of a small and of a large one, and each further peer's.
     direct_ll_hops: float
     direct_ll_share: float
     direct_hops: float
     direct_peer_hops: float
-    direct_share: float
     # An all-reduce that the switch adds up.
     switch_hops: float
     switch_share: float
     # A server's own all-reduce, which reads its peers' memory once or twice.
     one_shot_us: float
-    one_shot_share: float
     two_shot_us: float
-    two_shot_share: float
+    shot_bytes_per_cycle: float
 
 
 @cache

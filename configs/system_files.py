@@ -123,7 +123,7 @@ def _validated(values: dict[str, Any], origins: dict[str, Provenance], label: st
             raise SpecError(f"{label}: {key}: unknown key. {suggest(key, [*_KEYS, 'links'])}")
         if table != "links":
             continue
-        if not field:
+        if not field or "." in field:
             raise SpecError(f'{label}: {key}: write a link as links.pcie = {{ kind = "pcie" }}')
         if field not in Link.model_fields:
             raise SpecError(f"{label}: {key}: unknown key. {suggest(field, Link.model_fields)}")

@@ -12,6 +12,7 @@ from xpusim.reports.console import format_us
 from xpusim.reports.quantities import LARGEST
 from xpusim.reports.schema import BudgetReport, LevelReport, ReportData
 from xpusim.sim.machine import describe
+from xpusim.reports.wording import unprefixed
 
 Sizes: TypeAlias = Mapping[str, int | str]
 
@@ -50,11 +51,15 @@ class Budgets(NamedTuple):
     def check(self, report: ReportData) -> list[BudgetReport]:
         self._require(report.memory, report.device)
         memory = defaultdict(lambda: LevelReport(capacity_bytes=0), report.memory)
+
+        def worst(level: str, figure: str) -> int:
+            """A budget holds for each card of a system."""
+            names = [k for k in report.memory if report.system and unprefixed(k) == level]
+            return max(int(getattr(memory[name], figure)) for name in names or [level])
+
         rows = [("latency", self.latency_us, report.latency_us)]
-        rows += [
-            (f"{k} traffic", limit, memory[k].traffic_bytes) for k, limit in self.traffic.items()
-        ]
-        rows += [(f"{k} peak", limit, memory[k].peak_bytes) for k, limit in self.peak.items()]
+        rows += [(f"{k} traffic", n, worst(k, "traffic_bytes")) for k, n in self.traffic.items()]
+        rows += [(f"{k} peak", limit, worst(k, "peak_bytes")) for k, limit in self.peak.items()]
         return [
             BudgetReport(
                 name=name, limit=limit, used=used, met=used <= limit and not report.stopped_by

@@ -114,7 +114,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         sources=_sources(timeline, trace.findings),
         pytorch=pytorch,
         module=module,
-        system=trace.system and describe_system(shown, trace.system, timeline, memory),
+        system=describe_system(shown, trace.system, timeline, memory) if trace.system else None,
     )
     return report.defer(
         launches=lambda: rows.counted,

@@ -14,7 +14,7 @@ from xpusim.sim.work import PEER, Collective
 def describe_system(
     trace: Trace, system: SystemSpec, timeline: Timeline, memory: Mapping[str, LevelReport]
 ) -> SystemReport:
-    computing, talking = defaultdict(list), defaultdict(list)
+    computing, talking = (defaultdict[int, list[int]](list) for _ in range(2))
     sent, busy = Counter[tuple[int, str]](), defaultdict[tuple[int, str], float](float)
     for index, (launch, priced) in enumerate(zip(timeline.launches, timeline.priced, strict=True)):
         if launch.task.phase != "compute" or trace.devices[launch.device].is_host:

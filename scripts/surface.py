@@ -50,7 +50,9 @@ MEMBERS = {
     "Buffer": "dtype level address size reinterpret view numpy",
     "Context": "spec device host checks current_stream last_error cpu_fallback blacklist empty "
     "random to_device to_host malloc free move guard copy submit stream on synchronize expect "
-    "int32 allow note preparing measure reset_trace",
+    "int32 allow note preparing measure reset_trace cards",
+    "Communicator": "ctx rank size all_reduce all_gather reduce_scatter all_to_all broadcast send "
+    "recv barrier grouped subgroup",
     "CPUContext": "() onednn_layout",
     "GPUContext": "()",
     "XPUContext": "()",
@@ -67,6 +69,7 @@ MEMBERS = {
     "Report": "errors to_json to_csv to_html to_trace show",
     "Status": "code call reason",
     "Stream": "name record wait",
+    "SystemSpec": "cards group group_of",
     "Tensor": "shape dtype layout lod ndim size nbytes buffer initialized uninitialized region "
     "reshape with_layout with_lod numpy strides is_contiguous permute narrow broadcast_to",
     "Tile": "shape dtype to T reshape broadcast_to item",

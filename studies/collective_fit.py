@@ -25,10 +25,8 @@ from xpusim.studies.measurements import Row, Table
 # Where the fit starts, and what it keeps where no measurement says otherwise.
 _START = Tuning(
     startup_us=5,
-    nvswitch_us=0.85,
-    nvswitch_efficiency=0.8,
-    nvlink_us=1.2,
-    nvlink_efficiency=0.75,
+    nvlink_us=0.85,
+    nvlink_efficiency=0.8,
     xpulink_us=1.5,
     xpulink_efficiency=0.85,
     pcie_us=1.3,
@@ -39,18 +37,16 @@ _START = Tuning(
     ll128_hops=2.2,
     ll128_share=0.87,
     simple_hops=5.5,
-    own_chunk=0.35,
+    own_chunk_share=0.5,
     direct_ll_hops=2,
     direct_ll_share=0.1,
     direct_hops=8,
     direct_peer_hops=0.3,
-    direct_share=0.97,
     switch_hops=60,
     switch_share=0.8,
     one_shot_us=5,
-    one_shot_share=0.75,
     two_shot_us=11,
-    two_shot_share=0.8,
+    shot_bytes_per_cycle=140,
 )._asdict()
 _MACHINE_START = {"efficiency": 0.5, "latency": 2.0}
 # How hard a figure's logarithm is pulled to its start, beside one row's error.
@@ -73,7 +69,7 @@ class Series:
 
     @property
     def measured(self) -> Array:
-        return np.array([row.latency_us for row in self.rows]) * 1e-6
+        return np.array([(row.latency_us or 0) * 1e-6 for row in self.rows])
 
     @property
     def machine_keys(self) -> list[Key]:
@@ -100,7 +96,8 @@ class Series:
             )
 
         group = replace(group, local=refitted(group.local), network=refitted(group.network))
-        choices = plans(replace(self.work, group=group), tuning_of(offsets, group.architecture))
+        tuning = tuning_of(offsets, group.architecture)
+        choices = plans(replace(self.work, group=group), tuning, self.system.card)
         seconds: Array = reduce(np.minimum, (plan.seconds for plan in choices))
         return seconds
 
@@ -149,7 +146,7 @@ def _bounded(name: str, value: Num) -> Num:
 def fit(series: Sequence[Series]) -> dict[Key, float]:
     """The logarithm of each figure over its start."""
     series = [each for each in series if each.rows]
-    architectures = sorted({e.work.group.architecture for e in series if not e.machine_keys})
+    architectures = sorted({e.work.group.architecture for e in series})
     keys: list[Key] = [("all", "", name) for name in _START]
     keys += [("architecture", each, name) for each in architectures for name in _START]
     keys += sorted({key for each in series for key in each.machine_keys})
@@ -167,8 +164,11 @@ def fit(series: Sequence[Series]) -> dict[Key, float]:
         slopes: Array = (around[1:] - around[0]).T / _STEP
         return slopes
 
+    def at(point: Array) -> Array:
+        return residuals(point[None]).ravel()
+
     best = least_squares(
-        lambda point: residuals(point[None])[0],
+        at,
         np.zeros(len(keys)),
         jacobian,
         ftol=1e-4,

@@ -92,7 +92,7 @@ class Exchange:
         self.post(batch)
         if batch.unmatched:
             if self.block is None:
-                self.deadlock([batch], {}, "has not called it, and the only thread is waiting")
+                self.deadlock([batch], {}, "no such call, and the only thread is waiting")
             self.block(batch)
         self.finish(batch)
 
@@ -111,7 +111,7 @@ class Exchange:
         self.forget()
         self._system.checks.report(kind, message, site=site)
         is_reported = self._system.checks.wants(kind)
-        raise CannotProceed(f"The ranks would hang: {kind if is_reported else message}")
+        raise CannotProceed("The ranks would hang." + f" {message}" * (not is_reported))
 
     def forget(self) -> None:
         """Drop the calls that are waiting, whose threads have given up."""

@@ -81,17 +81,22 @@ def _launch(call: CollectiveCall, work: Collective, result: Array | None, gives:
     ctx, src = call.ctx, call.src if gives else None
     request = Request(call.name, work, partial(_store, result), origin=call.origin)
     request.operator, request.built_in = call.name, True
+    in_place = _is_in_place(call, src)
+    if in_place and src and call.dst and src.size == call.dst.size:
+        request.on(updates={"dst": call.dst})
+    else:
+        request.on({"src": src}, {"dst": call.dst})
     token = GIVEN_ORIGIN.set(call.origin)
     try:
-        with ctx.allow(Kind.OVERLAP) if _is_in_place(call, src) else nullcontext():
-            submit(ctx.device, call.stream, request.on({"src": src}, {"dst": call.dst}))
+        with ctx.allow(Kind.OVERLAP) if in_place else nullcontext():
+            submit(ctx.device, call.stream, request)
     finally:
         GIVEN_ORIGIN.reset(token)
     if result is None and call.dst and not ctx.device.values:
         call.dst.buffer.allocation.values_absent = True
 
 
-def _store(result: Array | None, src: Array | None, dst: Array | None) -> None:
+def _store(result: Array | None, dst: Array | None, src: Array | None = None) -> None:
     if dst is not None and result is not None:
         np.copyto(dst, result.reshape(dst.shape))
 

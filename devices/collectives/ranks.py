@@ -96,7 +96,7 @@ class _Threads:
                 waits = [rank.awaited for rank in left if rank.awaited]
                 ended = (r.communicator.ctx.device.rank for r in self._ranks if r.has_ended)
                 self._exchange.deadlock(
-                    waits, dict.fromkeys(ended, "has returned"), "has no thread"
+                    waits, dict.fromkeys(ended, "already returned"), "not among the threads"
                 )
             rank = left.popleft()
             idle = idle + 1 if rank.awaited and rank.awaited.unmatched else 0

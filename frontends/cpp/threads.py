@@ -42,7 +42,7 @@ class Threads:
             self._numbers[thread] = self._log.new_thread()
         self._log.switch_thread(self._numbers.get(thread, 0))
         if is_new:
-            self._log.record(ThreadWait((0, *self._ended)))
+            self._log.record(ThreadWait((0,)))
         elif thread == process and self._ended:
             self._log.record(ThreadWait(tuple(self._ended)))
             self._ended = []
@@ -55,7 +55,7 @@ class Threads:
         """What the threads but those `waiting` are doing, if nothing will come of it."""
         now = time.monotonic()
         if now - self._asked_at > _PATIENCE_SECONDS:
-            return f"has not called it for {_PATIENCE_SECONDS:.0f} seconds"
+            return f"no such call in {_PATIENCE_SECONDS:.0f} seconds"
         if now - self._looked_at < _LOOK_SECONDS:
             return None
         self._looked_at, others = now, None
@@ -69,7 +69,7 @@ class Threads:
             self._asleep_since = now
         if others and now - self._asleep_since < _ASLEEP_SECONDS:
             return None
-        return "has not called it, and no thread is left that could"
+        return "no such call, and no thread is left that could make it"
 
     def _end(self) -> None:
         if number := self._numbers.pop(self._present, 0):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xpusim.configs import DeviceSpec
 from xpusim.configs.collectives import Tuning, tuning_for
 from xpusim.configs.groups import Group, Leg
 from xpusim.sim.costs.accumulator import Cost
@@ -32,10 +33,14 @@ class Plan(NamedTuple):
     latency: Num
     sent: dict[str, Num]
     sending: dict[str, Num]
+    # The seconds in which the card copies its own chunk, which no sending hides.
+    copying: Num = 0.0
 
     @property
     def seconds(self) -> Num:
-        return self.startup + self.latency + reduce(np.maximum, self.sending.values())
+        return (
+            self.startup + self.latency + self.copying + reduce(np.maximum, self.sending.values())
+        )
 
 
 def collective(machine: Machine, work: Collective, operands: Operands) -> Cost:
@@ -49,10 +54,11 @@ def collective(machine: Machine, work: Collective, operands: Operands) -> Cost:
     if work.group.size == 1:
         start, units = machine.spec.launch.start, levels or {machine.main: 0.0}
         return Cost(start, in_memory, in_memory, units, levels, read, written)
-    plan = fastest_plan(work)
+    choices = plans(work, tuning_for(work.group.architecture), machine.spec)
+    plan = min(choices, key=lambda each: each.seconds)
     legs = {leg.name: leg for leg in work.group.legs}
     sending = {name: float(seconds) for name, seconds in plan.sending.items()}
-    busy = float(plan.latency) + max(in_memory, *sending.values())
+    busy = max(in_memory, float(plan.seconds - plan.startup))
     shared = {name: seconds * legs[name].share for name, seconds in sending.items()}
     if work.library != COPY_ENGINE:
         # Where units run threads, the matrix engine lies inside them.
@@ -77,34 +83,37 @@ def collective(machine: Machine, work: Collective, operands: Operands) -> Cost:
     )
 
 
-def fastest_plan(work: Collective) -> Plan:
-    """The plan that the library would choose for a group of two or more."""
-    choices = plans(work, tuning_for(work.group.architecture))
-    return min(choices, key=lambda plan: plan.seconds)
+def plans(work: Collective, tuning: Tuning, card: DeviceSpec) -> Iterator[Plan]:
+    """Every way that the library has, for a group of two or more.
 
-
-def plans(work: Collective, tuning: Tuning) -> Iterator[Plan]:
-    """Every way that the library has. `nbytes` may be an array; a way it lacks takes for ever."""
+    `nbytes` may be an array of sizes. A way takes for ever at a size that it is not used for.
+    """
     barred: Num = 0.0
     if work.library == "sglang" and work.op == "all_reduce" and _reads_peers(work.group):
         barred = np.where(work.nbytes <= _MOST_SHOT_BYTES, np.inf, 0.0)
-        yield from _shots(work, tuning)
+        yield from _shots(work, tuning, card)
+    chunk = 0 if work.op in ("broadcast", "send_recv") else work.nbytes / work.group.size
+    copying = 2 * chunk / (card.gm.bandwidth * tuning.own_chunk_share)
     ways = _direct if work.op in ("all_to_all", "send_recv") else _pipelined
     for plan in ways(work, tuning):
-        yield plan._replace(latency=plan.latency + barred)
+        yield plan._replace(latency=plan.latency + barred, copying=copying)
 
 
-def _hop(leg: Leg, tuning: Tuning) -> float:
-    return getattr(tuning, f"{leg.kind}_us") * 1e-6 if leg.latency is None else leg.latency
+def _fitted(leg: Leg, tuning: Tuning, figure: str) -> Num:
+    """A switch adds nothing that the measurements can tell from NVLink alone."""
+    return getattr(tuning, f"{leg.kind.replace('nvswitch', 'nvlink')}_{figure}")
 
 
-def _rate(leg: Leg, tuning: Tuning) -> float:
-    usual: float = getattr(tuning, f"{leg.kind}_efficiency")
-    return leg.bandwidth * (usual if leg.efficiency is None else leg.efficiency)
+def _hop(leg: Leg, tuning: Tuning) -> Num:
+    return _fitted(leg, tuning, "us") * 1e-6 if leg.latency is None else leg.latency
 
 
-def _sending(group: Group, tuning: Tuning, sent: dict[str, Num], share: float) -> dict[str, Num]:
-    return {leg.name: sent[leg.name] / (_rate(leg, tuning) * share) for leg in group.legs}
+def _sending(group: Group, tuning: Tuning, sent: dict[str, Num], share: Num) -> dict[str, Num]:
+    seconds = {}
+    for leg in group.legs:
+        usual = _fitted(leg, tuning, "efficiency") if leg.efficiency is None else leg.efficiency
+        seconds[leg.name] = sent[leg.name] / (leg.bandwidth * usual * share)
+    return seconds
 
 
 def _pipelined(work: Collective, tuning: Tuning) -> Iterator[Plan]:
@@ -115,21 +124,22 @@ def _pipelined(work: Collective, tuning: Tuning) -> Iterator[Plan]:
     near, far = (_hop(leg, tuning) if leg else 0.0 for leg in (local, network))
     passes = 2 if work.op == "all_reduce" else 1
     chunks = cards if work.op == "broadcast" else passes * (cards - 1)
-    # Of each algorithm: its hops' seconds, its bytes by link, and how much copying stretches it.
     round_the_ring = (cards - nodes) * near + (nodes - 1) * far
-    ring = {leg.name: nbytes * chunks / cards for leg in group.legs}
-    algorithms = {"ring": (passes * round_the_ring, ring, 1 + tuning.own_chunk / chunks)}
+    # Of each algorithm, the seconds of its hops and its bytes by link.
+    algorithms: dict[str, tuple[Num, dict[str, Num]]] = {
+        "ring": (passes * round_the_ring, {leg.name: nbytes * chunks / cards for leg in group.legs})
+    }
     if network and work.op in ("all_reduce", "broadcast"):
         # A chain in each node, and two binary trees over the nodes that each carry half the data.
         depth = (ceil(cards / nodes) - 1) * near + ceil(log2(nodes)) * far
         tree = {leg.name: nbytes * min(passes, leg.parts - 1) for leg in group.legs}
-        algorithms["tree"] = passes * depth, tree, 1 + tuning.own_chunk / passes
+        algorithms["tree"] = passes * depth, tree
     protocols = {"LL": (1.0, tuning.ll_share), "Simple": (tuning.simple_hops, 1.0)}
     if not local or local.kind != "pcie":  # PCIe may split a line, and so part it from its flag
         protocols["LL128"] = tuning.ll128_hops, tuning.ll128_share
-    for algorithm, (latency, sent, stretch) in algorithms.items():
+    for algorithm, (latency, sent) in algorithms.items():
         for protocol, (hops, share) in protocols.items():
-            sending = _sending(group, tuning, sent, share / stretch)
+            sending = _sending(group, tuning, sent, share)
             yield Plan(algorithm, protocol, startup, latency * hops, sent, sending)
     if work.op == "all_reduce" and local and local.reduces and local.parts > 2 and not network:
         sent = {local.name: nbytes * (1 + 1 / cards)}
@@ -140,22 +150,19 @@ def _pipelined(work: Collective, tuning: Tuning) -> Iterator[Plan]:
 def _direct(work: Collective, tuning: Tuning) -> Iterator[Plan]:
     """Each card sends straight to the card that the data is for."""
     group, cards = work.group, work.group.size
-    sent, stretch = {leg.name: work.nbytes for leg in group.legs}, 1.0
+    sent: dict[str, Num] = {leg.name: work.nbytes for leg in group.legs}
     if work.op == "all_to_all":
         per_node = cards / (group.network.parts if group.network else 1)
-        chunks = {
-            leg.name: per_node * (cards - per_node) if leg is group.network else leg.parts - 1
-            for leg in group.legs
-        }
-        sent = {name: work.nbytes * count / cards for name, count in chunks.items()}
-        stretch = 1 + tuning.own_chunk / (cards - 1)
+        for leg in group.legs:
+            chunks = per_node * (cards - per_node) if leg is group.network else leg.parts - 1
+            sent[leg.name] = work.nbytes * chunks / cards
     hop = _hop(group.legs[-1], tuning)
     peers = (cards - 2) * tuning.direct_peer_hops * _hop(group.legs[0], tuning)
     for protocol, hops, share in (
         ("LL", tuning.direct_ll_hops, tuning.direct_ll_share),
-        ("Simple", tuning.direct_hops, tuning.direct_share),
+        ("Simple", tuning.direct_hops, 1.0),
     ):
-        sending = _sending(group, tuning, sent, share / stretch)
+        sending = _sending(group, tuning, sent, share)
         yield Plan("direct", protocol, tuning.startup_us * 1e-6, hop * hops + peers, sent, sending)
 
 
@@ -166,14 +173,17 @@ def _reads_peers(group: Group) -> bool:
     return group.size == 2 or group.local.kind == "nvswitch"
 
 
-def _shots(work: Collective, tuning: Tuning) -> Iterator[Plan]:
+def _shots(work: Collective, tuning: Tuning, card: DeviceSpec) -> Iterator[Plan]:
+    """The kernel has a fixed number of blocks, so on a fast link the card's clock sets its rate."""
     group, nbytes, cards = work.group, work.nbytes, work.group.size
     is_small = nbytes < _ONE_SHOT_BYTES[cards]
     is_middling = (nbytes >= _ONE_SHOT_BYTES[cards]) & (nbytes <= _MOST_SHOT_BYTES)
-    for algorithm, applies, copies, us, share in (
-        ("one-shot", is_small, cards - 1, tuning.one_shot_us, tuning.one_shot_share),
-        ("two-shot", is_middling, 2 - 2 / cards, tuning.two_shot_us, tuning.two_shot_share),
+    for algorithm, applies, copies, us in (
+        ("one-shot", is_small, cards - 1, tuning.one_shot_us),
+        ("two-shot", is_middling, 2 - 2 / cards, tuning.two_shot_us),
     ):
         sent = {leg.name: nbytes * copies for leg in group.legs}
-        sending = _sending(group, tuning, sent, share)
+        loading = nbytes * copies / (tuning.shot_bytes_per_cycle * card.clock)
+        on_links = _sending(group, tuning, sent, 1.0)
+        sending = {name: np.maximum(loading, seconds) for name, seconds in on_links.items()}
         yield Plan(algorithm, "loads", us * 1e-6, np.where(applies, 0.0, np.inf), sent, sending)
