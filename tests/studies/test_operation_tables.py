@@ -19,7 +19,6 @@ staging = { to_device = "25 GB/s", non_blocking_overlap = 1 }
 """
 PRODUCT = "native,t4,float16,gemm,,1,64,128,256,,20,70"
 OTHER_TABLES = {
-    "collectives.csv": "op,cards,nodes,bytes\nall_reduce,2,1,4096",
     "energy.csv": "op,m,n,k,batch,power_limit_w\ngemm,8,8,8,1,70",
     "serving.csv": "model,cards,concurrency,input_len\nllama,1,1,128",
 }
@@ -79,7 +78,7 @@ def test_a_product_is_the_same_as_in_a_gemm_table(predicted, variant, flags):
 @pytest.mark.parametrize(
     ("row", "reason"),
     [
-        ("native,t4,float32,all_reduce,,2,,,,4096,9,", "op is 'all_reduce'"),
+        ("native,t4,float32,gossip,,2,,,,4096,9,", "op is 'gossip'"),
         (PRODUCT.replace(",1,", ",2,"), "on one card"),
         (PRODUCT.replace("t4", "t9000"), "unknown device 't9000'"),
         (PRODUCT.replace("float16", ""), "dtype is empty"),
@@ -111,9 +110,9 @@ def test_predictions_can_be_validated_again(xpusim, predicted):
     assert Path("again/rows.csv").read_text() == Path("out/rows.csv").read_text()
 
 
-def test_linear_layers_are_predicted_unless_they_are_quantised(predicted):
+def test_linear_layers_are_predicted_unless_their_format_is_unknown(predicted):
     figures, out = predicted(
-        *(f"graph,l40s,{dtype},mine,16,4096,2048,30" for dtype in ("bfloat16", "fp8", "w4a16")),
+        *(f"graph,l40s,{dtype},mine,16,4096,2048,30" for dtype in ("bfloat16", "w3a16")),
         header="source,device,dtype,software,m,n,k,latency_us",
     )
     report = runner.estimate(
@@ -123,8 +122,8 @@ def test_linear_layers_are_predicted_unless_they_are_quantised(predicted):
         attrs={"transpose_weight": True},
         overrides={"host.stack": "graph"},
     )
-    assert figures == [report.latency_us, None, None]
-    assert "quantised as 'w4a16'" in out
+    assert figures == [report.latency_us, None]
+    assert "quantised as 'w3a16'" in out
 
 
 @pytest.mark.parametrize("name", OTHER_TABLES)
@@ -153,8 +152,9 @@ def test_the_p800_agrees_with_the_rows_that_it_is_fitted_to(xpusim, shared):
     table = shared / "measurements" / "more" / "kunlun.csv"
     assert xpusim("validate", table, "--predictions", "out").status == 0
     limits = {"gemm": 0.02, "copy": 0.01, "host_to_device": 0.15, "device_to_host": 0.15}
+    limits |= {"all_reduce": 0.25, "send_recv": 0.25}
     rows = [row for row in read("kunlun.csv") if row["predicted_us"]]
-    assert len(rows) == 17
+    assert len(rows) == 25
     for row in rows:
         measured = pytest.approx(float(row["latency_us"]), rel=limits[row["op"]])
         assert float(row["predicted_us"]) == measured
