@@ -32,6 +32,7 @@ class Tuning(NamedTuple):
     ll128_hops: float
     ll128_share: float
     simple_hops: float
+    simple_share: float
     # The share of its memory's peak rate at which a card copies its own chunk.
     own_chunk_share: float
     # Sends straight to each peer: the hops of a small and of a large one, and each further peer's.

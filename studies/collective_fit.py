@@ -37,6 +37,7 @@ _START = Tuning(
     ll128_hops=2.2,
     ll128_share=0.87,
     simple_hops=5.5,
+    simple_share=0.95,
     own_chunk_share=0.5,
     direct_ll_hops=2,
     direct_ll_share=0.1,
@@ -51,6 +52,8 @@ _START = Tuning(
 _MACHINE_START = {"efficiency": 0.5, "latency": 2.0}
 # How hard a figure's logarithm is pulled to its start, beside one row's error.
 _PULL = {"all": 0.05, "architecture": 0.25, "machine": 0.01}
+# The figures of all cards are found first, with the architectures held this close to them.
+_FIRST_PULL = _PULL | {"architecture": 1.0}
 # Errors beyond about this count less than their squares.
 _SCALE = 0.05
 _STEP = 1e-6
@@ -150,11 +153,19 @@ def fit(series: Sequence[Series]) -> dict[Key, float]:
     keys: list[Key] = [("all", "", name) for name in _START]
     keys += [("architecture", each, name) for each in architectures for name in _START]
     keys += sorted({key for each in series for key in each.machine_keys})
-    pull = np.array([_PULL[key[0]] for key in keys])
+    first = _solve(series, dict.fromkeys(keys, 0.0), keys, _FIRST_PULL)
+    return _solve(series, first, [key for key in keys if key[0] != "all"], _PULL)
+
+
+def _solve(
+    series: Sequence[Series], start: dict[Key, float], keys: list[Key], pulls: Mapping[str, float]
+) -> dict[Key, float]:
+    """Only the figures with these keys change."""
+    pull = np.array([pulls[key[0]] for key in keys])
     measured = np.concatenate([each.measured for each in series])
 
     def residuals(points: Array) -> Array:
-        offsets = dict(zip(keys, points.T[:, :, None], strict=True))
+        offsets = start | dict(zip(keys, points.T[:, :, None], strict=True))
         errors = np.log(np.concatenate([each.predict(offsets) for each in series], 1) / measured)
         softened = np.sign(errors) * _SCALE * np.sqrt(2 * np.hypot(1, errors / _SCALE) - 2)
         return np.concatenate([softened, points * pull], 1)
@@ -169,12 +180,12 @@ def fit(series: Sequence[Series]) -> dict[Key, float]:
 
     best = least_squares(
         at,
-        np.zeros(len(keys)),
+        np.array([start[key] for key in keys]),
         jacobian,
         ftol=1e-4,
         max_nfev=60,
     )
-    return dict(zip(keys, best.x.tolist(), strict=True))
+    return start | dict(zip(keys, best.x.tolist(), strict=True))
 
 
 def write(offsets: Mapping[Key, float], intervals: Mapping[str, tuple[float, float]]) -> list[Path]:

@@ -31,6 +31,8 @@ def fittable(tables: Sequence[Table]) -> tuple[list[Table], str]:
     def reason(row: Row) -> str:
         if row.family == "host_copy":
             return "Host copies are not fitted; set the spec's link keys from their rates."
+        if row.family == "collective":
+            return "Collectives are not fitted; set the links' rates in a system's spec."
         if row.family == "attention":
             return "Attention's coefficients belong to its libraries, and are not in a spec."
         if row.family == "quantised":

@@ -134,7 +134,7 @@ def _pipelined(work: Collective, tuning: Tuning) -> Iterator[Plan]:
         depth = (ceil(cards / nodes) - 1) * near + ceil(log2(nodes)) * far
         tree = {leg.name: nbytes * min(passes, leg.parts - 1) for leg in group.legs}
         algorithms["tree"] = passes * depth, tree
-    protocols = {"LL": (1.0, tuning.ll_share), "Simple": (tuning.simple_hops, 1.0)}
+    protocols = {"LL": (1.0, tuning.ll_share), "Simple": (tuning.simple_hops, tuning.simple_share)}
     if not local or local.kind != "pcie":  # PCIe may split a line, and so part it from its flag
         protocols["LL128"] = tuning.ll128_hops, tuning.ll128_share
     for algorithm, (latency, sent) in algorithms.items():
