@@ -28,10 +28,13 @@ class Tuning(NamedTuple):
     network_us: float
     network_efficiency: float
     # The protocols: LL sends a flag with each word, LL128 one with each line, and Simple fences.
+    # The last two take time to set up, and add time to each hop.
     ll_share: float
-    ll128_hops: float
+    ll128_setup_us: float
+    ll128_step_us: float
     ll128_share: float
-    simple_hops: float
+    simple_setup_us: float
+    simple_step_us: float
     simple_share: float
     # The share of its memory's peak rate at which a card copies its own chunk.
     own_chunk_share: float

@@ -32,8 +32,8 @@ class _Texts:
 
 
 def distinct_launches(report: ReportData) -> list[tuple[int, LaunchReport]]:
-    """With their numbers. Each step of a PyTorch program repeats the last, and counts once."""
-    if not report.pytorch:
+    """With their numbers. Those that each step or each card repeats count once."""
+    if not (report.pytorch or (report.system and len(report.system.simulated) > 1)):
         return list(enumerate(report.launches))
     firsts: dict[object, tuple[int, LaunchReport]] = {}
     for index, each in enumerate(report.launches):

@@ -10,6 +10,7 @@ from xpusim.reports import wording
 from xpusim.reports.console import format_count, format_us
 from xpusim.reports.page.charts import distinct_launches
 from xpusim.reports.schema import LaunchReport, ReportData
+from xpusim.reports.wording_system import own_levels
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 620, 360, 62, 104, 12, 42
 _MAX_POINTS = 500
@@ -33,6 +34,7 @@ def layout(report: ReportData) -> dict[str, Any] | None:
         name: level.bytes_per_s
         for name, level in report.memory.items()
         if level.bytes_per_s >= 1 and level.capacity_bytes and not name.startswith("host_")
+        if name in own_levels(report)
     }
     if not (counted and slopes):
         return None

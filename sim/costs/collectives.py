@@ -124,23 +124,24 @@ def _pipelined(work: Collective, tuning: Tuning) -> Iterator[Plan]:
     near, far = (_hop(leg, tuning) if leg else 0.0 for leg in (local, network))
     passes = 2 if work.op == "all_reduce" else 1
     chunks = cards if work.op == "broadcast" else passes * (cards - 1)
-    round_the_ring = (cards - nodes) * near + (nodes - 1) * far
-    # Of each algorithm, the seconds of its hops and its bytes by link.
-    algorithms: dict[str, tuple[Num, dict[str, Num]]] = {
-        "ring": (passes * round_the_ring, {leg.name: nbytes * chunks / cards for leg in group.legs})
-    }
+    ring: dict[str, Num] = {leg.name: nbytes * chunks / cards for leg in group.legs}
+    # Of each algorithm: its hops within nodes and between them in one pass, and its bytes by link.
+    algorithms = {"ring": (cards - nodes, nodes - 1, ring)}
     if network and work.op in ("all_reduce", "broadcast"):
         # A chain in each node, and two binary trees over the nodes that each carry half the data.
-        depth = (ceil(cards / nodes) - 1) * near + ceil(log2(nodes)) * far
         tree = {leg.name: nbytes * min(passes, leg.parts - 1) for leg in group.legs}
-        algorithms["tree"] = passes * depth, tree
-    protocols = {"LL": (1.0, tuning.ll_share), "Simple": (tuning.simple_hops, tuning.simple_share)}
+        algorithms["tree"] = ceil(cards / nodes) - 1, ceil(log2(nodes)), tree
+    protocols = {
+        "LL": (0.0, 0.0, tuning.ll_share),
+        "Simple": (tuning.simple_setup_us, tuning.simple_step_us, tuning.simple_share),
+    }
     if not local or local.kind != "pcie":  # PCIe may split a line, and so part it from its flag
-        protocols["LL128"] = tuning.ll128_hops, tuning.ll128_share
-    for algorithm, (latency, sent) in algorithms.items():
-        for protocol, (hops, share) in protocols.items():
-            sending = _sending(group, tuning, sent, share)
-            yield Plan(algorithm, protocol, startup, latency * hops, sent, sending)
+        protocols["LL128"] = tuning.ll128_setup_us, tuning.ll128_step_us, tuning.ll128_share
+    for algorithm, (within, between, sent) in algorithms.items():
+        for protocol, (setup_us, step_us, share) in protocols.items():
+            hops = within * near + between * far + (within + between) * step_us * 1e-6
+            latency, sending = setup_us * 1e-6 + passes * hops, _sending(group, tuning, sent, share)
+            yield Plan(algorithm, protocol, startup, latency, sent, sending)
     if work.op == "all_reduce" and local and local.reduces and local.parts > 2 and not network:
         sent = {local.name: nbytes * (1 + 1 / cards)}
         sending = _sending(group, tuning, sent, tuning.switch_share)
