@@ -1,11 +1,11 @@
 """The three kinds of context, and making one from a device's name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from xpusim.configs import DeviceSpec, GPUSpec, XPUSpec, load_spec
+from xpusim.configs import DeviceSpec, GPUSpec, SystemSpec, XPUSpec, load_spec, load_system
 from xpusim.configs.units import parse_size
 from xpusim.devices.checks.collector import Mode
 from xpusim.devices.context import Context
@@ -17,6 +17,8 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.findings import Kind
 from xpusim.memory.layouts import Layout
 from xpusim.sim.trace import Note
+
+MAX_SIMULATED_CARDS = 256
 
 
 class CPUContext(Context):
@@ -33,6 +35,27 @@ class _CardContext(Context):
     @cached_property
     def host(self) -> CPUContext:
         return CPUContext(self.device.host)
+
+    @property
+    def cards(self) -> Sequence[Context]:
+        system = self.device.system
+        if system.spec is None or system.is_implied:
+            return [self]
+        if not system.cards:
+            if system.spec.cards > MAX_SIMULATED_CARDS:
+                raise InvalidArgument(
+                    f"At most {MAX_SIMULATED_CARDS} cards can each have a context, not "
+                    f"{system.spec.cards:,}. Let one stand for them all, as the operator "
+                    "all_reduce does."
+                )
+            made = {each.rank: each for each in system.devices if not each.is_cpu}
+            system.cards = tuple(
+                self
+                if rank == self.device.rank
+                else context_on(made.get(rank) or system.add(self.spec))
+                for rank in range(system.spec.cards)
+            )
+        return system.cards
 
 
 class GPUContext(_CardContext):
@@ -119,6 +142,7 @@ def create(
     precision: Precision = "native",
     l3_size: int | str | None = None,
     beside: Context | None = None,
+    cards: int | SystemSpec | None = None,
 ) -> Any:
     """A context on a new device: an XPUContext, GPUContext or CPUContext, as its spec says.
 
@@ -126,11 +150,17 @@ def create(
     `checks` says whether error findings raise at once, are collected, or are not looked for.
     `l3_size` is this context's share of an XPU's L3, for a device that will have several. A card
     made `beside` another's context joins its system: they share a host, a trace and those three
-    settings, and their streams can wait for each other.
+    settings, and their streams can wait for each other. With `cards`, it is the first card of
+    that system, or of the device's usual system of so many.
     """
     spec = load_spec(device, overrides)
     if beside is None:
         system = System(values=values, checks=checks, precision=precision)
+        if cards is not None:
+            given = cards if isinstance(cards, SystemSpec) else load_system(spec, cards)
+            system.spec = given.with_card(spec)
+    elif cards is not None:
+        raise InvalidArgument("Give cards or beside, not both: a system's cards are its ctx.cards.")
     elif isinstance(beside, _CardContext) and spec.kind != "cpu":
         system = beside.device.system
     else:
