@@ -1,0 +1,1 @@
+"""Language models from their configs: shapes, operators, memory and the cost of a server's step."""

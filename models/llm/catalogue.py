@@ -1,0 +1,128 @@
+"""A language model by its built-in name, its config.json or its folder."""
+
+import csv
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from xpusim.configs.errors import suggest
+from xpusim.configs.files import BUILTIN, expand_home
+from xpusim.memory.errors import InvalidArgument
+from xpusim.models.llm.config import MAX_LAYERS, decoder_from
+from xpusim.models.llm.decoder import Decoder, Experts, Layer
+from xpusim.models.llm.families import FAMILIES, family_name
+from xpusim.models.llm.formats import quantisation_named
+
+CONFIG_NAME = "config.json"
+MAX_CONFIG_BYTES = 2**24
+# Models whose layers the table's columns cannot describe.
+_CONFIGS = BUILTIN / "models" / "llm_configs.json"
+
+
+@cache
+def _table() -> dict[str, dict[str, str]]:
+    with (BUILTIN / "models" / "llm_models.csv").open(encoding="utf-8", newline="") as file:
+        return {row["model"]: row for row in csv.DictReader(file)}
+
+
+@cache
+def _configs() -> dict[str, dict[str, Any]]:
+    configs: dict[str, dict[str, Any]] = json.loads(_CONFIGS.read_bytes())
+    return configs
+
+
+def builtin_models() -> list[str]:
+    decoders = (name for name, row in _table().items() if row["family"] in FAMILIES)
+    return sorted([*decoders, *_configs()])
+
+
+def config_path(model: str | Path) -> Path | None:
+    """The file that this names, unless it is to be taken for a built-in's name."""
+    path = expand_home(str(model))
+    try:
+        if path.is_dir() and ((path / CONFIG_NAME).exists() or not builtin_name(model)):
+            return path / CONFIG_NAME
+        return path if path.suffix.lower() == ".json" or path.is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def builtin_name(model: str | Path) -> str | None:
+    """A name on the Hugging Face hub will do, as in `meta-llama/Llama-3.1-8B-Instruct`."""
+    name = str(model).strip().lower().rpartition("/")[2].removeprefix("meta-")
+    for ending in ("-hf", "-v0.1", "-instruct", "-chat"):
+        name = name.removesuffix(ending)
+    return name if name in _table() or name in _configs() else None
+
+
+def load_decoder(model: str | Path, reads_quantisation: bool = True) -> Decoder:
+    if path := config_path(model):
+        config = _read(path)
+        name = path.absolute().parent.name if path.name == CONFIG_NAME else path.stem
+        try:
+            return decoder_from(config, name, reads_quantisation)
+        except InvalidArgument as error:
+            raise InvalidArgument(f"{path}: {error.args[0]}") from None
+    if not (name := builtin_name(model) or ""):
+        raise InvalidArgument(
+            f"'{model}' is not a config.json, a folder or a built-in model. "
+            + suggest(str(model).rpartition("/")[2], builtin_models())
+        )
+    if name in _configs():
+        return decoder_from(_configs()[name], name)
+    row = _table()[name]
+    sizes = {key: int(text) for key, text in row.items() if text.isdecimal()}
+    return tabled_decoder(name, row["family"], sizes)
+
+
+def tabled_decoder(name: str, model_type: str, sizes: Mapping[str, int]) -> Decoder:
+    """From the columns of an llm_models.csv."""
+    family = family_name(model_type)
+    style, _, every = FAMILIES[family]
+    is_sparse, window = sizes["experts"] > 1, sizes["window"]
+    if sizes["layers"] > MAX_LAYERS or sizes["heads"] % sizes["kv_heads"]:
+        raise InvalidArgument(
+            f"{name} must have at most {MAX_LAYERS:,} layers, and kv_heads that divide its heads."
+        )
+    layers = tuple(
+        Layer(window > 0 and (not every or (index + 1) % every > 0), is_sparse)
+        for index in range(sizes["layers"])
+    )
+    hidden, heads, kv_heads, head_dim, ffn, vocab = (
+        sizes[key] for key in ("hidden", "heads", "kv_heads", "head_dim", "ffn", "vocab")
+    )
+    decoder = Decoder(
+        *(name, family, layers, hidden, heads, kv_heads, head_dim, ffn, vocab),
+        tied=bool(sizes["tied"]),
+        style=style._replace(gated=bool(sizes["gated"])),
+        window=window,
+        experts=Experts(sizes["experts"], sizes["top_k"], ffn) if is_sparse else None,
+    )
+    if family == "gpt_oss":  # it is published in no other form
+        return replace(decoder, quantisation=quantisation_named("mxfp4", is_sparse))
+    return decoder
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise InvalidArgument(
+            f"Cannot read {path}: {error.strerror}. Give a model's {CONFIG_NAME}, or its folder."
+        ) from None
+    if len(content) > MAX_CONFIG_BYTES:
+        raise InvalidArgument(f"{path} is over 16 MiB; give the model's {CONFIG_NAME} instead.")
+    try:
+        config = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        cause = error if isinstance(error, json.JSONDecodeError) else "it cannot be decoded"
+        raise InvalidArgument(
+            f"{path} is not JSON ({cause}); give the model's {CONFIG_NAME}."
+        ) from None
+    if not isinstance(config, dict):
+        raise InvalidArgument(f"{path} holds no JSON object; give the model's {CONFIG_NAME}.")
+    return config
