@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import numpy as np
 from pydantic import BaseModel
 
-from xpusim import kernels
 from xpusim.configs import DeviceSpec
 from xpusim.configs.accuracy import Family
 from xpusim.configs.stacks import OwnKernel
@@ -24,7 +23,8 @@ from xpusim.sim.machine import describe
 from xpusim.sim.pricing import place_tasks
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.trace import Launch
-from xpusim.studies.experiments import Experiment, Rigs, blaming, experiment_for
+from xpusim.sim.work import Quantising
+from xpusim.studies.experiments import QUANTISER, Experiment, Rigs, blaming, experiment_for
 from xpusim.studies.measurements import Row, Table
 
 M = TypeVar("M", bound=BaseModel)
@@ -102,10 +102,7 @@ def batches_of(tables: Iterable[Table], rigs: Rigs) -> list[Batch]:
 
 def _trace(spec: DeviceSpec, experiment: Experiment) -> _Launches:
     ctx: Context = create(spec, values=False, checks="off")
-    inputs = {
-        name: ctx.random(x.shape, x.dtype or "float32") for name, x in experiment.inputs.items()
-    }
-    kernels.call(ctx, experiment.operator, **inputs, **experiment.attrs)
+    experiment.call(ctx)
     trace = ctx.trace()
     placed = place_tasks(trace, [each for each in trace.events if isinstance(each, Launch)])
     return [(each.task.work, each.operands) for each in placed if each.task.phase == "compute"]
@@ -113,7 +110,7 @@ def _trace(spec: DeviceSpec, experiment: Experiment) -> _Launches:
 
 def _signatures(spec: DeviceSpec, operator: str, launches: _Launches) -> list[WorkSignature]:
     found = (
-        signature(spec, operator, work, sum(traffic.nbytes for traffic in operands))
+        signature(spec, QUANTISER if isinstance(work, Quantising) else operator, work, operands)
         for work, operands in launches
     )
     return list(filter(None, found))
