@@ -10,7 +10,9 @@ from pydantic import Field
 from xpusim.configs.fields import (
     Bandwidth,
     Count,
+    Draw,
     Duration,
+    Energy,
     Fraction,
     PositiveRate,
     PositiveSize,
@@ -162,17 +164,38 @@ class Winograd(Section):
     """The share of the bandwidth that unfused transforms reach; absorbs their arithmetic."""
 
 
-class Throttle(Section):
-    """A GPU's loss of clock at its power limit. It is fitted to times, and predicts no power."""
+class EnergyCoefficients(Section):
+    """The power model. What is None is worked out from the rated power when the spec is loaded."""
 
-    fma_watts: PositiveRate = 2
-    """Watts for each GHz of an SM busy on its CUDA cores; absorbs the rest of the board."""
-    tensor_watts: PositiveRate = 2
-    """Watts for each GHz of an SM busy on its tensor cores; absorbs the rest of the board."""
-    exponent: Fraction = 0.5
-    """The slowdown is the draw over `power`, raised to this; absorbs voltage scaling."""
-    onset: Duration = 1e-3
-    """The seconds of work that suffer half the slowdown; absorbs rests between timed calls."""
+    idle: Draw | None = None
+    """The watts with the clocks up and nothing to do; absorbs leakage, refresh and the fans."""
+    active: Draw | None = None
+    """Further watts while every unit holds a launch; absorbs clock trees and waiting threads."""
+    vector_cycle: Energy | None = None
+    """The joules of a cycle of one unit's lanes at their peak rate; absorbs registers."""
+    matrix_cycle: Energy | None = None
+    """The joules of a cycle of one matrix engine at its peak rate; absorbs on-chip memory."""
+    gm_byte: Energy | None = None
+    """The joules to move a byte of global memory; absorbs its controllers."""
+    chip_byte: Energy | None = None
+    """The joules to move a byte of L2, L3 or the last-level cache; absorbs the crossbar."""
+    voltage_exponent: Rate | None = None
+    """Work's joules follow the clock raised to this; absorbs the curve of voltage against clock."""
+    voltage_floor: Fraction | None = None
+    """The share of those joules left at the lowest voltage; absorbs memory's fixed voltage."""
+
+
+class Throttle(Section):
+    """Earlier names for figures of `energy`, which `migrations` sets from them."""
+
+    fma_watts: PositiveRate | None = None
+    """`energy.vector_cycle`, in nanojoules."""
+    tensor_watts: PositiveRate | None = None
+    """`energy.matrix_cycle`, in nanojoules."""
+    exponent: Fraction | None = None
+    """1 / (1 + `energy.voltage_exponent`)."""
+    onset: Duration | None = None
+    """It has no effect, since the limit holds for launches of any length."""
 
 
 class RowKernels(Section):

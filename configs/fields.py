@@ -7,7 +7,16 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
 from xpusim.configs.numerals import is_point_grouped
-from xpusim.configs.units import BANDWIDTH, DURATION, FREQUENCY, POWER, SIZE, Quantity, parse_size
+from xpusim.configs.units import (
+    BANDWIDTH,
+    DURATION,
+    ENERGY,
+    FREQUENCY,
+    POWER,
+    SIZE,
+    Quantity,
+    parse_size,
+)
 
 
 class Section(BaseModel):
@@ -87,6 +96,8 @@ Frequency = Annotated[
 ]
 Duration = Annotated[float, _parsed(DURATION), _within(0, 1, DURATION.format), _written(DURATION)]
 Power = Annotated[float, _parsed(POWER), _within(1, 1e6, POWER.format), _written(POWER)]
+Draw = Annotated[float, _parsed(POWER), _within(0, 1e6, POWER.format), _written(POWER)]
+Energy = Annotated[float, _parsed(ENERGY), _within(0, 1, ENERGY.format), _written(ENERGY)]
 Count = Annotated[int, _NUMBER, BeforeValidator(_not_grouped), _within(1, 2**20)]
 Rate = Annotated[float, _NUMBER, _within(0, 1e9)]
 PositiveRate = Annotated[float, _NUMBER, _within(1e-3, 1e9)]

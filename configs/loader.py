@@ -1,6 +1,7 @@
 """Merging a spec's files and overrides into one validated spec."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,15 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from xpusim.configs import attention, coefficients, quantised
+from xpusim.configs.energy import with_energy
 from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.files import BUILTIN, flatten, locate, read_chain
 from xpusim.configs.fitted import fitted_for
 from xpusim.configs.links import superseded_link_keys
-from xpusim.configs.migrations import is_early_calibration, rescaled
+from xpusim.configs.migrations import is_early_calibration, rescaled, throttle_as_energy
 from xpusim.configs.specs import SPEC_BY_KIND, DeviceSpec, Provenance
 from xpusim.configs.stacks import load_stack
+from xpusim.configs.units import POWER
 
 _OVERRIDDEN = Provenance(basis="override", note="set for this run")
 # What is known of the very device that was measured.
@@ -77,20 +80,57 @@ def _load(device: str | Path | DeviceSpec, overrides: Mapping[str, object] | Non
         values |= layer
         origins |= stated
         set_in |= dict.fromkeys(layer, where)
+        for old, (key, value) in throttle_as_energy(layer).items():
+            values[key], origins[key] = value, stated[old]
 
     if not isinstance(device, DeviceSpec):
         inherits_clock = "sm.sustained_clock" not in values
         _add_fitted(values, origins, builtin, as_measured)
         for key in (key for key, early in is_early.items() if early and inherits_clock):
             values[key] = rescaled(values[key], values, builtin)
-    return _validated(values, origins, label, set_in)
+    spec = _validated(values, origins, label, set_in)
+    return _within_power(with_energy(spec, _rated(spec, device, builtin, bool(given))), set_in)
+
+
+def _rated(
+    spec: DeviceSpec, device: str | Path | DeviceSpec, builtin: str | None, is_overridden: bool
+) -> DeviceSpec:
+    """The device whose energies a spec has: a change of limit or of size leaves them alone."""
+    if isinstance(device, DeviceSpec):
+        return device
+    if builtin and locate(device) != (file := BUILTIN / f"{builtin}.toml"):
+        base = _builtin(file)
+        # A file that is rated below its base's idle draw describes another chip.
+        is_smaller = spec.origin("power").basis != "override" and not _has_headroom(spec, base)
+        if base.kind == spec.kind and not is_smaller:
+            return base
+    if is_overridden:
+        with suppress(SpecError):  # the overrides may be what completes it
+            return load_spec(str(device))
+    return spec
+
+
+def _has_headroom(spec: DeviceSpec, idling: DeviceSpec) -> bool:
+    return not spec.power or spec.power > (idling.energy.idle or 0)
+
+
+def _within_power(spec: DeviceSpec, set_in: Mapping[str, str]) -> DeviceSpec:
+    if not _has_headroom(spec, spec):
+        limit, idle = (POWER.format(watts or 0) for watts in (spec.power, spec.energy.idle))
+        raise SpecError(
+            f"{set_in.get('energy.idle') or set_in.get('power', spec.name)}: power: a limit of "
+            f"{limit} leaves nothing for work, since {spec.name} draws {idle} when idle; "
+            "raise the limit, or lower energy.idle"
+        )
+    return spec
 
 
 def spec_from_values(values: dict[str, object], label: str) -> DeviceSpec:
     """A spec from dotted keys alone, completed with the fitted figures of its groups."""
     origins: dict[str, Provenance] = {}
     _add_fitted(values, origins, None, False)
-    return _validated(values, origins, label, {})
+    spec = _validated(values, origins, label, {})
+    return with_energy(spec, spec)
 
 
 def _add_fitted(

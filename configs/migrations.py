@@ -1,6 +1,7 @@
-"""Reading specs that an earlier release's `calibrate` wrote, so that they keep their speed."""
+"""Reading specs that were written for an earlier release, so that they keep their meaning."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from xpusim.configs.specs import Provenance
 
@@ -43,3 +44,21 @@ def rescaled(efficiency: object, values: Mapping[str, object], builtin: str | No
     if not (isinstance(efficiency, float) and isinstance(present, int | float) and efficiency <= 1):
         return efficiency  # validation will name the fault
     return min(1.0, round(efficiency * earlier / present, 4))
+
+
+def throttle_as_energy(values: Mapping[str, object]) -> dict[str, tuple[str, object]]:
+    """For each key of `throttle` that is set, the key of `energy` that it means and its value."""
+    found: dict[str, tuple[str, object]] = {}
+    for old, new in (
+        ("throttle.fma_watts", "energy.vector_cycle"),
+        ("throttle.tensor_watts", "energy.matrix_cycle"),
+        ("throttle.exponent", "energy.voltage_exponent"),
+    ):
+        if old in values and new not in values:
+            with suppress(ValueError):  # validation will name the fault
+                number = float(str(values[old]))
+                if old.endswith("watts") and 0 < number <= 1e9:
+                    found[old] = new, f"{number:.12f} nJ"
+                elif 0.01 <= number <= 1:
+                    found[old] = new, 1 / number - 1
+    return found

@@ -76,8 +76,8 @@ class ProductCosts(NamedTuple):
     """Cycles to start and end a wave of blocks, for each term of `tensor_gemm.prologue`."""
     output_cycles: Any = 0.15
     """An SM's cycles to scale and store each result."""
-    power_draw: Any = 1.2
-    """The power that it draws, against a float16 product's; absorbs how long it was run for."""
+    power_draw: Any = 1.0
+    """The joules of a cycle at the peak rate, over `energy.matrix_cycle`; absorbs how long it was run for."""
     drift_steps: Any = 15000.0
     """The steps of k after which blocks have drifted half as far as they will."""
     drift: Any = 0.25

@@ -14,6 +14,7 @@ from xpusim.configs.coefficients import (
     CacheCoefficients,
     ClusterCoefficients,
     CoreCoefficients,
+    EnergyCoefficients,
     HostCoefficients,
     LaunchCosts,
     MainLoop,
@@ -241,9 +242,10 @@ class DeviceSpec(Section):
     clock: Frequency
     """The hertz of the clock that cycles are counted in; on a GPU, the boost clock."""
     power: Power | None = None
-    """The rated watts. A GPU without them is never throttled."""
+    """The power limit in watts, by default the rated power. With none, nothing is throttled."""
     gm: GlobalMemory
     launch: LaunchCosts = Field(default_factory=LaunchCosts)
+    energy: EnergyCoefficients = Field(default_factory=EnergyCoefficients)
     host: Host = Field(default_factory=Host)
     cache: Literal["cold", "warm", "rotating"] = "cold"
     """The state of the caches when a run starts."""

@@ -50,6 +50,8 @@ class Quantity:
         return f"{Decimal(f'{value / float(self.units[unit]):.{digits}g}'):f} {unit}"
 
     def _scale(self, unit: str, text: str) -> int | Decimal:
+        if unit in self.units:  # mJ and MJ differ only in their case
+            return self.units[unit]
         if _BITS.fullmatch(unit):
             raise ValueError(
                 f"'{text}' is ambiguous: a small b means bits; give bytes, as in '{self.example}'"
@@ -84,6 +86,13 @@ DURATION = Quantity(
     ("ns", "us", "ms", "s"),
 )
 POWER = Quantity("power", "150 W", {"W": 1, "kW": 1000}, ("W",), "W")
+_JOULES = {
+    **{f"{prefix}J": Decimal(10) ** -(12 - 3 * i) for i, prefix in enumerate("pnum")},
+    **{"J": Decimal(1), "kJ": Decimal(10**3), "MJ": Decimal(10**6)},
+}
+ENERGY = Quantity(
+    "quantity of energy", "2.5 mJ", _JOULES | {"Wh": 3600, "kWh": 3_600_000}, tuple(_JOULES)
+)
 
 
 def parse_size(value: object) -> int:

@@ -200,3 +200,11 @@ class ProgramCosts(NamedTuple):
     steps: tuple[StepCost, ...]
     spans: tuple[Span, ...]
     overlap: float
+
+    def stretched(self, factor: float) -> "ProgramCosts":
+        """At a clock that is slower by this factor."""
+        return ProgramCosts(
+            tuple(each._replace(seconds=each.seconds * factor) for each in self.steps),
+            tuple(s._replace(start=s.start * factor, end=s.end * factor) for s in self.spans),
+            self.overlap * factor,
+        )

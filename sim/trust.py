@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from xpusim.configs import DeviceSpec
 from xpusim.configs.fitted import builtin_scores
 from xpusim.configs.stacks import load_stack
-from xpusim.sim.machine import Machine
+from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.timeline import Timeline
@@ -49,12 +49,11 @@ _UNLISTED_KINDS = {
 
 
 def task_trust(priced: PlacedTask) -> Trust:
-    spec, machine, task, cost = priced.spec, priced.machine, priced.task, priced.cost
+    spec, task, cost = priced.spec, priced.task, priced.cost
     accuracy = spec.accuracy
     if task.assumed or not (accuracy.validated or accuracy.extrapolated or accuracy.scored):
         return _ASSUMED
-    operator, engine = task.operator if task.built_in else None, cost.engine
-    computing = cost.unit_seconds.get(engine, 0) if cost.bound_by == engine else 0
+    operator = task.operator if task.built_in else None
     sign = signature(spec, operator, task.work, priced.operands)
     if sign is None:
         return _ASSUMED
@@ -80,7 +79,7 @@ def task_trust(priced: PlacedTask) -> Trust:
         if spec.architecture.lower() not in scores["architectures"]:
             unknowns.append(NEW_ARCHITECTURE)
         if sign.family != "memory_bound":
-            unknowns.append(_throttling(machine, engine, computing) ** _THROTTLE_DOUBT)
+            unknowns.append(_throttling(cost) ** _THROTTLE_DOUBT)
     return Trust("extrapolated", low, high).widened(*unknowns)
 
 
@@ -103,11 +102,9 @@ def _validated(spec: DeviceSpec, sign: WorkSignature) -> tuple[float, float] | N
     return None
 
 
-def _throttling(machine: Machine, engine_name: str, seconds: float) -> float:
-    """About how much the power limit slows a product that computes for this long."""
-    matrix = machine.matrix
-    engine = matrix if matrix and matrix.name == engine_name else machine.vector
-    return float(machine.throttling(engine, engine.units, seconds))
+def _throttling(cost: Cost) -> float:
+    """The factor by which the power limit slows a launch."""
+    return cost.seconds / (cost.seconds - cost.throttled_seconds) if cost.throttled_seconds else 1
 
 
 def _trust_in_step(priced: PlacedTask) -> Trust | None:
@@ -119,10 +116,9 @@ def _trust_in_step(priced: PlacedTask) -> Trust | None:
     sign = signature(spec, task.operator, task.work, ())
     if task.assumed or not (sign and spec.accuracy.extrapolated) or sign.dtype == "float64":
         return None
-    computing = cost.unit_seconds.get(cost.engine, 0) if cost.bound_by == cost.engine else 0
     unknowns = []
     if sign.family != "memory_bound":
-        unknowns.append(_throttling(priced.machine, cost.engine, computing) ** _THROTTLE_DOUBT)
+        unknowns.append(_throttling(cost) ** _THROTTLE_DOUBT)
     if spec.architecture.lower() not in builtin_scores()["architectures"]:
         unknowns.append(NEW_ARCHITECTURE)
     return Trust("extrapolated", *stack.step_interval).widened(*unknowns)

@@ -11,6 +11,7 @@ from xpusim.sim.costs import stack_kernels, transfers
 from xpusim.sim.costs.accumulator import Cost, CostAccumulator
 from xpusim.sim.costs.batches import WorkAndTraffic, stack, stacks_exactly, structure
 from xpusim.sim.costs.hardware import Machine
+from xpusim.sim.costs.limiting import within_limit
 from xpusim.sim.costs.programs import estimate_programs
 from xpusim.sim.programs import Programs
 from xpusim.sim.work import Operands, OperandTraffic, Transfer, Work
@@ -105,9 +106,9 @@ def _stacked(batch: Sequence[_Request]) -> WorkAndTraffic:
 def _cost_batch(batch: Sequence[CostRequest]) -> list[Cost]:
     machine, work, operands, own = batch[0]
     if isinstance(work, Transfer):
-        return [transfers.transfer(machine, work, operands)]
+        return [within_limit(machine, transfers.transfer(machine, work, operands))]
     if isinstance(work, Programs):
-        return [estimate_programs(machine, work, operands)]
+        return [within_limit(machine, estimate_programs(machine, work, operands))]
     algorithms = accumulate(machine, *_stacked(batch), own)
     timed = [accumulator.finalize().reshape(len(batch), -1) for accumulator in algorithms]
     # Each launch's fastest plan, counted through all the algorithms' plans in turn.

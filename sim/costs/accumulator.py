@@ -1,7 +1,7 @@
 """Adding up one launch: the time each unit is busy, and the one that bounds it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import islice
 from typing import Any, NamedTuple
@@ -13,6 +13,9 @@ from xpusim.sim.costs.formulas import Num, clamp, hit_rate, larger, overlap_pena
 from xpusim.sim.costs.hardware import Engine, Machine
 from xpusim.sim.programs import ProgramCosts
 from xpusim.sim.work import OperandTraffic
+
+# The watts that the limit leaves for work, as a resource that overlapping launches share.
+POWER = "power"
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +40,10 @@ class Cost:
     engine: str = "copy_engine"
     # The operations a second that the datasheet gives the engine, for this type.
     peak_rate: float = 0
+    # At the full voltage, without those of its bytes or of the idle draw.
+    engine_joules: float = 0
+    # The part of `busy_seconds` that the power limit adds.
+    throttled_seconds: float = 0
 
     @property
     def seconds(self) -> float:
@@ -47,6 +54,24 @@ class Cost:
         if self.fixed_seconds >= self.busy_seconds:
             return "launch"
         return max(self.unit_seconds, key=self.unit_seconds.__getitem__)
+
+    def throttled(self, busy_seconds: float, main: str) -> "Cost":
+        """At the slower clock that makes it this long. The level `main` keeps its own clock."""
+        if busy_seconds <= self.busy_seconds:
+            return self
+        factor = busy_seconds / self.busy_seconds
+
+        def slower(units: dict[str, float]) -> dict[str, float]:
+            return {name: s if name in (main, POWER) else s * factor for name, s in units.items()}
+
+        return replace(
+            self,
+            busy_seconds=busy_seconds,
+            throttled_seconds=busy_seconds - self.busy_seconds,
+            unit_seconds=slower(self.unit_seconds),
+            shared=slower(self.shared),
+            programs=self.programs and self.programs.stretched(factor),
+        )
 
 
 class Label(NamedTuple):
@@ -82,6 +107,7 @@ class CostAccumulator:
         self._operations: Num = 0
         self._least_cycles: Num = 0
         self._peak = 0.0
+        self._draw: Num = 1
         # By whether the bytes are written.
         self._port_cycles: dict[bool, Num] = {}
         self._latency: list[Num] = [0.0, 0.0]
@@ -97,6 +123,10 @@ class CostAccumulator:
 
     def slow_engine(self, factor: float) -> None:
         self._computing[self._engine.name] = self._computing[self._engine.name] * factor
+
+    def draw(self, factor: Num) -> None:
+        """The energy of this kind of kernel's cycle at the peak rate, over the spec's."""
+        self._draw = factor
 
     def delay(self, seconds: Num) -> None:
         """Fixed time that overlaps nothing."""
@@ -189,16 +219,31 @@ class CostAccumulator:
         memory = reduce(larger, self._moving.values())
         stalls = self._stall * overlap_penalty(compute, memory)
         self._busy = larger(compute, memory) + stalls + sum(self._serial.values())
+        self._apply_power_limit(compute)
         # The first read and the last write each wait out one access with nothing to hide it.
-        seconds = np.asarray(self._fixed + sum(self._latency) + self._busy)
+        seconds = np.asarray(self._fixed + sum(self._latency) + self._limited)
         self._shape = seconds.shape
         return seconds
+
+    def _apply_power_limit(self, compute: Num) -> None:
+        machine, engine, power = self._machine, self._engine, self._machine.power
+        held = self._busy * self._active * (power.active / engine.units)
+        self._engine_joules = held + machine.engine_joules(engine, self._least_cycles * self._draw)
+        self._joules = self._engine_joules
+        for (level, _), nbytes in self._traffic.items():
+            self._joules = self._joules + nbytes * power.byte_joules(level == machine.main)
+        self._limited = self._busy
+        if power.is_over_limit(self._joules, self._busy):
+            clocked = (s for unit, s in self._moving.items() if unit != machine.main)
+            on_chip, memory = reduce(larger, clocked, compute), self._moving.get(machine.main, 0)
+            self._limited = power.limited_seconds(self._joules, self._busy, on_chip, memory)
 
     def costs(self, launches: Sequence[int], plans: Sequence[int]) -> list[Cost]:
         """Once finalized, the cost of each of these launches of the batch under its own plan."""
         units = self._computing | self._moving | self._serial
         totals = self._fixed, self._busy, self._active, self._least_cycles, self._operations
-        columns = [*totals, self._footprint, *units.values(), *self._compulsory.values()]
+        powered = self._limited, self._engine_joules, self._joules
+        columns = [*totals, self._footprint, *powered, *units.values(), *self._compulsory.values()]
         columns += self._traffic.values()
         for value in self.plan.values():
             if not isinstance(value, str):
@@ -215,10 +260,12 @@ class CostAccumulator:
     def _cost(self, unit_names: Iterable[str], row: Iterator[float]) -> Cost:
         machine, engine = self._machine, self._engine
         fixed, busy, active, least_cycles, operations, footprint = islice(row, 6)
+        limited, engine_joules, joules = islice(row, 3)
         units = dict(zip(unit_names, row, strict=False))
         shared = {level: units[level] for level in self._bus_bytes}
         held = max([seconds for name, seconds in units.items() if name not in shared])
         shared[engine.name] = held * active / engine.units
+        shared[POWER] = machine.power.least_seconds(joules)
         limits = [next(row) / machine.levels[level].bandwidth for level in self._compulsory]
         moved: tuple[dict[str, int], dict[str, int]] = {}, {}
         for level, written in self._traffic:
@@ -243,7 +290,8 @@ class CostAccumulator:
             engine=engine.name,
             peak_rate=self._peak * engine.units * machine.spec.clock,
             plan=plan,
-        )
+            engine_joules=engine_joules,
+        ).throttled(limited, machine.main)
 
     def _bus(self, level: str, nbytes: Num, written: bool, waste: Num = None) -> None:
         _add(self._traffic, (level, written), nbytes)

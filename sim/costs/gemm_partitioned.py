@@ -49,7 +49,7 @@ class PartitionedMachine(Machine):
         rate = self.vector.lane_rate(work.dtype)
         return GemmUnit(self.vector, rate, (1, lanes, 1), self.unit_memory)
 
-    def dot_cycles(self, dot: Product, threads: int, active: int, seconds: float) -> DotCycles:
+    def dot_cycles(self, dot: Product, threads: int, active: int) -> DotCycles:
         sizes, loop = [dot.m, dot.n, dot.k], self.spec.gemm
         engine, peak, _, _ = self.gemm_unit(Gemm(dot.m, dot.n, dot.k, dot.dtype))
         if engine is self.matrix:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 from typing import Any, NamedTuple, Self
 
@@ -12,6 +13,7 @@ from xpusim.configs.links import HostLink
 from xpusim.configs.specs import Cache, DeviceSpec, MacRates, MemoryLevel, Units
 from xpusim.memory.dtypes import DType
 from xpusim.sim.costs.formulas import Num, hit_rate
+from xpusim.sim.costs.power import PowerModel
 from xpusim.sim.programs import Product, Programs
 from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Reduction
 
@@ -170,9 +172,14 @@ class Machine(ABC):
             return traffic.nbytes
         return traffic.nbytes * (1 - self.inter_launch_hit_rate(traffic.distance, self.cache_bytes))
 
-    def throttling(self, engine: Engine, active: Num, seconds: Num) -> Num:
-        """The factor by which a power limit slows `active` units that compute for this long."""
-        return 1
+    @cached_property
+    def power(self) -> PowerModel:
+        return PowerModel.of(self.spec)
+
+    def engine_joules(self, engine: Engine, peak_cycles: Num) -> Num:
+        """For work that would take all the engine's units this long at their peak rate."""
+        each = self.power.matrix_cycle if engine is self.matrix else self.power.vector_cycle
+        return peak_cycles * (each * engine.units)
 
     def is_unaligned(self, work: Gemm | Convolution) -> bool:
         """Whether the matrix engine has the work's type, but cannot run it at its full rate."""
@@ -196,5 +203,5 @@ class Machine(ABC):
         return self.unit_memory - work.on_chip_bytes
 
     @abstractmethod
-    def dot_cycles(self, dot: Product, threads: int, active: int, seconds: float) -> DotCycles:
-        """At the library's own rate for this tile, on `active` units busy for about `seconds`."""
+    def dot_cycles(self, dot: Product, threads: int, active: int) -> DotCycles:
+        """At the library's own rate for this tile, with `active` units busy."""

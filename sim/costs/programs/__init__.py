@@ -32,8 +32,8 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
     contention = caches.contention(work)
     levels = {traffic.operand: traffic.level for traffic in operands}
 
-    def demands(sharers: float, seconds: float, in_step: bool = True) -> list[Demand]:
-        rates = Rates(machine, work, resident, sharers, seconds, in_step)
+    def demands(sharers: float, in_step: bool = True) -> list[Demand]:
+        rates = Rates(machine, work, resident, sharers, in_step)
         return [
             rates.off_chip(
                 step.action,
@@ -47,15 +47,13 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
             for code, step in enumerate(work.steps)
         ]
 
-    even = [demand.weight(resident) for demand in demands(active, 0)]
+    even = [demand.weight(resident) for demand in demands(active)]
     weights = [sum(even[code] for code in trace) for trace in work.traces]
     replayed, left_out = _replayed(work, weights, count * resident)
     mine, sharers = _busiest(replayed, weights, count)
     # The units share evenly what is not replayed.
     scale = 1 + (left_out and left_out / count / sum(weights[index] for index in mine))
     sharers = (sharers + (scale - 1) * count) / scale
-    # The unit has the share of each bus that it has of the work.
-    about = scale * sum(weights[index] for index in mine)
 
     def replay(needs: list[Demand]) -> tuple[Schedule, float]:
         schedule = Schedule(work.steps, needs)
@@ -64,7 +62,8 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
         stalls = spec.launch.stall * float(overlap_penalty(*tracks)) * _hidden_share(*tracks, end)
         return schedule, scale * (end + stalls)
 
-    needs = demands(sharers, about)
+    # The unit has the share of each bus that it has of the work.
+    needs = demands(sharers)
     schedule, busy = replay(needs)
 
     moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}
@@ -81,7 +80,7 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
     bus = max(buses.values(), default=0)
     if work.resources and waves > 1 and busy > _SATURATED * bus > _SLIGHT * busy:
         # After the first wave the units drift apart, and one has the buses while others compute.
-        alone = replay(demands(sharers, about, in_step=False))[1]
+        alone = replay(demands(sharers, in_step=False))[1]
         drifting = max(alone, bus) + spec.launch.stall * float(overlap_penalty(alone, bus))
         busy -= max(0.0, busy - drifting) * (1 - 1 / waves)
     queueing = {"locks": _queue_seconds(work, needs)} if work.longest_queue > 1 else {}
@@ -119,6 +118,8 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
         operations=dict(+operations),
         plan=plan,
         engine=max(+operations, key=operations.__getitem__, default=machine.vector.name),
+        engine_joules=_arithmetic_joules(machine, needs, counts.tolist())
+        + machine.power.active * busy * active / count,
         peak_rate=operations.total() / least if least else 0,
         programs=ProgramCosts(
             tuple(
@@ -131,6 +132,15 @@ def estimate_programs(machine: Machine, work: Programs, operands: Operands) -> C
             tuple(schedule.spans),
             scale * schedule.overlap,
         ),
+    )
+
+
+def _arithmetic_joules(machine: Machine, needs: list[Demand], counts: list[float]) -> float:
+    engines = {each.name: each for each in (machine.vector, machine.matrix) if each}
+    return sum(
+        float(machine.engine_joules(engines[need.engine], times * need.least * machine.spec.clock))
+        for need, times in zip(needs, counts, strict=True)
+        if need.least
     )
 
 

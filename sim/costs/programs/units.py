@@ -67,7 +67,7 @@ class Demand:
 class Rates:
     """The rates of a unit that holds `resident` programs.
 
-    It runs for about `seconds`. While the units are `in_step`, it has 1 / `sharers` of each bus.
+    While the units are `in_step`, it has 1 / `sharers` of each bus.
     """
 
     def __init__(
@@ -76,7 +76,6 @@ class Rates:
         work: Programs,
         resident: int,
         sharers: float,
-        seconds: float,
         in_step: bool,
     ) -> None:
         self._in_step = in_step
@@ -85,7 +84,6 @@ class Rates:
         self._threads = work.threads
         self._active = min(len(work.trace_of), machine.vector.units)
         self._sharers = sharers
-        self._seconds = seconds
 
     def on_chip(self, action: Action) -> Demand:
         machine, engine = self._machine, self._machine.vector
@@ -192,7 +190,7 @@ class Rates:
 
     def _product(self, dot: Product) -> Demand:
         machine, macs = self._machine, dot.m * dot.n * dot.k
-        cost = machine.dot_cycles(dot, self._threads, self._active, self._seconds)
+        cost = machine.dot_cycles(dot, self._threads, self._active)
         lanes = {cost.engine.name: machine.seconds(cost.cycles)}
         if cost.spill_cycles and not self._work.resources:
             lanes["register_spills"] = machine.seconds(cost.spill_cycles)

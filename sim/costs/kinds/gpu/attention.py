@@ -78,7 +78,6 @@ def fused(gpu: GPU, work: Attention, operands: Operands, costs: KernelCosts) -> 
     # Under a causal mask blocks differ in length, and a long one may be among the last to start.
     steps = np.maximum(rounds * mean + costs.straggle * excess * (per_sm > 1), mean + excess)
     cycles, active = steps * step + rounds * ends, np.minimum(grid.blocks, sm.count)
-    cycles = cycles * gpu.throttling(engine, active, gpu.seconds(cycles))
 
     accumulator = CostAccumulator(gpu, engine, active, rounds / per_sm)
     accumulator.compute(cycles, attention.operations(work), 2 * rate)

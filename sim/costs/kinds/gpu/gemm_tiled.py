@@ -172,13 +172,12 @@ def _run_main_loops(gpu: GPU, kernels: GemmKernels, work: Gemm, grid: _Grid) -> 
 def in_waves(
     gpu: GPU, engine: Engine, blocks: Num, block_cycles: Num, operations: Num, rate: float
 ) -> CostAccumulator:
-    """Blocks distributed over the SMs, at the clock that the power limit lets them keep."""
+    """Blocks distributed over the SMs."""
     sm = gpu.spec.sm
     mean = np.maximum(1, blocks / sm.count)
     # The last wave leaves SMs idle, but its blocks have the memory system to themselves.
     rounds = mean + sm.tail * (np.ceil(mean) - mean)
     cycles, active = rounds * block_cycles, np.minimum(blocks, sm.count)
-    cycles = cycles * gpu.throttling(engine, active, gpu.seconds(cycles))
     accumulator = CostAccumulator(gpu, engine, active, rounds / mean)
     accumulator.compute(cycles, operations, 2 * rate)
     return accumulator

@@ -1,4 +1,4 @@
-"""What a GPU's SMs can do: their rates on matrix products, their power limit, their occupancy."""
+"""What a GPU's SMs can do: their rates on matrix products, and their occupancy."""
 
 from math import prod, sqrt
 from typing import NamedTuple
@@ -17,7 +17,6 @@ from xpusim.sim.costs.formulas import (
     anywhere,
     clamp,
     hit_rate,
-    larger,
     reload_factor,
 )
 from xpusim.sim.costs.hardware import DotCycles, Engine, Machine, RowPasses
@@ -106,15 +105,6 @@ class GPU(Machine):
         # The loop's own losses hide behind capped products.
         return np.maximum(cycles, area * depth / loop.rate) if cap < 1 else cycles
 
-    def throttling(self, engine: Engine, active: Num, seconds: Num) -> Num:
-        spec, limit = self.spec, self.spec.throttle
-        if not spec.power:
-            return 1
-        watts = limit.tensor_watts if engine is self.matrix else limit.fma_watts
-        excess = larger(1, active * (watts * spec.clock / 1e9 / spec.power))
-        onset = seconds / (seconds + (limit.onset or 1e-30))
-        return 1 + (np.power(excess, limit.exponent) - 1) * onset
-
     def row_passes(self, work: Reduction) -> RowPasses:
         rows, sm, row_bytes = self.spec.rows, self.spec.sm, work.length * work.dtype.itemsize
         on_chip = hit_rate(rows.on_chip, row_bytes)
@@ -147,7 +137,7 @@ class GPU(Machine):
     def staging_room(self, work: Programs) -> int:
         return self.spec.sm.block_shared_limit - work.on_chip_bytes
 
-    def dot_cycles(self, dot: Product, threads: int, active: int, seconds: float) -> DotCycles:
+    def dot_cycles(self, dot: Product, threads: int, active: int) -> DotCycles:
         spec = self.spec
         if dot.matrix_engine and (rate := self.full_tensor_rate(dot)):
             loop, largest = GemmLoop(self.matrix, rate, spec.tensor_gemm), (128, 256)
@@ -171,7 +161,7 @@ class GPU(Machine):
         return DotCycles(
             loop.engine,
             loop.rate,
-            float(cycles * self.throttling(loop.engine, active, seconds)),
+            float(cycles),
             uses=min(1, threads / WARP / _PARTITIONS),
             spill_cycles=self.vector.port_cycles(2 * spilt, 0),
         )

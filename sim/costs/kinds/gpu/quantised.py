@@ -42,8 +42,6 @@ _STEP_BYTES, _STAGES = 128, 3
 _SCALE_THEMSELVES = ("tcgen05", "scaled_mma")
 _GROUP_ROWS = 16
 _LARGEST_TILE_LOADS = 64 / 128 + 64 / 256
-# An SM whose float16 rate is above this is taken to draw more power in proportion.
-_USUAL_TENSOR_RATE = 1024
 
 
 class _Grid(NamedTuple):
@@ -193,11 +191,11 @@ def _run_main_loops(
     results = filled * grid.n * costs.output_cycles
     ends = rounds * results + grid.waves * loop.prologue * costs.prologue_cycles
     cycles = rounds * grid.depth * _term_cycles(gpu, work, grid, name, costs) + ends
-    drawing = active * _power_draw(gpu, name, costs)
-    cycles = cycles * gpu.throttling(gpu.matrix, drawing, gpu.seconds(cycles))
     accumulator = CostAccumulator(gpu, gpu.matrix, active, rounds / per_sm)
     operations = 2 * work.batch * work.m * work.n * work.k
     accumulator.compute(cycles, operations, 2 * gpu.full_tensor_rate(work))
+    if name.scheme != "weights":
+        accumulator.draw(costs.power_draw)
 
     share_a, share_b = _cluster(gpu, grid)
     fetched = (filled * work.dtype.bits / share_a + grid.n * work.stored_b.bits / share_b) / 8
@@ -222,16 +220,6 @@ def _term_cycles(gpu: GPU, work: Gemm, grid: _Grid, name: ProductName, costs: Pr
     if work.scale_block and name.scheme != "weights" and name.generation not in _SCALE_THEMSELVES:
         cycles = cycles + area * costs.rescale_ops / (work.scale_block * lanes)
     return cycles
-
-
-def _power_draw(gpu: GPU, name: ProductName, costs: ProductCosts) -> Num:
-    """An SM's power, against that of the spec's float16 product."""
-    if name.profiled:  # one run ends before the limit acts
-        return 0
-    if name.scheme == "weights":
-        return 1
-    width = gpu.matrix.macs_per_cycle.get("float16", 0) / _USUAL_TENSOR_RATE
-    return max(1, width) * costs.power_draw
 
 
 def _fetch(
