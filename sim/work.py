@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xpusim.memory.dtypes import DType
+from xpusim.memory.dtypes import DType, int8
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Programs
 
@@ -43,6 +43,23 @@ class Reduction:
     ops: float = 1
     passes: int = 1
     stride: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class BlockQuantising(Streaming):
+    """A pass that finds a scale for each block of a product's operand, and writes its `levels`."""
+
+    levels: DType = int8
+
+
+@dataclass(frozen=True, slots=True)
+class RowQuantising(Reduction):
+    """A pass that finds a scale for each row of a product's operand, and writes its `levels`."""
+
+    levels: DType = int8
+
+
+Quantising: TypeAlias = BlockQuantising | RowQuantising
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,8 +121,9 @@ class Gemm:
     `trans_a` and `trans_b` say that an operand is stored transposed, and `tf32` lets float32 use
     tensor cores. Other operands, such as a bias, pass once through the epilogue.
 
-    Where b is stored in a narrower type, `b_dtype`, the main loop widens it. Narrow operands that
-    are `block_scaled` have scales that change along k.
+    Where b is stored in a narrower type, `b_dtype`, the main loop widens it. A `scaled` product has
+    narrow operands and scales their sums itself. Where the scales change along k, `scale_block`
+    terms share one.
 
     One library's fixed kernels are described by `tiles`, by `matrix_engine`, and for an implicit
     convolution by `taps`: `a` is then the image, and k is walked one filter tap at a time.
@@ -125,7 +143,16 @@ class Gemm:
     matrix_engine: bool = True
     tiles: tuple[TileShape, ...] = ()
     b_dtype: DType | None = None
-    block_scaled: bool = False
+    scaled: bool = False
+    scale_block: int | None = None
+
+    @property
+    def block_scaled(self) -> bool:
+        return self.scale_block is not None
+
+    @property
+    def stored_b(self) -> DType:
+        return self.b_dtype or self.dtype
 
     @property
     def is_convolution(self) -> bool:
@@ -207,6 +234,8 @@ class Transfer:
 Work: TypeAlias = (
     Streaming
     | Reduction
+    | BlockQuantising
+    | RowQuantising
     | Scan
     | Sort
     | Permutation
