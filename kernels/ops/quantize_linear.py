@@ -146,9 +146,10 @@ def _spreader(
         enforce_like("scale", scale, scale.dtype, (length,), f"axis {axis} of x; or one value")
         return lambda values: values.reshape(length, *[1] * len(inner))
     blocks = (*x.shape[:axis], -(-length // block_size), *inner)
-    if scale.ndim == 2 and scale.shape == tuple(-(-dim // block_size) for dim in x.shape) != blocks:
-        rows, columns = (np.arange(dim) // block_size for dim in x.shape)  # square blocks
-        return lambda values: values[rows][:, columns]
+    squares = (*x.shape[:-2], *(-(-dim // block_size) for dim in x.shape[-2:]))
+    if x.ndim >= 2 and scale.shape == squares != blocks:
+        rows, columns = (np.arange(dim) // block_size for dim in x.shape[-2:])
+        return lambda values: values.take(rows, -2).take(columns, -1)
     enforce_like("scale", scale, scale.dtype, blocks, f"x in blocks of {block_size}")
     return lambda values: values.take(np.arange(length) // block_size, axis)
 

@@ -1,0 +1,89 @@
+"""Serving software: how each batches requests, which kernels it calls, and its fitted times."""
+
+from functools import cache
+from typing import NamedTuple
+
+from xpusim.configs.errors import SpecError, suggest
+from xpusim.configs.fields import Fraction, Section, Size
+from xpusim.configs.files import BUILTIN
+from xpusim.configs.libraries import fitted_values, tables
+
+DEFAULT_SOFTWARE = "vllm"
+_DESIGNS = BUILTIN / "models" / "serving.toml"
+FITTED_FILE = BUILTIN / "models" / "serving_fitted.toml"
+
+
+class ServingCosts(NamedTuple):
+    """Fitted to whole runs, so each also absorbs errors that its name does not describe."""
+
+    products: float = 1.0
+    """The factor on the busy time of linear layers."""
+    experts: float = 1.0
+    """The same for experts; absorbs uneven routing."""
+    prefill_attention: float = 1.0
+    """The same for attention over prompts."""
+    decode_attention: float = 1.0
+    """The same for attention in decoding."""
+    passes: float = 1.0
+    """The same for norms, activations and sampling; absorbs fusion."""
+    collectives: float = 1.0
+    """The same for collectives."""
+    launch: float = 1.0
+    """The factor on each launch's fixed time; absorbs fusion, and kernels that start early."""
+    collective_launch: float = 1.0
+    """The same for collectives."""
+    step_us: float = 0.0
+    """The host's time for each step, which the cards wait for."""
+    sequence_us: float = 0.0
+    """The same for each sequence in a step."""
+    prompt_us: float = 0.0
+    """The same for each prompt in a step."""
+    operator_us: float = 0.0
+    """The host's time to issue a launch, beside the cards, in a step that is no captured graph."""
+    workers_us: float = 0.0
+    """The least time for a step on several cards, which their processes take to keep in step."""
+    request_us: float = 0.0
+    """The time that a request spends outside the engine before its first token is seen."""
+
+
+class Software(Section):
+    name: str
+    description: str
+    step_tokens: int
+    """The most tokens in a step."""
+    sequences: int
+    """The most sequences that run at once."""
+    splits_prompts: bool
+    """Whether a prompt may span several steps."""
+    mixes_phases: bool
+    """Whether prompts share a step with decoding, which otherwise waits for them."""
+    reserves_answers: bool
+    """Whether a request waits until its whole answer has room, and so is never evicted."""
+    page_tokens: int
+    memory_share: Fraction
+    """The share of a card's memory that it takes."""
+    runtime: Size
+    """The part of that which goes to the driver, to libraries and to captured graphs."""
+    quantised_library: str
+    collective_library: str
+    is_fitted: bool
+
+    @property
+    def costs(self) -> ServingCosts:
+        if not self.is_fitted:
+            return ServingCosts()
+        groups = {"all": "software", "software": self.name}
+        return ServingCosts(*fitted_values(FITTED_FILE, groups, ServingCosts._fields))
+
+
+def software_names() -> list[str]:
+    return list(tables(_DESIGNS)["software"])
+
+
+@cache
+def load_software(name: str) -> Software:
+    designs, name = tables(_DESIGNS), name.strip().lower()
+    name = designs["aliases"].get(name, name)
+    if name not in designs["software"]:
+        raise SpecError(f"unknown serving software '{name}'. {suggest(name, software_names())}")
+    return Software.model_validate(designs["usual"] | designs["software"][name] | {"name": name})
