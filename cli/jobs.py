@@ -67,6 +67,7 @@ def job(
     on_cpu: flags.OnCpu = None,
     host: Stack = None,
     cache: flags.Cache = None,
+    power_limit: flags.PowerLimit = None,
     explain_launches: Explain = False,
     seed: Annotated[int, typer.Option(help="Seeds the inputs given by shape.")] = 0,
     no_fallback: Annotated[
@@ -87,6 +88,7 @@ def job(
         Path | None, option("--output", metavar="FILE.npz", help="Save the outputs (run only).")
     ] = None,
     max_latency: flags.MaxLatency = None,
+    max_energy: flags.MaxEnergy = None,
     max_memory: flags.MaxMemory = None,
     max_traffic: flags.MaxTraffic = None,
     json: Json = None,
@@ -118,9 +120,13 @@ def job(
         max_latency,
         values.pairs("--max-traffic", max_traffic),
         values.pairs("--max-memory", max_memory),
+        max_energy,
     )
 
-    input_files, overrides = values.pairs("--input", files), values.overrides(settings, host, cache)
+    input_files, overrides = (
+        values.pairs("--input", files),
+        values.overrides(settings, host, cache, power_limit),
+    )
     sources = [
         *(archives or ()),
         *(load or ()),

@@ -92,6 +92,13 @@ NoChecks = Annotated[bool, typer.Option("--no-checks", help="Look for no finding
 MaxLatency = Annotated[
     str | None, option("--max-latency", metavar="TIME", help="Exit 1 above this: 2ms.")
 ]
+MaxEnergy = Annotated[
+    str | None, option("--max-energy", metavar="ENERGY", help="A budget for the energy: 50mJ.")
+]
+PowerLimit = Annotated[
+    str | None,
+    option("--power-limit", metavar="WATTS", help="Hold each card to this power: 250W."),
+]
 MaxMemory = Annotated[
     Many, option("--max-memory", metavar="LEVEL=SIZE", help="A budget for the peak: gm=4GiB.")
 ]

@@ -41,10 +41,12 @@ def exec_program(
     ] = None,
     host: flags.Stack = None,
     cache: flags.Cache = None,
+    power_limit: flags.PowerLimit = None,
     explain_launches: flags.Explain = False,
     allow: flags.Allow = None,
     no_checks: flags.NoChecks = False,
     max_latency: flags.MaxLatency = None,
+    max_energy: flags.MaxEnergy = None,
     max_memory: flags.MaxMemory = None,
     max_traffic: flags.MaxTraffic = None,
     json: flags.Json = None,
@@ -88,8 +90,8 @@ def exec_program(
         values.pairs("--max-traffic", max_traffic),
         values.pairs("--max-memory", max_memory),
     )
-    budgets = Budgets.parse(max_latency, traffic, peak)
-    overrides = values.overrides(settings, host, cache)
+    budgets = Budgets.parse(max_latency, traffic, peak, max_energy)
+    overrides = values.overrides(settings, host, cache, power_limit)
     device = programs.device_of(program, device, load or (), module)
     sources = [*map(Path, [program, *(arguments or ())]), *(load or ())]
     if memory_snapshot and not (module or programs.is_pytorch(program, load or ())):

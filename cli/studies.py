@@ -31,7 +31,7 @@ def validate(
     device: Device = None,
     host: Stack = None,
 ) -> None:
-    """Score the estimates against measured latencies and peak memory."""
+    """Score the estimates against measured latencies, peak memory and power."""
     from xpusim.memory.errors import InvalidArgument
     from xpusim.reports.console import make_console
     from xpusim.runner import outputs

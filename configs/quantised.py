@@ -77,7 +77,7 @@ class ProductCosts(NamedTuple):
     output_cycles: Any = 0.15
     """An SM's cycles to scale and store each result."""
     power_draw: Any = 1.0
-    """The joules of a cycle at the peak rate, over `energy.matrix_cycle`; absorbs how long it was run for."""
+    """Its joules over `energy.matrix_cycle`, at the peak rate; absorbs how long it was run for."""
     drift_steps: Any = 15000.0
     """The steps of k after which blocks have drifted half as far as they will."""
     drift: Any = 0.25

@@ -1,4 +1,4 @@
-"""Limits on a run's latency, traffic and peak memory."""
+"""Limits on a run's latency, energy, traffic and peak memory."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -6,9 +6,10 @@ from decimal import Decimal
 from typing import NamedTuple, TypeAlias
 
 from xpusim.configs import DeviceSpec
-from xpusim.configs.units import DURATION, format_size, parse_size
+from xpusim.configs.units import DURATION, ENERGY, format_size, parse_size
 from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.console import format_us
+from xpusim.reports.energy import format_joules
 from xpusim.reports.quantities import LARGEST
 from xpusim.reports.schema import BudgetReport, LevelReport, ReportData
 from xpusim.sim.machine import describe
@@ -22,13 +23,21 @@ class Budgets(NamedTuple):
     latency_us: float | None
     traffic: dict[str, int]
     peak: dict[str, int]
+    joules: float | None = None
 
     @classmethod
-    def parse(cls, latency: str | None, traffic: Sizes | None, peak: Sizes | None) -> "Budgets":
+    def parse(
+        cls,
+        latency: str | None,
+        traffic: Sizes | None,
+        peak: Sizes | None,
+        energy: str | None = None,
+    ) -> "Budgets":
         return cls(
             None if latency is None else float(_limit("latency", latency, DURATION.parse) * 10**6),
             _sizes("traffic", traffic or {}),
             _sizes("peak", peak or {}),
+            None if energy is None else float(_limit("energy", energy, ENERGY.parse)),
         )
 
     def require_levels(self, spec: DeviceSpec | None) -> None:
@@ -51,6 +60,10 @@ class Budgets(NamedTuple):
         self._require(report.memory, report.device)
         memory = defaultdict(lambda: LevelReport(capacity_bytes=0), report.memory)
         rows = [("latency", self.latency_us, report.latency_us)]
+        if report.energy:
+            rows.append(("energy", self.joules, report.energy.joules))
+        elif self.joules is not None:
+            raise InvalidArgument("This report was stored with no energy; make it again.")
         rows += [
             (f"{k} traffic", limit, memory[k].traffic_bytes) for k, limit in self.traffic.items()
         ]
@@ -88,6 +101,10 @@ def budget_text(budget: BudgetReport) -> str:
         used, limit = format_us(budget.used), format_us(budget.limit)
         if used == limit and not budget.met:
             used = f"{budget.used:,} us"
+    elif budget.name == "energy":
+        used, limit = format_joules(budget.used), format_joules(budget.limit)
+        if used == limit and not budget.met:
+            used, limit = (ENERGY.format(each, digits=9) for each in (budget.used, budget.limit))
     else:
         used, limit = (
             f"{format_size(budget.used)} ({budget.used:,.0f} B)",

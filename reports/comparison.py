@@ -1,7 +1,7 @@
 """What changed between two reports."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from math import inf
 from typing import Literal, NamedTuple, get_args
@@ -9,11 +9,19 @@ from typing import Literal, NamedTuple, get_args
 from xpusim.configs.units import format_size
 from xpusim.reports import wording, wording_pytorch
 from xpusim.reports.console import format_us
+from xpusim.reports.energy import format_joules, format_watts
 from xpusim.reports.schema import ReportData
 from xpusim.reports.schema_pytorch import TorchReport
 from xpusim.sim.trust import Basis
 
-Unit = Literal["us", "bytes", "count"]
+Unit = Literal["us", "bytes", "count", "joules", "watts"]
+_SPELLINGS: dict[Unit, Callable[[float], str]] = {
+    "us": format_us,
+    "bytes": format_size,
+    "count": "{:,.0f}".format,
+    "joules": format_joules,
+    "watts": format_watts,
+}
 _SUREST_FIRST: tuple[Basis, ...] = get_args(Basis)
 
 
@@ -38,7 +46,7 @@ class Change:
 
     @property
     def difference(self) -> float:
-        return round((self.after or 0) - (self.before or 0), 6)
+        return round((self.after or 0) - (self.before or 0), 12 if self.unit == "joules" else 6)
 
     @property
     def ratio(self) -> float:
@@ -47,7 +55,9 @@ class Change:
 
     @property
     def tone(self) -> Literal["worse", "better", ""]:
-        """A level that only one of two devices has is neither."""
+        """A level that only one of two devices has is neither, nor is a change of power."""
+        if self.unit == "watts":
+            return ""
         if not self.difference or (self.unit == "bytes" and None in (self.before, self.after)):
             return ""
         return "worse" if self.difference > 0 else "better"
@@ -67,7 +77,7 @@ class Change:
     def _spelt(self, value: float | None) -> str:
         if value is None:
             return ""
-        return {"us": format_us, "bytes": format_size, "count": "{:,.0f}".format}[self.unit](value)
+        return _SPELLINGS[self.unit](value)
 
 
 @dataclass(frozen=True)
@@ -155,10 +165,11 @@ def _steps(report: ReportData) -> int:
 def _side(report: ReportData) -> Side:
     stopped = "; an error stopped it early, so its figures are partial"
     low, high = map(format_us, report.latency_range_us)
+    energy = f"; energy {report.energy.basis}" if report.energy else "; stored with no energy"
     return Side(
         report.title + stopped * bool(report.stopped_by),
         report.latency_basis,
-        f"Latency {low} to {high} ({wording.basis(report)})",
+        f"Latency {low} to {high} ({wording.basis(report)}){energy}",
     )
 
 
@@ -182,6 +193,9 @@ def _totals(before: ReportData, after: ReportData) -> list[Change]:
             rows.append(Change(f"gm + l3 {what}", a, b, "bytes", gated=True))
     if before.pytorch and after.pytorch:
         rows[1:1] = _pytorch_totals(before.pytorch, after.pytorch)
+    if (old := before.energy) and (new := after.energy):  # an earlier release stored none
+        rows.append(Change("energy", old.joules, new.joules, "joules", gated=True))
+        rows.append(Change("mean power", old.watts, new.watts, "watts"))
     rows.append(Change("launches", len(before.launches), len(after.launches), "count"))
     rows.append(Change("findings", len(before.findings), len(after.findings), "count"))
     return rows

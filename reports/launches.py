@@ -1,14 +1,22 @@
 """A report's rows of launches."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, partial
 from itertools import repeat
 
 from xpusim.memory.origins import Site
 from xpusim.reports.lines import describe_kernel
-from xpusim.reports.schema import AdviceReport, KernelReport, LaunchReport, Traffic, microseconds
+from xpusim.reports.schema import (
+    AdviceReport,
+    KernelReport,
+    LaunchReport,
+    Traffic,
+    joules,
+    microseconds,
+)
 from xpusim.sim.advice import advise
+from xpusim.sim.energy import DeviceEnergy, idle_shares, work_joules
 from xpusim.sim.memories import qualified
 from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.programs import Programs
@@ -23,8 +31,10 @@ _LAUNCHES_WITH_SPANS = 100
 class LaunchRows:
     """The rows of a timeline, made when they are first asked for. Like rows share their parts."""
 
-    def __init__(self, trace: Trace, timeline: Timeline) -> None:
-        self._trace, self._timeline = trace, timeline
+    def __init__(
+        self, trace: Trace, timeline: Timeline, energy: Mapping[int, DeviceEnergy]
+    ) -> None:
+        self._trace, self._timeline, self._energy = trace, timeline, energy
 
     @cached_property
     def counted(self) -> list[LaunchReport]:
@@ -37,6 +47,7 @@ class LaunchRows:
         clocks = list(map(self._clock, range(len(self._trace.devices))))
         streams = {each.stream for each in timeline.launches if each.task.phase == "compute"}
         waits = _waits(self._trace) if len(streams) > 1 else repeat(None)
+        idle_seconds = iter(idle_shares(timeline))
         for (launch, priced, start, end), earlier in zip(timeline.counted(), waits, strict=False):
             site, layer, step_phase = launch.origin
             alone = template(priced, launch.device, layer is not None, launch in detailed)
@@ -48,6 +59,8 @@ class LaunchRows:
             }
             if (us := microseconds(end - start)) != alone.duration_us:
                 fields["duration_us"] = us
+            if (idling := next(idle_seconds)) != end - start or us != alone.duration_us:
+                fields["joules"] = joules(self._work(priced) + priced.machine.power.idle * idling)
             if (cycles := round((end - start) * clocks[launch.device])) != alone.cycles:
                 fields["cycles"] = cycles
             if step_phase:
@@ -69,6 +82,11 @@ class LaunchRows:
             for launch, priced in zip(self._timeline.launches, self._timeline.priced, strict=True)
             if launch.task.phase != "compute"
         ]
+
+    def _work(self, priced: PlacedTask) -> float:
+        counts = priced.task.phase == "compute"
+        saving = self._energy[priced.device].overlap_saving if counts else 1
+        return work_joules(priced.machine, priced.cost) * saving
 
     def _clock(self, device: int) -> float:
         return self._trace.devices[device if self._trace.prefix(device) else 0].spec.clock
@@ -108,6 +126,9 @@ class LaunchRows:
             waits_for=[],
             step_phase=None,
             kernel=kernel_of(priced, spans),
+            work_joules=joules(work := self._work(priced)),
+            joules=joules(work + priced.machine.power.idle * cost.seconds),
+            throttled_us=microseconds(cost.throttled_seconds),
         )
         return row.defer(advice=cache(partial(_advice, priced, in_model)))
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpusim.reports.schema import BufferReport, LaunchReport, ReportData
 from xpusim.reports.wording_pytorch import phases
+from xpusim.sim.energy import IDLE
 
 _Event = dict[str, Any]
 _PROCESS = 1
@@ -43,6 +44,8 @@ def as_trace(report: ReportData) -> str:
     )
     if report.pytorch:
         totals |= report.model_dump(include={"pytorch"})
+    if report.energy:
+        totals |= report.model_dump(include={"energy"})
     if report.stopped_by:
         totals |= report.model_dump(include={"stopped_by", "shortage"})
         mark = {"name": "stopped early", "ph": "i", "s": "p", "pid": _PROCESS}
@@ -106,7 +109,8 @@ def _pytorch_events(report: ReportData, track: _Tracks) -> Iterator[_Event]:
 
 def _launch_events(launch: LaunchReport, track: _Tracks) -> Iterator[_Event]:
     shown = {"operator", "layer", "engine", "bound_by", "cycles", "plan", "location", "step_phase"}
-    args = launch.model_dump(include=shown, exclude_none=True)
+    args = launch.model_dump(include=shown | {"joules"}, exclude_none=True)
+    args |= {"throttled_us": launch.throttled_us} if launch.throttled_us else {}
     for level, traffic in launch.traffic.items():
         args |= {f"{level}_{key}": nbytes for key, nbytes in traffic}
     yield _slice(launch.name, "launch", launch.start_us, launch.end_us, args) | track(launch.stream)
@@ -136,6 +140,11 @@ def _counters(report: ReportData) -> Iterator[_Event]:
             if level in each.traffic and _ns(each.duration_us)
         )
         yield from _counter(f"{level} bandwidth", "GB/s", _summed(rates))
+    if report.energy and _ns(report.latency_us):
+        draws = [(0.0, report.latency_us, report.energy.parts.get(IDLE, 0))]
+        draws += [(each.start_us, each.end_us, each.work_joules or 0) for each in report.launches]
+        watts = ((a, b, joules / (b - a) * 1e6) for a, b, joules in draws if _ns(b - a))
+        yield from _counter("power", "W", _summed(watts))
 
 
 def _counter(name: str, unit: str, values: Mapping[float, float]) -> Iterator[_Event]:

@@ -15,6 +15,10 @@ def microseconds(seconds: float) -> float:
     return round(seconds * 1e6, 6)
 
 
+def joules(amount: float) -> float:
+    return float(f"{amount:.9g}")
+
+
 class Traffic(Record):
     read_bytes: Count = 0
     written_bytes: Count = 0
@@ -121,6 +125,12 @@ class LaunchReport(DeferredRecord):
     kernel: KernelReport | None = None
     # In a PyTorch program, where `layer` is the module.
     step_phase: StepPhase | None = None
+    # Above the idle draw.
+    work_joules: Amount | None = None
+    # With its share of the idle draw while it runs. Both are None if the report has no `energy`.
+    joules: Amount | None = None
+    # The part of its time that the power limit adds.
+    throttled_us: Amount = 0.0
 
     @property
     def end_us(self) -> float:
@@ -151,8 +161,31 @@ class GuardReport(Record):
     end_us: Amount
 
 
+class DevicePowerReport(Record):
+    """One card's part in a run's energy, or that of a host that runs launches."""
+
+    joules: Amount
+    watts: Amount
+    idle_watts: Amount
+    limit_watts: Amount | None
+    throttled_us: Amount
+
+
+class EnergyReport(Record):
+    """Of all the devices, over the latency. `watts` is the mean.
+
+    `parts` has the joules of `operations`, of each memory level's bytes and of the `idle` draw.
+    """
+
+    joules: Amount
+    watts: Amount
+    basis: Basis
+    parts: dict[str, Amount]
+    devices: dict[str, DevicePowerReport]
+
+
 class BudgetReport(Record):
-    """In microseconds for the latency, and otherwise in bytes."""
+    """In microseconds for the latency, in joules for the energy, and otherwise in bytes."""
 
     name: str
     limit: Amount
@@ -319,6 +352,8 @@ class ReportData(DeferredRecord):
     shortage: ShortageReport | None = None
     pytorch: TorchReport | None = None
     module: ModuleReport | None = None
+    # None in a report that an earlier release stored.
+    energy: EnergyReport | None = None
 
     @property
     def title(self) -> str:

@@ -29,6 +29,7 @@ def launches_as_csv(report: ReportData) -> str:
     fields += ["step_phase", "location"] * (report.pytorch is not None)
     stop = {"stopped_by": report.stopped_by} if report.stopped_by else {}
     traffic = [(level, key) for level in report.memory for key in Traffic.model_fields]
+    energy = ["joules", "throttled_us"] * bool(report.energy)
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(
@@ -39,6 +40,7 @@ def launches_as_csv(report: ReportData) -> str:
             "device",
             "schema_version",
             *stop,
+            *energy,
         ]
     )
     for launch in report.launches:
@@ -49,6 +51,7 @@ def launches_as_csv(report: ReportData) -> str:
             report.device,
             report.schema_version,
             *stop.values(),
+            *(getattr(launch, field) for field in energy),
         ]
         writer.writerow(map(as_cell, row))
     return text.getvalue()

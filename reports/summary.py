@@ -10,12 +10,14 @@ from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import Context, Finding, InvalidArgument, Measurement
 from xpusim.memory.origins import callers_of
 from xpusim.reports.buffers import describe_buffers, describe_shortage, describe_spills
+from xpusim.reports.energy import describe_energy
 from xpusim.reports.launches import LaunchRows, kernel_of, line_of
 from xpusim.reports.layers import GraphFacts, describe_model, describe_tensors
 from xpusim.reports.module_step import reported_step
 from xpusim.reports.pytorch import describe_pytorch
 from xpusim.reports.report import Report
 from xpusim.reports.schema import FindingReport, LevelReport, ModuleReport, microseconds
+from xpusim.sim.energy import run_energy
 from xpusim.sim.memories import qualified
 from xpusim.sim.placing import on_device, place
 from xpusim.sim.pricing import machines_of
@@ -81,7 +83,9 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         if priced.task.phase != "compute":
             staging[priced.task.phase] += microseconds(priced.cost.seconds)
     memory, operations = _totals(trace, timeline)
-    rows, buffers = LaunchRows(shown, timeline), cache(partial(describe_buffers, shown, timeline))
+    energy = run_energy(trace, timeline)
+    rows = LaunchRows(shown, timeline, energy)
+    buffers = cache(partial(describe_buffers, shown, timeline))
     report = Report(
         target=trace.target,
         device=spec.name,
@@ -113,6 +117,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         sources=_sources(timeline, trace.findings),
         pytorch=pytorch,
         module=module,
+        energy=describe_energy(trace, energy, latency, trust.basis),
     )
     return report.defer(
         launches=lambda: rows.counted,

@@ -8,7 +8,7 @@ from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
 from xpusim.configs.units import format_size
-from xpusim.reports import wording, wording_pytorch
+from xpusim.reports import energy, wording, wording_pytorch
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
@@ -110,6 +110,8 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
     low, high = map(format_us, report.latency_range_us)
     yield "Latency", f"{format_us(report.latency_us)}, {report.cycles:,} cycles"
     yield "Range", f"{low} to {high} ({wording.basis(report)})"
+    if report.energy:
+        yield from energy.headline(report.energy, report.latency_us)
     for budget in report.budgets:
         yield "Budget", plain(budget_text(budget), "" if budget.met else "bold red")
     if report.precision != "native":

@@ -6,6 +6,7 @@ from typing import Literal
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us
+from xpusim.reports.energy import launch_energy
 from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
 
 _BASIS = {
@@ -54,6 +55,7 @@ def explanation(launch: LaunchReport) -> dict[str, str]:
         "plan": ", ".join(f"{key} {value}" for key, value in launch.plan.items()),
         "busy": ", ".join(f"{unit} {format_us(us)}" for unit, us in units if us),
         "roofline": roofline,
+        "energy": launch_energy(launch),
         "basis": launch.basis,
     }
     return {label: text for label, text in details.items() if text}

@@ -104,7 +104,10 @@ def inputs(
     return found | {name: shape(name, text) for name, text in shapes.items()}
 
 
-def overrides(settings: list[str] | None, host: str | None, cache: str | None) -> dict[str, str]:
-    """The changes to a spec that --set, --host and --cache make."""
+def overrides(
+    settings: list[str] | None, host: str | None, cache: str | None, power_limit: str | None = None
+) -> dict[str, str]:
+    """The changes to a spec that --set, --host, --cache and --power-limit make."""
     named = {key: text.lower() for key, text in (("host.stack", host), ("cache", cache)) if text}
+    named |= {} if power_limit is None else {"power": power_limit}
     return pairs("--set", settings) | named

@@ -1,8 +1,10 @@
 """The joules of launches and of whole runs."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
+
+import numpy as np
 
 from xpusim.configs import DeviceSpec
 from xpusim.sim.costs.accumulator import Cost
@@ -69,7 +71,7 @@ def run_energy(trace: Trace, timeline: Timeline) -> dict[int, DeviceEnergy]:
         is_host, tasks = trace.devices[device][1], by_device[device]
         if is_host and not tasks:
             continue
-        parts: dict[str, float] = Counter()  # type: ignore[assignment]
+        parts: dict[str, float] = defaultdict(float)
         throttled = running = 0.0
         for priced in tasks:
             total = timeline.totals[priced]
@@ -84,3 +86,23 @@ def run_energy(trace: Trace, timeline: Timeline) -> dict[int, DeviceEnergy]:
             parts | {IDLE: machine.power.idle * seconds}, throttled, saving
         )
     return found
+
+
+def idle_shares(timeline: Timeline) -> list[float]:
+    """For each launch in the latency, its seconds of the idle draw.
+
+    Launches that run on one device at once share that time equally.
+    """
+    rows = [(launch.device, start, end) for launch, _, start, end in timeline.counted()]
+    devices, starts, ends = np.array(rows).reshape(-1, 3).T
+    shares = ends - starts
+    for own in (np.flatnonzero(devices == device) for device in np.unique(devices)):
+        if (starts[own][1:] >= ends[own][:-1]).all():
+            continue
+        times, places = np.unique([starts[own], ends[own]], return_inverse=True)
+        first, last = places.reshape(2, -1)
+        begun, ended = (np.bincount(each, minlength=len(times)).cumsum() for each in (first, last))
+        served = np.append(0, (np.diff(times) / np.maximum(1, begun - ended)[:-1]).cumsum())
+        shares[own] = served[last] - served[first]
+    seconds: list[float] = shares.tolist()
+    return seconds

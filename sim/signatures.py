@@ -31,8 +31,6 @@ from xpusim.sim.work import (
 # Operators that launch the same library kernels.
 _SAME_KERNELS = {"matmul": "gemm", "linear": "gemm", "transfer_layout": "transpose"}
 _QUANTISED_PRODUCTS = ("quantised_linear", "fused_product")
-# A power limit that slows a product by more than this makes it other work than a single run.
-_POWER_LIMITED = 1.05
 
 
 class WorkSignature(NamedTuple):
@@ -115,14 +113,11 @@ def _quantised(
     sizes: dict[str, float]
     traits: dict[str, object]
     if isinstance(work, Gemm) and (kernel := quantised.kernel_for(gpu, work)):
-        macs, matrix = work.batch * work.m * work.n * work.k, gpu.matrix
-        seconds = gpu.seconds(macs / (gpu.full_tensor_rate(work) * matrix.units))
-        slowdown = gpu.throttling(matrix, matrix.units, seconds)
+        macs = work.batch * work.m * work.n * work.k
         traits = {
             "batched": work.batch > 1,
             "grouped": work.block_scaled and kernel.scheme == "weights",
             work.dtype.name: kernel.scheme == "weights" and work.dtype != float16,
-            "power-limited": not kernel.profiled and slowdown > _POWER_LIMITED,
         }
         written = sum(each.nbytes for each in operands if each.written)
         sizes = {"m": work.m, "n": work.n, "k": work.k, "macs": macs}

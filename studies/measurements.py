@@ -41,6 +41,9 @@ class Row:
     def text(self, column: str) -> str:
         return self.values.get(column, "").lower()
 
+    def is_blank(self, column: str) -> bool:
+        return self.text(column) in _BLANKS
+
     def integer(self, column: str, least: int = 1, default: int | None = None) -> int:
         if default is not None and self.text(column) in _BLANKS:
             return default
@@ -81,6 +84,7 @@ class Row:
         for column in schemas.measures(self.family):
             if not (self.measured(column) or self.text(column) in _BLANKS):
                 unit = "microseconds" if column in schemas.TIMES else "bytes"
+                unit = "watts" if column in schemas.WATTS else unit
                 return (
                     f"{self.where}: {column} is '{self.values[column]}'; "
                     f"write a positive number of {unit} with no unit, or leave it blank."
@@ -101,7 +105,7 @@ class Table:
 def read_tables(paths: Sequence[Path], whole_runs: bool = False) -> list[Table]:
     """The CSVs among these files and folders, known by their columns.
 
-    Without `whole_runs`, a table of models, steps or peak memory is read only where it is named.
+    Without `whole_runs`, a table of models, steps, peak memory or power is read only if named.
     """
     found = (_read_table(file, file in paths, whole_runs) for file in csv_files(paths))
     tables = [table for table in found if table]
@@ -207,7 +211,11 @@ def _form_of(
         return None
     form, columns = schemas.nearest_form(names)
     missing = [name for name in ("dtype", *columns) if name not in names]
-    if form in schemas.WHOLE_RUNS and not required and (missing or not whole_runs):
+    if (
+        form in (*schemas.WHOLE_RUNS, *schemas.POWER_TABLES)
+        and not required
+        and (missing or not whole_runs)
+    ):
         return None
     if len(missing) > len(columns) // 2 + 1:
         if required or path.stem.lower() in ("gemm", "conv2d", "memory_bound"):
@@ -229,11 +237,10 @@ def _respell_numbers(path: Path, names: Sequence[str], records: _Records) -> lis
 
     A number with two readings takes the decimal mark that the file's other numbers show.
     """
-    columns = [
-        i for i, name in enumerate(names) if name in {*schemas.WHOLE_NUMBERS, *schemas.TIMES}
-    ]
+    fractional = {*schemas.TIMES, *schemas.WATTS}
+    columns = [i for i, name in enumerate(names) if name in schemas.WHOLE_NUMBERS | fractional]
     numbers = [
-        (line, cells, i, numerals.readings(_plain(cells[i]), whole=names[i] not in schemas.TIMES))
+        (line, cells, i, numerals.readings(_plain(cells[i]), whole=names[i] not in fractional))
         for line, cells in records
         for i in columns
         if not cells[i].isdecimal()
@@ -244,7 +251,7 @@ def _respell_numbers(path: Path, names: Sequence[str], records: _Records) -> lis
             doubt = f"{path}:{line}: {names[i]} is '{cells[i].strip()}'"
             if len(marks) == 1:
                 number = {mark: number[mark] for mark in marks}
-            elif not marks and names[i] in schemas.TIMES and "," not in _plain(cells[i]):
+            elif not marks and names[i] in fractional and "," not in _plain(cells[i]):
                 number = {".": number["."]}
                 notes.append(f"{doubt}; its point is taken as a decimal point.")
             else:

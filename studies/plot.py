@@ -8,6 +8,7 @@ from plotly.colors import qualitative  # type: ignore[import-untyped]
 from plotly.subplots import make_subplots  # type: ignore[import-untyped]
 
 from xpusim.studies.measurements import SHAPE_COLUMNS
+from xpusim.studies.schemas import POWER_TABLES
 from xpusim.studies.scores import Prediction, comparisons, scores
 
 
@@ -41,7 +42,7 @@ def plot_page(predictions: Sequence[Prediction]) -> str:
             x=ends, y=ends, mode="lines", line={"color": "black", "width": 1}, showlegend=False
         )
         figure.add_trace(exact, row=1, col=column)
-        unit = "bytes" if total.family.startswith("peak_memory") else "µs"
+        unit = _unit(total.family)
         figure.update_xaxes(title=f"measured ({unit})", col=column)
         if column == 1:
             figure.update_yaxes(title=f"predicted ({unit})", col=1)
@@ -53,8 +54,16 @@ def plot_page(predictions: Sequence[Prediction]) -> str:
     return str(figure.to_html(div_id="validation", config={"displaylogo": False}))
 
 
+def _unit(family: str) -> str:
+    if family in POWER_TABLES or family.endswith("watts"):
+        return "W"
+    return "bytes" if family.startswith("peak_memory") else "ratio" if " by " in family else "µs"
+
+
 def _describe(prediction: Prediction) -> str:
     row = prediction.row
     columns = ("source", "dtype", *SHAPE_COLUMNS[row.family], "bytes")
+    if row.family == "power":
+        columns += (*SHAPE_COLUMNS["quantised"], *SHAPE_COLUMNS["attention"])
     pairs = (f"{name}={row.text(name)}" for name in dict.fromkeys(columns) if row.text(name))
     return escape(" ".join(pairs), quote=False)

@@ -6,8 +6,12 @@ from typing import Literal, TypeAlias
 
 from xpusim.configs.accuracy import Family
 
+# The watts of a kernel that runs over and over, and of an epoch of training.
+_Power: TypeAlias = Literal["power", "epoch"]
 # What one row measured. Nothing predicts an `other` row.
-Schema: TypeAlias = Family | Literal["model", "training", "peak_memory", "host_copy", "other"]
+Schema: TypeAlias = (
+    Family | Literal["model", "training", "peak_memory", "host_copy", "other"] | _Power
+)
 SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "gemm": ("batch", "m", "n", "k", "trans_a", "trans_b"),
     "convolution": ("n", "c", "h", "w", "k", "r", "s", "pad_h", "pad_w", "stride_h", "stride_w"),
@@ -18,6 +22,8 @@ SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "training": ("model", "batch", "image_size_or_seq", "optimizer"),
     "peak_memory": ("model", "passes", "batch", "seq"),
     "host_copy": ("op", "variant", "bytes"),
+    "power": ("op", "power_limit_w"),
+    "epoch": ("task", "model", "batch", "power_limit_w"),
 }
 WHOLE_RUNS: tuple[Schema, ...] = ("model", "training", "peak_memory")
 # The measured columns that are predicted, where they are not just the latency. The first is scored
@@ -25,6 +31,8 @@ WHOLE_RUNS: tuple[Schema, ...] = ("model", "training", "peak_memory")
 _MEASURES: dict[Schema, tuple[str, ...]] = {
     "training": ("latency_us", "forward_us"),
     "peak_memory": ("peak_bytes", "resident_bytes"),
+    "power": ("watts", "latency_us"),
+    "epoch": ("watts", "latency_us"),
 }
 # Beside `model`, any of these tells such a table from one of inferences.
 _MARKS: dict[Schema, set[str]] = {
@@ -42,16 +50,27 @@ _MIXED: list[tuple[Form, tuple[str, ...]]] = [
 # These share columns with the tables above, and would otherwise be taken for them.
 _UNPREDICTED = {
     "collectives": ("op", "cards", "nodes"),
-    "power under a limit": ("power_limit_w",),
     "language model serving": ("concurrency", "input_len"),
 }
 WHOLE_NUMBERS = frozenset(
     {name for columns in SHAPE_COLUMNS.values() for name in columns}
-    - {"op", "model", "variant", "optimizer", "passes", "phase", "software"}
+    - {
+        "op",
+        "model",
+        "variant",
+        "optimizer",
+        "passes",
+        "phase",
+        "task",
+        "power_limit_w",
+        "software",
+    }
     | {"cards", "global_batch", "checkpointing", "lora_rank", "hidden", "ffn", "vocab", "window"}
     | set(_MEASURES["peak_memory"])
 )
 TIMES = ("latency_us", "forward_us")
+WATTS = ("watts", "power_limit_w")
+POWER_TABLES: tuple[Schema, ...] = ("power", "epoch")
 KNOWN_COLUMNS = WHOLE_NUMBERS | {"source", "device", "dtype", "op", "model", "latency_us", "kind"}
 HOST_COPIES = ("host_to_device", "device_to_host")
 _QUANTISED = re.compile(r"w\d+a\d+|(fp|int|float)[48]|(nv|mx)fp")
@@ -75,6 +94,9 @@ def _has_kernel_columns(names: Collection[str]) -> bool:
 
 def nearest_form(names: Collection[str]) -> tuple[Form, tuple[str, ...]]:
     """The form that has all its columns here, or else the most of them; and those columns."""
+    if "power_limit_w" in names and not _has_kernel_columns(names):
+        under_limit: Schema = "epoch" if "model" in names else "power"
+        return under_limit, SHAPE_COLUMNS[under_limit]
     is_of_models = "model" in names and not _has_kernel_columns(names)
     for schema, marks in _MARKS.items():
         if is_of_models and marks & set(names):
@@ -97,6 +119,8 @@ def interpret(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, 
         if _QUANTISED.match(dtype):
             return "quantised", dict(values), ""
         return "gemm", _filled(values, _GEMM_DEFAULTS | {"trans_b": "1"}), ""
+    if form == "epoch" and (task := values.get("task", "").lower()) != "train_epoch":
+        return form, dict(values), f"task is '{task}', and this table predicts only train_epoch."
     crowded = "xpusim predicts work on one card." * (values.get("cards", "") not in ("", "1"))
     if form != "operations":
         return form, dict(values), crowded if form in WHOLE_RUNS else ""

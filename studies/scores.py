@@ -52,13 +52,34 @@ class Score:
 
 def comparisons(predictions: Iterable[Prediction]) -> Iterator[Comparison]:
     """A table's further columns are families of their own."""
+    epochs = []
     for each in predictions:
         row = each.row
-        for column in measures(row.family):
+        epochs += [each] * (row.family == "epoch")
+        for column in dict.fromkeys([*measures(row.family), *{"watts"} & each.others.keys()]):
             if measured := row.measured(column):
                 family = row.family if column == row.measure else f"{row.family}: {column}"
                 inside = each.low_us <= measured <= each.high_us if column == "latency_us" else None
                 yield Comparison(each, family, each.figure(column), measured, inside)
+    yield from _relative_times(epochs, "power_limit_w", "batch", "time by limit")
+    yield from _relative_times(epochs, "batch", "power_limit_w", "time by batch")
+
+
+def _relative_times(
+    epochs: Sequence[Prediction], varied: str, held: str, name: str
+) -> Iterator[Comparison]:
+    """Each time over that of the same job at the greatest value of the `varied` column."""
+    jobs: dict[tuple[str, ...], list[Prediction]] = defaultdict(list)
+    for each in epochs:
+        if each.row.latency_us and each.row.measured(varied):
+            job = map(each.row.text, ("source", "dtype", "model", "dataset", "optimizer", held))
+            jobs[each.device, *job].append(each)
+    for runs in jobs.values():
+        *others, base = sorted(runs, key=lambda each: each.row.measured(varied) or 0)
+        for each in others:
+            measured = (each.row.latency_us or 0) / (base.row.latency_us or 1)
+            ratio = each.predicted_us / base.predicted_us
+            yield Comparison(each, f"epoch: {name}", ratio, measured, None)
 
 
 def scores(predictions: Iterable[Prediction], by_device: bool = True) -> list[Score]:

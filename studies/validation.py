@@ -13,12 +13,14 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.spreadsheet import as_cell, as_cell_or_number
 from xpusim.studies.experiments import Rigs, blaming, experiment_for, transfer_for
 from xpusim.studies.measurements import Row, Table, column_name
+from xpusim.studies.power_tables import at_limit, kernel_row
+from xpusim.studies.pytorch.runs import practice_of
 from xpusim.studies.schemas import WHOLE_RUNS, measures
 from xpusim.studies.scores import Prediction
 
 _LATENCY = ("predicted_us", "low_us", "high_us")
 # Measured beside the latency in tables of operations. Nothing predicts them, so they stay blank.
-_OTHER_MEASURES = ("ttft_us", "tpot_us", "watts")
+_OTHER_MEASURES = ("ttft_us", "tpot_us")
 
 
 class Unpredicted(NamedTuple):
@@ -47,16 +49,22 @@ def _predict(row: Row, rigs: Rigs, folder: Path) -> Prediction:
         from xpusim.studies.whole_models import predict_whole  # kernels need no onnx
 
         return predict_whole(row, rigs, folder)
-    spec = rigs.spec(row, folder)
+    if row.family == "epoch":
+        from xpusim.studies.pytorch.epochs import predict_epoch
+
+        return predict_epoch(row, rigs.spec(row, folder, practice_of(row).stack), folder)
+    kernel = kernel_row(row) if row.family == "power" else row
+    spec = at_limit(rigs.spec(kernel, folder), row)
     if row.family == "host_copy":
         return _predict_host_copy(row, spec)
-    job = experiment_for(row)
+    job = experiment_for(kernel)
     if job.quantising:
         report = runner.estimate(job.call, spec, checks=False)
     else:
         inputs, attrs = job.inputs, job.attrs
         report = runner.estimate(job.operator, spec, inputs=inputs, attrs=attrs, checks=False)
-    return Prediction(row, spec.name, report.latency_us, *report.latency_range_us)
+    watts = {"watts": report.energy.watts} if report.energy else {}
+    return Prediction(row, spec.name, report.latency_us, *report.latency_range_us, others=watts)
 
 
 def _predict_host_copy(row: Row, spec: DeviceSpec) -> Prediction:
@@ -83,10 +91,14 @@ def with_predictions(table: Table, predictions: Sequence[Prediction]) -> str:
     measured = measures(table.rows[0].family if table.rows else "other")
     others = [name for name in measured if name != "latency_us"]
     is_timed = len(others) < len(measured)
+    others += ["watts"] * ("watts" in names and "watts" not in others)
     added = [*_LATENCY * is_timed, *(f"predicted_{name}" for name in others)]
     kept = [i for i, name in enumerate(names) if name not in (*added, *blank)]
     figures = {
-        p.row.where: [*(p.predicted_us, p.low_us, p.high_us) * is_timed, *map(p.figure, others)]
+        p.row.where: [
+            *(p.predicted_us, p.low_us, p.high_us) * is_timed,
+            *(p.others.get(name, "") for name in others),
+        ]
         for p in predictions
     }
     text = io.StringIO()

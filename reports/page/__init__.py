@@ -12,7 +12,7 @@ from markupsafe import Markup
 from xpusim.configs.errors import suggest
 from xpusim.configs.units import BANDWIDTH, format_size
 from xpusim.memory.errors import InvalidArgument
-from xpusim.reports import wording, wording_pytorch
+from xpusim.reports import energy, wording, wording_pytorch
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
 from xpusim.reports.page import charts, hierarchy, roofline, sources
@@ -61,6 +61,8 @@ def templates() -> Environment:
     environment.filters.update(
         us=format_us,
         size=format_size,
+        joules=energy.format_joules,
+        watts=energy.format_watts,
         rate=BANDWIDTH.format,
         count=format_count,
         kind=wording.bound_kind,
@@ -103,6 +105,7 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
             costliest=sorted(indexed, key=lambda each: -each[1].duration_us)[:3],
             remarks=[*assumed, *wording.remarks(report, _MAX_REMARKS)],
             torch_wording=wording_pytorch,
+            energy_wording=energy,
             findings=sources.findings(report),
             kernels=kernels,
             shortage_title=shortage and wording.shortage_title(shortage),

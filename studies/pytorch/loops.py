@@ -120,6 +120,8 @@ def _warm_optimizer(weights: list[torch.nn.Parameter], run: ModelRun) -> Callabl
     optimizer: torch.optim.Optimizer
     if run.optimizer == "sgd":
         optimizer = torch.optim.SGD(weights, momentum=0.9, nesterov=not foreach, foreach=foreach)
+    elif run.optimizer == "adadelta":
+        optimizer = torch.optim.Adadelta(weights, foreach=foreach)
     else:
         kind = torch.optim.AdamW if run.optimizer == "adamw" else torch.optim.Adam
         optimizer = kind(weights, foreach=foreach)

@@ -11,7 +11,7 @@ from xpusim.studies.measurements import Row
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
 TORCH_PRECISIONS = ("tf32", "amp_float16", "amp_bfloat16")
 _PRECISIONS = (*_FLOATS, *TORCH_PRECISIONS)
-_OPTIMIZERS = ("none", "sgd", "adam", "adamw")
+_OPTIMIZERS = ("none", "sgd", "adam", "adamw", "adadelta")
 _MOST_PASSES = 256
 
 
@@ -38,6 +38,7 @@ _PRACTICES = {
     "neusight": Practice(fuses_attention=False, gradients="kept", times_loss=False),
     "fms-acceleration": Practice(uses_trainer=True),
     "liger": Practice(),
+    "zeus": Practice("pytorch-1", False, updates_in_lists=False, gradients="zeroed"),
 }
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_count, format_us
+from xpusim.reports.energy import format_joules
 from xpusim.studies.sweep.fronts import TradeOff, number, usable
 from xpusim.studies.sweep.rows import Row
 from xpusim.studies.sweep.views import trust
@@ -35,7 +36,8 @@ _MEASURES = {
         "throughput", lambda value: format_count(value).replace(" ", ""), " (per second)"
     ),
     "gm_peak_bytes": _Measure("peak global memory", format_size),
-    "watts": _Measure("rated power", "{:g} W".format),
+    "watts": _Measure("power limit", "{:g} W".format),
+    "joules_per_item": _Measure("energy for each item", format_joules),
     "price": _Measure("price", "{:,.12g}".format),
 }
 
@@ -49,9 +51,10 @@ class Charts:
 
     def curves(self) -> list[Json]:
         keys = _differing(self._rows, self._keys[1:]) or ["device"] * bool(self._rows)
-        return [
-            self._curves(k, figure) for k in keys for figure in ("latency_us", "throughput_per_s")
-        ]
+        wanted = [(key, figure) for key in keys for figure in ("latency_us", "throughput_per_s")]
+        if all(row.get("joules_per_item") for row in self._rows):
+            wanted += [(key, "joules_per_item") for key in keys]
+        return [self._curves(key, figure) for key, figure in wanted]
 
     def front(self, trade: TradeOff) -> Json:
         """Points on the front are numbered, and `names` says what each number is."""
@@ -126,7 +129,7 @@ class Charts:
         shown = [row for name in kept for row in series[name]]
         note = f"{len(kept)} of {len(series):,} curves, the best among them."
         return {
-            "title": f"{_name(figure).title()} by {key}",
+            "title": f"{_name(figure).capitalize()} by {key}",
             "note": note * (len(kept) < len(series)),
             "names": [],
             "data": traces,

@@ -10,6 +10,7 @@ from xpusim.configs import DeviceSpec, XpusimError, builtin_names
 from xpusim.devices import ResourceExhausted, Unavailable
 from xpusim.kernels.registry import REGISTRY
 from xpusim.reports import Report
+from xpusim.reports.schema import joules
 from xpusim.runner import reads, scripts, values
 from xpusim.runner.job import NOTHING_TO_COMPUTE
 from xpusim.runner.options import Options
@@ -117,6 +118,9 @@ def _outcome(report: Report) -> Outcome:
     }
     if report.latency_us:
         figures["throughput_per_s"] = items / report.latency_us * 1e6
+    if energy := report.energy:
+        figures["joules"], figures["joules_per_item"] = energy.joules, joules(energy.joules / items)
+        figures["mean_watts"], figures["energy_basis"] = energy.watts, energy.basis
     for name in {"gm", "l3"} & report.memory.keys():
         figures[f"{name}_peak_bytes"] = report.memory[name].peak_bytes
         figures[f"{name}_traffic_bytes"] = report.memory[name].traffic_bytes

@@ -39,13 +39,17 @@ def trade_offs(rows: Sequence[Row], hardware: Sequence[str]) -> list[TradeOff]:
     good = usable(rows)
     batches = {round(float(r["latency_us"]) * float(r["throughput_per_s"]) / 1e6) for r in good}
     gain = "throughput_per_s" if len(batches) > 1 else "latency_us"
-    costs = ["latency_us"] * (len(batches) > 1) + [*hardware, "price", "watts"]
+    costs = ["latency_us"] * (len(batches) > 1) + [*hardware, "price"]
+    costs += ["watts"] * ("power" not in hardware)
     found = [each for cost in costs if (each := _trade_off(good, cost, gain, least=2))]
-    return found or list(filter(None, [_trade_off(good, "gm_peak_bytes", gain, least=1)]))
+    found = found or list(filter(None, [_trade_off(good, "gm_peak_bytes", gain, least=1)]))
+    # Where one point is both the fastest and the most frugal, there is nothing to trade.
+    energy = _trade_off(good, "joules_per_item", gain, least=2)
+    return [*found, energy] if energy and len({r[gain] for r in energy.front}) > 1 else found
 
 
 def _trade_off(rows: Sequence[Row], cost: str, gain: str, least: int) -> TradeOff | None:
-    costs = {text: number(text) for text in {row[cost] for row in rows}}
+    costs = {text: number(text) for text in {row.get(cost, "") for row in rows}}
     if len(set(costs.values()) - {None}) < least:
         return None
     sign = 1 if gain == "latency_us" else -1

@@ -32,7 +32,8 @@ _FIGURES = (
     "price",
     "throughput_per_price",
 )
-_LAST = ("status", *_FIGURES, "message", "point", "schema_version")
+_ENERGY = ("joules", "joules_per_item", "mean_watts", "energy_basis")
+_LAST = ("status", *_FIGURES, *_ENERGY, "message", "point", "schema_version")
 RESERVED = ("device", *_LAST)
 _MAX_CELL = 2000
 

@@ -7,6 +7,7 @@ from rich.console import Group, RenderableType
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us, labelled, plain, table
+from xpusim.reports.energy import format_joules, format_watts
 from xpusim.studies.sweep.fronts import usable
 from xpusim.studies.sweep.rows import DOES_NOT_FIT, OK, Row
 
@@ -33,6 +34,11 @@ def cells(
         wanted = [title for title in (">Per price", ">Over best", ">gm peak") if title in extras]
         extras = {title: extras[title] for title in wanted[:1]}
     columns = {">Per second": ("throughput_per_s", figure), **extras}
+    if any(row.get("joules_per_item") for row in rows):
+        columns[">Per item"] = ("joules_per_item", lambda text: format_joules(float(text)))
+        if wide:
+            columns[">Mean power"] = ("mean_watts", lambda text: format_watts(float(text)))
+            columns["Energy basis"] = ("energy_basis", str)
     lines = []
     for row in rows:
         latency = format_us(float(row["latency_us"])) if row["status"] == OK else row["status"]
@@ -81,6 +87,8 @@ def ranges(rows: Sequence[Row]) -> list[str]:
         sentences.append(
             f"Latencies on {names} are {basis}: {min(lows):.2g}x to {max(highs):.2g}x."
         )
+    if assumed := dict.fromkeys(r["device"] for r in timed if r.get("energy_basis") == "assumed"):
+        sentences.append(f"Energies on {', '.join(assumed)} are assumed.")
     return sentences
 
 
