@@ -13,6 +13,7 @@ from typer.core import TyperGroup
 from xpusim.cli import streams
 from xpusim.cli.failures import BAD_INPUT, CLOSED_PIPE, explain
 from xpusim.cli.jobs import job
+from xpusim.cli.llm import llm
 from xpusim.cli.programs import EXEC_SETTINGS, exec_program, sdk
 from xpusim.cli.stored import compare, report
 from xpusim.cli.studies import calibrate, validate
@@ -50,6 +51,7 @@ app.command("run", help="Give a target's values, its bugs and its cost.")(job)
 app.command("estimate", help="Give a target's cost, and the bugs that show, from shapes.")(job)
 app.command("exec", context_settings=EXEC_SETTINGS)(exec_program)
 app.command()(sdk)
+app.command()(llm)
 app.command()(_sweep)
 app.command()(report)
 app.command()(compare)

@@ -99,6 +99,12 @@ PowerLimit = Annotated[
     str | None,
     option("--power-limit", metavar="WATTS", help="Hold each card to this power: 250W."),
 ]
+MaxTtft = Annotated[
+    str | None, option("--max-ttft", metavar="TIME", help="A limit for the first token: 500ms.")
+]
+MaxTpot = Annotated[
+    str | None, option("--max-tpot", metavar="TIME", help="A limit for each later token: 30ms.")
+]
 MaxMemory = Annotated[
     Many, option("--max-memory", metavar="LEVEL=SIZE", help="A budget for the peak: gm=4GiB.")
 ]

@@ -76,6 +76,30 @@ class Software(Section):
         return ServingCosts(*fitted_values(FITTED_FILE, groups, ServingCosts._fields))
 
 
+class Scored(NamedTuple):
+    """Runs that were measured, and the least and the most of each of their sizes."""
+
+    device: str
+    software: str
+    mode: str
+    precision: str
+    has_experts: bool
+    cards: list[int]
+    at_once: list[int]
+    input_len: list[int]
+    output_len: list[int]
+
+
+def scored_runs() -> list[Scored]:
+    return [Scored(**each) for each in tables(FITTED_FILE)["scored"]["runs"]]
+
+
+def scored_intervals(basis: str) -> dict[str, list[float]]:
+    """For `ttft`, `tpot` and `latency`, the central 90% of held-out runs over their estimates."""
+    intervals: dict[str, list[float]] = tables(FITTED_FILE)[basis]
+    return intervals
+
+
 def software_names() -> list[str]:
     return list(tables(_DESIGNS)["software"])
 

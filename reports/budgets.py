@@ -34,10 +34,10 @@ class Budgets(NamedTuple):
         energy: str | None = None,
     ) -> "Budgets":
         return cls(
-            None if latency is None else float(_limit("latency", latency, DURATION.parse) * 10**6),
+            None if latency is None else float(parse_limit("latency", latency, DURATION.parse) * 10**6),
             _sizes("traffic", traffic or {}),
             _sizes("peak", peak or {}),
-            None if energy is None else float(_limit("energy", energy, ENERGY.parse)),
+            None if energy is None else float(parse_limit("energy", energy, ENERGY.parse)),
         )
 
     def require_levels(self, spec: DeviceSpec | None) -> None:
@@ -78,13 +78,13 @@ class Budgets(NamedTuple):
 
 
 def _sizes(what: str, sizes: Sizes) -> dict[str, int]:
-    limits = {k.lower(): int(_limit(f"{k} {what}", v, parse_size)) for k, v in sizes.items()}
+    limits = {k.lower(): int(parse_limit(f"{k} {what}", v, parse_size)) for k, v in sizes.items()}
     if len(limits) < len(sizes):
         raise InvalidArgument(f"A level has two budgets for its {what}; keep one.")
     return limits
 
 
-def _limit(name: str, text: object, parse: Callable[[object], Decimal | int]) -> Decimal | int:
+def parse_limit(name: str, text: object, parse: Callable[[object], Decimal | int]) -> Decimal | int:
     try:
         limit = parse(text)
         if not 0 <= limit <= LARGEST // 10**6:

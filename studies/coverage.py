@@ -8,7 +8,7 @@ from pathlib import Path
 from xpusim.memory.errors import InvalidArgument
 from xpusim.studies.measurements import Row, Table, csv_files
 from xpusim.studies.pytorch.runs import unknown_sources
-from xpusim.studies.schemas import POWER_TABLES
+from xpusim.studies.schemas import POWER_TABLES, SERVING_TABLES
 from xpusim.studies.validation import Unpredicted
 
 _MOST_REASONS = 12
@@ -32,6 +32,8 @@ def fittable(tables: Sequence[Table]) -> tuple[list[Table], str]:
     def reason(row: Row) -> str:
         if row.family == "host_copy":
             return "Host copies are not fitted; set the spec's link keys from their rates."
+        if row.family in SERVING_TABLES:
+            return "A spec is fitted to kernels, not to a language model's runs."
         if row.family in POWER_TABLES:
             return "Power is not fitted; set the spec's energy keys from its readings."
         if row.family == "attention":

@@ -192,7 +192,16 @@ class Rigs:
         self.unknown_sources: set[str] = set()
         self._device = device
         self._stack = stack
+        self._cards: dict[tuple[Path, str], DeviceSpec] = {}
         self._specs: dict[tuple[Path, str, str, str | None, bool, str], DeviceSpec] = {}
+
+    def card(self, row: Row, folder: Path) -> DeviceSpec:
+        """The device as it is, for work that brings its own software and depends on its memory."""
+        name = "" if self._device else row.values.get("device", "")
+        if (key := (folder, name)) not in self._cards:
+            found = load_spec(self._device) if self._device else _named_device(name, folder)
+            self._cards[key] = found
+        return self._cards[key]
 
     def spec(self, row: Row, folder: Path, usual_stack: str | None = None) -> DeviceSpec:
         """`usual_stack` is for work that is not run as the source's kernels were."""

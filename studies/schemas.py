@@ -8,10 +8,13 @@ from xpusim.configs.accuracy import Family
 
 # The watts of a kernel that runs over and over, and of an epoch of training.
 _Power: TypeAlias = Literal["power", "epoch"]
+# A language model: prompts handed over together, with or without watts, and a server's clients.
+_Serving: TypeAlias = Literal["llm_batch", "llm_power", "llm_server"]
 # What one row measured. Nothing predicts an `other` row.
 Schema: TypeAlias = (
-    Family | Literal["model", "training", "peak_memory", "host_copy", "other"] | _Power
+    Family | Literal["model", "training", "peak_memory", "host_copy", "other"] | _Power | _Serving
 )
+SERVING_TABLES: tuple[Schema, ...] = ("llm_batch", "llm_power", "llm_server")
 SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "gemm": ("batch", "m", "n", "k", "trans_a", "trans_b"),
     "convolution": ("n", "c", "h", "w", "k", "r", "s", "pad_h", "pad_w", "stride_h", "stride_w"),
@@ -24,6 +27,7 @@ SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "host_copy": ("op", "variant", "bytes"),
     "power": ("op", "power_limit_w"),
     "epoch": ("task", "model", "batch", "power_limit_w"),
+    **dict.fromkeys(SERVING_TABLES, ("model", "mode", "concurrency", "input_len", "output_len")),
 }
 WHOLE_RUNS: tuple[Schema, ...] = ("model", "training", "peak_memory")
 # The measured columns that are predicted, where they are not just the latency. The first is scored
@@ -33,6 +37,9 @@ _MEASURES: dict[Schema, tuple[str, ...]] = {
     "peak_memory": ("peak_bytes", "resident_bytes"),
     "power": ("watts", "latency_us"),
     "epoch": ("watts", "latency_us"),
+    "llm_batch": ("latency_us", "ttft_us", "tpot_us"),
+    "llm_power": ("watts", "latency_us"),
+    "llm_server": ("tpot_us", "ttft_us", "latency_us"),
 }
 # Beside `model`, any of these tells such a table from one of inferences.
 _MARKS: dict[Schema, set[str]] = {
@@ -50,7 +57,6 @@ _MIXED: list[tuple[Form, tuple[str, ...]]] = [
 # These share columns with the tables above, and would otherwise be taken for them.
 _UNPREDICTED = {
     "collectives": ("op", "cards", "nodes"),
-    "language model serving": ("concurrency", "input_len"),
 }
 WHOLE_NUMBERS = frozenset(
     {name for columns in SHAPE_COLUMNS.values() for name in columns}
@@ -64,11 +70,12 @@ WHOLE_NUMBERS = frozenset(
         "task",
         "power_limit_w",
         "software",
+        "mode",
     }
     | {"cards", "global_batch", "checkpointing", "lora_rank", "hidden", "ffn", "vocab", "window"}
     | set(_MEASURES["peak_memory"])
 )
-TIMES = ("latency_us", "forward_us")
+TIMES = ("latency_us", "forward_us", "ttft_us", "tpot_us")
 WATTS = ("watts", "power_limit_w")
 POWER_TABLES: tuple[Schema, ...] = ("power", "epoch")
 KNOWN_COLUMNS = WHOLE_NUMBERS | {"source", "device", "dtype", "op", "model", "latency_us", "kind"}
@@ -94,6 +101,8 @@ def _has_kernel_columns(names: Collection[str]) -> bool:
 
 def nearest_form(names: Collection[str]) -> tuple[Form, tuple[str, ...]]:
     """The form that has all its columns here, or else the most of them; and those columns."""
+    if {"concurrency", "input_len"} <= set(names) and not _has_kernel_columns(names):
+        return "llm_server", SHAPE_COLUMNS["llm_server"]
     if "power_limit_w" in names and not _has_kernel_columns(names):
         under_limit: Schema = "epoch" if "model" in names else "power"
         return under_limit, SHAPE_COLUMNS[under_limit]
@@ -119,8 +128,10 @@ def interpret(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, 
         if _QUANTISED.match(dtype):
             return "quantised", dict(values), ""
         return "gemm", _filled(values, _GEMM_DEFAULTS | {"trans_b": "1"}), ""
+    if served := _as_served(form, values):
+        return (*served, "")
     if form == "epoch" and (task := values.get("task", "").lower()) != "train_epoch":
-        return form, dict(values), f"task is '{task}', and this table predicts only train_epoch."
+        return form, dict(values), f"task is '{task}', and this table predicts train_epoch or generate."
     crowded = "xpusim predicts work on one card." * (values.get("cards", "") not in ("", "1"))
     if form != "operations":
         return form, dict(values), crowded if form in WHOLE_RUNS else ""
@@ -139,10 +150,24 @@ def interpret(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, 
     return "gemm", _filled(values, implied), ""
 
 
+def _as_served(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, str]] | None:
+    """A row of a language model, with the columns of a table of those."""
+    implied = {"concurrency": values.get("batch", "")}
+    if form == "llm_server":
+        return "llm_batch" if values["mode"].lower() == "batch" else form, dict(values)
+    if form == "epoch" and values.get("task", "").lower() == "generate":
+        return "llm_power", _filled(values, implied | {"mode": "batch"})
+    if form == "operations" and values.get("op", "").lower() == "serve":
+        implied["input_len"] = values.get("image_size_or_seq", "")
+        implied |= {"mode": "server", "software": values.get("variant", "")}
+        return "llm_server", _filled(values, implied)
+    return None
+
+
 def _filled(values: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
     return {**values, **{name: values.get(name) or value for name, value in defaults.items()}}
 
 
 def describe_tables() -> str:
-    choices = "; or ".join(", ".join(columns) for columns in SHAPE_COLUMNS.values())
+    choices = "; or ".join(map(", ".join, dict.fromkeys(SHAPE_COLUMNS.values())))
     return f"A table has the columns source, device, dtype and latency_us, and: {choices}."

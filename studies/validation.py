@@ -15,12 +15,12 @@ from xpusim.studies.experiments import Rigs, blaming, experiment_for, transfer_f
 from xpusim.studies.measurements import Row, Table, column_name
 from xpusim.studies.power_tables import at_limit, kernel_row
 from xpusim.studies.pytorch.runs import practice_of
-from xpusim.studies.schemas import WHOLE_RUNS, measures
+from xpusim.studies.schemas import SERVING_TABLES, WHOLE_RUNS, measures
 from xpusim.studies.scores import Prediction
 
 _LATENCY = ("predicted_us", "low_us", "high_us")
-# Measured beside the latency in tables of operations. Nothing predicts them, so they stay blank.
-_OTHER_MEASURES = ("ttft_us", "tpot_us")
+# Some of a table's rows may measure these beside its own figures.
+_OTHER_MEASURES = ("ttft_us", "tpot_us", "watts")
 
 
 class Unpredicted(NamedTuple):
@@ -49,6 +49,10 @@ def _predict(row: Row, rigs: Rigs, folder: Path) -> Prediction:
         from xpusim.studies.whole_models import predict_whole  # kernels need no onnx
 
         return predict_whole(row, rigs, folder)
+    if row.family in SERVING_TABLES:
+        from xpusim.studies.serving_tables import predict_serving
+
+        return predict_serving(row, rigs, folder)
     if row.family == "epoch":
         from xpusim.studies.pytorch.epochs import predict_epoch
 
@@ -87,13 +91,12 @@ def _predict_host_copy(row: Row, spec: DeviceSpec) -> Prediction:
 def with_predictions(table: Table, predictions: Sequence[Prediction]) -> str:
     """The table again, rows in order, with the predictions in place of any earlier ones."""
     names = [column_name(name) for name in table.header]
-    blank = [f"predicted_{name}" for name in _OTHER_MEASURES if {name, "op", "bytes"} <= set(names)]
     measured = measures(table.rows[0].family if table.rows else "other")
     others = [name for name in measured if name != "latency_us"]
     is_timed = len(others) < len(measured)
-    others += ["watts"] * ("watts" in names and "watts" not in others)
+    others += [name for name in _OTHER_MEASURES if name in names and name not in others]
     added = [*_LATENCY * is_timed, *(f"predicted_{name}" for name in others)]
-    kept = [i for i, name in enumerate(names) if name not in (*added, *blank)]
+    kept = [i for i, name in enumerate(names) if name not in added]
     figures = {
         p.row.where: [
             *(p.predicted_us, p.low_us, p.high_us) * is_timed,
@@ -103,8 +106,8 @@ def with_predictions(table: Table, predictions: Sequence[Prediction]) -> str:
     }
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*(as_cell(table.header[i]) for i in kept), *added, *blank])
+    writer.writerow([*(as_cell(table.header[i]) for i in kept), *added])
     for row in table.rows:
         cells = (as_cell_or_number(row.cells[i]) for i in kept)
-        writer.writerow([*cells, *figures.get(row.where, [""] * len(added)), *[""] * len(blank)])
+        writer.writerow([*cells, *figures.get(row.where, [""] * len(added))])
     return text.getvalue()

@@ -66,6 +66,10 @@ class Decoder:
     has_fp8_cache: bool = False
     notes: tuple[str, ...] = ()
 
+    @property
+    def precision(self) -> str:
+        return self.quantisation.name if self.quantisation else self.dtype.name
+
     def parameters(self, active: bool = False) -> int:
         """Without norms, biases, routers or position tables; if `active`, those of one token."""
         matrices, sparse = (2 + self.style.gated) * self.hidden, 0

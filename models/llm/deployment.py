@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,18 +15,35 @@ from xpusim.configs.systems import SystemSpec
 from xpusim.models.llm.decoder import Decoder
 from xpusim.models.llm.memory import CardMemory, stage_memories
 from xpusim.models.llm.parallelism import Parallelism
-from xpusim.models.llm.steps import StepUsage
+from xpusim.models.llm.steps import StepUsage, step_usage
 from xpusim.models.llm.usage import Clock
+from xpusim.models.llm.workload import Workload
 from xpusim.numerics.arrays import Array
 from xpusim.sim.batching import Policy, Request, Schedule, Step, serve
 
 
+class Waits(NamedTuple):
+    """Seconds, for each request. One with a single token has no time for a later one."""
+
+    ttft: Array
+    tpot: Array
+    latency: Array
+
+    @classmethod
+    def between(cls, sent: Array, first: Array, last: Array, tokens: Array, outside: float) -> "Waits":
+        later = tokens > 1
+        each_later = (last - first)[later] / (tokens[later] - 1)
+        return cls(first - sent + outside, each_later, last - sent + outside)
+
+
 class Served(NamedTuple):
-    """`usages` has a row for one step of each of the schedule's runs."""
+    """`usages` has a row for one step of each of the schedule's runs, and `counts` their steps."""
 
     requests: Sequence[Request]
     schedule: Schedule
     usages: Array
+    counts: Array
+    waits: Waits
 
 
 @dataclass(frozen=True)
@@ -43,20 +60,20 @@ class Deployment:
     def clock(self) -> Clock:
         return Clock(self.software.costs, self.spec.host.slowdown, self.spec.kind == "cpu")
 
-    def memories(self, input_len: int) -> list[CardMemory]:
-        """Those of each stage, with room for the largest step that such prompts make."""
-        software = self.software
-        tokens = max(software.step_tokens, 0 if software.splits_prompts else input_len)
+    def memories(self, workload: Workload) -> list[CardMemory]:
+        """Those of each stage, with room for the largest step."""
+        software, prompt = self.software, workload.input_len.most
+        tokens = max(software.step_tokens, 0 if software.splits_prompts else prompt)
         return stage_memories(self.decoder, self.parallelism, software, self.spec.gm.size, tokens)
 
-    def fullest(self, input_len: int, tokens: int) -> CardMemory:
-        """That of the card which holds the fewest sequences of this many tokens."""
-        return min(self.memories(input_len), key=lambda each: (each.sequences(tokens), each.spare))
+    def fullest(self, workload: Workload) -> CardMemory:
+        """That of the card which holds the fewest of the longest requests."""
+        tokens = workload.most_tokens
+        return min(self.memories(workload), key=lambda each: (each.sequences(tokens), each.spare))
 
-    def serve(
-        self, requests: Sequence[Request], memory: CardMemory, concurrency: int | None
-    ) -> Served:
-        software, usage_of = self.software, lru_cache(maxsize=None)(self.steps.of)
+    def serve(self, workload: Workload, memory: CardMemory, slowdown: float = 1) -> Served:
+        """With every step `slowdown` times as long, to show what an error would do to a queue."""
+        software, requests = self.software, workload.drawn()
         policy = Policy(
             software.step_tokens,
             software.sequences,
@@ -66,11 +83,22 @@ class Deployment:
             self.parallelism.pipeline,
         )
 
-        def seconds_of(step: Step) -> float:
-            return float(self.clock.seconds(usage_of(step)))
+        @cache
+        def priced(step: Step) -> tuple[float, Array]:
+            used = self.steps.of(step)
+            return float(self.clock.seconds(used)) * slowdown, used
 
-        schedule = serve(requests, policy, memory.cache, seconds_of, concurrency)
-        return Served(requests, schedule, np.array([usage_of(step) for step, _ in schedule.runs]))
+        schedule = serve(requests, policy, memory.cache, lambda s: priced(s)[0], workload.clients)
+        times = schedule.times
+        marks = [(r.arrival, times[r.first], times[r.last], r.output_len) for r in requests]
+        sent, first, last, tokens = np.array(marks).T
+        return Served(
+            requests,
+            schedule,
+            np.array([priced(step)[1] for step, _ in schedule.runs]),
+            np.array([count for _, count in schedule.runs]),
+            Waits.between(sent, first, last, tokens, self.clock.request_seconds),
+        )
 
     @cached_property
     def steps(self) -> StepUsage:
@@ -85,4 +113,4 @@ class Deployment:
             first = max(0, min(system.cards_per_node, system.cards - tensor) - tensor)
             handover = system.group(2, stride=tensor, first=first)
         library = self.software.collective_library
-        return StepUsage(self.decoder, self.parallelism, spec, stage, handover, library)
+        return step_usage(self.decoder, self.parallelism, spec, stage, handover, library)

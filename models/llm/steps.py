@@ -3,8 +3,8 @@
 A server's steps hardly ever repeat, so those between two sizes of the grid are interpolated.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache, lru_cache
 from math import ceil
 from typing import cast
@@ -29,7 +29,7 @@ from xpusim.sim.work import Collective, CollectiveOp, OperandTraffic
 
 # Blocks of calls, each with the number of times that a step makes it.
 _Blocks = Iterable[tuple[int, Sequence[Call]]]
-_REMEMBERED_SIZES = 8192
+_REMEMBERED_GRIDS, _REMEMBERED_SIZES = 16, 4096
 _SHORTEST_PAST = 4**5
 
 
@@ -173,6 +173,30 @@ class StepUsage:
         operands = OperandTraffic("x", main, read, False), OperandTraffic("out", main, nbytes, True)
         work = Collective(cast(CollectiveOp, call.op), nbytes, group, self._library)
         return [(self._machine, work, operands, None)]
+
+
+_remembered: OrderedDict[Hashable, StepUsage] = OrderedDict()
+
+
+def step_usage(
+    decoder: Decoder,
+    parallelism: Parallelism,
+    spec: DeviceSpec,
+    stage: Group | None,
+    handover: Group | None,
+    library: str,
+) -> StepUsage:
+    """One that keeps its grid from earlier workloads, as those of a sweep."""
+    key = decoder, parallelism, Recorder(spec).key, stage, handover, library
+    if key not in _remembered:
+        _remembered[key] = StepUsage(decoder, parallelism, spec, stage, handover, library)
+        if len(_remembered) > _REMEMBERED_GRIDS:
+            _remembered.popitem(last=False)
+    return _remembered[key]
+
+
+def forget_steps() -> None:
+    _remembered.clear()
 
 
 def _bound(machine: Machine, cost: Cost) -> usage.Bound:
