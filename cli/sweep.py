@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def sweep(
     target: Annotated[
-        str, typer.Argument(help="A target, as for estimate, or a sweep's FILE.toml.")
+        str, typer.Argument(help="A target, as for estimate or llm, or a sweep's FILE.toml.")
     ],
     devices: Annotated[
         Many, option("-d", "--device", metavar="NAME_OR_FILE", help="A device; give it for each.")
@@ -62,6 +62,12 @@ def sweep(
     on_cpu: options.OnCpu = None,
     host: options.Stack = None,
     cache: options.Cache = None,
+    max_latency: Annotated[
+        str | None,
+        option("--max-latency", metavar="TIME", help="Name the cheapest point within this: 2ms."),
+    ] = None,
+    max_ttft: options.MaxTtft = None,
+    max_tpot: options.MaxTpot = None,
 ) -> None:
     """Estimate a target on many devices and settings."""
     from xpusim.memory.errors import InvalidArgument
@@ -94,6 +100,9 @@ def sweep(
         cache=cache or "",
         out=str(out or ""),
         html=str(html or ""),
+        max_latency=max_latency or "",
+        max_ttft=max_ttft or "",
+        max_tpot=max_tpot or "",
     )
     _carry_out(read_sweep(Path(target)) if is_file else Sweep(), given, target, scheduler, workers)
 
@@ -104,22 +113,25 @@ def _carry_out(
     from xpusim.cli import replaceable
     from xpusim.cli.destinations import Destinations
     from xpusim.memory.errors import InvalidArgument
-    from xpusim.reports.console import show
+    from xpusim.reports.console import plain, show
     from xpusim.runner.outputs import check_destinations, is_device
-    from xpusim.studies.sweep import rows, views
+    from xpusim.studies.sweep import cheapest, rows, views
     from xpusim.studies.sweep.driver import Study
     from xpusim.studies.sweep.evaluation import runs_scripts
     from xpusim.studies.sweep.lock import sole_writer
 
     sweep = filed.under(given)
     study = Study(sweep)
+    limits = study.space.limits
     for axis in study.space.axes:
         axis.refuse_fixed(given)
 
     def page(results: rows.Results) -> str:
         from xpusim.studies.sweep.page import as_html
 
-        return as_html(f"Sweep of {sweep.target}", results.ordered(), study.varied, study.hardware)
+        done = results.ordered()
+        found = cheapest.verdict(done, study.varied, limits)
+        return as_html(f"Sweep of {sweep.target}", done, study.varied, study.hardware, found)
 
     out, html = (Path(name) if name else None for name in (sweep.out, sweep.html))
     destinations = Destinations({"--out": (out, rows.Results.text), "--html": (html, page)})
@@ -140,7 +152,9 @@ def _carry_out(
         raise InvalidArgument(f"No point could be estimated. The first: {done[0]['message']}")
     if not destinations.prints:
         show(views.in_terminal(done, study.varied))
-    if rows.FINDINGS in statuses:
+    if verdict := cheapest.verdict(done, study.varied, limits):
+        show(plain(verdict, "bold"), stderr=destinations.prints)
+    if rows.FINDINGS in statuses or (limits.given() and not cheapest.meeting(done, limits)):
         raise typer.Exit(FOUND_ERRORS)
 
 

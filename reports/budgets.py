@@ -34,7 +34,9 @@ class Budgets(NamedTuple):
         energy: str | None = None,
     ) -> "Budgets":
         return cls(
-            None if latency is None else float(parse_limit("latency", latency, DURATION.parse) * 10**6),
+            None
+            if latency is None
+            else float(parse_limit("latency", latency, DURATION.parse) * 10**6),
             _sizes("traffic", traffic or {}),
             _sizes("peak", peak or {}),
             None if energy is None else float(parse_limit("energy", energy, ENERGY.parse)),

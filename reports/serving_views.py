@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.console import Console, Group, RenderableType
 
 from xpusim.configs.units import DURATION, format_size
-from xpusim.reports.console import format_count, labelled, plain, table
+from xpusim.reports.console import format_count, format_us, labelled, plain, table
 from xpusim.reports.energy import format_joules, format_watts
 from xpusim.reports.schema import BudgetReport
 from xpusim.reports.schema_serving import ServedLoad, ServingData
@@ -49,7 +49,9 @@ def _load(load: ServedLoad) -> str:
 
 def _setup(report: ServingData) -> Iterator[tuple[str, str]]:
     model = report.model
-    total, active = (format_count(n).replace("G", "B") for n in (model.parameters, model.active_parameters))
+    total, active = (
+        format_count(n).replace("G", "B") for n in (model.parameters, model.active_parameters)
+    )
     size = f"{total} parameters" + f" ({active} a token)" * (active != total)
     yield "Model", f"{size}; {model.precision} weights, {model.kv_cache} cache"
     if report.cards > 1:
@@ -120,7 +122,8 @@ def _held(report: ServingData) -> dict[str, int]:
 
 def limit_text(budget: BudgetReport) -> str:
     verdict = "within" if budget.met else "over"
-    return f"{budget.name} is {DURATION.format(budget.used * 1e-6)}, {verdict} {DURATION.format(budget.limit * 1e-6)}"
+    used, limit = map(format_us, (budget.used, budget.limit))
+    return f"{budget.name} is {used}, {verdict} {limit}"
 
 
 def _remarks(report: ServingData) -> Iterator[tuple[str, str]]:
@@ -128,10 +131,14 @@ def _remarks(report: ServingData) -> Iterator[tuple[str, str]]:
         yield "Basis", f"{report.latency_basis}: {report.basis_reason}"
     if energy := report.energy:
         power = f"{format_watts(energy.watts)}{' in all' * (report.cards > 1)}"
-        yield "Energy", f"{format_joules(energy.joules_per_token)} a token, at {power}; {energy.basis}"
+        yield (
+            "Energy",
+            f"{format_joules(energy.joules_per_token)} a token, at {power}; {energy.basis}",
+        )
     if (queue := report.queue) and (report.load.mode == "rate" or queue.evictions):
         evictions = f"{queue.evictions:,} eviction{'s' * (queue.evictions != 1)}"
-        yield "Queue", f"at most {queue.peak_running:,} running and {queue.peak_waiting:,} waiting; {evictions}"
+        most = f"{queue.peak_running:,} running and {queue.peak_waiting:,} waiting"
+        yield "Queue", f"at most {most}; {evictions}"
     yield from (("Limit", limit_text(each)) for each in report.budgets)
     yield from (("Note", note) for note in report.notes)
 
@@ -154,7 +161,11 @@ def render(report: ServingData) -> Group:
         ]
         parts.append(labelled(lines))
     held = _held(report)
-    parts.append(table(["", *(f">{name}" for name in held)], [["Each card", *map(format_size, held.values())]]))
+    parts.append(
+        table(
+            ["", *(f">{name}" for name in held)], [["Each card", *map(format_size, held.values())]]
+        )
+    )
     parts.append(labelled(_remarks(report)))
     return Group(*[each for part in parts for each in (part, "")][:-1])
 

@@ -9,6 +9,7 @@ from typing import TypedDict
 from xpusim.configs.errors import suggest
 from xpusim.memory.errors import InvalidArgument
 
+USUAL_CARD = "h100-sxm"
 MAX_LENGTH, MAX_REQUESTS, MAX_STEP_TOKENS = 2**22, 200_000, 2**20
 
 
@@ -43,7 +44,9 @@ class Given:
     def __init__(self, options: Mapping[str, object]) -> None:
         known = ServingOptions.__annotations__
         for name in options.keys() - known.keys():
-            raise InvalidArgument(f"A language model has no option '{name}'. {suggest(name, known)}")
+            raise InvalidArgument(
+                f"A language model has no option '{name}'. {suggest(name, known)}"
+            )
         self._values = {name: value for name, value in options.items() if value is not None}
 
     def __contains__(self, name: str) -> bool:

@@ -15,9 +15,8 @@ from xpusim.models.llm.parallelism import Parallelism, checked_parallelism, divi
 from xpusim.models.llm.precision import NATIVE, in_precision, precision_named
 from xpusim.models.llm.workload import ROUNDS, Lengths, Workload
 from xpusim.runner.options import choice
-from xpusim.runner.serving_options import MAX_REQUESTS, MAX_STEP_TOKENS, Given
+from xpusim.runner.serving_options import MAX_REQUESTS, MAX_STEP_TOKENS, USUAL_CARD, Given
 
-USUAL_CARD = "h100-sxm"
 _INPUT_LEN, _OUTPUT_LEN, _REQUESTS_AT_A_RATE = 1024, 256, 1000
 _MAX_CHUNKS = 10**6
 _FLOAT_CACHE = ("float", "float16", "bfloat16", "fp16", "bf16")
@@ -60,7 +59,9 @@ def deployment_of(
     spec = load_spec(device or USUAL_CARD, own)
     pipeline, expert = (given.count(f"{k}_parallel", 1, MAX_CARDS) for k in ("pipeline", "expert"))
     usual = load_system(spec, system=named, overrides=links).cards if named else pipeline * expert
-    parallelism = checked_parallelism(decoder, given.count("cards", usual, MAX_CARDS), pipeline, expert)
+    parallelism = checked_parallelism(
+        decoder, given.count("cards", usual, MAX_CARDS), pipeline, expert
+    )
     if parallelism.cards > 1 or links:
         system = load_system(spec, parallelism.cards, system=named, overrides=links)
     software = load_software(given.text("software", DEFAULT_SOFTWARE))

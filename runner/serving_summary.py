@@ -101,7 +101,9 @@ def _ranges(
 ) -> dict[str, list[float]]:
     steps = trust.latency if workload.mode == "batch" else trust.tpot
     trusts = {"ttft": trust.ttft, "tpot": trust.tpot, "latency": steps, "span": steps}
-    return {name: [mean * trusts[name].low, mean * trusts[name].high] for name, mean in means.items()}
+    return {
+        name: [mean * trusts[name].low, mean * trusts[name].high] for name, mean in means.items()
+    }
 
 
 def _figures(
@@ -220,5 +222,7 @@ def _notes(
             f"{decoder.max_context:,}; a server would refuse it."
         )
     if (copies := deployment.parallelism.tensor // decoder.kv_heads) > 1 and not decoder.latent:
-        notes.append(f"There are fewer key-value heads than cards, so each is cached {copies} times.")
+        notes.append(
+            f"There are fewer key-value heads than cards, so each is cached {copies} times."
+        )
     return [*notes, *decoder.notes]

@@ -67,7 +67,7 @@ class PagedCache(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Request:
-    """`sent`, `first` and `last` count the runs that had ended at its sending and at those tokens."""
+    """`sent`, `first` and `last` count the runs that had ended by then, and by those tokens."""
 
     input_len: int
     output_len: int
@@ -157,7 +157,9 @@ class _Server:
         coming = self._coming
         if self._clients is None and not (self._waiting or self._prefilling or self._decoding):
             self._now = max(self._now, coming[0].arrival)
-        while coming and (coming[0].arrival <= self._now if self._clients is None else self._clients):
+        while coming and (
+            coming[0].arrival <= self._now if self._clients is None else self._clients
+        ):
             request = coming.popleft()
             if self._clients:
                 self._clients -= 1

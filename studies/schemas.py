@@ -131,7 +131,11 @@ def interpret(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, 
     if served := _as_served(form, values):
         return (*served, "")
     if form == "epoch" and (task := values.get("task", "").lower()) != "train_epoch":
-        return form, dict(values), f"task is '{task}', and this table predicts train_epoch or generate."
+        return (
+            form,
+            dict(values),
+            f"task is '{task}', and this table predicts train_epoch or generate.",
+        )
     crowded = "xpusim predicts work on one card." * (values.get("cards", "") not in ("", "1"))
     if form != "operations":
         return form, dict(values), crowded if form in WHOLE_RUNS else ""

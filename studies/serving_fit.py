@@ -12,9 +12,9 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy.optimize import least_squares
+from scipy.sparse import block_diag
 
 from xpusim.configs.serving import Scored, ServingCosts
-from xpusim.models.llm.deployment import Waits
 from xpusim.models.llm.trust import described
 from xpusim.models.llm.usage import Clock
 from xpusim.numerics.arrays import Array
@@ -34,7 +34,7 @@ _ROBUST = 0.04
 # How firmly a value is held to its prior, and a software's own factor to 1. Kernels are known well.
 _IS_HOST = np.array([name.endswith("_us") for name in ServingCosts._fields])
 _PULL_ALL, _PULL_OWN = np.where(_IS_HOST, 0.05, 0.6), np.where(_IS_HOST, 0.08, 0.5)
-_STEP = 0.02
+_STEP = 0.002
 ALL = ""
 
 # The logarithms of the factors on the priors: those for `ALL`, and each software's own.
@@ -43,22 +43,34 @@ Factors: TypeAlias = dict[str, Array]
 
 @dataclass(frozen=True)
 class Run:
-    """A row's steps. `marks` has each request's places among their times, and its tokens."""
+    """A row's distinct steps. Each of its `FIGURES` is a sum of their times, with these `weights`."""
 
     row: Row
     kind: Scored
     host_slowdown: float
     usages: Array
-    counts: Array
-    marks: Array
+    weights: Array
 
     @classmethod
     def of(cls, row: Row, rigs: Rigs, folder: Path) -> "Run":
         deployment, workload = run_of(row, rigs, folder)
         served = deployment.serve(workload, deployment.fullest(workload))
-        marks = np.array([(r.sent, r.first, r.last, r.output_len) for r in served.requests]).T
-        kind, slowdown = described(deployment, workload), deployment.spec.host.slowdown
-        return cls(row, kind, slowdown, served.usages, served.counts, marks)
+        sent, first, last = np.array([(r.sent, r.first, r.last) for r in served.requests]).T
+        size, later = len(served.counts), max(1, workload.output_len.most - 1)
+
+        def awaited(start: Array, stop: Array) -> Array:
+            """The share of the requests that each of the schedule's runs keeps waiting."""
+            edges = np.bincount(start, minlength=size + 1) - np.bincount(stop, minlength=size + 1)
+            shares: Array = edges.cumsum()[:-1] / len(start)
+            return shares
+
+        whole = np.ones(size) if workload.mode == "batch" else awaited(sent, last)
+        weights = np.array([awaited(sent, first), awaited(first, last) / later, whole])
+        usages, which = np.unique(served.usages, axis=0, return_inverse=True)
+        merged = np.array([np.bincount(which.ravel(), each * served.counts) for each in weights])
+        return cls(
+            row, described(deployment, workload), deployment.spec.host.slowdown, usages, merged
+        )
 
     @property
     def fold(self) -> int:
@@ -70,29 +82,37 @@ class Run:
     def measured(self) -> Array:
         return np.array([self.row.measured(f"{name}_us") or np.nan for name in FIGURES]) * 1e-6
 
-    def seconds(self, clock: Clock) -> tuple[float, float, float]:
-        times = np.concatenate([[0], np.cumsum(clock.seconds(self.usages) * self.counts)])
-        sent, first, last = times[self.marks[:3]]
-        waits = Waits.between(sent, first, last, self.marks[3], clock.request_seconds)
-        later = waits.tpot.sum() / max(1, waits.tpot.size) or np.nan
-        return waits.ttft.sum() / waits.ttft.size, later, waits.latency.max()
 
+class _Timer:
+    """The `FIGURES` of runs of one software, given the logarithms of its factors on the priors."""
 
-def predict(runs: Sequence[Run], logs: Array) -> Array:
-    """The `FIGURES` of runs of one software, whose factors on the priors have these logarithms."""
-    costs = ServingCosts(*(np.exp(logs) * PRIORS).tolist())
-    clocks = {slow: Clock(costs, slow, False) for slow in {run.host_slowdown for run in runs}}
-    return np.array([run.seconds(clocks[run.host_slowdown]) for run in runs])
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._count, self._hosts = len(runs), []
+        for slowdown in {run.host_slowdown for run in runs}:
+            places = [index for index, run in enumerate(runs) if run.host_slowdown == slowdown]
+            usages = np.concatenate([runs[index].usages for index in places])
+            weights = block_diag([runs[index].weights for index in places], format="csr")
+            self._hosts.append((slowdown, places, usages, weights))
+
+    def __call__(self, logs: Array) -> Array:
+        costs = ServingCosts(*(np.exp(logs) * PRIORS).tolist())
+        figures = np.empty((self._count, len(FIGURES)))
+        for slowdown, places, usages, weights in self._hosts:
+            clock = Clock(costs, slowdown, is_own_host=False)
+            inside = (weights @ clock.seconds(usages)).reshape(len(places), -1)
+            figures[places] = inside + clock.request_seconds * np.array([1, 0, 1])
+        return np.where(figures > 0, figures, np.nan)
 
 
 def fit(runs: Sequence[Run]) -> Factors:
     names = sorted({run.kind.software for run in runs})
     groups = [[run for run in runs if run.kind.software == name] for name in names]
+    timers = list(map(_Timer, groups))
     targets = [np.log([run.measured for run in group]) for group in groups]
     size, pull = len(PRIORS), np.concatenate([_PULL_ALL, *[_PULL_OWN] * len(names)])
 
     def errors(index: int, logs: Array) -> Array:
-        found = (np.log(predict(groups[index], logs)) - targets[index]) * _WEIGHTS
+        found = (np.log(timers[index](logs)) - targets[index]) * _WEIGHTS
         found = found[~np.isnan(targets[index])]
         softened: Array = found * np.sqrt(2 * _ROBUST / (_ROBUST + np.hypot(_ROBUST, found)))
         return softened
@@ -113,14 +133,16 @@ def fit(runs: Sequence[Run]) -> Factors:
     # A least time that binds no step has no slope, so each software's starts high.
     start = np.zeros((len(names) + 1, size))
     start[1:, ServingCosts._fields.index("workers_us")] = np.log(2)
-    solved = least_squares(residuals, start.ravel(), slopes, ftol=3e-3, max_nfev=14).x
+    solved = least_squares(residuals, start.ravel(), slopes, ftol=1e-4, max_nfev=40).x
     return dict(zip([ALL, *names], solved.reshape(-1, size), strict=True))
 
 
 def ratios(runs: Sequence[Run], factors: Factors) -> Array:
     """Measured over predicted. Software that the fit has not seen takes the values for all."""
     logs = (factors[ALL] + factors.get(run.kind.software, 0) for run in runs)
-    return np.array([run.measured / predict([run], each)[0] for run, each in zip(runs, logs, strict=True)])
+    return np.array(
+        [run.measured / _Timer([run])(each)[0] for run, each in zip(runs, logs, strict=True)]
+    )
 
 
 def held_out(runs: Sequence[Run], part_of: Callable[[Run], object]) -> Array:

@@ -30,11 +30,14 @@ _MODES = {"batch": "batch", "server": "concurrency"}
 def predict_serving(row: Row, rigs: Rigs, folder: Path) -> Prediction:
     deployment, workload = run_of(row, rigs, folder)
     report = summarize(deployment, workload)
-    assert report.latency_us and report.latency_range_us and report.energy
+    if not (report.latency_us and report.latency_range_us and report.energy):
+        raise InvalidArgument(f"{report.model.name} is far too large for {report.device}.")
     figures = {"ttft_us": report.ttft_us, "tpot_us": report.tpot_us}
     others = {name: us for name, us in figures.items() if us}
     others["watts"] = report.energy.watts / report.cards
-    return Prediction(row, report.device, report.latency_us, *report.latency_range_us, others=others)
+    return Prediction(
+        row, report.device, report.latency_us, *report.latency_range_us, others=others
+    )
 
 
 def run_of(row: Row, rigs: Rigs, folder: Path) -> tuple[Deployment, Workload]:
@@ -57,8 +60,6 @@ def run_of(row: Row, rigs: Rigs, folder: Path) -> tuple[Deployment, Workload]:
     require_few_steps(deployment, workload)
     if not deployment.fullest(workload).sequences(workload.most_tokens):
         deployment = deployment_of(decoder, _roomy(spec), given, {})
-    if not deployment.fullest(workload).sequences(workload.most_tokens):
-        raise InvalidArgument(f"{decoder.name} is far too large for {spec.name}.")
     return deployment, workload
 
 
@@ -87,5 +88,7 @@ def _decoder(row: Row, folder: Path) -> Decoder:
     shape = shape_in(listed)._asdict()
     # The table's columns describe a model of any family well enough.
     family = shape["family"] if shape["family"] in (*FAMILIES, "bert") else "llama"
-    gated = listed.integer("gated", least=0, default=int(family != "bert" and FAMILIES[family].style.gated))
+    gated = listed.integer(
+        "gated", least=0, default=int(family != "bert" and FAMILIES[family].style.gated)
+    )
     return tabled_decoder(name, family, shape | {"gated": gated})

@@ -97,7 +97,7 @@ def tabled_decoder(name: str, model_type: str, sizes: Mapping[str, int]) -> Deco
     decoder = Decoder(
         *(name, family, layers, hidden, heads, kv_heads, head_dim, ffn, vocab),
         tied=bool(sizes["tied"]),
-        style=style._replace(gated=bool(sizes["gated"])),
+        style=style._replace(gated=bool(sizes.get("gated", style.gated))),
         window=window,
         experts=Experts(sizes["experts"], sizes["top_k"], ffn) if is_sparse else None,
     )

@@ -149,7 +149,11 @@ def _max_context(keys: Keys) -> int | None:
     longest = keys.count(*names, default=0, most=2**31)
     scaling = keys.table("rope_scaling", "rope_parameters")
     factor = scaling.get("factor")
-    if scaling.text("rope_type", "type") == "yarn" and type(factor) in (int, float) and factor < 1e4:
+    if (
+        scaling.text("rope_type", "type") == "yarn"
+        and type(factor) in (int, float)
+        and factor < 1e4
+    ):
         trained = scaling.count("original_max_position_embeddings", default=longest)
         longest = max(longest, int(trained * max(1, factor)))
     return longest or None

@@ -29,12 +29,6 @@ class Waits(NamedTuple):
     tpot: Array
     latency: Array
 
-    @classmethod
-    def between(cls, sent: Array, first: Array, last: Array, tokens: Array, outside: float) -> "Waits":
-        later = tokens > 1
-        each_later = (last - first)[later] / (tokens[later] - 1)
-        return cls(first - sent + outside, each_later, last - sent + outside)
-
 
 class Served(NamedTuple):
     """`usages` has a row for one step of each of the schedule's runs, and `counts` their steps."""
@@ -92,12 +86,14 @@ class Deployment:
         times = schedule.times
         marks = [(r.arrival, times[r.first], times[r.last], r.output_len) for r in requests]
         sent, first, last, tokens = np.array(marks).T
+        outside, later = self.clock.request_seconds, tokens > 1
+        each_later = (last - first)[later] / (tokens[later] - 1)
         return Served(
             requests,
             schedule,
             np.array([priced(step)[1] for step, _ in schedule.runs]),
             np.array([count for _, count in schedule.runs]),
-            Waits.between(sent, first, last, tokens, self.clock.request_seconds),
+            Waits(first - sent + outside, each_later, last - sent + outside),
         )
 
     @cached_property

@@ -51,4 +51,6 @@ class Quantisation:
 def quantisation_named(name: str, has_experts: bool) -> Quantisation:
     """Checkpoints in mxfp4 keep all but their experts in floats."""
     experts_only = name == "mxfp4" and has_experts
-    return Quantisation(name, FORMATS[name], frozenset(["experts"]) if experts_only else EVERY_BLOCK)
+    return Quantisation(
+        name, FORMATS[name], frozenset(["experts"]) if experts_only else EVERY_BLOCK
+    )

@@ -56,7 +56,10 @@ def stage_memories(
     operands = (x for call in attention + dense + sparse + output for x in flatten(call.args))
     state = step_tokens * decoder.hidden * decoder.dtype.itemsize
     activations = 3 * max(x.nbytes for x in operands if not x.constant) + 2 * state
-    usable, page_bytes = int(capacity * software.memory_share), shard.cached_bytes * software.page_tokens
+    usable, page_bytes = (
+        int(capacity * software.memory_share),
+        shard.cached_bytes * software.page_tokens,
+    )
     table = _weights(shard.embedding(1)) * (not decoder.tied or parallelism.pipeline > 1)
     each_layer = [_weights(attention + block) for block in (dense, sparse)]
 
@@ -65,7 +68,9 @@ def stage_memories(
         weights += table * (index == 0) + _weights(output) * (index == parallelism.pipeline - 1)
         windowed = sum(layer.is_windowed for layer in layers)
         pages = max(0, usable - software.runtime - weights - activations) // page_bytes
-        cache = PagedCache(pages, software.page_tokens, len(layers) - windowed, windowed, decoder.window)
+        cache = PagedCache(
+            pages, software.page_tokens, len(layers) - windowed, windowed, decoder.window
+        )
         return CardMemory(usable, software.runtime, weights, activations, page_bytes, cache)
 
     return [stage(*each) for each in enumerate(parallelism.stages(decoder))]

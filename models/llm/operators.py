@@ -16,7 +16,6 @@ Part: TypeAlias = Literal[
     "products", "experts", "prefill_attention", "decode_attention", "passes", "collectives"
 ]
 _GATE = Chain((Step("silu", (0,)), Step("multiply", (2, 1))))
-_WEIGHTED_SUM = Chain((Step("multiply", (0, 1)), Step("sum", (2,), (("axis", (1,)),))))
 
 
 class Call(NamedTuple):
@@ -61,7 +60,9 @@ class Shard:
         if latent:
             calls += self._latent_projections(tokens, latent)
         else:
-            calls += self._linear("attention", tokens, decoder.hidden, (heads + 2 * self.kv_heads) * size)
+            calls += self._linear(
+                "attention", tokens, decoder.hidden, (heads + 2 * self.kv_heads) * size
+            )
         turned = (heads + 1, latent.rotary) if latent else (heads + self.kv_heads, size)
         if decoder.style.head_norms:
             calls.append(self._norm(tokens * turned[0], size))
@@ -70,7 +71,11 @@ class Shard:
             args = self._tensor_of(1, tokens, *turned), angles, angles
             calls.append(Call("passes", "rotary_embedding", args, {"heads_first": False}))
         values = heads * (latent.value_dim if latent else size)
-        return [*calls, *self._linear("attention", tokens, values, decoder.hidden), *self._end(tokens)]
+        return [
+            *calls,
+            *self._linear("attention", tokens, values, decoder.hidden),
+            *self._end(tokens),
+        ]
 
     def mlp(self, tokens: int) -> list[Call]:
         return [self._skip_norm(tokens), *self._dense(tokens, self.decoder.ffn), *self._end(tokens)]
@@ -80,11 +85,13 @@ class Shard:
         experts, hidden = self.decoder.experts, self.decoder.hidden
         if experts is None:
             return []
-        choices, scores = self._busiest_choices(tokens, experts), self._tensor_of(tokens, experts.count)
+        choices, scores = (
+            self._busiest_choices(tokens, experts),
+            self._tensor_of(tokens, experts.count),
+        )
         width = -(-experts.width * self._groups // self._tensor)
         held, gated = experts.count // self._groups, self.decoder.style.gated
         router = self._tensor_of(tokens, hidden), self._weight(experts.count, hidden)
-        mixed = (self._tensor_of(tokens, -(-choices // tokens), size) for size in (hidden, 1))
         return [
             self._skip_norm(tokens),
             Call("products", "linear", router, {"transpose_weight": True}),
@@ -94,7 +101,7 @@ class Shard:
             *self._grouped(choices, held, hidden, width * (1 + gated)),
             self._activation(choices, width),
             *self._grouped(choices, held, width, hidden),
-            Call("passes", "fused_pass", (tuple(mixed),), {"chain": _WEIGHTED_SUM}),
+            self._sum(tokens, max(2, -(-choices // tokens))),
             *(self._dense(tokens, experts.shared_width) if experts.shared_width else ()),
             *self._end(tokens),
         ]
@@ -120,7 +127,9 @@ class Shard:
     def prefill_attention(self, prompts: int, tokens: int, past: int, windowed: bool) -> list[Call]:
         decoder, latent, keys = self.decoder, self.decoder.latent, past + tokens
         sizes = decoder.head_dim, latent.value_dim if latent else decoder.head_dim
-        call = self._attention("prefill_attention", prompts, self.heads, self.kv_heads, tokens, keys, *sizes)
+        call = self._attention(
+            "prefill_attention", prompts, self.heads, self.kv_heads, tokens, keys, *sizes
+        )
         if windowed and decoder.window < keys:
             call = call._replace(attrs={**call.attrs, "left_window": decoder.window - 1})
         # Earlier tokens' keys and values are made again from the latent cache.
@@ -130,7 +139,9 @@ class Shard:
         part: Part = "decode_attention"
         if not (latent := self.decoder.latent):
             size = self.decoder.head_dim
-            return [self._attention(part, sequences, self.heads, self.kv_heads, 1, keys, size, size)]
+            return [
+                self._attention(part, sequences, self.heads, self.kv_heads, 1, keys, size, size)
+            ]
         # The values are part of the keys, and are read once. Halves of an entry as key and value
         # have its bytes, and more heads make up its arithmetic.
         entry = latent.rank + latent.rotary
@@ -184,6 +195,12 @@ class Shard:
             *self._linear("mlp", tokens, width, hidden),
         ]
 
+    def _sum(self, tokens: int, terms: int) -> Call:
+        """Of each token's experts, whose last products have applied the router's weights."""
+        steps = [Step("add", (terms + at - 2 if at > 1 else 0, at)) for at in range(1, terms)]
+        operands = (self._tensor_of(tokens, self.decoder.hidden),) * terms
+        return Call("passes", "fused_pass", (operands,), {"chain": Chain(tuple(steps))})
+
     def _activation(self, rows: int, width: int) -> Call:
         x = self._tensor_of(rows, width)
         if self.decoder.style.gated:
@@ -206,18 +223,20 @@ class Shard:
         if not (form := self._format("experts")):
             args = x, self._weight(experts, outputs, inputs), index
             return [Call("experts", "grouped_matmul", args, product)]
-        calls, rows = self._quantised_input(x, form, per_tensor=True)
+        calls, rows = self._quantised_input(x, form)
         operands = (index, *self._quantised_weight(form, experts, outputs, inputs), *rows)
-        attrs = ("axis", 2), ("block_size", form.block or inputs), ("dtype", self.decoder.dtype.name)
+        attrs = (
+            ("axis", 2),
+            ("block_size", form.block or inputs),
+            ("dtype", self.decoder.dtype.name),
+        )
         steps = [Step(DEQUANTISE, (at, at + 1), attrs) for at in (1, 3)[: len(rows)]]
         first = len(operands)
         slots = first + 1 if form.activations else 3, first, 0
         chain = Chain((*steps, Step("grouped_matmul", slots, tuple(product.items()))))
         return [*calls, Call("experts", "fused_product", (operands,), {"chain": chain})]
 
-    def _quantised_input(
-        self, x: Value, form: Format, per_tensor: bool = False
-    ) -> tuple[list[Call], tuple[Value, ...]]:
+    def _quantised_input(self, x: Value, form: Format) -> tuple[list[Call], tuple[Value, ...]]:
         """The call that quantises it, if any, and then its levels and their scales."""
         if not form.activations:
             return [], (x,)

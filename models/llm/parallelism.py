@@ -9,7 +9,7 @@ from xpusim.models.llm.decoder import Decoder, Layer
 
 
 class Parallelism(NamedTuple):
-    """Each of `pipeline` stages has `tensor` cards, and `expert` groups of those share out experts."""
+    """Each of `pipeline` stages has `tensor` cards, in `expert` groups that share out experts."""
 
     tensor: int = 1
     pipeline: int = 1
@@ -35,7 +35,9 @@ def divides_heads(decoder: Decoder, tensor: int) -> bool:
 def checked_parallelism(decoder: Decoder, cards: int, pipeline: int, expert: int) -> Parallelism:
     layers, name = len(decoder.layers), decoder.name
     if pipeline > layers:
-        raise InvalidArgument(f"{name} has {layers} layers, so --pipeline-parallel is at most that.")
+        raise InvalidArgument(
+            f"{name} has {layers} layers, so --pipeline-parallel is at most that."
+        )
     if cards % pipeline:
         raise InvalidArgument(
             f"{cards} card{'s' * (cards > 1)} cannot make {pipeline} equal pipeline stages; "
@@ -61,7 +63,9 @@ def _undivided_heads(decoder: Decoder, tensor: int, pipeline: int) -> str:
     cards, heads = tensor * pipeline, f"{decoder.heads} attention"
     if decoder.heads % tensor == 0:
         heads = f"{decoder.kv_heads} key-value"
-    possible = [n for n in range(1, min(decoder.heads, 4 * tensor) + 1) if divides_heads(decoder, n)]
+    possible = [
+        n for n in range(1, min(decoder.heads, 4 * tensor) + 1) if divides_heads(decoder, n)
+    ]
     fixes = f"--cards {_around((n * pipeline for n in possible), cards)}"
     stages = [cards // n for n in possible if cards % n == 0 and cards // n <= len(decoder.layers)]
     if stages:

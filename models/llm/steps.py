@@ -139,7 +139,9 @@ class StepUsage:
 
         @lru_cache(maxsize=_REMEMBERED_SIZES)
         def between(size: int) -> Array:
-            return sum((weight * at(point) for point, weight in neighbours(size)), np.zeros(usage.SIZE))
+            return sum(
+                (weight * at(point) for point, weight in neighbours(size)), np.zeros(usage.SIZE)
+            )
 
         return between
 

@@ -62,7 +62,9 @@ def serving_trust(deployment: Deployment, workload: Workload) -> ServingTrust:
         reason = "runs were measured on this card, but none like this one"
     basis: Basis = "extrapolated" if reason else "validated"
     intervals = scored_intervals(basis)
-    ranges = (Trust(basis, *intervals[name]).widened(*unknowns) for name in ServingTrust._fields[2:])
+    ranges = (
+        Trust(basis, *intervals[name]).widened(*unknowns) for name in ServingTrust._fields[2:]
+    )
     return ServingTrust(basis, reason or "runs like it were measured on this card", *ranges)
 
 

@@ -1,4 +1,4 @@
-"""What a step uses, as a vector that can be added up and interpolated, and the time that it takes."""
+"""What a step uses, as a vector to add up and interpolate, and the time that it takes."""
 
 from typing import Literal, TypeAlias, get_args
 
@@ -32,7 +32,9 @@ class Clock:
         for part in PARTS:
             start = costs.collective_launch if part == "collectives" else costs.launch
             for bound in BOUNDS:
-                self._device[slot(part, bound)] = start if bound == "launch" else getattr(costs, part)
+                self._device[slot(part, bound)] = (
+                    start if bound == "launch" else getattr(costs, part)
+                )
         us = host_slowdown * 1e-6
         self._issue, self._workers = costs.operator_us * us, costs.workers_us * us
         waits = costs.step_us, costs.sequence_us, costs.prompt_us, costs.operator_us * is_own_host

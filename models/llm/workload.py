@@ -23,7 +23,7 @@ class Lengths(NamedTuple):
 
 
 class Workload(NamedTuple):
-    """`requests` come at once as a batch, from `clients` that each await an answer, or at a `rate`."""
+    """`requests` come all at once, from `clients` that each await an answer, or at a `rate`."""
 
     input_len: Lengths
     output_len: Lengths

@@ -9,9 +9,10 @@ from xpusim.configs import numerals
 from xpusim.configs.loader import keys_of
 from xpusim.configs.specs import SPEC_BY_KIND
 from xpusim.memory.errors import InvalidArgument
+from xpusim.runner.llm_targets import is_llm
 from xpusim.runner.targets import model_path
 from xpusim.studies.sweep.definition import Sweep
-from xpusim.studies.sweep.rows import RESERVED
+from xpusim.studies.sweep.rows import RESERVED, SERVING_COLUMNS
 
 _TABLES = ("set", "dim", "shape", "attr", "layout")
 _OPTIONS = {"host.stack": "host", "cache": "cache"}
@@ -97,7 +98,7 @@ def _meaning(sweep: Sweep, key: str, is_module: Callable[[], bool]) -> tuple[str
     table, _, rest = key.partition(".")
     if lower in ("device", "devices"):
         raise InvalidArgument(f"To vary the {key}, give -d for each, or a file's `devices` list.")
-    if lower in RESERVED:
+    if lower in RESERVED or (lower in SERVING_COLUMNS and is_llm(sweep.target)):
         raise InvalidArgument(f"'{key}' is a column of the results; write attr.{key} or dim.{key}.")
     if any(f"{{{key}}}" in shape for shape in sweep.shape.values()):
         return "placeholder", key
@@ -111,4 +112,4 @@ def _meaning(sweep: Sweep, key: str, is_module: Callable[[], bool]) -> tuple[str
         return table.lower(), rest.lower() if table.lower() == "set" else rest
     if rest or any(lower in keys_of(model) for model in SPEC_BY_KIND.values()):
         return "set", lower
-    return "dim" if model_path(sweep.target) else "attr", key
+    return "dim" if model_path(sweep.target) and not is_llm(sweep.target) else "attr", key

@@ -10,6 +10,7 @@ from xpusim.configs import numerals
 from xpusim.configs.errors import suggest
 from xpusim.configs.files import expand_home, read_toml, spec_beside
 from xpusim.memory.errors import InvalidArgument
+from xpusim.runner.llm_targets import is_builtin_llm
 
 SCHEMA_VERSION = 1
 _SPELLINGS = {
@@ -54,6 +55,9 @@ class Sweep:
     html: str = ""
     train: str = ""
     autocast: str = ""
+    max_latency: str = ""
+    max_ttft: str = ""
+    max_tpot: str = ""
 
     def under(self, other: "Sweep") -> "Sweep":
         """With all that the other gives in place of its own; tables are merged."""
@@ -65,9 +69,10 @@ class Sweep:
 
     def with_files(self, moved: Callable[[str], str]) -> "Sweep":
         """With another path for each file that its job reads, specs apart."""
+        is_name = self.target.isidentifier() or is_builtin_llm(self.target)
         return replace(
             self,
-            target=self.target if self.target.isidentifier() else moved(self.target),
+            target=self.target if is_name else moved(self.target),
             input={name: moved(file) for name, file in self.input.items()},
             inputs=[moved(file) for file in self.inputs],
             load=[moved(file) for file in self.load],

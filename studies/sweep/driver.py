@@ -33,7 +33,7 @@ class Study:
     def __init__(self, sweep: Sweep) -> None:
         self.space = space = Space(sweep)
         self.files = Files(space.sweep, space.device_files(), space.host_files())
-        self.columns = header(axis.column for axis in space.axes)
+        self.columns = header((axis.column for axis in space.axes), space.is_serving)
         self.varied = self.columns[1 : 1 + len(space.axes)]
         self.hardware = [
             key for key, axis in zip(self.varied, space.axes, strict=True) if axis.table == "set"

@@ -13,10 +13,12 @@ from xpusim.reports import Report
 from xpusim.reports.schema import joules
 from xpusim.runner import reads, scripts, values
 from xpusim.runner.job import NOTHING_TO_COMPUTE
+from xpusim.runner.llm_targets import is_llm
 from xpusim.runner.options import Options
 from xpusim.studies.sweep.bundle import Bundle
 from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.files import product_fingerprint
+from xpusim.studies.sweep.language_models import served
 from xpusim.studies.sweep.rows import DOES_NOT_FIT, ERROR, FINDINGS, OK, Outcome
 
 # What the card's libraries say when a tensor is past their limits, or their scratch does not fit.
@@ -54,7 +56,7 @@ def evaluate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Outcome:
     watching = reads.watched() if runs_scripts(sweep) else nullcontext(set[Path]())
     with redirect_stdout(sys.stderr), watching as opened:
         try:
-            outcome = _outcome(_estimate(bundle, sweep, spec))
+            outcome = _estimated(bundle, sweep, spec)
         except XpusimError as error:
             status = DOES_NOT_FIT if isinstance(error, ResourceExhausted) else ERROR
             outcome = _failure(str(error.args[0] if error.args else error), status)
@@ -63,13 +65,16 @@ def evaluate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Outcome:
         return outcome._replace(message=bundle.as_given(outcome.message), opened=frozenset(opened))
 
 
-def _estimate(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Report:
+def _estimated(bundle: Bundle, sweep: Sweep, spec: DeviceSpec) -> Outcome:
     sweep = sweep.with_files(bundle.place)
     if spec.host.cpu.lower() not in builtin_names():
         host = spec.host.model_copy(update={"cpu": bundle.place(spec.host.cpu)})
         spec = spec.model_copy(update={"host": host})
+    if is_llm(sweep.target):
+        return served(sweep, spec)
     with _imports_forgotten(sweep):
-        return runner.estimate(sweep.target, spec, **job_options(sweep))
+        report = runner.estimate(sweep.target, spec, **job_options(sweep))
+    return _outcome(report)
 
 
 @contextmanager

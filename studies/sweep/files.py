@@ -11,6 +11,7 @@ from xpusim.configs.files import BUILTIN
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner import scripts
 from xpusim.runner.job import target_files
+from xpusim.runner.llm_targets import llm_config
 from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.imports import neighbours
 
@@ -22,7 +23,9 @@ MAX_WEIGHTS_BYTES = 2**28
 def product_fingerprint() -> str:
     """Of xpusim itself: its version and its built-in figures."""
     digest = hashlib.sha256(version("xpusim").encode())
-    for path in sorted([*BUILTIN.rglob("*.toml"), *BUILTIN.rglob("*.json")]):
+    for path in sorted(
+        [*BUILTIN.rglob("*.toml"), *BUILTIN.rglob("*.json"), *BUILTIN.rglob("*.csv")]
+    ):
         digest.update(path.read_text(encoding="utf-8").encode())
     return digest.hexdigest()
 
@@ -43,7 +46,7 @@ class Files:
     """`sweep` has its paths located. Devices go to workers as objects, and their hosts as files."""
 
     def __init__(self, sweep: Sweep, devices: Iterable[Path], hosts: Iterable[Path]) -> None:
-        own = target_files(sweep.target)
+        own = [config] if (config := llm_config(sweep.target)) else target_files(sweep.target)
         programs = [*map(Path, sweep.load), *(own if scripts.split_target(sweep.target) else ())]
         needed = [*own[:1], *programs, *map(Path, (*sweep.inputs, *sweep.input.values()))]
         needed += [module for path in programs for module in neighbours(path)]

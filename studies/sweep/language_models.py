@@ -1,13 +1,12 @@
 """A sweep whose target is a language model, and whose attributes are `xpusim llm`'s options."""
 
-from pathlib import Path
 from typing import Any
 
 from xpusim import runner
 from xpusim.configs import DeviceSpec
+from xpusim.configs.serving import DEFAULT_SOFTWARE, load_software
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner.serving_options import Given
-from xpusim.runner.targets import model_path
 from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.rows import DOES_NOT_FIT, OK, Outcome
 
@@ -17,34 +16,28 @@ _FOR_OTHER_TARGETS = (
 )
 
 
-def config_of(target: str) -> Path | None:
-    """The file of a target that is a language model's config, or the folder that holds one."""
-    path = Path(target).expanduser()
-    if not target or model_path(target):
-        return None
-    return path if path.suffix.lower() == ".json" else path / "config.json" if path.is_dir() else None
-
-
-def is_language_model(target: str) -> bool:
-    if config_of(target):
-        return True
-    if model_path(target) or ".py" in target.lower():
-        return False
-    from xpusim.models.llm.catalogue import builtin_name
-
-    return builtin_name(target) is not None
-
-
 def serving_options(sweep: Sweep) -> dict[str, Any]:
     for name in (name for name in _FOR_OTHER_TARGETS if getattr(sweep, name)):
-        raise InvalidArgument(f"A language model takes no --{name.replace('_', '-')}; leave it out.")
+        raise InvalidArgument(
+            f"A language model takes no --{name.replace('_', '-')}; leave it out."
+        )
     options = {name.lower().replace("-", "_"): v for name, v in (sweep.dim | sweep.attr).items()}
     for name in options.keys() & {"overrides", "max_ttft", "max_tpot", "max_latency"}:
         option = "--set" if name == "overrides" else f"--{name.replace('_', '-')}"
         raise InvalidArgument(f"'{name}' is not an attribute; give the sweep {option}.")
     options |= {"precision": sweep.precision} if sweep.precision else {}
-    Given(options)
     return options
+
+
+def check_options(sweep: Sweep) -> None:
+    """Refuse what would be wrong on any device."""
+    from xpusim.models.llm.precision import NATIVE, precision_named
+    from xpusim.runner.serving_plan import workload_of
+
+    given = Given(serving_options(sweep))
+    workload_of(given)
+    precision_named(given.text("precision", NATIVE))
+    load_software(given.text("software", DEFAULT_SOFTWARE))
 
 
 def served(sweep: Sweep, spec: DeviceSpec) -> Outcome:
@@ -66,7 +59,11 @@ def served(sweep: Sweep, spec: DeviceSpec) -> Outcome:
         "ttft_us": report.ttft_us,
         "tpot_us": report.tpot_us,
         "largest_batch": memory.largest_batch,
-        **{f"{name}_p99_us": each.p99_us for name, each in report.percentiles.items() if is_at_rate},
+        **{
+            f"{name}_p99_us": each.p99_us for name, each in report.percentiles.items() if is_at_rate
+        },
     }
     known = {name: figure for name, figure in figures.items() if figure is not None}
-    return Outcome(OK, report.notes[0] if report.queue.is_overloaded else "", known, cards=report.cards)
+    return Outcome(
+        OK, report.notes[0] if report.queue.is_overloaded else "", known, cards=report.cards
+    )

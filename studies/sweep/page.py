@@ -13,13 +13,20 @@ from xpusim.studies.sweep.rows import Row
 _MAX_ROWS = 1000
 
 
-def as_html(title: str, rows: Sequence[Row], varied: Sequence[str], hardware: Sequence[str]) -> str:
+def as_html(
+    title: str,
+    rows: Sequence[Row],
+    varied: Sequence[str],
+    hardware: Sequence[str],
+    verdict: str = "",
+) -> str:
     charts = Charts(rows, varied)
     fronts = [charts.front(each) for each in trade_offs(rows, hardware)]
     headers, lines = views.cells(rows[:_MAX_ROWS], varied, wide=True)
     template = templates().get_template("sweep.html")
     return template.render(
         title=title,
+        verdict=verdict,
         tally=views.tally(rows),
         ranges=views.ranges(rows),
         problems=views.problems(rows),

@@ -19,7 +19,9 @@ from xpusim.configs.files import builtin_id, expand_home, read_chain
 from xpusim.configs.loader import keys_of
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.placement import Strategy
+from xpusim.reports.serving_limits import Limits
 from xpusim.runner.job import names_module, usual_device
+from xpusim.runner.llm_targets import is_llm, llm_config
 from xpusim.runner.options import (
     Options,
     check_module_options,
@@ -28,11 +30,13 @@ from xpusim.runner.options import (
     refuse_model_options,
     refuse_module_options,
 )
+from xpusim.runner.serving_options import USUAL_CARD
 from xpusim.runner.targets import model_path
 from xpusim.studies.sweep.axes import Axis, axes_of, settings_of
 from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.evaluation import job_options
 from xpusim.studies.sweep.files import located
+from xpusim.studies.sweep.language_models import check_options
 
 MAX_POINTS = 100_000
 # A bad value later than this in its list is an error row, so that a long list starts promptly.
@@ -52,6 +56,17 @@ class Space:
     """What can be refused before any estimate is refused here. `sweep` has its paths located."""
 
     def __init__(self, sweep: Sweep) -> None:
+        self.is_serving = is_llm(sweep.target)
+        self.limits = Limits.parse(sweep.max_ttft, sweep.max_tpot, sweep.max_latency)
+        if self.is_serving:
+            config = llm_config(sweep.target)
+            sweep = replace(sweep, target=str(config or sweep.target))
+            sweep = replace(sweep, devices=sweep.devices or [USUAL_CARD])
+        elif sweep.max_ttft or sweep.max_tpot:
+            raise InvalidArgument(
+                f"--max-ttft and --max-tpot are for a language model, and {sweep.target} is not "
+                "one; give --max-latency."
+            )
         attributes = [*sweep.attr, *(key.removeprefix("attr.") for key in sweep.vary)]
         target = sweep.target, sweep.load, attributes
 
@@ -76,6 +91,7 @@ class Space:
         self.prices = _prices(sweep.price, self._devices)
         job = replace(sweep, set=settings_of(sweep), host="", cache="")
         job = replace(job, devices=[], vary={}, price={}, out="", html="")
+        job = replace(job, max_latency="", max_ttft="", max_tpot="")
         self._check_values(job)
         self.sweep = job.with_files(lambda name: located(str(expand_home(name))))
 
@@ -132,10 +148,13 @@ class Space:
             sweep = job
             for axis, value in zip(self.axes, trial, strict=True):
                 sweep = axis.applied(sweep, value)
-            options = job_options(sweep)
-            precision_of(options)
-            choice("l3_plan", options.get("l3_plan", "best"), get_args(Strategy))
-            self._check_options(options, job.target)
+            if self.is_serving:
+                check_options(sweep)
+            else:
+                options = job_options(sweep)
+                precision_of(options)
+                choice("l3_plan", options.get("l3_plan", "best"), get_args(Strategy))
+                self._check_options(options, job.target)
             for key, value in sweep.set.items():
                 having = [name for name in self._devices if key in self._keys[name]]
                 name = (having or list(self._devices))[0]

@@ -35,22 +35,29 @@ _FIGURES = (
 _ENERGY = ("joules", "joules_per_item", "mean_watts", "energy_basis")
 _LAST = ("status", *_FIGURES, *_ENERGY, "message", "point", "schema_version")
 RESERVED = ("device", *_LAST)
+# Only a language model's sweep has these. Its percentiles are given under a rate of requests.
+SERVING_COLUMNS = (
+    *("ttft_us", "tpot_us", "ttft_p99_us", "tpot_p99_us", "latency_p99_us"),
+    "largest_batch",
+)
 _MAX_CELL = 2000
 
 Row: TypeAlias = dict[str, str]
 
 
 class Outcome(NamedTuple):
-    """`opened` has the files that the point's scripts read."""
+    """`opened` has the files that the point's scripts read. `cards` multiply a price and watts."""
 
     status: str
     message: str = ""
     figures: Mapping[str, float | str] = {}
     opened: frozenset[Path] = frozenset()
+    cards: int = 1
 
 
-def header(varied: Iterable[str]) -> list[str]:
-    return ["device", *map(_cell, varied), *_LAST]
+def header(varied: Iterable[str], is_serving: bool = False) -> list[str]:
+    at = _LAST.index("message")
+    return ["device", *map(_cell, varied), *_LAST[:at], *SERVING_COLUMNS * is_serving, *_LAST[at:]]
 
 
 def make_row(
@@ -62,6 +69,7 @@ def make_row(
     price: float | None,
 ) -> Row:
     cells: dict[str, object] = {**given, **outcome.figures}
+    watts, price = (each and each * outcome.cards for each in (watts, price))
     cells |= {key: f"{cost:.12g}" for key, cost in (("watts", watts), ("price", price)) if cost}
     if throughput := float(outcome.figures.get("throughput_per_s", 0)):
         for unit, cost in (("s", 1), ("watt", watts), ("price", price)):

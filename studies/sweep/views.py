@@ -2,16 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from rich.console import Group, RenderableType
 
-from xpusim.configs.units import format_size
+from xpusim.configs.units import DURATION, format_size
 from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.energy import format_joules, format_watts
 from xpusim.studies.sweep.fronts import usable
 from xpusim.studies.sweep.rows import DOES_NOT_FIT, OK, Row
 
 _MAX_ROWS, _MAX_MESSAGES = 24, 3
+# By title, the key of a row and how its text is spelt.
+_Columns: TypeAlias = dict[str, tuple[str, Callable[[str], str]]]
 
 
 def cells(
@@ -22,7 +25,7 @@ def cells(
     def figure(text: str) -> str:
         return f"{float(text):,.0f}" if float(text) >= 100 else f"{float(text):.3g}"
 
-    extras: dict[str, tuple[str, Callable[[str], str]]] = {
+    extras: _Columns = {
         ">gm peak": ("gm_peak_bytes", lambda text: format_size(float(text))),
         ">Per watt": ("throughput_per_watt", figure),
         ">Per price": ("throughput_per_price", figure),
@@ -39,12 +42,25 @@ def cells(
         if wide:
             columns[">Mean power"] = ("mean_watts", lambda text: format_watts(float(text)))
             columns["Energy basis"] = ("energy_basis", str)
+    if any(row.get("ttft_us") for row in rows):
+        columns = _for_serving(columns, wide)
     lines = []
     for row in rows:
         latency = format_us(float(row["latency_us"])) if row["status"] == OK else row["status"]
         figures = [spell(row[key]) if row[key] else "" for key, spell in columns.values()]
         lines.append([row["device"], *(row[key] for key in varied), latency, trust(row), *figures])
     return ["Device", *varied, ">Latency", "Range", *columns], lines
+
+
+def _for_serving(columns: _Columns, wide: bool) -> _Columns:
+    """A language model's items are tokens."""
+
+    def time(text: str) -> str:
+        return DURATION.format(float(text) * 1e-6, digits=3)
+
+    titles = {">Per second": ">Tokens/s", ">Per item": ">Per token"}
+    kept = {titles.get(t, t): each for t, each in columns.items() if wide or t == ">Per second"}
+    return {">TTFT": ("ttft_us", time), ">TPOT": ("tpot_us", time), **kept}
 
 
 def trust(row: Row) -> str:
