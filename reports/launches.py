@@ -129,6 +129,8 @@ class LaunchRows:
             work_joules=joules(work := self._work(priced)),
             joules=joules(work + priced.machine.power.idle * cost.seconds),
             throttled_us=microseconds(cost.throttled_seconds),
+            card=self._trace.rank(device),
+            sent_bytes={} if task.name == "recv" else cost.sent_bytes,
         )
         return row.defer(advice=cache(partial(_advice, priced, in_model)))
 

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from xpusim.reports.schema import BufferReport, LaunchReport, ReportData
+from xpusim.reports.wording import unprefixed
 from xpusim.reports.wording_pytorch import phases
+from xpusim.reports.wording_system import link_names
 from xpusim.sim.energy import IDLE
 
 _Event = dict[str, Any]
@@ -29,8 +31,9 @@ def as_trace(report: ReportData) -> str:
     track = _Tracks()
     events = list(_layer_events(report, track))
     events += _pytorch_events(report, track) if report.pytorch else ()
-    for launch in report.launches:
+    for launch in sorted(report.launches, key=attrgetter("card")):
         events += _launch_events(launch, track)
+    events += _exposed_events(report, track) if report.system else ()
     _keep_apart(events)
     events += _arrows(report, track)
     events += _counters(report)
@@ -46,6 +49,8 @@ def as_trace(report: ReportData) -> str:
         totals |= report.model_dump(include={"pytorch"})
     if report.energy:
         totals |= report.model_dump(include={"energy"})
+    if report.system:
+        totals |= report.model_dump(include={"system"})
     if report.stopped_by:
         totals |= report.model_dump(include={"stopped_by", "shortage"})
         mark = {"name": "stopped early", "ph": "i", "s": "p", "pid": _PROCESS}
@@ -113,11 +118,28 @@ def _launch_events(launch: LaunchReport, track: _Tracks) -> Iterator[_Event]:
     args |= {"throttled_us": launch.throttled_us} if launch.throttled_us else {}
     for level, traffic in launch.traffic.items():
         args |= {f"{level}_{key}": nbytes for key, nbytes in traffic}
+    args |= {f"{link}_sent_bytes": nbytes for link, nbytes in launch.sent_bytes.items()}
     yield _slice(launch.name, "launch", launch.start_us, launch.end_us, args) | track(launch.stream)
     for span in launch.kernel.spans if launch.kernel else ():
         start, end = launch.times_of(span)
         piece = _slice(span.name, span.track, start, end, {"line": span.line})
         yield piece | track(launch.stream, f"busiest unit's {span.track}")
+
+
+def _exposed_events(report: ReportData, track: _Tracks) -> Iterator[_Event]:
+    """For each card, the times during which it communicates and computes nothing."""
+    links = link_names(report)
+    edges: dict[int, list[tuple[float, bool, int]]] = defaultdict(list)
+    for launch in (each for each in report.launches if not each.engine.startswith("host_")):
+        talks = unprefixed(launch.engine) in links
+        edges[launch.card] += [(_ns(launch.start_us), talks, 1), (_ns(launch.end_us), talks, -1)]
+    for card, changes in sorted(edges.items()):
+        running = {True: 0, False: 0}
+        for (start, talks, step), (end, *_) in pairwise(sorted(changes)):
+            running[talks] += step
+            if running[True] and not running[False] and end > start:
+                where = track(f"card {card}", "communication not hidden")
+                yield _slice("not hidden", "communication", start, end, {}) | where
 
 
 def _arrows(report: ReportData, track: _Tracks) -> Iterator[_Event]:
@@ -145,6 +167,13 @@ def _counters(report: ReportData) -> Iterator[_Event]:
         draws += [(each.start_us, each.end_us, each.work_joules or 0) for each in report.launches]
         watts = ((a, b, joules / (b - a) * 1e6) for a, b, joules in draws if _ns(b - a))
         yield from _counter("power", "W", _summed(watts))
+    sending: dict[str, list[tuple[float, float, float]]] = defaultdict(list)
+    for each in (each for each in report.launches if _ns(each.duration_us)):
+        for link, nbytes in each.sent_bytes.items():
+            rate = nbytes / each.duration_us / 1e3
+            sending[f"card {each.card} {link} bandwidth"].append((each.start_us, each.end_us, rate))
+    for name, spans in sending.items():
+        yield from _counter(name, "GB/s", _summed(spans))
 
 
 def _counter(name: str, unit: str, values: Mapping[float, float]) -> Iterator[_Event]:

@@ -6,6 +6,7 @@ from xpusim.memory.origins import StepPhase
 from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.reports.quantities import Amount, Count, Difference, Gain
 from xpusim.reports.schema_pytorch import TorchReport
+from xpusim.reports.schema_system import SystemReport
 from xpusim.sim.trust import Basis
 
 SCHEMA_VERSION = 1
@@ -131,6 +132,9 @@ class LaunchReport(DeferredRecord):
     joules: Amount | None = None
     # The part of its time that the power limit adds.
     throttled_us: Amount = 0.0
+    # Its card's rank, and the bytes that it sends over each link to other cards.
+    card: Count = 0
+    sent_bytes: dict[str, Count] = {}
 
     @property
     def end_us(self) -> float:
@@ -354,6 +358,7 @@ class ReportData(DeferredRecord):
     module: ModuleReport | None = None
     # None in a report that an earlier release stored.
     energy: EnergyReport | None = None
+    system: SystemReport | None = None
 
     @property
     def title(self) -> str:

@@ -205,10 +205,6 @@ def _form_of(
     path: Path, names: Sequence[str], required: bool, whole_runs: bool
 ) -> schemas.Form | None:
     """None for one of the other tables that live beside these, such as that of the devices."""
-    if work := schemas.unpredicted_work(names):
-        if required:
-            raise InvalidArgument(f"{path} measures {work}, which xpusim does not predict.")
-        return None
     form, columns = schemas.nearest_form(names)
     missing = [name for name in ("dtype", *columns) if name not in names]
     if (

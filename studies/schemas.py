@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from xpusim.configs.accuracy import Family
+from xpusim.sim.work import CollectiveOp
 
 # The watts of a kernel that runs over and over, and of an epoch of training.
 _Power: TypeAlias = Literal["power", "epoch"]
@@ -12,7 +13,10 @@ _Power: TypeAlias = Literal["power", "epoch"]
 _Serving: TypeAlias = Literal["llm_batch", "llm_power", "llm_server"]
 # What one row measured. Nothing predicts an `other` row.
 Schema: TypeAlias = (
-    Family | Literal["model", "training", "peak_memory", "host_copy", "other"] | _Power | _Serving
+    Family
+    | Literal["model", "training", "peak_memory", "host_copy", "collective", "other"]
+    | _Power
+    | _Serving
 )
 SERVING_TABLES: tuple[Schema, ...] = ("llm_batch", "llm_power", "llm_server")
 SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
@@ -28,6 +32,7 @@ SHAPE_COLUMNS: dict[Schema, tuple[str, ...]] = {
     "power": ("op", "power_limit_w"),
     "epoch": ("task", "model", "batch", "power_limit_w"),
     **dict.fromkeys(SERVING_TABLES, ("model", "mode", "concurrency", "input_len", "output_len")),
+    "collective": ("op", "cards", "bytes"),
 }
 WHOLE_RUNS: tuple[Schema, ...] = ("model", "training", "peak_memory")
 # The measured columns that are predicted, where they are not just the latency. The first is scored
@@ -54,10 +59,6 @@ _MIXED: list[tuple[Form, tuple[str, ...]]] = [
     ("operations", ("op", "m", "n", "k")),
     ("linear", SHAPE_COLUMNS["quantised"]),
 ]
-# These share columns with the tables above, and would otherwise be taken for them.
-_UNPREDICTED = {
-    "collectives": ("op", "cards", "nodes"),
-}
 WHOLE_NUMBERS = frozenset(
     {name for columns in SHAPE_COLUMNS.values() for name in columns}
     - {
@@ -72,7 +73,17 @@ WHOLE_NUMBERS = frozenset(
         "software",
         "mode",
     }
-    | {"cards", "global_batch", "checkpointing", "lora_rank", "hidden", "ffn", "vocab", "window"}
+    | {
+        "cards",
+        "nodes",
+        "global_batch",
+        "checkpointing",
+        "lora_rank",
+        "hidden",
+        "ffn",
+        "vocab",
+        "window",
+    }
     | set(_MEASURES["peak_memory"])
 )
 TIMES = ("latency_us", "forward_us", "ttft_us", "tpot_us")
@@ -80,19 +91,13 @@ WATTS = ("watts", "power_limit_w")
 POWER_TABLES: tuple[Schema, ...] = ("power", "epoch")
 KNOWN_COLUMNS = WHOLE_NUMBERS | {"source", "device", "dtype", "op", "model", "latency_us", "kind"}
 HOST_COPIES = ("host_to_device", "device_to_host")
+COLLECTIVES: tuple[str, ...] = get_args(CollectiveOp)
 _QUANTISED = re.compile(r"w\d+a\d+|(fp|int|float)[48]|(nv|mx)fp")
 _GEMM_DEFAULTS = {"batch": "1", "trans_a": "0", "trans_b": "0"}
 
 
 def measures(schema: Schema) -> tuple[str, ...]:
     return _MEASURES.get(schema, ("latency_us",))
-
-
-def unpredicted_work(names: Collection[str]) -> str | None:
-    """What a table with these columns measured, if it is work that xpusim does not predict."""
-    if _has_kernel_columns(names):
-        return None
-    return next((work for work, marks in _UNPREDICTED.items() if set(marks) <= set(names)), None)
 
 
 def _has_kernel_columns(names: Collection[str]) -> bool:
@@ -139,8 +144,10 @@ def interpret(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, 
     crowded = "xpusim predicts work on one card." * (values.get("cards", "") not in ("", "1"))
     if form != "operations":
         return form, dict(values), crowded if form in WHOLE_RUNS else ""
+    if op in COLLECTIVES:
+        return "collective", dict(values), ""
     if op not in ("gemm", "copy", *HOST_COPIES):
-        known = ", ".join(("gemm", "copy", *HOST_COPIES))
+        known = ", ".join(("gemm", "copy", *HOST_COPIES, *COLLECTIVES))
         return "other", dict(values), f"op is '{op}', and this table predicts only {known}."
     if crowded:
         return "other", dict(values), crowded

@@ -11,6 +11,7 @@ from xpusim.configs import DeviceSpec, XpusimError
 from xpusim.devices import Context
 from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.spreadsheet import as_cell, as_cell_or_number
+from xpusim.studies.collectives import predict_collective
 from xpusim.studies.experiments import Rigs, blaming, experiment_for, transfer_for
 from xpusim.studies.measurements import Row, Table, column_name
 from xpusim.studies.power_tables import at_limit, kernel_row
@@ -61,6 +62,8 @@ def _predict(row: Row, rigs: Rigs, folder: Path) -> Prediction:
     spec = at_limit(rigs.spec(kernel, folder), row)
     if row.family == "host_copy":
         return _predict_host_copy(row, spec)
+    if row.family == "collective":
+        return predict_collective(row, spec, folder)
     job = experiment_for(kernel)
     if job.quantising:
         report = runner.estimate(job.call, spec, checks=False)

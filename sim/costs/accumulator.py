@@ -44,6 +44,8 @@ class Cost:
     engine_joules: float = 0
     # The part of `busy_seconds` that the power limit adds.
     throttled_seconds: float = 0
+    # The bytes that leave the card, by the link to other cards that they take.
+    sent_bytes: dict[str, int] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:
