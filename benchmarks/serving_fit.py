@@ -7,8 +7,9 @@ import json
 import sys
 from pathlib import Path
 
-import harness  # noqa: F401  # isort: split
+import harness  # noqa: F401
 
+# isort: split
 import numpy as np
 
 from xpusim.configs.serving import FITTED_FILE
@@ -16,7 +17,7 @@ from xpusim.studies import serving_fit
 from xpusim.studies.experiments import Rigs
 from xpusim.studies.holdout import interval
 from xpusim.studies.measurements import read_tables
-from xpusim.studies.serving_fit import ALL, FIGURES, PRIORS, Run
+from xpusim.studies.serving_fit import FIGURES, PRIORS, Run
 
 PARTS = {
     "workloads": lambda run: run.fold,
@@ -66,10 +67,10 @@ def main(folder: Path, writes: bool) -> None:
         "extrapolated": intervals(np.concatenate([held["card"], held["model"]])),
     }
     print(tables)
-    for name, logs in factors.items():
-        values = np.exp(logs) * (PRIORS if name == ALL else 1)
+    for (scope, label), logs in factors.items():
+        values = np.exp(logs) * (PRIORS if scope == "all" else 1)
         rounded = {key: float(f"{v:.4g}") for key, v in zip(PRIORS._fields, values, strict=True)}
-        tables["all.software" if name == ALL else f'software."{name}"'] = rounded
+        tables[f'{scope}."{label}"'] = rounded
     if writes:
         FITTED_FILE.write_text(as_toml(tables, runs), encoding="utf-8")
 

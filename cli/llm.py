@@ -1,12 +1,17 @@
 """`xpusim llm`."""
 
-from typing import Annotated, Any, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 from xpusim.cli import options
 from xpusim.cli.failures import FOUND_ERRORS
 from xpusim.cli.options import option
+
+if TYPE_CHECKING:
+    from xpusim.cli.destinations import Destinations
+    from xpusim.reports.serving import ServingReport
 
 # Numbers stay text here, so that Python, sweeps and this command all check them alike.
 _Text = str | None
@@ -24,9 +29,7 @@ def llm(
     cards: Annotated[
         _Text, option("--cards", metavar="N", help="The cards, which slice each layer among them.")
     ] = None,
-    system: Annotated[
-        _Text, option("--system", metavar="NAME_OR_FILE", help="The machine that the cards are in.")
-    ] = None,
+    system: options.System = None,
     pipeline_parallel: Annotated[
         _Text, option("--pipeline-parallel", metavar="N", help="Divide the cards into N stages.")
     ] = None,
@@ -78,30 +81,42 @@ def llm(
     given = dict(locals())
 
     from xpusim import runner
-    from xpusim.cli.destinations import Destinations
     from xpusim.configs.files import read_chain
     from xpusim.models.llm.catalogue import config_path
     from xpusim.reports import serving_views
     from xpusim.reports.console import plain, show
-    from xpusim.reports.serving import ServingReport
-    from xpusim.runner import outputs, values
+    from xpusim.runner import outputs, systems, values
     from xpusim.runner.serving_options import ServingOptions
 
-    destinations = Destinations(
-        {"--json": (json, ServingReport.to_json), "--html": (html, ServingReport.to_html)}
-    )
+    destinations = serving_destinations(json, html)
     specs = [file.path for file in read_chain(device)] if device else []
-    read = [config_path(model), config_path(system) if system else None, *specs]
+    read = [config_path(model), *systems.files_of({"system": system}), *specs]
     outputs.check_destinations(destinations.paths, filter(None, read))
     given["overrides"] = values.overrides(settings, None, None, power_limit)
     chosen = cast(Any, {name: given[name] for name in ServingOptions.__annotations__})
     report = runner.estimate_llm(model, device, **chosen)
-    destinations.write(report)
+    show_serving(report, destinations)
     problems = [serving_views.limit_text(each) for each in report.budgets if not each.met]
     problems += [] if report.fits else report.notes[:1]
-    if not destinations.prints:
-        show(serving_views.render(report))
-    elif problems:
+    if problems and destinations.prints:
         show(plain("\n".join(problems)), stderr=True)
     if problems:
         raise typer.Exit(FOUND_ERRORS)
+
+
+def serving_destinations(json: Path | None, html: Path | None) -> "Destinations[ServingReport]":
+    from xpusim.cli.destinations import Destinations
+    from xpusim.reports.serving import ServingReport
+
+    return Destinations(
+        {"--json": (json, ServingReport.to_json), "--html": (html, ServingReport.to_html)}
+    )
+
+
+def show_serving(report: "ServingReport", destinations: "Destinations[ServingReport]") -> None:
+    from xpusim.reports.console import show
+    from xpusim.reports.serving_views import render
+
+    destinations.write(report)
+    if not destinations.prints:
+        show(render(report))

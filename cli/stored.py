@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from xpusim.cli.failures import FOUND_ERRORS
+from xpusim.cli.llm import serving_destinations, show_serving
 from xpusim.cli.options import Csv, Explain, Html, Json, Trace, option
 
 
@@ -20,13 +21,22 @@ def report(
     """Show a stored report in any form, without running again."""
     from xpusim import reports
     from xpusim.cli.destinations import for_report
+    from xpusim.memory.errors import InvalidArgument
     from xpusim.reports import terminal
     from xpusim.reports.console import show
+    from xpusim.reports.stored import load_any
     from xpusim.runner.outputs import check_destinations
 
     destinations = for_report(json, csv, html, trace)
     check_destinations(destinations.paths, [file])
-    stored = reports.load(file)
+    stored = load_any(file)
+    if not isinstance(stored, reports.Report):
+        if csv or trace:
+            raise InvalidArgument(
+                "A language model's report has no launches; use --json or --html."
+            )
+        show_serving(stored, serving_destinations(json, html))
+        return
     destinations.write(stored)
     if not destinations.prints:
         show(terminal.render(stored, explain))

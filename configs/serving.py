@@ -66,14 +66,20 @@ class Software(Section):
     """The part of that which goes to the driver, to libraries and to captured graphs."""
     quantised_library: str
     collective_library: str
+    era: str
+    """Servers of one time have much the same kernels and host loop."""
     is_fitted: bool
 
-    @property
-    def costs(self) -> ServingCosts:
+    def groups(self, architecture: str) -> dict[str, str]:
+        """Those that share its fitted factors on a kind of card, from the widest to the narrowest."""
+        groups = {"all": "software", "architecture": architecture.lower(), "era": self.era}
+        return groups | {"project": self.name.partition("-")[0], "software": self.name}
+
+    def costs(self, architecture: str) -> ServingCosts:
         if not self.is_fitted:
             return ServingCosts()
-        groups = {"all": "software", "software": self.name}
-        return ServingCosts(*fitted_values(FITTED_FILE, groups, ServingCosts._fields))
+        values = fitted_values(FITTED_FILE, self.groups(architecture), ServingCosts._fields)
+        return ServingCosts(*values)
 
 
 class Scored(NamedTuple):

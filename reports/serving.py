@@ -1,6 +1,11 @@
 """A language model's report, with its views."""
 
-from xpusim.reports.schema_serving import ServingData
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from xpusim.memory.errors import InvalidArgument
+from xpusim.reports.schema_serving import SCHEMA_VERSION, ServingData
 
 
 class ServingReport(ServingData):
@@ -22,3 +27,18 @@ class ServingReport(ServingData):
         from xpusim.reports.serving_views import as_text
 
         return as_text(self)
+
+
+def serving_report(stored: dict[str, object], path: Path) -> ServingReport:
+    """From the JSON of a file."""
+    if (version := stored.get("schema_version")) != SCHEMA_VERSION:
+        raise InvalidArgument(
+            f"{path} has schema_version {version}, and this xpusim reads {SCHEMA_VERSION}; "
+            "upgrade xpusim."
+        )
+    try:
+        return ServingReport.model_validate(stored)
+    except ValidationError as error:
+        first = error.errors()[0]
+        fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+        raise InvalidArgument(f"{path} is damaged ({fault}); save it again with --json.") from None

@@ -82,13 +82,14 @@ def _capacity(report: ServingData) -> Iterator[tuple[str, str]]:
 def _figures(report: ServingData) -> list[_Figure]:
     found = []
     for name, label in _TIMES.items():
-        if spread := report.percentiles.get(name):
+        mean, ends = (getattr(report, f"{name}{key}_us") for key in ("", "_range"))
+        if ends and mean is not None and (spread := report.percentiles.get(name)):
             is_whole_batch = name == "latency" and report.load.mode == "batch"
             found.append(
                 _Figure(
                     "All answers" if is_whole_batch and report.load.requests > 1 else label,
-                    _time(getattr(report, f"{name}_us")),
-                    " to ".join(map(_time, getattr(report, f"{name}_range_us"))),
+                    _time(mean),
+                    " to ".join(map(_time, ends)),
                     [_time(us) for us in dict(spread).values() if report.load.mode != "batch"],
                 )
             )
@@ -99,7 +100,7 @@ def _figures(report: ServingData) -> list[_Figure]:
 
 
 def _shares(times: Mapping[str, float]) -> dict[str, float]:
-    total = sum(times.values())
+    total = sum(times.values()) or 1
     shares = {name.replace("_", " "): each / total for name, each in times.items()}
     return {name: share for name, share in shares.items() if share >= _SMALLEST_SHARE}
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeGuard
 
 from pydantic import ValidationError
 
@@ -11,12 +12,37 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.report import Report
 from xpusim.reports.schema import SCHEMA_VERSION
 
+if TYPE_CHECKING:
+    from xpusim.reports.serving import ServingReport
+
 MAX_FILE_BYTES = 2**29
 
 
 def load(path: str | Path) -> Report:
     """A report that `--json` stored."""
+    return _run_report(_read(path), path)
+
+
+def load_any(path: Path) -> "Report | ServingReport":
+    """That, or what `xpusim llm --json` stored."""
     stored = _read(path)
+    if not _is_of_llm(stored):
+        return _run_report(stored, path)
+    from xpusim.reports.serving import serving_report
+
+    return serving_report(stored, path)
+
+
+def _is_of_llm(stored: object) -> TypeGuard[dict[str, object]]:
+    return isinstance(stored, dict) and stored.get("kind") == "llm"
+
+
+def _run_report(stored: object, path: str | Path) -> Report:
+    if _is_of_llm(stored):
+        raise InvalidArgument(
+            f"{path} is a language model's report, which only `xpusim report` reads. Compare "
+            "language models with `xpusim sweep`."
+        )
     version = stored.get("schema_version") if isinstance(stored, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:
         raise InvalidArgument(

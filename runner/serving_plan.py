@@ -14,13 +14,13 @@ from xpusim.models.llm.deployment import Deployment
 from xpusim.models.llm.parallelism import Parallelism, checked_parallelism, divides_heads
 from xpusim.models.llm.precision import NATIVE, in_precision, precision_named
 from xpusim.models.llm.workload import ROUNDS, Lengths, Workload
-from xpusim.runner.options import choice
+from xpusim.runner import systems
+from xpusim.runner.options import Options, choice
 from xpusim.runner.serving_options import MAX_REQUESTS, MAX_STEP_TOKENS, USUAL_CARD, Given
 
 _INPUT_LEN, _OUTPUT_LEN, _REQUESTS_AT_A_RATE = 1024, 256, 1000
 _MAX_CHUNKS = 10**6
 _FLOAT_CACHE = ("float", "float16", "bfloat16", "fp16", "bf16")
-_SYSTEM = "system."
 
 
 def workload_of(given: Given) -> Workload:
@@ -51,19 +51,14 @@ def deployment_of(
     precision = precision_named(given.text("precision", NATIVE))
     cache = choice("kv_cache", given.text("kv_cache", NATIVE), (NATIVE, "fp8", *_FLOAT_CACHE))
     decoder = model if isinstance(model, Decoder) else load_decoder(model, precision == NATIVE)
-    links = {k.removeprefix(_SYSTEM): v for k, v in overrides.items() if k.startswith(_SYSTEM)}
-    named, system = given.text("system", "") or None, None
-    if named and not device:
-        device = load_system(system=named, overrides=links).card
-    own = {key: value for key, value in overrides.items() if not key.startswith(_SYSTEM)}
-    spec = load_spec(device or USUAL_CARD, own)
+    placement = Options(overrides=overrides, system=given.text("system", "") or None)
+    card = device or systems.card_of(placement) or USUAL_CARD
+    spec = load_spec(card, systems.card_overrides(placement))
     pipeline, expert = (given.count(f"{k}_parallel", 1, MAX_CARDS) for k in ("pipeline", "expert"))
-    usual = load_system(spec, system=named, overrides=links).cards if named else pipeline * expert
-    parallelism = checked_parallelism(
-        decoder, given.count("cards", usual, MAX_CARDS), pipeline, expert
-    )
-    if parallelism.cards > 1 or links:
-        system = load_system(spec, parallelism.cards, system=named, overrides=links)
+    named = systems.system_for(spec, placement) if "system" in given else None
+    cards = given.count("cards", named.cards if named else pipeline * expert, MAX_CARDS)
+    parallelism = checked_parallelism(decoder, cards, pipeline, expert)
+    system = systems.system_for(spec, placement | Options(cards=cards))
     software = load_software(given.text("software", DEFAULT_SOFTWARE))
     settings = {
         "step_tokens": given.count("step_tokens", software.step_tokens, MAX_STEP_TOKENS, least=16),

@@ -31,14 +31,21 @@ PRIORS = ServingCosts(
 _WEIGHTS = np.array([0.15, 1, 1])
 # Errors, in their logarithm, beyond which a row pulls no harder.
 _ROBUST = 0.04
-# How firmly a value is held to its prior, and a software's own factor to 1. Kernels are known well.
 _IS_HOST = np.array([name.endswith("_us") for name in ServingCosts._fields])
-_PULL_ALL, _PULL_OWN = np.where(_IS_HOST, 0.05, 0.6), np.where(_IS_HOST, 0.08, 0.5)
+# How firmly a group's factors are held to 1: those of the host, and of kernels, which are known.
+_PULL = {
+    "all": (0.05, 0.6),
+    "architecture": (1.0, 0.6),
+    "era": (0.08, 0.6),
+    "project": (0.15, 0.8),
+    "software": (0.12, 0.8),
+}
 _STEP = 0.002
-ALL = ""
 
-# The logarithms of the factors on the priors: those for `ALL`, and each software's own.
-Factors: TypeAlias = dict[str, Array]
+# A scope, such as "software", and a label in it.
+Group: TypeAlias = tuple[str, str]
+# The logarithms of each group's factors on the priors.
+Factors: TypeAlias = dict[Group, Array]
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,7 @@ class Run:
 
     row: Row
     kind: Scored
+    groups: tuple[Group, ...]
     host_slowdown: float
     usages: Array
     weights: Array
@@ -68,9 +76,9 @@ class Run:
         weights = np.array([awaited(sent, first), awaited(first, last) / later, whole])
         usages, which = np.unique(served.usages, axis=0, return_inverse=True)
         merged = np.array([np.bincount(which.ravel(), each * served.counts) for each in weights])
-        return cls(
-            row, described(deployment, workload), deployment.spec.host.slowdown, usages, merged
-        )
+        spec, kind = deployment.spec, described(deployment, workload)
+        groups = tuple(deployment.software.groups(spec.architecture).items())
+        return cls(row, kind, groups, spec.host.slowdown, usages, merged)
 
     @property
     def fold(self) -> int:
@@ -84,7 +92,7 @@ class Run:
 
 
 class _Timer:
-    """The `FIGURES` of runs of one software, given the logarithms of its factors on the priors."""
+    """The `FIGURES` of runs of the same groups, given the logarithms of its factors on the priors."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._count, self._hosts = len(runs), []
@@ -105,11 +113,14 @@ class _Timer:
 
 
 def fit(runs: Sequence[Run]) -> Factors:
-    names = sorted({run.kind.software for run in runs})
-    groups = [[run for run in runs if run.kind.software == name] for name in names]
-    timers = list(map(_Timer, groups))
-    targets = [np.log([run.measured for run in group]) for group in groups]
-    size, pull = len(PRIORS), np.concatenate([_PULL_ALL, *[_PULL_OWN] * len(names)])
+    names = sorted({group for run in runs for group in run.groups})
+    kinds = sorted({run.groups for run in runs})
+    members = [[run for run in runs if run.groups == kind] for kind in kinds]
+    timers = list(map(_Timer, members))
+    targets = [np.log([run.measured for run in each]) for each in members]
+    belongs = np.array([[name in kind for name in names] for kind in kinds])
+    size = len(PRIORS)
+    pull = np.concatenate([np.where(_IS_HOST, *_PULL[scope]) for scope, _ in names])
 
     def errors(index: int, logs: Array) -> Array:
         found = (np.log(timers[index](logs)) - targets[index]) * _WEIGHTS
@@ -118,31 +129,32 @@ def fit(runs: Sequence[Run]) -> Factors:
         return softened
 
     def residuals(x: Array) -> Array:
-        shared, *own = x.reshape(-1, size)
-        return np.concatenate([*(errors(i, shared + each) for i, each in enumerate(own)), pull * x])
+        sums = belongs @ x.reshape(-1, size)
+        return np.concatenate([*(errors(*each) for each in enumerate(sums)), pull * x])
 
     def slopes(x: Array) -> Array:
-        (shared, *own), blocks = x.reshape(-1, size), []
-        for index, each in enumerate(own):
-            here = errors(index, shared + each)
-            moved = [errors(index, shared + each + step) for step in np.eye(size) * _STEP]
-            belongs = np.isin(np.arange(len(names) + 1), (0, index + 1))
-            blocks.append(np.kron(belongs, (np.array(moved) - here).T / _STEP))
+        blocks = []
+        for index, logs in enumerate(belongs @ x.reshape(-1, size)):
+            moved = np.array([errors(index, logs + step) for step in np.eye(size) * _STEP])
+            blocks.append(np.kron(belongs[index], (moved - errors(index, logs)).T / _STEP))
         return np.concatenate([*blocks, np.diag(pull)])
 
     # A least time that binds no step has no slope, so each software's starts high.
-    start = np.zeros((len(names) + 1, size))
-    start[1:, ServingCosts._fields.index("workers_us")] = np.log(2)
+    start = np.zeros((len(names), size))
+    is_software = [scope == "software" for scope, _ in names]
+    start[is_software, ServingCosts._fields.index("workers_us")] = np.log(2)
     solved = least_squares(residuals, start.ravel(), slopes, ftol=1e-4, max_nfev=40).x
-    return dict(zip([ALL, *names], solved.reshape(-1, size), strict=True))
+    return dict(zip(names, solved.reshape(-1, size), strict=True))
 
 
 def ratios(runs: Sequence[Run], factors: Factors) -> Array:
-    """Measured over predicted. Software that the fit has not seen takes the values for all."""
-    logs = (factors[ALL] + factors.get(run.kind.software, 0) for run in runs)
-    return np.array(
-        [run.measured / _Timer([run])(each)[0] for run, each in zip(runs, logs, strict=True)]
-    )
+    """Measured over predicted. A group that the fit has not seen has a factor of 1."""
+
+    def predicted(run: Run) -> Array:
+        logs = np.sum([factors[group] for group in run.groups if group in factors], axis=0)
+        return _Timer([run])(logs)
+
+    return np.concatenate([run.measured / predicted(run) for run in runs])
 
 
 def held_out(runs: Sequence[Run], part_of: Callable[[Run], object]) -> Array:

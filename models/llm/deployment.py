@@ -52,7 +52,8 @@ class Deployment:
 
     @cached_property
     def clock(self) -> Clock:
-        return Clock(self.software.costs, self.spec.host.slowdown, self.spec.kind == "cpu")
+        costs = self.software.costs(self.spec.architecture)
+        return Clock(costs, self.spec.host.slowdown, self.spec.kind == "cpu")
 
     def memories(self, workload: Workload) -> list[CardMemory]:
         """Those of each stage, with room for the largest step."""

@@ -42,14 +42,16 @@ def cells(
         if wide:
             columns[">Mean power"] = ("mean_watts", lambda text: format_watts(float(text)))
             columns["Energy basis"] = ("energy_basis", str)
-    if any(row.get("ttft_us") for row in rows):
+    if is_serving := any(row.get("ttft_us") for row in rows):
         columns = _for_serving(columns, wide)
+    has_range = wide or not is_serving  # the closing lines give the ranges too
     lines = []
     for row in rows:
         latency = format_us(float(row["latency_us"])) if row["status"] == OK else row["status"]
         figures = [spell(row[key]) if row[key] else "" for key, spell in columns.values()]
-        lines.append([row["device"], *(row[key] for key in varied), latency, trust(row), *figures])
-    return ["Device", *varied, ">Latency", "Range", *columns], lines
+        point = [row["device"], *(row[key] for key in varied)]
+        lines.append([*point, latency, *[trust(row)] * has_range, *figures])
+    return ["Device", *varied, ">Latency", *["Range"] * has_range, *columns], lines
 
 
 def _for_serving(columns: _Columns, wide: bool) -> _Columns:
