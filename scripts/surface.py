@@ -19,6 +19,7 @@ from pydantic import BaseModel
 from xpusim.cli.app import app
 from xpusim.configs import builtin_names
 from xpusim.configs.loader import coefficient_keys, keys_of
+from xpusim.configs.serving import software_names
 from xpusim.configs.specs import SPEC_BY_KIND
 from xpusim.configs.stacks import stack_names
 from xpusim.devices.vendor.xdnn.table import declarations
@@ -26,9 +27,11 @@ from xpusim.frontends.cpp.headers import signature
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.passes import PASSES
 from xpusim.reports import Report
+from xpusim.reports.serving import ServingReport
 from xpusim.runner.options import Options
+from xpusim.runner.serving_options import ServingOptions
 from xpusim.studies.sweep.definition import Sweep
-from xpusim.studies.sweep.rows import RESERVED
+from xpusim.studies.sweep.rows import RESERVED, SERVING_COLUMNS
 
 ROOT = Path(__file__).parent.parent
 FIRST_RELEASE = ROOT / "tests" / "released" / "surface-0.1.0.txt"
@@ -281,12 +284,16 @@ def snapshot() -> str:
         names = "/".join([name, *REGISTRY.aliases(name)])
         lines.append(f"operator {call_form(names, kernel.function)} -> {' '.join(kernel.outputs)}")
     lines += record_keys(Report.model_json_schema())
+    lines += [f"llm {line}" for line in record_keys(ServingReport.model_json_schema())]
     lines += spec_keys()
     lists = {
         "devices": builtin_names(),
         "stacks": stack_names(),
         "passes": PASSES,
         "runner options": sorted(Options.__optional_keys__),
+        "llm options": sorted(ServingOptions.__optional_keys__),
+        "llm software": software_names(),
+        "llm sweep columns": SERVING_COLUMNS,
         "sweep keys": [each.name for each in dataclasses.fields(Sweep)],
         "sweep columns": RESERVED,
     }

@@ -60,8 +60,10 @@ def _for_serving(columns: _Columns, wide: bool) -> _Columns:
     def time(text: str) -> str:
         return DURATION.format(float(text) * 1e-6, digits=3)
 
-    titles = {">Per second": ">Tokens/s", ">Per item": ">Per token"}
-    kept = {titles.get(t, t): each for t, each in columns.items() if wide or t == ">Per second"}
+    titles = {">Per second": ">Tokens/s"}
+    if wide:
+        titles |= {">Per price": ">Per price", ">Per item": ">Per token", ">gm peak": ">gm peak"}
+    kept = {title: columns[usual] for usual, title in titles.items() if usual in columns}
     return {">TTFT": ("ttft_us", time), ">TPOT": ("tpot_us", time), **kept}
 
 
