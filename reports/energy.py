@@ -93,6 +93,7 @@ def headline(energy: EnergyReport, latency_us: float) -> Iterator[tuple[str, str
 def launch_energy(launch: LaunchReport) -> str:
     if not (launch.joules and launch.duration_us):
         return ""
-    text = f"{format_joules(launch.joules)}, at {format_watts(launch.joules / launch.duration_us * 1e6)}"
+    watts = launch.joules / launch.duration_us * 1e6
+    text = f"{format_joules(launch.joules)}, at {format_watts(watts)}"
     slowed = launch.throttled_us
     return f"{text}; the power limit adds {format_us(slowed)}" if slowed else text

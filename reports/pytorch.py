@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from xpusim.memory.origins import ScriptSite, Site, StepPhase
 from xpusim.reports.launches import line_of
-from xpusim.reports.schema import microseconds
+from xpusim.reports.schema import joules, microseconds
 from xpusim.reports.schema_pytorch import (
     AssumptionReport,
     HolderReport,
@@ -17,6 +17,7 @@ from xpusim.reports.schema_pytorch import (
     TorchReport,
     WaitReport,
 )
+from xpusim.sim.energy import run_energy
 from xpusim.sim.steps import Step, step_ending, steps_of, without_hidden_waits
 from xpusim.sim.timeline import Timeline
 from xpusim.sim.trace import (
@@ -45,7 +46,7 @@ def describe_pytorch(
     unhindered = steps_of(without_hidden_waits(trace, timeline)) if steps and has_waits else steps
     later = sorted(range(1, len(steps)), key=lambda index: steps[index].seconds)
     first, steady = (
-        _step(timeline, steps[chosen[0]], unhindered[chosen[0]], trust) if chosen else None
+        _step(trace, timeline, steps[chosen[0]], unhindered[chosen[0]], trust) if chosen else None
         for chosen in (range(len(steps)), later[(len(later) - 1) // 2 :])
     )
     assumed = Counter((e.text, line_of(e.site)) for e in trace.events if type(e) is Assumption)
@@ -65,7 +66,9 @@ def describe_pytorch(
     )
 
 
-def _step(timeline: Timeline, step: Step, unhindered: Step, trust: Trust) -> StepReport:
+def _step(
+    trace: Trace, timeline: Timeline, step: Step, unhindered: Step, trust: Trust
+) -> StepReport:
     own = range(len(timeline.launches))[step.launches]
     counted = [index for index in own if timeline.launches[index].task.phase == "compute"]
     phases: dict[str, float] = dict.fromkeys(get_args(StepPhase), 0.0)
@@ -81,6 +84,7 @@ def _step(timeline: Timeline, step: Step, unhindered: Step, trust: Trust) -> Ste
         bound_by = "synchronization"
     elif busy < (1 - _NOTICEABLE) * step.seconds:
         bound_by = "host"
+    energy = run_energy(trace, timeline.part(step.launches, step.start, step.end))
     return StepReport(
         latency_us=microseconds(step.seconds),
         latency_range_us=(
@@ -98,6 +102,7 @@ def _step(timeline: Timeline, step: Step, unhindered: Step, trust: Trust) -> Ste
         ],
         without_waits_us=microseconds(without_waits),
         operators=_operators(timeline, counted),
+        joules=joules(sum(each.joules for each in energy.values())),
     )
 
 

@@ -37,6 +37,8 @@ class StepReport(Record):
     hidden_waits: list[WaitReport]
     without_waits_us: Amount
     operators: list[OperatorReport]
+    # None in a report that an earlier release stored.
+    joules: Amount | None = None
 
 
 class HolderReport(Record):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us
+from xpusim.reports.energy import format_joules
 from xpusim.reports.schema import LaunchReport, ReportData
 from xpusim.reports.schema_pytorch import StepReport, TorchMemoryReport, TorchReport
 
@@ -42,6 +43,8 @@ def steps(report: ReportData, pytorch: TorchReport) -> Iterator[tuple[str, str]]
             ", ".join(f"{role(name)} {format_us(us)}" for name, us in times) or "nothing",
         )
         yield "Bound by", bound(step)
+        if step.joules and not report.module:  # a module's whole report is of its step
+            yield "Step's energy", format_joules(step.joules)
 
 
 def memory_totals(pytorch: TorchReport) -> Iterator[tuple[str, str]]:

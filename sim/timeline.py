@@ -99,6 +99,11 @@ class Timeline:
         idle = np.maximum(0, starts[1:] - reach[:-1]).sum()
         return float(reach[-1] - starts[0] - idle) if len(order) else 0.0
 
+    def part(self, own: slice, start: float, end: float) -> "Timeline":
+        """These launches alone, as a run between two times. The host's figures stay whole."""
+        columns = self.launches[own], self.priced[own], self.starts[own], self.ends[own]
+        return Timeline(*columns, start, end, self.host_seconds, self.milestones)
+
     def counted(self) -> Iterator[tuple[Launch, PlacedTask, float, float]]:
         """Each launch that is in the latency, with its cost, start and end."""
         rows = zip(self.launches, self.priced, self.starts, self.ends, strict=True)

@@ -1,20 +1,20 @@
 """Fitting a GPU's shares of its rated power to measured watts, and to times that the limit sets."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from xpusim.configs import DeviceSpec, load_spec
+from xpusim.configs import DeviceSpec
 from xpusim.configs.energy import PowerShares, energy_figures
 from xpusim.devices import create
 from xpusim.numerics.arrays import Array
 from xpusim.sim.costs.power import PowerModel
 from xpusim.sim.placing import on_device
-from xpusim.sim.timeline import Timeline, schedule
+from xpusim.sim.timeline import schedule
 from xpusim.studies.experiments import Rigs, experiment_for
 from xpusim.studies.measurements import Row
 from xpusim.studies.power_tables import kernel_row
@@ -28,8 +28,8 @@ _ROBUST = 0.05
 _PULL = 0.5
 # Times are many, and most say nothing of power.
 _TIME_WEIGHT = 0.7
-# With no limit and these energies, a launch's engine joules are the seconds that it holds the card.
-_PROBE = {"power": None, "energy.active": 1, "energy.vector_cycle": 0, "energy.matrix_cycle": 0}
+# A launch's `engine_joules` are linear in these, so costing it with each alone gives its factor.
+_LINEAR = ("active", "vector_cycle", "matrix_cycle")
 
 
 class _Work(NamedTuple):
@@ -45,6 +45,12 @@ class _Work(NamedTuple):
     matrix_cycles: Array
     gm_bytes: Array
     chip_bytes: Array
+
+
+class _Run(NamedTuple):
+    seconds: float
+    slack: float
+    launches: list[tuple[float, ...]]
 
 
 @dataclass(frozen=True)
@@ -79,46 +85,58 @@ class Runs:
 
 def runs_of(rows: Iterable[Row], folder: Path) -> list[Runs]:
     """Of rows of kernels, of their power, or of epochs."""
-    rigs, probes = Rigs(), dict[int, DeviceSpec]()
-    groups: dict[tuple[str, float], list[tuple[Row, DeviceSpec, Timeline]]] = defaultdict(list)
+    rigs, probes, jobs = Rigs(), dict[int, list[DeviceSpec]](), dict[Hashable, _Run]()
+    groups: dict[tuple[str, float], list[tuple[Row, DeviceSpec, _Run]]] = defaultdict(list)
     for row in rows:
         kernel = kernel_row(row) if row.family == "power" else row
         spec = rigs.spec(kernel, folder, practice_of(row).stack if row.family == "epoch" else None)
         if id(spec) not in probes:
-            probes[id(spec)] = load_spec(spec, _PROBE)
-        if row.family == "epoch":
-            trace = on_device(epochs.recorded_step(row, spec, folder), probes[id(spec)])
-            timeline = epochs.timed_part(schedule(trace))
-        else:
-            experiment_for(kernel).call(ctx := create(probes[id(spec)], values=False, checks="off"))
-            timeline = schedule(ctx.trace())
+            probes[id(spec)] = [_probe(spec, key) for key in _LINEAR]
+        if (job := _job_of(row)) not in jobs:
+            jobs[job] = _run(kernel, spec, probes[id(spec)], folder)
         limit = row.measured("power_limit_w") or spec.power or np.inf
-        groups[spec.name, limit].append((row, spec, timeline))
-    return [_runs(limit, members) for (_, limit), members in groups.items()]
+        groups[spec.name, limit].append((row, spec, jobs[job]))
+    found = []
+    for (_, limit), members in groups.items():
+        own, specs, runs = zip(*members, strict=True)
+        seconds, slack, launches = zip(*runs, strict=True)
+        work = np.array([(index, *each) for index, some in enumerate(launches) for each in some])
+        found.append(Runs(specs[0], limit, own, np.array(seconds), np.array(slack), _Work(*work.T)))
+    return found
 
 
-def _runs(limit: float, members: Sequence[tuple[Row, DeviceSpec, Timeline]]) -> Runs:
-    rows, specs, timelines = zip(*members, strict=True)
-    table = [(index, *each) for index, line in enumerate(timelines) for each in _launches(line)]
-    seconds = np.array([line.seconds for line in timelines])
-    slack = [line.end - next(line.counted())[2] - line.busy_seconds for line in timelines]
-    return Runs(specs[0], limit, rows, seconds, np.array(slack), _Work(*np.array(table).T))
+def _job_of(row: Row) -> Hashable:
+    """The rows of one epoch under several limits share it."""
+    if row.family != "epoch":
+        return row.where
+    return tuple(map(row.text, ("device", "model", "dataset", "optimizer", "batch")))
 
 
-def _launches(timeline: Timeline) -> Iterator[tuple[float, ...]]:
-    for priced, total in timeline.totals.items():
-        machine, cost = priced.machine, priced.cost
+def _probe(spec: DeviceSpec, key: str) -> DeviceSpec:
+    energies = spec.energy.model_copy(update={each: float(each == key) for each in _LINEAR})
+    return spec.model_copy(update={"power": None, "energy": energies})
+
+
+def _run(row: Row, spec: DeviceSpec, probes: Sequence[DeviceSpec], folder: Path) -> _Run:
+    if row.family == "epoch":
+        trace = epochs.recorded_step(row, spec, folder)
+        lines = [epochs.timed_part(schedule(on_device(trace, probe))) for probe in probes]
+    else:
+        experiment_for(row).call(ctx := create(spec, values=False, checks="off"))
+        lines = [schedule(on_device(ctx.trace(), probe)) for probe in probes]
+    line, launches = lines[0], []
+    for alike in zip(*(each.totals for each in lines), strict=True):
+        machine, cost = alike[0].machine, alike[0].cost
         units = cost.unit_seconds
         on_chip = max(seconds for unit, seconds in units.items() if unit != machine.main)
-        times = cost.busy_seconds, on_chip, units.get(machine.main, 0), cost.engine_joules
-        at_peak = sum(cost.operations.values()) / cost.peak_rate if cost.peak_rate else 0
-        cycles = at_peak * machine.spec.clock * machine.vector.units
-        on_lanes = cost.engine == machine.vector.name
+        times = cost.busy_seconds, on_chip, units.get(machine.main, 0)
         moved = (
             cost.read_bytes.get(level, 0) + cost.written_bytes.get(level, 0)
             for level in (machine.main, machine.cache or "")
         )
-        yield total.launches, *times, cycles * on_lanes, cycles * (not on_lanes), *moved
+        factors = (each.cost.engine_joules for each in alike)
+        launches.append((line.totals[alike[0]].launches, *times, *factors, *moved))
+    return _Run(line.seconds, line.end - next(line.counted())[2] - line.busy_seconds, launches)
 
 
 class PowerFit:
@@ -129,11 +147,9 @@ class PowerFit:
         self._watts = [i for i, row in enumerate(rows) if row.measured("watts")]
         # Runs that measured power were long and hot, so their times are not pooled with others.
         self._times = [i for i, row in enumerate(rows) if not row.measured("watts")]
-        jobs: dict[tuple[str, ...], list[int]] = defaultdict(list)
+        jobs: dict[Hashable, list[int]] = defaultdict(list)
         for index, row in enumerate(rows):
-            if row.family == "epoch":
-                job = map(row.text, ("device", "model", "dataset", "optimizer", "batch"))
-                jobs[tuple(job)].append(index)
+            jobs[_job_of(row)].append(index)
         self._slowed, self._bases = list[int](), list[int]()
         for indices in jobs.values():
             *others, base = sorted(indices, key=lambda i: rows[i].measured("power_limit_w") or 0)

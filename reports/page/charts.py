@@ -88,6 +88,7 @@ def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:
         launch.duration_us,
         launch.traffic["gm"].traffic_bytes if "gm" in launch.traffic else 0,
         sum(launch.operations.values()),
+        launch.joules and float(f"{launch.joules:.4g}"),
     ]
 
 

@@ -108,6 +108,7 @@ class CostAccumulator:
         self._least_cycles: Num = 0
         self._peak = 0.0
         self._draw: Num = 1
+        self._lane_cycles: Num = 0
         # By whether the bytes are written.
         self._port_cycles: dict[bool, Num] = {}
         self._latency: list[Num] = [0.0, 0.0]
@@ -120,6 +121,11 @@ class CostAccumulator:
 
     def busy(self, unit: str, cycles: Num) -> None:
         self._computing[unit] = self._machine.seconds(cycles)
+
+    def beside(self, unit: str, cycles: Num) -> None:
+        """Keep the active units' lanes at their peak rate for this long, beside the main work."""
+        self.busy(unit, cycles)
+        self._lane_cycles = cycles * self._active
 
     def slow_engine(self, factor: float) -> None:
         self._computing[self._engine.name] = self._computing[self._engine.name] * factor
@@ -228,6 +234,7 @@ class CostAccumulator:
     def _apply_power_limit(self, compute: Num) -> None:
         machine, engine, power = self._machine, self._engine, self._machine.power
         held = self._busy * self._active * (power.active / engine.units)
+        held = held + self._lane_cycles * power.vector_cycle
         self._engine_joules = held + machine.engine_joules(engine, self._least_cycles * self._draw)
         self._joules = self._engine_joules
         for (level, _), nbytes in self._traffic.items():

@@ -69,16 +69,8 @@ def timed_part(timeline: Timeline) -> Timeline:
     """From a loop's first event to its last, without the setting up before it."""
     first, *_, last = (each for each in timeline.milestones if each.milestone.kind == "event")
     own = slice(first.launches, last.launches)
-    return replace(
-        timeline,
-        launches=timeline.launches[own],
-        priced=timeline.priced[own],
-        starts=timeline.starts[own],
-        ends=timeline.ends[own],
-        start=timeline.time_at(first),
-        end=timeline.time_at(last),
-        host_seconds=last.host_seconds - first.host_seconds,
-    )
+    part = timeline.part(own, timeline.time_at(first), timeline.time_at(last))
+    return replace(part, host_seconds=last.host_seconds - first.host_seconds)
 
 
 def _data_set(row: Row) -> DataSet:

@@ -2,9 +2,9 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const text = (number) => data.texts[number];
 
-const launches = data.launches.map(([name, owner, stream, bound, kind, details, start, time, bytes, operations], index) => ({
+const launches = data.launches.map(([name, owner, stream, bound, kind, details, start, time, bytes, operations, joules], index) => ({
   index, name: text(name), owner: text(owner), stream: text(stream), bound: text(bound), kind: text(kind),
-  details, start, time, bytes, operations,
+  details, start, time, bytes, operations, joules,
   phase: text(data.origins?.[index][0] ?? 0), line: text(data.origins?.[index][1] ?? 0),
 }));
 const layers = data.layers.map(([name, owner, bound, kind, details, members], index) => {
@@ -12,7 +12,7 @@ const layers = data.layers.map(([name, owner, bound, kind, details, members], in
   const total = (key) => own.reduce((sum, launch) => sum + launch[key], 0);
   return {
     index, name: text(name), owner: text(owner), bound: text(bound), kind: text(kind), details,
-    own, start: own[0]?.start ?? 0, time: total("time"), bytes: total("bytes"), operations: total("operations"),
+    own, start: own[0]?.start ?? 0, time: total("time"), bytes: total("bytes"), operations: total("operations"), joules: total("joules"),
   };
 });
 
@@ -25,6 +25,7 @@ function scaled(value, base, units, spell) {
 const rounded = (digits) => (value) => Number(value.toPrecision(digits));
 const duration = (us, digits = 4) => (us ? scaled(us * 1000, 1000, ["ns", "us", "ms", "s"], rounded(digits)) : "0 us");
 const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"], halfToEven.format);
+const energy = (joules) => (joules ? scaled(joules * 1e12, 1000, ["pJ", "nJ", "uJ", "mJ", "J", "kJ", "MJ"], rounded(3)) : "0 J");
 const count = (number) => scaled(number, 1000, ["", "k", "M", "G", "T", "P"], rounded(3));
 
 function element(tag, className, ...children) {

@@ -20,6 +20,7 @@ const table = (() => {
       { key: "bound", title: "Bound by" },
       { key: "bytes", title: "gm traffic", spell: size },
       { key: "operations", title: "Operations", spell: count },
+      ...(launches[0]?.joules == null ? [] : [{ key: "joules", title: "Energy", spell: energy }]),
     ];
   }
 

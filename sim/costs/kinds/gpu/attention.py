@@ -81,7 +81,7 @@ def fused(gpu: GPU, work: Attention, operands: Operands, costs: KernelCosts) -> 
 
     accumulator = CostAccumulator(gpu, engine, active, rounds / per_sm)
     accumulator.compute(cycles, attention.operations(work), 2 * rate)
-    accumulator.busy("softmax", steps * softmax)
+    accumulator.beside("softmax", steps * softmax)
     fetched = attention.keys_fetched(work, grid.steps, grid.keys)
     _move(accumulator, gpu, work, operands, grid, fetched, costs)
     partial = attention.partial_bytes(work, grid.splits)
