@@ -22,7 +22,7 @@ from xpusim.studies.pytorch import epochs
 from xpusim.studies.pytorch.runs import practice_of
 
 PRIORS = PowerShares(0.2, 0.15, 0.6, 0.6, 0.35, 0.1, 0.7, 0.7, 1.5, 0.55)
-_MOST = PowerShares(0.35, 1, 2, 2, 1, 1, 1, 1, 3, 1)
+_MOST = PowerShares(0.35, 1, 2, 2, 1, 1, 2, 2, 3, 1)
 # Errors beyond this count for less, since single readings can be far too low.
 _ROBUST = 0.05
 _PULL = 0.5

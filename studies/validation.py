@@ -57,12 +57,7 @@ def _predict(row: Row, rigs: Rigs, folder: Path) -> Prediction:
     spec = at_limit(rigs.spec(kernel, folder), row)
     if row.family == "host_copy":
         return _predict_host_copy(row, spec)
-    job = experiment_for(kernel)
-    if job.quantising:
-        report = runner.estimate(job.call, spec, checks=False)
-    else:
-        inputs, attrs = job.inputs, job.attrs
-        report = runner.estimate(job.operator, spec, inputs=inputs, attrs=attrs, checks=False)
+    report = experiment_for(kernel).estimate(spec, checks=False)
     watts = {"watts": report.energy.watts} if report.energy else {}
     return Prediction(row, spec.name, report.latency_us, *report.latency_range_us, others=watts)
 
