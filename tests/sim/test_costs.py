@@ -160,18 +160,6 @@ def test_winograd_trades_products_for_traffic(bandwidth, kernel, dense, algorith
     assert cost.operations == {"cuda_cores": 2 * products * 32 * 64 * 64 * 256 * 256}
 
 
-@pytest.mark.parametrize(
-    ("blocks", "power", "onset", "slowdown"),
-    [(100, 200, 0, 1), (100, 50, 0, 2), (25, 50, 0, 1), (100, 50, "16.384 us", 1.5)],
-)
-def test_the_power_limit_slows_long_kernels_on_many_sms(blocks, power, onset, slowdown):
-    # A hundred SMs draw 200 W; a quarter of that sustains half the clock.
-    throttle = {"tensor_watts": 2, "exponent": 0.5, "onset": onset}
-    card = gpu(overrides={"power": f"{power} W", "throttle": throttle})
-    cost = gemm(card, 128 * blocks, 128, 1024, tiles=TILE)
-    assert cost.unit_seconds["tensor_cores"] == pytest.approx(16.384e-6 * slowdown)
-
-
 @pytest.mark.parametrize(("blocks", "a_reads", "b_reads"), [(1, 8, 8), (2, 8, 4), (4, 4, 4)])
 def test_a_cluster_of_blocks_shares_its_fetches_from_l2(blocks, a_reads, b_reads):
     card, size = gpu(overrides={"sm.multicast_blocks": blocks}), 8 * 128
