@@ -46,6 +46,9 @@ def energy_figures(spec: DeviceSpec, shares: PowerShares) -> dict[str, float]:
     if isinstance(spec, GPUSpec):  # a card with many fast SMs for its watts is further over them
         crowding = vector.count * spec.clock / 1e9 / rated / _USUAL_CROWDING
 
+    # Large cards have wider tensor cores in place of more SMs, so theirs never fall short.
+    matrix_growth = max(1, crowding) ** shares.matrix_crowding
+
     def per_cycle(share: float, units: Units) -> float:
         return share * rated / (units.count * spec.clock)
 
@@ -54,7 +57,7 @@ def energy_figures(spec: DeviceSpec, shares: PowerShares) -> dict[str, float]:
         "idle": shares.idle * rated,
         "active": shares.active * rated,
         "vector_cycle": per_cycle(shares.vector * crowding**shares.vector_crowding, vector),
-        "matrix_cycle": per_cycle(shares.matrix * crowding**shares.matrix_crowding, matrix),
+        "matrix_cycle": per_cycle(shares.matrix * matrix_growth, matrix),
         "gm_byte": gm_byte,
         "chip_byte": shares.chip_byte * gm_byte,
         "voltage_exponent": shares.voltage_exponent,

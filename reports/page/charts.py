@@ -94,6 +94,7 @@ def _launch(launch: LaunchReport, text: _Texts, links: Container[str]) -> list[A
             if wording.unprefixed(k) == "gm"
         ),
         sum(launch.operations.values()),
+        launch.joules and float(f"{launch.joules:.4g}"),
     ]
 
 
