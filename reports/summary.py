@@ -119,7 +119,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         pytorch=pytorch,
         module=module,
         energy=describe_energy(trace, energy, latency, trust.basis),
-        system=trace.system and describe_system(shown, trace.system, timeline, memory),
+        system=describe_system(shown, trace.system, timeline, memory) if trace.system else None,
     )
     return report.defer(
         launches=lambda: rows.counted,

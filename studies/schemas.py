@@ -61,29 +61,10 @@ _MIXED: list[tuple[Form, tuple[str, ...]]] = [
 ]
 WHOLE_NUMBERS = frozenset(
     {name for columns in SHAPE_COLUMNS.values() for name in columns}
-    - {
-        "op",
-        "model",
-        "variant",
-        "optimizer",
-        "passes",
-        "phase",
-        "task",
-        "power_limit_w",
-        "software",
-        "mode",
-    }
-    | {
-        "cards",
-        "nodes",
-        "global_batch",
-        "checkpointing",
-        "lora_rank",
-        "hidden",
-        "ffn",
-        "vocab",
-        "window",
-    }
+    - {"op", "model", "variant", "optimizer", "passes", "phase", "software"}
+    - {"task", "power_limit_w", "mode"}
+    | {"cards", "global_batch", "checkpointing", "lora_rank", "hidden", "ffn", "vocab", "window"}
+    | {"nodes"}
     | set(_MEASURES["peak_memory"])
 )
 TIMES = ("latency_us", "forward_us", "ttft_us", "tpot_us")
