@@ -1,4 +1,4 @@
-"""Limits on a run's latency, traffic and peak memory."""
+"""Limits on a run's latency, energy, traffic and peak memory."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -6,9 +6,10 @@ from decimal import Decimal
 from typing import NamedTuple, TypeAlias
 
 from xpusim.configs import DeviceSpec
-from xpusim.configs.units import DURATION, format_size, parse_size
+from xpusim.configs.units import DURATION, ENERGY, format_size, parse_size
 from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.console import format_us
+from xpusim.reports.energy import format_joules
 from xpusim.reports.quantities import LARGEST
 from xpusim.reports.schema import BudgetReport, LevelReport, ReportData
 from xpusim.sim.machine import describe
@@ -23,13 +24,23 @@ class Budgets(NamedTuple):
     latency_us: float | None
     traffic: dict[str, int]
     peak: dict[str, int]
+    joules: float | None = None
 
     @classmethod
-    def parse(cls, latency: str | None, traffic: Sizes | None, peak: Sizes | None) -> "Budgets":
+    def parse(
+        cls,
+        latency: str | None,
+        traffic: Sizes | None,
+        peak: Sizes | None,
+        energy: str | None = None,
+    ) -> "Budgets":
         return cls(
-            None if latency is None else float(_limit("latency", latency, DURATION.parse) * 10**6),
+            None
+            if latency is None
+            else float(parse_limit("latency", latency, DURATION.parse) * 10**6),
             _sizes("traffic", traffic or {}),
             _sizes("peak", peak or {}),
+            None if energy is None else float(parse_limit("energy", energy, ENERGY.parse)),
         )
 
     def require_levels(self, spec: DeviceSpec | None) -> None:
@@ -58,6 +69,10 @@ class Budgets(NamedTuple):
             return max(int(getattr(memory[name], figure)) for name in names or [level])
 
         rows = [("latency", self.latency_us, report.latency_us)]
+        if report.energy:
+            rows.append(("energy", self.joules, report.energy.joules))
+        elif self.joules is not None:
+            raise InvalidArgument("This report was stored with no energy; make it again.")
         rows += [(f"{k} traffic", n, worst(k, "traffic_bytes")) for k, n in self.traffic.items()]
         rows += [(f"{k} peak", limit, worst(k, "peak_bytes")) for k, limit in self.peak.items()]
         return [
@@ -70,13 +85,13 @@ class Budgets(NamedTuple):
 
 
 def _sizes(what: str, sizes: Sizes) -> dict[str, int]:
-    limits = {k.lower(): int(_limit(f"{k} {what}", v, parse_size)) for k, v in sizes.items()}
+    limits = {k.lower(): int(parse_limit(f"{k} {what}", v, parse_size)) for k, v in sizes.items()}
     if len(limits) < len(sizes):
         raise InvalidArgument(f"A level has two budgets for its {what}; keep one.")
     return limits
 
 
-def _limit(name: str, text: object, parse: Callable[[object], Decimal | int]) -> Decimal | int:
+def parse_limit(name: str, text: object, parse: Callable[[object], Decimal | int]) -> Decimal | int:
     try:
         limit = parse(text)
         if not 0 <= limit <= LARGEST // 10**6:
@@ -93,6 +108,10 @@ def budget_text(budget: BudgetReport) -> str:
         used, limit = format_us(budget.used), format_us(budget.limit)
         if used == limit and not budget.met:
             used = f"{budget.used:,} us"
+    elif budget.name == "energy":
+        used, limit = format_joules(budget.used), format_joules(budget.limit)
+        if used == limit and not budget.met:
+            used, limit = (ENERGY.format(each, digits=9) for each in (budget.used, budget.limit))
     else:
         used, limit = (
             f"{format_size(budget.used)} ({budget.used:,.0f} B)",

@@ -30,6 +30,7 @@ def launches_as_csv(report: ReportData) -> str:
     fields += ["card"] * (report.system is not None)
     stop = {"stopped_by": report.stopped_by} if report.stopped_by else {}
     traffic = [(level, key) for level in report.memory for key in Traffic.model_fields]
+    energy = ["joules", "throttled_us"] * bool(report.energy)
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(
@@ -40,6 +41,7 @@ def launches_as_csv(report: ReportData) -> str:
             "device",
             "schema_version",
             *stop,
+            *energy,
         ]
     )
     for launch in report.launches:
@@ -50,6 +52,7 @@ def launches_as_csv(report: ReportData) -> str:
             report.device,
             report.schema_version,
             *stop.values(),
+            *(getattr(launch, field) for field in energy),
         ]
         writer.writerow(map(as_cell, row))
     return text.getvalue()

@@ -7,6 +7,7 @@ from typing import Literal
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us
+from xpusim.reports.energy import launch_energy
 from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
 
 _BASIS = {
@@ -76,6 +77,7 @@ def explanation(launch: LaunchReport) -> dict[str, str]:
             f"{format_size(n)} over {link}" for link, n in launch.sent_bytes.items()
         ),
         "roofline": roofline,
+        "energy": launch_energy(launch),
         "basis": launch.basis,
     }
     return {label: text for label, text in details.items() if text}

@@ -14,11 +14,13 @@ from xpusim.reports.spreadsheet import as_cell, as_cell_or_number
 from xpusim.studies.collectives import predict_collective
 from xpusim.studies.experiments import Rigs, blaming, experiment_for, transfer_for
 from xpusim.studies.measurements import Row, Table, column_name
-from xpusim.studies.schemas import WHOLE_RUNS, measures
+from xpusim.studies.power_tables import at_limit, kernel_row
+from xpusim.studies.pytorch.runs import practice_of
+from xpusim.studies.schemas import SERVING_TABLES, WHOLE_RUNS, measures
 from xpusim.studies.scores import Prediction
 
 _LATENCY = ("predicted_us", "low_us", "high_us")
-# Measured beside the latency in tables of operations. Nothing predicts them, so they stay blank.
+# Some of a table's rows may measure these beside its own figures.
 _OTHER_MEASURES = ("ttft_us", "tpot_us", "watts")
 
 
@@ -48,13 +50,23 @@ def _predict(row: Row, rigs: Rigs, folder: Path) -> Prediction:
         from xpusim.studies.whole_models import predict_whole  # kernels need no onnx
 
         return predict_whole(row, rigs, folder)
-    spec = rigs.spec(row, folder)
+    if row.family in SERVING_TABLES:
+        from xpusim.studies.serving_tables import predict_serving
+
+        return predict_serving(row, rigs, folder)
+    if row.family == "epoch":
+        from xpusim.studies.pytorch.epochs import predict_epoch
+
+        return predict_epoch(row, rigs.spec(row, folder, practice_of(row).stack), folder)
+    kernel = kernel_row(row) if row.family == "power" else row
+    spec = at_limit(rigs.spec(kernel, folder), row)
     if row.family == "host_copy":
         return _predict_host_copy(row, spec)
     if row.family == "collective":
         return predict_collective(row, spec, folder)
-    report = experiment_for(row).estimate(spec, checks=False)
-    return Prediction(row, spec.name, report.latency_us, *report.latency_range_us)
+    report = experiment_for(kernel).estimate(spec, checks=False)
+    watts = {"watts": report.energy.watts} if report.energy else {}
+    return Prediction(row, spec.name, report.latency_us, *report.latency_range_us, others=watts)
 
 
 def _predict_host_copy(row: Row, spec: DeviceSpec) -> Prediction:
@@ -77,20 +89,23 @@ def _predict_host_copy(row: Row, spec: DeviceSpec) -> Prediction:
 def with_predictions(table: Table, predictions: Sequence[Prediction]) -> str:
     """The table again, rows in order, with the predictions in place of any earlier ones."""
     names = [column_name(name) for name in table.header]
-    blank = [f"predicted_{name}" for name in _OTHER_MEASURES if {name, "op", "bytes"} <= set(names)]
     measured = measures(table.rows[0].family if table.rows else "other")
     others = [name for name in measured if name != "latency_us"]
     is_timed = len(others) < len(measured)
+    others += [name for name in _OTHER_MEASURES if name in names and name not in others]
     added = [*_LATENCY * is_timed, *(f"predicted_{name}" for name in others)]
-    kept = [i for i, name in enumerate(names) if name not in (*added, *blank)]
+    kept = [i for i, name in enumerate(names) if name not in added]
     figures = {
-        p.row.where: [*(p.predicted_us, p.low_us, p.high_us) * is_timed, *map(p.figure, others)]
+        p.row.where: [
+            *(p.predicted_us, p.low_us, p.high_us) * is_timed,
+            *(p.others.get(name, "") for name in others),
+        ]
         for p in predictions
     }
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*(as_cell(table.header[i]) for i in kept), *added, *blank])
+    writer.writerow([*(as_cell(table.header[i]) for i in kept), *added])
     for row in table.rows:
         cells = (as_cell_or_number(row.cells[i]) for i in kept)
-        writer.writerow([*cells, *figures.get(row.where, [""] * len(added)), *[""] * len(blank)])
+        writer.writerow([*cells, *figures.get(row.where, [""] * len(added))])
     return text.getvalue()

@@ -2,15 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from rich.console import Group, RenderableType
 
-from xpusim.configs.units import format_size
+from xpusim.configs.units import DURATION, format_size
 from xpusim.reports.console import format_us, labelled, plain, table
+from xpusim.reports.energy import format_joules, format_watts
 from xpusim.studies.sweep.fronts import usable
 from xpusim.studies.sweep.rows import DOES_NOT_FIT, OK, Row
 
 _MAX_ROWS, _MAX_MESSAGES = 24, 3
+# By title, the key of a row and how its text is spelt.
+_Columns: TypeAlias = dict[str, tuple[str, Callable[[str], str]]]
 
 
 def cells(
@@ -21,7 +25,7 @@ def cells(
     def figure(text: str) -> str:
         return f"{float(text):,.0f}" if float(text) >= 100 else f"{float(text):.3g}"
 
-    extras: dict[str, tuple[str, Callable[[str], str]]] = {
+    extras: _Columns = {
         ">gm peak": ("gm_peak_bytes", lambda text: format_size(float(text))),
         ">Per watt": ("throughput_per_watt", figure),
         ">Per price": ("throughput_per_price", figure),
@@ -33,12 +37,34 @@ def cells(
         wanted = [title for title in (">Per price", ">Over best", ">gm peak") if title in extras]
         extras = {title: extras[title] for title in wanted[:1]}
     columns = {">Per second": ("throughput_per_s", figure), **extras}
+    if any(row.get("joules_per_item") for row in rows):
+        columns[">Per item"] = ("joules_per_item", lambda text: format_joules(float(text)))
+        if wide:
+            columns[">Mean power"] = ("mean_watts", lambda text: format_watts(float(text)))
+            columns["Energy basis"] = ("energy_basis", str)
+    if is_serving := any(row.get("ttft_us") for row in rows):
+        columns = _for_serving(columns, wide)
+    has_range = wide or not is_serving  # the closing lines give the ranges too
     lines = []
     for row in rows:
         latency = format_us(float(row["latency_us"])) if row["status"] == OK else row["status"]
         figures = [spell(row[key]) if row[key] else "" for key, spell in columns.values()]
-        lines.append([row["device"], *(row[key] for key in varied), latency, trust(row), *figures])
-    return ["Device", *varied, ">Latency", "Range", *columns], lines
+        point = [row["device"], *(row[key] for key in varied)]
+        lines.append([*point, latency, *[trust(row)] * has_range, *figures])
+    return ["Device", *varied, ">Latency", *["Range"] * has_range, *columns], lines
+
+
+def _for_serving(columns: _Columns, wide: bool) -> _Columns:
+    """A language model's items are tokens."""
+
+    def time(text: str) -> str:
+        return DURATION.format(float(text) * 1e-6, digits=3)
+
+    titles = {">Per second": ">Tokens/s"}
+    if wide:
+        titles |= {">Per price": ">Per price", ">Per item": ">Per token", ">gm peak": ">gm peak"}
+    kept = {title: columns[usual] for usual, title in titles.items() if usual in columns}
+    return {">TTFT": ("ttft_us", time), ">TPOT": ("tpot_us", time), **kept}
 
 
 def trust(row: Row) -> str:
@@ -81,6 +107,8 @@ def ranges(rows: Sequence[Row]) -> list[str]:
         sentences.append(
             f"Latencies on {names} are {basis}: {min(lows):.2g}x to {max(highs):.2g}x."
         )
+    if assumed := dict.fromkeys(r["device"] for r in timed if r.get("energy_basis") == "assumed"):
+        sentences.append(f"Energies on {', '.join(assumed)} are assumed.")
     return sentences
 
 
