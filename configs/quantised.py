@@ -78,6 +78,8 @@ class ProductCosts(NamedTuple):
     """An SM's cycles to scale and store each result."""
     power_draw: Any = 1.0
     """Its joules over `energy.matrix_cycle`, at the peak rate; absorbs how long it was run for."""
+    profiled_draw: Any = 0.5
+    """The same for one run under a profiler; absorbs a limit that has had no time to act."""
     drift_steps: Any = 15000.0
     """The steps of k after which blocks have drifted half as far as they will."""
     drift: Any = 0.25

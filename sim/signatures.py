@@ -7,6 +7,7 @@ from xpusim.configs.accuracy import Family
 from xpusim.configs.specs import DeviceSpec
 from xpusim.configs.stacks import load_stack
 from xpusim.memory.dtypes import DType, float16
+from xpusim.sim.costs import estimate_cost
 from xpusim.sim.costs.attention import operations
 from xpusim.sim.costs.kinds.gpu import quantised, quantisers
 from xpusim.sim.costs.kinds.gpu.attention import kernel_for
@@ -31,6 +32,8 @@ from xpusim.sim.work import (
 # Operators that launch the same library kernels.
 _SAME_KERNELS = {"matmul": "gemm", "linear": "gemm", "transfer_layout": "transpose"}
 _QUANTISED_PRODUCTS = ("quantised_linear", "fused_product")
+# A power limit that slows a product by more than this makes it other work than a single run.
+_POWER_LIMITED = 1.05
 
 
 class WorkSignature(NamedTuple):
@@ -114,10 +117,12 @@ def _quantised(
     traits: dict[str, object]
     if isinstance(work, Gemm) and (kernel := quantised.kernel_for(gpu, work)):
         macs = work.batch * work.m * work.n * work.k
+        cost = estimate_cost(gpu, work, tuple(operands))
         traits = {
             "batched": work.batch > 1,
             "grouped": work.block_scaled and kernel.scheme == "weights",
             work.dtype.name: kernel.scheme == "weights" and work.dtype != float16,
+            "power-limited": not kernel.profiled and cost.slowdown > _POWER_LIMITED,
         }
         written = sum(each.nbytes for each in operands if each.written)
         sizes = {"m": work.m, "n": work.n, "k": work.k, "macs": macs}

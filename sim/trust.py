@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple, TypeAlias
 from xpusim.configs import DeviceSpec
 from xpusim.configs.fitted import builtin_scores
 from xpusim.configs.stacks import load_stack
-from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.signatures import WorkSignature, signature
 from xpusim.sim.timeline import Timeline
@@ -79,7 +78,7 @@ def task_trust(priced: PlacedTask) -> Trust:
         if spec.architecture.lower() not in scores["architectures"]:
             unknowns.append(NEW_ARCHITECTURE)
         if sign.family != "memory_bound":
-            unknowns.append(_throttling(cost) ** _THROTTLE_DOUBT)
+            unknowns.append(cost.slowdown**_THROTTLE_DOUBT)
     return Trust("extrapolated", low, high).widened(*unknowns)
 
 
@@ -102,11 +101,6 @@ def _validated(spec: DeviceSpec, sign: WorkSignature) -> tuple[float, float] | N
     return None
 
 
-def _throttling(cost: Cost) -> float:
-    """The factor by which the power limit slows a launch."""
-    return cost.seconds / (cost.seconds - cost.throttled_seconds) if cost.throttled_seconds else 1
-
-
 def _trust_in_step(priced: PlacedTask) -> Trust | None:
     """Errors partly cancel over a step, so a stack that was scored on steps has its own range."""
     spec, task, cost = priced.spec, priced.task, priced.cost
@@ -118,7 +112,7 @@ def _trust_in_step(priced: PlacedTask) -> Trust | None:
         return None
     unknowns = []
     if sign.family != "memory_bound":
-        unknowns.append(_throttling(cost) ** _THROTTLE_DOUBT)
+        unknowns.append(cost.slowdown**_THROTTLE_DOUBT)
     if spec.architecture.lower() not in builtin_scores()["architectures"]:
         unknowns.append(NEW_ARCHITECTURE)
     return Trust("extrapolated", *stack.step_interval).widened(*unknowns)

@@ -20,7 +20,13 @@ from xpusim.studies.samples import Batch
 # How hard each scope's factors are pulled towards 1.
 _PULL = {"all": 0.15, "generation": 0.6, "library": 0.3, "scheme": 0.25, "kernel": 0.3}
 # These follow the card's memory, or belong to a single kernel or way of timing.
-_SHARED_BY_ALL = ("read_recovery", "profiler_launches", "packing_launches", "packing_cycles")
+_SHARED_BY_ALL = (
+    "read_recovery",
+    "profiler_launches",
+    "profiled_draw",
+    "packing_launches",
+    "packing_cycles",
+)
 # Power is the hardware's, so one kernel's slowness at length must find another cause.
 _BY_GENERATION = ("power_draw",)
 

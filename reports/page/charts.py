@@ -77,6 +77,8 @@ def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:
         for level, each in launch.traffic.items()
     )
     details = wording.explanation(launch) | {"traffic": "; ".join(moved), "at": launch.location}
+    if not launch.throttled_us:  # the table has a column for its joules
+        details.pop("energy", None)
     advice = (wording.advice_text(a.text, a.saves_us, a.measured) for a in launch.advice)
     details["advice"] = " ".join(advice)
     owner = launch.layer or (None if launch.step_phase else launch.operator)
@@ -88,7 +90,7 @@ def _launch(launch: LaunchReport, text: _Texts) -> list[Any]:
         launch.duration_us,
         launch.traffic["gm"].traffic_bytes if "gm" in launch.traffic else 0,
         sum(launch.operations.values()),
-        launch.joules and float(f"{launch.joules:.4g}"),
+        launch.joules and float(f"{launch.joules:.3g}"),
     ]
 
 

@@ -50,6 +50,13 @@ class Cost:
         return self.fixed_seconds + self.busy_seconds
 
     @property
+    def slowdown(self) -> float:
+        """The factor by which the power limit lengthens it."""
+        return (
+            self.seconds / (self.seconds - self.throttled_seconds) if self.throttled_seconds else 1
+        )
+
+    @property
     def bound_by(self) -> str:
         if self.fixed_seconds >= self.busy_seconds:
             return "launch"

@@ -225,7 +225,8 @@ def test_names_stay_text(visit):
     assert all(any(point.startswith(f"{name}: ") for point in points) for name in names)
     page.locator("tr.row", has_text="a\nb").first.click()
     assert set(page.locator("tr.detail dt").all_text_contents()) <= {
-        *("holds", "plan", "busy", "roofline", "basis", "traffic", "at", "advice")
+        "energy",
+        *("holds", "plan", "busy", "roofline", "basis", "traffic", "at", "advice"),
     }
     assert_no_markup(page)
 

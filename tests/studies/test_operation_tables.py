@@ -20,7 +20,6 @@ staging = { to_device = "25 GB/s", non_blocking_overlap = 1 }
 PRODUCT = "native,t4,float16,gemm,,1,64,128,256,,20,70"
 OTHER_TABLES = {
     "collectives.csv": "op,cards,nodes,bytes\nall_reduce,2,1,4096",
-    "energy.csv": "op,m,n,k,batch,power_limit_w\ngemm,8,8,8,1,70",
     "serving.csv": "model,cards,concurrency,input_len\nllama,1,1,128",
 }
 
@@ -106,7 +105,7 @@ def test_a_row_that_cannot_be_predicted_is_blank_and_counted(xpusim, predicted, 
 
 def test_predictions_can_be_validated_again(xpusim, predicted):
     predicted(PRODUCT)
-    assert read("rows.csv")[0]["predicted_watts"] == ""
+    assert 0 < float(read("rows.csv")[0]["predicted_watts"]) < 70
     assert xpusim("validate", "out", "--predictions", "again").status == 0
     assert Path("again/rows.csv").read_text() == Path("out/rows.csv").read_text()
 

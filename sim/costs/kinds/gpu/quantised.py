@@ -194,7 +194,9 @@ def _run_main_loops(
     accumulator = CostAccumulator(gpu, gpu.matrix, active, rounds / per_sm)
     operations = 2 * work.batch * work.m * work.n * work.k
     accumulator.compute(cycles, operations, 2 * gpu.full_tensor_rate(work))
-    if name.scheme != "weights":
+    if name.profiled:
+        accumulator.draw(costs.profiled_draw)
+    elif name.scheme != "weights":
         accumulator.draw(costs.power_draw)
 
     share_a, share_b = _cluster(gpu, grid)
