@@ -71,6 +71,10 @@ def exec_program(
     module: Annotated[
         bool, typer.Option("-m", "--module", help="PROGRAM is a Python module, as for python -m.")
     ] = False,
+    rank: Annotated[
+        int | None,
+        option("--rank", metavar="N", help="The rank of a PyTorch job to run, if ranks differ."),
+    ] = None,
 ) -> None:
     """Run an unmodified program on a virtual card. Options come before the program."""
     from xpusim.cli.destinations import for_report
@@ -115,6 +119,7 @@ def exec_program(
         steps=steps,
         largest_batch=largest_batch,
         is_module=module,
+        rank=rank,
     )
     report = outcome.report
     report.budgets = budgets.check(report)

@@ -30,6 +30,7 @@ from xpusim.sim.trace import (
     Trace,
 )
 from xpusim.sim.trust import Trust
+from xpusim.sim.work import Collective
 
 # A step is bound by something other than the card if that costs more than this share of it.
 _NOTICEABLE = 0.1
@@ -62,6 +63,8 @@ def describe_pytorch(
             for (text, line), count in assumed.items()
         ],
         unknown_operators=_operators(timeline, unknown),
+        cards=trace.system.cards if trace.system and framework.rank is not None else 1,
+        rank=framework.rank,
     )
 
 
@@ -69,16 +72,21 @@ def _step(timeline: Timeline, step: Step, unhindered: Step, trust: Trust) -> Ste
     own = range(len(timeline.launches))[step.launches]
     counted = [index for index in own if timeline.launches[index].task.phase == "compute"]
     phases: dict[str, float] = dict.fromkeys(get_args(StepPhase), 0.0)
-    for index in counted:
+    exchanges = {index for index in counted if type(timeline.launches[index].task.work) is Collective}
+    computing = [index for index in counted if index not in exchanges]
+    for index in computing:
         phase = timeline.launches[index].origin.step_phase or "forward"
         phases[phase] += timeline.ends[index] - timeline.starts[index]
     milestones = (each.milestone for each in timeline.milestones[step.milestones])
     waits = Counter((each.name, line_of(each.site)) for each in milestones if each.kind == "sync")
     busy = min(step.seconds, timeline.busy_seconds_of(counted))
+    exposed = max(0.0, busy - timeline.busy_seconds_of(computing)) if exchanges else 0.0
     without_waits = min(step.seconds, max(unhindered.seconds, busy, step.host_seconds))
-    bound_by: Literal["device", "host", "synchronization"] = "device"
+    bound_by: Literal["device", "host", "synchronization", "communication"] = "device"
     if without_waits < (1 - _NOTICEABLE) * step.seconds:
         bound_by = "synchronization"
+    elif exposed > max(_NOTICEABLE * step.seconds, step.seconds - busy):
+        bound_by = "communication"
     elif busy < (1 - _NOTICEABLE) * step.seconds:
         bound_by = "host"
     return StepReport(
@@ -98,6 +106,8 @@ def _step(timeline: Timeline, step: Step, unhindered: Step, trust: Trust) -> Ste
         ],
         without_waits_us=microseconds(without_waits),
         operators=_operators(timeline, counted),
+        communication_us=microseconds(timeline.busy_seconds_of(sorted(exchanges))),
+        exposed_communication_us=microseconds(exposed),
     )
 
 

@@ -24,7 +24,8 @@ class StepReport(Record):
     """One step. The card is busy for `device_us` of it, and the host for `host_us`.
 
     `without_waits_us` is what it would take if the host did not stop at its `hidden_waits`.
-    `phase_us` and `operators` divide the launches' time.
+    `phase_us` and `operators` divide the launches' time. Collectives, which `phase_us` leaves out,
+    run for `communication_us`, and nothing else runs for `exposed_communication_us` of that.
     """
 
     latency_us: Amount
@@ -32,11 +33,13 @@ class StepReport(Record):
     device_us: Amount
     host_us: Amount
     launches: Count
-    bound_by: Literal["device", "host", "synchronization"]
+    bound_by: Literal["device", "host", "synchronization", "communication"]
     phase_us: dict[str, Amount]
     hidden_waits: list[WaitReport]
     without_waits_us: Amount
     operators: list[OperatorReport]
+    communication_us: Amount = 0.0
+    exposed_communication_us: Amount = 0.0
 
 
 class HolderReport(Record):
@@ -78,7 +81,8 @@ class AssumptionReport(Record):
 class TorchReport(Record):
     """`step_ends_at` says what was taken to end a step. The steady one is the median of the rest.
 
-    `unknown_operators` have no description of their work, and were costed by their bytes.
+    `unknown_operators` have no description of their work, and were costed by their bytes. A
+    distributed job has `cards` processes, of which only the one with this `rank` was run.
     """
 
     version: str
@@ -90,3 +94,5 @@ class TorchReport(Record):
     largest_batch: Count | None = None
     assumptions: list[AssumptionReport]
     unknown_operators: list[OperatorReport]
+    cards: Count = 1
+    rank: Count | None = None

@@ -24,6 +24,12 @@ def headline(report: ReportData, pytorch: TorchReport) -> Iterator[tuple[str, st
 
 def steps(report: ReportData, pytorch: TorchReport) -> Iterator[tuple[str, str]]:
     first, steady = pytorch.first_step, pytorch.steady_step
+    if pytorch.cards > 1:
+        yield (
+            "Ranks",
+            f"{pytorch.cards:,}. Only rank {pytorch.rank:,} was run, and its time and memory stand "
+            "for each rank that does the same work",
+        )
     for name, tensor in report.module.inputs.items() if report.module else ():
         yield (
             "Input",
@@ -41,6 +47,12 @@ def steps(report: ReportData, pytorch: TorchReport) -> Iterator[tuple[str, str]]
             "On the card",
             ", ".join(f"{role(name)} {format_us(us)}" for name, us in times) or "nothing",
         )
+        if step.communication_us:
+            yield (
+                "Collectives",
+                f"{format_us(step.communication_us)} of the step, of which compute does not hide "
+                f"{format_us(step.exposed_communication_us)}",
+            )
         yield "Bound by", bound(step)
 
 
@@ -52,7 +64,7 @@ def memory_totals(pytorch: TorchReport) -> Iterator[tuple[str, str]]:
             f"{format_size(memory.allocated_peak_bytes)} allocated and "
             f"{format_size(memory.reserved_peak_bytes)} reserved at most, and "
             f"{format_size(memory.context_bytes)} assumed for the context, of "
-            f"{format_size(memory.capacity_bytes)}"
+            f"{format_size(memory.capacity_bytes)}{' on each card' * (pytorch.cards > 1)}"
         ),
     )
     if count := memory.out_of_memory_errors:
@@ -89,6 +101,9 @@ def bound(step: StepReport) -> str:
     busy = f"{step.device_us / (step.latency_us or 1):.0%}"
     if step.bound_by == "device":
         return f"the card, which is busy for {busy} of the step"
+    if step.bound_by == "communication":
+        share = step.exposed_communication_us / (step.latency_us or 1)
+        return f"communication, which alone keeps the card busy for {share:.0%} of the step"
     if step.bound_by == "host":
         return (
             f"the host, which cannot issue the {step.launches:,} launches fast enough: the card is "

@@ -7,8 +7,9 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from xpusim.configs import DeviceSpec, load_spec
+from xpusim.configs import DeviceSpec, SystemSpec, load_spec, load_system
 from xpusim.devices.checks.collector import Mode
+from xpusim.frontends.pytorch.ranks import Rank
 from xpusim.frontends.pytorch.support import require_torch
 from xpusim.frontends.triton.support import with_triton
 from xpusim.reports import Report, summarize
@@ -23,6 +24,7 @@ class VirtualCard:
 
     With `values=False` it estimates from shapes. `checks` says whether error findings raise at
     once, are collected for the report, or are not looked for, and `allow` names kinds to ignore.
+    With several `cards`, or a `rank`, it is one process of a torch.distributed job.
     """
 
     def __init__(
@@ -33,12 +35,17 @@ class VirtualCard:
         values: bool = True,
         checks: Mode = "raise",
         allow: Iterable[str] = (),
+        cards: int | SystemSpec = 1,
+        rank: int | None = None,
     ) -> None:
         require_torch()
         from xpusim.frontends.pytorch.card import Card
 
         spec = load_spec(device, overrides)
-        self._card = Card(spec, values=values, checks=checks, extensions=[with_triton])
+        own = None
+        if cards != 1 or rank is not None:
+            own = Rank.of(load_system(spec, cards) if isinstance(cards, int) else cards, rank)
+        self._card = Card(spec, values=values, checks=checks, extensions=[with_triton], rank=own)
         self._allow, self._stack = tuple(allow), ExitStack()
 
     def __enter__(self) -> Self:

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xpusim.configs import DeviceSpec, XPUSpec, load_spec
+from xpusim.configs import DeviceSpec, XPUSpec, load_spec, load_system
 from xpusim.devices import InvalidArgument, NotFound, Unimplemented, XPUContext, create
 from xpusim.devices.checks.collector import Mode
 from xpusim.devices.vendor.xdnn import table
@@ -20,6 +20,7 @@ from xpusim.frontends.cpp.process import Process
 from xpusim.frontends.cpp.session import Session
 from xpusim.frontends.cpp.symbols import Symbolizer
 from xpusim.frontends.cpp.toolchain import SOURCE_SUFFIXES, find_tool
+from xpusim.frontends.pytorch.ranks import Rank
 from xpusim.memory.errors import is_own
 from xpusim.reports import Report
 from xpusim.reports.summary import report_of
@@ -86,6 +87,7 @@ def execute(
     steps: int | None = None,
     largest_batch: bool = False,
     is_module: bool = False,
+    rank: int | None = None,
 ) -> Outcome:
     """Build a program if need be, and run it. `stdout` is a descriptor for what it prints.
 
@@ -95,7 +97,9 @@ def execute(
     refuse_model_options(options, program)
     if is_module or is_pytorch(program, options.get("load", ())):
         spec = load_spec(device_of(program, device, (), is_module), options.get("overrides"))
-        orders = pytorch_scripts.orders_for(spec, options, values, cards, steps)
+        is_distributed = cards != 1 or rank is not None
+        own = Rank.of(load_system(spec, cards), rank) if is_distributed else None
+        orders = pytorch_scripts.orders_for(spec, options, values, own, steps)
         orders = orders._replace(is_module=is_module)
         if largest_batch:
             ending, batch = pytorch_scripts.at_largest_batch(program, arguments, orders)
@@ -107,6 +111,8 @@ def execute(
         return Outcome(report, ending.trace, ending.status, ending.error)
     if steps is not None or largest_batch:
         raise InvalidArgument("--steps and --largest-batch go only with a PyTorch script.")
+    if rank is not None:
+        raise InvalidArgument("--rank goes only with a PyTorch script.")
     if not 1 <= cards <= _MAX_CARDS:
         raise InvalidArgument(f"--cards must be from 1 to {_MAX_CARDS}, not {cards}.")
     device = device_of(program, device, options.get("load", ()))

@@ -15,6 +15,7 @@ from xpusim.configs import DeviceSpec
 from xpusim.devices.checks.collector import Mode
 from xpusim.frontends.cpp.process import Process
 from xpusim.frontends.pytorch.journal import Orders, read_journal
+from xpusim.frontends.pytorch.ranks import Rank
 from xpusim.frontends.pytorch.support import require_card, require_torch
 from xpusim.frontends.triton.support import with_triton
 from xpusim.memory.errors import (
@@ -22,7 +23,6 @@ from xpusim.memory.errors import (
     NotFound,
     PreconditionNotMet,
     Unavailable,
-    Unimplemented,
 )
 from xpusim.memory.findings import as_kind
 from xpusim.runner.batch_search import largest_batch
@@ -46,17 +46,15 @@ class Ending(NamedTuple):
 
 
 def orders_for(
-    spec: DeviceSpec, options: Options, values: bool, cards: int, steps: int | None
+    spec: DeviceSpec, options: Options, values: bool, rank: Rank | None, steps: int | None
 ) -> Orders:
-    if cards != 1:
-        raise Unimplemented("A PyTorch script runs on one card; leave --cards out.")
     if precision_of(options) != "native" or options.get("load"):
         raise InvalidArgument("--precision and --load do not go with a PyTorch script.")
     if steps is not None and steps < 1:
         raise InvalidArgument(f"--steps must be 1 or more, not {steps}.")
     allow = tuple(map(as_kind, options.get("allow", ())))
     checks: Mode = "collect" if options.get("checks", True) else "off"
-    return Orders(spec, values, checks, allow, steps, extensions=(with_triton,))
+    return Orders(spec, values, checks, allow, steps, extensions=(with_triton,), rank=rank)
 
 
 def at_largest_batch(script: str, arguments: Sequence[str], orders: Orders) -> tuple[Ending, int]:

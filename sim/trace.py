@@ -292,10 +292,14 @@ class Assumption:
 
 
 class Framework(NamedTuple):
-    """The PyTorch that a trace came from. Its context takes memory outside its allocator."""
+    """The PyTorch that a trace came from. Its context takes memory outside its allocator.
+
+    Of a distributed job, only the process with this `rank` was run.
+    """
 
     version: str
     context_bytes: int
+    rank: int | None = None
 
 
 TraceEvent: TypeAlias = (

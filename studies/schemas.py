@@ -98,7 +98,7 @@ def interpret(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, 
         return "gemm", _filled(values, implied), obstacle if _QUANTISED.match(dtype) else ""
     crowded = "xpusim predicts work on one card." * (values.get("cards", "") not in ("", "1"))
     if form != "operations":
-        return form, dict(values), crowded if form in WHOLE_RUNS else ""
+        return form, dict(values), crowded if form == "model" else ""
     if op not in ("gemm", "copy", *HOST_COPIES):
         known = ", ".join(("gemm", "copy", *HOST_COPIES))
         return "other", dict(values), f"op is '{op}', and this table predicts only {known}."

@@ -17,8 +17,10 @@ from xpusim.frontends.pytorch.checks import TensorChecks, mark_written
 from xpusim.frontends.pytorch.memory import CONTEXT_BYTES, CardMemory
 from xpusim.frontends.pytorch.origins import Origins
 from xpusim.frontends.pytorch.queues import Queues
+from xpusim.frontends.pytorch.ranks import Rank
 from xpusim.frontends.pytorch.support import require_card
 from xpusim.frontends.pytorch.tensors import (
+    CUDA,
     C,
     Geometry,
     Storage,
@@ -54,7 +56,8 @@ class _PerThread(threading.local):
 class Card:
     """With `values` false it estimates. `observer` is called after each outermost operator.
 
-    Each of its `extensions` is given the patches and the card, whenever it is plugged in.
+    Each of its `extensions` is given the patches and the card, whenever it is plugged in. With a
+    `rank` it is one card of a distributed job.
     """
 
     def __init__(
@@ -64,12 +67,15 @@ class Card:
         values: bool,
         checks: Mode,
         extensions: Sequence[Callable[..., None]] = (),
+        rank: Rank | None = None,
     ) -> None:
         require_card(spec)
         self.spec = spec = under_pytorch(spec)
         self.values, self.extensions = values, extensions
         self.capability: float = vars(spec).get("compute_capability", _ASSUMED_CAPABILITY)
         self.ctx: Context = create(spec, values=values, checks=checks)
+        self.rank, self.ordinal = rank, rank.local if rank else 0
+        self.ctx.device.system.spec = rank.system if rank else None
         self.log, self.lock, self.thread = self.ctx.device.log, threading.RLock(), _PerThread()
         self.origins, self.queues = Origins(), Queues(self.ctx)
         self.memory = CardMemory(self.ctx, self.queues, self.origins)
@@ -81,6 +87,8 @@ class Card:
         self.guessed_branches: dict[object, int] = {}
         # Whether a module has been called on it, and whether the host holds any made-up values.
         self.has_started = self.has_absent_weights = self.has_given_zeros = False
+        # Whether the script has started a process group.
+        self.has_peers = False
         # Modules that a card hands whole to a library, which launches their kernels from C++.
         self.library_modules: set[str] = set()
         self.notes: set[str] = set()
@@ -99,6 +107,8 @@ class Card:
             queue = self.queues.thread
             origin, stream = self.origins.find(own := queue.stream)
             if own is queue.caller:
+                # FSDP makes its weights' views where it gathers them, but orders no work there.
+                stream = own if stream in self.queues.communicating else stream
                 self.queues.follow_backward(stream)
             else:
                 stream = own
@@ -169,6 +179,23 @@ class Card:
                 host_tensor(new.bytes(), span).copy_(host_tensor(old.data, span))
         return bind(tensor, new, geometry, offset)
 
+    def resize_storage(self, untyped: torch.UntypedStorage, nbytes: int) -> None:
+        """In place, under all its views. FSDP frees its gathered weights so, and brings them back."""
+        old: Storage = vars(untyped)["behind"]
+        if nbytes and old.nbytes:
+            raise Unimplemented(
+                "A storage on the card can be resized only to or from 0 bytes. Resize its tensor."
+            )
+        with self.calling("allocation"):
+            geometry = Geometry((nbytes,), (1,), torch.uint8)
+            label = f"a storage of {nbytes:,} bytes from resize_"
+            new = self.memory.allocate(self, nbytes, label, self.values)
+            new.is_learnt, new.is_regrown = old.is_learnt, True
+            if old.role:
+                self.memory.label(new, old.role)
+            untyped._swap_data_ptr_(new_tensor(new, geometry).untyped_storage())  # type: ignore[attr-defined]
+            vars(untyped)["behind"] = new
+
     def absent(self, geometry: Geometry) -> Tensor:
         """A tensor that claims to be on the host, and has neither values nor memory."""
         storage = Storage(self, geometry.nbytes, known=False)
@@ -197,12 +224,16 @@ class Card:
             self.memory.settle()
             trace = self.ctx.device.system.trace_of((), (), self.ctx.checks.findings)
         usage = SpaceUsage(self.spec.gm.size, self.memory.peak_reserved_bytes, 0.0)
-        framework = Framework(str(torch.__version__), CONTEXT_BYTES)
+        framework = Framework(str(torch.__version__), CONTEXT_BYTES, self._rank_run)
         return replace(
             trace,
             usage={**Memories(0, self.spec, False).usage(), (0, "gm"): usage},
             framework=framework,
         )
+
+    @property
+    def _rank_run(self) -> int | None:
+        return self.rank.number if self.rank and self.has_peers else None
 
     def trace(self) -> Trace:
         with self.lock:
@@ -214,6 +245,8 @@ class _Slot:
 
     card: Card | None = None
     is_active = False
+    # What its tensors give as their device.
+    cuda = CUDA
 
 
 SLOT = _Slot()

@@ -71,6 +71,8 @@ class TensorChecks:
     def before(self, name: str, operands: Sequence[Operand], copies: bool = False) -> Request:
         """With `copies`, unwritten memory may be copied to other memory that is unwritten."""
         request = Request(name, _NO_WORK, None, operator=name)
+        if self._queues.promised:
+            self._queues.await_promised(each.storage for each in operands)
         if not self._checks.enabled:
             return request
         has_streams = len(self._queues.streams) > 1
@@ -102,7 +104,8 @@ class TensorChecks:
                 mark_written(storage, access.extent)
             if queued and storage.stream is not stream:
                 storage.visitors[stream] = Use(stream.epoch, request.name, request.site)
-                if self._queues.thread.backward:  # autograd records the stream itself
+                # Autograd records the stream itself, but not for a library's own buffers.
+                if self._queues.thread.backward and not storage.is_exchanged:
                     storage.recorded.add(stream)
         if queued:
             self._races.record(request, stream)

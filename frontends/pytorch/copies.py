@@ -9,7 +9,7 @@ from torch import Tensor
 from xpusim.devices import launch
 from xpusim.frontends.pytorch import blanks, dispatch, guesses, pinned
 from xpusim.frontends.pytorch.absent import is_absent
-from xpusim.frontends.pytorch.card import Card
+from xpusim.frontends.pytorch.card import SLOT, Card
 from xpusim.frontends.pytorch.checks import READ, WRITE
 from xpusim.frontends.pytorch.operators import operator_of
 from xpusim.frontends.pytorch.plans import Slot
@@ -34,9 +34,12 @@ from xpusim.sim.work import Transfer
 
 
 def require_ordinal(device: torch.device | None) -> None:
-    if device is not None and device.type == CUDA.type and device.index:
+    if device is None or device.type != CUDA.type or not device.index:
+        return
+    if device.index != (own := SLOT.cuda).index:
         raise torch.AcceleratorError(
-            f"CUDA error: invalid device ordinal\nThere is one virtual card, so no {device}."
+            f"CUDA error: invalid device ordinal\nThe process has one virtual card, {own}, so no "
+            f"{device}."
         )
 
 

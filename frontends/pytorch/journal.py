@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from xpusim.configs import DeviceSpec
 from xpusim.devices.checks.collector import Mode
+from xpusim.frontends.pytorch.ranks import Rank
 from xpusim.sim.trace import Trace, TraceEvent
 
 
@@ -25,6 +26,7 @@ class Orders(NamedTuple):
     # Whether it is named as after `python -m`.
     is_module: bool = False
     extensions: tuple[Callable[..., None], ...] = ()
+    rank: Rank | None = None
 
 
 class Entry(NamedTuple):

@@ -2,11 +2,14 @@
 
 import threading
 import warnings
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
 
 import torch
 
 from xpusim.devices.context import Context
 from xpusim.devices.streams import Event, Stream
+from xpusim.frontends.pytorch.tensors import Storage
 from xpusim.memory.origins import user_site
 from xpusim.sim.live import LiveSchedule
 from xpusim.sim.trace import Milestone
@@ -32,15 +35,28 @@ class Queues:
         self.thread = _PerThread(self.default)
         self.fault: str | None = None
         self.on_hidden_wait = "default"  # torch.cuda's sync debug mode
+        # Streams that collectives were issued from or run on, and results that futures hold.
+        self.communicating: set[Stream] = set()
+        self.promised: WeakKeyDictionary[Storage, Event] = WeakKeyDictionary()
+        self._pool: list[int] = []
         self._milestones = self._taken = 0
         self._schedule = LiveSchedule(ctx.trace())
 
     def take_stream(self) -> int:
         """The position of a stream from the pool, which PyTorch hands out in turn."""
-        if len(self.streams) <= _POOLED_STREAMS:
-            self.streams.append(self._ctx.stream())
+        if len(self._pool) < _POOLED_STREAMS:
+            self._pool.append(self.add_stream())
         self._taken += 1
-        return 1 + (self._taken - 1) % _POOLED_STREAMS
+        return self._pool[(self._taken - 1) % _POOLED_STREAMS]
+
+    def add_stream(self, name: str | None = None) -> int:
+        self.streams.append(self._ctx.stream(name))
+        return len(self.streams) - 1
+
+    def await_promised(self, storages: Iterable[Storage]) -> None:
+        for storage in storages:
+            if event := self.promised.pop(storage, None):
+                self.thread.stream.wait(event)
 
     def mark(self, milestone: Milestone) -> int:
         """Record a milestone, and give its position among them."""

@@ -9,6 +9,7 @@ from xpusim.frontends.pytorch import backend
 from xpusim.frontends.pytorch.api import (
     clocks,
     cuda,
+    distributed,
     generators,
     interrupts,
     limits,
@@ -37,9 +38,9 @@ def plugged_in(card: Card) -> Iterator[Training]:
     training = Training(card)
     with Patches() as patches:
         SLOT.card = card
-        patches.set(SLOT, is_active=True)
+        patches.set(SLOT, is_active=True, cuda=torch.device("cuda", card.ordinal))
         patches.callback(backend.claim_cuda(estimates=not card.values)._destroy)
-        for part in _PARTS:
+        for part in (*_PARTS, distributed):
             part.install(patches, card)
         training.install(patches)
         for extension in card.extensions:

@@ -96,6 +96,8 @@ class Storage:
         # An estimate never keeps the values of a parameter, however it is filled.
         self.is_learnt = False
         self.is_written = not nbytes
+        # Whether a collective has used it, and whether it took the place of an emptied storage.
+        self.is_exchanged = self.is_regrown = False
         # The streams other than its own that have used it, and those named to `record_stream`.
         self.visitors: dict[Stream, Use] = {}
         self.recorded: set[Stream] = set()

@@ -14,7 +14,9 @@ def build(run: ModelRun) -> Network:
     """With its weights in no memory, where the library allows that."""
     listed = shapes.listed_models(run.folder)
     if row := listed.get(run.model.lower()):
-        return hugging_face.build(run, hugging_face.config_of_shape(shapes.shape_in(row), run.size))
+        shape = shapes.shape_in(row)
+        shape = shape._replace(layers=run.layers or shape.layers)
+        return hugging_face.build(run, hugging_face.config_of_shape(shape, run.size))
     if is_installed("timm") and timm_models.has_model(run.model):
         return timm_models.build(run)
     if is_installed("transformers") and (

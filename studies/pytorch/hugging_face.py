@@ -107,7 +107,8 @@ def build(run: ModelRun, config: Any) -> Network:
         )
     if run.checkpointing:
         with warnings.catch_warnings(action="ignore"):  # its successor is only in late releases
-            model.gradient_checkpointing_enable({"use_reentrant": run.practice.uses_trainer})
+            is_reentrant = run.practice.uses_trainer or run.practice.uses_composer
+            model.gradient_checkpointing_enable({"use_reentrant": is_reentrant})
 
     def logits(batch: Tensor) -> Tensor:
         decoded = {"decoder_input_ids": batch} if config.is_encoder_decoder else {}
@@ -120,6 +121,8 @@ def build(run: ModelRun, config: Any) -> Network:
         return Network(model, logits)
     if run.practice.uses_trainer:
         return Network(model, logits, loss=partial(_loss_of_2024, config.model_type))
+    if run.practice.uses_composer:
+        return Network(model, logits)
     return Network(model, logits, loss=_loss)
 
 

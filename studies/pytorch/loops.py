@@ -4,15 +4,16 @@ Each records four events, which `prediction` reads: around its forward pass, and
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from xpusim.studies.pytorch import lora
+from xpusim.studies.pytorch import lora, sharding
 from xpusim.studies.pytorch.network import Network
-from xpusim.studies.pytorch.runs import ModelRun, Precision
+from xpusim.studies.pytorch.runs import ModelRun, Precision, passes_run
 
 
 def mark(after_waiting: bool = False) -> None:
@@ -85,6 +86,40 @@ def train(network: Network, run: ModelRun) -> int:
     update()
     if practice.uses_trainer:
         module.zero_grad()
+    mark(after_waiting=True)
+    return torch.cuda.memory_allocated()
+
+
+def train_spread(network: Network, run: ModelRun) -> int:
+    """As `train`, on several cards. It marks its start, its first forward pass, its first pass
+    and its end.
+
+    FSDP reduces gradients in every pass, so one stands for all. DDP does so only in the last.
+    """
+    _move_to_card(network, run)
+    model = sharding.spread(sharding.Root(network.module, network.logits), run)
+    weights = [each for each in model.parameters() if each.requires_grad]
+    update = _warm_optimizer(weights, run)
+    batch = _batch(network, run, "cuda")
+    shape = batch.shape[:1] if network.channels else batch.shape
+    labels = torch.zeros(shape, dtype=torch.int64, device="cuda")
+    model.zero_grad()
+    torch.cuda.reset_peak_memory_stats()
+    mark(after_waiting=True)
+    for index in range(passes := passes_run(run)):
+        with model.no_sync() if index < passes - 1 else nullcontext():
+            with autocast(run.precision):
+                loss = network.loss([model(batch)], labels)
+            if index == 0:
+                mark()
+            torch.autograd.backward(loss)
+        del loss
+        if index == 0:
+            mark()
+    if run.practice.uses_trainer or run.practice.uses_composer:
+        getattr(model, "clip_grad_norm_", partial(torch.nn.utils.clip_grad_norm_, weights))(1.0)
+    update()
+    model.zero_grad()
     mark(after_waiting=True)
     return torch.cuda.memory_allocated()
 

@@ -18,8 +18,12 @@ from xpusim.sim.timeline import Timeline, schedule
 from xpusim.sim.trace import Trace
 from xpusim.sim.trust import overall_trust
 from xpusim.studies.measurements import Row
-from xpusim.studies.pytorch.runs import model_run, precision_of
+from xpusim.studies.pytorch import shapes
+from xpusim.studies.pytorch.runs import ModelRun, model_run, passes_run, precision_of
 from xpusim.studies.scores import Prediction
+
+# Even numbers, since some models alternate two kinds of layer.
+_DEPTHS = 2, 4
 
 
 class Recording(NamedTuple):
@@ -29,9 +33,16 @@ class Recording(NamedTuple):
 
 
 def predict_run(row: Row, spec: DeviceSpec, folder: Path) -> Prediction:
-    recording = record(row, spec, folder)
-    timeline = schedule(recording.trace)
-    (forward, latency), trust = timed_seconds(timeline), overall_trust(spec, timeline)
+    if row.family == "training" and (run := model_run(row, folder)).cards > 1:
+        parts = [(weight, record(row, spec, folder, layers)) for layers, weight in depths_of(run)]
+        recording = parts[-1][1]
+        timelines = [(weight, schedule(each.trace)) for weight, each in parts]
+        (forward, latency), timeline = spread_seconds(run, timelines), timelines[-1][1]
+    else:
+        recording = record(row, spec, folder)
+        timeline = schedule(recording.trace)
+        forward, latency = timed_seconds(timeline)
+    trust = overall_trust(spec, timeline)
     others = {
         "forward_us": microseconds(forward),
         "peak_bytes": recording.peak_bytes,
@@ -41,8 +52,31 @@ def predict_run(row: Row, spec: DeviceSpec, folder: Path) -> Prediction:
     return Prediction(row, spec.name, *times, others=others)
 
 
-def record(row: Row, spec: DeviceSpec, folder: Path) -> Recording:
-    card = VirtualCard(spec, values=False, checks="off")
+def depths_of(run: ModelRun) -> list[tuple[int | None, float]]:
+    """The numbers of layers to run a step with, and the weight of each one's time in the answer.
+
+    Like layers take like times, so two shallow models give the line that a deep one lies on.
+    """
+    listed = shapes.listed_models(run.folder).get(run.model.lower())
+    few, more = _DEPTHS
+    if listed is None or (layers := shapes.shape_in(listed).layers) <= few + more:
+        return [(None, 1.0)]
+    beyond = (layers - few) / (more - few)
+    return [(few, 1 - beyond), (more, beyond)]
+
+
+def spread_seconds(run: ModelRun, timelines: list[tuple[float, Timeline]]) -> tuple[float, float]:
+    """Of the first forward pass and the whole step on several cards, from weighted timelines."""
+    forward = step = 0.0
+    for weight, timeline in timelines:
+        start, turn, first_pass, end = _marks(timeline)
+        forward += weight * (turn - start)
+        step += weight * (end - start + (run.passes - passes_run(run)) * (first_pass - start))
+    return forward, step
+
+
+def record(row: Row, spec: DeviceSpec, folder: Path, depth: int | None = None) -> Recording:
+    card = VirtualCard(spec, values=False, checks="off", cards=row.integer("cards", default=1))
     import torch
 
     from xpusim.studies.pytorch import catalogue, layers, loops
@@ -59,10 +93,11 @@ def record(row: Row, spec: DeviceSpec, folder: Path) -> Recording:
                 f"No layer is called '{name}', and a model's passes is 'step'. "
                 + suggest(name, layers.LAYERS)
             )
-        run = model_run(row, folder)
+        run = replace(model_run(row, folder), layers=depth)
         network = catalogue.build(run)
+        train = loops.train_spread if run.cards > 1 else loops.train
         with card:
-            resident = (loops.train if run.trains else loops.infer)(network, run)
+            resident = (train if run.trains else loops.infer)(network, run)
             peak = torch.cuda.max_memory_allocated()
     return Recording(card.trace(), peak, resident)
 
@@ -80,10 +115,12 @@ def exported(row: Row, folder: Path) -> onnx.ModelProto:
 
 def timed_seconds(timeline: Timeline) -> tuple[float, float]:
     """Of the forward pass, and of all that was timed, from the four events of a loop."""
-    start, pause, resume, end = (
-        timeline.time_at(each) for each in timeline.milestones if each.milestone.kind == "event"
-    )
+    start, pause, resume, end = _marks(timeline)
     return pause - start, pause - start + end - resume
+
+
+def _marks(timeline: Timeline) -> list[float]:
+    return [timeline.time_at(e) for e in timeline.milestones if e.milestone.kind == "event"]
 
 
 @contextmanager

@@ -12,6 +12,7 @@ _FLOATS = ("float32", "float16", "bfloat16", "float64")
 TORCH_PRECISIONS = ("tf32", "amp_float16", "amp_bfloat16")
 _PRECISIONS = (*_FLOATS, *TORCH_PRECISIONS)
 _OPTIMIZERS = ("none", "sgd", "adam", "adamw")
+_SHARDINGS = ("none", "full_shard", "shard_grad_op", "hybrid_shard")
 _MOST_PASSES = 256
 
 
@@ -28,6 +29,8 @@ class Practice:
     uploads_batch: bool = False
     # Hugging Face's Trainer in 2024: it clips gradients, and its loss copies the shifted logits.
     uses_trainer: bool = False
+    # Composer: FSDP keeps float32 shards and gathers them in 16 bits, where the loss is taken too.
+    uses_composer: bool = False
 
 
 _PRACTICES = {
@@ -37,22 +40,30 @@ _PRACTICES = {
     ),
     "neusight": Practice(fuses_attention=False, gradients="kept", times_loss=False),
     "fms-acceleration": Practice(uses_trainer=True),
+    "llm-foundry": Practice(updates_in_lists=False, uses_composer=True),
     "liger": Practice(),
 }
 
 
 @dataclass(frozen=True)
 class Precision:
-    """The weights' type, the type that autocast uses if any, and whether TF32 is allowed."""
+    """The weights' type, the type that autocast uses if any, and whether TF32 is allowed.
+
+    FSDP casts its shards to the type that is `gathered`, if there is one.
+    """
 
     weights: str
     autocast: str | None = None
     tf32: bool = False
+    gathered: str | None = None
 
 
 @dataclass(frozen=True)
 class ModelRun:
-    """An inference, or a training step of several `passes`. `folder` holds the row's table."""
+    """An inference, or a training step of several `passes`. `folder` holds the row's table.
+
+    It is that of one of its `cards`. A model of a listed shape may be cut to its first `layers`.
+    """
 
     model: str
     folder: Path
@@ -66,6 +77,9 @@ class ModelRun:
     checkpointing: bool = False
     optimizer: str = "none"
     lora_rank: int = 0
+    cards: int = 1
+    sharding: str = "none"
+    layers: int | None = None
 
 
 def unknown_sources(rows: Iterable[Row]) -> list[str]:
@@ -84,6 +98,8 @@ def precision_of(row: Row) -> Precision:
     dtype = _one_of(row, "dtype", _PRECISIONS)
     if dtype == "float16" and row.family == "model" and row.text("source") == "timm":
         dtype = "amp_float16"
+    if practice_of(row).uses_composer and dtype.endswith("float16") and _is_sharded(row):
+        return Precision("float32", gathered=dtype.removeprefix("amp_"))
     if dtype in _FLOATS:
         return Precision(dtype)
     if dtype == "tf32":
@@ -93,12 +109,14 @@ def precision_of(row: Row) -> Precision:
 
 def model_run(row: Row, folder: Path) -> ModelRun:
     batch, trains = row.integer("batch"), row.family != "model"
-    passes, rest = divmod(row.integer("global_batch", default=batch), batch)
+    cards = row.integer("cards", default=1)
+    passes, rest = divmod(row.integer("global_batch", default=batch * cards), batch * cards)
     if rest:
         raise InvalidArgument(
-            "global_batch is no multiple of batch; give a whole number of passes."
+            f"global_batch is no multiple of batch{' times cards' * (cards > 1)}; give a whole "
+            "number of passes."
         )
-    if passes > _MOST_PASSES:
+    if passes > _MOST_PASSES and cards == 1:
         raise InvalidArgument(
             f"global_batch is over {_MOST_PASSES} times batch, and each pass is simulated; "
             "give a step of fewer passes."
@@ -116,7 +134,24 @@ def model_run(row: Row, folder: Path) -> ModelRun:
         checkpointing=bool(row.integer("checkpointing", least=0, default=0)),
         optimizer=_one_of(row, "optimizer", _OPTIMIZERS, "none"),
         lora_rank=row.integer("lora_rank", least=0, default=0),
+        cards=cards,
+        sharding=_sharding(row),
     )
+
+
+def passes_run(run: ModelRun) -> int:
+    """Of a step on several cards. The others are like the first."""
+    return min(run.passes, 2 if run.sharding == "none" else 1)
+
+
+def _sharding(row: Row) -> str:
+    """A table of peaks has no such column, and its several cards shard in full."""
+    usual = "none" if "sharding" in row.values else "full_shard"
+    return _one_of(row, "sharding", _SHARDINGS, usual)
+
+
+def _is_sharded(row: Row) -> bool:
+    return row.integer("cards", default=1) > 1 and _sharding(row) != "none"
 
 
 def is_channels_last(row: Row) -> bool:

@@ -34,7 +34,7 @@ def install(patches: Patches, card: Card) -> None:
     patches.answer(
         cuda,
         is_available=True,
-        device_count=1,
+        device_count=card.rank.system.cards_per_node if card.rank else 1,
         is_tf32_supported=is_ampere,
         is_current_stream_capturing=False,
         get_arch_list=[f"sm_{properties.major}{properties.minor}"],
@@ -44,7 +44,7 @@ def install(patches: Patches, card: Card) -> None:
     patches.answer(cuda.graphs, is_current_stream_capturing=False)
     patches.answer(cuda.profiler, start=None, stop=None)
     patches.answer(cuda.nvtx, range_push=0, range_pop=0, range_start=0, range_end=None, mark=None)
-    patches.answer(C, _cuda_getDevice=0, _accelerator_getDeviceIndex=0)
+    patches.answer(C, _cuda_getDevice=card.ordinal, _accelerator_getDeviceIndex=card.ordinal)
     patches.answer(C, _accelerator_getAccelerator=torch.device(CUDA.type))
     for name in ("_cuda_setDevice", "_accelerator_setDeviceIndex", "_accelerator_exchangeDevice"):
         patches.set(C, **{name: lambda index: _select(index)})
@@ -65,7 +65,7 @@ def install(patches: Patches, card: Card) -> None:
 def _select(index: int) -> int:
     if index > 0:
         require_ordinal(torch.device(CUDA.type, index))
-    return 0 if index == 0 else -1
+    return index if index >= 0 else -1
 
 
 def _properties(card: Card) -> SimpleNamespace:

@@ -1,5 +1,6 @@
 """The card's default generator. Operators draw from the CPU's, which it seeds."""
 
+import sys
 from typing import Any, Self
 
 import torch
@@ -8,6 +9,9 @@ from torch import Tensor
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.tensors import CPU
+
+# DTensor reads the seed and the offset out of a state, which must then hold nothing else.
+_READING_PHILOX = ("torch.distributed.tensor", "torch._prims.rng_prims")
 
 
 class PhiloxGenerator(torch.Generator):
@@ -47,6 +51,8 @@ def install(patches: Patches, card: Card) -> None:
     torch.Generator.manual_seed(generator, host.initial_seed())
 
     def get_rng_state(device: Any = None) -> Tensor:
+        if sys._getframe(1).f_globals["__name__"].startswith(_READING_PHILOX):
+            return generator.get_state()
         return torch.cat([host.get_state(), generator.get_state()])
 
     def set_rng_state(new_state: Tensor, device: Any = None) -> None:
@@ -57,6 +63,6 @@ def install(patches: Patches, card: Card) -> None:
         if len(state) != size:
             generator.set_state(state[-len(generator.get_state()) :].clone())
 
-    patches.set(torch.cuda, default_generators=(generator,))
+    patches.set(torch.cuda, default_generators=(generator,) * torch.cuda.device_count())
     for module in (torch.cuda, torch.cuda.random):
         patches.set(module, get_rng_state=get_rng_state, set_rng_state=set_rng_state)

@@ -44,8 +44,6 @@ def install(patches: Patches, card: Card) -> None:
     )
     for kind in (torch.cuda.MemPool, torch.cuda.CUDAPluggableAllocator):
         patches.set(kind, __init__=partial(_refuse, pools))
-    if torch.distributed.is_available():
-        patches.wrap(torch.distributed, "init_process_group", _process_group)
     patches.wrap(torch.ops, "load_library", _load_library)
     patches.wrap(torch.autograd.profiler.profile, "__init__", partial(_profile, card))
     if _HUB_KERNELS not in os.environ:  # or transformers would fetch compiled CUDA kernels
@@ -70,7 +68,15 @@ def as_refusal(error: BaseException) -> Unimplemented | None:
         kind = f"{missing[2]} tensors" if missing[2] else "Operators without a CPU kernel"
         return Unimplemented(f"{kind} are not simulated on the card, and {missing[1]} needs them.")
     if isinstance(error, torch.AcceleratorError) and "invalid device ordinal" in str(error):
-        return Unimplemented(str(error).partition("\n")[2] + " A second card is not simulated.")
+        return Unimplemented(
+            str(error).partition("\n")[2] + " A second card in one process is not simulated; use "
+            "torch.distributed, with --cards."
+        )
+    if type(error).__name__ == "DistStoreError":
+        return Unimplemented(
+            "The script waits for another rank to write to a store, and only one rank is run. Use "
+            "a collective, such as barrier."
+        )
     needs = _REAL_CARD.search(str(error))
     if needs and isinstance(error, ProcessRaisedException):
         return Unimplemented(
@@ -93,17 +99,6 @@ def _compile(patches: Patches, card: Card, original: Any, model: Any = None, **o
         card.note(_EAGER)
         patches.enter_context(torch.compiler.set_stance("force_eager"))
     return original(model, backend="eager")
-
-
-def _process_group(
-    original: Callable[..., None], backend: Any = None, *args: Any, **kwargs: Any
-) -> None:
-    if backend is None or "nccl" in str(backend).lower():
-        raise Unimplemented(
-            "torch.distributed with NCCL is not simulated, as there is one virtual card. Run the "
-            "script as a single process."
-        )
-    original(backend, *args, **kwargs)
 
 
 def _load(original: Callable[..., Any], name: str, sources: Any, *args: Any, **kwargs: Any) -> Any:

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from xpusim.devices import launch, streams
 from xpusim.frontends.pytorch.api.patches import Patches
-from xpusim.frontends.pytorch.card import Card, current_card
-from xpusim.frontends.pytorch.tensors import CUDA, C, storage_of
+from xpusim.frontends.pytorch.card import SLOT, Card, current_card
+from xpusim.frontends.pytorch.tensors import C, storage_of
 from xpusim.memory.dtypes import float32
 from xpusim.memory.origins import GIVEN_ORIGIN
 from xpusim.sim.trace import Milestone, Task
@@ -21,7 +21,7 @@ _DEBUG_MODES = ("default", "warn", "error")
 
 class _Awaitable:
     def __init__(self) -> None:
-        self._card, self._refusals = current_card(), 0
+        self._card, self._refusals, self.device = current_card(), 0, SLOT.cuda
 
     def _wait(self, target: streams.Stream | streams.Event) -> None:
         with self._card.calling("runtime"):
@@ -41,13 +41,14 @@ class _Awaitable:
 class Stream(_Awaitable):
     """Priorities are kept, and change no schedule."""
 
-    device, device_index, device_type = CUDA, 0, 1
+    device_type = 1
 
     def __init__(self, device: Any = None, priority: int = 0, **given: Any) -> None:
         super().__init__()
         queues, self.priority = self._card.queues, priority
         number = given["stream_id"] if "stream_id" in given else queues.take_stream()
         self.queue, self.stream_id, self.cuda_stream = queues.streams[number], number, number
+        self.device_index = self.device.index
         self._outer: list[streams.Stream] = []
 
     def wait_event(self, event: "Event") -> None:
@@ -86,18 +87,23 @@ class Stream(_Awaitable):
         return hash(self.queue)
 
     def __repr__(self) -> str:
-        return f"<torch.cuda.Stream device=cuda:0 cuda_stream={self.cuda_stream:#x}>"
+        return f"<torch.cuda.Stream device={self.device} cuda_stream={self.cuda_stream:#x}>"
 
 
 class Event(_Awaitable):
     """Its times are those of the virtual card."""
 
-    device = CUDA
-
     def __init__(self, enable_timing: bool = False, *_: Any, **others: Any) -> None:
         super().__init__()
         self._is_timed, self._milestone = enable_timing is True, 0
         self._point: streams.Event | None = None
+
+    @classmethod
+    def at(cls, queue: streams.Stream) -> Self:
+        """One that a library has recorded, within a call of its own."""
+        event = cls()
+        event._point = queue.record()
+        return event
 
     def record(self, stream: Stream | None = None) -> None:
         queues = self._card.queues

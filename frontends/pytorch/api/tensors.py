@@ -13,7 +13,7 @@ from torch.utils._device import DeviceContext, _device_constructors
 from xpusim.frontends.pytorch import blanks, pinned
 from xpusim.frontends.pytorch.absent import is_absent, materialise
 from xpusim.frontends.pytorch.api.patches import Patches
-from xpusim.frontends.pytorch.card import Card
+from xpusim.frontends.pytorch.card import SLOT, Card
 from xpusim.frontends.pytorch.copies import require_ordinal
 from xpusim.frontends.pytorch.origins import is_users
 from xpusim.frontends.pytorch.tensors import (
@@ -56,7 +56,7 @@ def apparent_device(tensor: Tensor) -> torch.device:
     if device != CARD:
         return device
     with C.DisableTorchFunction():
-        return CPU if is_absent(tensor) else CUDA
+        return CPU if is_absent(tensor) else SLOT.cuda
 
 
 def install(patches: Patches, card: Card) -> None:
@@ -64,7 +64,7 @@ def install(patches: Patches, card: Card) -> None:
     patches.set(
         Tensor,
         device=property(apparent_device),
-        is_cuda=property(lambda self: apparent_device(self) == CUDA),
+        is_cuda=property(lambda self: apparent_device(self) == SLOT.cuda),
         is_cpu=property(lambda self: apparent_device(self) == CPU),
         cuda=_to_cuda,
         is_pinned=lambda self, device=None: pinned.is_pinned(self),
@@ -75,6 +75,7 @@ def install(patches: Patches, card: Card) -> None:
     patches.wrap(Tensor, "type", _type)
     patches.wrap(Tensor, "numpy", _numpy)
     patches.wrap(Tensor, "share_memory_", partial(_share, card))
+    patches.wrap(torch.UntypedStorage, "resize_", _resize_storage)
     patches.wrap(Tensor, "new_tensor", _from_data)
     patches.wrap(torch._tensor_str, "_tensor_str", _contents)
     for name in (*_FROM_DATA, *_PINNING):
@@ -188,6 +189,14 @@ def _share(card: Card, original: Callable[..., Tensor], self: Tensor) -> Tensor:
     return original(self)
 
 
+def _resize_storage(original: Callable[..., Any], self: torch.UntypedStorage, size: int) -> Any:
+    if (storage := vars(self).get("behind")) is None or not storage.ref:
+        return original(self, size)
+    if size != storage.nbytes:
+        storage.owner.resize_storage(self, size)
+    return self
+
+
 def _numpy(original: Callable[..., Any], self: Tensor, *, force: bool = False) -> Any:
     if not force and self.is_cuda:
         raise TypeError(
@@ -259,4 +268,4 @@ class Generator(C.Generator, metaclass=_AnyGenerator):  # type: ignore[misc]
 
     @property
     def device(self) -> torch.device:
-        return CUDA
+        return SLOT.cuda

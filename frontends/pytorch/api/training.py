@@ -84,7 +84,7 @@ class Training:
         for tensor in tensors:
             if tensor is None or torch.nn.parameter.is_lazy(tensor):
                 continue
-            storage = find_storage(tensor)
+            storage = find_storage(getattr(tensor, "_local_tensor", tensor))  # a DTensor's shard
             if storage and storage.role is None and storage.owner is self._card and storage.ref:
                 is_learnt = role == "weights" and isinstance(tensor, Parameter)
                 if is_learnt and not self._card.values and tensor.is_floating_point():

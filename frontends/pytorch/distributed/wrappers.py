@@ -1,0 +1,79 @@
+"""What DDP, FSDP and SyncBatchNorm need that only a real CUDA device would give them."""
+
+import warnings
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed.fsdp import _init_utils
+from torch.nn.modules._functions import SyncBatchNorm
+from torch.nn.parallel import DistributedDataParallel
+
+from xpusim.frontends.pytorch import pinned
+from xpusim.frontends.pytorch.api.patches import Patches
+from xpusim.frontends.pytorch.card import SLOT
+from xpusim.frontends.pytorch.tensors import C
+
+
+def install(patches: Patches) -> None:
+    pin_from_cpp = cache(lambda: patches.callback(_pinning_library()._destroy))
+
+    def before_forward(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
+        if model.find_unused_parameters or model.static_graph:
+            pin_from_cpp()
+        return original(model, *args, **kwargs)
+
+    patches.wrap(DistributedDataParallel, "_pre_forward", before_forward)
+    # DDP's own timers know no such device, and would say so.
+    patches.answer(C._distributed_c10d.Logger, set_runtime_stats_and_log=None)
+    patches.wrap(_init_utils, "_get_device_from_device_id", _as_tensors_name_it)
+    patches.set(SyncBatchNorm, apply=staticmethod(_batch_norm))
+
+
+def _pinning_library() -> Any:
+    """DDP's C++ pins its map of the weights in use, and the card has no allocator for that."""
+    library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    usual: Any = torch.library.get_kernel("aten::empty_strided", "BackendSelect")
+
+    def empty_strided(keys: Any, *args: Any, pin_memory: bool = False, **kwargs: Any) -> Tensor:
+        made: Tensor = usual.call_boxed(keys, *args, **kwargs)
+        return pinned.pin(made) if pin_memory else made
+
+    with warnings.catch_warnings(action="ignore"):  # that a kernel is being replaced
+        library.impl("empty_strided", empty_strided, "BackendSelect", with_keyset=True)
+        library.impl("is_pinned", lambda self, device=None: pinned.is_pinned(self), "CPU")
+    return library
+
+
+def _as_tensors_name_it(original: Callable[..., Any], *args: Any) -> Any:
+    """`torch.device(0)` does not equal the `cuda:0` of the card's tensors."""
+    device = original(*args)
+    is_own = device is not None and (device.type, device.index) == ("cuda", SLOT.cuda.index)
+    return SLOT.cuda if is_own else device
+
+
+def _batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    eps: float,
+    momentum: float,
+    group: Any,
+    ranks: int,
+) -> Tensor:
+    """Ranks that hold the same batch have the same statistics, so only the exchanges are added."""
+    channels = x.shape[1]
+    statistics = x.new_zeros(2 * channels + 1, dtype=torch.float32)
+    group.all_gather_single(statistics.new_empty(ranks * len(statistics)), statistics).wait()
+    out = torch.nn.functional.batch_norm(x, mean, variance, weight, bias, True, momentum, eps)
+    if x.requires_grad and out.grad_fn:
+
+        def share_sums(*_: Any) -> None:
+            group.allreduce([statistics[:-1]]).wait()
+
+        out.grad_fn.register_prehook(share_sums)
+    return out
