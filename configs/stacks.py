@@ -30,6 +30,8 @@ class OwnKernel(NamedTuple):
     """On a GPU, an SM's cycles for each row that takes a block; absorbs its barriers."""
     main_loop_excess: float = 0.0
     """On a GPU, the share by which a product's main loop is slower than the library's best."""
+    warpgroup_excess: float = 0.0
+    """From compute capability 9, a further share, for making poor use of warpgroup instructions."""
 
 
 class CallCosts(Section):
@@ -73,7 +75,12 @@ def _described() -> dict[str, dict[str, object]]:
         tomllib.loads(path.read_text(encoding="utf-8"))
         for path in (BUILTIN / "models" / "stacks.toml", STEP_FIT_FILE)
     )
-    return {name: values | fitted.get(name, {}) for name, values in stated.items()}
+    found = {name: values | fitted.get(name, {}) for name, values in stated.items()}
+    for name, own in found.items():
+        if base := found.get(own.pop("extends", None)):
+            calls = {key: base["calls"].get(key, {}) | each for key, each in own["calls"].items()}
+            found[name] = base | own | {"calls": base["calls"] | calls}
+    return found
 
 
 def stack_names() -> list[str]:

@@ -7,6 +7,8 @@ from xpusim.sim.work import Convolution, Gemm, Operands, Reduction, Streaming, W
 
 # From this size glibc maps new pages for every allocation, and unmaps them when it is freed.
 _MMAP_THRESHOLD = 32 * 2**20
+# The compute capability from which only instructions for four warps reach the peak rate.
+_WARPGROUPS = 9
 
 
 def charge(
@@ -14,6 +16,8 @@ def charge(
 ) -> None:
     if machine.threads:
         _charge_multiprocessors(accumulator, work, own)
+    if own.warpgroup_excess and getattr(machine.spec, "compute_capability", 0) >= _WARPGROUPS:
+        accumulator.slow_engine(1 + own.warpgroup_excess)
     if machine.link is None and isinstance(work, Gemm | Convolution):
         weights = sum(traffic.nbytes for traffic in operands if traffic.operand == work.b)
         if own.repack_cycles:

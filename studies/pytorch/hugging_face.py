@@ -121,8 +121,6 @@ def build(run: ModelRun, config: Any) -> Network:
         return Network(model, logits)
     if run.practice.uses_trainer:
         return Network(model, logits, loss=partial(_loss_of_2024, config.model_type))
-    if run.practice.uses_composer:
-        return Network(model, logits)
     return Network(model, logits, loss=_loss)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xpusim.studies.pytorch import lora, sharding
+from xpusim.studies.pytorch import fp8, lora, sharding
 from xpusim.studies.pytorch.network import Network
 from xpusim.studies.pytorch.runs import ModelRun, Precision, passes_run
 
@@ -126,6 +126,8 @@ def train_spread(network: Network, run: ModelRun) -> int:
 
 def _move_to_card(network: Network, run: ModelRun) -> None:
     module: Any = network.module
+    if run.precision.projects_in_fp8:
+        fp8.narrow(module)
     module.to(getattr(torch, run.precision.weights))
     if run.lora_rank:
         lora.adapt(module, run.lora_rank)

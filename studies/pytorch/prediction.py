@@ -10,6 +10,7 @@ import onnx
 
 from xpusim.configs import DeviceSpec, XpusimError
 from xpusim.configs.errors import suggest
+from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.support import require_torch
 from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.schema import microseconds
@@ -22,8 +23,8 @@ from xpusim.studies.pytorch import shapes
 from xpusim.studies.pytorch.runs import ModelRun, model_run, passes_run, precision_of
 from xpusim.studies.scores import Prediction
 
-# Even numbers, since some models alternate two kinds of layer.
-_DEPTHS = 2, 4
+# With fewer, no layer's weights would be gathered while another layer computes.
+_FEWEST_LAYERS = 2
 
 
 class Recording(NamedTuple):
@@ -34,7 +35,7 @@ class Recording(NamedTuple):
 
 def predict_run(row: Row, spec: DeviceSpec, folder: Path) -> Prediction:
     if row.family == "training" and (run := model_run(row, folder)).cards > 1:
-        parts = [(weight, record(row, spec, folder, layers)) for layers, weight in depths_of(run)]
+        parts = record_depths(row, spec, folder)
         recording = parts[-1][1]
         timelines = [(weight, schedule(each.trace)) for weight, each in parts]
         (forward, latency), timeline = spread_seconds(run, timelines), timelines[-1][1]
@@ -52,17 +53,21 @@ def predict_run(row: Row, spec: DeviceSpec, folder: Path) -> Prediction:
     return Prediction(row, spec.name, *times, others=others)
 
 
-def depths_of(run: ModelRun) -> list[tuple[int | None, float]]:
+def record_depths(row: Row, spec: DeviceSpec, folder: Path) -> list[tuple[float, Recording]]:
+    return [(weight, record(row, spec, folder, n)) for n, weight in _depths(model_run(row, folder))]
+
+
+def _depths(run: ModelRun) -> list[tuple[int | None, float]]:
     """The numbers of layers to run a step with, and the weight of each one's time in the answer.
 
     Like layers take like times, so two shallow models give the line that a deep one lies on.
     """
     listed = shapes.listed_models(run.folder).get(run.model.lower())
-    few, more = _DEPTHS
-    if listed is None or (layers := shapes.shape_in(listed).layers) <= few + more:
+    if listed is None or (shape := shapes.shape_in(listed)).layers <= 2 * _FEWEST_LAYERS:
         return [(None, 1.0)]
-    beyond = (layers - few) / (more - few)
-    return [(few, 1 - beyond), (more, beyond)]
+    added = 2 if shape.window else 1  # a window may be in every second layer
+    beyond = (shape.layers - _FEWEST_LAYERS) / added
+    return [(_FEWEST_LAYERS, 1 - beyond), (_FEWEST_LAYERS + added, beyond)]
 
 
 def spread_seconds(run: ModelRun, timelines: list[tuple[float, Timeline]]) -> tuple[float, float]:
@@ -96,7 +101,9 @@ def record(row: Row, spec: DeviceSpec, folder: Path, depth: int | None = None) -
         run = replace(model_run(row, folder), layers=depth)
         network = catalogue.build(run)
         train = loops.train_spread if run.cards > 1 else loops.train
-        with card:
+        with card, Patches() as patches:
+            if depth:  # only its time is wanted, and holding blocks for other streams is slow
+                patches.answer(torch.Tensor, record_stream=None)
             resident = (train if run.trains else loops.infer)(network, run)
             peak = torch.cuda.max_memory_allocated()
     return Recording(card.trace(), peak, resident)

@@ -29,7 +29,7 @@ class Practice:
     uploads_batch: bool = False
     # Hugging Face's Trainer in 2024: it clips gradients, and its loss copies the shifted logits.
     uses_trainer: bool = False
-    # Composer: FSDP keeps float32 shards and gathers them in 16 bits, where the loss is taken too.
+    # Composer: FSDP keeps float32 shards and gathers them in 16 bits.
     uses_composer: bool = False
 
 
@@ -40,7 +40,7 @@ _PRACTICES = {
     ),
     "neusight": Practice(fuses_attention=False, gradients="kept", times_loss=False),
     "fms-acceleration": Practice(uses_trainer=True),
-    "llm-foundry": Practice(updates_in_lists=False, uses_composer=True),
+    "llm-foundry": Practice("pytorch-2023", updates_in_lists=False, uses_composer=True),
     "liger": Practice(),
 }
 
@@ -56,6 +56,7 @@ class Precision:
     autocast: str | None = None
     tf32: bool = False
     gathered: str | None = None
+    projects_in_fp8: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ def practice_of(row: Row) -> Practice:
 
 
 def precision_of(row: Row) -> Precision:
+    if row.text("dtype") == "amp_fp8" and _is_sharded(row):
+        return Precision("float32", gathered="bfloat16", projects_in_fp8=True)
     dtype = _one_of(row, "dtype", _PRECISIONS)
     if dtype == "float16" and row.family == "model" and row.text("source") == "timm":
         dtype = "amp_float16"

@@ -101,7 +101,7 @@ def _planned(
     nbytes = max(each.geometry.size * each.geometry.dtype.itemsize for each in slots)
     views = tuple(each.view(each.name, each.mode.reads, each.mode.writes) for each in slots)
     work = Collective(op, nbytes, group)
-    return slots, Task(f"c10d::{name}", op, True, "compute", work, views)
+    return slots, Task(name, op, True, "compute", work, views)
 
 
 def _fill(card: Card, src: Tensor, dst: Tensor, values: Callable[[Tensor], Tensor]) -> None:
