@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 from scipy.optimize import least_squares
 
-from xpusim.configs.stacks import CallCosts, OwnKernel, load_stack
+from xpusim.configs.stacks import OwnKernel, load_stack
 from xpusim.sim.timeline import schedule
 from xpusim.studies.experiments import Rigs
 from xpusim.studies.measurements import read_tables
@@ -35,7 +35,7 @@ def step_us(run, parts, slower):
     """With the main loops of the two kinds of kernel this much slower than the library's best."""
     stack = load_stack(STACK)
     calls = {
-        name: CallCosts(before=stack.costs(name).before, kernel=OwnKernel(main_loop_excess=excess))
+        name: stack.costs(name).model_copy(update={"kernel": OwnKernel(main_loop_excess=excess)})
         for names, excess in zip(KERNELS, slower, strict=True)
         for name in names
     }

@@ -26,6 +26,7 @@ def describe_system(
                 sent[sender, link] += nbytes
                 busy[sender, link] += priced.cost.unit_seconds[link]
     waits, cards = _waits(trace, timeline), []
+    first = (trace.framework and trace.framework.rank) or 0
     used = [name for name in system.links if any(name == link for _, link in sent)]
     for device in (number for number, each in enumerate(trace.devices) if not each.is_host):
         rank = trace.rank(device)
@@ -43,8 +44,8 @@ def describe_system(
         ]
         cards.append(
             CardReport(
-                rank=rank,
-                node=rank // system.cards_per_node,
+                rank=first + rank,
+                node=(first + rank) // system.cards_per_node,
                 compute_us=microseconds(compute),
                 communication_us=microseconds(timeline.busy_seconds_of(talk)),
                 exposed_us=microseconds(max(0.0, either - compute)),

@@ -1,5 +1,6 @@
 """Where an operator comes from: the user's line, the module, and the phase of the step."""
 
+import re
 import sys
 import sysconfig
 import threading
@@ -24,6 +25,13 @@ _STANDARD = Path(sysconfig.get_path("stdlib"))
 _OPTIMIZING = ("optim", "amp/grad_scaler.py", "nn/utils/clip_grad.py")
 # The number of every node that only adds up a parameter's gradient.
 _ACCUMULATING = 2**64 - 1
+# Where each of these keeps the module that it wraps.
+_WRAPPERS = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+}
+_WRAPPED = re.compile(r"\.(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\b")
 
 
 class _Code(Enum):
@@ -84,10 +92,15 @@ class Origins:
         self._sites: dict[tuple[Any, ...], ScriptSite | None] = {}
 
     def name_modules(self, root: torch.nn.Module, caller: str | None = None) -> None:
-        """Each goes by its path from the root's class. `torch.compile`'s wrappers are left out."""
-        own = type(getattr(root, "_orig_mod", root)).__name__
-        for name, module in root.named_modules(prefix=f"{caller}.{own}" if caller else own):
-            self.names[module] = name.replace("._orig_mod", "")
+        """Each goes by its path from the root's class. Torch's own wrappers are left out."""
+        wrappers = [root]
+        while (inner := _wrapped_by(wrappers[-1])) is not None:
+            wrappers.append(inner)
+        own = type(wrappers[-1]).__name__
+        prefix = f"{caller}.{own}" if caller else own
+        self.names.update(dict.fromkeys(wrappers, prefix))
+        for name, module in wrappers[-1].named_modules(prefix=prefix):
+            self.names[module] = _WRAPPED.sub("", name)
 
     def find(self, stream: Stream) -> tuple[Origin, Stream]:
         """The present operator's origin, and its stream, which in a backward pass is that one's."""
@@ -144,6 +157,10 @@ class Origins:
         if key not in self._sites:
             self._sites[key] = _site_of(stack) or self.outer_site
         return self._sites[key], optimizing
+
+
+def _wrapped_by(module: torch.nn.Module) -> torch.nn.Module | None:
+    return module._modules.get(_WRAPPERS.get(type(module).__name__, ""))
 
 
 def _site_of(stack: list[tuple[str, int, str, bool]]) -> ScriptSite | None:

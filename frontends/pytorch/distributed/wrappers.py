@@ -3,11 +3,11 @@
 import warnings
 from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.distributed.fsdp import _init_utils
+from torch.distributed.fsdp import _init_utils, _optim_utils
 from torch.nn.modules._functions import SyncBatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
@@ -15,6 +15,7 @@ from xpusim.frontends.pytorch import pinned
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import SLOT
 from xpusim.frontends.pytorch.tensors import C
+from xpusim.memory.errors import Unimplemented
 
 
 def install(patches: Patches) -> None:
@@ -29,6 +30,7 @@ def install(patches: Patches) -> None:
     # DDP's own timers know no such device, and would say so.
     patches.answer(C._distributed_c10d.Logger, set_runtime_stats_and_log=None)
     patches.wrap(_init_utils, "_get_device_from_device_id", _as_tensors_name_it)
+    patches.set(_optim_utils, _convert_state_with_orig_params=_refuse_state)
     patches.set(SyncBatchNorm, apply=staticmethod(_batch_norm))
 
 
@@ -52,6 +54,14 @@ def _as_tensors_name_it(original: Callable[..., Any], *args: Any) -> Any:
     device = original(*args)
     is_own = device is not None and (device.type, device.index) == ("cuda", SLOT.cuda.index)
     return SLOT.cuda if is_own else device
+
+
+def _refuse_state(*_: Any, **options: Any) -> NoReturn:
+    raise Unimplemented(
+        "Under FullyShardedDataParallel with use_orig_params, each rank holds the optimiser's state "
+        "of different weights, so one rank cannot gather it. Stop before the checkpoint with "
+        "--steps, or use fully_shard."
+    )
 
 
 def _batch_norm(
