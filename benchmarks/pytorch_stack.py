@@ -209,7 +209,7 @@ def tabulate(tasks):
 def recordings(folder):
     rigs = Rigs()
     for table in read_tables([folder / "more" / "training.csv", folder / "models.csv"]):
-        for row in (row for row in table.rows if not row.obstacle):
+        for row in (row for row in table.rows if row.integer("cards", default=1) == 1):
             spec = rigs.spec(row, table.path.parent, practice_of(row).stack)
             if spec.kind == "gpu":
                 yield row, record(row, spec, table.path.parent).trace

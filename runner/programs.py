@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from xpusim.configs import DeviceSpec, XPUSpec, load_spec
+from xpusim.configs import DeviceSpec, XPUSpec, load_spec, load_system
 from xpusim.devices import InvalidArgument, NotFound, Unimplemented, XPUContext, create
 from xpusim.devices.checks.collector import Mode
 from xpusim.devices.collectives.exchange import CannotProceed
@@ -21,6 +21,7 @@ from xpusim.frontends.cpp.process import Process
 from xpusim.frontends.cpp.session import Session
 from xpusim.frontends.cpp.symbols import Symbolizer
 from xpusim.frontends.cpp.toolchain import SOURCE_SUFFIXES, find_tool
+from xpusim.frontends.pytorch.ranks import Rank
 from xpusim.memory.errors import is_own
 from xpusim.reports import Report
 from xpusim.reports.summary import report_of
@@ -30,6 +31,8 @@ from xpusim.runner.targets import USUAL_DEVICE
 from xpusim.sim.trace import Trace
 
 _MAX_CARDS = 64
+_LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch", "deepspeed"}
+_LAUNCHERS |= {"accelerate", "accelerate.commands.launch"}
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,7 @@ def execute(
     steps: int | None = None,
     largest_batch: bool = False,
     is_module: bool = False,
+    rank: int | None = None,
 ) -> Outcome:
     """Build a program if need be, and run it. `stdout` is a descriptor for what it prints.
 
@@ -94,9 +98,15 @@ def execute(
     `is_module` it is named as after `python -m`.
     """
     refuse_model_options(options, program)
+    if program in _LAUNCHERS:
+        raise InvalidArgument(
+            f"xpusim starts the ranks itself. Leave out {program}, as in: xpusim exec --cards 8 "
+            "train.py"
+        )
     if is_module or is_pytorch(program, options.get("load", ())):
         spec = load_spec(device_of(program, device, (), is_module), systems.card_overrides(options))
-        orders = pytorch_scripts.orders_for(spec, options, values, cards, steps)
+        own = _rank(spec, cards, rank, options)
+        orders = pytorch_scripts.orders_for(spec, options, values, own, steps)
         orders = orders._replace(is_module=is_module)
         if largest_batch:
             ending, batch = pytorch_scripts.at_largest_batch(program, arguments, orders)
@@ -108,6 +118,8 @@ def execute(
         return Outcome(report, ending.trace, ending.status, ending.error)
     if steps is not None or largest_batch:
         raise InvalidArgument("--steps and --largest-batch go only with a PyTorch script.")
+    if rank is not None:
+        raise InvalidArgument("--rank goes only with a PyTorch script.")
     if not 1 <= cards <= _MAX_CARDS:
         raise InvalidArgument(f"--cards must be from 1 to {_MAX_CARDS}, not {cards}.")
     device = device_of(program, device, options.get("load", ()))
@@ -143,6 +155,15 @@ def execute(
     if status and ctx.device.idle_since_null:
         trace = replace(trace, shortage=ctx.device.gm.shortage)
     return Outcome(report_of(trace, None), trace, status, error)
+
+
+def _rank(spec: DeviceSpec, cards: int, number: int | None, options: Options) -> Rank | None:
+    """None for a script that is started by itself, and not as torchrun would start it."""
+    sized = options if cards == 1 and options.get("system") else options | Options(cards=cards)
+    system = systems.system_for(spec, sized)
+    if system is None and number is None:
+        return None
+    return Rank.of(system or load_system(spec, 1), number)
 
 
 def _card(spec: DeviceSpec, options: Options, values: bool) -> XPUContext:

@@ -124,7 +124,7 @@ def interpret(form: Form, values: Mapping[str, str]) -> tuple[Schema, dict[str, 
         )
     crowded = "xpusim predicts work on one card." * (values.get("cards", "") not in ("", "1"))
     if form != "operations":
-        return form, dict(values), crowded if form in WHOLE_RUNS else ""
+        return form, dict(values), crowded if form == "model" else ""
     if op in COLLECTIVES:
         return "collective", dict(values), ""
     if op not in ("gemm", "copy", *HOST_COPIES):
