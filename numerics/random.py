@@ -15,7 +15,7 @@ def fill_random(out: Array, seed: int) -> None:
         out[...] = generator.integers(0, 2 if out.dtype == bool else 100, out.shape, dtype=np.uint8)
 
 
-def generator_for(seed: int) -> np.random.Generator:
+def generator_for(seed: int) -> "np.random.Generator":  # quoted, so that it loads only when used
     """An operator's own, which shares no numbers with an input invented from the same seed."""
     return np.random.Generator(np.random.Philox(seed % 2**64))
 

@@ -96,7 +96,7 @@ def idle_shares(timeline: Timeline) -> list[float]:
     rows = [(launch.device, start, end) for launch, _, start, end in timeline.counted()]
     devices, starts, ends = np.array(rows).reshape(-1, 3).T
     shares = ends - starts
-    for own in (np.flatnonzero(devices == device) for device in np.unique(devices)):
+    for own in (np.flatnonzero(devices == device) for device in set(devices.tolist())):
         if (starts[own][1:] >= ends[own][:-1]).all():
             continue
         times, places = np.unique([starts[own], ends[own]], return_inverse=True)
