@@ -14,7 +14,7 @@ LIBRARIES = ("auto", "nccl", "bkcl", "sglang")
 
 
 class Tuning(NamedTuple):
-    """Times are in microseconds. A `hops` multiplies a link's latency, and a `share` its rate."""
+    """Times are in microseconds. A `hops` multiplies a link's latency, and a `share` NVLink's rate."""
 
     # Starting the library's kernel, and seeing it end.
     startup_us: float
@@ -35,7 +35,6 @@ class Tuning(NamedTuple):
     ll128_share: float
     simple_setup_us: float
     simple_step_us: float
-    simple_share: float
     # The share of its memory's peak rate at which a card copies its own chunk.
     own_chunk_share: float
     # Sends straight to each peer: the hops of a small and of a large one, and each further peer's.

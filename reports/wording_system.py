@@ -18,7 +18,9 @@ def headline(report: ReportData, system: SystemReport) -> Iterator[tuple[str, st
     text = f"{system.name}: {cards}" + f" in {system.nodes:,} nodes" * (system.nodes > 1)
     yield (
         "System",
-        text + f"; only card {system.simulated[0].rank:,} is simulated" * (len(system.simulated) == 1 < system.cards),
+        text
+        + f"; only card {system.simulated[0].rank:,} is simulated"
+        * (len(system.simulated) == 1 < system.cards),
     )
     if system.communication_us:
         share = system.exposed_us / (report.latency_us or 1)

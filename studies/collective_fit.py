@@ -29,7 +29,7 @@ _START = Tuning(
     nvlink_efficiency=0.8,
     xpulink_us=1.5,
     xpulink_efficiency=0.85,
-    pcie_us=1.3,
+    pcie_us=1,
     pcie_efficiency=0.92,
     network_us=5,
     network_efficiency=0.75,
@@ -39,7 +39,6 @@ _START = Tuning(
     ll128_share=0.87,
     simple_setup_us=25,
     simple_step_us=2.5,
-    simple_share=0.95,
     own_chunk_share=0.5,
     direct_ll_hops=2,
     direct_ll_share=0.1,
@@ -53,11 +52,11 @@ _START = Tuning(
 )._asdict()
 _MACHINE_START = {"efficiency": 0.5, "latency": 2.0}
 # How hard a figure's logarithm is pulled to its start, beside one row's error.
-_PULL = {"all": 0.05, "architecture": 0.25, "machine": 0.01}
+_PULL = {"all": 0.3, "architecture": 0.25, "machine": 0.01}
 # The figures of all cards are found first, with the architectures held this close to them.
 _FIRST_PULL = _PULL | {"architecture": 1.0}
-# Errors beyond about this count less than their squares.
-_SCALE = 0.05
+# Errors beyond about this count ever less, so that one noisy machine cannot bend shared figures.
+_SCALE = 0.1
 _STEP = 1e-6
 
 # A scope of `_PULL`, the name of the architecture or the system in it, and a figure.
@@ -169,7 +168,7 @@ def _solve(
     def residuals(points: Array) -> Array:
         offsets = start | dict(zip(keys, points.T[:, :, None], strict=True))
         errors = np.log(np.concatenate([each.predict(offsets) for each in series], 1) / measured)
-        softened = np.sign(errors) * _SCALE * np.sqrt(2 * np.hypot(1, errors / _SCALE) - 2)
+        softened = np.sign(errors) * _SCALE * np.sqrt(np.log1p((errors / _SCALE) ** 2))
         return np.concatenate([softened, points * pull], 1)
 
     def jacobian(point: Array) -> Array:

@@ -80,24 +80,23 @@ def system_for(row: Row, spec: DeviceSpec, folder: Path, as_measured: bool = Tru
             f"links.{each}.bandwidth": f"{rate} B/s" for each in ("pcie", "sockets") if rate
         }
     elif (kind := _LINKS[link][0]) and all(each.kind != kind for each in usual.links.values()):
-        name = _LINKS[link][1]
-        stated = _stated_rate(spec.name, folder)
-        links = _system(Same(spec), name).links
-        overrides = {f"links.{k}.bandwidth": stated for k in links if links[k].kind == kind}
+        # A card with GDDR has room for one bridge, and one with HBM for three.
+        name = "a40-pairs" if (kind, spec.gm.technology) == ("nvlink", "gddr") else _LINKS[link][1]
+        if stated := _stated_rate(spec.name, folder):
+            links = _system(Same(spec), name).links
+            overrides = {f"links.{k}.bandwidth": stated for k in links if links[k].kind == kind}
     per_node = max(usual.cards_per_node, row.integer("cards") // nodes)
     return _system(Same(spec), name, *overrides.items(), nodes=nodes, cards_per_node=per_node)
 
 
-def _stated_rate(device: str, folder: Path) -> str:
+def _stated_rate(device: str, folder: Path) -> str | None:
     """A card whose usual system lacks a link has its rate in the table of devices, if anywhere."""
     if (table := folder / "devices.csv").is_file():
         header, records = read_records(table)
         for values in (by_column(header, cells) for _, cells in records):
             if values.get("device", "").lower() == device.lower() and values.get("link_gb_per_s"):
                 return f"{values['link_gb_per_s']} GB/s"
-    raise InvalidArgument(
-        f"The rate of this link on {device} is not known; give link_gb_per_s in devices.csv."
-    )
+    return None
 
 
 @lru_cache(maxsize=64)

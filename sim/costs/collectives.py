@@ -22,6 +22,8 @@ _MOST_SHOT_BYTES = 8 * 2**20
 _ONE_SHOT_BYTES = {2: _MOST_SHOT_BYTES + 1, 4: 512 * 2**10, 6: 256 * 2**10, 8: 256 * 2**10}
 # The share of a card's compute units that a library's kernel holds while it runs. It is assumed.
 _UNITS_HELD = 0.125
+# The share of a protocol's bytes that is data, and not flags.
+_PAYLOAD = {"LL": 4 / 8, "LL128": 120 / 128}
 
 
 class Plan(NamedTuple):
@@ -108,10 +110,14 @@ def _hop(leg: Leg, tuning: Tuning) -> Num:
     return _fitted(leg, tuning, "us") * 1e-6 if leg.latency is None else leg.latency
 
 
-def _sending(group: Group, tuning: Tuning, sent: dict[str, Num], share: Num) -> dict[str, Num]:
+def _sending(
+    group: Group, tuning: Tuning, sent: dict[str, Num], protocol: str, nvlink_share: Num = 1.0
+) -> dict[str, Num]:
+    """A kernel that checks flags cannot fill an NVLink. On slower links only the flags are lost."""
     seconds = {}
     for leg in group.legs:
         usual = _fitted(leg, tuning, "efficiency") if leg.efficiency is None else leg.efficiency
+        share = nvlink_share if leg.kind in ("nvlink", "nvswitch") else _PAYLOAD.get(protocol, 1.0)
         seconds[leg.name] = sent[leg.name] / (leg.bandwidth * usual * share)
     return seconds
 
@@ -133,18 +139,18 @@ def _pipelined(work: Collective, tuning: Tuning) -> Iterator[Plan]:
         algorithms["tree"] = ceil(cards / nodes) - 1, ceil(log2(nodes)), tree
     protocols = {
         "LL": (0.0, 0.0, tuning.ll_share),
-        "Simple": (tuning.simple_setup_us, tuning.simple_step_us, tuning.simple_share),
+        "Simple": (tuning.simple_setup_us, tuning.simple_step_us, 1.0),
     }
     if not local or local.kind != "pcie":  # PCIe may split a line, and so part it from its flag
         protocols["LL128"] = tuning.ll128_setup_us, tuning.ll128_step_us, tuning.ll128_share
     for algorithm, (within, between, sent) in algorithms.items():
         for protocol, (setup_us, step_us, share) in protocols.items():
             hops = within * near + between * far + (within + between) * step_us * 1e-6
-            latency, sending = setup_us * 1e-6 + passes * hops, _sending(group, tuning, sent, share)
-            yield Plan(algorithm, protocol, startup, latency, sent, sending)
+            sending = _sending(group, tuning, sent, protocol, share)
+            yield Plan(algorithm, protocol, startup, setup_us * 1e-6 + passes * hops, sent, sending)
     if work.op == "all_reduce" and local and local.reduces and local.parts > 2 and not network:
         sent = {local.name: nbytes * (1 + 1 / cards)}
-        sending = _sending(group, tuning, sent, tuning.switch_share)
+        sending = _sending(group, tuning, sent, "Simple", tuning.switch_share)
         yield Plan("switch", "Simple", startup, near * tuning.switch_hops, sent, sending)
 
 
@@ -163,7 +169,7 @@ def _direct(work: Collective, tuning: Tuning) -> Iterator[Plan]:
         ("LL", tuning.direct_ll_hops, tuning.direct_ll_share),
         ("Simple", tuning.direct_hops, 1.0),
     ):
-        sending = _sending(group, tuning, sent, share)
+        sending = _sending(group, tuning, sent, protocol, share)
         yield Plan("direct", protocol, tuning.startup_us * 1e-6, hop * hops + peers, sent, sending)
 
 
@@ -185,6 +191,6 @@ def _shots(work: Collective, tuning: Tuning, card: DeviceSpec) -> Iterator[Plan]
     ):
         sent = {leg.name: nbytes * copies for leg in group.legs}
         loading = nbytes * copies / (tuning.shot_bytes_per_cycle * card.clock)
-        on_links = _sending(group, tuning, sent, 1.0)
+        on_links = _sending(group, tuning, sent, "loads")
         sending = {name: np.maximum(loading, seconds) for name, seconds in on_links.items()}
         yield Plan(algorithm, "loads", us * 1e-6, np.where(applies, 0.0, np.inf), sent, sending)

@@ -34,12 +34,13 @@ def test_a_row_is_predicted_as_an_estimate_is_and_its_measurement_is_not_read(xp
 def test_a_rows_link_sets_its_rate_and_an_unknown_one_is_left_blank(xpusim, tmp_path):
     rows = (
         f"rtx-pro-6000,float16,nccl,send_recv,2,1,{link},4800000000,1"
-        for link in ("pcie4", "pcie5", "carrier pigeon", "nvswitch")
+        for link in ("pcie4", "pcie5", "nvswitch", "carrier pigeon")
     )
-    (fourth, fifth, *unknown), out = predictions(xpusim, tmp_path, *rows)
+    (fourth, fifth, switched, unknown), out = predictions(xpusim, tmp_path, *rows)
     assert (fourth, fifth) == pytest.approx((200_000, 100_000), rel=0.1)
-    assert np.isnan(unknown).all()
-    assert "give link_gb_per_s in devices.csv" in " ".join(out.split())
+    assert 4800 / 0.3 < switched < 4800 / 0.2  # an A100's 300 GB/s, as no rate is stated
+    assert np.isnan(unknown)
+    assert "There is no link 'carrier pigeon'" in " ".join(out.split())
 
 
 def test_the_built_in_figures_are_the_fit_and_score_within_the_target(shared):
