@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from numbers import Integral
 from pathlib import Path
@@ -15,6 +15,7 @@ from xpusim.configs.files import (
     BUILTIN,
     MAX_EXTENDS,
     SpecFile,
+    builtin_names,
     expand_home,
     flatten,
     read_file,
@@ -68,7 +69,12 @@ def load_system(
         raise SpecError(f'{label}: card: is missing; give --device, or set card = "h100-sxm"')
     values["card"] = spec or _card(str(values["card"]))
     whole = _validated(values, origins, label)
-    _check_wires(whole, label)
+    _check_links(whole, label, {*own, *given})
+    if cards is not None and "nodes" in given and cards != whole.cards:
+        raise SpecError(
+            f"{whole.nodes:,} nodes of {label} hold {whole.cards:,} cards, not {cards}. Leave out "
+            "the number of cards, or set cards_per_node as well."
+        )
     return _checked(whole if cards is None else _resized(whole, cards, label), label)
 
 
@@ -91,6 +97,10 @@ def _locate(name: str, folder: Path, child: Path | None) -> Path:
         return SYSTEMS / f"{known}.toml"
     if name.lower().endswith(".toml") or os.sep in name:
         raise SpecError(f"there is no system file {path}")
+    if known in builtin_names():
+        raise SpecError(
+            f"{known} is one device, and not a system. Give it as --device, or as a system's card."
+        )
     raise SpecError(f"unknown system '{name}'. {suggest(name, system_names())}")
 
 
@@ -116,9 +126,11 @@ def named_card(files: Sequence[SpecFile]) -> str | None:
 def _validated(values: dict[str, Any], origins: dict[str, Provenance], label: str) -> SystemSpec:
     if str(values.pop("kind", "system")).strip().lower() != "system":
         raise SpecError(f"{label}: describes one device, and not a system; give it as --device")
-    for key, value in values.items():
+    for key in values:
         table, _, rest = key.partition(".")
         name, _, field = rest.partition(".")
+        if key == "cards":
+            raise SpecError(f"{label}: cards: unknown key. Give cards_per_node and nodes.")
         if table != "links" and key not in _KEYS:
             raise SpecError(f"{label}: {key}: unknown key. {suggest(key, [*_KEYS, 'links'])}")
         if table != "links":
@@ -132,8 +144,6 @@ def _validated(values: dict[str, Any], origins: dict[str, Provenance], label: st
                 f"{label}: links.{name}: a link's name is letters and digits, and is not that of a "
                 "memory or an engine; call it fabric, for example"
             )
-        if field == "kind":
-            values[key] = str(value).strip().lower()
     try:
         return SystemSpec.model_validate(nest(values) | {"origins": origins})
     except ValidationError as error:
@@ -148,9 +158,10 @@ def _validated(values: dict[str, Any], origins: dict[str, Provenance], label: st
 def _resized(system: SystemSpec, cards: int, label: str) -> SystemSpec:
     if isinstance(cards, bool) or not isinstance(cards, Integral) or cards < 1:
         raise SpecError(f"{cards!r} cards is impossible; give a whole number, from 1.")
+    _check_size(int(cards), label)
     full = system.cards_per_node
     nodes, spare = divmod(int(cards), full)
-    if nodes and spare and cards <= MAX_CARDS:
+    if nodes and spare:
         raise SpecError(
             f"{cards:,} cards do not fill whole nodes of {label}, which hold {full} each. The "
             f"nearest that would work are {nodes * full:,} and {(nodes + 1) * full:,}."
@@ -161,8 +172,7 @@ def _resized(system: SystemSpec, cards: int, label: str) -> SystemSpec:
 def _checked(system: SystemSpec, label: str) -> SystemSpec:
     """Refuse a topology in which some cards could not reach each other."""
     per_node = system.cards_per_node
-    if system.cards > MAX_CARDS:
-        raise SpecError(f"{label}: {system.cards:,} cards are too many; the most is {MAX_CARDS:,}")
+    _check_size(system.cards, label)
     networks = [name for name, link in system.links.items() if link.kind == "network"]
     if len(networks) > 1:
         raise SpecError(f"{label}: links: {' and '.join(networks)} are both networks; keep one")
@@ -175,9 +185,21 @@ def _checked(system: SystemSpec, label: str) -> SystemSpec:
     return system
 
 
-def _check_wires(system: SystemSpec, label: str) -> None:
+def _check_size(cards: int, label: str) -> None:
+    if cards > MAX_CARDS:
+        raise SpecError(f"{label}: {cards:,} cards are too many; the most is {MAX_CARDS:,}")
+
+
+def _check_links(system: SystemSpec, label: str, own_keys: Container[str]) -> None:
+    """A built-in link may be wider than the node that a user has made of its board."""
     for name, link in system.links.items():
         span = link.cards or system.cards_per_node
+        if span > system.cards_per_node and f"links.{name}.cards" in own_keys:
+            raise SpecError(
+                f"{label}: links.{name}.cards: only a network leaves a node, which holds "
+                f"{system.cards_per_node} cards. Make it {system.cards_per_node}, or set "
+                f"cards_per_node = {span}"
+            )
         for first, second in link.wires:
             if first == second or max(first, second) >= span:
                 raise SpecError(

@@ -3,16 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
-from xpusim.configs.errors import SpecError
+from xpusim.configs.errors import SpecError, suggest
 from xpusim.configs.fields import Bandwidth, Count, Duration, Fraction, Section
 from xpusim.configs.groups import Group, Leg, LinkKind, name_ranks
 from xpusim.configs.specs import AcceleratorSpec, DeviceSpec, Provenance
 
 MAX_CARDS = 2**17
+_NETWORKS = ("infiniband", "ib", "ethernet", "roce", "efa", "rdma")
 
 
 class Link(Section):
@@ -34,6 +35,22 @@ class Link(Section):
     """The seconds of one hop; by default those fitted for its kind."""
     efficiency: Fraction | None = None
     """The share of `bandwidth` that a large message gets; by default that fitted for its kind."""
+
+    @field_validator("kind", mode="before")
+    @classmethod
+    def _is_a_kind(cls, given: object) -> str:
+        if (kind := str(given).strip().lower()) not in get_args(LinkKind):
+            nearest = suggest("network" if kind in _NETWORKS else kind, get_args(LinkKind))
+            raise ValueError(f"there is no link of kind '{given}'. {nearest}")
+        return kind
+
+    @field_validator("wires", mode="before")
+    @classmethod
+    def _are_pairs(cls, given: object) -> object:
+        pairs = given if isinstance(given, list | tuple) else [given]
+        if not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+            raise ValueError("give a pair of cards for each wire, as in [[0, 1], [1, 2], [2, 0]]")
+        return given
 
     @model_validator(mode="after")
     def _suits_its_kind(self) -> Self:
@@ -164,9 +181,16 @@ class SystemSpec(Section):
                 share = link.wires_within([place % span for place in places]) / ports
             if share:
                 return self._leg(name, len(places), share, share)
+        reasons = [
+            f"{name} has no ring of wires through them"
+            if link.wires and len(places) <= (link.cards or MAX_CARDS)
+            else f"{name} joins only {link.cards} at a time"
+            for name, link in inside.items()
+        ]
         raise SpecError(
-            f"{self.name}: no link joins cards {name_ranks(places)} of a node. Add one that joins "
-            'the whole node, as in links.pcie = { kind = "pcie" }'
+            f"{self.name}: no link joins cards {name_ranks(places)} of a node"
+            + f", since {' and '.join(reasons)}" * bool(reasons)
+            + '. Add one that joins the whole node, as in links.bus = { kind = "pcie" }'
         )
 
     def _network_leg(self, nodes: int, layouts: Iterable[Sequence[int]], among_others: bool) -> Leg:

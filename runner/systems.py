@@ -3,17 +3,20 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from xpusim.configs import DeviceSpec, SystemSpec, load_system
+from xpusim.configs import DeviceSpec, SpecError, SystemSpec, load_system
 from xpusim.configs.files import flatten
 from xpusim.configs.system_files import named_card, system_chain
 from xpusim.runner.options import Options
 
 # Overrides with this before their keys are the system's, and the rest are its card's.
 _PREFIX = "system."
+_OWN_KEYS = ("links", "nodes", "cards_per_node")
 
 
 def card_overrides(options: Options) -> Mapping[str, object]:
     given = flatten(options.get("overrides") or {})
+    for key in (key for key in given if key.partition(".")[0] in _OWN_KEYS):
+        raise SpecError(f"override: {key}: belongs to the system; write it as {_PREFIX}{key}")
     return {key: value for key, value in given.items() if not key.startswith(_PREFIX)}
 
 

@@ -5,9 +5,12 @@ from xpusim.memory.buffer import Region
 from xpusim.memory.errors import InvalidArgument
 from xpusim.numerics.collectives import REDUCTIONS
 
+_OTHER_NAMES = {"mean": "avg", "add": "sum", "product": "prod"}
+
 
 def check_reduction(reduction: str) -> str:
-    if (known := str(reduction).strip().lower()) not in REDUCTIONS:
+    known = str(reduction).strip().lower()
+    if (known := _OTHER_NAMES.get(known, known)) not in REDUCTIONS:
         raise InvalidArgument(f"There is no reduction '{reduction}'. {suggest(known, REDUCTIONS)}")
     return known
 

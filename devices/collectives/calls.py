@@ -69,7 +69,8 @@ class CollectiveCall:
             words.append(f"by {self.reduction}")
         if self.peer is not None:
             words.append(f"{'to' if self.name == 'send' else 'from'} rank {self.peer}")
-        if list(self.team.group.ranks) != list(range(self.team.group.size)):
+        system = self.ctx.device.system.spec
+        if system and list(self.team.group.ranks) != list(range(system.cards)):
             words.append(f"among cards {self.team.group}")
         return " ".join([*words, *([f"at {self.origin.site}"] if self.origin.site else [])])
 

@@ -88,9 +88,11 @@ class Symbolizer:
         tool.stdout.readline()
         while (function := tool.stdout.readline()) and not function.startswith("0x"):
             if place := _PLACE.fullmatch(tool.stdout.readline().rstrip("\n")):
-                file = os.path.normpath(place["file"])
-                if not (_SYSTEM.match(file) or os.path.realpath(file).startswith(self._libraries)):
-                    frames.append(Frame(shown_path(file), int(place["line"]), _bare_name(function)))
+                file, name = os.path.normpath(place["file"]), _bare_name(function)
+                in_library = os.path.realpath(file).startswith(self._libraries)
+                # addr2line may put a template of the standard library in the file that uses it.
+                if not (in_library or _SYSTEM.match(file) or name.startswith("std::")):
+                    frames.append(Frame(shown_path(file), int(place["line"]), name))
         tool.stdout.readline()
         tool.stdout.readline()
         return frames

@@ -88,6 +88,14 @@ def test_a_users_card_and_system_extend_the_built_in_ones(tmp_path):
         ("", 'links.a.kind = "pcie"', "cards_per_node: is missing"),
         ("", "schema_version = 2", "reads version 1"),
         ("", 'kind = "gpu"', "give it as --device"),
+        ("--system h100-sxm", None, "is one device"),
+        ("--set links.nvlink.latency=1us", None, "write it as system.links.nvlink.latency"),
+        ("--cards 8 --set system.nodes=2", None, "hold 16 cards, not 8"),
+        ("", "cards = 8", "Give cards_per_node and nodes"),
+        ("", 'cards_per_node = 2\nlinks.a.kind = "InfiniBand"', "Did you mean 'network'?"),
+        ("", 'cards_per_node = 2\nlinks.a = {kind = "pcie", cards = 72}', "cards_per_node = 72"),
+        ("", 'cards_per_node = 2\nlinks.a = {kind = "pcie", wires = [0, 1]}', "a pair of cards"),
+        ("", 'cards_per_node = 3\nlinks.a = {kind = "pcie", wires = [[0, 1], [1, 2]]}', "no ring"),
     ],
 )
 def test_an_impossible_system_is_refused_with_the_fix(xpusim, tmp_path, arguments, text, said):
@@ -103,3 +111,8 @@ def test_an_impossible_system_is_refused_with_the_fix(xpusim, tmp_path, argument
 def test_a_system_is_not_taken_for_a_device():
     with pytest.raises(SpecError, match="give it as --system"):
         load_spec(SAMPLE)
+
+
+@pytest.mark.parametrize("name", [n for n in system_names() if not n.startswith(("pcie", "meas"))])
+def test_a_built_in_board_comes_with_its_own_card(name):
+    assert load_system(system=name).card.host.system == name

@@ -10,6 +10,7 @@ from xpusim import devices, kernels, reports
 from xpusim.devices import FindingError, Kind
 
 REDUCE = {"sum": np.sum, "prod": np.prod, "max": np.max, "min": np.min, "avg": np.mean}
+REDUCE["mean"] = np.mean
 
 
 def inputs(cards, dtype="float32"):
@@ -135,6 +136,14 @@ def test_two_groups_in_opposite_orders_deadlock():
         devices.on_each_card(cards_of(2), rank)
 
 
+def test_a_finding_names_the_cards_of_a_subgroup():
+    def rank(comm):
+        (comm if comm.rank else comm.subgroup([0, 1])).all_reduce(comm.ctx.random(8))
+
+    with pytest.raises(FindingError, match=r"Rank 0: .* among cards 0, 1 at .*\nRanks 1, 2: "):
+        devices.on_each_card(cards_of(3), rank)
+
+
 def test_one_thread_that_does_not_group_its_calls_deadlocks_even_unchecked():
     first, _ = devices.communicators(cards_of(2, checks="off"))
     with pytest.raises(devices.ExecutionTimeout, match="Rank 1: no such call"):
@@ -202,7 +211,7 @@ def test_a_copy_to_a_peer_carries_values_and_is_waited_for():
         (lambda comm, x: comm.all_gather(x, x), "gives 14 of them"),
         (lambda comm, x: comm.all_to_all(x, x), "Pad them to 8"),
         (lambda comm, x: comm.send(x, 2), "no rank 2"),
-        (lambda comm, x: comm.all_reduce(x, reduction="mean"), "no reduction 'mean'"),
+        (lambda comm, x: comm.all_reduce(x, reduction="median"), "no reduction 'median'"),
         (lambda comm, x: comm.all_reduce(np.ones(7)), "NumPy array"),
         (lambda comm, x: devices.communicators([comm.ctx, devices.create("t4")]), "one system"),
     ],

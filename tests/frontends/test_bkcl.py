@@ -23,6 +23,7 @@ def marked():
 def test_a_scenario_has_exactly_its_marked_findings(execute, name, expected):
     done = execute("-d", "kunlun-p800", "--cards", 4, PROGRAM, name)
     assert (done.findings, done.status) == (expected, bool(expected)), done.err
+    assert ", in std::" not in done.err  # a thread's callers are the standard library's
     if name == "one_rank_has_another_count":
         ((_, line),) = expected
         message = done.report["findings"][0]["message"]
