@@ -14,7 +14,7 @@ LIBRARIES = ("auto", "nccl", "bkcl", "sglang")
 
 
 class Tuning(NamedTuple):
-    """Times are in microseconds. A `hops` multiplies a link's latency, and a `share` NVLink's rate."""
+    """Times are in microseconds. A `hops` scales a link's latency; a `share`, NVLink's rate."""
 
     # Starting the library's kernel, and seeing it end.
     startup_us: float
