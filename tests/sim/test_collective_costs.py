@@ -151,7 +151,7 @@ def test_a_run_costs_what_its_estimate_does_and_its_trace_moves_to_other_links()
 
 
 def test_every_view_shows_the_cards_and_links(xpusim, tmp_path):
-    views = "--json r.json --html r.html --trace t.json --csv r.csv".split()
+    views = ["--json", "r.json", "--html", "r.html", "--trace", "t.json", "--csv", "r.csv"]
     outcome = xpusim("estimate", STEP, "--cards", 16, "--attr", "layers=2", *views)
     assert "16 cards in 2 nodes" in outcome.out
     report = reports.load(tmp_path / "r.json")
@@ -170,5 +170,5 @@ def test_every_view_shows_the_cards_and_links(xpusim, tmp_path):
 
 def test_a_budget_of_memory_holds_for_every_card(xpusim, tmp_path):
     (tmp_path / "job.py").write_text("def main(ctx):\n    return ctx.cards[1].random(2**20)\n")
-    command = "estimate job.py -d t4 --cards 2 --max-memory".split()
+    command = ["estimate", "job.py", "-d", "t4", "--cards", "2", "--max-memory"]
     assert [xpusim(*command, f"gm={size}MiB").status for size in (3, 4)] == [1, 0]
