@@ -78,23 +78,30 @@ def _root(
 
 @app.command()
 def devices(
-    name: Annotated[str | None, typer.Argument(help="A built-in device or a TOML spec.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(help="A built-in device or system, or a TOML spec.")
+    ] = None,
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override the spec.")
     ] = None,
 ) -> None:
-    """List the devices, or show one spec with its sources."""
-    from xpusim.configs import SpecError, builtin_names, load_spec
+    """List the devices and the systems, or show one spec with its sources."""
+    from xpusim.configs import SpecError, builtin_names, load_spec, system_files
     from xpusim.reports import catalogue
     from xpusim.reports.console import make_console
     from xpusim.runner.values import pairs
 
-    if name is not None:
-        make_console().print(catalogue.device_details(load_spec(name, pairs("--set", settings))))
+    console, overrides = make_console(), pairs("--set", settings)
+    if name is not None and system_files.is_system(name):
+        own = {key.removeprefix("system."): value for key, value in overrides.items()}
+        console.print(catalogue.system_details(system_files.load_example(name, own)))
+    elif name is not None:
+        console.print(catalogue.device_details(load_spec(name, overrides)))
     elif settings:
         raise SpecError("--set needs a device: xpusim devices NAME --set KEY=VALUE")
     else:
-        make_console().print(catalogue.device_list(map(load_spec, builtin_names())))
+        console.print(catalogue.device_list(map(load_spec, builtin_names())), "")
+        console.print(catalogue.system_list(system_files.descriptions()))
 
 
 @app.command()

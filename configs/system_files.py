@@ -38,6 +38,15 @@ def system_names() -> tuple[str, ...]:
     return tuple(sorted(file.stem for file in SYSTEMS.glob("*.toml")))
 
 
+def is_system(name: str) -> bool:
+    """Whether a name or a file, which might be one device's, is a system's."""
+    try:
+        files = system_chain(name)
+    except SpecError:
+        return False
+    return any(str(file.values.get("kind")).strip().lower() == "system" for file in files)
+
+
 def load_system(
     card: str | Path | DeviceSpec | None = None,
     cards: int | None = None,
@@ -76,6 +85,20 @@ def load_system(
             "the number of cards, or set cards_per_node as well."
         )
     return _checked(whole if cards is None else _resized(whole, cards, label), label)
+
+
+def load_example(name: str, overrides: Mapping[str, object]) -> SystemSpec:
+    """A system to be shown. One that names no card gets the first whose usual system it is."""
+    card = None
+    if "card" not in overrides and not named_card(files := system_chain(name)):
+        names = {file.path.stem for file in files}
+        cards = (each for each in map(load_spec, builtin_names()) if each.kind != "cpu")
+        card = next((each for each in cards if each.host.system in names), None)
+    return load_system(card, system=name, overrides=overrides)
+
+
+def descriptions() -> dict[str, object]:
+    return {name: system_chain(name)[-1].values.get("description", "") for name in system_names()}
 
 
 def _card(card: str | Path | DeviceSpec) -> AcceleratorSpec:

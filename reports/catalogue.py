@@ -1,12 +1,12 @@
 """Terminal listings of devices and operators."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from inspect import Parameter, getdoc
 
 from rich.console import Group, RenderableType
 
-from xpusim.configs import DeviceSpec
+from xpusim.configs import DeviceSpec, SystemSpec
 from xpusim.configs.loader import coefficient_keys
 from xpusim.configs.units import BANDWIDTH, format_size
 from xpusim.kernels.registry import REGISTRY, Backend
@@ -29,6 +29,44 @@ def device_list(specs: Iterable[DeviceSpec]) -> RenderableType:
             ]
             for s in sorted(specs, key=lambda spec: order.index(spec.kind))
         ],
+    )
+
+
+def system_list(descriptions: Mapping[str, object]) -> RenderableType:
+    return table(["System", "Description"], [list(each) for each in descriptions.items()])
+
+
+def system_details(system: SystemSpec) -> RenderableType:
+    """Its links, and below them where each figure comes from."""
+    links = [
+        [
+            name,
+            link.kind,
+            BANDWIDTH.format(system.bandwidth_of(link)),
+            "the nodes"
+            if link.kind == "network"
+            else f"{link.cards or system.cards_per_node} cards",
+            link.cards_per_port,
+        ]
+        for name, link in system.links.items()
+    ]
+    keys = defaultdict(list)
+    for key, origin in system.origins.items():
+        if key.rpartition(".")[2] not in ("name", "description", "kind", "card", "measured"):
+            keys[f"{origin.basis}: {origin.note}"].append(key)
+    return Group(
+        plain(": ".join(filter(None, [system.name, system.description])), "bold"),
+        labelled(
+            [
+                ("Card", system.card.name),
+                ("Cards in a node", str(system.cards_per_node)),
+                ("Nodes", str(system.nodes)),
+            ]
+        ),
+        "",
+        table(["Link", "Kind", ">One way", "Joins", ">Cards on a port"], links),
+        "",
+        table(["Keys", "Basis"], [[", ".join(each), note] for note, each in keys.items()]),
     )
 
 

@@ -1,5 +1,6 @@
 """System specs: the built-in ones, the links that a group takes, and impossible topologies."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -116,3 +117,15 @@ def test_a_system_is_not_taken_for_a_device():
 @pytest.mark.parametrize("name", [n for n in system_names() if not n.startswith(("pcie", "meas"))])
 def test_a_built_in_board_comes_with_its_own_card(name):
     assert load_system(system=name).card.host.system == name
+
+
+@pytest.mark.parametrize("name", system_names())
+def test_devices_lists_and_shows_each_system(xpusim, name):
+    assert f"\n{name} " in xpusim("devices").out
+    assert re.search(r" [\d.]+ GB/s +8 cards", xpusim("devices", name).out)
+
+
+def test_devices_shows_a_system_of_ones_own(xpusim, tmp_path):
+    (tmp_path / "mine.toml").write_text('extends = "hgx-h100"\nnodes = 4\n')
+    shown = xpusim("devices", "mine.toml", "--set", "system.links.nvlink.bandwidth=100GB/s").out
+    assert re.search(r"Nodes +4\s.*nvswitch +100 GB/s +8 cards", shown, re.DOTALL)
