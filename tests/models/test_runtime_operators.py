@@ -112,6 +112,19 @@ def test_multi_head_attention(n):
     n.matches(outputs)
 
 
+@pytest.mark.parametrize("queries", [1, 3, 7])
+def test_causal_attention_with_another_number_of_keys(n, queries):
+    q, k, v = n.input(2, queries, 8), n.input(2, 5, 8), n.input(2, 5, 8)
+    past, bias = [n.input(2, 2, 4, 4) for _ in "kv"], n.input(2, 1, queries, 5)
+    attend, attrs = n.ms.MultiHeadAttention, {"num_heads": 2, "unidirectional": 1}
+    outputs = [
+        attend(q, k, v, None, None, bias, **attrs),
+        attend(q, *past, **attrs),
+        *attend(q, k, v, None, None, None, *past, outputs=3, **attrs),
+    ]
+    n.matches(outputs)
+
+
 def test_packed_operands_are_the_separate_ones(n):
     """ONNX Runtime takes them only on a GPU."""
     packed = n.noise(2, 3, 2, 3, 4)
@@ -122,13 +135,13 @@ def test_packed_operands_are_the_separate_ones(n):
     np.testing.assert_allclose(rest, [first] * 2, 1e-6)
 
 
-def grouped(n, count, held, lengths, packed=False, **attrs):
+def grouped(n, count, held, lengths, packed=False, positions=(), **attrs):
     batch = len(lengths)
     new = [n.input(batch, count, 16 * heads) for heads in ([8] if packed else [4, 2, 2])]
     past = [n.input(batch, 2, held, 16) for _ in "kv"]
     sizes = n.given(np.int32(lengths) - 1), np.int32(max(lengths))
     tables = list(n.noise(2, 12, 8)) if attrs.get("do_rotary") else []
-    operands = *new, *[None] * 2 * packed, *past, *sizes, *tables
+    operands = *new, *[None] * 2 * packed, *past, *sizes, *tables, *positions
     return n.ms.GroupQueryAttention(*operands, num_heads=4, kv_num_heads=2, outputs=3, **attrs)
 
 
@@ -156,6 +169,13 @@ def test_grouped_attention_updates_its_cache_in_place(n, held):
     report = n.estimate(outputs, XEON)
     assert report.model.activation_bytes < 1.1 * cache_bytes
     assert report.memory["gm"].written_bytes < 0.02 * cache_bytes
+
+
+@pytest.mark.parametrize("held", [0, 4])
+def test_given_positions_turn_a_prompt_and_later_tokens(n, held):
+    places = np.int64([[4, 2, 9], [0, 0, 1]])[: 1 if held else 2]
+    lengths = [held + 3] * len(places)
+    n.matches(grouped(n, 3, held, lengths, positions=[n.given(places)], do_rotary=1))
 
 
 def test_a_padded_prompt(n):

@@ -95,6 +95,9 @@ def group_query_attention(b: Builder, node: OnnxNode) -> tuple[Value, ...]:
         positions = node.optional(9)
         if is_prompt and positions is None:
             positions = _arange(b, 0, count)
+        elif is_prompt and positions:  # a prompt counts on from the very first of them
+            first = b.op("gather", b.reshape(positions, (-1,)), b.constant(0, int64), axis=0)
+            positions = b.op("add", first, _arange(b, 0, count))
         elif positions is None:
             positions = b.op("add", b.reshape(lengths, (batch, 1)), _arange(b, -count, 0))
         interleaved = bool(node.attrs.get("rotary_interleaved"))
@@ -160,19 +163,28 @@ def _attend(
     q, k, v = operands
     if cache:
         k, v = (b.op("concat", pair, axis=2) for pair in zip(cache, (k, v), strict=True))
+    queries, keys = (x.shape[2 if heads_first else 1] for x in (q, k))
+    causal, held = bool(node.attrs.get("unidirectional")), cache[0].shape[2] if cache else 0
+    if causal and held + queries < keys:
+        # ONNX Runtime hides nothing from the last query, so a lone one sees every key.
+        causal = False
+        if queries > 1:
+            last_seen = b.constant(np.r_[held : held + queries - 1, keys][:, None], int64)
+            seen = b.op("less_equal", _arange(b, 0, keys), last_seen)
+            bias = b.op("where", seen, bias or b.constant(0, q.dtype), b.constant(-np.inf, q.dtype))
     mask = bias
     if padding:
         # The penalty is finite, so a query that may see no key sees them all alike.
         penalty = node.attrs.get("mask_filter_value", -10000.0)
         if -penalty > LARGEST.get(q.dtype, np.inf):
             penalty = -mask_level(q.dtype)
-        seen = _seen(b, padding, q.shape[0], k.shape[2 if heads_first else 1])
+        seen = _seen(b, padding, q.shape[0], keys)
         mask = b.op("where", seen, b.constant(0, q.dtype), b.constant(penalty, q.dtype))
         mask = b.op("add", mask, bias) if bias else mask
     attrs = {
         "scale": node.attrs.get("scale") or None,
-        "causal": bool(node.attrs.get("unidirectional")),
-        "offset": cache[0].shape[2] if cache else 0,
+        "causal": causal,
+        "offset": held,
         "heads_first": heads_first,
     }
     out = b.op("flash_attention", q, k, v, mask, **attrs)
