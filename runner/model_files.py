@@ -12,6 +12,7 @@ from xpusim.devices import InvalidArgument
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.files import MappedFile, ModelFile, file_stamp, mapped, refuse_safetensors
 from xpusim.models.paddle.locations import is_paddles, program_of, weights_of
+from xpusim.runner.near_misses import refuse_near_miss
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -37,6 +38,7 @@ def forget_files() -> None:
 
 def files_of(path: Path) -> list[Path]:
     """A model's own file, and those of its weights."""
+    refuse_near_miss(path)
     if is_paddles(path):
         return [path, weights_of(path)] if path.suffix else _open_paddle(path).paths
     refuse_safetensors(path)
@@ -75,6 +77,7 @@ def _state(paths: Sequence[Path]) -> Hashable:
 
 def _open(source: Path | bytes) -> ModelFile:
     if isinstance(source, Path):
+        refuse_near_miss(source)
         if is_paddles(source):
             return _open_paddle(source)
         refuse_safetensors(source)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from xpusim.devices import Context, InvalidArgument
+from xpusim.devices import Context, InvalidArgument, NotFound
 from xpusim.kernels.dispatch import candidates, dispatch
 from xpusim.kernels.registry import REGISTRY
 from xpusim.kernels.signature import Signature
@@ -42,7 +42,13 @@ class Target(Protocol):
 class OperatorTarget:
     def __init__(self, name: str) -> None:
         self.name = name
-        table = REGISTRY.kernels(name)
+        try:
+            table = REGISTRY.kernels(name)
+        except NotFound:
+            from xpusim.runner.near_misses import refuse_near_miss
+
+            refuse_near_miss(Path(name))
+            raise
         self.usual_device: str | None = USUAL_DEVICE[next(iter(table)).backend.kind]
         self.repeatable = all(kernel.built_in for kernel in table.values())
 

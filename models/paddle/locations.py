@@ -20,6 +20,8 @@ def is_legacy(path: Path) -> bool:
 
 def program_of(path: Path) -> Path | None:
     """The program to name instead, if this file holds weights."""
+    if path.name.lower().endswith(f"{_WEIGHTS}.info"):  # the weights' names
+        path = path.with_suffix("")
     if path.name == _OLD_WEIGHTS[0]:
         return path.with_name(_OLD_PROGRAM)
     if path.suffix.lower() != _WEIGHTS:

@@ -240,6 +240,20 @@ def test_the_names_of_paddle_1(dense, tmp_path, program, weights):
     assert target_files(str(files[0])) == files
 
 
+@pytest.mark.parametrize(
+    "target", ["det_infer", "./det_infer/", "det_infer/model", "det_infer/model.pdiparams.info"]
+)
+def test_a_near_miss_is_told_the_file_to_name(dense, tmp_path, xpusim, target):
+    (folder := tmp_path / "det_infer").mkdir()
+    for path in (dense.path, dense.weights_path):
+        path.rename(folder / path.name)
+    for name in ("model.pdiparams.info", "labels.json"):
+        (folder / name).write_text("{}")
+    refusal = xpusim("estimate", target)
+    assert refusal.status == 2
+    assert refusal.err.strip().endswith("; name det_infer/model.pdmodel.")
+
+
 def test_a_file_for_each_weight(dense, tmp_path, xpusim):
     path = dense.path.rename(tmp_path / "__model__")
     for name, array in dense.weights.items():
@@ -359,7 +373,8 @@ print(json.dumps({
         (op, name)
         for op in RULES.keys() & paddles.keys()
         for name in (*chain(*RULES[op].inputs), *RULES[op].outputs, *RULES[op].renamed)
-        if name.strip("@*") not in (*paddles[op], "-")
+        if name.strip("@*=") not in (*paddles[op], "-")
     }
     # A rule may serve several operators, and older releases.
+    strangers -= {("multiclass_nms", name) for name in ("RoisNum", "Index", "NmsRoisNum")}
     assert {name for _, name in strangers} <= {"AxisTensor", "AxisTensorList", "target_tensor"}
