@@ -177,5 +177,10 @@ def _print_notes(notes: list[str], rigs: "Rigs") -> None:
             f"Taken to use the spec's own software stack (--host names another): "
             f"{', '.join(sorted(rigs.unknown_sources))}."
         )
+    if rigs.unknown_software:
+        notes.append(
+            "Taken to use the spec's quantised_library, as xpusim has no model of this software: "
+            f"{', '.join(sorted(rigs.unknown_software))}."
+        )
     for note in filter(None, notes):
         make_console().print(plain(note))

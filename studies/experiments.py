@@ -199,6 +199,7 @@ class Rigs:
         self, device: str | Path | DeviceSpec | None = None, stack: str | None = None
     ) -> None:
         self.unknown_sources: set[str] = set()
+        self.unknown_software: set[str] = set()
         self._device = device
         self._stack = stack
         self._cards: dict[tuple[Path, str], DeviceSpec] = {}
@@ -218,6 +219,8 @@ class Rigs:
         # Attention is timed on one set of tensors, even by a source that rotates its others.
         replays = row.family == "attention" and source in SOURCES
         library = quantised_layers.library_of(row)
+        if row.family == "quantised" and not (library or row.is_blank("software")):
+            self.unknown_software.add(row.text("software"))
         if (key := (folder, name, source, usual_stack, replays, library)) not in self._specs:
             base = load_spec(self._device) if self._device else _named_device(name, folder)
             stack, cache = SOURCES.get(source, (base.host.stack, base.cache))

@@ -73,7 +73,7 @@ POWER_TABLES: tuple[Schema, ...] = ("power", "epoch")
 KNOWN_COLUMNS = WHOLE_NUMBERS | {"source", "device", "dtype", "op", "model", "latency_us", "kind"}
 HOST_COPIES = ("host_to_device", "device_to_host")
 COLLECTIVES: tuple[str, ...] = get_args(CollectiveOp)
-_QUANTISED = re.compile(r"w\d+a\d+|(fp|int|float)[48]|(nv|mx)fp")
+_QUANTISED = re.compile(r"w\d+a|(fp|int|float)[48]|(nv|mx)fp")
 _GEMM_DEFAULTS = {"batch": "1", "trans_a": "0", "trans_b": "0"}
 
 

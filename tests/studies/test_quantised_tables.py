@@ -48,6 +48,14 @@ def test_a_library_is_known_in_any_version_and_the_latency_is_not_read(xpusim):
     assert old == new > 1.5 * other
 
 
+def test_unknown_software_and_formats_are_named(xpusim):
+    cases = ("fp8,vllm-0.9", "fp8,sglang-1", "fp8,", "w4afp8,sglang-1")
+    Path("layers.csv").write_text("\n".join([HEADER, *(f"graph,l4,{c},8,64,64,9" for c in cases)]))
+    said = " ".join(xpusim("validate", "layers.csv").out.split())
+    assert "no model of this software: vllm-0.9." in said
+    assert "no model of linear layers quantised as 'w4afp8'" in said
+
+
 def test_quantising_is_part_of_the_time_only_where_the_format_says_so(xpusim):
     rows = (f"graph,h100-sxm,{dtype},mine,65536,128,8192," for dtype in ("fp8", "w8a8"))
     with_quantising, alone = predicted(xpusim, *rows)
