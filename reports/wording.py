@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
+from itertools import count
 from typing import Literal
 
 from xpusim.configs.units import format_size
@@ -112,6 +113,15 @@ def remarks(report: ReportData, most: int) -> Iterator[tuple[str, str]]:
         names = ", ".join(others[:most]) + " and more" * (len(others) > most)
         notes.append(f"This device was not measured on {names} in these types and sizes.")
     for label, texts in (("Spill", spills), ("Advice", advice), ("Note", notes)):
-        yield from ((label, text) for text in texts[:most])
+        shown = _most_varied(texts, most) if texts is notes else texts[:most]
+        yield from ((label, text) for text in shown)
         if len(texts) > most:
             yield label, f"{len(texts) - most:,} more; --json has all."
+
+
+def _most_varied(texts: list[str], most: int) -> list[str]:
+    """So many, in order. Those that differ only in names and numbers do not crowd out the rest."""
+    seen: dict[str, Iterator[int]] = defaultdict(count)
+    repeats = [next(seen[re.sub(r"'[^']*'|\d+", "", text)]) for text in texts]
+    chosen = sorted(range(len(texts)), key=repeats.__getitem__)[:most]
+    return [texts[at] for at in sorted(chosen)]

@@ -81,13 +81,20 @@ class Dimensions:
             self.exported_batch = fixed
         flags = {name: self._missing(name) for name in names}
         if any(flags.values()):
-            shapes = (f"'{name}' is {_spelt(self._dims[name])}" for name in flags if flags[name])
+            shapes = (f"'{name}' is {self._described(name)}" for name in flags if flags[name])
             wanted = dict.fromkeys(flag for each in flags.values() for flag in each)
             raise InvalidArgument(
                 f"{self._model} leaves dimensions open: {'; '.join(shapes)}. Give "
                 f"{' '.join(wanted)}, or the inputs themselves with --inputs."
             )
         return {name: as_shape(map(self._size, self._dims[name] or ())) for name in flags}
+
+    def _described(self, name: str) -> str:
+        """A batch that the model fixes is not one of the open dimensions."""
+        dims = self._dims[name]
+        if dims and dims[0] == _BATCH and self._fixed_batch is not None:
+            dims = (self._sizes[_BATCH], *dims[1:])
+        return _spelt(dims)
 
     def _missing(self, name: str) -> list[str]:
         dims = self._dims[name]

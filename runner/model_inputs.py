@@ -31,7 +31,7 @@ def bind(
     # These come last, since the first input names the batch.
     declared = required | {name: declared[name] for name in given}
     absent = [name for name in required if name not in given]
-    if absent and not all(isinstance(each, Shaped) for each in inputs.values()):
+    if absent and not all(map(_leaves_others_open, inputs.values())):
         raise InvalidArgument(
             f"{model} lacks the input {', '.join(map(repr, absent))}; give it, or its --shape. "
             f"Names found: {', '.join(inputs)}."
@@ -62,6 +62,12 @@ def bind(
         stored = not isinstance(source, Shaped)
         values[name] = Value(name, shape, dtype, load, channels_last=name in last, stored=stored)
     return values
+
+
+def _leaves_others_open(source: Input) -> bool:
+    """Other data suggests a forgotten input, but a setting, such as a speed, is asked for alone."""
+    is_setting = isinstance(source, Stored) and source.named and len(source.shape) < 2
+    return is_setting or isinstance(source, Shaped)
 
 
 def invented(inputs: Iterable[Value]) -> list[str]:

@@ -93,7 +93,8 @@ def _names(report: ReportData, points: list[dict[str, Any]]) -> list[tuple[float
         launch = report.launches[point["launch"]]
         left, base = point["x"] + point["radius"] + 2, point["y"] + point["radius"] + 9
         if all(abs(left - x) > _LABEL_WIDTH or abs(base - y) > 13 for x, y, _ in names):
-            names.append((left, base, (launch.layer or launch.name)[-16:]))
+            name = launch.layer or launch.name
+            names.append((left, base, name if len(name) <= 16 else f"…{name[-15:]}"))
     return names
 
 

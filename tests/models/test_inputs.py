@@ -4,6 +4,7 @@ import io
 import json
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -117,6 +118,23 @@ def test_values_decide_shapes_and_other_widths_are_converted():
     assert runner.estimate(RESHAPE, inputs=inputs).outputs["y"].shape == [4, 3]
 
 
+@pytest.mark.parametrize("name", ["estimate", "run"])
+def test_the_input_that_is_asked_for_is_enough(xpusim, name):
+    assert "--input to=FILE.npy" in command(xpusim, RESHAPE, "", name).err
+    np.save("to.npy", [4, 3])
+    report = json.loads(command(xpusim, RESHAPE, "--input to=to.npy", name).out)
+    assert report["outputs"]["y"]["shape"] == [4, 3]
+    assert any("given for 'x'" in note for note in report["notes"]) == (name == "run")
+    np.save("x.npy", normal(2, 6))
+    assert "lacks the input 'to'" in command(xpusim, RESHAPE, "--input x=x.npy", name).err
+
+
+def test_a_fixed_batch_is_not_shown_as_open(xpusim):
+    assert (
+        "'ids' is [1, seq]. Give --dim seq=N," in command(xpusim, passing(ids=[1, "seq"]), "").err
+    )
+
+
 def test_a_shape_from_an_invented_mask_is_noted():
     nodes = [
         node("ReduceSum", ["mask"], ["length"], keepdims=0),
@@ -179,3 +197,22 @@ def test_progress_is_shown_during_one_long_step(monkeypatch, is_terminal, text):
     with progress.shown("nodes") as update:
         update(0, 7)
         assert seen.wait(60)
+
+
+def test_many_like_assumptions_do_not_hide_the_users_own(xpusim):
+    nodes = [node("NonZero", ["x"], [f"at{i}"], name=f"pick{i}") for i in range(15)]
+    nodes += [node("Neg", ["n"], ["length"]), node("Range", ["zero", "length", "one"], ["y"])]
+    outputs = ["y", *(f"at{i}" for i in range(15))]
+    inputs = {"x": [4], "n": ([], INT64)}
+    onnx.save(model(nodes, inputs, {"zero": 0, "one": 1}, outputs=outputs), "m.onnx")
+    shown = xpusim("estimate", "m.onnx", "--assume", "length=7").out
+    assert "'length' is 7, as --assume says" in shown
+    assert "For 'pick0'" in shown
+    assert "more; --json has all" in shown
+
+
+def test_the_page_marks_a_layers_name_that_it_shortens(xpusim):
+    relu = node("Relu", ["x"], ["y"], name="/features/7/Activation")
+    onnx.save(model([relu], {"x": [64, 64]}), "m.onnx")
+    xpusim("estimate", "m.onnx", "--html", "m.html")
+    assert ">…es/7/Activation</text>" in Path("m.html").read_text(encoding="utf-8")
