@@ -85,6 +85,13 @@ def test_pools(n, rank, last):
     assert_within_a_step(n, outputs)
 
 
+def test_convolution_and_max_pool_with_channels_last(n):
+    x = n.given(levels(n, "uint8", 2, 7, 6, 5)), *grid("uint8", 0.05)
+    weights = levels(n, "int8", 4, 5, 3, 3), *grid("int8", 0.01, 0)
+    out = n.ms.QLinearConv(*x, *weights, *grid("uint8", 0.2), channels_last=1, pads=[1, 0, 1, 0])
+    assert_within_a_step(n, [out, n.ms.NhwcMaxPool(out, kernel_shape=[2, 2], strides=[2, 1])])
+
+
 def test_qgemm(n):
     x = n.given(levels(n, "uint8", 8, 8)), *grid("uint8", 0.05)
     by_column = (

@@ -19,6 +19,7 @@ from xpusim import runner
 from xpusim.runner import Shaped
 from xpusim.studies.experiments import Rigs, experiment_for
 from xpusim.studies.measurements import read_tables
+from xpusim.studies.schemas import SERVING_TABLES
 from xpusim.studies.validation import predict
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -109,7 +110,7 @@ def measurements():
 
 
 def _predicted(table, row, rigs):
-    if row.family in ("model", "host_copy"):
+    if row.family in ("model", "host_copy", "collective", *SERVING_TABLES):
         (found,) = predict(replace(table, rows=[row]), rigs)
         return {"latency_us": found.predicted_us, "latency_range_us": [found.low_us, found.high_us]}
     return experiment_for(row).estimate(rigs.spec(row, table.path.parent))

@@ -10,9 +10,9 @@ from xpusim.models.builder import Builder
 from xpusim.models.graph import Value
 from xpusim.models.onnx.lowering import OnnxNode, lowers, normal_axis
 from xpusim.models.onnx.ops.convolution import SpatialAxis, planar_attrs, window_axes
-from xpusim.models.onnx.ops.pooling import average_pool
+from xpusim.models.onnx.ops.pooling import average_pool, max_pool
 from xpusim.models.onnx.ops.products import integer_product, scaled
-from xpusim.models.onnx.ops.quantisation import dequantize_linear, quantize_linear
+from xpusim.models.onnx.ops.quantisation import conv_integer, dequantize_linear, quantize_linear
 from xpusim.models.onnx.ops.runtime_attention import attend_to_projection
 
 _TO_FLOAT = "integer_matmul_to_float"
@@ -93,6 +93,21 @@ def qlinear_where(b: Builder, node: OnnxNode) -> Value:
     return b.op("where", node[0], *(_requantised(b, node, first, 7) for first in (1, 4)))
 
 
+@lowers("com.microsoft.QLinearConv")
+def qlinear_conv(b: Builder, node: OnnxNode) -> Value:
+    if not node.attrs.get("channels_last"):
+        return conv_integer(b, node)
+    inputs = [_channels_first(b, node[0]), *node.inputs[1:]]
+    return _channels_last(b, conv_integer(b, replace(node, inputs=inputs)))
+
+
+@lowers("com.microsoft.NhwcMaxPool")
+def nhwc_max_pool(b: Builder, node: OnnxNode) -> Value:
+    out = max_pool(b, replace(node, inputs=[_channels_first(b, node[0])]))
+    assert isinstance(out, Value)  # it has no output of indices
+    return _channels_last(b, out)
+
+
 @lowers("com.microsoft.QLinearGlobalAveragePool")
 def qlinear_global_average_pool(b: Builder, node: OnnxNode) -> Value:
     x, last = node[0], node.attrs.get("channels_last")
@@ -107,13 +122,13 @@ def qlinear_global_average_pool(b: Builder, node: OnnxNode) -> Value:
 @lowers("com.microsoft.QLinearAveragePool")
 def qlinear_average_pool(b: Builder, node: OnnxNode) -> Value:
     x, last = node[0], node.attrs.get("channels_last")
-    first = b.transpose(x, (0, x.ndim - 1, *range(1, x.ndim - 1))) if last else x
+    first = _channels_first(b, x) if last else x
     axes = window_axes(node, first, node.attrs["kernel_shape"])
     if len(axes) > 2:  # it takes a pass for each further axis, and must be rounded only once
         floats = b.op("dequantize_linear", first, node[1], node.optional(2))
         means = average_pool(b, replace(node, inputs=[floats]))
         out = b.op("quantize_linear", means, node[3], node.optional(4), dtype=x.dtype.name)
-        return b.transpose(out, (0, *range(2, x.ndim), 1)) if last else out
+        return _channels_last(b, out) if last else out
     rows, columns = [SpatialAxis(), *axes][-2:]
     row_axis = 1 if last else 2
     if len(axes) == 1:
@@ -129,6 +144,14 @@ def qlinear_average_pool(b: Builder, node: OnnxNode) -> Value:
         data_format=_format(node),
     )
     return b.reshape(out, out.shape[:row_axis] + out.shape[row_axis + (len(axes) == 1) :])
+
+
+def _channels_first(b: Builder, x: Value) -> Value:
+    return b.transpose(x, (0, x.ndim - 1, *range(1, x.ndim - 1)))
+
+
+def _channels_last(b: Builder, x: Value) -> Value:
+    return b.transpose(x, (0, *range(2, x.ndim), 1))
 
 
 def _float_product(
