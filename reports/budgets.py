@@ -12,8 +12,8 @@ from xpusim.reports.console import format_us
 from xpusim.reports.energy import format_joules
 from xpusim.reports.quantities import LARGEST
 from xpusim.reports.schema import BudgetReport, LevelReport, ReportData
-from xpusim.sim.machine import describe
 from xpusim.reports.wording import unprefixed
+from xpusim.sim.machine import describe
 
 Sizes: TypeAlias = Mapping[str, int | str]
 

@@ -40,10 +40,12 @@ def describe_energy(
         )
     total = sum(parts.values())
     parts[IDLE] = parts.pop(IDLE)
+    sending = max(own.sending_share for own in used.values())
+    specs = (trace.devices[number].spec for number in used)
     return EnergyReport(
         joules=joules(total),
         watts=_watts(total, seconds),
-        basis=energy_basis((trace.devices[number].spec for number in used), latency_basis),
+        basis=energy_basis(specs, latency_basis, sending),
         parts={name: joules(amount) for name, amount in parts.items() if amount},
         devices=devices,
     )

@@ -16,17 +16,21 @@ from xpusim.sim.trace import Trace
 from xpusim.sim.trust import Basis
 
 IDLE = "idle"
+# No measurement of power has a collective, so a run may spend only this share of its time in them.
+_NEGLIGIBLE_SENDING = 0.1
 
 
 class DeviceEnergy(NamedTuple):
     """One device over a run: its joules by part, and the seconds that its limit added.
 
     `overlap_saving` scales its launches' own joules, where together they would pass the limit.
+    `sending_share` is the part of the run in which it sends to other cards.
     """
 
     parts: dict[str, float]
     throttled_seconds: float
     overlap_saving: float
+    sending_share: float
 
     @property
     def joules(self) -> float:
@@ -34,7 +38,7 @@ class DeviceEnergy(NamedTuple):
 
 
 def work_parts(machine: Machine, cost: Cost) -> dict[str, float]:
-    """A launch's joules above the idle draw: those of `operations`, and of each level's bytes."""
+    """A launch's joules above the idle draw: those of `operations`, and by level or link."""
     parts = full_voltage_joules(machine, cost)
     saving = machine.power.voltage_saving(sum(parts.values()), cost.busy_seconds)
     return {name: joules * saving for name, joules in parts.items()}
@@ -55,10 +59,13 @@ def idle_watts(spec: DeviceSpec) -> float:
     return describe(spec).power.idle
 
 
-def energy_basis(specs: Iterable[DeviceSpec], latency_basis: Basis) -> Basis:
+def energy_basis(
+    specs: Iterable[DeviceSpec], latency_basis: Basis, sending_share: float = 0
+) -> Basis:
     """Never `validated`: power was scored on too few cards, and in other runs than the times."""
     fitted = all(spec.origin("energy.vector_cycle").basis == "fitted" for spec in specs)
-    return "extrapolated" if fitted and latency_basis != "assumed" else "assumed"
+    is_backed = fitted and latency_basis != "assumed" and sending_share <= _NEGLIGIBLE_SENDING
+    return "extrapolated" if is_backed else "assumed"
 
 
 def run_energy(trace: Trace, timeline: Timeline) -> dict[int, DeviceEnergy]:
@@ -72,19 +79,19 @@ def run_energy(trace: Trace, timeline: Timeline) -> dict[int, DeviceEnergy]:
         if is_host and not tasks:
             continue
         parts: dict[str, float] = defaultdict(float)
-        throttled = running = 0.0
+        throttled = running = sending = 0.0
         for priced in tasks:
             total = timeline.totals[priced]
             throttled += priced.cost.throttled_seconds * total.launches
             running += total.seconds
+            sending += total.seconds if priced.cost.sent_bytes else 0
             for name, joules in work_parts(machine, priced.cost).items():
                 parts[name] += joules * total.launches
         seconds = min(running, timeline.seconds) if is_host else timeline.seconds
         saving = machine.power.voltage_saving(sum(parts.values()), seconds)
         parts = {name: joules * saving for name, joules in parts.items()}
-        found[device] = DeviceEnergy(
-            parts | {IDLE: machine.power.idle * seconds}, throttled, saving
-        )
+        parts[IDLE] = machine.power.idle * seconds
+        found[device] = DeviceEnergy(parts, throttled, saving, sending / (seconds or 1))
     return found
 
 

@@ -10,13 +10,16 @@ OPERATIONS = "operations"
 
 
 def full_voltage_joules(machine: Machine, cost: Cost) -> dict[str, float]:
-    """Those of its operations, and of its bytes at each of the machine's own levels."""
+    """Those of its operations, and of its bytes at the machine's own levels and on each link."""
     moved = Counter(cost.read_bytes) + Counter(cost.written_bytes)
-    return {OPERATIONS: cost.engine_joules} | {
+    levels = {
         level: nbytes * machine.power.byte_joules(level == machine.main)
         for level, nbytes in moved.items()
         if level in machine.levels
     }
+    # Assumed: a byte that leaves the chip costs the same, whether for its memory or another card.
+    links = {link: nbytes * machine.power.gm_byte for link, nbytes in cost.sent_bytes.items()}
+    return {OPERATIONS: cost.engine_joules} | levels | links
 
 
 def within_limit(machine: Machine, cost: Cost) -> Cost:

@@ -133,3 +133,19 @@ def test_the_earlier_throttle_keys_set_the_same_model(tmp_path):
 )
 def test_only_a_gpus_energy_rests_on_a_fit(device, basis):
     assert report_of(device, product).energy.basis == basis
+
+
+@pytest.mark.parametrize(("products", "basis"), [(0, "assumed"), (20, "extrapolated")])
+def test_bytes_sent_to_other_cards_take_an_assumed_energy(products, basis):
+    spec = load_spec("h100-sxm", {"energy.gm_byte": "100 pJ", "power": None})
+    system = devices.create(spec, cards=2, values=False, checks="off")
+
+    def rank(comm):
+        for _ in range(products):
+            product(comm.ctx)
+        comm.all_gather(comm.ctx.empty((2**24,), "uint8"), comm.ctx.empty((2, 2**24), "uint8"))
+
+    devices.on_each_card(system.cards, rank)
+    energy = reports.summarize(system).energy
+    assert energy.parts["nvlink"] == pytest.approx(2 * 2**24 * 100e-12)
+    assert energy.basis == basis
