@@ -12,6 +12,7 @@ from xpusim.reports.schema import (
     joules,
     microseconds,
 )
+from xpusim.reports.schema_system import SystemReport
 from xpusim.sim.energy import IDLE, DeviceEnergy, energy_basis, idle_watts
 from xpusim.sim.memories import HOST_PREFIX
 from xpusim.sim.trace import Trace
@@ -85,9 +86,19 @@ def throttling(energy: EnergyReport, latency_us: float) -> str:
     return f"the power limit adds {format_us(most)} to {whose}"
 
 
-def headline(energy: EnergyReport, latency_us: float) -> Iterator[tuple[str, str]]:
+def cards_counted(system: SystemReport | None) -> str:
+    """Empty unless some of the system's cards were not simulated, and so are not in the energy."""
+    if not system or len(system.simulated) == system.cards:
+        return ""
+    return f" on {len(system.simulated):,} of the {system.cards:,} cards"
+
+
+def headline(
+    energy: EnergyReport, latency_us: float, system: SystemReport | None
+) -> Iterator[tuple[str, str]]:
     if energy.joules:
-        yield "Energy", f"{format_joules(energy.joules)}, at {mean_power(energy)} ({energy.basis})"
+        used = format_joules(energy.joules) + cards_counted(system)
+        yield "Energy", f"{used}, at {mean_power(energy)} ({energy.basis})"
     if slowed := throttling(energy, latency_us):
         yield "Throttled", slowed
 

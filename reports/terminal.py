@@ -118,7 +118,7 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
     yield "Latency", f"{format_us(report.latency_us)}, {report.cycles:,} cycles"
     yield "Range", f"{low} to {high} ({wording.basis(report)})"
     if report.energy:
-        yield from energy.headline(report.energy, report.latency_us)
+        yield from energy.headline(report.energy, report.latency_us, report.system)
     for budget in report.budgets:
         yield "Budget", plain(budget_text(budget), "" if budget.met else "bold red")
     if report.precision != "native":

@@ -75,3 +75,14 @@ def test_an_epoch_is_scored_by_its_watts_and_its_slowdown(xpusim):
     assert 90 < float(low["predicted_watts"]) <= 100 < float(high["predicted_watts"])
     assert float(low["predicted_us"]) > 1.2 * float(high["predicted_us"])
     assert unknown["predicted_watts"] == ""
+
+
+def test_energy_says_when_it_leaves_cards_out(xpusim):
+    script = Path(__file__).parents[2] / "examples" / "systems" / "data_parallel.py"
+    whole = xpusim("estimate", script, "-d", "h100-sxm", "--cards", "4", "--json", "r.json")
+    assert "over 4 devices" in whole.out and "of the 4 cards" not in whole.out
+    report = json.loads(Path("r.json").read_text())
+    report["system"]["cards"] = 64
+    Path("r.json").write_text(json.dumps(report))
+    assert "J on 4 of the 64 cards" in xpusim("report", "r.json", "--html", "r.html").out
+    assert "on 4 of the 64 cards" in Path("r.html").read_text()
