@@ -18,7 +18,8 @@ def rows_of(name):
 def test_every_form_has_the_same_joules(xpusim):
     forms = ("--json", "r.json", "--csv", "r.csv", "--trace", "t.json", "--html", "r.html")
     outcome = xpusim("estimate", *JOB, "--power-limit", "40W", *forms)
-    assert "of 40 W" in outcome.out and "the power limit adds" in outcome.out
+    assert "of 40 W" in outcome.out
+    assert "the power limit adds" in outcome.out
     report = json.loads(Path("r.json").read_text())
     joules = report["energy"]["joules"]
     assert joules == pytest.approx(40 * report["latency_us"] * 1e-6, rel=0.01)
@@ -42,7 +43,8 @@ def test_a_comparison_has_energy_only_if_both_reports_do(xpusim):
     xpusim("estimate", *JOB, "--set", "energy.idle=5W", "--set", "power=20W", "--json", "b.json")
     assert "mean power" in xpusim("compare", "a.json", "b.json").out
     old = xpusim("compare", RELEASED, "a.json")
-    assert old.status == 0 and "mean power" not in old.out
+    assert old.status == 0
+    assert "mean power" not in old.out
 
 
 def test_a_sweep_of_the_limit(xpusim):
@@ -60,8 +62,10 @@ def test_watts_are_predicted_without_the_measurements(xpusim):
     Path("p.csv").write_text(header + "".join(row.format(*each) for each in cells))
     outcome = xpusim("validate", "p.csv", "--predictions", "out")
     first, second, *unknown = (each["predicted_watts"] for each in rows_of("out/p.csv"))
-    assert first == second and float(first) == pytest.approx(400, rel=0.01)
-    assert unknown == ["", ""] and "Not predicted: 2 rows" in outcome.out + outcome.err
+    assert first == second
+    assert float(first) == pytest.approx(400, rel=0.01)
+    assert unknown == ["", ""]
+    assert "Not predicted: 2 rows" in outcome.out + outcome.err
 
 
 def test_an_epoch_is_scored_by_its_watts_and_its_slowdown(xpusim):
@@ -80,7 +84,8 @@ def test_an_epoch_is_scored_by_its_watts_and_its_slowdown(xpusim):
 def test_energy_says_when_it_leaves_cards_out(xpusim):
     script = Path(__file__).parents[2] / "examples" / "systems" / "data_parallel.py"
     whole = xpusim("estimate", script, "-d", "h100-sxm", "--cards", "4", "--json", "r.json")
-    assert "over 4 devices" in whole.out and "of the 4 cards" not in whole.out
+    assert "over 4 devices" in whole.out
+    assert "of the 4 cards" not in whole.out
     report = json.loads(Path("r.json").read_text())
     report["system"]["cards"] = 64
     Path("r.json").write_text(json.dumps(report))

@@ -69,7 +69,8 @@ def test_a_lower_limit_slows_a_job_and_is_never_passed(device, work):
     limits = [load_spec(device).power * share for share in (1, 0.7, 0.5, 0.3)]
     runs = [report_of(device, work, power=limit) for limit in limits]
     times = [run.latency_us for run in runs]
-    assert times == sorted(times) and times[-1] > 1.5 * times[0]
+    assert times == sorted(times)
+    assert times[-1] > 1.5 * times[0]
     for run, limit in zip(runs, limits, strict=True):
         assert run.energy.joules / (run.latency_us * 1e-6) <= limit * 1.00001
 
@@ -79,7 +80,8 @@ def test_a_product_suffers_more_from_a_limit_than_a_pass_over_memory():
         report_of("h100-sxm", work, power=450).latency_us / report_of("h100-sxm", work).latency_us
         for work in (product, addition)
     ]
-    assert slowdowns[0] > 1.2 and slowdowns[1] < 1.02
+    assert slowdowns[0] > 1.2
+    assert slowdowns[1] < 1.02
 
 
 def test_overlapping_launches_share_the_limit_and_the_idle_draw():
