@@ -69,7 +69,8 @@ def test_a_lower_limit_slows_a_job_and_is_never_passed(device, work):
     limits = [load_spec(device).power * share for share in (1, 0.7, 0.5, 0.3)]
     runs = [report_of(device, work, power=limit) for limit in limits]
     times = [run.latency_us for run in runs]
-    assert times == sorted(times) and times[-1] > 1.5 * times[0]
+    assert times == sorted(times)
+    assert times[-1] > 1.5 * times[0]
     for run, limit in zip(runs, limits, strict=True):
         assert run.energy.joules / (run.latency_us * 1e-6) <= limit * 1.00001
 
@@ -79,7 +80,8 @@ def test_a_product_suffers_more_from_a_limit_than_a_pass_over_memory():
         report_of("h100-sxm", work, power=450).latency_us / report_of("h100-sxm", work).latency_us
         for work in (product, addition)
     ]
-    assert slowdowns[0] > 1.2 and slowdowns[1] < 1.02
+    assert slowdowns[0] > 1.2
+    assert slowdowns[1] < 1.02
 
 
 def test_overlapping_launches_share_the_limit_and_the_idle_draw():
@@ -133,3 +135,19 @@ def test_the_earlier_throttle_keys_set_the_same_model(tmp_path):
 )
 def test_only_a_gpus_energy_rests_on_a_fit(device, basis):
     assert report_of(device, product).energy.basis == basis
+
+
+@pytest.mark.parametrize(("products", "basis"), [(0, "assumed"), (20, "extrapolated")])
+def test_bytes_sent_to_other_cards_take_an_assumed_energy(products, basis):
+    spec = load_spec("h100-sxm", {"energy.gm_byte": "100 pJ", "power": None})
+    system = devices.create(spec, cards=2, values=False, checks="off")
+
+    def rank(comm):
+        for _ in range(products):
+            product(comm.ctx)
+        comm.all_gather(comm.ctx.empty((2**24,), "uint8"), comm.ctx.empty((2, 2**24), "uint8"))
+
+    devices.on_each_card(system.cards, rank)
+    energy = reports.summarize(system).energy
+    assert energy.parts["nvlink"] == pytest.approx(2 * 2**24 * 100e-12)
+    assert energy.basis == basis
