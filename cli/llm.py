@@ -82,7 +82,7 @@ def llm(
 
     from xpusim import runner
     from xpusim.configs.files import read_chain
-    from xpusim.models.llm.catalogue import config_path
+    from xpusim.models.llm.catalogue import config_files, config_path
     from xpusim.reports import serving_views
     from xpusim.reports.console import plain, show
     from xpusim.runner import outputs, systems, values
@@ -90,7 +90,8 @@ def llm(
 
     destinations = serving_destinations(json, html)
     specs = [file.path for file in read_chain(device)] if device else []
-    read = [config_path(model), *systems.files_of({"system": system}), *specs]
+    configs = config_files(path) if (path := config_path(model)) else []
+    read = [*configs, *systems.files_of({"system": system}), *specs]
     outputs.check_destinations(destinations.paths, filter(None, read))
     given["overrides"] = values.overrides(settings, None, None, power_limit)
     chosen = cast(Any, {name: given[name] for name in ServingOptions.__annotations__})

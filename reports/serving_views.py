@@ -72,7 +72,7 @@ def _capacity(report: ServingData) -> Iterator[tuple[str, str]]:
         yield "Largest batch", f"{memory.largest_batch:,} of {tokens:,} tokens"
     if memory.largest_context:
         context = f"{memory.largest_context:,} tokens"
-        context += ", the config's limit" * (memory.context_bound_by == "model")
+        context += ", the model's limit" * (memory.context_bound_by == "model")
         if memory.largest_context_of_batch < memory.largest_context:
             at_once = load.concurrency or load.requests
             context += f"; {memory.largest_context_of_batch:,} for each of {at_once:,}"

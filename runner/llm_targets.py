@@ -21,6 +21,15 @@ def llm_config(target: str) -> Path | None:
     return None
 
 
+def llm_files(target: str) -> list[Path]:
+    """All that is read for it, the config first; none for another kind of target."""
+    if not (config := llm_config(target)):
+        return []
+    from xpusim.models.llm.catalogue import config_files
+
+    return config_files(config)
+
+
 def is_builtin_llm(target: str) -> bool:
     from xpusim.models.llm.catalogue import builtin_name
 

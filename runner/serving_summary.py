@@ -218,9 +218,11 @@ def _notes(
         )
     if decoder.max_context and workload.most_tokens >= decoder.max_context:
         notes.append(
-            f"A request has up to {workload.most_tokens + 1:,} tokens, and the config allows "
+            f"A request has up to {workload.most_tokens + 1:,} tokens, and the model allows "
             f"{decoder.max_context:,}; a server would refuse it."
         )
+    if not decoder.max_context and memory.largest_context:
+        notes.append("The largest context is what memory holds; the model's own limit is not known.")
     if (copies := deployment.parallelism.tensor // decoder.kv_heads) > 1 and not decoder.latent:
         notes.append(
             f"There are fewer key-value heads than cards, so each is cached {copies} times."

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -17,8 +18,10 @@ from xpusim.models.llm.families import FAMILIES, family_name
 from xpusim.models.llm.formats import quantisation_named
 
 CONFIG_NAME = "config.json"
+# NVIDIA's ModelOpt leaves the config as it was, and says in this file how it quantised the model.
+_QUANTISATION_NAME = "hf_quant_config.json"
 MAX_CONFIG_BYTES = 2**24
-# Models whose layers the table's columns cannot describe.
+# The `configs` of models that the table lacks, the `contexts` of those in it, and `aliases`.
 _CONFIGS = BUILTIN / "models" / "llm_configs.json"
 
 
@@ -29,14 +32,14 @@ def _table() -> dict[str, dict[str, str]]:
 
 
 @cache
-def _configs() -> dict[str, dict[str, Any]]:
-    configs: dict[str, dict[str, Any]] = json.loads(_CONFIGS.read_bytes())
-    return configs
+def _listed(part: str) -> dict[str, Any]:
+    listed: dict[str, Any] = json.loads(_CONFIGS.read_bytes())[part]
+    return listed
 
 
 def builtin_models() -> list[str]:
     decoders = (name for name, row in _table().items() if row["family"] in FAMILIES)
-    return sorted([*decoders, *_configs()])
+    return sorted([*decoders, *_listed("configs"), *_listed("aliases")])
 
 
 def config_path(model: str | Path) -> Path | None:
@@ -50,32 +53,52 @@ def config_path(model: str | Path) -> Path | None:
         return None
 
 
+def config_files(config: Path) -> list[Path]:
+    """A config, and then the file beside it that gives its quantisation, if there is one."""
+    beside = config.with_name(_QUANTISATION_NAME)
+    return [config, beside] if config.name == CONFIG_NAME and beside.is_file() else [config]
+
+
 def builtin_name(model: str | Path) -> str | None:
     """A name on the Hugging Face hub will do, as in `meta-llama/Llama-3.1-8B-Instruct`."""
     name = str(model).strip().lower().rpartition("/")[2].removeprefix("meta-")
     for ending in ("-hf", "-v0.1", "-instruct", "-chat"):
         name = name.removesuffix(ending)
-    return name if name in _table() or name in _configs() else None
+    return name if name in _table() or name in builtin_models() else None
 
 
 def load_decoder(model: str | Path, reads_quantisation: bool = True) -> Decoder:
     if path := config_path(model):
-        config = _read(path)
-        name = path.absolute().parent.name if path.name == CONFIG_NAME else path.stem
+        config, *beside = map(_read, config_files(path))
+        if beside and not config.get("quantization_config"):
+            config["quantization_config"] = beside[0].get("quantization", beside[0])
         try:
-            return decoder_from(config, name, reads_quantisation)
+            return decoder_from(config, _name_of(path), reads_quantisation)
         except InvalidArgument as error:
             raise InvalidArgument(f"{path}: {error.args[0]}") from None
     if not (name := builtin_name(model) or ""):
         raise InvalidArgument(
             f"'{model}' is not a config.json, a folder or a built-in model. "
             + suggest(str(model).rpartition("/")[2], builtin_models())
+            + " For any other model, download its config.json and give that."
         )
-    if name in _configs():
-        return decoder_from(_configs()[name], name)
-    row = _table()[name]
+    shape = _listed("aliases").get(name, name)
+    if shape in _listed("configs"):
+        return decoder_from(_listed("configs")[shape], name)
+    row = _table()[shape]
     sizes = {key: int(text) for key, text in row.items() if text.isdecimal()}
-    return tabled_decoder(name, row["family"], sizes)
+    decoder = tabled_decoder(name, row["family"], sizes)
+    return replace(decoder, max_context=_listed("contexts").get(shape))
+
+
+def _name_of(path: Path) -> str:
+    """Hugging Face's cache keeps a config in `models--OWNER--NAME/snapshots/COMMIT`."""
+    if path.name != CONFIG_NAME:
+        return path.stem
+    folder = Path(os.path.abspath(path)).parent
+    if folder.parent.name == "snapshots" and folder.parents[1].name.startswith("models--"):
+        return folder.parents[1].name.rpartition("--")[2]
+    return folder.name
 
 
 def tabled_decoder(name: str, model_type: str, sizes: Mapping[str, int]) -> Decoder:

@@ -12,6 +12,7 @@ from xpusim.models.llm.families import FAMILIES, family_name
 
 MAX_LAYERS = 1024
 _WINDOWED = ("sliding_attention", "chunked_attention")
+_EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
 _RECURRENT = ("mamba", "ssm", "linear_", "state_size")
 
 
@@ -26,7 +27,7 @@ def decoder_from(config: Mapping[str, Any], name: str, reads_quantisation: bool 
         )
     if not (model_type := stated.text("model_type")):
         raise InvalidArgument("The key 'model_type' is missing; add it, as in \"llama\".")
-    family = family_name(model_type)
+    family = family_name(model_type, _likest_family(stated))
     keys = Keys({**FAMILIES[family].defaults, **stated.values})
     count = keys.count("num_hidden_layers", "n_layer", "n_layers", most=MAX_LAYERS)
     hidden = keys.count("hidden_size", "n_embd", "n_embed", "d_model")
@@ -59,6 +60,15 @@ def decoder_from(config: Mapping[str, Any], name: str, reads_quantisation: bool 
         has_fp8_cache(quantised),
         tuple(notes * bool(inner.values or outer.get("vision_config"))),
     )
+
+
+def _likest_family(keys: Keys) -> str:
+    if keys.get("kv_lora_rank"):
+        return "deepseek_v3"
+    if keys.get(*_EXPERT_COUNTS):
+        return "qwen3_moe" if keys.get("moe_intermediate_size") else "mixtral"
+    is_ungated = keys.text("hidden_act", "activation_function").startswith(("relu", "gelu"))
+    return "gpt_neox" if is_ungated else "llama"
 
 
 def _kv_heads(keys: Keys, family: str, heads: int) -> int:
@@ -96,8 +106,7 @@ def _latent(keys: Keys) -> Latent | None:
 
 
 def _experts(keys: Keys, family: str) -> Experts | None:
-    names = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
-    count = keys.count(*names, default=0, least=0, most=2**16)
+    count = keys.count(*_EXPERT_COUNTS, default=0, least=0, most=2**16)
     if count < 2:
         return None
     top_k = keys.count("num_experts_per_tok", "experts_per_token", "moe_k", most=count)
@@ -111,6 +120,8 @@ def _experts(keys: Keys, family: str) -> Experts | None:
 def _sparse_layers(keys: Keys, count: int) -> list[bool]:
     if listed := keys.items("moe_layers"):
         return [index in listed for index in range(count)]
+    if len(kinds := keys.items("mlp_layer_types")) == count:
+        return [kind == "sparse" for kind in kinds]
     first = keys.count("first_k_dense_replace", "moe_layer_start_index", default=0, least=0)
     last = keys.count("moe_layer_end_index", default=-1, least=-1) % count
     step = keys.count(
@@ -129,7 +140,7 @@ def _windows(keys: Keys, family: str, count: int) -> tuple[int, list[bool]]:
             if kind not in (*_WINDOWED, "full_attention"):
                 raise InvalidArgument(
                     f"Layers of the type {kind!r:.40} are not modelled; 'full_attention' and "
-                    "'sliding_attention' are."
+                    "'sliding_attention' are. Put the nearer of them in a copy of the config."
                 )
         if len(types) != count:
             raise InvalidArgument(f"'layer_types' has {len(types)} entries; give all {count}.")
@@ -139,13 +150,17 @@ def _windows(keys: Keys, family: str, count: int) -> tuple[int, list[bool]]:
         windowed = [keys.flag("use_sliding_window") and index >= first for index in range(count)]
     else:
         usual = 4 if family == "llama4_text" else FAMILIES[family].full_every
-        every = keys.count("sliding_window_pattern", "_sliding_window_pattern", default=usual)
+        pattern = keys.get("sliding_window_pattern")
+        if isinstance(pattern, str):  # a letter for each layer of a period, as in "LLLG"
+            every = len(pattern)
+        else:
+            every = keys.count("sliding_window_pattern", "_sliding_window_pattern", default=usual)
         windowed = [not every or (index + 1) % every > 0 for index in range(count)]
     return (window, windowed) if window and any(windowed) else (0, [False] * count)
 
 
 def _max_context(keys: Keys) -> int | None:
-    names = ("max_position_embeddings", "n_positions", "max_seq_len")
+    names = ("max_position_embeddings", "n_positions", "max_seq_len", "model_max_length")
     longest = keys.count(*names, default=0, most=2**31)
     scaling = keys.table("rope_scaling", "rope_parameters")
     factor = scaling.get("factor")

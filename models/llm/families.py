@@ -1,9 +1,9 @@
 """The families of decoders that are understood, by Hugging Face's `model_type`."""
 
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import NamedTuple
 
-from xpusim.configs.errors import suggest
 from xpusim.memory.errors import InvalidArgument
 from xpusim.models.llm.decoder import Style
 
@@ -38,12 +38,16 @@ _HEAD_128: dict[str, object] = {"head_dim": 128}
 FAMILIES = {
     **dict.fromkeys(("llama", "mixtral", "qwen2", "qwen2_moe", "phi3", "granite"), Family()),
     **dict.fromkeys(("granitemoe", "glm4_moe", "deepseek_v2", "deepseek_v3"), Family()),
-    **dict.fromkeys(("qwen3_moe", "olmo2", "olmoe"), Family(_HEAD_NORMS)),
+    "glm4_moe_lite": Family(),
+    **dict.fromkeys(("qwen3_moe", "olmo2", "olmoe", "hunyuan_v1_dense"), Family(_HEAD_NORMS)),
+    **dict.fromkeys(("olmo3", "exaone4"), Family(_HEAD_NORMS, {"sliding_window": 4096}, 4)),
+    **dict.fromkeys(("olmo", "stablelm", "phimoe"), Family(_CENTRED)),
+    **dict.fromkeys(("mistral", "ministral"), Family(defaults={"sliding_window": 4096})),
     **dict.fromkeys(("gpt2", "gpt_bigcode", "opt", "bloom", "mpt"), Family(_UNROTATED, _TIED)),
-    **dict.fromkeys(("gpt_neox", "gptj", "phi"), Family(_PLAIN)),
+    **dict.fromkeys(("gpt_neox", "gptj", "phi", "nemotron"), Family(_PLAIN)),
     **dict.fromkeys(("falcon", "starcoder2"), Family(_PLAIN, _TIED)),
     **dict.fromkeys(("qwen3", "minimax_m2"), Family(_HEAD_NORMS, _HEAD_128)),
-    **dict.fromkeys(("seed_oss", "llama4_text"), Family(defaults=_HEAD_128)),
+    **dict.fromkeys(("seed_oss", "llama4_text", "ministral3", "glm"), Family(defaults=_HEAD_128)),
     **dict.fromkeys(("smollm3", "ernie4_5_moe"), Family(defaults=_TIED)),
     "cohere": Family(_CENTRED, _TIED),
     "cohere2": Family(_CENTRED, _TIED | {"sliding_window": 4096}, 4),
@@ -53,14 +57,14 @@ FAMILIES = {
     "gemma3_text": Family(Style(head_norms=True, output_norms=True), _GEMMA_3, 6),
     "glm4": Family(Style(output_norms=True), _HEAD_128),
     "gpt_oss": Family(defaults={"head_dim": 64, "sliding_window": 128}, full_every=2),
-    "mistral": Family(defaults={"sliding_window": 4096}),
-    "phimoe": Family(_CENTRED),
 }
 # Models that have another's layers, and the language halves of multimodal ones.
 _SAME_AS = {
     "gemma3": "gemma3_text",
-    "internlm2": "llama",
-    "kimi_k2": "deepseek_v3",
+    **dict.fromkeys(("baichuan", "internlm2", "internlm3"), "llama"),
+    "glm4v_text": "glm4",
+    "glm4v_moe_text": "glm4_moe",
+    **dict.fromkeys(("kimi_k2", "mistral4"), "deepseek_v3"),
     "llama4": "llama4_text",
     **dict.fromkeys(("qwen2_vl", "qwen2_vl_text", "qwen2_5_vl", "qwen2_5_vl_text"), "qwen2"),
     "qwen3_vl_text": "qwen3",
@@ -69,7 +73,8 @@ _SAME_AS = {
 _ENCODERS = ("bert", "roberta", "distilbert", "vit", "t5", "bart", "whisper", "clip")
 
 
-def family_name(model_type: str) -> str:
+def family_name(model_type: str, likest: str = "llama") -> str:
+    """`likest` is offered for an unknown type, unless that looks like a known one misspelt."""
     name = model_type.strip().lower()
     if (name := _SAME_AS.get(name, name)) in FAMILIES:
         return name
@@ -78,7 +83,8 @@ def family_name(model_type: str) -> str:
             f"'{name}' has an encoder, and only decoders are served. Export it to ONNX for "
             "`xpusim estimate`."
         )
+    nearest, *_ = *get_close_matches(name, FAMILIES, n=1, cutoff=0.85), likest
     raise InvalidArgument(
-        f"The model_type '{model_type}' is not understood. {suggest(name, FAMILIES)} If its layers "
-        "are those of a known family, put that name in a copy of the config."
+        f"The model_type {model_type!r:.40} is not understood. The nearest family is '{nearest}'. "
+        "For an estimate with that family's layers, put its name in a copy of the config."
     )

@@ -11,7 +11,7 @@ from xpusim.configs.files import BUILTIN
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner import scripts
 from xpusim.runner.job import target_files
-from xpusim.runner.llm_targets import llm_config
+from xpusim.runner.llm_targets import llm_files
 from xpusim.studies.sweep.definition import Sweep
 from xpusim.studies.sweep.imports import neighbours
 
@@ -46,7 +46,7 @@ class Files:
     """`sweep` has its paths located. Devices go to workers as objects, and their hosts as files."""
 
     def __init__(self, sweep: Sweep, devices: Iterable[Path], hosts: Iterable[Path]) -> None:
-        own = [config] if (config := llm_config(sweep.target)) else target_files(sweep.target)
+        own = llm_files(sweep.target) or target_files(sweep.target)
         programs = [*map(Path, sweep.load), *(own if scripts.split_target(sweep.target) else ())]
         needed = [*own[:1], *programs, *map(Path, (*sweep.inputs, *sweep.input.values()))]
         needed += [module for path in programs for module in neighbours(path)]

@@ -40,7 +40,7 @@ def test_every_form_shows_the_same_report(xpusim, model):
     report = estimate_llm(model, cards=2, input_len=16, output_len=4)
     assert ServingReport.model_validate_json(Path("r.json").read_text()) == report
     assert (shown.status, shown.out.strip()) == (0, str(report))
-    assert "2,048 tokens, the config's limit" in shown.out
+    assert "2,048 tokens, the model's limit" in shown.out
     assert "&lt;b&gt;small on 2 x h100-sxm" in Path("r.html").read_text()
 
 

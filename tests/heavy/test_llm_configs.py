@@ -15,6 +15,9 @@ CHANGES = {
     "deepseek_v2": {"num_experts_per_tok": 6, "q_lora_rank": None, "first_k_dense_replace": 1},
     "qwen2": {"use_sliding_window": True, "sliding_window": 512, "max_window_layers": 5},
     "qwen2_moe": {"decoder_sparse_step": 2, "mlp_only_layers": [3]},
+    "hunyuan_v1_dense": {"head_dim": 128},
+    "ministral": {"head_dim": 128},
+    "nemotron": {"num_key_value_heads": 8},
     "llama4_text": {"interleave_moe_layer_step": 2},
     "falcon": {"new_decoder_architecture": True, "num_kv_heads": 71, "hidden_size": 71 * 64},
 }

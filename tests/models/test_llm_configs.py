@@ -32,6 +32,31 @@ def test_built_in_models_have_their_published_parameters(shared):
     assert found == [int(row["parameters"]) for row in rows]
 
 
+@pytest.mark.parametrize(
+    ("name", "billions", "context"),
+    [
+        ("meta-llama/Llama-3.3-70B-Instruct", 70, 131072),
+        ("llama-3.1-405b", 405, 131072),
+        ("Qwen/Qwen3-30B-A3B", 30, 40960),
+        ("gpt-oss-20b", 20, 131072),
+        ("llama-2-7b", 6, 4096),
+    ],
+)
+def test_a_built_in_model_has_its_size_and_its_context(name, billions, context):
+    decoder = load_decoder(name)
+    assert (decoder.parameters() // 10**9, decoder.max_context) == (billions, context)
+
+
+def test_modelopt_states_its_quantisation_beside_the_config(tmp_path):
+    folder = tmp_path / "models--nvidia--small" / "snapshots" / "0a1b"
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(SMALL))
+    stated = {"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}
+    (folder / "hf_quant_config.json").write_text(json.dumps(stated))
+    decoder = load_decoder(folder)
+    assert (decoder.name, decoder.precision, decoder.has_fp8_cache) == ("small", "fp8", True)
+
+
 def test_deepseek_v3_has_671_billion_parameters_of_which_37_are_active():
     decoder = load_decoder("deepseek-ai/DeepSeek-V3")
     assert [decoder.parameters(active) // 10**9 for active in (False, True)] == [670, 37]
@@ -44,6 +69,7 @@ def test_deepseek_v3_has_671_billion_parameters_of_which_37_are_active():
         ({"model_type": "mistral"}, "1111"),
         ({"model_type": "gemma2"}, "1010"),
         ({"model_type": "gemma3_text", "sliding_window_pattern": 3}, "1101"),
+        ({"model_type": "exaone4", "sliding_window_pattern": "LLG"}, "1101"),
         ({"model_type": "qwen2", "use_sliding_window": False}, "0000"),
         ({"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 3}, "0001"),
         ({"layer_types": ["full_attention", "sliding_attention"] * 2}, "0101"),
@@ -103,7 +129,10 @@ def test_yarn_lengthens_the_context():
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model_type": "lama"}, "Did you mean 'llama'"),
+        ({"model_type": "mistrall"}, "nearest family is 'mistral'"),
+        ({"model_type": "novel"}, "nearest family is 'llama'"),
+        ({"model_type": "novel"} | EXPERTS, "nearest family is 'mixtral'"),
+        ({"model_type": "novel", "kv_lora_rank": 64}, "nearest family is 'deepseek_v3'"),
         ({"model_type": "bert"}, "only decoders"),
         ({"model_type": "jamba", "mamba_d_state": 16}, "state-space"),
         ({"hidden_size": None}, "'hidden_size' is missing"),

@@ -21,7 +21,9 @@ def test_memory_by_hand():
     assert memory.request_cache_bytes == 1024 * TOKEN_BYTES == memory.peak_cache_bytes
     left = load_spec("h100-sxm").gm.size - memory.weight_bytes - memory.activation_bytes
     assert memory.largest_batch == left // (1024 * TOKEN_BYTES)
-    assert memory.largest_context == left // (16 * TOKEN_BYTES) * 16
+    assert (memory.largest_context, memory.context_bound_by) == (131072, "model")
+    small = llama(memory_share=0.3).memory
+    assert small.largest_context == small.cache_bytes // (16 * TOKEN_BYTES) * 16 < 131072
 
 
 @pytest.mark.parametrize(
