@@ -98,7 +98,8 @@ def llm(
     report = runner.estimate_llm(model, device, **chosen)
     show_serving(report, destinations)
     problems = [serving_views.limit_text(each) for each in report.budgets if not each.met]
-    problems += [] if report.fits else report.notes[:1]
+    is_behind = report.budgets and report.queue and report.queue.is_overloaded
+    problems += report.notes[:1] if is_behind or not report.fits else []
     if problems and destinations.prints:
         show(plain("\n".join(problems)), stderr=True)
     if problems:

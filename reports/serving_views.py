@@ -69,13 +69,14 @@ def _capacity(report: ServingData) -> Iterator[tuple[str, str]]:
     memory, load = report.memory, report.load
     if report.fits:
         tokens = load.input_len[1] + load.output_len[1]
-        yield "Largest batch", f"{memory.largest_batch:,} of {tokens:,} tokens"
+        requests = f"{memory.largest_batch:,} request{'s' * (memory.largest_batch > 1)}"
+        yield "Largest batch", f"{requests} of {tokens:,} tokens"
     if memory.largest_context:
         context = f"{memory.largest_context:,} tokens"
         context += ", the model's limit" * (memory.context_bound_by == "model")
         if memory.largest_context_of_batch < memory.largest_context:
             at_once = load.concurrency or load.requests
-            context += f"; {memory.largest_context_of_batch:,} for each of {at_once:,}"
+            context += f"; {memory.largest_context_of_batch:,} with {at_once:,} at once"
         yield "Largest context", context
 
 

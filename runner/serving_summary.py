@@ -60,7 +60,7 @@ def summarize(deployment: Deployment, workload: Workload) -> ServingReport:
         ),
         fits=memory.largest_batch > 0,
         memory=memory,
-        notes=_notes(deployment, workload, memory, figures.get("queue")),
+        notes=_notes(deployment, workload, memory, figures),
         **figures,
     )
 
@@ -199,7 +199,7 @@ def _notes(
     deployment: Deployment,
     workload: Workload,
     memory: schema.ServedMemory,
-    queue: schema.ServedQueue | None,
+    figures: dict[str, Any],
 ) -> list[str]:
     decoder, notes = deployment.decoder, []
     if memory.largest_batch < workload.at_once:
@@ -212,9 +212,11 @@ def _notes(
                 "at their full length, so some wait."
             )
         notes.append(problem + f" All would fit with {', or with '.join(ways)}." * bool(ways))
-    if queue and queue.is_overloaded:
+    if figures and figures["queue"].is_overloaded:
+        served = figures["tokens_per_s"] / workload.output_len.mean
         notes.append(
-            "Requests arrive faster than they are served, so the waits grow with --requests."
+            f"Requests arrive faster than the {served:.3g} a second that are served, so the waits "
+            "grow with --requests. Add cards, or share the rate among several such servers."
         )
     if decoder.max_context and workload.most_tokens >= decoder.max_context:
         notes.append(

@@ -10,8 +10,7 @@ from xpusim.models.llm.catalogue import load_decoder, tabled_decoder
 from xpusim.models.llm.decoder import Decoder
 from xpusim.models.llm.deployment import Deployment
 from xpusim.models.llm.families import FAMILIES
-from xpusim.models.llm.formats import FORMATS
-from xpusim.models.llm.precision import precision_named
+from xpusim.models.llm.precision import NATIVE, in_precision, precision_named
 from xpusim.models.llm.workload import Workload
 from xpusim.runner.serving_options import Given
 from xpusim.runner.serving_plan import deployment_of, require_few_steps, workload_of
@@ -43,20 +42,21 @@ def predict_serving(row: Row, rigs: Rigs, folder: Path) -> Prediction:
 def run_of(row: Row, rigs: Rigs, folder: Path) -> tuple[Deployment, Workload]:
     if (mode := row.text("mode")) not in _MODES:
         raise InvalidArgument(f"mode is '{mode}'; write batch or server.")
-    precision = precision_named(row.dtype)
+    precision, spec = precision_named(row.dtype), at_limit(rigs.card(row, folder), row)
+    decoder = _decoder(row, folder)
+    has_narrow_cache = _has_narrow_activations(in_precision(decoder, precision, NATIVE, spec))
     options = {
         _MODES[mode]: row.integer("concurrency"),
         **{name: row.integer(name) for name in ("input_len", "output_len")},
         **{name: row.integer(name, default=1) for name in ("cards", "expert_parallel")},
         "pipeline_parallel": row.integer("pipeline_parallel", default=1),
         "precision": precision,
-        # No source records the cache's type. Those who quantise weights usually quantise it too.
-        "kv_cache": row.text("kv_cache") or ("fp8" if _has_narrow_cache(precision) else "float"),
+        # No source records the cache's type. Those who quantise activations usually quantise it.
+        "kv_cache": row.text("kv_cache") or ("fp8" if has_narrow_cache else "float"),
         "software": software_of(row),
     }
-    given, decoder = Given(options), _decoder(row, folder)
-    workload, spec = workload_of(given), at_limit(rigs.card(row, folder), row)
-    deployment = deployment_of(decoder, spec, given, {})
+    given = Given(options)
+    workload, deployment = workload_of(given), deployment_of(decoder, spec, given, {})
     require_few_steps(deployment, workload)
     if not deployment.fullest(workload).sequences(workload.most_tokens):
         deployment = deployment_of(decoder, _roomy(spec), given, {})
@@ -64,15 +64,15 @@ def run_of(row: Row, rigs: Rigs, folder: Path) -> tuple[Deployment, Workload]:
 
 
 def software_of(row: Row) -> str:
-    """The profile of its version, if there is one; else of its name; else the default."""
+    """The profile of its version, if there is one; else of its name; else the default of its year."""
     name, *version = re.split(r"[-.]", row.text("software").replace("tensorrt-llm", "trtllm"))
-    dated = ".".join(version[:2]) or _YEARS.get(row.text("source"))
-    known = software_names()
-    return next((each for each in (f"{name}-{dated}", name) if each in known), DEFAULT_SOFTWARE)
+    year = _YEARS.get(row.text("source"))
+    choices = f"{name}-{'.'.join(version[:2]) or year}", name, f"{DEFAULT_SOFTWARE}-{year}"
+    return next((each for each in choices if each in software_names()), DEFAULT_SOFTWARE)
 
 
-def _has_narrow_cache(precision: str) -> bool:
-    levels = FORMATS[precision].activations if precision in FORMATS else None
+def _has_narrow_activations(decoder: Decoder) -> bool:
+    levels = decoder.quantisation.format.activations if decoder.quantisation else None
     return bool(levels and levels.is_float)
 
 

@@ -13,6 +13,7 @@ from xpusim.sim.machine import describe
 NATIVE = "native"
 _FLOATS = {each.name: each for each in (float32, float16, bfloat16)}
 PRECISIONS = (NATIVE, *_FLOATS, *FORMATS)
+_WORTH_A_NOTE = 1.5
 _SPELLINGS = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "w8a8": "int8"}
 
 
@@ -37,6 +38,11 @@ def in_precision(decoder: Decoder, precision: str, kv_cache: str, spec: DeviceSp
             dtype = float16
         if dtype is not decoder.dtype:
             notes.append(f"{spec.name} cannot multiply {decoder.dtype}, so floats are {dtype}.")
+    if dtype is bfloat16 and not quantisation and (gain := _gain_of_float16(spec)) >= _WORTH_A_NOTE:
+        notes.append(
+            f"{spec.name} multiplies float16 {gain:.2g} times as fast as bfloat16; "
+            "try --precision float16."
+        )
     if quantisation and (levels := quantisation.format.activations):
         types = levels, quantisation.format.weights
         if not all(_multiplies(spec, each) for each in types):
@@ -50,6 +56,11 @@ def in_precision(decoder: Decoder, precision: str, kv_cache: str, spec: DeviceSp
     return replace(
         decoder, dtype=dtype, quantisation=quantisation, has_fp8_cache=is_fp8, notes=tuple(notes)
     )
+
+
+def _gain_of_float16(spec: DeviceSpec) -> float:
+    rates = matrix.macs_per_cycle if (matrix := describe(spec).matrix) else {}
+    return rates.get("float16", 0) / rates["bfloat16"] if "bfloat16" in rates else 1
 
 
 def _multiplies(spec: DeviceSpec, dtype: DType) -> bool:

@@ -23,8 +23,10 @@ def meeting(rows: Sequence[Row], limits: Limits) -> list[Row]:
 
 def verdict(rows: Sequence[Row], varied: Sequence[str], limits: Limits) -> str:
     """Of equal prices, the point with the most throughput wins."""
-    if not limits.given() or not usable(rows):
+    if not limits.given():
         return ""
+    if not usable(rows):
+        return "No point meets the limits."
 
     def described(row: Row) -> str:
         point = ", ".join([row["device"], *(f"{key}={row[key]}" for key in varied if row[key])])

@@ -8,7 +8,7 @@ from xpusim.configs.serving import DEFAULT_SOFTWARE, load_software
 from xpusim.memory.errors import InvalidArgument
 from xpusim.runner.serving_options import Given
 from xpusim.studies.sweep.definition import Sweep
-from xpusim.studies.sweep.rows import DOES_NOT_FIT, OK, Outcome
+from xpusim.studies.sweep.rows import DOES_NOT_FIT, ERROR, OK, OVERLOADED, Outcome
 
 _FOR_OTHER_TARGETS = (
     *("shape", "layout", "input", "inputs", "load", "no_pass", "on_cpu"),
@@ -41,7 +41,10 @@ def check_options(sweep: Sweep) -> None:
 
 
 def served(sweep: Sweep, spec: DeviceSpec) -> Outcome:
-    report = runner.estimate_llm(sweep.target, spec, **serving_options(sweep))
+    try:
+        report = runner.estimate_llm(sweep.target, spec, **serving_options(sweep))
+    except InvalidArgument as error:  # no such system can be built, so it has no price
+        return Outcome(ERROR, error.args[0], cards=0)
     memory, is_at_rate = report.memory, report.load.mode == "rate"
     if not (report.latency_range_us and report.energy and report.queue):
         return Outcome(DOES_NOT_FIT, report.notes[0], cards=report.cards)
@@ -64,6 +67,5 @@ def served(sweep: Sweep, spec: DeviceSpec) -> Outcome:
         },
     }
     known = {name: figure for name, figure in figures.items() if figure is not None}
-    return Outcome(
-        OK, report.notes[0] if report.queue.is_overloaded else "", known, cards=report.cards
-    )
+    status, message = (OVERLOADED, report.notes[0]) if report.queue.is_overloaded else (OK, "")
+    return Outcome(status, message, known, cards=report.cards)

@@ -17,6 +17,8 @@ from xpusim.studies.measurements import parse_records
 
 SCHEMA_VERSION = 1
 OK, DOES_NOT_FIT, FINDINGS, ERROR = "ok", "does-not-fit", "findings", "error"
+# A server whose requests arrive faster than it answers them.
+OVERLOADED = "overloaded"
 _FIGURES = (
     "latency_us",
     "latency_low_us",

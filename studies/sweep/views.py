@@ -10,7 +10,7 @@ from xpusim.configs.units import DURATION, format_size
 from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.energy import format_joules, format_watts
 from xpusim.studies.sweep.fronts import usable
-from xpusim.studies.sweep.rows import DOES_NOT_FIT, OK, Row
+from xpusim.studies.sweep.rows import DOES_NOT_FIT, OK, OVERLOADED, Row
 
 _MAX_ROWS, _MAX_MESSAGES = 24, 3
 # By title, the key of a row and how its text is spelt.
@@ -113,11 +113,12 @@ def ranges(rows: Sequence[Row]) -> list[str]:
 
 
 def problems(rows: Sequence[Row]) -> list[tuple[str, str]]:
-    """A few of the distinct messages, and only one of a point that does not fit."""
+    """A few of the distinct messages, and only one each of a misfit and of an overload."""
     first: dict[str, Row] = {}
     for row in rows:
         if row["message"]:
-            first.setdefault("" if row["status"] == DOES_NOT_FIT else row["message"], row)
+            is_alike = row["status"] in (DOES_NOT_FIT, OVERLOADED)
+            first.setdefault(row["status" if is_alike else "message"], row)
     return [(row["status"], row["message"]) for row in first.values()][:_MAX_MESSAGES]
 
 

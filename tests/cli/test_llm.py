@@ -111,6 +111,24 @@ def test_a_sweep_names_the_cheapest_system_within_a_limit(xpusim):
     assert (float(row["tpot_us"]), row["watts"]) == (alone.tpot_us, "144")
 
 
+def test_a_server_that_falls_behind_meets_no_limit(xpusim, model):
+    """Its later tokens are quick enough, but its queue grows without end."""
+    options = {"input_len": 2000, "output_len": 2, "requests": 60}
+    flags = [each for k, v in options.items() for each in (f"--{k.replace('_', '-')}", v)]
+    assert xpusim("llm", model, *flags, "--rate", 10**5, "--max-tpot", "1s").status == 1
+    attrs = [each for k, v in options.items() for each in ("--attr", f"{k}={v}")]
+    attrs += ["--vary", "rate=1,100000", "--vary", "cards=1,8", "--price", "h100-sxm=1"]
+    outcome = xpusim("sweep", model, *attrs, "--max-tpot", "1s", "--workers", 1, "--out", "s.csv")
+    assert "1 of 4 points meets" in outcome.out
+    found = [(row["status"], row["price"]) for row in rows_of("s.csv")]
+    assert found == [("ok", "1"), ("error", ""), ("overloaded", "1"), ("error", "")]
+
+
+def test_a_card_that_is_slow_in_bfloat16_says_so(xpusim, model):
+    assert "try --precision float16" in estimate_llm(model, "kunlun-p800", output_len=1).notes[0]
+    assert estimate_llm(model, "kunlun-p800", output_len=1, precision="float16").notes == []
+
+
 def test_validation_takes_unknown_models_and_software(xpusim):
     Path("llm_models.csv").write_text(
         "model,family,layers,hidden,heads,kv_heads,ffn,gated,vocab\n"
