@@ -57,7 +57,15 @@ def deployment_of(
     pipeline, expert = (given.count(f"{k}_parallel", 1, MAX_CARDS) for k in ("pipeline", "expert"))
     named = systems.system_for(spec, placement) if "system" in given else None
     cards = given.count("cards", named.cards if named else pipeline * expert, MAX_CARDS)
-    parallelism = checked_parallelism(decoder, cards, pipeline, expert)
+
+    def can_build(count: int) -> bool:
+        try:
+            systems.system_for(spec, placement | Options(cards=count))
+        except (InvalidArgument, SpecError):
+            return False
+        return True
+
+    parallelism = checked_parallelism(decoder, cards, pipeline, expert, can_build)
     system = systems.system_for(spec, placement | Options(cards=cards))
     software = load_software(given.text("software", DEFAULT_SOFTWARE))
     settings = {

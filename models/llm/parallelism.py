@@ -1,6 +1,6 @@
 """How a decoder is divided among cards."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -32,20 +32,23 @@ def divides_heads(decoder: Decoder, tensor: int) -> bool:
     return decoder.heads % tensor == 0 and not (kv_heads % tensor and tensor % kv_heads)
 
 
-def checked_parallelism(decoder: Decoder, cards: int, pipeline: int, expert: int) -> Parallelism:
+def checked_parallelism(
+    decoder: Decoder, cards: int, pipeline: int, expert: int, can_build: Callable[[int], bool]
+) -> Parallelism:
+    """An error offers only those numbers of cards that a system `can_build`."""
     layers, name = len(decoder.layers), decoder.name
     if pipeline > layers:
         raise InvalidArgument(
             f"{name} has {layers} layers, so --pipeline-parallel is at most that."
         )
-    if cards % pipeline:
-        raise InvalidArgument(
-            f"{cards} card{'s' * (cards > 1)} cannot make {pipeline} equal pipeline stages; "
-            f"--cards {-(-cards // pipeline) * pipeline} would work."
-        )
     tensor = cards // pipeline
-    if not divides_heads(decoder, tensor):
-        raise InvalidArgument(_undivided_heads(decoder, tensor, pipeline))
+    if cards % pipeline or not divides_heads(decoder, tensor):
+        cause = f"{cards} card{'s' * (cards > 1)} cannot make {pipeline} equal pipeline stages."
+        if cards % pipeline == 0:
+            is_grouped = decoder.heads % tensor == 0
+            heads = f"{decoder.kv_heads} key-value" if is_grouped else f"{decoder.heads} attention"
+            cause = f"The {heads} heads of {name} do not divide among {tensor} cards."
+        raise InvalidArgument(f"{cause} {_nearest(decoder, cards, pipeline, can_build)}")
     if expert > 1 and not decoder.experts:
         raise InvalidArgument(f"{name} has no experts; leave out --expert-parallel.")
     if decoder.experts and (tensor % expert or decoder.experts.count % expert):
@@ -59,21 +62,16 @@ def checked_parallelism(decoder: Decoder, cards: int, pipeline: int, expert: int
     return Parallelism(tensor, pipeline, expert)
 
 
-def _undivided_heads(decoder: Decoder, tensor: int, pipeline: int) -> str:
-    cards, heads = tensor * pipeline, f"{decoder.heads} attention"
-    if decoder.heads % tensor == 0:
-        heads = f"{decoder.kv_heads} key-value"
-    possible = [
-        n for n in range(1, min(decoder.heads, 4 * tensor) + 1) if divides_heads(decoder, n)
-    ]
-    fixes = f"--cards {_around((n * pipeline for n in possible), cards)}"
-    stages = [cards // n for n in possible if cards % n == 0 and cards // n <= len(decoder.layers)]
-    if stages:
-        fixes += f", or --cards {cards} --pipeline-parallel {min(stages)},"
-    return (
-        f"The {heads} heads of {decoder.name} do not divide among {tensor} cards. "
-        f"{fixes} would work."
-    )
+def _nearest(decoder: Decoder, cards: int, pipeline: int, can_build: Callable[[int], bool]) -> str:
+    """Other cards in as many stages, and as many cards in other stages."""
+    widths = [n for n in range(1, min(decoder.heads, 4 * cards) + 1) if divides_heads(decoder, n)]
+    counts = _around((n * pipeline for n in widths if can_build(n * pipeline)), cards)
+    fixes = [f"--cards {counts}"] * bool(counts)
+    stages = [cards // n for n in widths if cards % n == 0 and cards // n <= len(decoder.layers)]
+    if stages and can_build(cards):
+        nearest = min(stages, key=lambda each: (abs(each - pipeline), each))
+        fixes.append(f"--cards {cards} --pipeline-parallel {nearest}")
+    return f"{', or '.join(fixes) or '--cards 1, with no pipeline,'}{',' * (len(fixes) > 1)} would work."
 
 
 def _around(possible: Iterable[int], wanted: int) -> str:

@@ -8,6 +8,14 @@ from xpusim.models.llm.workload import Workload
 from xpusim.sim.trust import NEW_ARCHITECTURE, NEW_CARD, Basis, Trust
 
 _ASSUMED = Trust("assumed", 0.5, 2.0)
+_UNFITTED = {
+    "gpu": ("this software has no host time, and no real server is like it", _ASSUMED),
+    "cpu": ("no run on a CPU was measured", _ASSUMED),
+    "xpu": (
+        "no run on an XPU was fitted; the one published, on a P800, took twice its estimate",
+        Trust("assumed", 0.5, 3.0),
+    ),
+}
 # For what no measured run had, such as a pipeline. It is assumed.
 NEW_DESIGN = 1.3
 
@@ -41,9 +49,9 @@ def described(deployment: Deployment, workload: Workload) -> Scored:
 def serving_trust(deployment: Deployment, workload: Workload) -> ServingTrust:
     spec, own, runs = deployment.spec, described(deployment, workload), scored_runs()
     if spec.kind != "gpu" or not deployment.software.is_fitted:
-        subject = f"any {spec.kind.upper()}" if spec.kind != "gpu" else "software with no host time"
+        reason, steps = _UNFITTED[spec.kind]
         ttft = Trust("assumed", *scored_intervals("extrapolated")["ttft"]).widened(_ASSUMED.high)
-        return ServingTrust("assumed", f"no run on {subject} was fitted", ttft, _ASSUMED, _ASSUMED)
+        return ServingTrust("assumed", reason, ttft, steps, steps)
     new_designs = _new_designs(deployment, runs)
     unknowns = [NEW_DESIGN] * len(new_designs)
     is_changed = any(
