@@ -224,7 +224,9 @@ def _notes(
             f"{decoder.max_context:,}; a server would refuse it."
         )
     if not decoder.max_context and memory.largest_context:
-        notes.append("The largest context is what memory holds; the model's own limit is not known.")
+        notes.append(
+            "The largest context is what memory holds; the model's own limit is not known."
+        )
     if (copies := deployment.parallelism.tensor // decoder.kv_heads) > 1 and not decoder.latent:
         notes.append(
             f"There are fewer key-value heads than cards, so each is cached {copies} times."
