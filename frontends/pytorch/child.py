@@ -156,11 +156,7 @@ def main() -> NoReturn:
     folder, *sys.argv = sys.argv[1:]
     orders: Orders = pickle.loads(Path(folder, "orders").read_bytes())
     card = Card(
-        orders.spec,
-        values=orders.values,
-        checks=orders.checks,
-        extensions=orders.extensions,
-        rank=orders.rank,
+        orders.spec, values=orders.values, checks=orders.checks, extensions=orders.extensions, rank=orders.rank
     )
     run = Run(card, Journal(Path(folder, "journal")))
     card.observer = run.keep_up

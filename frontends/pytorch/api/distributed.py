@@ -157,9 +157,7 @@ def _spawn(
     fn(rank.local, *args)
 
 
-def _broadcast_objects(
-    card: Card, original: Callable[..., None], *args: Any, **kwargs: Any
-) -> None:
+def _broadcast_objects(card: Card, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
     """Nothing can be made of bytes that no rank has sent, so the list is left as it is."""
     from xpusim.frontends.pytorch.distributed.groups import KEEPS_ITS_OWN
 
