@@ -71,7 +71,7 @@ class Software(Section):
     is_fitted: bool
 
     def groups(self, architecture: str) -> dict[str, str]:
-        """Those that share its fitted factors on a kind of card, from the widest to the narrowest."""
+        """Those that share its fitted factors on a kind of card, the widest first."""
         groups = {"all": "software", "architecture": architecture.lower(), "era": self.era}
         return groups | {"project": self.name.partition("-")[0], "software": self.name}
 

@@ -50,7 +50,7 @@ Factors: TypeAlias = dict[Group, Array]
 
 @dataclass(frozen=True)
 class Run:
-    """A row's distinct steps. Each of its `FIGURES` is a sum of their times, with these `weights`."""
+    """A row's distinct steps. Each of its `FIGURES` is a sum of their times, by `weights`."""
 
     row: Row
     kind: Scored
@@ -92,7 +92,7 @@ class Run:
 
 
 class _Timer:
-    """The `FIGURES` of runs of the same groups, given the logarithms of its factors on the priors."""
+    """The `FIGURES` of runs of the same groups, given the logarithms of their factors."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._count, self._hosts = len(runs), []

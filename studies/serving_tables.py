@@ -64,7 +64,7 @@ def run_of(row: Row, rigs: Rigs, folder: Path) -> tuple[Deployment, Workload]:
 
 
 def software_of(row: Row) -> str:
-    """The profile of its version, if there is one; else of its name; else the default of its year."""
+    """The profile of its version; else that of its name; else the default of its year."""
     name, *version = re.split(r"[-.]", row.text("software").replace("tensorrt-llm", "trtllm"))
     year = _YEARS.get(row.text("source"))
     choices = f"{name}-{'.'.join(version[:2]) or year}", name, f"{DEFAULT_SOFTWARE}-{year}"

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
@@ -95,7 +94,7 @@ def _name_of(path: Path) -> str:
     """Hugging Face's cache keeps a config in `models--OWNER--NAME/snapshots/COMMIT`."""
     if path.name != CONFIG_NAME:
         return path.stem
-    folder = Path(os.path.abspath(path)).parent
+    folder = path.parent.resolve()
     if folder.parent.name == "snapshots" and folder.parents[1].name.startswith("models--"):
         return folder.parents[1].name.rpartition("--")[2]
     return folder.name

@@ -71,7 +71,8 @@ def _nearest(decoder: Decoder, cards: int, pipeline: int, can_build: Callable[[i
     if stages and can_build(cards):
         nearest = min(stages, key=lambda each: (abs(each - pipeline), each))
         fixes.append(f"--cards {cards} --pipeline-parallel {nearest}")
-    return f"{', or '.join(fixes) or '--cards 1, with no pipeline,'}{',' * (len(fixes) > 1)} would work."
+    listed = ", or ".join(fixes) + "," * (len(fixes) > 1)
+    return f"{listed or 'One card, with no pipeline,'} would work."
 
 
 def _around(possible: Iterable[int], wanted: int) -> str:
