@@ -94,6 +94,7 @@ class Scored(NamedTuple):
     at_once: list[int]
     input_len: list[int]
     output_len: list[int]
+    parameters: list[int]
 
 
 def scored_runs() -> list[Scored]:

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -88,7 +88,7 @@ class Run:
 
     @property
     def measured(self) -> Array:
-        return np.array([self.row.measured(f"{name}_us") or np.nan for name in FIGURES]) * 1e-6
+        return np.array([(self.row.measured(f"{name}_us") or np.nan) * 1e-6 for name in FIGURES])
 
 
 class _Timer:
@@ -99,7 +99,7 @@ class _Timer:
         for slowdown in {run.host_slowdown for run in runs}:
             places = [index for index, run in enumerate(runs) if run.host_slowdown == slowdown]
             usages = np.concatenate([runs[index].usages for index in places])
-            weights = block_diag([runs[index].weights for index in places], format="csr")
+            weights: Any = block_diag([runs[index].weights for index in places], format="csr")
             self._hosts.append((slowdown, places, usages, weights))
 
     def __call__(self, logs: Array) -> Array:

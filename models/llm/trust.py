@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from xpusim.configs.serving import Scored, scored_intervals, scored_runs
+from xpusim.configs.specs import GPUSpec
 from xpusim.models.llm.deployment import Deployment
 from xpusim.models.llm.workload import Workload
 from xpusim.sim.trust import NEW_ARCHITECTURE, NEW_CARD, Basis, Trust
@@ -43,12 +44,13 @@ def described(deployment: Deployment, workload: Workload) -> Scored:
         [workload.at_once] * 2,
         list(workload.input_len),
         list(workload.output_len),
+        [decoder.parameters()] * 2,
     )
 
 
 def serving_trust(deployment: Deployment, workload: Workload) -> ServingTrust:
     spec, own, runs = deployment.spec, described(deployment, workload), scored_runs()
-    if spec.kind != "gpu" or not deployment.software.is_fitted:
+    if not isinstance(spec, GPUSpec) or not deployment.software.is_fitted:
         reason, steps = _UNFITTED[spec.kind]
         ttft = Trust("assumed", *scored_intervals("extrapolated")["ttft"]).widened(_ASSUMED.high)
         return ServingTrust("assumed", reason, ttft, steps, steps)
@@ -94,5 +96,6 @@ def _covers(run: Scored, own: Scored) -> bool:
         (run.at_once, own.at_once),
         (run.input_len, own.input_len),
         (run.output_len, own.output_len),
+        (run.parameters, own.parameters),
     )
     return run[:5] == own[:5] and all(a[0] <= b[0] and b[1] <= a[1] for a, b in sizes)
