@@ -19,7 +19,8 @@ class Style(NamedTuple):
     output_norms: bool = False
 
 
-class Experts(NamedTuple):
+@dataclass(frozen=True)
+class Experts:
     """Each token takes `top_k` of `count` experts, and the shared one if it has a width."""
 
     count: int
