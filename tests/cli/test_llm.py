@@ -67,7 +67,7 @@ def test_limits(xpusim, model):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ("--cards 8", "12 attention heads of <b>small do not divide among 8 cards. --cards 4 or"),
+        ("--cards 8", "12 attention heads of <b>small do not divide among 8 cards. --cards 4, or"),
         ("--cards 6", "4 key-value heads"),
         ("--cards 6", "--cards 6 --pipeline-parallel 3"),
         ("--cards 3 --pipeline-parallel 2", "--cards 2 or 4, or --cards 3 --pipeline-parallel 3,"),

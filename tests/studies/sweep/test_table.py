@@ -3,7 +3,7 @@
 import re
 
 from xpusim import runner
-from xpusim.studies.sweep import evaluation, views
+from xpusim.studies.sweep import views
 from xpusim.studies.sweep.charts import Charts
 from xpusim.studies.sweep.fronts import trade_offs
 
@@ -25,9 +25,10 @@ def test_the_points_of_one_device_keep_their_own_bases(sweep, monkeypatch, tmp_p
     }
     report = runner.estimate("relu", "t4", inputs={"x": runner.Shaped((8,))})
 
-    def estimate(bundle, job, spec):
-        basis, low, high = trusts[job.shape["x"]]
-        us = 100.0 * int(job.shape["x"])
+    def estimate(target, spec, inputs, **options):
+        (size,) = inputs["x"].shape
+        basis, low, high = trusts[str(size)]
+        us = 100.0 * size
         return report.model_copy(
             update={
                 "latency_us": us,
@@ -36,7 +37,7 @@ def test_the_points_of_one_device_keep_their_own_bases(sweep, monkeypatch, tmp_p
             }
         )
 
-    monkeypatch.setattr(evaluation, "_estimate", estimate)
+    monkeypatch.setattr(runner, "estimate", estimate)
     result = sweep("relu", "--shape", "x={n}", "-d", "t4", "--vary", "n=1,2,3", "--html", "p.html")
     page = (tmp_path / "p.html").read_text(encoding="utf-8")
     charts = Charts(result.rows, ["n"])
