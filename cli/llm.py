@@ -82,7 +82,7 @@ def llm(
 
     from xpusim import runner
     from xpusim.configs.files import read_chain
-    from xpusim.models.llm.catalogue import config_path
+    from xpusim.models.llm.catalogue import config_files, config_path
     from xpusim.reports import serving_views
     from xpusim.reports.console import plain, show
     from xpusim.runner import outputs, systems, values
@@ -90,14 +90,16 @@ def llm(
 
     destinations = serving_destinations(json, html)
     specs = [file.path for file in read_chain(device)] if device else []
-    read = [config_path(model), *systems.files_of({"system": system}), *specs]
+    configs = config_files(path) if (path := config_path(model)) else []
+    read = [*configs, *systems.files_of({"system": system}), *specs]
     outputs.check_destinations(destinations.paths, filter(None, read))
     given["overrides"] = values.overrides(settings, None, None, power_limit)
     chosen = cast(Any, {name: given[name] for name in ServingOptions.__annotations__})
     report = runner.estimate_llm(model, device, **chosen)
     show_serving(report, destinations)
     problems = [serving_views.limit_text(each) for each in report.budgets if not each.met]
-    problems += [] if report.fits else report.notes[:1]
+    is_behind = report.budgets and report.queue and report.queue.is_overloaded
+    problems += report.notes[:1] if is_behind or not report.fits else []
     if problems and destinations.prints:
         show(plain("\n".join(problems)), stderr=True)
     if problems:

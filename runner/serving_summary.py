@@ -60,7 +60,7 @@ def summarize(deployment: Deployment, workload: Workload) -> ServingReport:
         ),
         fits=memory.largest_batch > 0,
         memory=memory,
-        notes=_notes(deployment, workload, memory, figures.get("queue")),
+        notes=_notes(deployment, workload, memory, figures),
         **figures,
     )
 
@@ -199,7 +199,7 @@ def _notes(
     deployment: Deployment,
     workload: Workload,
     memory: schema.ServedMemory,
-    queue: schema.ServedQueue | None,
+    figures: dict[str, Any],
 ) -> list[str]:
     decoder, notes = deployment.decoder, []
     if memory.largest_batch < workload.at_once:
@@ -212,14 +212,20 @@ def _notes(
                 "at their full length, so some wait."
             )
         notes.append(problem + f" All would fit with {', or with '.join(ways)}." * bool(ways))
-    if queue and queue.is_overloaded:
+    if figures and figures["queue"].is_overloaded:
+        served = figures["tokens_per_s"] / workload.output_len.mean
         notes.append(
-            "Requests arrive faster than they are served, so the waits grow with --requests."
+            f"Requests arrive faster than the {served:.3g} a second that are served, so the waits "
+            "grow with --requests. Add cards, or share the rate among several such servers."
         )
     if decoder.max_context and workload.most_tokens >= decoder.max_context:
         notes.append(
-            f"A request has up to {workload.most_tokens + 1:,} tokens, and the config allows "
+            f"A request has up to {workload.most_tokens + 1:,} tokens, and the model allows "
             f"{decoder.max_context:,}; a server would refuse it."
+        )
+    if not decoder.max_context and memory.largest_context:
+        notes.append(
+            "The largest context is what memory holds; the model's own limit is not known."
         )
     if (copies := deployment.parallelism.tensor // decoder.kv_heads) > 1 and not decoder.latent:
         notes.append(

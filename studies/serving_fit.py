@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -50,7 +50,7 @@ Factors: TypeAlias = dict[Group, Array]
 
 @dataclass(frozen=True)
 class Run:
-    """A row's distinct steps. Each of its `FIGURES` is a sum of their times, with these `weights`."""
+    """A row's distinct steps. Each of its `FIGURES` is a sum of their times, by `weights`."""
 
     row: Row
     kind: Scored
@@ -88,18 +88,18 @@ class Run:
 
     @property
     def measured(self) -> Array:
-        return np.array([self.row.measured(f"{name}_us") or np.nan for name in FIGURES]) * 1e-6
+        return np.array([(self.row.measured(f"{name}_us") or np.nan) * 1e-6 for name in FIGURES])
 
 
 class _Timer:
-    """The `FIGURES` of runs of the same groups, given the logarithms of its factors on the priors."""
+    """The `FIGURES` of runs of the same groups, given the logarithms of their factors."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         self._count, self._hosts = len(runs), []
         for slowdown in {run.host_slowdown for run in runs}:
             places = [index for index, run in enumerate(runs) if run.host_slowdown == slowdown]
             usages = np.concatenate([runs[index].usages for index in places])
-            weights = block_diag([runs[index].weights for index in places], format="csr")
+            weights: Any = block_diag([runs[index].weights for index in places], format="csr")
             self._hosts.append((slowdown, places, usages, weights))
 
     def __call__(self, logs: Array) -> Array:

@@ -40,7 +40,7 @@ def test_every_form_shows_the_same_report(xpusim, model):
     report = estimate_llm(model, cards=2, input_len=16, output_len=4)
     assert ServingReport.model_validate_json(Path("r.json").read_text()) == report
     assert (shown.status, shown.out.strip()) == (0, str(report))
-    assert "2,048 tokens, the config's limit" in shown.out
+    assert "2,048 tokens, the model's limit" in shown.out
     assert "&lt;b&gt;small on 2 x h100-sxm" in Path("r.html").read_text()
 
 
@@ -67,10 +67,11 @@ def test_limits(xpusim, model):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ("--cards 8", "12 attention heads of <b>small do not divide among 8 cards. --cards 4 or"),
+        ("--cards 8", "12 attention heads of <b>small do not divide among 8 cards. --cards 4, or"),
         ("--cards 6", "4 key-value heads"),
         ("--cards 6", "--cards 6 --pipeline-parallel 3"),
-        ("--cards 3 --pipeline-parallel 2", "--cards 4 would work"),
+        ("--cards 3 --pipeline-parallel 2", "--cards 2 or 4, or --cards 3 --pipeline-parallel 3,"),
+        ("--cards 10", "among 10 cards. --cards 4 would work"),
         ("--cards 12", "8 and 16"),
         ("--expert-parallel 2", "has no experts"),
         ("--cards 2 -d xeon-8380", "is a CPU"),
@@ -109,6 +110,24 @@ def test_a_sweep_names_the_cheapest_system_within_a_limit(xpusim):
     alone = estimate_llm("llama-3.1-8b", "l4", cards=2, input_len=1, output_len=2)
     row = rows_of("s.csv")[1]
     assert (float(row["tpot_us"]), row["watts"]) == (alone.tpot_us, "144")
+
+
+def test_a_server_that_falls_behind_meets_no_limit(xpusim, model):
+    """Its later tokens are quick enough, but its queue grows without end."""
+    options = {"input_len": 2000, "output_len": 2, "requests": 60}
+    flags = [each for k, v in options.items() for each in (f"--{k.replace('_', '-')}", v)]
+    assert xpusim("llm", model, *flags, "--rate", 10**5, "--max-tpot", "1s").status == 1
+    attrs = [each for k, v in options.items() for each in ("--attr", f"{k}={v}")]
+    attrs += ["--vary", "rate=1,100000", "--vary", "cards=1,8", "--price", "h100-sxm=1"]
+    outcome = xpusim("sweep", model, *attrs, "--max-tpot", "1s", "--workers", 1, "--out", "s.csv")
+    assert "1 of 4 points meets" in outcome.out
+    found = [(row["status"], row["price"]) for row in rows_of("s.csv")]
+    assert found == [("ok", "1"), ("error", ""), ("overloaded", "1"), ("error", "")]
+
+
+def test_a_card_that_is_slow_in_bfloat16_says_so(xpusim, model):
+    assert "try --precision float16" in estimate_llm(model, "kunlun-p800", output_len=1).notes[0]
+    assert estimate_llm(model, "kunlun-p800", output_len=1, precision="float16").notes == []
 
 
 def test_validation_takes_unknown_models_and_software(xpusim):
