@@ -24,7 +24,10 @@ def _widened(values: Array) -> Array:
 
 def reduced(inputs: Sequence[Array], reduction: str) -> Array:
     """The cards' values combined in the order of their ranks."""
+    is_whole = inputs[0].dtype.kind in "iub"
     total = _widened(inputs[0]).copy()
+    if reduction == "avg" and is_whole:  # the mean fits the type where the sum may not
+        total = total.astype(np.longdouble)
     for values in inputs[1:]:
         _COMBINE[reduction](total, _widened(values), out=total)
     return (total / len(inputs) if reduction == "avg" else total).astype(inputs[0].dtype)

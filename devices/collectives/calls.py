@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from xpusim.configs.groups import Group, name_ranks
+from xpusim.devices.clocks import VectorClock
 from xpusim.devices.context import Context
 from xpusim.devices.streams import Stream
 from xpusim.memory.buffer import Region
+from xpusim.memory.findings import Kind
 from xpusim.memory.origins import Origin, current_origin
 
 CallName: TypeAlias = Literal[
@@ -47,8 +49,16 @@ class CollectiveCall:
     reduction: str | None = None
     peer: int | None = None
     origin: Origin = field(default_factory=current_origin)
+    # Its thread, with what that had waited for and allowed. Another's call may be what launches it.
     thread: int = 0
+    host_clock: VectorClock = field(default_factory=VectorClock)
+    allowed: frozenset[Kind] = frozenset()
     is_done: bool = False
+
+    @property
+    def card(self) -> int:
+        """Its rank in the system, by which findings go, whatever its rank in the team."""
+        return self.ctx.device.rank
 
     @property
     def is_pairwise(self) -> bool:
@@ -68,7 +78,8 @@ class CollectiveCall:
         if self.reduction not in (None, "sum"):
             words.append(f"by {self.reduction}")
         if self.peer is not None:
-            words.append(f"{'to' if self.name == 'send' else 'from'} rank {self.peer}")
+            peer = self.team.group.ranks[self.peer]
+            words.append(f"{'to' if self.name == 'send' else 'from'} rank {peer}")
         system = self.ctx.device.system.spec
         if system and list(self.team.group.ranks) != list(range(system.cards)):
             words.append(f"among cards {self.team.group}")

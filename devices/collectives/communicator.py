@@ -27,7 +27,7 @@ class Communicator:
 
     def all_reduce(self, x: Operand, out: Operand | None = None, *, reduction: str = "sum") -> None:
         """Every rank gets the sum, avg, prod, max or min of the ranks' x."""
-        self._call("all_reduce", x, x if out is None else out, reduction)
+        self._call("all_reduce", x, x if out is None else out, check_reduction(reduction))
 
     def all_gather(self, x: Operand, out: Operand) -> None:
         """Every rank gets the ranks' x, one after another."""
@@ -35,7 +35,7 @@ class Communicator:
 
     def reduce_scatter(self, x: Operand, out: Operand, *, reduction: str = "sum") -> None:
         """The ranks' x are reduced and cut into `size` chunks, of which rank i gets the ith."""
-        self._call("reduce_scatter", x, out, reduction)
+        self._call("reduce_scatter", x, out, check_reduction(reduction))
 
     def all_to_all(self, x: Operand, out: Operand) -> None:
         """Rank i gets the ith of the `size` equal chunks of each rank's x, one after another."""
@@ -43,15 +43,15 @@ class Communicator:
 
     def broadcast(self, x: Operand, out: Operand | None = None, *, root: int = 0) -> None:
         """Every rank gets the x of rank `root`."""
-        self._call("broadcast", x, x if out is None else out, peer=root)
+        self._call("broadcast", x, x if out is None else out, peer=self._known(root))
 
     def send(self, x: Operand, peer: int) -> None:
         """Give x to the rank `peer`, which calls `recv`."""
-        self._call("send", x, None, peer=peer)
+        self._call("send", x, None, peer=self._known(peer))
 
     def recv(self, out: Operand, peer: int) -> None:
         """Take what the rank `peer` sends."""
-        self._call("recv", None, out, peer=peer)
+        self._call("recv", None, out, peer=self._known(peer))
 
     def barrier(self) -> None:
         """Hold back the current stream's later launches until every rank's has got this far."""
@@ -96,11 +96,10 @@ class Communicator:
         src = None if name in ("recv", "barrier") else as_region(x, "x")  # type: ignore[arg-type]
         dst = None if name in ("send", "barrier") else as_region(out, "out")  # type: ignore[arg-type]
         whole_bytes(name, src, dst, self.size)
+        stream = self.ctx.current_stream
         call = CollectiveCall(
-            name, self._team, self.rank, self.ctx, self.ctx.current_stream, src, dst
+            name, self._team, self.rank, self.ctx, stream, src, dst, reduction, peer
         )
-        call.reduction = None if reduction is None else check_reduction(reduction)
-        call.peer = None if peer is None else self._known(peer)
         self._exchange.complete(self._exchange.add(call))
 
 

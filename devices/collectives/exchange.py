@@ -64,7 +64,7 @@ class Exchange:
 
     def add(self, call: CollectiveCall) -> Batch | None:
         """The batch of this call alone, or None where it has joined its thread's open group."""
-        call.thread = self._system.log.thread
+        call.thread, call.allowed = self._system.log.thread, self._system.checks.allowed
         if (batch := self._open.get(call.thread)) is None:
             return Batch([call])
         batch.calls.append(call)
@@ -74,6 +74,7 @@ class Exchange:
         """Offer its calls, and launch whatever they complete."""
         pairwise = Counter(call.stream for call in batch.calls if call.is_pairwise)
         for call in batch.calls:
+            call.host_clock = self._system.streams.host.clock
             if call.is_pairwise and pairwise[call.stream] > 1:
                 self._branch(batch, call)
             if call.is_pairwise:
@@ -99,13 +100,14 @@ class Exchange:
     def deadlock(self, batches: Iterable[Batch], states: Mapping[int, str], usual: str) -> NoReturn:
         """`states` says, by card, what an awaited rank is doing where that is not the `usual`."""
         calls = [call for batch in batches for call in batch.unmatched]
-        doings = [(call.ctx.device.rank, f"waiting in {call}") for call in calls]
+        labels = _labels(calls)
+        doings = [(call.card, f"waiting{labels[call.team]} in {call}") for call in calls]
         waiting = {card for card, _ in doings}
         for team, peer in {(call.team, call.peer if call.is_pairwise else None) for call in calls}:
             cards = team.group.ranks if peer is None else [team.group.ranks[peer]]
             doings += [(each, states.get(each, usual)) for each in cards if each not in waiting]
         message = f"No rank can go on.\n{by_rank(doings)}"
-        self.stop(Kind.DEADLOCK, message, min(calls, key=lambda c: c.ctx.device.rank).origin.site)
+        self.stop(Kind.DEADLOCK, message, min(calls, key=lambda call: call.card).origin.site)
 
     def stop(self, kind: Kind, message: str, site: Site | None) -> NoReturn:
         self.forget()
@@ -160,8 +162,18 @@ class Exchange:
     def _disagree(
         self, kind: Kind, what: str, calls: Sequence[CollectiveCall], odd: CollectiveCall
     ) -> NoReturn:
-        lines = by_rank((call.rank, str(call)) for call in calls)
+        lines = by_rank((call.card, str(call)) for call in calls)
         self.stop(kind, f"{what}.\n{lines}", odd.origin.site)
+
+
+def _labels(calls: Iterable[CollectiveCall]) -> dict[Team, str]:
+    """What tells teams apart whose cards do not."""
+    teams = list(dict.fromkeys(call.team for call in calls))
+    alike = Counter(tuple(team.group.ranks) for team in teams)
+    return {
+        team: f" on communicator {number}" * (alike[tuple(team.group.ranks)] > 1)
+        for number, team in enumerate(teams, 1)
+    }
 
 
 def _odd_one(

@@ -1,5 +1,6 @@
 """Running one function for each card, as threads that take turns in a fixed order."""
 
+import ctypes
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,10 +14,12 @@ from xpusim.devices.collectives.communicator import Communicator, communicators
 from xpusim.devices.collectives.exchange import Batch, Exchange
 from xpusim.devices.context import Context
 from xpusim.memory.errors import PreconditionNotMet
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import FindingError, Kind
 from xpusim.sim.trace import ThreadWait
 
 T = TypeVar("T")
+# After Ctrl-C, how long the running rank gets to come back from a call that cannot be interrupted.
+_GRACE_SECONDS = 2.0
 
 
 def on_each_card(
@@ -45,6 +48,7 @@ class _Rank:
     awaited: Batch | None = None
     result: Any = None
     has_ended: bool = False
+    thread: threading.Thread | None = None
 
 
 class _Threads:
@@ -60,7 +64,6 @@ class _Threads:
 
     def run(self) -> list[Any]:
         log, numbers = self._system.log, tuple(rank.number for rank in self._ranks)
-        threads = []
         self._exchange.block = self._block
         try:
             for rank in self._ranks:
@@ -69,18 +72,15 @@ class _Threads:
                 own = threading.Thread(
                     target=copy_context().run, args=(self._main, rank), daemon=True
                 )
-                threads.append(own)
                 own.start()
+                rank.thread = own
             self._take_turns()
         except BaseException as error:
             self._error = self._error or error
+        try:
+            self._end_threads()
         finally:
             self._exchange.block = None
-        if self._running is self._caller:  # or else Ctrl-C has come during a rank's turn
-            for rank, thread in zip(self._ranks, threads, strict=False):
-                if not rank.has_ended:
-                    self._give_turn(rank)
-                thread.join()
         self._caller.clock = reduce(VectorClock.merged, (rank.clock for rank in self._ranks))
         self._resume(self._caller)
         log.record(ThreadWait(numbers))
@@ -88,6 +88,20 @@ class _Threads:
             self._exchange.forget()
             raise self._error
         return [rank.result for rank in self._ranks]
+
+    def _end_threads(self) -> None:
+        """Those that have not returned are unwound, one at a time."""
+        running = self._running
+        if running.thread and not running.has_ended:  # Ctrl-C, which only the main thread gets
+            ident = ctypes.c_ulong(running.thread.ident or 0)
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(_Abandoned))
+        for rank in sorted(self._ranks, key=lambda each: each is not running):
+            if rank.thread:
+                if rank is not running and not rank.has_ended:
+                    self._exchange.forget()
+                    self._resume(rank)
+                rank.turn.release()
+                rank.thread.join(_GRACE_SECONDS if rank is running else None)
 
     def _take_turns(self) -> None:
         left, idle = deque(self._ranks), 0
@@ -118,12 +132,16 @@ class _Threads:
         except _Abandoned:
             pass
         except BaseException as error:
+            if not isinstance(error, FindingError):  # it may be about another rank's call
+                error.add_note(f"Raised on rank {rank.communicator.ctx.device.rank}.")
             self._error = self._error or error
         finally:
             rank.has_ended = True
             self._caller.turn.release()
 
     def _block(self, batch: Batch) -> None:
+        if self._error:  # a call in a `finally`, as its thread unwinds
+            raise _Abandoned
         rank = self._running
         rank.awaited = batch
         self._caller.turn.release()

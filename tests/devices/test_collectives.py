@@ -1,6 +1,8 @@
 """Collectives' values against NumPy, and what the checks make of calls that go wrong."""
 
+import signal
 import threading
+import time
 
 import ml_dtypes
 import numpy as np
@@ -132,7 +134,7 @@ def test_two_groups_in_opposite_orders_deadlock():
         for each in [comm, comm.subgroup([0, 1])][:: 1 - 2 * comm.rank]:
             each.all_reduce(comm.ctx.random(8))
 
-    with pytest.raises(FindingError, match="deadlock"):
+    with pytest.raises(FindingError, match=r"0: waiting on communicator 1 .*\n.* communicator 2"):
         devices.on_each_card(cards_of(2), rank)
 
 
@@ -211,6 +213,8 @@ def test_a_copy_to_a_peer_carries_values_and_is_waited_for():
         (lambda comm, x: comm.all_gather(x, x), "gives 14 of them"),
         (lambda comm, x: comm.all_to_all(x, x), "Pad them to 8"),
         (lambda comm, x: comm.send(x, 2), "no rank 2"),
+        (lambda comm, x: comm.send(x, None), "no rank None"),
+        (lambda comm, x: comm.broadcast(x, root=None), "no rank None"),
         (lambda comm, x: comm.all_reduce(x, reduction="median"), "no reduction 'median'"),
         (lambda comm, x: comm.all_reduce(np.ones(7)), "NumPy array"),
         (lambda comm, x: devices.communicators([comm.ctx, devices.create("t4")]), "one system"),
@@ -220,3 +224,124 @@ def test_bad_arguments_are_refused(call, said):
     comm = devices.communicators(cards_of(2))[0]
     with pytest.raises(devices.InvalidArgument, match=said):
         call(comm, comm.ctx.random(7))
+
+
+def kinds_found(count, rank):
+    cards = cards_of(count, checks="collect")
+    devices.on_each_card(cards, rank)
+    return [finding.kind for finding in cards[0].checks.errors]
+
+
+@pytest.mark.parametrize("careless", [None, 0, 1])
+def test_each_rank_is_checked_by_what_its_own_thread_has_waited_for(careless):
+    def rank(comm):
+        ctx = comm.ctx
+        x = kernels.call(ctx, "relu", ctx.random(64))
+        if comm.rank != careless:
+            ctx.synchronize()
+        with ctx.on(ctx.stream("links")):
+            comm.all_reduce(x)
+
+    assert kinds_found(2, rank) == [Kind.WRITE_WRITE_RACE] * (careless is not None)
+
+
+def test_a_barrier_passes_on_what_a_ranks_thread_has_waited_for():
+    made = {}
+
+    def rank(comm):
+        ctx = comm.ctx
+        with ctx.on(ctx.stream("side")):
+            made[comm.rank] = kernels.call(ctx, "relu", ctx.random(64))
+        ctx.synchronize()
+        comm.barrier()
+        ctx.copy(ctx.empty(64), made[1 - comm.rank])
+
+    assert kinds_found(2, rank) == []
+
+
+@pytest.mark.parametrize("allowing", [0, 1])
+def test_a_rank_allows_a_finding_only_in_its_own_call(allowing):
+    def rank(comm):
+        with comm.ctx.allow(*["uninitialized-read"] * (comm.rank == allowing)):
+            comm.all_reduce(comm.ctx.random(4) if comm.rank else comm.ctx.empty(4))
+
+    assert kinds_found(2, rank) == [Kind.UNINITIALIZED_READ] * allowing
+
+
+@pytest.mark.parametrize(
+    ("call", "overlaps"),
+    [
+        (lambda comm, x: comm.all_to_all(x, x), True),
+        (lambda comm, x: comm.all_reduce(x.narrow(1, 0, 1), x.narrow(0, 0, 1)), True),
+        (lambda comm, x: comm.all_reduce(x.narrow(1, 1, 2)), False),
+        (lambda comm, x: comm.all_gather((v := x.narrow(1, 1, 2)).narrow(0, 0, 2), v), True),
+        (lambda c, x: c.all_gather((v := x.narrow(1, 1, 2)).narrow(0, 2 * c.rank, 2), v), False),
+    ],
+)
+def test_only_the_very_same_elements_are_in_place(call, overlaps):
+    found = kinds_found(2, lambda comm: call(comm, comm.ctx.random((4, 4))))
+    assert set(found) == ({Kind.OVERLAP} if overlaps else set())
+
+
+@pytest.mark.parametrize(
+    ("call", "said"),
+    [
+        (
+            lambda pair, x: pair.all_reduce(x),
+            r"Rank 1: all_reduce of 1 .*\nRank 2: all_reduce of 2",
+        ),
+        (
+            lambda pair, x: pair.recv(x, 1 - pair.rank),
+            r"Rank 1: .* from rank 2 .*\n.* from rank 1 ",
+        ),
+    ],
+)
+def test_a_finding_in_a_subgroup_goes_by_the_systems_ranks(call, said):
+    def rank(comm):
+        if comm.rank:
+            call(comm.subgroup([1, 2]), comm.ctx.random(comm.rank))
+
+    with pytest.raises(FindingError, match=said):
+        devices.on_each_card(cards_of(3), rank)
+
+
+def test_the_mean_of_whole_numbers_does_not_wrap():
+    def rank(comm):
+        comm.all_reduce(x := comm.ctx.to_device(np.uint8([200 + 2 * comm.rank])), reduction="avg")
+        return x.numpy().item()
+
+    assert devices.on_each_card(cards_of(3), rank) == [202] * 3
+
+
+def test_ranks_that_unwind_through_a_collective_add_no_finding():
+    def rank(comm):
+        if comm.rank == 1:
+            raise KeyError("lost")
+        try:
+            comm.all_reduce(comm.ctx.random(8))
+        finally:
+            comm.barrier()
+
+    cards = cards_of(2, checks="collect")
+    with pytest.raises(KeyError, match="Raised on rank 1"):
+        devices.on_each_card(cards, rank)
+    assert not cards[0].checks.findings
+
+
+def test_ctrl_c_ends_every_ranks_thread():
+    def rank(comm):
+        if comm.rank == 1:
+            time.sleep(0.05)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            while True:
+                comm.ctx.random(8)
+        comm.barrier()
+
+    cards, threads = cards_of(3), threading.active_count()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            devices.on_each_card(cards, rank)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert threading.active_count() == threads
