@@ -1,6 +1,5 @@
 """Limits on a run's latency, energy, traffic and peak memory."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from typing import NamedTuple, TypeAlias
@@ -11,9 +10,9 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports.console import format_us
 from xpusim.reports.energy import format_joules
 from xpusim.reports.quantities import LARGEST
-from xpusim.reports.schema import BudgetReport, LevelReport, ReportData
+from xpusim.reports.schema import BudgetReport, ReportData
+from xpusim.reports.wording_system import worst_card
 from xpusim.sim.machine import describe
-from xpusim.reports.wording import unprefixed
 
 Sizes: TypeAlias = Mapping[str, int | str]
 
@@ -61,12 +60,10 @@ class Budgets(NamedTuple):
 
     def check(self, report: ReportData) -> list[BudgetReport]:
         self._require(report.memory, report.device)
-        memory = defaultdict(lambda: LevelReport(capacity_bytes=0), report.memory)
 
         def worst(level: str, figure: str) -> int:
             """A budget holds for each card of a system."""
-            names = [k for k in report.memory if report.system and unprefixed(k) == level]
-            return max(int(getattr(memory[name], figure)) for name in names or [level])
+            return worst_card(report, level, figure) or 0
 
         rows = [("latency", self.latency_us, report.latency_us)]
         if report.energy:

@@ -12,6 +12,7 @@ from xpusim.reports.console import format_us
 from xpusim.reports.energy import format_joules, format_watts
 from xpusim.reports.schema import ReportData
 from xpusim.reports.schema_pytorch import TorchReport
+from xpusim.reports.wording_system import own_levels, worst_card
 from xpusim.sim.trust import Basis
 
 Unit = Literal["us", "bytes", "count", "joules", "watts"]
@@ -55,8 +56,8 @@ class Change:
 
     @property
     def tone(self) -> Literal["worse", "better", ""]:
-        """A level that only one of two devices has is neither, nor is a change of power."""
-        if self.unit == "watts":
+        """A level that only one of two devices has is neither, nor is more power or more cards."""
+        if self.unit == "watts" or self.name == "cards":
             return ""
         if not self.difference or (self.unit == "bytes" and None in (self.before, self.after)):
             return ""
@@ -178,18 +179,21 @@ def _least_sure(bases: Iterable[Basis]) -> Basis:
 
 
 def _totals(before: ReportData, after: ReportData) -> list[Change]:
-    """Moving bytes from global memory into L3 is no regression, so L3 is gated only in a sum."""
+    """Moving bytes from global memory into L3 is no regression, so L3 is gated only in a sum.
+
+    In a system, each figure of a memory is that of the card on which it is greatest.
+    """
     reports = (before, after)
     rows = [Change("latency", before.latency_us, after.latency_us, gated=True)]
+    if before.system or after.system:
+        rows += _system_totals(before, after)
+    levels = dict.fromkeys([*own_levels(before), *own_levels(after)])
     for what, key in (("traffic", "traffic_bytes"), ("peak", "peak_bytes")):
-        for level in sorted(before.memory | after.memory, key=lambda name: name != "gm"):
-            a, b = (getattr(r.memory[level], key) if level in r.memory else None for r in reports)
+        for level in sorted(levels, key=lambda name: name != "gm"):
+            a, b = (worst_card(r, level, key) for r in reports)
             rows.append(Change(f"{level} {what}", a, b, "bytes", gated=level == "gm"))
-        if "l3" in before.memory | after.memory:
-            a, b = (
-                sum(getattr(r.memory[level], key) for level in ("gm", "l3") if level in r.memory)
-                for r in reports
-            )
+        if "l3" in levels:
+            a, b = (_global_and_l3(r, key) for r in reports)
             rows.append(Change(f"gm + l3 {what}", a, b, "bytes", gated=True))
     if before.pytorch and after.pytorch:
         rows[1:1] = _pytorch_totals(before.pytorch, after.pytorch)
@@ -199,6 +203,21 @@ def _totals(before: ReportData, after: ReportData) -> list[Change]:
     rows.append(Change("launches", len(before.launches), len(after.launches), "count"))
     rows.append(Change("findings", len(before.findings), len(after.findings), "count"))
     return rows
+
+
+def _global_and_l3(report: ReportData, key: str) -> int:
+    by_card: dict[str, int] = defaultdict(int)
+    for name, level in report.memory.items():
+        if (own := wording.unprefixed(name) if report.system else name) in ("gm", "l3"):
+            by_card[name.removesuffix(own)] += getattr(level, key)
+    return max(by_card.values(), default=0)
+
+
+def _system_totals(before: ReportData, after: ReportData) -> Iterator[Change]:
+    old, new = before.system, after.system
+    yield Change("cards", old.cards if old else 1, new.cards if new else 1, "count")
+    for name, key in (("communication", "communication_us"), ("not hidden", "exposed_us")):
+        yield Change(name, getattr(old, key, 0.0), getattr(new, key, 0.0))
 
 
 def _pytorch_totals(before: TorchReport, after: TorchReport) -> Iterator[Change]:
@@ -231,15 +250,18 @@ class _Group:
 
 
 def _by_layer(report: ReportData) -> dict[str, _Group]:
-    groups: dict[str, _Group] = defaultdict(_Group)
+    """A system's cards work at once, so each layer is that of the card on which it is slowest."""
+    groups: dict[str, dict[int, _Group]] = defaultdict(lambda: defaultdict(_Group))
+    named = wording.unprefixed if report.system else str
     for launch in report.launches:
-        group = groups[launch.layer or launch.name]
+        group = groups[launch.layer or launch.name][launch.card if report.system else 0]
         group.time += launch.duration_us
         group.launches += 1
         group.bases.add(launch.basis)
-        group.bounds[launch.bound_by] += launch.duration_us
-        group.main_bytes += launch.traffic["gm"].traffic_bytes if "gm" in launch.traffic else 0
-    return dict(groups)
+        group.bounds[named(launch.bound_by)] += launch.duration_us
+        moved = (each for level, each in launch.traffic.items() if named(level) == "gm")
+        group.main_bytes += sum(each.traffic_bytes for each in moved)
+    return {name: max(own.values(), key=lambda each: each.time) for name, own in groups.items()}
 
 
 def _remark(before: _Group, after: _Group) -> str:

@@ -52,12 +52,12 @@ def _unmeasured(report: ReportData) -> list[str]:
 
 def bound_kind(
     bound_by: str, links: Container[str] = ()
-) -> Literal["compute", "memory", "latency"]:
-    """The links between cards count as memory."""
+) -> Literal["compute", "memory", "communication", "latency"]:
+    """`links` are those between cards."""
     if (bound_by := unprefixed(bound_by)) in _WAITS:
         return "latency"
     if bound_by in links:
-        return "memory"
+        return "communication"
     return "memory" if bound_by.endswith(_MEMORIES + _COPIES + _ON_CHIP) else "compute"
 
 

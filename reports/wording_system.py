@@ -7,6 +7,7 @@ from xpusim.configs.units import BANDWIDTH, format_size
 from xpusim.reports.console import format_us
 from xpusim.reports.schema import ReportData
 from xpusim.reports.schema_system import SystemReport
+from xpusim.reports.wording import unprefixed
 
 # A heading that starts with `>` is that of a column of numbers.
 CARD_COLUMNS = ("Card", ">Compute", ">Communication", ">Not hidden", ">Waiting", ">Peak gm")
@@ -56,6 +57,15 @@ def link_rows(report: ReportData, system: SystemReport) -> list[list[str]]:
 def own_levels(report: ReportData) -> list[str]:
     """The memories of the first card and of the host. A system's section has the other cards'."""
     return [name for name in report.memory if not (report.system and name.startswith("card"))]
+
+
+def worst_card(report: ReportData, level: str, figure: str) -> int | None:
+    """The most `peak_bytes` or `traffic_bytes` of this level on any card, if there is the level."""
+    named = unprefixed if report.system else str
+    figures = (
+        getattr(each, figure) for name, each in report.memory.items() if named(name) == level
+    )
+    return max(figures, default=None)
 
 
 def link_names(report: ReportData) -> set[str]:

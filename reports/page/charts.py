@@ -124,7 +124,7 @@ def _layers(report: ReportData, text: _Texts) -> list[list[Any]]:
             else f"{layer.error:.1e}, adding {layer.added_error or 0:.1e}",
         }
         names = (layer.name, ", ".join(layer.operators), layer.bound_by)
-        kind = wording.bound_kind(layer.bound_by)
+        kind = wording.bound_kind(layer.bound_by, wording_system.link_names(report))
         rows.append([*map(text, (*names, kind)), text.labelled(details), members[layer.name]])
     return rows
 

@@ -21,9 +21,10 @@ _SHORTEST_US = 1e-6
 
 def layout(report: ReportData) -> dict[str, Any] | None:
     """None where no launch both computes and moves bytes."""
+    distinct = distinct_launches(report)
     counted = [
         (index, launch, operations / nbytes, operations / launch.duration_us * 1e6)
-        for index, launch in distinct_launches(report)
+        for index, launch in distinct
         if (operations := sum(launch.operations.values())) > 0
         and (nbytes := _bytes(launch)) > 0
         and launch.duration_us >= _SHORTEST_US
@@ -83,6 +84,7 @@ def layout(report: ReportData) -> dict[str, Any] | None:
         ],
         "points": points,
         "left_out": len(report.launches) - len(points),
+        "has_repeats": len(distinct) < len(report.launches),
     }
 
 
@@ -137,7 +139,9 @@ def _slope(
 
 def _bytes(launch: LaunchReport) -> int:
     """Those of the memories, or of the cache if it held everything."""
-    moved = {level: each.traffic_bytes for level, each in launch.traffic.items()}
+    moved = {
+        wording.unprefixed(level): each.traffic_bytes for level, each in launch.traffic.items()
+    }
     return moved.get("gm", 0) + moved.get("l3", 0) or sum(moved.values())
 
 
