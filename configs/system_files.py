@@ -31,6 +31,7 @@ _KEYS = [key for key in SystemSpec.model_fields if key not in ("links", "origins
 _LINK_NAME = re.compile(r"[a-z][a-z0-9]*")
 # Reports name a card's links beside its memories and engines.
 _TAKEN_NAMES = ("gm", "l2", "l3", "sm", "cluster", "sdnn", "link", "launch", "host")
+_TAKEN_NAMES += ("llc", "latency", "other", "idle", "operations")
 
 
 @cache
@@ -76,7 +77,10 @@ def load_system(
         values.pop("measured", None)
     if spec is None and "card" not in values:
         raise SpecError(f'{label}: card: is missing; give --device, or set card = "h100-sxm"')
-    values["card"] = spec or _card(str(values["card"]))
+    try:
+        values["card"] = spec or _card(str(values["card"]))
+    except SpecError as error:
+        raise SpecError(f"{label}: card: {error}") from None
     whole = _validated(values, origins, label)
     _check_links(whole, label, {*own, *given})
     if cards is not None and "nodes" in given and cards != whole.cards:
@@ -155,7 +159,10 @@ def _validated(values: dict[str, Any], origins: dict[str, Provenance], label: st
         if key == "cards":
             raise SpecError(f"{label}: cards: unknown key. Give cards_per_node and nodes.")
         if table != "links" and key not in _KEYS:
-            raise SpecError(f"{label}: {key}: unknown key. {suggest(key, [*_KEYS, 'links'])}")
+            fix = suggest(table, [*_KEYS, "links"])
+            if name in Link.model_fields:
+                fix = f"If {table} is a link, put it under [links]."
+            raise SpecError(f"{label}: {table}: unknown key. {fix}")
         if table != "links":
             continue
         if not field or "." in field:

@@ -60,6 +60,10 @@ class Link(Section):
             raise ValueError("a network joins all the nodes; remove its cards and wires")
         if self.kind != "network" and self.cards_per_port > 1:
             raise ValueError("only a network's ports are shared; remove cards_per_port")
+        if self.reduces and self.kind == "network":
+            raise ValueError("a network that adds up data is not modelled; remove reduces")
+        if self.reduces and self.wires:
+            raise ValueError("cards that are wired together have no switch; remove reduces")
         if self.cards == 1:
             raise ValueError("a link cannot join 1 card; the fewest is cards = 2")
         return self

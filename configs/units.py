@@ -41,7 +41,11 @@ class Quantity:
             if number == 0:
                 return number
             raise ValueError(f"'{text}' is ambiguous without a unit, as in '{self.example}'")
-        return number * self._scale(unit.replace(" ", ""), text)
+        if _BITS.fullmatch(unit := unit.replace(" ", "")) and unit not in self.units:
+            raise ValueError(
+                f"'{text}' is ambiguous: a small b means bits; {self._in_bytes(number, unit)}"
+            )
+        return number * self._scale(unit, text)
 
     def format(self, value: float, digits: int = 4) -> str:
         """The value in the largest unit that leaves a number of at least 1."""
@@ -49,13 +53,15 @@ class Quantity:
         unit = fitting[-1] if fitting else self.display_units[0]
         return f"{Decimal(f'{value / float(self.units[unit]):.{digits}g}'):f} {unit}"
 
+    def _in_bytes(self, number: Decimal, bits: str) -> str:
+        prefix = bits.lower().partition("b")[0]
+        for unit in (each for each in self.units if each.lower() in (f"{prefix}b", f"{prefix}b/s")):
+            return f"in bytes that is {(number / 8).normalize():f} {unit}, so write that"
+        return f"give bytes, as in '{self.example}'"
+
     def _scale(self, unit: str, text: str) -> int | Decimal:
         if unit in self.units:  # mJ and MJ differ only in their case
             return self.units[unit]
-        if _BITS.fullmatch(unit):
-            raise ValueError(
-                f"'{text}' is ambiguous: a small b means bits; give bytes, as in '{self.example}'"
-            )
         spelling = re.sub(r"bytes?", "b", unit.casefold()).replace("μ", "u")
         spelling = re.sub(r"(?<=b)(ps|/sec)$", "/s", spelling)
         for known, scale in self.units.items():
