@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from xpusim.configs import SystemSpec
 from xpusim.reports.schema import LevelReport, microseconds
 from xpusim.reports.schema_system import CardReport, LinkReport, SystemReport
+from xpusim.sim.meetings import link_ends
 from xpusim.sim.timeline import Timeline
-from xpusim.sim.trace import Launch, Rendezvous, Trace
-from xpusim.sim.work import PEER, Collective
+from xpusim.sim.trace import Rendezvous, Trace
+from xpusim.sim.work import Collective
 
 
 def describe_system(
@@ -21,7 +22,7 @@ def describe_system(
             continue
         is_talk = isinstance(launch.task.work, Collective)
         (talking if is_talk else computing)[trace.rank(launch.device)].append(index)
-        if is_talk and (sender := sending_card(trace, launch)) is not None:
+        if is_talk and (sender := link_ends(trace, launch)[0]) is not None:
             for link, nbytes in priced.cost.sent_bytes.items():
                 sent[sender, link] += nbytes
                 busy[sender, link] += priced.cost.unit_seconds[link]
@@ -62,16 +63,6 @@ def describe_system(
         exposed_us=max(card.exposed_us for card in cards),
         simulated=cards,
     )
-
-
-def sending_card(trace: Trace, launch: Launch) -> int | None:
-    """The rank that a collective's bytes leave. A receive sends none, and a copy may be a fetch."""
-    task = launch.task
-    if task.name == "recv":
-        return None
-    if isinstance(task.work, Collective) and any(v.operand == PEER and v.reads for v in task.views):
-        return task.work.group.ranks[1]
-    return trace.rank(launch.device)
 
 
 def _waits(trace: Trace, timeline: Timeline) -> dict[int, float]:

@@ -226,5 +226,5 @@ def _run(process: Process, session: Session) -> tuple[int, str | None, Exception
         stopped_by = stopped_by or signal.strsignal(number) or f"Signal {number}"
     # A program that gives up need not free its memory first.
     if not (stopped_by or (status and (checks.errors or session.has_failed_calls))):
-        checks.finish()
+        session.finish()
     return status, stopped_by, None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.memories import HOST_PREFIX
 from xpusim.sim.trace import HostThread, HostWait, Launch, ThreadWait, Trace, TraceEvent, Wait
-from xpusim.sim.work import Collective
+from xpusim.sim.work import COPY_ENGINE, PEER, Collective
 
 # The owner of the resources that all the cards share.
 HOST = -1
@@ -49,6 +49,23 @@ def stretches(events: Sequence[TraceEvent]) -> list[Stretch]:
     return found
 
 
+def is_peer_copy(launch: Launch) -> bool:
+    return isinstance(work := launch.task.work, Collective) and work.library == COPY_ENGINE
+
+
+def link_ends(trace: Trace, launch: Launch) -> tuple[int | None, int | None]:
+    """The cards whose ports a collective's launch takes outwards and inwards.
+
+    A copy takes both ends, whichever makes it. In a ring, a card gets as much as it sends.
+    """
+    task, card = launch.task, trace.rank(launch.device)
+    if isinstance(task.work, Collective) and is_peer_copy(launch):
+        other = task.work.group.ranks[1]
+        is_fetch = any(view.operand == PEER and view.reads for view in task.views)
+        return (other, card) if is_fetch else (card, other)
+    return None if task.name == "recv" else card, None if task.name == "send" else card
+
+
 def demands(trace: Trace, parts: Sequence[tuple[Launch, Cost]]) -> Iterator[tuple[int, Cost]]:
     """What launches that run as one take of each card, by its rank, and of the host.
 
@@ -59,11 +76,13 @@ def demands(trace: Trace, parts: Sequence[tuple[Launch, Cost]]) -> Iterator[tupl
         work, card = launch.task.work, trace.rank(launch.device)
         legs = {leg.name: leg for leg in work.group.legs} if isinstance(work, Collective) else {}
         for name, seconds in cost.shared.items():
-            owner = HOST if name.startswith(HOST_PREFIX) else card
-            if (leg := legs.get(name)) and trace.system:
-                owner -= card % trace.system.cards_per_node % leg.cards_per_port
-                name += "_in" * (launch.task.name == "recv")
-            shared[owner][name] = seconds
+            if not ((leg := legs.get(name)) and trace.system):
+                shared[HOST if name.startswith(HOST_PREFIX) else card][name] = seconds
+                continue
+            for end, port in zip(link_ends(trace, launch), (name, f"{name}_in"), strict=True):
+                if end is not None:
+                    adapter = end - end % trace.system.cards_per_node % leg.cards_per_port
+                    shared[adapter][port] = seconds
     longest = max((cost for _, cost in parts), key=lambda cost: cost.busy_seconds)
     for owner, own in (shared or {HOST: {}}).items():
         yield owner, replace(longest, shared=own)

@@ -14,7 +14,7 @@ import simpy
 
 from xpusim.configs.stacks import load_stack
 from xpusim.numerics.arrays import Array
-from xpusim.sim.meetings import Stretch, demands, stretches
+from xpusim.sim.meetings import Stretch, demands, is_peer_copy, stretches
 from xpusim.sim.pricing import PlacedTask, price
 from xpusim.sim.sharing import SharedResources
 from xpusim.sim.trace import (
@@ -119,7 +119,10 @@ def schedule(trace: Trace) -> Timeline:
 
 
 def schedule_priced(trace: Trace, launches: list[Launch], priced: list[PlacedTask]) -> Timeline:
-    if trace.system and any(type(each) in (Rendezvous, HostThread) for each in trace.events):
+    if trace.system and (
+        any(type(each) in (Rendezvous, HostThread) for each in trace.events)
+        or any(map(is_peer_copy, launches))
+    ):
         return _Together(trace, launches, priced).run()
     try:
         return _OneAtATime(trace, launches, priced).run()

@@ -52,6 +52,11 @@ class Exchange:
             system.exchange = cls(system)
         return system.exchange
 
+    @property
+    def unposted(self) -> list[CollectiveCall]:
+        """The calls in groups that are still open."""
+        return [call for batch in self._open.values() for call in batch.calls]
+
     def open_group(self) -> None:
         self._open.setdefault(self._system.log.thread, Batch()).depth += 1
 
@@ -102,6 +107,9 @@ class Exchange:
         calls = [call for batch in batches for call in batch.unmatched]
         labels = _labels(calls)
         doings = [(call.card, f"waiting{labels[call.team]} in {call}") for call in calls]
+        doings += [
+            (call.card, f"{call} is in a group that has not ended") for call in self.unposted
+        ]
         waiting = {card for card, _ in doings}
         for team, peer in {(call.team, call.peer if call.is_pairwise else None) for call in calls}:
             cards = team.group.ranks if peer is None else [team.group.ranks[peer]]

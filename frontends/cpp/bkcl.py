@@ -60,6 +60,12 @@ class Bkcl:
         calls: dict[str, Callable[..., int]] = {f"bkcl_{n}": partial(self._call, n) for n in _NAMES}
         return calls | {name: getattr(self, name) for name in dir(self) if name.startswith("bkcl_")}
 
+    def finish(self) -> None:
+        if calls := self._exchange.unposted:
+            lines = by_rank((call.card, str(call)) for call in calls)
+            message = f"These calls never start, as no bkcl_group_end follows them.\n{lines}"
+            self._cards.checks.report(Kind.DEADLOCK, message, site=calls[0].origin.site)
+
     def bkcl_get_unique_id(self, _: int) -> int:
         self._cliques[key := self._cards.new_handle()] = None
         return key

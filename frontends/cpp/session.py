@@ -44,6 +44,7 @@ class Session:
         self.contexts = Contexts(self.cards)
         self._results = HostResults(channel)
         self._threads = Threads(self.cards)
+        self._bkcl = Bkcl(self.cards, self._threads)
         self.handlers: dict[str, Handler] = {
             "hello": self._hello,
             **Runtime(self.cards).handlers(),
@@ -51,7 +52,7 @@ class Session:
             **self.contexts.handlers(),
             **self._results.handlers(),
             **self._threads.handlers(),
-            **Bkcl(self.cards, self._threads).handlers(),
+            **self._bkcl.handlers(),
         }
         self.has_connected = False
         # The program's line, if an error of ours ends the session.
@@ -83,6 +84,11 @@ class Session:
             raise
         finally:
             GIVEN_ORIGIN.reset(token)
+
+    def finish(self) -> None:
+        """The program has returned, so what it left undone is a finding."""
+        self._bkcl.finish()
+        self.cards.checks.finish()
 
     def continued_on(self, ctx: XPUContext) -> "Session":
         """The same process on a new system of one card, where none of its memory is."""

@@ -106,6 +106,43 @@ def test_cards_contend_only_where_they_share_an_adapter(card, slowdown):
     assert four == pytest.approx(slowdown * one, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("copies", "slowdown"),
+    [
+        ([(1, 0, 1), (2, 0, 2)], 2),
+        ([(0, 1, 1), (0, 2, 2)], 2),
+        ([(0, 1, 0), (1, 0, 0)], 1),
+        ([(0, 1, 0), (2, 3, 3)], 1),
+    ],
+    ids=["into one card", "out of one card", "both ways", "apart"],
+)
+def test_copies_share_the_ports_at_both_ends_whichever_card_makes_them(copies, slowdown):
+    def latency(copies):
+        cards = devices.create("h100-sxm", cards=4, values=False).cards
+        ends = [(cards[b].empty(2**28), cards[a].random(2**28)) for a, b, _ in copies]
+        for (*_, maker), operands in zip(copies, ends, strict=True):
+            with cards[maker].on(cards[maker].stream()):
+                cards[maker].copy(*operands)
+        return reports.summarize(cards[0]).latency_us
+
+    assert latency(copies) == pytest.approx(slowdown * latency(copies[:1]), rel=0.01)
+
+
+def test_a_collective_shares_a_cards_inward_port_with_what_it_receives():
+    def rank(comm):
+        ctx = comm.ctx
+        x, y = ctx.random(2**28), ctx.random(2**28)
+        if comm.rank < 2:
+            with ctx.on(ctx.stream()):
+                comm.subgroup([0, 1]).all_reduce(x)
+        if comm.rank != 1:
+            comm.send(y, 0) if comm.rank else comm.recv(y, 2)
+
+    # A GiB of each comes into card 0.
+    one = cost(load_system("h100-sxm", 2), "send_recv", 2**30).seconds * 1e6
+    assert timed(3, rank).latency_us == pytest.approx(2 * one, rel=0.05)
+
+
 def test_a_card_sends_and_receives_at_once():
     def rotate(comm):
         with comm.grouped():

@@ -110,6 +110,13 @@ SCENARIO(one_thread_joins_the_ranks_in_turn) {
   bkcl_init_rank(comms, 0, 2, &id);  // finds deadlock
 }
 
+SCENARIO(a_group_is_never_ended) {
+  CHECK(bkcl_comm_init_all(comms, 1, nullptr) == 0);
+  OnCard x({1});
+  bkcl_group_start();
+  bkcl_all_reduce(comms[0], x.p, x.p, 1, BKCL_FLOAT, BKCL_ADD, nullptr);  // finds deadlock
+}
+
 SCENARIO(a_peer_is_copied_from_while_it_reduces) {
   OnCard copy(Floats(8));
   on_each_card([&](int rank, BKCLContext_t comm) {
