@@ -30,8 +30,10 @@ _OVERRIDDEN = Provenance(basis="override", note="set for this run")
 _KEYS = [key for key in SystemSpec.model_fields if key not in ("links", "origins")]
 _LINK_NAME = re.compile(r"[a-z][a-z0-9]*")
 # Reports name a card's links beside its memories and engines.
-_TAKEN_NAMES = ("gm", "l2", "l3", "sm", "cluster", "sdnn", "link", "launch", "host")
-_TAKEN_NAMES += ("llc", "latency", "other", "idle", "operations")
+_TAKEN_NAMES = (
+    *("gm", "l2", "l3", "llc", "sm", "cluster", "sdnn", "link", "host"),
+    *("launch", "latency", "other", "idle", "operations"),
+)
 
 
 @cache

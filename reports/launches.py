@@ -17,6 +17,7 @@ from xpusim.reports.schema import (
 )
 from xpusim.sim.advice import advise
 from xpusim.sim.energy import DeviceEnergy, idle_shares, work_joules
+from xpusim.sim.meetings import link_ends
 from xpusim.sim.memories import qualified
 from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.programs import Programs
@@ -96,6 +97,8 @@ class LaunchRows:
     ) -> LaunchReport:
         """The row of a launch that has its device to itself."""
         task, cost, own = priced.task, priced.cost, partial(qualified, self._trace.prefix(device))
+        card = self._trace.rank(device)
+        sender, _ = link_ends(task, card)
         row = LaunchReport(
             name=task.name,
             operator=task.operator,
@@ -129,8 +132,9 @@ class LaunchRows:
             work_joules=joules(work := self._work(priced)),
             joules=joules(work + priced.machine.power.idle * cost.seconds),
             throttled_us=microseconds(cost.throttled_seconds),
-            card=self._trace.rank(device),
-            sent_bytes={} if task.name == "recv" else cost.sent_bytes,
+            card=card,
+            sent_bytes={} if sender is None else cost.sent_bytes,
+            fetched_from=None if sender == card else sender,
         )
         return row.defer(advice=cache(partial(_advice, priced, in_model)))
 

@@ -171,7 +171,9 @@ def _counters(report: ReportData) -> Iterator[_Event]:
     for each in (each for each in report.launches if _ns(each.duration_us)):
         for link, nbytes in each.sent_bytes.items():
             rate = nbytes / each.duration_us / 1e3
-            sending[f"card {each.card} {link} bandwidth"].append((each.start_us, each.end_us, rate))
+            sending[f"card {each.sender} {link} bandwidth"].append(
+                (each.start_us, each.end_us, rate)
+            )
     for name, spans in sending.items():
         yield from _counter(name, "GB/s", _summed(spans))
 

@@ -135,6 +135,12 @@ class LaunchReport(DeferredRecord):
     # Its card's rank, and the bytes that it sends over each link to other cards.
     card: Count = 0
     sent_bytes: dict[str, Count] = {}
+    # Of a copy that fetches from another card: that card, which is the one that sends.
+    fetched_from: Count | None = None
+
+    @property
+    def sender(self) -> int:
+        return self.card if self.fetched_from is None else self.fetched_from
 
     @property
     def end_us(self) -> float:

@@ -21,8 +21,9 @@ def describe_system(
         if launch.task.phase != "compute" or trace.devices[launch.device].is_host:
             continue
         is_talk = isinstance(launch.task.work, Collective)
-        (talking if is_talk else computing)[trace.rank(launch.device)].append(index)
-        if is_talk and (sender := link_ends(trace, launch)[0]) is not None:
+        rank = trace.rank(launch.device)
+        (talking if is_talk else computing)[rank].append(index)
+        if is_talk and (sender := link_ends(launch.task, rank)[0]) is not None:
             for link, nbytes in priced.cost.sent_bytes.items():
                 sent[sender, link] += nbytes
                 busy[sender, link] += priced.cost.unit_seconds[link]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.memories import HOST_PREFIX
-from xpusim.sim.trace import HostThread, HostWait, Launch, ThreadWait, Trace, TraceEvent, Wait
+from xpusim.sim.trace import HostThread, HostWait, Launch, Task, ThreadWait, Trace, TraceEvent, Wait
 from xpusim.sim.work import COPY_ENGINE, PEER, Collective
 
 # The owner of the resources that all the cards share.
@@ -49,17 +49,16 @@ def stretches(events: Sequence[TraceEvent]) -> list[Stretch]:
     return found
 
 
-def is_peer_copy(launch: Launch) -> bool:
-    return isinstance(work := launch.task.work, Collective) and work.library == COPY_ENGINE
+def is_peer_copy(task: Task) -> bool:
+    return isinstance(task.work, Collective) and task.work.library == COPY_ENGINE
 
 
-def link_ends(trace: Trace, launch: Launch) -> tuple[int | None, int | None]:
-    """The cards whose ports a collective's launch takes outwards and inwards.
+def link_ends(task: Task, card: int) -> tuple[int | None, int | None]:
+    """The cards whose ports this card's part of a collective takes outwards and inwards.
 
     A copy takes both ends, whichever makes it. In a ring, a card gets as much as it sends.
     """
-    task, card = launch.task, trace.rank(launch.device)
-    if isinstance(task.work, Collective) and is_peer_copy(launch):
+    if isinstance(task.work, Collective) and is_peer_copy(task):
         other = task.work.group.ranks[1]
         is_fetch = any(view.operand == PEER and view.reads for view in task.views)
         return (other, card) if is_fetch else (card, other)
@@ -79,7 +78,7 @@ def demands(trace: Trace, parts: Sequence[tuple[Launch, Cost]]) -> Iterator[tupl
             if not ((leg := legs.get(name)) and trace.system):
                 shared[HOST if name.startswith(HOST_PREFIX) else card][name] = seconds
                 continue
-            for end, port in zip(link_ends(trace, launch), (name, f"{name}_in"), strict=True):
+            for end, port in zip(link_ends(launch.task, card), (name, f"{name}_in"), strict=True):
                 if end is not None:
                     adapter = end - end % trace.system.cards_per_node % leg.cards_per_port
                     shared[adapter][port] = seconds

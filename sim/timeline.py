@@ -121,7 +121,7 @@ def schedule(trace: Trace) -> Timeline:
 def schedule_priced(trace: Trace, launches: list[Launch], priced: list[PlacedTask]) -> Timeline:
     if trace.system and (
         any(type(each) in (Rendezvous, HostThread) for each in trace.events)
-        or any(map(is_peer_copy, launches))
+        or any(is_peer_copy(each.task) for each in launches)
     ):
         return _Together(trace, launches, priced).run()
     try:

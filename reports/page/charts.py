@@ -141,7 +141,7 @@ def _tracks(report: ReportData, text: _Texts) -> list[dict[str, Any]]:
             by_name["engine", launch.engine].append(index)
     for index, launch in by_card:
         for link in launch.sent_bytes:
-            by_name["link", f"card{launch.card}_{link}" if launch.card else link].append(index)
+            by_name["link", f"card{launch.sender}_{link}" if launch.sender else link].append(index)
     tracks: list[dict[str, Any]] = []
     phases = [
         [index, start, round(end, 6), text(name), _PHASE_COLOURS[name]]

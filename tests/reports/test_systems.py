@@ -2,7 +2,7 @@
 
 from xpusim import devices, kernels, reports
 from xpusim.reports.comparison import compare
-from xpusim.reports.page import as_html, roofline
+from xpusim.reports.page import as_html, charts, roofline
 
 
 def step(cards, spare_bytes=0):
@@ -50,3 +50,12 @@ def test_a_product_has_the_same_place_on_the_roofline_on_any_card():
         return point["x"], point["y"]
 
     assert place(0) == place(1)
+
+
+def test_a_fetch_is_drawn_on_the_link_of_the_card_that_sends():
+    first, second = devices.create("h100-sxm", cards=2, values=False).cards
+    first.copy(first.empty(2**20), second.random(2**20))
+    report = reports.summarize(first)
+    tracks = charts.data(report, ["timeline"])["tracks"]
+    assert [each["name"] for each in tracks if each["group"] == "link"] == ["card1_nvlink"]
+    assert [card.links[0].sent_bytes for card in report.system.simulated] == [0, 2**22]
