@@ -96,6 +96,7 @@ Each key of [the JSON report](command-line.md#the-json-report) is an attribute o
 | `load`, `allow`, `on_cpu`, `no_pass`: lists | The option of that name |
 | `cut_from`, `cut_to`: lists; `assume`: a mapping | The option of that name |
 | `skip_unknown=True` | `--skip-unknown` |
+| `cards`, `system`, for [several cards](systems.md) | The option of that name |
 | `seed`, `precision`, `l3_plan`, `layer_errors`, `rtol`, `atol` | The option of that name |
 | `expected`: arrays by name | `--expect` |
 | `cpu_fallback=False`, `checks=False` | `--no-fallback`, `--no-checks` |
