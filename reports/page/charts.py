@@ -124,7 +124,7 @@ def _layers(report: ReportData, text: _Texts) -> list[list[Any]]:
             else f"{layer.error:.1e}, adding {layer.added_error or 0:.1e}",
         }
         names = (layer.name, ", ".join(layer.operators), layer.bound_by)
-        kind = wording.bound_kind(layer.bound_by)
+        kind = wording.bound_kind(layer.bound_by, wording_system.link_names(report))
         rows.append([*map(text, (*names, kind)), text.labelled(details), members[layer.name]])
     return rows
 
@@ -141,7 +141,7 @@ def _tracks(report: ReportData, text: _Texts) -> list[dict[str, Any]]:
             by_name["engine", launch.engine].append(index)
     for index, launch in by_card:
         for link in launch.sent_bytes:
-            by_name["link", f"card{launch.card}_{link}" if launch.card else link].append(index)
+            by_name["link", f"card{launch.sender}_{link}" if launch.sender else link].append(index)
     tracks: list[dict[str, Any]] = []
     phases = [
         [index, start, round(end, 6), text(name), _PHASE_COLOURS[name]]
