@@ -185,6 +185,7 @@ _SCRIPT_HINTS = {
     "host touches the tensor.",
     Kind.USE_AFTER_FREE: "Call tensor.record_stream(other_stream), or make the tensor's own stream "
     "wait for the other before its last reference goes.",
+    Kind.DEADLOCK: "Make every rank of the group call it, outside any test of the rank.",
     Kind.NON_FINITE: "float16 holds at most 65,504. Scale the values down, or do this step in "
     "float32 or bfloat16.",
 }

@@ -75,7 +75,9 @@ def _step(
     own = range(len(timeline.launches))[step.launches]
     counted = [index for index in own if timeline.launches[index].task.phase == "compute"]
     phases: dict[str, float] = dict.fromkeys(get_args(StepPhase), 0.0)
-    exchanges = {index for index in counted if type(timeline.launches[index].task.work) is Collective}
+    exchanges = {
+        index for index in counted if type(timeline.launches[index].task.work) is Collective
+    }
     computing = [index for index in counted if index not in exchanges]
     for index in computing:
         phase = timeline.launches[index].origin.step_phase or "forward"

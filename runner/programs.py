@@ -111,7 +111,7 @@ def execute(
         if largest_batch:
             ending, batch = pytorch_scripts.at_largest_batch(program, arguments, orders)
         else:
-            ending, batch = pytorch_scripts.run_script(program, arguments, orders, stdout), None
+            ending, batch = pytorch_scripts.run_job(program, arguments, orders, stdout), None
         report = report_of(ending.trace, None)
         if report.pytorch:
             report.pytorch.largest_batch = batch

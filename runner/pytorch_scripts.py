@@ -14,8 +14,9 @@ from typing import NamedTuple
 from xpusim.configs import DeviceSpec
 from xpusim.devices.checks.collector import Mode
 from xpusim.frontends.cpp.process import Process
+from xpusim.frontends.pytorch.distributed.agreement import RankBranches, disagreement
 from xpusim.frontends.pytorch.journal import Orders, read_journal
-from xpusim.frontends.pytorch.ranks import Rank
+from xpusim.frontends.pytorch.ranks import CollectiveCall, Rank
 from xpusim.frontends.pytorch.support import require_card, require_torch
 from xpusim.frontends.triton.support import with_triton
 from xpusim.memory.errors import (
@@ -34,6 +35,7 @@ BATCH = "{batch}"
 # A script may catch Ctrl-C, to save a checkpoint or to evaluate its model.
 _GRACE_SECONDS = 60
 _UNUSED = 'The script put no tensor on "cuda", so nothing was simulated.'
+_NO_GROUP = "The script started no process group, so it used only one of the cards."
 _CUT_SHORT = "The process ended without warning, so its last operators may be missing."
 
 
@@ -43,6 +45,7 @@ class Ending(NamedTuple):
     trace: Trace
     status: int
     error: Exception | None
+    collectives: Sequence[CollectiveCall] = ()
 
 
 def orders_for(
@@ -84,6 +87,36 @@ def at_largest_batch(script: str, arguments: Sequence[str], orders: Orders) -> t
     return endings[batch > 0], batch
 
 
+def run_job(script: str, arguments: Sequence[str], orders: Orders, stdout: int | None) -> Ending:
+    """Run a script. If its ranks may call different collectives, run rank 1 too, and compare."""
+    ending, rank = run_script(script, arguments, orders, stdout), orders.rank
+    if not rank or rank.system.cards == 1 or ending.status:
+        return ending
+    if ending.trace.framework and ending.trace.framework.rank is None:
+        return _noted(ending, _NO_GROUP)
+    branches = RankBranches()
+    if rank.is_chosen or orders.checks == "off":
+        return ending
+    if not branches.may_differ(script, ending.collectives):
+        return ending
+    print("A collective depends on the rank, so rank 1 is run too.", file=sys.stderr)
+    second = orders._replace(rank=rank._replace(number=1), is_silent=True)
+    peer, trace = run_script(script, arguments, second, subprocess.DEVNULL), ending.trace
+    if peer.status > 128:
+        return ending._replace(status=peer.status)
+    found = disagreement(ending.collectives, peer.collectives, branches, not peer.status)
+    if found and found.kind not in orders.allow:
+        return ending._replace(trace=replace(trace, findings=[*trace.findings, found]))
+    if peer.status:
+        cause = peer.trace.stopped_by or f"It exited with status {peer.status}."
+        return _noted(ending, f"Rank 1 did not finish, so not all its calls were compared. {cause}")
+    return ending
+
+
+def _noted(ending: Ending, text: str) -> Ending:
+    return ending._replace(trace=replace(ending.trace, events=[*ending.trace.events, Note(text)]))
+
+
 def run_script(script: str, arguments: Sequence[str], orders: Orders, stdout: int | None) -> Ending:
     if not (orders.is_module or Path(script).is_file()):
         raise NotFound(f"There is no script {script}.")
@@ -111,4 +144,4 @@ def run_script(script: str, arguments: Sequence[str], orders: Orders, stdout: in
     elif not (status or any(type(each) is Alloc for each in trace.events)):
         notes.append(Note(_UNUSED))
     trace = replace(trace, events=[*trace.events, *notes])
-    return Ending(trace, status, entry.refusal)
+    return Ending(trace, status, entry.refusal, entry.collectives)

@@ -17,7 +17,7 @@ from xpusim.frontends.pytorch.checks import TensorChecks, mark_written
 from xpusim.frontends.pytorch.memory import CONTEXT_BYTES, CardMemory
 from xpusim.frontends.pytorch.origins import Origins
 from xpusim.frontends.pytorch.queues import Queues
-from xpusim.frontends.pytorch.ranks import Rank
+from xpusim.frontends.pytorch.ranks import CollectiveCall, Rank
 from xpusim.frontends.pytorch.support import require_card
 from xpusim.frontends.pytorch.tensors import (
     CUDA,
@@ -89,6 +89,7 @@ class Card:
         self.has_started = self.has_absent_weights = self.has_given_zeros = False
         # Whether the script has started a process group.
         self.has_peers = False
+        self.collectives: list[CollectiveCall] = []
         # Modules that a card hands whole to a library, which launches their kernels from C++.
         self.library_modules: set[str] = set()
         self.notes: set[str] = set()

@@ -26,6 +26,7 @@ from xpusim.frontends.pytorch.api.training import Training
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.journal import Entry, Journal, Orders
 from xpusim.frontends.pytorch.origins import last_users_line
+from xpusim.frontends.pytorch.ranks import needs_ranks
 from xpusim.frontends.pytorch.session import plugged_in
 from xpusim.memory.errors import Unimplemented
 from xpusim.memory.origins import Site
@@ -64,7 +65,8 @@ class Run:
             trace = replace(card.outline(), events=card.log.events[self._events :])
             self._events += len(trace.events)
             self._objections = card.ctx.checks.objections
-            self._journal.write(Entry(replace(trace, stopped_by=stopped_by), has_ended, refusal))
+            trace, calls = replace(trace, stopped_by=stopped_by), card.collectives * has_ended
+            self._journal.write(Entry(trace, has_ended, refusal, calls))
             self._has_ended = has_ended
 
     def script(self, training: Training, orders: Orders) -> str | int | None:
@@ -96,6 +98,7 @@ class Run:
         except BaseException as error:
             self._card.explain(error)
             refusal = as_refusal(error) or (error if isinstance(error, XpusimError) else None)
+            refusal = refusal or (None if orders.rank else needs_ranks(error))
             status, stopped_by = 1, _summary(refusal or error, last_users_line(error))
             training.label_memory()  # while the traceback keeps the script's variables alive
             if isinstance(error, KeyboardInterrupt):
@@ -155,8 +158,16 @@ def _without_own_frames(error: BaseException) -> None:
 def main() -> NoReturn:
     folder, *sys.argv = sys.argv[1:]
     orders: Orders = pickle.loads(Path(folder, "orders").read_bytes())
+    if orders.is_silent:
+        with Path(os.devnull).open("r+b") as nothing:
+            for standard in range(3):
+                os.dup2(nothing.fileno(), standard)
     card = Card(
-        orders.spec, values=orders.values, checks=orders.checks, extensions=orders.extensions, rank=orders.rank
+        orders.spec,
+        values=orders.values,
+        checks=orders.checks,
+        extensions=orders.extensions,
+        rank=orders.rank,
     )
     run = Run(card, Journal(Path(folder, "journal")))
     card.observer = run.keep_up

@@ -1,7 +1,7 @@
 """A trace that one process writes as it goes, for another to read however the first ends."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xpusim.configs import DeviceSpec
 from xpusim.devices.checks.collector import Mode
-from xpusim.frontends.pytorch.ranks import Rank
+from xpusim.frontends.pytorch.ranks import CollectiveCall, Rank
 from xpusim.sim.trace import Trace, TraceEvent
 
 
@@ -27,17 +27,21 @@ class Orders(NamedTuple):
     is_module: bool = False
     extensions: tuple[Callable[..., None], ...] = ()
     rank: Rank | None = None
+    # Whether it is run only for its collectives, so that nothing of it is shown.
+    is_silent: bool = False
 
 
 class Entry(NamedTuple):
     """The trace so far, but with only the events since the last entry.
 
-    The last says that the script `has_ended`, and what xpusim refused, if that ended it.
+    The last says that the script `has_ended`, and what xpusim refused, if that ended it. It also
+    has all the `collectives`.
     """
 
     trace: Trace
     has_ended: bool = False
     refusal: Exception | None = None
+    collectives: Sequence[CollectiveCall] = ()
 
 
 class Journal:

@@ -4,6 +4,21 @@ from typing import NamedTuple
 
 from xpusim.configs import SystemSpec
 from xpusim.memory.errors import InvalidArgument
+from xpusim.memory.origins import Site
+
+_TORCHRUNS = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+
+
+class CollectiveCall(NamedTuple):
+    """One rank's call on the group of these `ranks`. `operand` is the size and type it reduces."""
+
+    name: str
+    operand: str | None
+    ranks: tuple[int, ...]
+    site: Site | None
+
+    def __str__(self) -> str:
+        return f"{self.name}{f' of {self.operand}' if self.operand else ''} at {self.site}"
 
 
 class Rank(NamedTuple):
@@ -46,3 +61,18 @@ class Rank(NamedTuple):
             "TORCHELASTIC_MAX_RESTARTS": 0,
         }
         return {name: str(value) for name, value in variables.items()}
+
+
+def needs_ranks(error: BaseException) -> InvalidArgument | None:
+    """The cause of an error that ended a script which was started by itself, if that is it."""
+    if isinstance(error, KeyError) and str(error).strip("'") in _TORCHRUNS:
+        return InvalidArgument(
+            f"The script reads {error}, which torchrun sets. Say how many cards it has, as in "
+            "--cards 8, or give --rank 0 for one."
+        )
+    if type(error).__name__ == "ProcessRaisedException" and "NCCL" in str(error):
+        return InvalidArgument(
+            "The script starts a process for each card. Say how many cards it has, as in --cards "
+            "8, or give --rank 0 for one."
+        )
+    return None

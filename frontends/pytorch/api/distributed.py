@@ -88,13 +88,15 @@ def _start(
     if not c10d.is_initialized():
         from xpusim.frontends.pytorch.distributed import wrappers
 
-        wrappers.install(patches)
+        wrappers.install(patches, card)
         patches.set(c10d, _new_process_group_helper=partial(_new_group, card, rank))
         patches.answer(c10d, _get_default_timeout=_STORE_PATIENCE)
         patches.set(torch.distributed, split_group=_split_group)
         patches.callback(lambda: c10d.is_initialized() and c10d.destroy_process_group())
     if card.values and rank.system.cards > 1:
         card.note(_VALUES)
+    if not card.rank:
+        card.note("The script's process group has one rank. For more, give --cards.")
     card.has_peers = True
     hook = sys.excepthook
     original(backend, store=_LocalStore(), rank=rank.number, world_size=rank.system.cards)
@@ -157,7 +159,9 @@ def _spawn(
     fn(rank.local, *args)
 
 
-def _broadcast_objects(card: Card, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+def _broadcast_objects(
+    card: Card, original: Callable[..., None], *args: Any, **kwargs: Any
+) -> None:
     """Nothing can be made of bytes that no rank has sent, so the list is left as it is."""
     from xpusim.frontends.pytorch.distributed.groups import KEEPS_ITS_OWN
 

@@ -16,9 +16,10 @@ from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.distributed import exchanges
 from xpusim.frontends.pytorch.distributed.exchanges import Exchange, is_hosted, reduced
 from xpusim.frontends.pytorch.distributed.works import Work, on_stream
-from xpusim.frontends.pytorch.ranks import Rank
-from xpusim.frontends.pytorch.tensors import CPU, C, find_storage, tensors_in
+from xpusim.frontends.pytorch.ranks import CollectiveCall, Rank
+from xpusim.frontends.pytorch.tensors import CPU, C, find_storage, tensors_in, type_name
 from xpusim.memory.errors import Unimplemented
+from xpusim.memory.origins import GIVEN_ORIGIN
 
 KEEPS_ITS_OWN = "What another rank would send is taken to be what this rank already holds there"
 _PEER_IS_READY = (
@@ -39,7 +40,7 @@ class VirtualGroup(C._distributed_c10d.ProcessGroup):  # type: ignore[misc]
         super().__init__(ranks.index(rank.number), len(ranks))
         self._card, self._own, self._ranks, self._backend = card, rank, ranks, backend
         self._index, self._count = ranks.index(rank.number), len(ranks)
-        self._store = store
+        self._store, self._members = store, tuple(ranks)
         self._name = self._description = ""
 
     def allreduce(self, tensors: list[Tensor], opts: Any = None) -> Work:
@@ -68,11 +69,13 @@ class VirtualGroup(C._distributed_c10d.ProcessGroup):  # type: ignore[misc]
 
     def allgather(self, outputs: list[list[Tensor]], parts: list[Tensor], opts: Any = None) -> Work:
         """NCCL gathers into one buffer, and copies each rank's part out of it."""
-        (listed,), (part,) = outputs, parts
+        return self._gather_list("all_gather", outputs[0], parts[0], opts)
+
+    def _gather_list(self, name: str, listed: list[Tensor], part: Tensor, opts: Any) -> Work:
         self._require_one_each(listed, part)
         whole = part.new_empty((self._count, *part.shape))
         with self._issuing(opts) as stream, torch.no_grad():
-            self._exchange(self._gathering(whole, part), stream)
+            self._exchange(self._gathering(whole, part)._replace(name=name), stream)
             with on_stream(self._card, stream):
                 for each, row in zip(listed, whole.unbind(), strict=True):
                     each.copy_(row.view(each.shape))
@@ -81,7 +84,7 @@ class VirtualGroup(C._distributed_c10d.ProcessGroup):  # type: ignore[misc]
     def gather(self, outputs: list[list[Tensor]], parts: list[Tensor], opts: Any) -> Work:
         """The root receives what an all-gather would give it, and the others only send."""
         if opts.rootRank == self._index:
-            return self.allgather(outputs, parts, opts)
+            return self._gather_list("gather", outputs[0], parts[0], opts)
         sent = Exchange("gather", "send_recv", parts[0], None)
         return self._run([sent], opts, self._pair(opts.rootRank))
 
@@ -299,8 +302,16 @@ class VirtualGroup(C._distributed_c10d.ProcessGroup):  # type: ignore[misc]
     def _exchange(self, exchange: Exchange, stream: Stream, cards: Group | None = None) -> None:
         if self._backend == "nccl" and not all(each.is_cuda for each in exchange.tensors):
             raise RuntimeError("No backend type associated with device type cpu")
+        if self._count > 1 and self._card.ctx.checks.enabled:
+            self._card.collectives.append(self._described(exchange))
         with on_stream(self._card, stream):
             exchanges.run(self._card, exchange, cards or self._cards)
+
+    def _described(self, exchange: Exchange) -> CollectiveCall:
+        """Only a reduction's size is known to be what another rank would have to match."""
+        first = exchange.tensors[0]
+        operand = f"{first.numel():,} {type_name(first.dtype)}" if exchange.reduces else None
+        return CollectiveCall(exchange.name, operand, self._members, GIVEN_ORIGIN.get().site)
 
 
 def _reduction(opts: Any) -> str:

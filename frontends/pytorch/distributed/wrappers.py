@@ -1,24 +1,32 @@
-"""What DDP, FSDP and SyncBatchNorm need that only a real CUDA device would give them."""
+"""What DDP, FSDP, SyncBatchNorm and checkpoints need that only a real job would give them."""
 
+import inspect
 import warnings
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.distributed.checkpoint import Metadata, state_dict_saver
 from torch.distributed.fsdp import _init_utils, _optim_utils
 from torch.nn.modules._functions import SyncBatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from xpusim.frontends.pytorch import pinned
 from xpusim.frontends.pytorch.api.patches import Patches
-from xpusim.frontends.pytorch.card import SLOT
+from xpusim.frontends.pytorch.card import SLOT, Card
 from xpusim.frontends.pytorch.tensors import C
 from xpusim.memory.errors import Unimplemented
+from xpusim.memory.origins import user_site
+
+_NOT_SAVED = (
+    "torch.distributed.checkpoint wrote nothing, and took no time: each rank writes its own part, "
+    "and only one is run."
+)
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches, card: Card) -> None:
     pin_from_cpp = cache(lambda: patches.callback(_pinning_library()._destroy))
 
     def before_forward(original: Callable[..., Any], model: Any, *args: Any, **kwargs: Any) -> Any:
@@ -30,7 +38,9 @@ def install(patches: Patches) -> None:
     # DDP's own timers know no such device, and would say so.
     patches.answer(C._distributed_c10d.Logger, set_runtime_stats_and_log=None)
     patches.wrap(_init_utils, "_get_device_from_device_id", _as_tensors_name_it)
+    patches.wrap(_init_utils, "_get_compute_device", _compute_device)
     patches.set(_optim_utils, _convert_state_with_orig_params=_refuse_state)
+    patches.wrap(state_dict_saver, "_save_state_dict", partial(_save_together, card))
     patches.set(SyncBatchNorm, apply=staticmethod(_batch_norm))
 
 
@@ -54,6 +64,25 @@ def _as_tensors_name_it(original: Callable[..., Any], *args: Any) -> Any:
     device = original(*args)
     is_own = device is not None and (device.type, device.index) == ("cuda", SLOT.cuda.index)
     return SLOT.cuda if is_own else device
+
+
+def _compute_device(
+    original: Callable[..., Any], module: Any, ignored: Any, given: Any, *rest: Any
+) -> Any:
+    """FSDP would compare the two spellings where a module has no weights of its own."""
+    return _as_tensors_name_it(
+        original, module, ignored, None if given == SLOT.cuda else given, *rest
+    )
+
+
+def _save_together(card: Card, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """One rank's part of a checkpoint could never be loaded, and would spoil one that can."""
+    given = inspect.signature(original).bind(*args, **kwargs).arguments
+    if given.get("no_dist") or torch.distributed.get_world_size(given.get("process_group")) == 1:
+        return original(**given)
+    card.note(_NOT_SAVED)
+    warnings.warn_explicit(f"xpusim: {_NOT_SAVED}", UserWarning, *user_site() or ("xpusim", 0))
+    return Metadata({})
 
 
 def _refuse_state(*_: Any, **options: Any) -> NoReturn:

@@ -235,3 +235,67 @@ def test_a_script_that_spawns_its_ranks_runs_under_exec(tmp_path):
     outcome = execute(str(script), [], None, {}, cards=4, rank=3)
     assert (outcome.status, outcome.report.pytorch.rank) == (7, 3)
     assert any("hold this rank's values" in note for note in outcome.report.notes)
+
+
+def test_a_checkpoint_of_shards_is_not_written(tmp_path):
+    from torch.distributed import checkpoint
+
+    with job(values=False), pytest.warns(UserWarning, match="wrote nothing"):
+        checkpoint.save(fully_sharded(layers(8)).state_dict(), checkpoint_id=tmp_path / "saved")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_collective_on_rank_0_alone_is_a_deadlock_under_exec(tmp_path, capfd):
+    from xpusim.runner.programs import execute
+
+    (script := tmp_path / "train.py").write_text(
+        "import torch, torch.distributed as dist\n"
+        "dist.init_process_group('nccl')\n"
+        "print('started')\n"
+        "if dist.get_rank() == 0:\n"
+        "    dist.all_reduce(torch.ones(3, device='cuda'))\n"
+    )
+    (found,) = execute(str(script), [], None, {}, cards=4).report.findings
+    assert found.kind == "deadlock"
+    assert f"Rank 0: all_reduce of 3 float32 at {script}:5.\nRank 1: ends" in found.message
+    assert capfd.readouterr().out == "started\n"
+
+
+BRANCHES = {
+    "if rank == 0: log()\ndist.barrier()": None,
+    "if rank == 0: dist.all_reduce(x)\ndist.barrier()": "collective-order",
+    "if rank == 0:\n  dist.all_reduce(x)\ndist.all_reduce(x)": "deadlock",
+    "if rank != 0:\n  dist.barrier()": "deadlock",
+    "if rank != 0:\n  dist.barrier()\nlog()\nif rank == 0:\n  dist.barrier()": None,
+    "def f():\n  if rank: return\n  dist.barrier()\nf()": "deadlock",
+    "def f():\n  dist.barrier()\nif rank == 0:\n  f()": "deadlock",
+    "if rank: dist.all_reduce(x[:1])\nelse: dist.all_reduce(x)": "collective-mismatch",
+    "if rank: dist.gather(x)\nelse: dist.gather(x, [x.clone(), x.clone()])": None,
+    # Real ranks would hold the same sum, and so take the same branch.
+    "dist.all_reduce(y := x * rank)\nif y.sum() > 0:\n  dist.barrier()": None,
+}
+
+
+@pytest.mark.filterwarnings("ignore:barrier")
+@pytest.mark.parametrize(("source", "kind"), BRANCHES.items())
+def test_ranks_disagree_only_under_a_test_of_the_rank(source, kind, tmp_path):
+    from xpusim.frontends.pytorch.card import current_card
+    from xpusim.frontends.pytorch.distributed.agreement import RankBranches, disagreement
+
+    (script := tmp_path / "train.py").write_text(source)
+    calls, branches = [], RankBranches()
+    for rank in (0, 1):
+        with job(2, rank=rank):
+            names = {"rank": rank, "dist": dist, "x": torch.ones(4, device="cuda"), "log": list}
+            exec(compile(source, script, "exec"), names)
+            calls.append(current_card().collectives)
+    found = disagreement(*calls, branches, has_finished=True)
+    assert (found and found.kind) == kind
+    assert not kind or branches.may_differ(str(script), calls[0])
+
+
+def test_a_script_that_needs_torchrun_is_told_to_give_cards(tmp_path):
+    from xpusim.runner.programs import execute
+
+    (script := tmp_path / "train.py").write_text("import os, torch\nos.environ['LOCAL_RANK']\n")
+    assert "--cards 8" in str(execute(str(script), [], None, {}).error)
