@@ -13,6 +13,7 @@ TORCH_PRECISIONS = ("tf32", "amp_float16", "amp_bfloat16")
 _PRECISIONS = (*_FLOATS, *TORCH_PRECISIONS)
 _OPTIMIZERS = ("none", "sgd", "adam", "adamw", "adadelta")
 _SHARDINGS = ("none", "full_shard", "shard_grad_op", "hybrid_shard")
+_UNSHARDED = ("no_shard", "ddp")
 _MOST_PASSES = 256
 
 
@@ -151,6 +152,8 @@ def passes_run(run: ModelRun) -> int:
 def _sharding(row: Row) -> str:
     """A table of peaks has no such column, and its several cards shard in full."""
     usual = "none" if "sharding" in row.values else "full_shard"
+    if row.text("sharding") in _UNSHARDED:
+        return "none"
     return _one_of(row, "sharding", _SHARDINGS, usual)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.distributed.checkpoint import Metadata, state_dict_saver
 from torch.distributed.fsdp import _init_utils, _optim_utils
+from torch.distributed.fsdp._fully_shard import _fsdp_init
 from torch.nn.modules._functions import SyncBatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
@@ -34,10 +35,16 @@ def install(patches: Patches, card: Card) -> None:
             pin_from_cpp()
         return original(model, *args, **kwargs)
 
+    def move_weights(original: Callable[..., None], *args: Any) -> None:
+        with card.setting_up():
+            original(*args)
+
     patches.wrap(DistributedDataParallel, "_pre_forward", before_forward)
     # DDP's own timers know no such device, and would say so.
     patches.answer(C._distributed_c10d.Logger, set_runtime_stats_and_log=None)
     patches.wrap(_init_utils, "_get_device_from_device_id", _as_tensors_name_it)
+    for module in (_init_utils, _fsdp_init):
+        patches.wrap(module, "_move_states_to_device", move_weights)
     patches.wrap(_init_utils, "_get_compute_device", _compute_device)
     patches.set(_optim_utils, _convert_state_with_orig_params=_refuse_state)
     patches.wrap(state_dict_saver, "_save_state_dict", partial(_save_together, card))
