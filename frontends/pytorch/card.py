@@ -31,7 +31,7 @@ from xpusim.frontends.pytorch.tensors import (
     storage_of,
     type_name,
 )
-from xpusim.memory.errors import PreconditionNotMet
+from xpusim.memory.errors import PreconditionNotMet, Unimplemented
 from xpusim.memory.origins import GIVEN_ORIGIN
 from xpusim.memory.ranges import Extent
 from xpusim.sim.memories import Memories
@@ -181,7 +181,7 @@ class Card:
         return bind(tensor, new, geometry, offset)
 
     def resize_storage(self, untyped: torch.UntypedStorage, nbytes: int) -> None:
-        """In place, under all its views. FSDP frees its gathered weights so, and brings them back."""
+        """In place, under all its views. FSDP frees its gathered weights so, and regrows them."""
         old: Storage = vars(untyped)["behind"]
         if nbytes and old.nbytes:
             raise Unimplemented(

@@ -9,7 +9,6 @@ from xpusim.frontends.pytorch import backend
 from xpusim.frontends.pytorch.api import (
     clocks,
     cuda,
-    distributed,
     generators,
     interrupts,
     limits,
@@ -22,6 +21,7 @@ from xpusim.frontends.pytorch.api import (
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.api.training import Training
 from xpusim.frontends.pytorch.card import SLOT, Card
+from xpusim.frontends.pytorch.distributed import startup
 from xpusim.frontends.pytorch.support import require_release
 from xpusim.memory.errors import PreconditionNotMet
 
@@ -40,7 +40,7 @@ def plugged_in(card: Card) -> Iterator[Training]:
         SLOT.card = card
         patches.set(SLOT, is_active=True, cuda=torch.device("cuda", card.ordinal))
         patches.callback(backend.claim_cuda(estimates=not card.values)._destroy)
-        for part in (*_PARTS, distributed):
+        for part in (*_PARTS, startup):
             part.install(patches, card)
         training.install(patches)
         for extension in card.extensions:

@@ -31,7 +31,7 @@ def spread(root: Root, run: ModelRun) -> Any:
         is_adapter = run.lora_rank and any(each.requires_grad for each in module.parameters(False))
         return recurse or bool(is_adapter) or type(module).__name__ in layers
 
-    narrow = run.precision.gathered and getattr(torch, run.precision.gathered)
+    narrow = getattr(torch, run.precision.gathered) if run.precision.gathered else None
     return fsdp.FullyShardedDataParallel(
         root,
         sharding_strategy=fsdp.ShardingStrategy[run.sharding.upper()],

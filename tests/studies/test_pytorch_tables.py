@@ -279,3 +279,26 @@ def test_calibrate_passes_over_steps_in_a_folder_and_refuses_them_by_name(xpusim
     Path("steps.csv").write_text("\n".join([STEPS, *["timm,t4,float32,dla34,8,64,1,sgd,9"] * 30]))
     assert "No kernel measurements" in xpusim("calibrate", ".").err
     assert "whole models" in " ".join(xpusim("calibrate", "steps.csv").err.split())
+
+
+def test_each_of_several_cards_keeps_its_shard(validate):
+    needs("torch", "transformers")
+    Path("llm_models.csv").write_text(SHAPES)
+    (row,), _ = validate(
+        f"{PEAKS},cards", "fms-acceleration,a100-sxm4-80g,bfloat16,mine,step,1,64,,,adamw,0,,4"
+    )
+    # A quarter of the weights and of their two moments, and FSDP's own gradient buffer.
+    expected = (3 + 1) * 2 * MY_WEIGHTS / 4 + WORKSPACES
+    assert int(row["predicted_resident_bytes"]) == pytest.approx(expected, rel=0.01)
+
+
+def test_a_step_on_several_cards_is_extended_from_two_shallow_ones(validate, monkeypatch):
+    needs("torch", "transformers")
+    from xpusim.studies.pytorch import prediction
+
+    Path("llm_models.csv").write_text(SHAPES.replace("llama,2", "llama,6"))
+    lines = f"{STEPS},sharding", ",a100-sxm4-80g,bfloat16,mine,16,2048,16,adamw,,full_shard"
+    (extended,), _ = validate(*lines)
+    monkeypatch.setattr(prediction, "_depths", lambda run: [(None, 1.0)])
+    (whole,), _ = validate(*lines)
+    assert float(extended["predicted_us"]) == pytest.approx(float(whole["predicted_us"]), rel=0.03)

@@ -138,7 +138,7 @@ class VirtualGroup(C._distributed_c10d.ProcessGroup):  # type: ignore[misc]
         whole = outputs[0].new_empty(sum(received))
         self.all_to_all_single(whole, _joined(parts), received, sent, opts).wait()
         with torch.no_grad():
-            for each, part in zip(outputs, whole.split(received), strict=True):
+            for each, part in zip(outputs, whole.split_with_sizes(received), strict=True):
                 each.copy_(part.view(each.shape))
         return Work(self._card, self._card.queues.thread.stream, outputs, [])
 
@@ -171,19 +171,19 @@ class VirtualGroup(C._distributed_c10d.ProcessGroup):  # type: ignore[misc]
     def get_group_store(self) -> Any:
         return self._store
 
-    def getBackendName(self) -> str:  # noqa: N802
+    def getBackendName(self) -> str:
         return "nccl" if self._serves_card else self._backend
 
-    def getGroupName(self) -> str:  # noqa: N802
+    def getGroupName(self) -> str:
         return self._name
 
-    def setGroupName(self, name: str) -> None:  # noqa: N802
+    def setGroupName(self, name: str) -> None:
         self._name = name
 
-    def getGroupDesc(self) -> str:  # noqa: N802
+    def getGroupDesc(self) -> str:
         return self._description
 
-    def setGroupDesc(self, description: str) -> None:  # noqa: N802
+    def setGroupDesc(self, description: str) -> None:
         self._description = description
 
     @property

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
-from torch.distributed.checkpoint import Metadata, state_dict_saver
+from torch.distributed.checkpoint import state_dict_saver
+from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.fsdp import _init_utils, _optim_utils
 from torch.distributed.fsdp._fully_shard import _fsdp_init
 from torch.nn.modules._functions import SyncBatchNorm
@@ -94,8 +95,8 @@ def _save_together(card: Card, original: Callable[..., Any], *args: Any, **kwarg
 
 def _refuse_state(*_: Any, **options: Any) -> NoReturn:
     raise Unimplemented(
-        "Under FullyShardedDataParallel with use_orig_params, each rank holds the optimiser's state "
-        "of different weights, so one rank cannot gather it. Stop before the checkpoint with "
+        "Under FullyShardedDataParallel with use_orig_params, each rank holds the optimiser's "
+        "state of different weights, so one rank cannot gather it. Stop before the checkpoint with "
         "--steps, or use fully_shard."
     )
 

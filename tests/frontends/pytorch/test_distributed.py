@@ -299,3 +299,12 @@ def test_a_script_that_needs_torchrun_is_told_to_give_cards(tmp_path):
 
     (script := tmp_path / "train.py").write_text("import os, torch\nos.environ['LOCAL_RANK']\n")
     assert "--cards 8" in str(execute(str(script), [], None, {}).error)
+
+
+def test_a_storage_is_resized_only_to_or_from_nothing():
+    with runner.VirtualCard():
+        storage = torch.ones(256, device="cuda").untyped_storage()
+        with pytest.raises(XpusimError, match="only to or from 0 bytes"):
+            storage.resize_(2048)
+        storage.resize_(0)
+        assert torch.cuda.memory_allocated() == 0

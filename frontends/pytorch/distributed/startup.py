@@ -14,6 +14,7 @@ from xpusim.configs import load_system
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.ranks import Rank
+from xpusim.frontends.pytorch.tensors import C
 from xpusim.memory.errors import InvalidArgument, Unimplemented
 
 # No other rank will ever write to the store.
@@ -60,7 +61,7 @@ class _LocalStore:
     """Stands for a TCPStore, and holds only what this process puts in it."""
 
     def __new__(cls, *_: Any, **options: Any) -> Any:
-        store = torch.distributed.HashStore()
+        store = C._distributed_c10d.HashStore()
         store.set_timeout(_STORE_PATIENCE)
         return store
 
