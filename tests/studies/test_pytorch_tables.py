@@ -287,9 +287,10 @@ def test_each_of_several_cards_keeps_its_shard(validate):
     (row,), _ = validate(
         f"{PEAKS},cards", "fms-acceleration,a100-sxm4-80g,bfloat16,mine,step,1,64,,,adamw,0,,4"
     )
-    # A quarter of the weights and of their two moments, and FSDP's own gradient buffer.
+    # A quarter of the weights, their two moments and the gradients, which FSDP keeps, in blocks
+    # that may be larger than was asked for.
     expected = (3 + 1) * 2 * MY_WEIGHTS / 4 + WORKSPACES
-    assert int(row["predicted_resident_bytes"]) == pytest.approx(expected, rel=0.01)
+    assert int(row["predicted_resident_bytes"]) == pytest.approx(expected, rel=0.02)
 
 
 def test_a_step_on_several_cards_is_extended_from_two_shallow_ones(validate, monkeypatch):

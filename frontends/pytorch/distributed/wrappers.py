@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.distributed.checkpoint import state_dict_saver
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.fsdp import _init_utils, _optim_utils
-from torch.distributed.fsdp._fully_shard import _fsdp_init
+from torch.distributed.fsdp._fully_shard import _fsdp_init, _fsdp_param
 from torch.nn.modules._functions import SyncBatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
@@ -40,6 +40,12 @@ def install(patches: Patches, card: Card) -> None:
         with card.setting_up():
             original(*args)
 
+    def split_weight(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """It makes a view for every rank, in what is one call of the host's."""
+        with card.calling("view"), torch.no_grad():
+            return original(*args, **kwargs)
+
+    patches.wrap(_fsdp_param, "_chunk_with_empty", split_weight)
     patches.wrap(DistributedDataParallel, "_pre_forward", before_forward)
     # DDP's own timers know no such device, and would say so.
     patches.answer(C._distributed_c10d.Logger, set_runtime_stats_and_log=None)
