@@ -160,7 +160,8 @@ class Origins:
 
 
 def _wrapped_by(module: torch.nn.Module) -> torch.nn.Module | None:
-    return module._modules.get(_WRAPPERS.get(type(module).__name__, ""))
+    name = _WRAPPERS.get(type(module).__name__)
+    return module._modules.get(name) if name else None
 
 
 def _site_of(stack: list[tuple[str, int, str, bool]]) -> ScriptSite | None:

@@ -150,8 +150,8 @@ def passes_run(run: ModelRun) -> int:
 
 
 def _sharding(row: Row) -> str:
-    """A table of peaks has no such column, and its several cards shard in full."""
-    usual = "none" if "sharding" in row.values else "full_shard"
+    """The published peaks have no such column, and their several cards shard in full."""
+    usual = "full_shard" if row.family == "peak_memory" else "none"
     if row.text("sharding") in _UNSHARDED:
         return "none"
     return _one_of(row, "sharding", _SHARDINGS, usual)

@@ -36,6 +36,6 @@ def spread(root: Root, run: ModelRun) -> Any:
         root,
         sharding_strategy=fsdp.ShardingStrategy[run.sharding.upper()],
         auto_wrap_policy=is_unit,
-        mixed_precision=fsdp.MixedPrecision(narrow, narrow, narrow),
+        mixed_precision=fsdp.MixedPrecision(narrow, narrow, narrow) if narrow else None,
         use_orig_params=run.practice.uses_trainer and not run.lora_rank,
     )

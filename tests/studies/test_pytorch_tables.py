@@ -150,7 +150,7 @@ def test_inference_of_models_that_have_no_graph(validate):
 @pytest.mark.parametrize(
     ("row", "reason"),
     [
-        ("timm,t4,float32,resnet18,8,64,2,sgd,9", "on one card"),
+        ("timm,t4,float32,resnet18,8,64,0,sgd,9", "cards"),
         ("timm,t4,float32,resnet5o,8,64,1,sgd,9", "Did you mean 'resnet50'?"),
         ("timm,t4,amp_fp8,resnet18,8,64,1,sgd,9", "dtype is 'amp_fp8'. Choose from"),
         ("timm,t4,float32,resnet18,8,64,1,lion,9", "optimizer is 'lion'"),

@@ -141,7 +141,6 @@ def test_other_features_are_refused_by_name(card):
     features = {
         "second card": lambda: x.to("cuda:1"),
         "CUDA graphs": torch.cuda.CUDAGraph,
-        "NCCL": lambda: torch.distributed.init_process_group("nccl"),
         "compiled::kernel": lambda: torch.ops.compiled.kernel(x),
         "flash_attn_2": missing_library,
         "Sparse": x.to_sparse,
@@ -178,7 +177,7 @@ def test_an_unsupported_or_absent_torch_exits_2(installed, text, xpusim, monkeyp
     ("options", "text"),
     [
         (["-d", "xeon-8380"], "GPU or a Kunlun card"),
-        (["--cards", "2"], "one card"),
+        (["--cards", "2", "--rank", "2"], "no rank 2"),
         (["--steps", "0"], "1 or more"),
         (["--largest-batch"], "{batch}"),
         (["--allow", "races"], "no kind of finding"),
