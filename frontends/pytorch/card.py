@@ -17,7 +17,7 @@ from xpusim.frontends.pytorch.checks import TensorChecks, mark_written
 from xpusim.frontends.pytorch.memory import CONTEXT_BYTES, CardMemory
 from xpusim.frontends.pytorch.origins import Origins
 from xpusim.frontends.pytorch.queues import Queues
-from xpusim.frontends.pytorch.ranks import Rank
+from xpusim.frontends.pytorch.ranks import CollectiveCall, Rank
 from xpusim.frontends.pytorch.support import require_card
 from xpusim.frontends.pytorch.tensors import (
     CUDA,
@@ -31,7 +31,7 @@ from xpusim.frontends.pytorch.tensors import (
     storage_of,
     type_name,
 )
-from xpusim.memory.errors import PreconditionNotMet
+from xpusim.memory.errors import PreconditionNotMet, Unimplemented
 from xpusim.memory.origins import GIVEN_ORIGIN
 from xpusim.memory.ranges import Extent
 from xpusim.sim.memories import Memories
@@ -89,6 +89,7 @@ class Card:
         self.has_started = self.has_absent_weights = self.has_given_zeros = False
         # Whether the script has started a process group.
         self.has_peers = False
+        self.collectives: list[CollectiveCall] = []
         # Modules that a card hands whole to a library, which launches their kernels from C++.
         self.library_modules: set[str] = set()
         self.notes: set[str] = set()
@@ -180,7 +181,7 @@ class Card:
         return bind(tensor, new, geometry, offset)
 
     def resize_storage(self, untyped: torch.UntypedStorage, nbytes: int) -> None:
-        """In place, under all its views. FSDP frees its gathered weights so, and brings them back."""
+        """In place, under all its views. FSDP frees its gathered weights so, and regrows them."""
         old: Storage = vars(untyped)["behind"]
         if nbytes and old.nbytes:
             raise Unimplemented(

@@ -31,11 +31,11 @@ def spread(root: Root, run: ModelRun) -> Any:
         is_adapter = run.lora_rank and any(each.requires_grad for each in module.parameters(False))
         return recurse or bool(is_adapter) or type(module).__name__ in layers
 
-    narrow = run.precision.gathered and getattr(torch, run.precision.gathered)
+    narrow = getattr(torch, run.precision.gathered) if run.precision.gathered else None
     return fsdp.FullyShardedDataParallel(
         root,
         sharding_strategy=fsdp.ShardingStrategy[run.sharding.upper()],
         auto_wrap_policy=is_unit,
-        mixed_precision=fsdp.MixedPrecision(narrow, narrow, narrow),
+        mixed_precision=fsdp.MixedPrecision(narrow, narrow, narrow) if narrow else None,
         use_orig_params=run.practice.uses_trainer and not run.lora_rank,
     )

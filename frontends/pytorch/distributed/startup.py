@@ -14,6 +14,7 @@ from xpusim.configs import load_system
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.ranks import Rank
+from xpusim.frontends.pytorch.tensors import C
 from xpusim.memory.errors import InvalidArgument, Unimplemented
 
 # No other rank will ever write to the store.
@@ -60,7 +61,7 @@ class _LocalStore:
     """Stands for a TCPStore, and holds only what this process puts in it."""
 
     def __new__(cls, *_: Any, **options: Any) -> Any:
-        store = torch.distributed.HashStore()
+        store = C._distributed_c10d.HashStore()
         store.set_timeout(_STORE_PATIENCE)
         return store
 
@@ -88,13 +89,15 @@ def _start(
     if not c10d.is_initialized():
         from xpusim.frontends.pytorch.distributed import wrappers
 
-        wrappers.install(patches)
+        wrappers.install(patches, card)
         patches.set(c10d, _new_process_group_helper=partial(_new_group, card, rank))
         patches.answer(c10d, _get_default_timeout=_STORE_PATIENCE)
         patches.set(torch.distributed, split_group=_split_group)
         patches.callback(lambda: c10d.is_initialized() and c10d.destroy_process_group())
     if card.values and rank.system.cards > 1:
         card.note(_VALUES)
+    if not card.rank:
+        card.note("The script's process group has one rank. For more, give --cards.")
     card.has_peers = True
     hook = sys.excepthook
     original(backend, store=_LocalStore(), rank=rank.number, world_size=rank.system.cards)
