@@ -148,7 +148,8 @@ class Registry:
                     "yours under another name or with replace=True."
                 )
         module = _definition(kernel)[0]
-        layers = self._lasting if kernel.built_in else self.layers
+        # A built-in may first be imported inside a temporary block, and must outlast it.
+        layers = self._lasting if kernel.built_in and not replace else self.layers
         layer = next(each for each in reversed(layers) if module.startswith(each.prefix))
         layer.kernels[name] = _users_first(layer.kernels.get(name, {}), dict.fromkeys(keys, kernel))
         layer.by_users += [kernel] * (not kernel.built_in)

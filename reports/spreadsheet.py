@@ -40,8 +40,8 @@ def launches_as_csv(report: ReportData) -> str:
             *(f"{engine}_operations" for engine in report.operations),
             "device",
             "schema_version",
-            *stop,
             *energy,
+            *stop,
         ]
     )
     for launch in report.launches:
@@ -51,8 +51,8 @@ def launches_as_csv(report: ReportData) -> str:
             *(launch.operations.get(engine, 0) for engine in report.operations),
             report.device,
             report.schema_version,
-            *stop.values(),
             *(getattr(launch, field) for field in energy),
+            *stop.values(),
         ]
         writer.writerow(map(as_cell, row))
     return text.getvalue()

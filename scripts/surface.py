@@ -269,12 +269,12 @@ def command_form(name: str, command: object) -> str:
 
 
 def spec_keys() -> Iterator[str]:
-    """Every fact and setting, but only those coefficients that the first release made public."""
+    """Every fact and setting, but only the coefficients of energy and of the first release."""
     released = FIRST_RELEASE.read_text(encoding="utf-8").splitlines()
     for kind, model in SPEC_BY_KIND.items():
         for key in keys_of(model):
             line = f"spec {kind}: {key}"
-            if key not in coefficient_keys(model) or line in released:
+            if key not in coefficient_keys(model) or key.startswith("energy.") or line in released:
                 yield line
 
 
