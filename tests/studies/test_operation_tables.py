@@ -18,10 +18,6 @@ latency = "3 us"
 staging = { to_device = "25 GB/s", non_blocking_overlap = 1 }
 """
 PRODUCT = "native,t4,float16,gemm,,1,64,128,256,,20,70"
-OTHER_TABLES = {
-    "energy.csv": "op,m,n,k,batch,power_limit_w\ngemm,8,8,8,1,70",
-    "serving.csv": "model,cards,concurrency,input_len\nllama,1,1,128",
-}
 
 
 def read(name):
@@ -105,7 +101,7 @@ def test_a_row_that_cannot_be_predicted_is_blank_and_counted(xpusim, predicted, 
 
 def test_predictions_can_be_validated_again(xpusim, predicted):
     predicted(PRODUCT)
-    assert read("rows.csv")[0]["predicted_watts"] == ""
+    assert 0 < float(read("rows.csv")[0]["predicted_watts"]) <= 70  # a T4's limit
     assert xpusim("validate", "out", "--predictions", "again").status == 0
     assert Path("again/rows.csv").read_text() == Path("out/rows.csv").read_text()
 
@@ -126,13 +122,11 @@ def test_linear_layers_are_predicted_unless_their_format_is_unknown(predicted):
     assert "quantised as 'w3a16'" in out
 
 
-@pytest.mark.parametrize("name", OTHER_TABLES)
-def test_tables_of_other_work_are_passed_over_and_never_misread(xpusim, predicted, name):
-    header, row = OTHER_TABLES[name].splitlines()
-    Path(name).write_text(f"device,dtype,{header},latency_us\nt4,float32,{row},9")
-    assert f"their work is not scored: {name}" in predicted(PRODUCT)[1]
-    named = xpusim("validate", name)
-    assert (named.status, "does not predict" in " ".join(named.err.split())) == (2, True)
+def test_a_table_of_other_work_that_lacks_a_column_is_never_misread(xpusim):
+    header = "device,dtype,model,cards,concurrency,input_len,latency_us"
+    Path("serving.csv").write_text(f"{header}\nt4,float32,llama,1,1,128,9")
+    outcome = xpusim("validate", "serving.csv")
+    assert (outcome.status, "lacks the column 'mode'" in outcome.err) == (2, True)
 
 
 def test_calibrate_counts_the_rows_that_it_does_not_fit(xpusim):
@@ -153,7 +147,7 @@ def test_the_p800_agrees_with_the_rows_that_it_is_fitted_to(xpusim, shared):
     assert xpusim("validate", table, "--predictions", "out").status == 0
     limits = {"gemm": 0.02, "copy": 0.01, "host_to_device": 0.15, "device_to_host": 0.15}
     limits |= {"all_reduce": 0.25, "send_recv": 0.25}
-    rows = [row for row in read("kunlun.csv") if row["predicted_us"]]
+    rows = [row for row in read("kunlun.csv") if row["predicted_us"] and row["op"] != "serve"]
     assert len(rows) == 25
     for row in rows:
         measured = pytest.approx(float(row["latency_us"]), rel=limits[row["op"]])
