@@ -105,7 +105,7 @@ def job(
     from xpusim.configs.files import expand_home
     from xpusim.devices import InvalidArgument
     from xpusim.memory.errors import is_own
-    from xpusim.reports import terminal
+    from xpusim.reports import terminal, terminal_findings
     from xpusim.reports.budgets import Budgets, over_budget
     from xpusim.reports.console import plain, show
     from xpusim.runner import job, outputs, reads, scripts, systems, targets, values
@@ -213,7 +213,7 @@ def job(
         print(explain(result.error), file=sys.stderr)
     over = list(map(plain, over_budget(report)))
     if destinations.prints and report.errors:
-        show(*terminal.findings(report), stderr=True)
+        show(*terminal_findings.findings(report), stderr=True)
     for line in over:
         show(line, stderr=True)
     if unexplained or report.errors or over:

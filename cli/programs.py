@@ -83,7 +83,7 @@ def exec_program(
     from xpusim.cli.destinations import for_report
     from xpusim.configs import load_spec
     from xpusim.memory.errors import InvalidArgument
-    from xpusim.reports import terminal
+    from xpusim.reports import terminal, terminal_findings
     from xpusim.reports.budgets import Budgets, over_budget
     from xpusim.reports.console import plain, show
     from xpusim.runner import job, outputs, programs, systems, values
@@ -135,7 +135,7 @@ def exec_program(
     snapshots = [(memory_snapshot, snapshot_writer(outcome.trace))] if memory_snapshot else []
     destinations.write(report, snapshots)
     if destinations.prints:
-        show(*terminal.findings(report), stderr=True)
+        show(*terminal_findings.findings(report), stderr=True)
     else:
         show(terminal.render(report, explain_launches), stderr=True)
     over = over_budget(report)

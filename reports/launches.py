@@ -9,12 +9,12 @@ from xpusim.memory.origins import Site
 from xpusim.reports.lines import describe_kernel
 from xpusim.reports.schema import (
     AdviceReport,
-    KernelReport,
     LaunchReport,
     Traffic,
     joules,
     microseconds,
 )
+from xpusim.reports.schema_kernel import KernelReport
 from xpusim.sim.advice import advise
 from xpusim.sim.energy import DeviceEnergy, idle_shares, work_joules
 from xpusim.sim.meetings import link_ends

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from xpusim.reports.schema import KernelReport, LineReport, SpanReport, microseconds
+from xpusim.reports.schema import microseconds
+from xpusim.reports.schema_kernel import KernelReport, LineReport, SpanReport
 from xpusim.sim.programs import (
     Arithmetic,
     Instruction,

@@ -5,6 +5,8 @@ from typing import Literal
 from xpusim.memory.origins import StepPhase
 from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.reports.quantities import Amount, Count, Difference, Gain
+from xpusim.reports.schema_findings import FindingReport
+from xpusim.reports.schema_kernel import KernelReport, SpanReport
 from xpusim.reports.schema_pytorch import TorchReport
 from xpusim.reports.schema_system import SystemReport
 from xpusim.sim.trust import Basis
@@ -45,55 +47,6 @@ class AdviceReport(Record):
     text: str
     saves_us: Gain
     measured: bool
-
-
-class LineReport(Record):
-    """One line of a tile kernel, over all its programs. Ratios are None where they do not apply.
-
-    `coalescing` is the share of the sectors' bytes that are used, and `cache_hits` the share that
-    do not come from memory. `bank_conflicts` is 1 where there are none.
-    """
-
-    file: str
-    line: Count
-    time_us: Amount
-    steps: Count = 0
-    operations: Count = 0
-    used_bytes: Count = 0
-    requests: Count = 0
-    sectors: Count = 0
-    transfers: Count = 0
-    sectors_per_request: Amount | None = None
-    coalescing: Amount | None = None
-    cache_hits: Amount | None = None
-    transfer_bytes: Amount | None = None
-    bank_conflicts: Amount | None = None
-
-
-class SpanReport(Record):
-    """Work on the busiest unit's `compute` or `memory` track, timed from the launch's start."""
-
-    track: str
-    name: str
-    line: Count
-    start_us: Amount
-    duration_us: Amount
-
-
-class KernelReport(Record):
-    """A tile kernel. `overlap_us` is how long its busiest unit computes with data on its way.
-
-    Only a run's 100 longest tile launches have `spans`.
-    """
-
-    file: str
-    first_line: Count
-    last_line: Count
-    programs: Count
-    sector_bytes: Count
-    overlap_us: Amount
-    lines: list[LineReport]
-    spans: list[SpanReport]
 
 
 class LaunchReport(DeferredRecord):
@@ -233,25 +186,6 @@ class ShortageReport(Record):
     def largest_blocks(self, most: int) -> list[BlockReport]:
         largest = sorted(self.blocks, key=lambda block: -block.nbytes)[:most]
         return sorted(largest, key=lambda block: block.offset)
-
-
-class FindingReport(Record):
-    kind: str
-    severity: Literal["error", "warning"]
-    message: str
-    location: str | None
-    hint: str
-    count: Count
-    operator: str | None
-    launch: str | None
-    buffer: str | None
-    allocated_at: str | None
-    released_at: str | None
-    program: list[int] | None = None
-    # The callers of `location`, `allocated_at` and `released_at`, from the innermost.
-    call_chain: list[str] = []
-    allocation_chain: list[str] = []
-    release_chain: list[str] = []
 
 
 class TensorReport(Record):

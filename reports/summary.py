@@ -1,22 +1,21 @@
 """A trace, scheduled and added up into a report."""
 
-import linecache
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
 
 from xpusim.configs import DeviceSpec, load_spec
-from xpusim.devices import Context, Finding, InvalidArgument, Measurement
-from xpusim.memory.origins import callers_of
+from xpusim.devices import Context, InvalidArgument, Measurement
 from xpusim.reports.buffers import describe_buffers, describe_shortage, describe_spills
 from xpusim.reports.energy import describe_energy
-from xpusim.reports.launches import LaunchRows, kernel_of, line_of
+from xpusim.reports.findings import describe_finding, quoted_sources
+from xpusim.reports.launches import LaunchRows
 from xpusim.reports.layers import GraphFacts, describe_model, describe_tensors
 from xpusim.reports.module_step import reported_step
 from xpusim.reports.pytorch import describe_pytorch
 from xpusim.reports.report import Report
-from xpusim.reports.schema import FindingReport, LevelReport, ModuleReport, microseconds
+from xpusim.reports.schema import LevelReport, ModuleReport, microseconds
 from xpusim.reports.system import describe_system
 from xpusim.sim.energy import run_energy
 from xpusim.sim.memories import qualified
@@ -36,8 +35,6 @@ from xpusim.sim.trace import (
     Trace,
 )
 from xpusim.sim.trust import overall_trust
-
-_CONTEXT_LINES = 2
 
 
 def summarize(
@@ -109,13 +106,13 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         buffers=[],
         guards=[],
         checked=trace.checked,
-        findings=[_finding(finding) for finding in trace.findings],
+        findings=[describe_finding(finding) for finding in trace.findings],
         notes=list(dict.fromkeys(filter(None, _notes(trace)))),
         outputs=describe_tensors(trace.outputs),
         model=describe_model(trace, start, timeline, rows, facts) if start and facts else None,
         stopped_by=trace.stopped_by,
         shortage=describe_shortage(trace.shortage) if trace.shortage else None,
-        sources=_sources(timeline, trace.findings),
+        sources=quoted_sources(timeline, trace.findings),
         pytorch=pytorch,
         module=module,
         energy=describe_energy(trace, energy, latency, trust.basis),
@@ -147,42 +144,6 @@ def _notes(trace: Trace) -> Iterator[str | None]:
         yield reference_note(trace.spec)
     if trace.shortage and trace.shortage.message not in (trace.stopped_by or ""):
         yield trace.shortage.message
-
-
-def _sources(timeline: Timeline, findings: Sequence[Finding]) -> dict[str, dict[int, str]]:
-    wanted: set[tuple[str, int, int]] = set()
-    for kernel in filter(None, (kernel_of(priced, spans=False) for priced in timeline.totals)):
-        wanted.add((kernel.file, kernel.first_line, kernel.last_line))
-        wanted.update((each.file, each.line, each.line) for each in kernel.lines)
-    for file, line in (each.location for each in findings if each.location and each.location.line):
-        wanted.add((file, line - _CONTEXT_LINES, line + _CONTEXT_LINES))
-    sources: dict[str, dict[int, str]] = {}
-    for file, first, last in sorted(wanted):
-        if file not in sources:
-            linecache.checkcache(file)
-        texts = ((n, linecache.getline(file, n)) for n in range(first, last + 1))
-        sources.setdefault(file, {}).update((n, text.rstrip()) for n, text in texts if text)
-    return sources
-
-
-def _finding(finding: Finding) -> FindingReport:
-    return FindingReport(
-        kind=finding.kind.value,
-        severity=finding.severity,
-        message=finding.message,
-        location=line_of(finding.location),
-        hint=finding.hint,
-        count=finding.count,
-        operator=finding.operator,
-        launch=finding.launch,
-        buffer=finding.buffer,
-        allocated_at=line_of(finding.allocated_at),
-        released_at=line_of(finding.released_at),
-        program=list(finding.program) if finding.program else None,
-        call_chain=list(callers_of(finding.location)),
-        allocation_chain=list(callers_of(finding.allocated_at)),
-        release_chain=list(callers_of(finding.released_at)),
-    )
 
 
 def _totals(trace: Trace, timeline: Timeline) -> tuple[dict[str, LevelReport], dict[str, int]]:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from rich.console import Console, Group, RenderableType
-from rich.text import Text
 
 from xpusim.configs.groups import name_ranks
 from xpusim.configs.units import format_size
@@ -13,14 +12,13 @@ from xpusim.reports import energy, wording, wording_pytorch, wording_system
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
-from xpusim.reports.terminal_kernel import kernel_lines
+from xpusim.reports.terminal_findings import findings
+from xpusim.reports.terminal_kernel import kernel_sections
 from xpusim.reports.terminal_model import model_headline, model_sections
 from xpusim.reports.terminal_pytorch import pytorch_sections
 
 _MAX_LAUNCHES = 20
 _MAX_REMARKS = 10
-_MAX_FINDINGS = 20
-_MAX_KERNELS = 4
 _MAX_BLOCKS = 24
 
 
@@ -62,12 +60,7 @@ def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
         yield _launches(report.launches)
     if report.pytorch:
         yield from pytorch_sections(report, report.pytorch)
-    tiled = [(launch, launch.kernel) for launch in report.launches if launch.kernel]
-    slowest = {each[0].name: each for each in sorted(tiled, key=lambda each: each[0].duration_us)}
-    for launch, kernel in sorted(
-        list(slowest.values())[-_MAX_KERNELS:], key=lambda each: each[0].start_us
-    ):
-        yield kernel_lines(report, launch, kernel)
+    yield from kernel_sections(report)
     if explain:
         yield from map(_explanation, _longest(report.launches))
     if remarks := list(wording.remarks(report, _MAX_REMARKS)):
@@ -75,37 +68,6 @@ def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
     if report.shortage:
         yield _memory_map(report.shortage)
     yield from findings(report)
-
-
-def findings(report: ReportData) -> Iterator[RenderableType]:
-    errors_first = sorted(report.findings, key=lambda finding: finding.severity)
-    # In the order found, so that causes come before their effects, unless some must be left out.
-    fits = len(report.findings) <= _MAX_FINDINGS
-    for finding in report.findings if fits else errors_first[:_MAX_FINDINGS]:
-        repeats = f" ({finding.count:,} times)" if finding.count > 1 else ""
-        style = "bold red" if finding.severity == "error" else "bold yellow"
-        origin = "requested" if finding.kind == "null-pointer" else "allocated"
-        details = {
-            "at": _with_callers(finding.location, finding.call_chain) or finding.operator,
-            "what": finding.message,
-            origin: finding.allocated_at != finding.location
-            and _with_callers(finding.allocated_at, finding.allocation_chain),
-            "released": _with_callers(finding.released_at, finding.release_chain),
-            "hint": finding.hint,
-        }
-        yield Group(
-            plain(f"{finding.severity}: {finding.kind}{repeats}", style),
-            labelled((f"  {label:9}", text) for label, text in details.items() if text),
-        )
-    if len(errors_first) > _MAX_FINDINGS:
-        yield plain(f"{len(errors_first) - _MAX_FINDINGS:,} more findings; --json has all.")
-    if report.stopped_by:
-        yield labelled([("Stopped by", report.stopped_by)])
-
-
-def _with_callers(site: str | None, chain: list[str]) -> Text | None:
-    lines = [site, *(f"from {each}" for each in chain)] if site else []
-    return Text("\n").join(map(plain, lines)) if lines else None
 
 
 def _headline(report: ReportData) -> Iterator[tuple[str, object]]:

@@ -1,16 +1,27 @@
 """A tile kernel's lines in the terminal."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from rich.console import Group, RenderableType
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us, plain, table
-from xpusim.reports.schema import KernelReport, LaunchReport, LineReport, ReportData
+from xpusim.reports.schema import LaunchReport, ReportData
+from xpusim.reports.schema_kernel import KernelReport, LineReport
 
-_MAX_LINES = 12
+_MAX_KERNELS, _MAX_LINES = 4, 12
 # A line with no figures is left out if its share of the time would show as 0%.
 _LEAST_SHARE = 0.005
+
+
+def kernel_sections(report: ReportData) -> Iterator[RenderableType]:
+    tiled = [(launch, launch.kernel) for launch in report.launches if launch.kernel]
+    slowest = {each[0].name: each for each in sorted(tiled, key=lambda each: each[0].duration_us)}
+    for launch, kernel in sorted(
+        list(slowest.values())[-_MAX_KERNELS:], key=lambda each: each[0].start_us
+    ):
+        yield kernel_lines(report, launch, kernel)
 
 
 def kernel_lines(report: ReportData, launch: LaunchReport, kernel: KernelReport) -> RenderableType:

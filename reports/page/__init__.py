@@ -15,7 +15,7 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports import energy, wording, wording_pytorch, wording_system
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
-from xpusim.reports.page import charts, hierarchy, roofline, sources
+from xpusim.reports.page import charts, findings, hierarchy, roofline, sources
 from xpusim.reports.schema import ReportData
 
 VIEWS = (
@@ -110,7 +110,7 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
             energy_wording=energy,
             system_wording=wording_system,
             links=wording_system.link_names(report),
-            findings=sources.findings(report),
+            findings=findings.listed(report),
             kernels=kernels,
             shortage_title=shortage and wording.shortage_title(shortage),
             shortage_blocks=shortage and shortage.largest_blocks(_MAX_BLOCKS),

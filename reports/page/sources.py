@@ -1,12 +1,12 @@
-"""Source text for the page: tile kernels line by line, and the lines around findings."""
+"""Tile kernels for the page, line by line."""
 
 from typing import Any
 
-from xpusim.reports.schema import FindingReport, KernelReport, LaunchReport, ReportData
+from xpusim.reports.schema import LaunchReport, ReportData
+from xpusim.reports.schema_kernel import KernelReport
 from xpusim.reports.terminal_kernel import figure_names, launch_summary, line_figures
 
-_MAX_KERNELS, _MAX_FINDINGS = 12, 200
-_CONTEXT_LINES = 2
+_MAX_KERNELS = 12
 
 
 def kernels(report: ReportData) -> list[dict[str, Any]]:
@@ -48,14 +48,3 @@ def _listing(report: ReportData, launch: LaunchReport, kernel: KernelReport) -> 
         "columns": figure_names(has_dma),
         "rows": rows,
     }
-
-
-def findings(report: ReportData) -> list[tuple[FindingReport, list[tuple[int, str, bool]]]]:
-    """Errors first, each with its numbered lines; the one at fault is marked."""
-    result = []
-    for finding in sorted(report.findings, key=lambda each: each.severity)[:_MAX_FINDINGS]:
-        file, _, number = (finding.location or "").rpartition(":")
-        known, line = report.sources.get(file, {}), int(number[:9]) if number.isdecimal() else 0
-        near = range(line - _CONTEXT_LINES, line + _CONTEXT_LINES + 1)
-        result.append((finding, [(n, known[n], n == line) for n in near if n in known]))
-    return result

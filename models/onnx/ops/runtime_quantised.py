@@ -95,10 +95,11 @@ def qlinear_where(b: Builder, node: OnnxNode) -> Value:
 
 @lowers("com.microsoft.QLinearConv")
 def qlinear_conv(b: Builder, node: OnnxNode) -> Value:
-    if not node.attrs.get("channels_last"):
-        return conv_integer(b, node)
-    inputs = [_channels_first(b, node[0]), *node.inputs[1:]]
-    return _channels_last(b, conv_integer(b, replace(node, inputs=inputs)))
+    last = node.attrs.get("channels_last")
+    inputs = [_channels_first(b, node[0]) if last else node[0], *node.inputs[1:]]
+    out = conv_integer(b, replace(node, inputs=inputs))
+    assert isinstance(out, Value)
+    return _channels_last(b, out) if last else out
 
 
 @lowers("com.microsoft.NhwcMaxPool")
