@@ -28,12 +28,13 @@ class Limits(NamedTuple):
         return {name: limit for name, limit in self._asdict().items() if limit is not None}
 
     def check(self, report: ServingData) -> list[BudgetReport]:
-        """Under a rate of requests, each is held against the 99th percentile."""
-        found = []
+        """Under a rate, each is held against the 99th percentile, and fails if the queue grows."""
+        found, keeps_up = [], not (report.queue and report.queue.is_overloaded)
         for name, limit in self.given().items():
             if (used := getattr(report, f"{name}_us")) is None:
                 continue
             if report.load.mode == "rate":
                 name, used = f"p99 {name}", report.percentiles[name].p99_us
-            found.append(BudgetReport(name=name, limit=limit, used=used, met=used <= limit))
+            met = keeps_up and used <= limit
+            found.append(BudgetReport(name=name, limit=limit, used=used, met=met))
         return found

@@ -123,8 +123,10 @@ def _held(report: ServingData) -> dict[str, int]:
 
 
 def limit_text(budget: BudgetReport) -> str:
-    verdict = "within" if budget.met else "over"
     used, limit = map(format_us, (budget.used, budget.limit))
+    if not budget.met and budget.used <= budget.limit:
+        return f"{budget.name} is {used} so far, but an overloaded server does not meet {limit}"
+    verdict = "within" if budget.met else "over"
     return f"{budget.name} is {used}, {verdict} {limit}"
 
 

@@ -19,7 +19,7 @@ from xpusim.runner.options import Options, choice
 from xpusim.runner.serving_options import MAX_REQUESTS, MAX_STEP_TOKENS, USUAL_CARD, Given
 
 _INPUT_LEN, _OUTPUT_LEN, _REQUESTS_AT_A_RATE = 1024, 256, 1000
-_MAX_CHUNKS = 10**6
+_MAX_CHUNKS, _MOST_OFFERED_CARDS = 10**6, 512
 _FLOAT_CACHE = ("float", "float16", "bfloat16", "fp16", "bf16")
 
 
@@ -77,8 +77,7 @@ def deployment_of(
 
 
 def require_few_steps(deployment: Deployment, workload: Workload) -> None:
-    software = deployment.software
-    chunks = -(-workload.input_len.most // software.step_tokens) if software.splits_prompts else 1
+    chunks = deployment.prompt_steps(workload)
     if chunks * workload.requests > _MAX_CHUNKS:
         raise InvalidArgument(
             f"These prompts take up to {chunks * workload.requests:,} steps, and the most is "
@@ -95,7 +94,8 @@ def ways_to_fit(deployment: Deployment, workload: Workload) -> list[str]:
     decoder, spec, ways = deployment.decoder, deployment.spec, []
     for each in _larger(deployment):
         if fits(replace(deployment, parallelism=each)):
-            stages = f" --pipeline-parallel {each.pipeline}" * (each.pipeline > 1)
+            is_named = each.pipeline > 1 or deployment.parallelism.pipeline > 1
+            stages = f" --pipeline-parallel {each.pipeline}" * is_named
             ways.append(f"--cards {each.cards}{stages}")
             break
     narrower = [(NATIVE, "fp8"), ("w8a16", NATIVE), ("w4a16", NATIVE), ("w4a16", "fp8")]
@@ -114,7 +114,9 @@ def _larger(deployment: Deployment) -> Iterator[Parallelism]:
         node = load_system(deployment.spec).cards_per_node
     except SpecError:  # a CPU
         return
-    for cards in (2**power for power in range(1, 10) if 2**power > now.cards):
+    within_node = (2**power for power in range(node.bit_length()) if 2**power < node)
+    counts = *within_node, *range(node, _MOST_OFFERED_CARDS + 1, node)
+    for cards in (count for count in counts if count > now.cards):
         sizes = (n for n in range(min(cards, node), 0, -1) if cards % n == n % now.expert == 0)
         tensor = next((n for n in sizes if divides_heads(decoder, n)), 0)
         if tensor and cards // tensor <= len(decoder.layers):

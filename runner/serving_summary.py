@@ -4,23 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from xpusim.configs.units import format_size
 from xpusim.models.llm import usage
 from xpusim.models.llm.deployment import Deployment, Served, Waits
 from xpusim.models.llm.memory import CardMemory
+from xpusim.models.llm.saturation import Saturation, saturation
 from xpusim.models.llm.trust import ServingTrust, serving_trust
 from xpusim.models.llm.workload import Workload
 from xpusim.numerics.arrays import Array
 from xpusim.reports import schema_serving as schema
 from xpusim.reports.schema import joules, microseconds
 from xpusim.reports.serving import ServingReport
-from xpusim.runner.serving_plan import ways_to_fit
+from xpusim.runner.serving_notes import notes_on
 from xpusim.sim.energy import energy_basis, idle_watts
 from xpusim.sim.trust import Basis
-
-# A server is overloaded if this share of the requests, and this many, are not begun when the last
-# one arrives.
-_BACKLOG_SHARE, _FEWEST_BACKLOG = 0.05, 10
 
 
 def summarize(deployment: Deployment, workload: Workload) -> ServingReport:
@@ -28,11 +24,13 @@ def summarize(deployment: Deployment, workload: Workload) -> ServingReport:
     fullest = deployment.fullest(workload)
     memory = _memory(deployment, workload, fullest)
     figures: dict[str, Any] = {}
+    load = Saturation()
     if memory.largest_batch:
         served = deployment.serve(workload, fullest)
         peak = served.schedule.peak_pages * fullest.page_bytes
         memory = memory.model_copy(update={"peak_cache_bytes": peak})
-        figures = _figures(deployment, workload, fullest, served)
+        load = saturation(deployment, workload, fullest, served)
+        figures = _figures(deployment, workload, fullest, served) | {"queue": _queue(served, load)}
     return ServingReport(
         model=schema.ServedModel(
             name=decoder.name.encode(errors="replace").decode(),
@@ -60,7 +58,7 @@ def summarize(deployment: Deployment, workload: Workload) -> ServingReport:
         ),
         fits=memory.largest_batch > 0,
         memory=memory,
-        notes=_notes(deployment, workload, memory, figures),
+        notes=notes_on(deployment, workload, memory, load),
         **figures,
     )
 
@@ -100,6 +98,7 @@ def _ranges(
     means: dict[str, float], workload: Workload, trust: ServingTrust
 ) -> dict[str, list[float]]:
     steps = trust.latency if workload.mode == "batch" else trust.tpot
+    steps = steps if "tpot" in means else trust.ttft
     trusts = {"ttft": trust.ttft, "tpot": trust.tpot, "latency": steps, "span": steps}
     return {
         name: [mean * trusts[name].low, mean * trusts[name].high] for name, mean in means.items()
@@ -117,6 +116,8 @@ def _figures(
             other = deployment.serve(workload, memory, slowdown)
             for name, mean in _means(workload, other.waits, _span(deployment, other)).items():
                 ranges[name][end] = pick(mean, span if name == "span" else ranges[name][end])
+    # An answer cannot end before its first token.
+    ranges["latency"] = list(map(max, ranges["latency"], ranges["ttft"]))
     tokens = sum(request.output_len for request in served.requests)
     figures: dict[str, Any] = {
         "tokens_per_s": round(tokens / span, 6),
@@ -125,7 +126,6 @@ def _figures(
         "basis_reason": trust.reason,
         "percentiles": {},
         "phases": _phases(deployment, served),
-        "queue": _queue(workload, served),
         "energy": _energy(deployment, served, span, tokens, trust.basis),
     }
     for name, waits in served.waits._asdict().items():
@@ -168,15 +168,13 @@ def _phase(clock: usage.Clock, usages: Array, counts: Array, tokens: Array) -> s
     )
 
 
-def _queue(workload: Workload, served: Served) -> schema.ServedQueue:
-    schedule, last_sent = served.schedule, served.requests[-1].sent
-    backlog = sum(request.first > last_sent + 1 for request in served.requests)
-    is_behind = backlog >= max(_FEWEST_BACKLOG, _BACKLOG_SHARE * workload.requests)
+def _queue(served: Served, load: Saturation) -> schema.ServedQueue:
+    schedule = served.schedule
     return schema.ServedQueue(
         peak_running=schedule.peak_sequences,
         peak_waiting=schedule.peak_queue,
         evictions=schedule.evictions,
-        is_overloaded=bool(workload.rate) and is_behind,
+        is_overloaded=load.served_rate is not None,
     )
 
 
@@ -187,48 +185,11 @@ def _energy(
     each_card = served.counts @ served.usages[:, usage.JOULES] + idle_watts(spec) * span
     # A step that the fit makes shorter than its kernels cannot pass the power limit.
     total = deployment.parallelism.cards * min(each_card, (spec.power or np.inf) * span)
+    parts = deployment.clock.device_seconds(served.counts @ served.usages)
+    sending = parts[usage.PARTS.index("collectives")].sum()
     return schema.ServedEnergy(
         joules=joules(total),
         joules_per_token=joules(total / tokens),
         watts=joules(total / span),
-        basis=energy_basis([spec], basis),
+        basis=energy_basis([spec], basis, sending / span),
     )
-
-
-def _notes(
-    deployment: Deployment,
-    workload: Workload,
-    memory: schema.ServedMemory,
-    figures: dict[str, Any],
-) -> list[str]:
-    decoder, notes = deployment.decoder, []
-    if memory.largest_batch < workload.at_once:
-        ways = ways_to_fit(deployment, workload)
-        short = format_size(memory.request_cache_bytes - memory.cache_bytes)
-        problem = f"The weights and one request need {short} more on a card."
-        if memory.largest_batch:
-            problem = (
-                f"The cache holds {memory.largest_batch:,} of these {workload.at_once:,} requests "
-                "at their full length, so some wait."
-            )
-        notes.append(problem + f" All would fit with {', or with '.join(ways)}." * bool(ways))
-    if figures and figures["queue"].is_overloaded:
-        served = figures["tokens_per_s"] / workload.output_len.mean
-        notes.append(
-            f"Requests arrive faster than the {served:.3g} a second that are served, so the waits "
-            "grow with --requests. Add cards, or share the rate among several such servers."
-        )
-    if decoder.max_context and workload.most_tokens >= decoder.max_context:
-        notes.append(
-            f"A request has up to {workload.most_tokens + 1:,} tokens, and the model allows "
-            f"{decoder.max_context:,}; a server would refuse it."
-        )
-    if not decoder.max_context and memory.largest_context:
-        notes.append(
-            "The largest context is what memory holds; the model's own limit is not known."
-        )
-    if (copies := deployment.parallelism.tensor // decoder.kv_heads) > 1 and not decoder.latent:
-        notes.append(
-            f"There are fewer key-value heads than cards, so each is cached {copies} times."
-        )
-    return [*notes, *decoder.notes]

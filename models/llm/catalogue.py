@@ -20,7 +20,8 @@ CONFIG_NAME = "config.json"
 # NVIDIA's ModelOpt leaves the config as it was, and says in this file how it quantised the model.
 _QUANTISATION_NAME = "hf_quant_config.json"
 MAX_CONFIG_BYTES = 2**24
-# The `configs` of models that the table lacks, the `contexts` of those in it, and `aliases`.
+# The `configs` of models that the table lacks, `aliases`, and for those in the table their
+# `contexts`, `instruct_contexts` where the tuned model's differs, and `quantisations`.
 _CONFIGS = BUILTIN / "models" / "llm_configs.json"
 
 
@@ -87,7 +88,13 @@ def load_decoder(model: str | Path, reads_quantisation: bool = True) -> Decoder:
     row = _table()[shape]
     sizes = {key: int(text) for key, text in row.items() if text.isdecimal()}
     decoder = tabled_decoder(name, row["family"], sizes)
-    return replace(decoder, max_context=_listed("contexts").get(shape))
+    if published := _listed("quantisations").get(shape):
+        decoder = replace(
+            decoder, quantisation=quantisation_named(published, bool(decoder.experts))
+        )
+    is_tuned = "-instruct" in str(model).lower()
+    contexts = _listed("contexts") | (_listed("instruct_contexts") if is_tuned else {})
+    return replace(decoder, max_context=contexts.get(shape))
 
 
 def _name_of(path: Path) -> str:

@@ -13,21 +13,24 @@ from xpusim.models.llm.families import FAMILIES, family_name
 MAX_LAYERS = 1024
 _WINDOWED = ("sliding_attention", "chunked_attention")
 _EXPERT_COUNTS = ("num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts")
-_RECURRENT = ("mamba", "ssm", "linear_", "state_size")
+_RECURRENT = ("mamba", "ssm", "linear_", "state_size", "rwkv", "recurrent_", "xlstm")
 
 
 def decoder_from(config: Mapping[str, Any], name: str, reads_quantisation: bool = True) -> Decoder:
     outer = Keys(config)
     inner = outer.table("text_config", "llm_config", "language_config")
     stated = Keys({**config, **inner.values})
-    if any(key.startswith(_RECURRENT) and value for key, value in stated.values.items()):
+    names = stated.text("model_type"), *(key for key, value in stated.values.items() if value)
+    if any(name.startswith(_RECURRENT) for name in names):
         raise InvalidArgument(
             "It has state-space or linear-attention layers, which are not modelled. The nearest is "
             "a model of the same size with attention in every layer."
         )
     if not (model_type := stated.text("model_type")):
         raise InvalidArgument("The key 'model_type' is missing; add it, as in \"llama\".")
-    family = family_name(model_type, _likest_family(stated))
+    is_masked = "formaskedlm" in stated.text("architectures")
+    has_encoder = is_masked or bool(stated.get("is_encoder_decoder"))
+    family = family_name(model_type, _likest_family(stated), has_encoder)
     keys = Keys({**FAMILIES[family].defaults, **stated.values})
     count = keys.count("num_hidden_layers", "n_layer", "n_layers", most=MAX_LAYERS)
     hidden = keys.count("hidden_size", "n_embd", "n_embed", "d_model")

@@ -29,7 +29,8 @@ class Keys:
         is_whole = type(value) is int or (type(value) is float and value.is_integer())
         if not (is_whole and least <= value <= most):
             raise InvalidArgument(
-                f"'{name}' is {value!r:.40}; write a whole number from {least} to {most:,}."
+                f"'{name}' is {value!r:.40}; write a whole number from {least} to {most:,}"
+                f"{', without quotes' * isinstance(value, str)}."
             )
         return int(value)
 

@@ -66,6 +66,11 @@ class Deployment:
         tokens = workload.most_tokens
         return min(self.memories(workload), key=lambda each: (each.sequences(tokens), each.spare))
 
+    def prompt_steps(self, workload: Workload) -> int:
+        """The steps that the longest prompt takes alone."""
+        software = self.software
+        return -(-workload.input_len.most // software.step_tokens) if software.splits_prompts else 1
+
     def serve(self, workload: Workload, memory: CardMemory, slowdown: float = 1) -> Served:
         """With every step `slowdown` times as long, to show what an error would do to a queue."""
         software, requests = self.software, workload.drawn()

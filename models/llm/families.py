@@ -70,17 +70,18 @@ _SAME_AS = {
     "qwen3_vl_text": "qwen3",
     "qwen3_vl_moe_text": "qwen3_moe",
 }
-_ENCODERS = ("bert", "roberta", "distilbert", "vit", "t5", "bart", "whisper", "clip")
+# These are found inside a type's name, as in `xlm-roberta` and `mt5`.
+_ENCODERS = ("bert", "vit", "t5", "bart", "whisper", "clip")
 
 
-def family_name(model_type: str, likest: str = "llama") -> str:
+def family_name(model_type: str, likest: str = "llama", has_encoder: bool = False) -> str:
     """`likest` is offered for an unknown type, unless that looks like a known one misspelt."""
     name = model_type.strip().lower()
     if (name := _SAME_AS.get(name, name)) in FAMILIES:
         return name
-    if name in _ENCODERS:
+    if has_encoder or any(part in name for part in _ENCODERS):
         raise InvalidArgument(
-            f"'{name}' has an encoder, and only decoders are served. Export it to ONNX for "
+            f"{name!r:.40} has an encoder, and only decoders are served. Export it to ONNX for "
             "`xpusim estimate`."
         )
     nearest, *_ = *get_close_matches(name, FAMILIES, n=1, cutoff=0.85), likest

@@ -59,8 +59,9 @@ def serving_trust(deployment: Deployment, workload: Workload) -> ServingTrust:
     is_changed = any(
         origin.basis == "override" and key != "gm.size" for key, origin in spec.origins.items()
     )
-    if is_changed or own.device not in {run.device for run in runs}:
-        reason = "no run was measured on this card"
+    is_measured = own.device in {run.device for run in runs}
+    if is_changed or not is_measured:
+        reason = "no run was measured on this card" + " with these settings" * is_measured
         # Only data-centre cards with the fastest memory were measured.
         unknowns += [NEW_CARD if spec.gm.technology != "hbm" else 1]
         unknowns += [NEW_ARCHITECTURE if spec.compute_capability < 8 else 1]

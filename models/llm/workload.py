@@ -47,9 +47,12 @@ class Workload(NamedTuple):
         return self.input_len.most + self.output_len.most - 1
 
     def drawn(self) -> list[Request]:
-        """At a rate, they arrive as a Poisson process."""
+        """At a rate, they arrive as a Poisson process whose gaps have exactly the mean asked."""
         random, count = np.random.default_rng(self.seed), self.requests
-        gaps = random.exponential(1 / self.rate, count) if self.rate else np.zeros(count)
+        gaps = np.zeros(count)
+        if self.rate:
+            gaps = random.exponential(size=count)
+            gaps /= gaps.mean() * self.rate
         inputs, outputs = (
             random.integers(*each, count, endpoint=True).tolist()
             for each in (self.input_len, self.output_len)

@@ -122,3 +122,51 @@ def test_the_basis_follows_what_was_measured():
     assert [each.latency_basis for each in reports] == ["validated", *["extrapolated"] * 2]
     widths = [each.tpot_range_us[1] / each.tpot_range_us[0] for each in reports]
     assert widths == sorted(set(widths))
+
+
+def test_a_short_run_is_overloaded_at_the_rate_of_a_long_one():
+    options = {"output_len": 512, "memory_share": 0.4}
+    most = llama(batch=2000, **options).tokens_per_s / 512
+    over, under = (
+        llama(rate=share * most, requests=30, max_tpot="1s", **options) for share in (1.2, 0.9)
+    )
+    assert over.queue.peak_waiting < 10
+    assert over.queue.is_overloaded
+    assert [each.met for each in over.budgets + under.budgets] == [False, True]
+    assert float(over.notes[0].split()[5]) == pytest.approx(most, rel=0.03)
+    assert "overloaded server does not meet" in " ".join(str(over).split())
+    assert not under.queue.is_overloaded
+    assert "Send at least" in under.notes[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_requests_come_at_the_rate_whatever_the_seed(seed):
+    report = llama(rate=0.1, requests=100, seed=seed)
+    assert report.tokens_per_s == pytest.approx(0.1 * 2, rel=0.04)
+    assert not report.notes
+
+
+def test_an_answer_of_one_token_has_the_range_of_the_first():
+    report = llama(software="vllm", output_len=1)
+    assert report.latency_range_us == report.ttft_range_us
+    report = llama(software="vllm", output_len=2)
+    assert report.latency_range_us[1] >= report.ttft_range_us[1]
+
+
+def test_energy_is_assumed_where_cards_mostly_send():
+    alone, sliced = (llama("l40s", software="vllm", cards=cards) for cards in (1, 4))
+    prefill = sliced.phases["prefill"]
+    assert prefill.parts_us["collectives"] > prefill.step_us / 2
+    assert (alone.energy.basis, sliced.energy.basis) == ("extrapolated", "assumed")
+
+
+def test_the_cards_offered_are_the_fewest_nodes():
+    # 756 GiB of weights, on cards with 18 GiB free: over 40 cards, and so six nodes.
+    assert "--cards 48 --pipeline-parallel 6" in estimate_llm("llama-3.1-405b", "l4").notes[0]
+    staged = estimate_llm("llama-3.1-70b", "l40s", pipeline_parallel=2)
+    assert "--cards 4 --pipeline-parallel 1" in staged.notes[0]
+
+
+def test_a_built_in_model_is_as_wide_as_it_is_published():
+    report = estimate_llm("minimax-m2.5")
+    assert report.memory.weight_bytes == pytest.approx(report.model.parameters, rel=0.01)
