@@ -42,10 +42,9 @@ def verdict(rows: Sequence[Row], varied: Sequence[str], limits: Limits) -> str:
     if not (costed := [row for row in good if row[cost]]):
         return f"{count} Give --price to find the cheapest."
     best = min(costed, key=lambda row: (float(row[cost]), -float(row["throughput_per_s"])))
+    chosen = f"{described(best)}. {best['message']}".rstrip()
     if cost == "watts":
-        return (
-            f"{count} With no --price, the least rated power, {best[cost]} W, is {described(best)}."
-        )
+        return f"{count} With no --price, the least rated power, {best[cost]} W, is {chosen}"
     unpriced = dict.fromkeys(row["device"] for row in good if not row[cost])
     left_out = f" Left out, with no price: {', '.join(unpriced)}." * bool(unpriced)
-    return f"{count} The cheapest, at {float(best[cost]):,.12g}, is {described(best)}.{left_out}"
+    return f"{count} The cheapest, at {float(best[cost]):,.12g}, is {chosen}{left_out}"

@@ -67,5 +67,5 @@ def served(sweep: Sweep, spec: DeviceSpec) -> Outcome:
         },
     }
     known = {name: figure for name, figure in figures.items() if figure is not None}
-    status, message = (OVERLOADED, report.notes[0]) if report.queue.is_overloaded else (OK, "")
-    return Outcome(status, message, known, cards=report.cards)
+    status = OVERLOADED if report.queue.is_overloaded else OK
+    return Outcome(status, " ".join(report.notes), known, cards=report.cards)

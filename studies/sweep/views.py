@@ -116,7 +116,7 @@ def problems(rows: Sequence[Row]) -> list[tuple[str, str]]:
     """A few of the distinct messages, and only one each of a misfit and of an overload."""
     first: dict[str, Row] = {}
     for row in rows:
-        if row["message"]:
+        if row["message"] and row["status"] != OK:
             is_alike = row["status"] in (DOES_NOT_FIT, OVERLOADED)
             first.setdefault(row["status" if is_alike else "message"], row)
     return [(row["status"], row["message"]) for row in first.values()][:_MAX_MESSAGES]

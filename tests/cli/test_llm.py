@@ -112,6 +112,12 @@ def test_a_sweep_names_the_cheapest_system_within_a_limit(xpusim):
     assert (float(row["tpot_us"]), row["watts"]) == (alone.tpot_us, "144")
 
 
+def test_a_sweep_gives_the_notes_of_the_point_that_it_names(xpusim):
+    options = ["llama-2-7b", "-d", "h100-sxm", "--attr", "input_len=5000", "--workers", 1]
+    shown = " ".join(xpusim("sweep", *options, "--max-tpot", "1s").out.split())
+    assert shown.count("the model allows 4,096; a server would refuse it") == 1
+
+
 def test_a_server_that_falls_behind_meets_no_limit(xpusim, model):
     """Its later tokens are quick enough, but its queue grows without end."""
     options = {"input_len": 2000, "output_len": 2, "requests": 60}
