@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from xpusim.configs.errors import XpusimError, suggest
+from xpusim.memory.allocation import Ending
 from xpusim.memory.errors import InvalidArgument
 from xpusim.memory.origins import CallSite, ScriptSite, Site, TritonSite
 
@@ -65,8 +66,8 @@ _RACE_HINT = "Order the two streams: later.wait(earlier), or later.wait(earlier.
 _HINTS = {
     Kind.OUT_OF_BOUNDS_READ: _BOUNDS_HINT,
     Kind.OUT_OF_BOUNDS_WRITE: _BOUNDS_HINT,
-    Kind.USE_AFTER_GUARD: "Allocate it directly inside a guard that outlasts every use, before "
-    "entering any inner one, or make it a tensor.",
+    Kind.USE_AFTER_GUARD: "Move its last use inside the guard's `with` block, or make it a tensor "
+    "with ctx.empty, which lasts as long as it is referred to.",
     Kind.USE_AFTER_FREE: "Free it after its last use.",
     Kind.STALE_POINTER: "Take tensor.buffer again after ctx.move.",
     Kind.DOUBLE_FREE: "Free it once, on one path.",
@@ -121,6 +122,7 @@ _HINTS = {
     Kind.DEADLOCK: "Make every rank call it. Put calls that must run at once, or that one thread "
     "makes for several ranks, inside `with comm.grouped():`.",
 }
+_INNER_GUARD_HINT = "Take it from the outer guard before the inner one begins."
 # Where the finding is in a tile kernel's program.
 _PROGRAM_RACE_HINT = "Give each element to one program, use atomics, or split the launch in two."
 _PROGRAM_BOUNDS_HINT = "Mask the lanes that fall outside, as in mask=(i >= 0) & (i < n)."
@@ -149,8 +151,7 @@ _CPP_RACE_HINT = "Record an event on the earlier stream, and xpu_stream_wait_eve
 _CPP_HINTS = {
     Kind.OUT_OF_BOUNDS_READ: "Check the sizes passed against the allocation's. xpu_malloc and "
     "xpu_memcpy count bytes; guards and primitives count elements.",
-    Kind.USE_AFTER_GUARD: "Take it from a ctx_guard that outlasts every use, before making any "
-    "inner one.",
+    Kind.USE_AFTER_GUARD: "Take it from a ctx_guard whose scope includes every use.",
     Kind.INVALID_FREE: "Pass the pointer that xpu_malloc gave; a guard releases its own scratch.",
     Kind.LEAK: "Call xpu_free on every path, errors included, or take it from a ctx_guard.",
     Kind.NULL_POINTER: "Check xpu_malloc's status, and compare a guard's pointer with nullptr.",
@@ -199,6 +200,40 @@ def as_kind(name: str) -> Kind:
     return Kind(spelling)
 
 
+class LaunchClue(NamedTuple):
+    """Which launch is meant: the last of this name on its stream that uses `buffer`.
+
+    Its number is at most `latest`.
+    """
+
+    name: str
+    stream: str
+    latest: int
+    buffer: int | None = None
+    site: Site | None = None
+
+
+class Party(NamedTuple):
+    """Another line that has a part in a finding. `role` is a word or two, and `what` its deed."""
+
+    role: str
+    what: str
+    site: Site | None
+    launch: LaunchClue | None = None
+
+
+def release_party(name: str, site: Site | None, ending: Ending) -> Party:
+    how = "is freed here"
+    if ending == "move":
+        how = "is moved here"
+    elif ending != "free":
+        inner = "inner " * (ending == "inner guard")
+        how = f"is released at the end of the {inner}`with` block that starts here"
+        if isinstance(site, CallSite):
+            how = f"is released here, where the {inner}guard's scope ends"
+    return Party("released", f"'{name}' {how}", site)
+
+
 @dataclass(slots=True)
 class Finding:
     """One bug. `location` is the user's line, and `count` how often it happened there."""
@@ -214,6 +249,10 @@ class Finding:
     count: int = 1
     # The ids of the first program that it happened in, if that was in a tile kernel.
     program: tuple[int, ...] | None = None
+    # The launch that it happened in, the other lines involved, and how its buffer ended.
+    culprit: LaunchClue | None = None
+    others: tuple[Party, ...] = ()
+    ended_by: Ending = "free"
 
     @property
     def severity(self) -> Literal["error", "warning"]:
@@ -221,6 +260,8 @@ class Finding:
 
     @property
     def hint(self) -> str:
+        if self.kind is Kind.USE_AFTER_GUARD and self.ended_by == "inner guard":
+            return _INNER_GUARD_HINT
         if isinstance(self.location, TritonSite):
             return _TRITON_HINTS.get(self.kind) or _HINTS[self.kind]
         if isinstance(self.location, ScriptSite):

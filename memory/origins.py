@@ -1,15 +1,24 @@
 """Where in the user's program an action comes from."""
 
+import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import starmap
 from types import FrameType
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 StepPhase: TypeAlias = Literal["forward", "backward", "optimizer"]
+
+_MAX_CALLERS = 8
+# What runs a user's code, and so ends its call chain.
+_HARNESSES = (
+    *("xpusim.cli", "xpusim.runner", "xpusim.studies", "xpusim.testing"),
+    *("_pytest", "hypothesis", "unittest", "IPython", "importlib", "runpy", "threading"),
+)
 
 
 class Site(NamedTuple):
@@ -20,6 +29,21 @@ class Site(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class PythonSite(Site):
+    """A line of Python, with the lines of its `callers`. It equals a plain `Site` of that line."""
+
+    callers: tuple[str, ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        same_callers = self.callers == getattr(other, "callers", self.callers)
+        return tuple.__eq__(self, other) is True and same_callers
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
 
 
 class CallSite(Site):
@@ -69,7 +93,17 @@ class ScriptSite(CallSite):
 
 
 def callers_of(site: object) -> tuple[str, ...]:
-    return site.callers if isinstance(site, CallSite) else ()
+    return site.callers if isinstance(site, CallSite | PythonSite) else ()
+
+
+def caller_text(file: str, line: int, function: str) -> str:
+    return f"{file}:{line}, in {function}"
+
+
+def caller_site(text: str) -> Site | None:
+    """The line in what `caller_text` or a `Site` wrote."""
+    found = re.fullmatch(r"(.*?):(\d{1,9})(?:, in .*)?", text)
+    return Site(found[1], int(found[2])) if found else None
 
 
 class Origin(NamedTuple):
@@ -103,9 +137,35 @@ def _calling_site() -> Site | None:
     while frame is not None:
         role = _role(frame.f_globals.get("__name__", ""))
         if role == "user":
-            return Site(frame.f_code.co_filename, frame.f_lineno)
+            return _site_of(frame)
         frame = None if role == "command" else frame.f_back
     return None
+
+
+def _site_of(frame: FrameType) -> PythonSite:
+    stack = [(frame.f_code.co_filename, frame.f_lineno, "")]
+    caller = frame.f_back
+    while caller and len(stack) <= _MAX_CALLERS:
+        role = _role_as_caller(caller.f_globals.get("__name__", ""))
+        if role == "harness":
+            break
+        if role == "user":
+            stack.append((caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name))
+        caller = caller.f_back
+    return _python_site(*stack)
+
+
+@lru_cache(maxsize=4096)
+def _python_site(own: tuple[str, int, str], *callers: tuple[str, int, str]) -> PythonSite:
+    site = PythonSite(*own[:2])
+    site.callers = tuple(starmap(caller_text, callers))
+    return site
+
+
+@lru_cache(maxsize=1024)
+def _role_as_caller(module: str) -> str:
+    is_harness = any(f"{module}.".startswith(f"{each}.") for each in _HARNESSES)
+    return "harness" if is_harness else _role(module)
 
 
 @lru_cache(maxsize=1024)

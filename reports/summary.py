@@ -9,7 +9,7 @@ from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import Context, InvalidArgument, Measurement
 from xpusim.reports.buffers import describe_buffers, describe_shortage, describe_spills
 from xpusim.reports.energy import describe_energy
-from xpusim.reports.findings import describe_finding, quoted_sources
+from xpusim.reports.findings import describe_findings, quoted_sources
 from xpusim.reports.launches import LaunchRows
 from xpusim.reports.layers import GraphFacts, describe_model, describe_tensors
 from xpusim.reports.module_step import reported_step
@@ -84,6 +84,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
     energy = run_energy(trace, timeline)
     rows = LaunchRows(shown, timeline, energy)
     buffers = cache(partial(describe_buffers, shown, timeline))
+    findings = describe_findings(trace.findings, timeline)
     report = Report(
         target=trace.target,
         device=spec.name,
@@ -106,13 +107,13 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         buffers=[],
         guards=[],
         checked=trace.checked,
-        findings=[describe_finding(finding) for finding in trace.findings],
+        findings=findings,
         notes=list(dict.fromkeys(filter(None, _notes(trace)))),
         outputs=describe_tensors(trace.outputs),
         model=describe_model(trace, start, timeline, rows, facts) if start and facts else None,
         stopped_by=trace.stopped_by,
         shortage=describe_shortage(trace.shortage) if trace.shortage else None,
-        sources=quoted_sources(timeline, trace.findings),
+        sources=quoted_sources(timeline, findings),
         pytorch=pytorch,
         module=module,
         energy=describe_energy(trace, energy, latency, trust.basis),

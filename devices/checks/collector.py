@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal, TypeAlias
 
@@ -11,8 +11,16 @@ from xpusim.devices.request import Request
 from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.errors import InvalidArgument
-from xpusim.memory.findings import Finding, FindingError, FindingWarning, Kind, as_kind
-from xpusim.memory.origins import Site, user_site
+from xpusim.memory.findings import (
+    Finding,
+    FindingError,
+    FindingWarning,
+    Kind,
+    LaunchClue,
+    Party,
+    as_kind,
+)
+from xpusim.memory.origins import PythonSite, Site, user_site
 from xpusim.memory.ranges import MAX_RUNS
 
 Mode: TypeAlias = Literal["raise", "collect", "off"]
@@ -95,12 +103,13 @@ class Checks:
         allocation: Allocation | None = None,
         site: Site | None = None,
         program: tuple[int, ...] | None = None,
+        others: Sequence[Party] = (),
     ) -> None:
         self.objections += 1
         if not self.wants(kind):
             return
         finding = self._describe(kind, message, allocation, site)
-        finding.program = program
+        finding.program, finding.others = program, tuple(others)
         if finding.severity == "warning" and self._launch_is_faulty:
             return  # its values are garbage, for a reason already given
         self._launch_is_faulty = self._launch is not None and finding.severity == "error"
@@ -120,10 +129,16 @@ class Checks:
             self._keep(finding)
 
     def suspect(
-        self, key: object, kind: Kind, message: str, allocation: Allocation | None = None
+        self,
+        key: object,
+        kind: Kind,
+        message: str,
+        allocation: Allocation | None = None,
+        others: Sequence[Party] = (),
     ) -> None:
         if self.wants(kind):
             self._suspects[key] = self._describe(kind, message, allocation, None)
+            self._suspects[key].others = tuple(others)
 
     def withdraw(self, key: object) -> None:
         self._suspects.pop(key, None)
@@ -145,9 +160,11 @@ class Checks:
     ) -> Finding:
         finding = Finding(kind, message, site or user_site())
         if self._launch:
-            finding.launch, finding.operator = self._launch[0].name, self._launch[0].operator
+            request, stream, number, _ = self._launch
+            finding.launch, finding.operator = request.name, request.operator
+            finding.culprit = LaunchClue(request.name, stream.name, number, site=request.site)
         if allocation:
-            finding.buffer = allocation.name
+            finding.buffer, finding.ended_by = allocation.name, allocation.ended_by
             finding.allocated_at, finding.released_at = (
                 allocation.allocated_at,
                 allocation.released_at,
@@ -156,10 +173,12 @@ class Checks:
         return finding
 
     def _keep(self, finding: Finding) -> None:
-        buffer = finding.allocated_at or finding.buffer
-        kept = self._found.setdefault(
-            (finding.kind, finding.location, finding.launch, buffer), finding
+        # A line of Python is one place, whoever calls it.
+        line, buffer = (
+            tuple(each) if isinstance(each, PythonSite) else each
+            for each in (finding.location, finding.allocated_at or finding.buffer)
         )
+        kept = self._found.setdefault((finding.kind, line, finding.launch, buffer), finding)
         kept.count += kept is not finding
 
     def _confirm_abandoned(self) -> list[Finding]:

@@ -6,7 +6,7 @@ from xpusim.devices.checks.collector import Checks
 from xpusim.devices.request import Request
 from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import Kind, LaunchClue, Party
 from xpusim.memory.origins import Site, program_has_returned
 from xpusim.sim.work import Transfer
 
@@ -35,23 +35,27 @@ class HostBuffers:
                     self._copies.setdefault(access.allocation, {})[stream] = copy
 
     def freed(self, allocation: Allocation) -> None:
-        if message := self._needed(allocation, "is freed"):
-            self._checks.report(Kind.MISSING_WAIT, message, allocation)
+        if needed := self._needed(allocation, "is freed"):
+            self._checks.report(Kind.MISSING_WAIT, needed[0], allocation, others=needed[1:])
 
     def lapsed(self, allocation: Allocation, how: str) -> None:
         """It ended where nothing may be raised, so the next launch or wait reports it."""
-        message = self._needed(allocation, how)
-        if message and not program_has_returned():
+        needed = self._needed(allocation, how)
+        if needed and not program_has_returned():
             key = object()
-            self._checks.suspect(key, Kind.MISSING_WAIT, message, allocation)
+            self._checks.suspect(key, Kind.MISSING_WAIT, needed[0], allocation, needed[1:])
             self._checks.abandon(key)
 
-    def _needed(self, allocation: Allocation, how: str) -> str | None:
+    def _needed(self, allocation: Allocation, how: str) -> tuple[str, Party] | None:
         for stream, copy in self._copies.pop(allocation, {}).items():
             if copy.number > stream.owner.host.clock[stream.index]:
-                return (
+                message = (
                     f"The host's '{allocation.name}' {how} while {copy.name} on {stream.name}"
                     f"{f' ({copy.site})' if copy.site else ''} may still be "
                     f"{'writing' if copy.writes else 'reading'} it."
+                )
+                clue = LaunchClue(copy.name, stream.name, copy.number)
+                return message, Party(
+                    "races with", f"{copy.name} on {stream.name}", copy.site, clue
                 )
         return None

@@ -78,9 +78,8 @@ def check(checks: Checks, device: Launcher, request: Request) -> None:
 def subject(request: Request, access: Access) -> str:
     """The start of a message: what does what to which buffer."""
     name = access.allocation.name
-    role = (
-        "" if access.operand == name or request.phase == "download" else f" (its {access.operand})"
-    )
+    is_plain = access.operand == name or request.phase == "download"
+    role = "" if is_plain else f" (its argument {access.operand})"
     return f"{request.name} {access.verb} '{name}'{role}"
 
 

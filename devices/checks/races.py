@@ -10,7 +10,7 @@ from xpusim.devices.checks.collector import Checks
 from xpusim.devices.request import Access, Request
 from xpusim.devices.streams import Stream
 from xpusim.memory.allocation import Allocation
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import Kind, LaunchClue, Party, release_party
 from xpusim.memory.ranges import Extent, Hit
 from xpusim.memory.shadow import NO_STREAM, StreamHistory, Touch, Touches
 from xpusim.memory.space import AddressSpace
@@ -39,7 +39,7 @@ class Races:
             history, extent, scratch = self._locate(access.allocation, access.extent)
             if history.stream in (stream.index, NO_STREAM):
                 continue
-            conflicts: dict[Kind, str] = {}
+            conflicts: dict[Kind, tuple[str, list[Party]]] = {}
             for wrote in (True, False) if access.writes else (True,):
                 touches = history.touches(wrote)
                 for touch, hit in islice(_unordered(touches, extent, stream), _MAX_RIVALS):
@@ -53,9 +53,10 @@ class Races:
                         kind = Kind.READ_WRITE_RACE
                     if kind not in conflicts:
                         byte = hit.first - extent.start + access.extent.start
-                        conflicts[kind] = _describe(request, access, stream, byte, touch, wrote)
-            for kind, message in conflicts.items():
-                self._checks.report(kind, message, access.allocation)
+                        message = _describe(request, access, stream, byte, touch, wrote)
+                        conflicts[kind] = message, _parties(access, stream, touch, wrote)
+            for kind, (message, others) in conflicts.items():
+                self._checks.report(kind, message, access.allocation, others=others)
 
     def record(self, request: Request, stream: Stream) -> None:
         host = stream.owner.host
@@ -123,3 +124,15 @@ def _describe(
         f"{actor} {access.verb} '{access.allocation.name}' from element {access.element(byte)} "
         f"while {earlier} may still be {'writing' if wrote else 'reading'} {what}."
     )
+
+
+def _parties(access: Access, stream: Stream, touch: Touch, wrote: bool) -> list[Party]:
+    """The earlier launch, and the release that let its scratch be handed out again."""
+    held = touch.scratch if isinstance(touch.scratch, Allocation) else access.allocation
+    latest = stream.owner.by_name[touch.stream].latest
+    clue = LaunchClue(touch.launch, touch.stream, latest, held.number, touch.site)
+    what = f"{touch.launch} on {touch.stream} {'writes' if wrote else 'reads'} '{held.name}'"
+    parties = [Party("races with", what, touch.site, clue)]
+    if held is not access.allocation and held.released_at:
+        parties.append(release_party(held.name, held.released_at, held.ended_by))
+    return parties

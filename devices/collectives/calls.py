@@ -10,8 +10,8 @@ from xpusim.devices.clocks import VectorClock
 from xpusim.devices.context import Context
 from xpusim.devices.streams import Stream
 from xpusim.memory.buffer import Region
-from xpusim.memory.findings import Kind
-from xpusim.memory.origins import Origin, current_origin
+from xpusim.memory.findings import Kind, Party
+from xpusim.memory.origins import Origin, Site, current_origin
 
 CallName: TypeAlias = Literal[
     "all_reduce",
@@ -84,6 +84,17 @@ class CollectiveCall:
         if system and list(self.team.group.ranks) != list(range(system.cards)):
             words.append(f"among cards {self.team.group}")
         return " ".join([*words, *([f"at {self.origin.site}"] if self.origin.site else [])])
+
+
+def as_parties(calls: Iterable[CollectiveCall]) -> list[Party]:
+    """One for each line that some ranks are on."""
+    ranks: dict[tuple[str, Site | None], list[int]] = defaultdict(list)
+    for call in sorted(calls, key=lambda each: each.card):
+        ranks[call.name, call.origin.site].append(call.card)
+    return [
+        Party("call", f"{name} on rank{'s' * (len(each) > 1)} {name_ranks(each)}", site)
+        for (name, site), each in ranks.items()
+    ]
 
 
 def by_rank(doings: Iterable[tuple[int, str]]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from xpusim.devices.collectives.calls import CollectiveCall, Team, by_rank
+from xpusim.devices.collectives.calls import CollectiveCall, Team, as_parties, by_rank
 from xpusim.devices.collectives.meeting import meet
 from xpusim.devices.device import System
 from xpusim.devices.streams import Stream
@@ -115,11 +115,13 @@ class Exchange:
             cards = team.group.ranks if peer is None else [team.group.ranks[peer]]
             doings += [(each, states.get(each, usual)) for each in cards if each not in waiting]
         message = f"No rank can go on.\n{by_rank(doings)}"
-        self.stop(Kind.DEADLOCK, message, min(calls, key=lambda call: call.card).origin.site)
+        self.stop(Kind.DEADLOCK, message, min(calls, key=lambda call: call.card).origin.site, calls)
 
-    def stop(self, kind: Kind, message: str, site: Site | None) -> NoReturn:
+    def stop(
+        self, kind: Kind, message: str, site: Site | None, calls: Sequence[CollectiveCall] = ()
+    ) -> NoReturn:
         self.forget()
-        self._system.checks.report(kind, message, site=site)
+        self._system.checks.report(kind, message, site=site, others=as_parties(calls))
         is_reported = self._system.checks.wants(kind)
         raise CannotProceed("The ranks would hang." + f" {message}" * (not is_reported))
 
@@ -171,7 +173,7 @@ class Exchange:
         self, kind: Kind, what: str, calls: Sequence[CollectiveCall], odd: CollectiveCall
     ) -> NoReturn:
         lines = by_rank((call.card, str(call)) for call in calls)
-        self.stop(kind, f"{what}.\n{lines}", odd.origin.site)
+        self.stop(kind, f"{what}.\n{lines}", odd.origin.site, calls)
 
 
 def _labels(calls: Iterable[CollectiveCall]) -> dict[Team, str]:

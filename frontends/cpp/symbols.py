@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from xpusim.frontends.cpp.toolchain import find_tool
-from xpusim.memory.origins import CallSite
+from xpusim.memory.origins import CallSite, caller_text
 
 # Code that lies under these is not the user's.
 _SYSTEM = re.compile(r"/(usr/)?(lib|lib64|include)/|.*/(site-packages|include/c\+\+|lib-dynload)/")
@@ -50,7 +50,7 @@ class Symbolizer:
         frames = [frame for place in places for frame in self._frames(*place)]
         if not frames:
             return None
-        callers = [f"{each.file}:{each.line}, in {each.function}" for each in frames[1:]]
+        callers = [caller_text(each.file, each.line, each.function) for each in frames[1:]]
         site = CallSite(frames[0].file, frames[0].line, callers)
         site.variable, site.discards = _variable(frames), _discarded(frames[0])
         return site

@@ -170,7 +170,8 @@ class TensorChecks:
         if is_partly:
             count = -(-found[None].nbytes // access.region.dtype.itemsize)
             part = f"of which {count:,} element{'s were' if count > 1 else ' was'} never written"
-        message = f"{request.name} reads '{access.allocation.name}' (its {operand.name}), {part}."
+        name = access.allocation.name
+        message = f"{request.name} reads '{name}' (its argument {operand.name}), {part}."
         self._checks.report(Kind.UNINITIALIZED_READ, message, access.allocation)
         mark_written(operand.storage, access.extent)  # one finding is enough
 

@@ -19,7 +19,7 @@ from xpusim.memory.allocation import Allocation
 from xpusim.memory.buffer import StorageRef
 from xpusim.memory.caching import SMALL_REQUEST, CachingAllocator, Pool
 from xpusim.memory.caching_settings import MIB
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import Kind, LaunchClue, Party
 from xpusim.memory.origins import GIVEN_ORIGIN, Site, user_site
 from xpusim.sim.trace import MemoryRole, OutOfMemory, Role, Segment
 
@@ -149,8 +149,13 @@ class CardMemory:
                     f"({use.site}) may still be using it. Its memory belongs to {stream.name}, "
                     f"whose next tensor ({user_site()}) can take it at once."
                 )
+                clue = LaunchClue(use.name, other.name, other.latest, site=use.site)
+                parties = [
+                    Party("races with", f"{use.name} on {other.name}", use.site, clue),
+                    Party("taken by", f"the next tensor of {stream.name}", user_site()),
+                ]
                 self._ctx.checks.report(
-                    Kind.USE_AFTER_FREE, message, dropped.allocation, dropped.site
+                    Kind.USE_AFTER_FREE, message, dropped.allocation, dropped.site, others=parties
                 )
 
     def _release_passed(self) -> None:

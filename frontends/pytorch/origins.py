@@ -17,7 +17,7 @@ import torch
 
 from xpusim.devices.streams import Stream
 from xpusim.frontends.pytorch.tensors import C
-from xpusim.memory.origins import Frame, Origin, ScriptSite, Site, StepPhase
+from xpusim.memory.origins import Frame, Origin, ScriptSite, Site, StepPhase, caller_text
 
 _TORCH, _HERE = Path(torch.__file__).parent, Path(__file__).parent
 _OWN = _HERE.parent.parent
@@ -170,7 +170,7 @@ def _site_of(stack: list[tuple[str, int, str, bool]]) -> ScriptSite | None:
     own = [frame for frame, each in zip(frames, stack, strict=True) if each[3]] or frames
     if not own:
         return None
-    callers = (f"{file}:{line}, in {function}" for file, line, function in own[1:])
+    callers = (caller_text(*each) for each in own[1:])
     site = ScriptSite(own[0].file, own[0].line, callers)
     site.frames = tuple(frames)
     return site

@@ -11,7 +11,7 @@ from xpusim.devices.streams import Stream
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.checks import MAX_RUNS, extent_of
 from xpusim.frontends.pytorch.tensors import CPU, C, Use, tensors_in, true_device
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import Kind, Party
 from xpusim.memory.origins import user_site
 from xpusim.memory.ranges import Extent, RangeMap
 
@@ -90,8 +90,10 @@ def check_access(tensor: Tensor, writes: bool, by: Stream | None = None) -> None
             f"while the non-blocking copy on {copy.stream.name} ({copy.use.site}) may still be "
             f"{'writing' if copy.writes else 'reading'} it."
         )
+        kind = Kind.READ_WRITE_RACE if by else Kind.MISSING_WAIT
+        party = Party("races with", f"the copy on {copy.stream.name}", copy.use.site)
         with card.calling(None):
-            card.ctx.checks.report(Kind.READ_WRITE_RACE if by else Kind.MISSING_WAIT, message)
+            card.ctx.checks.report(kind, message, others=[party])
 
 
 class Watched(Tensor):

@@ -16,7 +16,7 @@ from xpusim.kernels.tiles.running import LaunchState
 from xpusim.kernels.tiles.warps import Locks
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.errors import PreconditionNotMet, Unimplemented
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import Kind, Party
 from xpusim.memory.origins import Site
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Instruction
@@ -75,12 +75,17 @@ class Run(LaunchState):
         return tuple(self.code(action, (file, line)) for file, line, action in instructions)
 
     def report(
-        self, kind: Kind, what: str, allocation: Allocation | None = None, site: Site | None = None
+        self,
+        kind: Kind,
+        what: str,
+        allocation: Allocation | None = None,
+        site: Site | None = None,
+        other: Party | None = None,
     ) -> None:
         """What follows from an overflow or from a guess is no finding of its own."""
         is_guess = self.guessed and not self.from_memory.isdisjoint(self._deciders())
         if self.checking and not is_guess and self._overflowed is not self.program:
-            super().report(kind, what, allocation, site)
+            super().report(kind, what, allocation, site, other)
 
     def _deciders(self) -> list[Value | None]:
         operation = self.operation

@@ -17,7 +17,7 @@ from xpusim.kernels.tiles.running import CURRENT, LaunchState, Line, current, li
 from xpusim.kernels.tiles.values import Operand, Tile, as_operand, values_as
 from xpusim.memory.allocation import poison
 from xpusim.memory.dtypes import DType
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import Kind, Party
 from xpusim.memory.origins import Site
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.programs import AccessKind, Idle
@@ -155,6 +155,7 @@ def _check_in_flight(running: LaunchState, touch: ElementAccess, access_kind: Ac
                 f"{VERBS[access_kind]} '{memory.name}' while the copy started at {copy.site} may "
                 f"still be {role} it",
                 memory.allocation,
+                other=Party("races with", f"the copy that is {role} it", copy.site),
             )
 
 

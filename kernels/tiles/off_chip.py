@@ -24,7 +24,7 @@ from xpusim.kernels.tiles.running import LaunchState, Line
 from xpusim.kernels.tiles.warps import Locks, warp_race
 from xpusim.memory.allocation import Allocation, poison
 from xpusim.memory.buffer import Buffer, Footprint
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import Kind, Party
 from xpusim.memory.origins import Site
 from xpusim.memory.ranges import Extent
 from xpusim.numerics.arrays import Array
@@ -178,6 +178,9 @@ class OffChipMemory(Memory):
                 f"{verb} {touch.describe(racing)}, which program "
                 f"{running.label(program)} {other} at {Site(*site)}; nothing orders the two",
                 self.allocation,
+                other=Party(
+                    "races with", f"program {running.label(program)} {other} it", Site(*site)
+                ),
             )
         if threads and (race := warp_race(running, history, touch, threads)):
             racing, (_, _, _, _, site, *_) = race
@@ -187,6 +190,7 @@ class OffChipMemory(Memory):
                     f"{verb} {touch.describe(racing)}, which another of its warps {other} at "
                     f"{Site(*site)}, with no barrier between",
                     self.allocation,
+                    other=Party("races with", f"another warp {other} it", Site(*site)),
                 )
 
     def _matters(self, touch: ElementAccess, racing: Array) -> bool:

@@ -21,7 +21,7 @@ from xpusim.kernels.tiles.running import LaunchState, Line, line
 from xpusim.kernels.tiles.shapes import require_size
 from xpusim.memory.allocation import poison
 from xpusim.memory.dtypes import DType
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import Kind, Party
 from xpusim.memory.origins import Site
 from xpusim.memory.space import round_up
 from xpusim.numerics.arrays import Array, Shape
@@ -86,7 +86,7 @@ class OnChipMemory(Memory):
         self._is_watched = running.checking and not is_local and lanes.threads > 1
         self._barriers = running.barriers
         self._marks: dict[str, _Marks] = {}
-        self._complaints: dict[Line, str] = {}
+        self._complaints: dict[Line, tuple[str, Party]] = {}
 
     def element(self, index: int) -> str:
         core, within = divmod(index, self.pitch) if self.is_local else (0, index)
@@ -153,9 +153,11 @@ class OnChipMemory(Memory):
                     earlier = marks[other].blame(touch.start + distinct[clash][0], owners[clash][0])
                     self._complaints[site] = (
                         f"{verb} {touch.describe(clash, distinct)}, which another {noun} {other} "
-                        f"at {Site(*earlier)}, with no barrier between"
+                        f"at {Site(*earlier)}, with no barrier between",
+                        Party("races with", f"another {noun} {other} it", Site(*earlier)),
                     )
-                running.report(Kind.MISSING_BARRIER, self._complaints[site])
+                what, party = self._complaints[site]
+                running.report(Kind.MISSING_BARRIER, what, other=party)
                 break
         if mode is WRITE and len(distinct) < touch.chosen.count:
             self.check_one_writer(running, touch)

@@ -23,7 +23,7 @@ from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.ordering import Ordering
 from xpusim.kernels.tiles.patterns import Patterns
 from xpusim.memory.allocation import Allocation
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import Kind, Party
 from xpusim.memory.origins import Site
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Action, Instruction
@@ -129,11 +129,17 @@ class LaunchState:
         return str(ids[0]) if len(ids) == 1 else str(tuple(ids))
 
     def report(
-        self, kind: Kind, what: str, allocation: Allocation | None = None, site: Site | None = None
+        self,
+        kind: Kind,
+        what: str,
+        allocation: Allocation | None = None,
+        site: Site | None = None,
+        other: Party | None = None,
     ) -> None:
         """`what` follows the program's name."""
         message = f"Program {self.label()} of {self.name} {what}."
-        self.ctx.checks.report(kind, message, allocation, site or self.site(), self.ids)
+        others = [other] if other else []
+        self.ctx.checks.report(kind, message, allocation, site or self.site(), self.ids, others)
 
     def stop(self, why: str, site: Site | None = None) -> NoReturn:
         what, site, checks = f"{why}, and is still running", site or self.site(), self.ctx.checks

@@ -12,7 +12,7 @@ from xpusim.kernels.tiles.lanes import MANY, ThreadMap
 from xpusim.kernels.tiles.memories import ElementAccess, Memory
 from xpusim.kernels.tiles.patterns import ActiveElements
 from xpusim.kernels.tiles.running import LaunchState
-from xpusim.memory.findings import Kind
+from xpusim.memory.findings import Kind, Party
 from xpusim.memory.origins import Site
 from xpusim.numerics.arrays import Array
 
@@ -112,5 +112,6 @@ class Locks:
                         f"store at {release.stored_at}",
                         touch.memory.allocation,
                         release.site,
+                        Party("races with", "the store that may be unfinished", release.stored_at),
                     )
                     return

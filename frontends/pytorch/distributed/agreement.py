@@ -11,7 +11,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from xpusim.frontends.pytorch.ranks import CollectiveCall
-from xpusim.memory.findings import Finding, Kind
+from xpusim.memory.findings import Finding, Kind, Party
 from xpusim.memory.origins import ScriptSite
 
 _RANK = re.compile(r"rank|master|main_proc|is_main|primary|chief|leader|process_(index|zero)", re.I)
@@ -109,4 +109,9 @@ def _finding(
     if astray and not blamed:
         lines.append(f"Earlier, rank 0's {astray[0]} met rank 1's {astray[1]}.")
         blamed = list(filter(branches.hold, astray))
-    return Finding(kind, "\n".join((lead, *lines)), blamed[0].site)
+    ranks = (
+        Party("call", f"{call.name} on rank {n}", call.site)
+        for n, call in enumerate((own, other))
+        if call
+    )
+    return Finding(kind, "\n".join((lead, *lines)), blamed[0].site, others=tuple(ranks))
