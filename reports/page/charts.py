@@ -88,8 +88,8 @@ def _launch(launch: LaunchReport, text: _Texts, links: Container[str]) -> list[A
     return [
         *map(text, (*names, wording.bound_kind(launch.bound_by, links))),
         text.labelled(details),
-        round(launch.start_us, 4),
-        round(launch.duration_us, 4),
+        launch.start_us,
+        launch.duration_us,
         sum(
             each.traffic_bytes
             for k, each in launch.traffic.items()
