@@ -15,6 +15,7 @@ from xpusim import runner
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LINKING_PAGES = [*PAGES, ROOT / "benchmarks" / "README.md", *ROOT.glob("docs/*/*.md")]
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 NAMED_FILE = re.compile(r"# ([\w-]+\.(?:toml|py))\n")
 
@@ -53,20 +54,30 @@ def test_examples_run(page, xpusim, tmp_path, capsys, request):
             for example in code.replace("\\\n", "").split("$ ")[1:]:
                 command, _, shown = example.partition("\n")
                 outcome = xpusim(*shlex.split(command)[1:])
-                if shown.startswith("...\n"):  # only the end is shown
-                    tail = lines_of(shown)[1:]
-                    assert lines_of(outcome.out + outcome.err)[-len(tail) :] == tail
-                elif shown.strip():
-                    assert lines_of(outcome.out + outcome.err) == lines_of(shown)
+                printed, wanted = lines_of(outcome.out + outcome.err), lines_of(shown)
+                if "..." in wanted:  # the middle is left out
+                    head, tail = wanted.index("..."), wanted[::-1].index("...")
+                    assert [*printed[:head], "...", *printed[len(printed) - tail :]] == wanted
+                elif wanted:
+                    assert printed == wanted
                 else:
                     assert outcome.status == 0, outcome.err
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text()))
-    targets = re.findall(r"\]\((?!http)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_links_lead_to_a_file_and_to_its_heading():
+    broken = []
+    for page in LINKING_PAGES:
+        prose = re.sub(r"`[^`\n]*`", "", BLOCK.sub("", page.read_text()))
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / file if file else page
+            if not target.exists() or (anchor and anchor not in anchors_of(target)):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
 
 
 def test_ported_example_unshuffles():
