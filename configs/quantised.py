@@ -76,10 +76,12 @@ class ProductCosts(NamedTuple):
     """Cycles to start and end a wave of blocks, for each term of `tensor_gemm.prologue`."""
     output_cycles: Any = 0.15
     """An SM's cycles to scale and store each result."""
-    power_draw: Any = 1.0
-    """Its joules over `energy.matrix_cycle`, at the peak rate; absorbs how long it was run for."""
+    long_draw: Any = 0.5
+    """What a long product of narrow floats adds to its energy, in `energy.matrix_cycle`."""
+    draw_onset: Any = 0.003
+    """The seconds of a product that adds half of that; absorbs a slow power controller."""
     profiled_draw: Any = 0.5
-    """The same for one run under a profiler; absorbs a limit that has had no time to act."""
+    """Joules over `energy.matrix_cycle` under a profiler; absorbs a limit with no time to act."""
     drift_steps: Any = 15000.0
     """The steps of k after which blocks have drifted half as far as they will."""
     drift: Any = 0.25

@@ -24,11 +24,12 @@ _SHARED_BY_ALL = (
     "read_recovery",
     "profiler_launches",
     "profiled_draw",
+    "draw_onset",
     "packing_launches",
     "packing_cycles",
 )
 # Power is the hardware's, so one kernel's slowness at length must find another cause.
-_BY_GENERATION = ("power_draw",)
+_BY_GENERATION = ("long_draw",)
 
 
 def _factors_of(batch: Batch) -> list[Factor]:

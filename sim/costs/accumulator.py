@@ -134,7 +134,11 @@ class CostAccumulator:
     def beside(self, unit: str, cycles: Num) -> None:
         """Keep the active units' lanes at their peak rate for this long, beside the main work."""
         self.busy(unit, cycles)
-        self._lane_cycles = cycles * self._active
+        self.use_lanes(cycles * self._active)
+
+    def use_lanes(self, cycles: Num) -> None:
+        """Charge the energy of these cycles of lanes, summed over the units, but not their time."""
+        self._lane_cycles = cycles
 
     def slow_engine(self, factor: float) -> None:
         self._computing[self._engine.name] = self._computing[self._engine.name] * factor

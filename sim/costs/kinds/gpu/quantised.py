@@ -190,14 +190,19 @@ def _run_main_loops(
     rounds, active = np.ceil(per_sm), np.minimum(grid.blocks, sm.count)
     results = filled * grid.n * costs.output_cycles
     ends = rounds * results + grid.waves * loop.prologue * costs.prologue_cycles
-    cycles = rounds * grid.depth * _term_cycles(gpu, work, grid, name, costs) + ends
+    lanes = _lane_cycles(gpu, work, grid, name, costs)
+    cycles = rounds * grid.depth * (_term_cycles(gpu, work, grid, costs) + lanes) + ends
     accumulator = CostAccumulator(gpu, gpu.matrix, active, rounds / per_sm)
     operations = 2 * work.batch * work.m * work.n * work.k
     accumulator.compute(cycles, operations, 2 * gpu.full_tensor_rate(work))
     if name.profiled:
         accumulator.draw(costs.profiled_draw)
-    elif name.scheme != "weights":
-        accumulator.draw(costs.power_draw)
+    else:
+        accumulator.use_lanes(grid.blocks * grid.depth * lanes)
+        # Only narrow floats were measured in runs that are long enough to show their draw.
+        if name.scheme != "weights" and work.dtype.is_float:
+            seconds = gpu.seconds(cycles)
+            accumulator.draw(1 + costs.long_draw * seconds / (seconds + costs.draw_onset))
 
     share_a, share_b = _cluster(gpu, grid)
     fetched = (filled * work.dtype.bits / share_a + grid.n * work.stored_b.bits / share_b) / 8
@@ -207,21 +212,24 @@ def _run_main_loops(
     return accumulator
 
 
-def _term_cycles(gpu: GPU, work: Gemm, grid: _Grid, name: ProductName, costs: ProductCosts) -> Num:
-    """An SM's cycles to add one term to each of a tile's sums."""
-    sm, area, lanes = gpu.spec.sm, grid.m * grid.n, gpu.fma_rate(float32)
+def _term_cycles(gpu: GPU, work: Gemm, grid: _Grid, costs: ProductCosts) -> Num:
+    """The tensor cores' cycles to add one term to each of a tile's sums."""
+    sm, area = gpu.spec.sm, grid.m * grid.n
     reloads = 1 + costs.small_tile * np.maximum(0, 64 / grid.m + 64 / grid.n - _LARGEST_TILE_LOADS)
     # A GeForce card caps products with float32 sums, except in fp4.
     cap = sm.tensor_cap if work.dtype.is_float and work.dtype.bits > 4 else 1
     share = np.minimum(1, costs.efficiency * sm.sustained_clock)
     # The loop's own losses hide behind capped products.
-    cycles = area / gpu.full_tensor_rate(work) * np.maximum(1, reloads * cap / share)
-    if work.b_dtype:
-        cycles = cycles + grid.n * costs.widen_ops / lanes
+    return area / gpu.full_tensor_rate(work) * np.maximum(1, reloads * cap / share)
+
+
+def _lane_cycles(gpu: GPU, work: Gemm, grid: _Grid, name: ProductName, costs: ProductCosts) -> Num:
+    """What the lanes add to each term, by widening weights and applying scales."""
+    operations = grid.n * costs.widen_ops if work.b_dtype else 0
     # Widened weights take their scales as they are widened.
     if work.scale_block and name.scheme != "weights" and name.generation not in _SCALE_THEMSELVES:
-        cycles = cycles + area * costs.rescale_ops / (work.scale_block * lanes)
-    return cycles
+        operations = operations + grid.m * grid.n * costs.rescale_ops / work.scale_block
+    return operations / gpu.fma_rate(float32)
 
 
 def _fetch(
