@@ -65,6 +65,14 @@ def test_a_large_product_runs_near_its_multipliers_peak(device, weights, x, bloc
     assert at_peak_us < latency < 2.5 * at_peak_us
 
 
+def test_a_long_fp4_product_sustains_less_than_a_short_one():
+    # Measured on a B200, with the quantiser: 5,035 and 3,543 TOP/s.
+    def rate(m, n, k):
+        return m * n * k / layer(B200, m, n, k, "fp4", "fp4", 16).latency_us
+
+    assert 1.25 < rate(4353, 51200, 7168) / rate(32768, 51200, 51200) < 1.7
+
+
 def test_small_blocks_of_scales_cost_lanes_unless_tensor_cores_apply_them():
     def slowdown(device):
         fine, coarse = (cost(device, 4096, 4096, 4096, float8_e4m3fn, block=b) for b in (16, 128))
