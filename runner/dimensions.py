@@ -102,7 +102,7 @@ class Dimensions:
             return [f"--shape {shlex.quote(f'{name}=SHAPE')}"]
         symbols = (dim for dim in dims if isinstance(dim, str) and dim not in self._sizes)
         terms = (term for dim in symbols for term in _terms(dim) if not term.isdecimal())
-        return [f"--dim {shlex.quote(f'{term}=N')}" for term in terms if term not in self._sizes]
+        return [f"--dim {shlex.quote(f'{term}=SIZE')}" for term in terms if term not in self._sizes]
 
     def _size(self, dim: Dim) -> int:
         terms = [str(dim)] if dim in self._sizes else _terms(str(dim))

@@ -61,13 +61,17 @@ def test_dimensions_are_worked_out(xpusim, proto, arguments, shapes):
 @pytest.mark.parametrize(
     ("proto", "arguments", "cause"),
     [
-        (DECODER, "", "Give --dim b=N --dim seq=N --dim past=N, or"),
+        (DECODER, "", "Give --dim b=SIZE --dim seq=SIZE --dim past=SIZE, or"),
         (DECODER, "--shape ids=1x1", "open: 'past' is [b, 2, past, 4]; 'mask' is [b, past + 1]."),
         (DECODER, "--dim sqe=1", "no dimension 'sqe'. Did you mean 'seq'"),
         (DECODER, "--dim b=1 --dim batch=2", "The batch of m.onnx is 'b'"),
         (DECODER, "--dim b=2 --shape ids=3x1", "'ids' is [3, 1], but m.onnx takes [2, seq]"),
-        (passing(x=["?", 3, "?"], z=[None, "n"]), "", "--shape x=SHAPE --dim batch=N --dim n=N"),
-        (passing(x=["batch size", 3]), "", "--dim 'batch size=N'"),
+        (
+            passing(x=["?", 3, "?"], z=[None, "n"]),
+            "",
+            "--shape x=SHAPE --dim batch=SIZE --dim n=SIZE",
+        ),
+        (passing(x=["batch size", 3]), "", "--dim 'batch size=SIZE'"),
         (passing(x=None), "", "'x' is of any shape. Give --shape x=SHAPE"),
         (passing(x=[3]), "--dim batch=2", "no dimension 'batch'"),
         (convnet(), "--shape x=1x3x6x7", "is [1, 3, 6, 7], but m.onnx takes [batch, 3, 6, 6]"),
@@ -131,7 +135,8 @@ def test_the_input_that_is_asked_for_is_enough(xpusim, name):
 
 def test_a_fixed_batch_is_not_shown_as_open(xpusim):
     assert (
-        "'ids' is [1, seq]. Give --dim seq=N," in command(xpusim, passing(ids=[1, "seq"]), "").err
+        "'ids' is [1, seq]. Give --dim seq=SIZE,"
+        in command(xpusim, passing(ids=[1, "seq"]), "").err
     )
 
 
