@@ -47,7 +47,11 @@ def compare(
     after: Annotated[Path, typer.Argument(metavar="B.json", help="The new report.")],
     fail_above: Annotated[
         str | None,
-        option("--fail-above", metavar="PERCENT", help="Exit 1 on a regression over this: 5%."),
+        option(
+            "--fail-above",
+            metavar="PERCENT",
+            help="Exit 1 on a new error, or on a regression over this: 5%.",
+        ),
     ] = None,
     markdown: Annotated[
         Path | None, option("--markdown", metavar="FILE", help="Save Markdown; - prints it.")
@@ -55,10 +59,10 @@ def compare(
     html: Html = None,
 ) -> None:
     """Show what changed between two stored reports."""
-    from xpusim import reports
     from xpusim.cli.destinations import Destinations
     from xpusim.reports import comparison, comparison_views
     from xpusim.reports.console import plain, show
+    from xpusim.reports.stored import load_any
     from xpusim.runner.outputs import check_destinations
     from xpusim.runner.values import share
 
@@ -70,7 +74,7 @@ def compare(
         }
     )
     check_destinations(destinations.paths, [before, after])
-    result = comparison.compare(reports.load(before), reports.load(after), limit)
+    result = comparison.compare(load_any(before), load_any(after), limit)
     destinations.write(result)
     if not destinations.prints:
         show(comparison_views.in_terminal(result))

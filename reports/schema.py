@@ -275,6 +275,8 @@ class ReportData(DeferredRecord):
     host_us: Amount
     cache: str
     precision: str = "native"
+    # The types that matrix products, convolutions and attention run in, with the most used first.
+    product_types: list[str] = []
     staging_us: dict[str, Amount]
     memory: dict[str, LevelReport]
     operations: dict[str, Count]

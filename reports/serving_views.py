@@ -36,7 +36,7 @@ def title(report: ServingData) -> str:
     return f"{report.model.name} on {cards}{report.device}, under {report.software}"
 
 
-def _load(load: ServedLoad) -> str:
+def load_text(load: ServedLoad) -> str:
     ends = load.input_len, load.output_len
     inputs, outputs = (" to ".join(f"{end:,}" for end in dict.fromkeys(each)) for each in ends)
     arrival = {
@@ -62,7 +62,7 @@ def _setup(report: ServingData) -> Iterator[tuple[str, str]]:
         }
         ways = ", ".join(f"{name} parallel {size}" for name, size in sizes.items() if size > 1)
         yield "Cards", f"{ways}; in {report.system}"
-    yield "Requests", _load(report.load)
+    yield "Requests", load_text(report.load)
 
 
 def _capacity(report: ServingData) -> Iterator[tuple[str, str]]:

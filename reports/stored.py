@@ -40,8 +40,8 @@ def _is_of_llm(stored: object) -> TypeGuard[dict[str, object]]:
 def _run_report(stored: object, path: str | Path) -> Report:
     if _is_of_llm(stored):
         raise InvalidArgument(
-            f"{path} is a language model's report, which only `xpusim report` reads. Compare "
-            "language models with `xpusim sweep`."
+            f"{path} is a language model's report, which only `xpusim report` and `xpusim compare` "
+            "read."
         )
     version = stored.get("schema_version") if isinstance(stored, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import Context, InvalidArgument, Measurement
+from xpusim.reports.arithmetic import product_types
 from xpusim.reports.buffers import describe_buffers, describe_shortage, describe_spills
 from xpusim.reports.energy import describe_energy
 from xpusim.reports.findings import describe_finding, quoted_sources
@@ -121,6 +122,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
     return report.defer(
         launches=lambda: rows.counted,
         staging=rows.staging,
+        product_types=partial(product_types, timeline),
         spills=partial(describe_spills, trace),
         buffers=lambda: buffers()[0],
         guards=lambda: buffers()[1],
