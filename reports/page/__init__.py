@@ -15,7 +15,7 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports import energy, wording, wording_pytorch, wording_system
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
-from xpusim.reports.page import charts, findings, hierarchy, roofline, sources
+from xpusim.reports.page import charts, findings, hierarchy, roofline, sources, terms
 from xpusim.reports.schema import ReportData
 
 VIEWS = (
@@ -71,6 +71,7 @@ def templates() -> Environment:
         breakable=_breakable,
         file_name=lambda path: re.split(r"[/\\]", path)[-1],
     )
+    environment.globals.update(term=terms.term, glossary_data=terms.glossary_data)
     return environment
 
 
