@@ -118,6 +118,7 @@ def _carry_out(
     from xpusim.studies.sweep import cheapest, rows, views
     from xpusim.studies.sweep.driver import Study
     from xpusim.studies.sweep.evaluation import runs_scripts
+    from xpusim.studies.sweep.fixed import fixed_options
     from xpusim.studies.sweep.lock import sole_writer
 
     sweep = filed.under(given)
@@ -126,12 +127,16 @@ def _carry_out(
     for axis in study.space.axes:
         axis.refuse_fixed(given)
 
+    def summary(results: rows.Results) -> views.Summary:
+        done = results.ordered()
+        fixed = fixed_options(sweep, study.space.axes, done)
+        verdict = cheapest.verdict(done, study.varied, limits)
+        return views.Summary(done, study.varied, study.hardware, fixed, verdict)
+
     def page(results: rows.Results) -> str:
         from xpusim.studies.sweep.page import as_html
 
-        done = results.ordered()
-        found = cheapest.verdict(done, study.varied, limits)
-        return as_html(f"Sweep of {sweep.target}", done, study.varied, study.hardware, found)
+        return as_html(f"Sweep of {sweep.target}", summary(results))
 
     out, html = (Path(name) if name else None for name in (sweep.out, sweep.html))
     destinations = Destinations({"--out": (out, rows.Results.text), "--html": (html, page)})
@@ -151,9 +156,9 @@ def _carry_out(
     if statuses == {rows.ERROR}:
         raise InvalidArgument(f"No point could be estimated. The first: {done[0]['message']}")
     if not destinations.prints:
-        show(views.in_terminal(done, study.varied))
-    if verdict := cheapest.verdict(done, study.varied, limits):
-        show(plain(verdict, "bold"), stderr=destinations.prints)
+        show(views.in_terminal(summary(results)))
+    elif verdict := cheapest.verdict(done, study.varied, limits):
+        show(plain(verdict, "bold"), stderr=True)
     if rows.FINDINGS in statuses or (limits.given() and not cheapest.meeting(done, limits)):
         raise typer.Exit(FOUND_ERRORS)
 

@@ -156,9 +156,11 @@ def changed_rows(rows: Iterable[Change]) -> list[Change]:
     return sorted(changed, key=lambda each: -abs(each.difference))
 
 
-def differing(before: Mapping[str, str | None], after: Mapping[str, str | None]) -> list[Difference]:
-    """A setting that is None is not known, and one that is absent was not given."""
-    pairs = ((k, before.get(k, "not given"), after.get(k, "not given")) for k in {**before, **after})
+def differing(
+    before: Mapping[str, str | None], after: Mapping[str, str | None]
+) -> list[Difference]:
+    """A setting that is None is not known, and one that is absent is left to the spec."""
+    pairs = ((k, before.get(k, "default"), after.get(k, "default")) for k in {**before, **after})
     return [Difference(name, a, b) for name, a, b in pairs if a and b and a != b]
 
 
@@ -170,6 +172,15 @@ def pace(subject: str, time: Change) -> Sentence:
     amount = difference[1:] + f" ({change[1:]})" * bool(change)
     way = "longer" if time.difference > 0 else "less"
     return Sentence(f"{subject} takes {amount} {way}: {b} against A's {a}.", time.tone)
+
+
+def output(noun: str, rate: Change) -> Sentence:
+    """How B's throughput stands to A's."""
+    a, b, _, change = (cell.removesuffix("/s") for cell in rate.cells())
+    if not rate.difference:
+        return Sentence(f"B gives the same {b} {noun} a second.")
+    amount = f"{change[1:]} {'more' if rate.difference > 0 else 'fewer'} {noun} a second"
+    return Sentence(f"B gives {amount}: {b} against A's {a}.", rate.tone)
 
 
 def largest_mover(rows: Sequence[Change], overall: float) -> Iterator[Sentence]:

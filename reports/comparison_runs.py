@@ -17,6 +17,7 @@ from xpusim.reports.changes import (
     differing,
     largest_mover,
     least_sure,
+    output,
     pace,
     unlike_bases,
 )
@@ -64,7 +65,9 @@ def compare_runs(before: ReportData, after: ReportData, limit: float | None) -> 
         unchanged=len(layers) - len(changed),
         by=by,
         limit=limit,
-        caveat=" ".join(filter(None, [*_caveats(before, after, is_rebatched), unlike_bases(sides)])),
+        caveat=" ".join(
+            filter(None, [*_caveats(before, after, is_rebatched), unlike_bases(sides)])
+        ),
         obstacle="an error stopped a run early, so its figures are partial" * is_partial,
         new_findings=added,
         mended_findings=mended,
@@ -86,10 +89,10 @@ def _settings(report: ReportData) -> dict[str, str | None]:
     """None stands for what this report does not say."""
     model, torch, section = report.model, report.pytorch, report.model or report.module
     # The batch has a row of its own.
-    shapes = {
-        f"input {name}": f"{each.dtype}{each.shape}".replace(f"[{report.batch}, ", "[batch, ", 1)
-        for name, each in (section.inputs.items() if section else ())
-    }
+    shapes = (
+        f"{each.dtype}{each.shape}".replace(f"[{report.batch}, ", "[batch, ", 1)
+        for each in (section.inputs.values() if section else ())
+    )
     skipped = model and ", ".join(each.name for each in model.passes if not each.enabled)
     return {
         "target": report.target,
@@ -97,7 +100,7 @@ def _settings(report: ReportData) -> dict[str, str | None]:
         "cards": f"{report.system.cards if report.system else 1:,}",
         "system": report.system.name if report.system else None,
         "batch": f"{report.batch:,}" if report.batch else None,
-        **shapes,
+        "inputs": ", ".join(shapes) or None,
         "precision": report.precision,
         "products in": " and ".join(report.product_types) or None,
         "host": report.host,
@@ -164,12 +167,11 @@ def _speed(before: ReportData, after: ReportData, totals: Sequence[Change]) -> I
     if steady and steady.gated and not rate:
         yield pace("B's steady step", steady)
     elif rate and before.batch != after.batch:
-        a, b, _, change = rate.cells()
-        more = f"{change.lstrip('+-')} {'more' if rate.difference > 0 else 'fewer'}"
-        amount = f"{more} items a second than A" if rate.difference else "as many items as A"
-        yield Sentence(f"B does {amount}: {b} against {a}.", rate.tone)
+        yield output("items", rate)
         a, b, *_ = latency.cells()
-        yield Sentence(f"Its batch of {after.batch:,} takes {b}, and A's of {before.batch:,} {a}.")
+        yield Sentence(
+            f"A batch takes {b} for B's {after.batch:,}, and {a} for A's {before.batch:,}."
+        )
     else:
         yield pace("B", latency)
 
@@ -217,7 +219,9 @@ def _caveats(before: ReportData, after: ReportData, is_rebatched: bool) -> Itera
 
 def _unjudged(rows: Iterable[Change]) -> list[Change]:
     """A larger batch takes more of most things, which is neither better nor worse."""
-    return [each if each.name in _OF_ANY_BATCH else replace(each, better="neither") for each in rows]
+    return [
+        each if each.name in _OF_ANY_BATCH else replace(each, better="neither") for each in rows
+    ]
 
 
 def _totals(before: ReportData, after: ReportData) -> list[Change]:
@@ -239,7 +243,9 @@ def _totals(before: ReportData, after: ReportData) -> list[Change]:
         rows.append(Change("mean power", old.watts, new.watts, "watts", better="neither"))
     rows.append(Change("launches", len(before.launches), len(after.launches), "count"))
     better: Better = "less" if _was_searched(before) and _was_searched(after) else "neither"
-    rows.append(Change("findings", len(before.findings), len(after.findings), "count", better=better))
+    rows.append(
+        Change("findings", len(before.findings), len(after.findings), "count", better=better)
+    )
     return rows
 
 

@@ -11,6 +11,7 @@ from xpusim.reports.changes import (
     Side,
     changed_rows,
     differing,
+    output,
     pace,
     unlike_bases,
 )
@@ -62,7 +63,8 @@ def _settings(report: ServingData) -> dict[str, str | None]:
         "software": report.software,
         "usable memory": format_size(report.memory.usable_bytes),
         "requests": serving_views.load_text(report.load),
-        **{key: str(value) for key, value in report.settings.items()},
+        "step tokens": f"{report.step_tokens:,}" if report.step_tokens else None,
+        **{key: str(value) for key, value in report.overrides.items()},
     }
 
 
@@ -84,13 +86,11 @@ def _troubles(before: ServingData, after: ServingData) -> Iterator[Sentence]:
 def _speed(totals: Sequence[Change]) -> Iterator[Sentence]:
     rows = {each.name: each for each in totals if each.gated}
     if rate := rows.get("tokens"):
-        a, b, _, change = (cell.removesuffix("/s") for cell in rate.cells())
-        more = f"{change[1:]} {'more' if rate.difference > 0 else 'fewer'} tokens a second"
-        if rate.difference:
-            yield Sentence(f"B gives {more}: {b} against A's {a}.", rate.tone)
-        else:
-            yield Sentence(f"B gives the same {b} tokens a second.")
-    for name, subject in (("first token", "Its first token"), ("each later token", "Each later one")):
+        yield output("tokens", rate)
+    for name, subject in (
+        ("first token", "Its first token"),
+        ("each later token", "Each later one"),
+    ):
         if name in rows:
             yield pace(subject, rows[name])
 

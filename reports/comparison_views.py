@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
-from rich.text import Text
 
 from xpusim.reports.changes import Change, Comparison, Sentence, Tone
 from xpusim.reports.console import inert, labelled, plain, table
@@ -27,16 +26,18 @@ def in_terminal(comparison: Comparison) -> Group:
             name += plain("".join(f"\n  {each}" for each in change.remark.split("; ")), "dim")
         return [name, before, after, *(plain(each, _STYLES[change.tone]) for each in changes)]
 
-    opening = (plain(text, f"bold {_STYLES[tone]}") for text, tone in _opening(comparison))
+    opening = [plain(text, _STYLES[tone]) for text, tone in _opening(comparison)]
     sides = (f"{side.title}\n{side.range}" for side in comparison.sides)
-    parts: list[RenderableType] = [Text(" ").join(opening), ""]
-    parts.append(labelled(zip("AB", sides, strict=True)))
+    parts: list[RenderableType] = [*opening, "", labelled(zip("AB", sides, strict=True))]
     if differences := comparison.differences:
         parts += ["", table(["What differs", "A", "B"], differences)]
     if remarks := _remarks(comparison):
         parts += ["", plain(remarks)]
     if findings := _findings(comparison, _MAX_FINDINGS):
-        parts += ["", labelled((plain(label, _STYLES[tone]), text) for label, text, tone in findings)]
+        parts += [
+            "",
+            labelled((plain(label, _STYLES[tone]), text) for label, text, tone in findings),
+        ]
     parts += ["", table(["Total", *_FIGURES], map(row, comparison.totals))]
     if shown := comparison.layers[:_TERMINAL_ROWS]:
         parts += ["", table([comparison.by, *_FIGURES], map(row, shown))]
@@ -51,7 +52,8 @@ def as_markdown(comparison: Comparison) -> str:
         *figures, last = change.cells()
         return [change.name, *figures, f"{last} ({change.tone})".strip() if change.tone else last]
 
-    parts = [f"**{_text(' '.join(each.text for each in _opening(comparison)))}**"]
+    opening = [_text(each.text) for each in _opening(comparison)]
+    parts = [" ".join([f"**{each}**" for each in opening[:1]] + opening[1:])]
     sides = zip("AB", comparison.sides, strict=True)
     parts.append(
         "\n".join(f"- {letter}: {_text(side.title)}\n  - {side.range}" for letter, side in sides)
@@ -101,7 +103,9 @@ def _findings(comparison: Comparison, most: int | None) -> list[tuple[str, str, 
     rows: list[tuple[str, str, Tone]] = []
     for findings, is_new in ((new, True), (comparison.mended_findings, False)):
         for each in findings[:most]:
-            text = f"{each.kind}{f' at {short(each.location)}' * bool(each.location)}: {each.message}"
+            text = (
+                f"{each.kind}{f' at {short(each.location)}' * bool(each.location)}: {each.message}"
+            )
             if is_new:
                 tone: Tone = "worse" if each.severity == "error" else "warning"
                 rows.append((f"New {each.severity}", text, tone))

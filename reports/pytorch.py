@@ -1,19 +1,18 @@
-"""The steps, the memory and the assumptions of a PyTorch program, from its trace."""
+"""The steps and the assumptions of a PyTorch program, from its trace."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import Literal, get_args
 
-from xpusim.memory.origins import ScriptSite, Site, StepPhase
+from xpusim.memory.origins import StepPhase
 from xpusim.reports.launches import line_of
+from xpusim.reports.pytorch_memory import describe_memory, memory_curve
 from xpusim.reports.schema import joules, microseconds
 from xpusim.reports.schema_pytorch import (
     AssumptionReport,
-    HolderReport,
     OperatorReport,
     StepReport,
-    TorchMemoryReport,
     TorchReport,
     WaitReport,
 )
@@ -21,13 +20,8 @@ from xpusim.sim.energy import run_energy
 from xpusim.sim.steps import Step, step_ending, steps_of, without_hidden_waits
 from xpusim.sim.timeline import Timeline
 from xpusim.sim.trace import (
-    Alloc,
     Assumption,
     Framework,
-    Free,
-    MemoryRole,
-    OutOfMemory,
-    Role,
     Trace,
 )
 from xpusim.sim.trust import Trust
@@ -35,7 +29,6 @@ from xpusim.sim.work import Collective
 
 # A step is bound by something other than the card if that costs more than this share of it.
 _NOTICEABLE = 0.1
-_MAX_HOLDERS = 50
 _ENDINGS = {"optimizer": "a step of {}", "backward": "a backward pass", "module": "a call of {}"}
 
 
@@ -52,13 +45,13 @@ def describe_pytorch(
     )
     assumed = Counter((e.text, line_of(e.site)) for e in trace.events if type(e) is Assumption)
     unknown = (i for i, each in enumerate(timeline.launches) if each.task.assumed)
-    return TorchReport(
+    report = TorchReport(
         version=framework.version,
         steps=len(steps),
         step_ends_at=_ENDINGS[ending.kind].format(ending.name) if ending else None,
         first_step=first,
         steady_step=steady,
-        memory=_memory(trace, framework),
+        memory=describe_memory(trace, framework),
         assumptions=[
             AssumptionReport(text=text, location=line, count=count)
             for (text, line), count in assumed.items()
@@ -67,6 +60,7 @@ def describe_pytorch(
         cards=trace.system.cards if trace.system and framework.rank is not None else 1,
         rank=framework.rank,
     )
+    return report.defer(memory_curve=partial(memory_curve, trace, timeline, steps))
 
 
 def _step(
@@ -115,6 +109,7 @@ def _step(
         joules=joules(sum(each.joules for each in energy.values())),
         communication_us=microseconds(timeline.busy_seconds_of(sorted(exchanges))),
         exposed_communication_us=microseconds(exposed),
+        first_launch=sum(each.task.phase == "compute" for each in timeline.launches[: own.start]),
     )
 
 
@@ -128,66 +123,3 @@ def _operators(timeline: Timeline, launches: Iterable[int]) -> list[OperatorRepo
         OperatorReport(name=name, launches=counts[name], time_us=microseconds(seconds[name]))
         for name in sorted(seconds, key=lambda name: -seconds[name])
     ]
-
-
-def _memory(trace: Trace, framework: Framework) -> TorchMemoryReport:
-    roles = {each.buffer: each.role for each in trace.events if type(each) is Role}
-    alive = _alive_at_peak(trace)
-    split = dict.fromkeys(get_args(MemoryRole), 0)
-    counts, sizes = Counter[tuple[str | None, str | None, str, str | None]](), Counter[object]()
-    for alloc in alive:
-        site, module, phase = alloc.origin
-        role = roles.get(
-            alloc.buffer, "optimizer_scratch" if phase == "optimizer" else "activations"
-        )
-        split[role] += alloc.block.footprint
-        key = (
-            line_of(site),
-            module and re.sub(r"(?<=\.)\d+\b", "*", module),
-            role,
-            _library_line(site) if role == "activations" else None,
-        )
-        counts[key] += 1
-        sizes[key] += alloc.block.footprint
-    allocated, usage = sum(split.values()), trace.usage[0, "gm"]
-    return TorchMemoryReport(
-        allocated_peak_bytes=allocated,
-        reserved_peak_bytes=usage.reserved_bytes,
-        context_bytes=framework.context_bytes,
-        capacity_bytes=usage.capacity_bytes,
-        peak_phase=alive[-1].origin.step_phase if alive else None,
-        split_bytes=split | {"holes": usage.reserved_bytes - allocated},
-        holders=[
-            HolderReport(
-                location=key[0],
-                module=key[1],
-                role=key[2],
-                tensors=counts[key],
-                nbytes=sizes[key],
-                library_line=key[3],
-            )
-            for key in sorted(counts, key=lambda key: -sizes[key])[:_MAX_HOLDERS]
-        ],
-        out_of_memory_errors=sum(type(each) is OutOfMemory for each in trace.events),
-    )
-
-
-def _library_line(site: Site | None) -> str | None:
-    if not (isinstance(site, ScriptSite) and site.frames) or site.frames[0][:2] == tuple(site):
-        return None
-    return line_of(Site(*site.frames[0][:2]))
-
-
-def _alive_at_peak(trace: Trace) -> list[Alloc]:
-    events = [each for each in trace.events if type(each) is Alloc or type(each) is Free]
-    sizes: dict[int, int] = {}
-    total = peak = end = 0
-    for position, event in enumerate(events, 1):
-        if type(event) is Alloc:
-            total += sizes.setdefault(event.buffer, event.block.footprint)
-            if total > peak:
-                peak, end = total, position
-        else:
-            total -= sizes.pop(event.buffer)
-    freed = {each.buffer for each in events[:end] if type(each) is Free}
-    return [e for e in events[:end] if type(e) is Alloc and e.nbytes and e.buffer not in freed]

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from xpusim.reports.deferred import Record
+from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.reports.quantities import Amount, Count
 
 
@@ -42,6 +42,8 @@ class StepReport(Record):
     joules: Amount | None = None
     communication_us: Amount = 0.0
     exposed_communication_us: Amount = 0.0
+    # The number of launches in the run before it.
+    first_launch: Count | None = None
 
 
 class HolderReport(Record):
@@ -74,13 +76,30 @@ class TorchMemoryReport(Record):
     out_of_memory_errors: Count
 
 
+class MemorySample(Record):
+    """The bytes of the tensors that are alive, by what they hold, from this time on."""
+
+    time_us: Amount
+    phase: str | None
+    split_bytes: dict[str, Count]
+
+
+class MemoryCurve(Record):
+    """Memory through the stretch of the run that holds the peak: a `step`, counted from 1, or else
+    what lies outside the steps. Each sample is the fullest moment of its share of the time."""
+
+    step: Count | None
+    duration_us: Amount
+    samples: list[MemorySample]
+
+
 class AssumptionReport(Record):
     text: str
     location: str | None
     count: Count
 
 
-class TorchReport(Record):
+class TorchReport(DeferredRecord):
     """`step_ends_at` says what was taken to end a step. The steady one is the median of the rest.
 
     `unknown_operators` have no description of their work, and were costed by their bytes. A
@@ -98,3 +117,4 @@ class TorchReport(Record):
     unknown_operators: list[OperatorReport]
     cards: Count = 1
     rank: Count | None = None
+    memory_curve: MemoryCurve | None = None

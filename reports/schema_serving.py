@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from xpusim.reports.deferred import Record
+from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.reports.quantities import Amount, Count, Difference
 from xpusim.reports.schema import BudgetReport
 from xpusim.sim.trust import Basis
@@ -92,7 +92,26 @@ class ServedEnergy(Record):
     basis: Basis
 
 
-class ServingData(Record):
+class ServedMoment(Record):
+    """The most that there was of each from this time until the next moment's."""
+
+    time_us: Amount
+    running: Count
+    waiting: Count
+    cache_bytes: Count
+
+
+class ServedBatch(Record):
+    """The mean times if this many of the same requests were sent at once."""
+
+    batch: Count
+    tokens_per_s: Amount
+    ttft_us: Amount
+    tpot_us: Amount | None
+    latency_us: Amount
+
+
+class ServingData(DeferredRecord):
     """Times are means over the requests, but a batch's `latency_us` runs to its last token.
 
     There are none unless the weights and one request fit.
@@ -108,6 +127,8 @@ class ServingData(Record):
     pipeline_parallel: Count
     expert_parallel: Count
     software: str
+    step_tokens: Count | None = None
+    overrides: dict[str, str | int | float] = {}
     load: ServedLoad
     fits: bool
     memory: ServedMemory
@@ -127,3 +148,8 @@ class ServingData(Record):
     energy: ServedEnergy | None = None
     budgets: list[BudgetReport] = []
     notes: list[str] = []
+    # For the first token, a later one and the whole answer: every percentile from 0 to 100.
+    spreads_us: dict[str, list[Amount]] = {}
+    # The run in equal parts of its time. The last moment is its end.
+    history: list[ServedMoment] = []
+    batch_curve: list[ServedBatch] = []

@@ -181,7 +181,7 @@ def as_text(report: ServingData) -> str:
 
 
 def as_html(report: ServingData) -> str:
-    from xpusim.reports.page import templates
+    from xpusim.reports.page import serving, templates
 
     template = templates().get_template("serving.html")
     return template.render(
@@ -189,7 +189,8 @@ def as_html(report: ServingData) -> str:
         title=title(report),
         setup=[*_setup(report), ("Fits", "yes" if report.fits else "no"), *_capacity(report)],
         figures=_figures(report),
-        held=_held(report),
         remarks=list(_remarks(report)),
-        shares=_shares,
+        memory=serving.memory(report),
+        phases={name: serving.phase(each) for name, each in report.phases.items()},
+        plots=[*serving.spreads(report), *serving.over_time(report), *serving.trade(report)],
     )

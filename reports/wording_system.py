@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from xpusim.configs.groups import name_ranks
 from xpusim.configs.units import BANDWIDTH, format_size
 from xpusim.reports.console import format_us
-from xpusim.reports.schema import ReportData
+from xpusim.reports.schema import LaunchReport, ReportData
 from xpusim.reports.schema_system import SystemReport
 from xpusim.reports.wording import unprefixed
 
@@ -70,3 +70,8 @@ def worst_card(report: ReportData, level: str, figure: str) -> int | None:
 
 def link_names(report: ReportData) -> set[str]:
     return {link.name for link in report.system.simulated[0].links} if report.system else set()
+
+
+def is_communication(launch: LaunchReport) -> bool:
+    """A collective or a copy between cards, whose plan counts them, as no kernel's does."""
+    return bool(launch.sent_bytes) or "cards" in launch.plan

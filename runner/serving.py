@@ -30,4 +30,5 @@ def estimate_llm(
     deployment = deployment_of(model, device, given, options.get("overrides") or {})
     require_few_steps(deployment, workload)
     report = summarize(deployment, workload)
-    return report.model_copy(update={"budgets": limits.check(report)})
+    report.budgets = limits.check(report)
+    return report

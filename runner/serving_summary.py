@@ -1,5 +1,7 @@
 """A deployment under a workload, as a report."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ from xpusim.numerics.arrays import Array
 from xpusim.reports import schema_serving as schema
 from xpusim.reports.schema import joules, microseconds
 from xpusim.reports.serving import ServingReport
+from xpusim.runner import serving_curves
 from xpusim.runner.serving_notes import notes_on
 from xpusim.sim.energy import energy_basis, idle_watts
 from xpusim.sim.trust import Basis
@@ -25,12 +28,18 @@ def summarize(deployment: Deployment, workload: Workload) -> ServingReport:
     memory = _memory(deployment, workload, fullest)
     figures: dict[str, Any] = {}
     load = Saturation()
+    curves: dict[str, Callable[[], object]] = {}
     if memory.largest_batch:
         served = deployment.serve(workload, fullest)
         peak = served.schedule.peak_pages * fullest.page_bytes
         memory = memory.model_copy(update={"peak_cache_bytes": peak})
         load = saturation(deployment, workload, fullest, served)
         figures = _figures(deployment, workload, fullest, served) | {"queue": _queue(served, load)}
+        curves = {
+            "spreads_us": partial(serving_curves.spreads, served),
+            "history": partial(serving_curves.history, served, fullest),
+            "batch_curve": partial(serving_curves.batch_curve, deployment, workload, fullest),
+        }
     return ServingReport(
         model=schema.ServedModel(
             name=decoder.name.encode(errors="replace").decode(),
@@ -48,6 +57,8 @@ def summarize(deployment: Deployment, workload: Workload) -> ServingReport:
         pipeline_parallel=parallelism.pipeline,
         expert_parallel=parallelism.expert,
         software=deployment.software.name,
+        step_tokens=deployment.software.step_tokens,
+        overrides=deployment.spec.overrides,
         load=schema.ServedLoad(
             mode=workload.mode,
             requests=workload.requests,
@@ -60,7 +71,7 @@ def summarize(deployment: Deployment, workload: Workload) -> ServingReport:
         memory=memory,
         notes=notes_on(deployment, workload, memory, load),
         **figures,
-    )
+    ).defer(**curves)
 
 
 def _memory(deployment: Deployment, workload: Workload, card: CardMemory) -> schema.ServedMemory:

@@ -87,6 +87,15 @@ class Request:
         return self.input_len + self.output_len - 1
 
 
+class Occupancy(NamedTuple):
+    """When a run starts, the requests that run and that wait during it, and its most pages."""
+
+    start: float
+    running: int
+    waiting: int
+    pages: int
+
+
 class Schedule(NamedTuple):
     """`times` has the start, and then the end of each run, in seconds."""
 
@@ -97,6 +106,7 @@ class Schedule(NamedTuple):
     peak_sequences: int
     # The most requests that were ever waiting to start.
     peak_queue: int
+    occupancy: list[Occupancy]
 
 
 def serve(
@@ -134,6 +144,7 @@ class _Server:
         self._steps = self._offsets = self._starts = self._pages = 0
         self._now, self._times = 0.0, [0.0]
         self._runs: list[tuple[Step, int]] = []
+        self._occupancy: list[Occupancy] = []
         self._evictions = self._peak_pages = self._peak_sequences = self._peak_queue = 0
 
     def run(self) -> Schedule:
@@ -151,7 +162,7 @@ class _Server:
             elif self._decoding:
                 self._decode()
         peaks = self._peak_pages, self._peak_sequences, self._peak_queue
-        return Schedule(self._times, self._runs, self._evictions, *peaks)
+        return Schedule(self._times, self._runs, self._evictions, *peaks, self._occupancy)
 
     def _receive(self) -> None:
         coming = self._coming
@@ -251,6 +262,7 @@ class _Server:
         return self._offsets / len(self._decoding) + self._steps + (steps + 1) / 2
 
     def _spend(self, step: Step, count: int) -> None:
+        start = self._now
         self._now += count * self._seconds_of(step)
         self._times.append(self._now)
         self._runs.append((step, count))
@@ -260,6 +272,7 @@ class _Server:
         self._peak_pages = max(self._peak_pages, self._pages)
         running = len(self._decoding) + len(self._prefilling)
         self._peak_sequences = max(self._peak_sequences, running)
+        self._occupancy.append(Occupancy(start, running, len(self._waiting), self._pages))
 
     def _start(self, request: Request) -> None:
         request.offset = request.cached - self._steps

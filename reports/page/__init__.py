@@ -15,7 +15,16 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports import energy, wording, wording_pytorch, wording_system
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
-from xpusim.reports.page import charts, findings, hierarchy, roofline, sources, terms
+from xpusim.reports.page import (
+    charts,
+    findings,
+    hierarchy,
+    pytorch,
+    roofline,
+    sources,
+    system,
+    terms,
+)
 from xpusim.reports.schema import ReportData
 
 VIEWS = (
@@ -108,6 +117,8 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
             costliest=sorted(indexed, key=lambda each: -each[1].duration_us)[:3],
             remarks=[*assumed, *wording.remarks(report, _MAX_REMARKS)],
             torch_wording=wording_pytorch,
+            torch_pictures=pytorch,
+            system_pictures=system,
             energy_wording=energy,
             system_wording=wording_system,
             links=wording_system.link_names(report),

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_count, format_us
 from xpusim.reports.energy import format_joules
+from xpusim.studies.sweep.columns import trust
 from xpusim.studies.sweep.fronts import TradeOff, number, usable
 from xpusim.studies.sweep.rows import Row
-from xpusim.studies.sweep.views import trust
 
 T = TypeVar("T")
 Json: TypeAlias = dict[str, Any]

@@ -6,6 +6,7 @@ from xpusim.reports.console import format_us
 from xpusim.reports.serving_limits import Limits
 from xpusim.studies.sweep.fronts import usable
 from xpusim.studies.sweep.rows import Row
+from xpusim.studies.sweep.wording import point_name
 
 
 def _time(row: Row, name: str) -> float:
@@ -29,10 +30,9 @@ def verdict(rows: Sequence[Row], varied: Sequence[str], limits: Limits) -> str:
         return "No point meets the limits."
 
     def described(row: Row) -> str:
-        point = ", ".join([row["device"], *(f"{key}={row[key]}" for key in varied if row[key])])
         p99 = "p99 " * bool(row.get("latency_p99_us"))
         times = (f"{p99}{name} {format_us(_time(row, name))}" for name in limits.given())
-        return f"{point} ({', '.join(times)}; {row['latency_basis']})"
+        return f"{point_name(row, varied)} ({', '.join(times)}; {row['latency_basis']})"
 
     if not (good := meeting(rows, limits)):
         nearest = min(usable(rows), key=lambda row: _excess(row, limits))

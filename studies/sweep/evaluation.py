@@ -120,6 +120,7 @@ def _outcome(report: Report) -> Outcome:
         "latency_low_us": report.latency_range_us[0],
         "latency_high_us": report.latency_range_us[1],
         "latency_basis": report.latency_basis,
+        "product_types": " and ".join(report.product_types),
     }
     if report.latency_us:
         figures["throughput_per_s"] = items / report.latency_us * 1e6
@@ -130,4 +131,4 @@ def _outcome(report: Report) -> Outcome:
         figures[f"{name}_peak_bytes"] = report.memory[name].peak_bytes
         figures[f"{name}_traffic_bytes"] = report.memory[name].traffic_bytes
     problems = [f"{each.kind}: {each.message}" for each in report.errors[:1]]
-    return Outcome(FINDINGS if problems else OK, "".join(problems), figures)
+    return Outcome(FINDINGS if problems else OK, " ".join(problems or report.notes), figures)

@@ -34,10 +34,20 @@ def usable(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row["status"] == OK and row["throughput_per_s"]]
 
 
+def fastest(rows: Sequence[Row]) -> list[Row]:
+    """Those with figures, from the highest throughput down."""
+    return sorted(usable(rows), key=lambda row: -float(row["throughput_per_s"]))
+
+
+def items_of(row: Row) -> int:
+    """Its batch, or 1 for a job that has none."""
+    return round(float(row["latency_us"]) * float(row["throughput_per_s"]) / 1e6)
+
+
 def trade_offs(rows: Sequence[Row], hardware: Sequence[str]) -> list[TradeOff]:
     """`hardware` names the varied keys of the spec, each of which is taken to be worth saving."""
     good = usable(rows)
-    batches = {round(float(r["latency_us"]) * float(r["throughput_per_s"]) / 1e6) for r in good}
+    batches = set(map(items_of, good))
     gain = "throughput_per_s" if len(batches) > 1 else "latency_us"
     costs = ["latency_us"] * (len(batches) > 1) + [*hardware, "price"]
     costs += ["watts"] * ("power" not in hardware)

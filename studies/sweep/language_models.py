@@ -59,6 +59,7 @@ def served(sweep: Sweep, spec: DeviceSpec) -> Outcome:
         "joules_per_item": report.energy.joules_per_token,
         "mean_watts": report.energy.watts,
         "energy_basis": report.energy.basis,
+        "product_types": report.model.precision,
         "ttft_us": report.ttft_us,
         "tpot_us": report.tpot_us,
         "largest_batch": memory.largest_batch,

@@ -35,7 +35,7 @@ _FIGURES = (
     "throughput_per_price",
 )
 _ENERGY = ("joules", "joules_per_item", "mean_watts", "energy_basis")
-_LAST = ("status", *_FIGURES, *_ENERGY, "message", "point", "schema_version")
+_LAST = ("status", *_FIGURES, *_ENERGY, "product_types", "message", "point", "schema_version")
 RESERVED = ("device", *_LAST)
 # Only a language model's sweep has these. Its percentiles are given under a rate of requests.
 SERVING_COLUMNS = (
