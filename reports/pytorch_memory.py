@@ -77,7 +77,7 @@ def _alive_at_peak(trace: Trace) -> list[Alloc]:
 
 
 def memory_curve(trace: Trace, timeline: Timeline, steps: Sequence[Step]) -> MemoryCurve | None:
-    """The host allocates ahead of the card, so a tensor is drawn from the launch that follows it."""
+    """The host allocates ahead of the card, so a tensor counts from the launch after it."""
     fullest = list(_fullest_before_launches(trace))
     totals = [sum(split.values()) for split in fullest]
     if not (timeline.launches and max(totals)):

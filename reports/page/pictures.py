@@ -12,7 +12,7 @@ Colour: TypeAlias = Literal[
     "compute", "memory", "communication", "latency", "scratch", "tensor", "warn", "bad", "idle"
 ]
 Point: TypeAlias = tuple[float, float]
-_MOST_TICKS = 5
+_MOST_TICKS = 6
 
 
 class Part(NamedTuple):

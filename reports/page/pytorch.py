@@ -26,9 +26,18 @@ _ROLES: dict[str, Colour] = {
     "optimizer_scratch": "warn",
 }
 _MAX_MODULES = 10
-_NO_MODULE = "outside any module"
+# For a launch in no module, by whether it is the optimiser's.
+_NO_MODULE = ("outside any module", "the optimiser")
+_DOING = {
+    "forward": "runs the forward pass",
+    "backward": "runs the backward pass",
+    "optimiser": "runs the optimiser",
+    "communication not hidden": "only communicates with other cards",
+    "idle after hidden waits": "is idle, because the host stopped to wait for a result",
+    "idle for the host": "is idle, waiting for the host to issue the next launch",
+}
 # A narrower share of a step has no room for its phase's name.
-_NARROWEST_BAND = 0.02
+_NARROWEST_BAND = 0.12
 
 
 class StepTime(NamedTuple):
@@ -41,26 +50,24 @@ class StepTime(NamedTuple):
 class StepMemory(NamedTuple):
     sentence: str
     plot: Plot | None
+    colours: dict[str, Colour]
 
 
 def step_time(report: ReportData, step: StepReport) -> StepTime:
     parts, modules = _time_parts(step), _modules(report, step)
-    largest = max(parts, key=lambda part: part.amount, default=None)
     sentence = f"The step takes {format_us(step.latency_us)}."
-    if largest and step.latency_us:
-        share = largest.amount / step.latency_us
-        sentence += f" Its largest part is {largest.name}, at {largest.text} ({share:.0%})."
-    named = next(
-        (bar for bar in modules if bar.launch is not None and bar.label != _NO_MODULE), None
-    )
-    total = sum(bar.amount for bar in modules) or 1
-    by_module = ""
-    if named:
-        by_module = (
-            f"The costliest module is {named.label}, with {named.amount / total:.0%} of the time "
-            "that the card computes."
-        )
-    return StepTime(sentence, parts, by_module, modules if named else [])
+    if parts and step.latency_us:
+        largest = max(parts, key=lambda part: part.amount)
+        share = f"{largest.amount / step.latency_us:.0%}"
+        sentence += f" For {share} of it, the card {_DOING[largest.name]}."
+    if sum(step.phase_us.values()) > 1.005 * (step.device_us - step.exposed_communication_us):
+        sentence += " Where launches overlap, their phases share the time."
+    named = (bar for bar in modules if bar.launch is not None and bar.label not in _NO_MODULE)
+    if not (costliest := next(named, None)):
+        return StepTime(sentence, parts, "", [])
+    part = costliest.amount / (sum(bar.amount for bar in modules) or 1)
+    by_module = f"The costliest module is {costliest.label}, with {part:.0%} of the kernels' time."
+    return StepTime(sentence, parts, by_module, modules)
 
 
 def _time_parts(step: StepReport) -> list[Part]:
@@ -90,7 +97,7 @@ def _modules(report: ReportData, step: StepReport) -> list[Bar]:
     groups: dict[str, dict[int, LaunchReport]] = defaultdict(dict)
     for index, launch in enumerate(report.launches[first : first + step.launches], first):
         if not is_communication(launch):
-            outside = "the optimiser" if launch.step_phase == "optimizer" else _NO_MODULE
+            outside = _NO_MODULE[launch.step_phase == "optimizer"]
             groups[re.sub(r"(?<=\.)\d+\b", "*", launch.layer or outside)][index] = launch
     bars = [
         _bar(name, list(own.values()), max(own, key=lambda index: own[index].duration_us))
@@ -116,8 +123,9 @@ def step_memory(memory: TorchMemoryReport, curve: MemoryCurve | None) -> StepMem
     held = {name: nbytes for name, nbytes in memory.split_bytes.items() if name != "holes"}
     sentence = f"{peak_title(memory)}, tensors take {format_size(peak)}."
     if largest := max(held, key=held.__getitem__, default=None):
-        sentence += f" The largest part is {role(largest)}, at {held[largest] / (peak or 1):.0%}."
-    return StepMemory(sentence, _memory_plot(memory, curve) if curve and curve.samples else None)
+        sentence += f" The largest part is {role(largest)}, at {format_size(held[largest])}."
+    plot = _memory_plot(memory, curve) if curve and curve.samples else None
+    return StepMemory(sentence, plot, {role(name): colour for name, colour in _ROLES.items()})
 
 
 def _memory_plot(memory: TorchMemoryReport, curve: MemoryCurve) -> Plot:

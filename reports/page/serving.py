@@ -48,7 +48,7 @@ def memory(report: ServingData) -> Split:
     sizes: list[tuple[str, int, Colour, str]] = [
         ("weights", card.weight_bytes, "compute", ""),
         ("activations", card.activation_bytes, "memory", ""),
-        ("runtime", card.runtime_bytes, "latency", ""),
+        ("runtime", card.runtime_bytes, "scratch", ""),
         (
             "KV cache in use" if report.fits else "KV cache of one request",
             cache,
@@ -56,20 +56,18 @@ def memory(report: ServingData) -> Split:
             "KV cache",
         ),
         ("KV cache free", card.cache_bytes - cache, "idle", "KV cache"),
-        ("not given to the server", card.capacity_bytes - card.usable_bytes, "warn", ""),
+        ("not given to the server", card.capacity_bytes - card.usable_bytes, "latency", ""),
     ]
     parts = [Part(name, n, format_size(n), *rest) for name, n, *rest in sizes if n > 0]
     share = card.weight_bytes / (card.capacity_bytes or 1)
     sentence = f"The weights take {share:.0%} of a card's {format_size(card.capacity_bytes)}. "
     if not report.fits:
         short = format_size(max(0, cache - card.cache_bytes))
-        return Split(
-            f"{sentence}With one request, it is {short} short; the line is its end.", parts
-        )
+        return Split(f"{sentence}One request needs {short} more than there is.", parts)
     sentence += (
-        f"That leaves {format_size(max(0, card.cache_bytes))} for the KV cache, or "
-        f"{card.largest_batch:,} of the longest requests at {format_size(card.request_cache_bytes)} "
-        f"each. This run fills at most {cache / (card.cache_bytes or 1):.0%} of it."
+        f"That leaves {format_size(max(0, card.cache_bytes))} for the KV cache, enough for "
+        f"{card.largest_batch:,} of the longest requests at "
+        f"{format_size(card.request_cache_bytes)} each. This run fills at most {cache / (card.cache_bytes or 1):.0%} of it."
     )
     return Split(sentence, parts)
 
@@ -191,6 +189,8 @@ def trade(report: ServingData) -> Iterator[Picture]:
         f"{late / (quick or 1):,.1f} times as long.{_largest_within(report)} Each dot is a number "
         "of requests sent at once."
     )
+    if report.load.mode != "batch":
+        sentence += " This run's requests come at different times, so it can lie off the curve."
     plot = Plot(x, y, [Series("batches", "compute", points)], marks, rules)
     yield Picture("trade", "Throughput against latency", "throughput", sentence, plot)
 

@@ -36,7 +36,7 @@ def cards(report: ReportData, system: SystemReport) -> Ranking:
         share = own[0].compute_us / (report.latency_us or 1)
         bars.append(Bar(label, _card_parts(own[0], report.latency_us), f"computes {share:.0%}"))
         if waiting := max(each.waiting_us for each in own):
-            part = Part("waiting for other cards", waiting, format_us(waiting), "warn", "waiting")
+            part = Part("waiting for other cards", waiting, format_us(waiting), "warn")
             bars.append(Bar(f"{label}, waiting", [part], part.text))
     left_out = f" The {_MAX_CARDS} that compute most are drawn." * (len(groups) < len(alike))
     return Ranking(_cards_sentence(report, system) + left_out, bars)
@@ -119,6 +119,8 @@ def collectives(report: ReportData, system: SystemReport) -> Ranking:
         return Ranking("", [])
     share = bars[0].amount / (sum(bar.amount for bar in bars) or 1)
     sentence = f"The costliest is {bars[0].label}, with {share:.0%} of their time."
+    if len(bars) == 1:
+        sentence = f"There is only {bars[0].label}."
     if len(bars) > _MAX_COLLECTIVES:
         sentence += f" These are the first {_MAX_COLLECTIVES} of {len(bars):,}."
     return Ranking(sentence, bars[:_MAX_COLLECTIVES])
@@ -128,7 +130,7 @@ def _collective(name: str, sent: int, launches: dict[int, LaunchReport]) -> Bar:
     longest = max(launches, key=lambda index: launches[index].duration_us)
     us = sum(each.duration_us for each in launches.values())
     label = f"{len(launches):,} x " * (len(launches) > 1) + name
-    label += f" sending {format_size(sent)}" * bool(sent)
+    label += f" (each sends {format_size(sent)})" * bool(sent)
     part = Part("bound by bandwidth", us, format_us(us), "communication", "bandwidth")
     if bound_kind(launches[longest].bound_by) == "latency":
         part = part._replace(name="bound by latency", colour="latency", term="link latency")
