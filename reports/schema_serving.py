@@ -97,7 +97,8 @@ class ServedMoment(Record):
 
     time_us: Amount
     running: Count
-    waiting: Count
+    # Those that run, and those that wait.
+    requests: Count
     cache_bytes: Count
 
 
@@ -148,7 +149,8 @@ class ServingData(DeferredRecord):
     energy: ServedEnergy | None = None
     budgets: list[BudgetReport] = []
     notes: list[str] = []
-    # For the first token, a later one and the whole answer: every percentile from 0 to 100.
+    # For the first token, a later one and the whole answer: the least time within which 0%, 1%
+    # and so on to 100% of the requests have it.
     spreads_us: dict[str, list[Amount]] = {}
     # The run in equal parts of its time. The last moment is its end.
     history: list[ServedMoment] = []

@@ -86,6 +86,8 @@ def _loose_ends(report: Report) -> Iterator[str]:
         yield "memory: there is no gm"
     if report.model and report.model.l3_curve and "l3" not in report.memory:
         yield "model.l3_curve: memory has no l3"
+    if report.system and not report.system.simulated:
+        yield "system.simulated: there is no card"
     for index, launch in enumerate(report.launches):
         for level in sorted(launch.traffic.keys() - report.memory.keys()):
             yield f"launches.{index}.traffic: memory has no level '{level}'"

@@ -15,7 +15,7 @@ _MOST_PROMPT_STEPS = 10_000
 
 def spreads(served: Served) -> dict[str, list[float]]:
     return {
-        name: list(map(microseconds, np.percentile(waits, range(101))))
+        name: list(map(microseconds, np.percentile(waits, range(101), method="inverted_cdf")))
         for name, waits in served.waits._asdict().items()
         if waits.size
     }
@@ -25,17 +25,19 @@ def history(served: Served, memory: CardMemory) -> list[ServedMoment]:
     schedule = served.schedule
     width = schedule.times[-1] / _MOMENTS
     most = np.zeros((_MOMENTS + 1, 3), int)
-    for (start, *held), end in zip(schedule.occupancy, schedule.times[1:], strict=True):
+    for (start, running, waiting, pages), end in zip(
+        schedule.occupancy, schedule.times[1:], strict=True
+    ):
         own = most[int(start / width) : min(int(end / width) + 1, _MOMENTS)]
-        np.maximum(own, held, out=own)
+        np.maximum(own, (running, running + waiting, pages), out=own)
     return [
         ServedMoment(
             time_us=microseconds(index * width),
             running=running,
-            waiting=waiting,
+            requests=requests,
             cache_bytes=pages * memory.page_bytes,
         )
-        for index, (running, waiting, pages) in enumerate(most.tolist())
+        for index, (running, requests, pages) in enumerate(most.tolist())
     ]
 
 

@@ -63,18 +63,18 @@ def memory(report: ServingData) -> Split:
     sentence = f"The weights take {share:.0%} of a card's {format_size(card.capacity_bytes)}. "
     if not report.fits:
         short = format_size(max(0, cache - card.cache_bytes))
-        return Split(f"{sentence}One request needs {short} more than there is.", parts)
+        return Split(f"{sentence}With one request, the card is {short} short.", parts)
+    room, request = format_size(max(0, card.cache_bytes)), format_size(card.request_cache_bytes)
     sentence += (
-        f"That leaves {format_size(max(0, card.cache_bytes))} for the KV cache, enough for "
-        f"{card.largest_batch:,} of the longest requests at "
-        f"{format_size(card.request_cache_bytes)} each. This run fills at most {cache / (card.cache_bytes or 1):.0%} of it."
+        f"That leaves {room} for the KV cache, enough for {card.largest_batch:,} of the longest "
+        f"requests at {request} each. This run fills {cache / (card.cache_bytes or 1):.0%} of it."
     )
     return Split(sentence, parts)
 
 
 def phase(step: ServedPhase) -> Split:
     parts = []
-    for name, us in _noticeable(step.bounds_us).items():
+    for name, us in step.bounds_us.items():
         colour, term, _ = _BOUNDS.get(name, _BOUNDS["host"])
         parts.append(Part(name, us, brief_time(us), colour, term))
     bars = []
@@ -104,10 +104,13 @@ def spreads(report: ServingData) -> Iterator[Picture]:
     limits = _limits(report)
     for name, title in _WAITS.items():
         times, limit = report.spreads_us.get(name, []), limits.get(name)
-        if report.load.requests < 2 or len(times) != 101 or (name == "latency" and limit is None):
+        if not (tails := report.percentiles.get(name)) or len(times) != 101:
             continue
-        p50, p99 = brief_time(times[50]), brief_time(times[99])
-        sentence = f"Half of the requests take at most {p50}, and 99% at most {p99}."
+        if report.load.requests < 2 or (name == "latency" and limit is None):
+            continue
+        marked = {50: tails.p50_us, 99: tails.p99_us}
+        p50, p99 = map(brief_time, marked.values())
+        sentence = f"The median request takes {p50}, and the 99th percentile is {p99}."
         rules = []
         if limit is not None:
             sentence += f" {_within(times, limit)} within the limit of {brief_time(limit)}."
@@ -117,7 +120,7 @@ def spreads(report: ServingData) -> Iterator[Picture]:
             pictures.time_axis("Time", top),
             pictures.number_axis("Requests that take at most this long", 100, "{:g}%".format),
             [Series(title, "compute", [(0, 0), *zip(times, range(101), strict=True), (top, 100)])],
-            [Mark(times[p], p, f"p{p}", f"{p}% within {brief_time(times[p])}") for p in (50, 99)],
+            [Mark(us, p, f"p{p}", f"p{p}: {brief_time(us)}") for p, us in marked.items()],
             rules,
         )
         yield Picture(name, title, name, sentence, plot)
@@ -139,7 +142,7 @@ def over_time(report: ServingData) -> Iterator[Picture]:
         points = zip((each.time_us for each in moments), values, strict=True)
         return Series(name, colour, pictures.stairs(points, end), is_filled=True)
 
-    present = [each.running + each.waiting for each in moments]
+    present = [each.requests for each in moments]
     series = [area("waiting", "memory", present)] * bool(queue.peak_waiting)
     series.append(area("running", "compute", [each.running for each in moments]))
     sentence = f"At most {queue.peak_running:,} run at once, and "
@@ -152,7 +155,7 @@ def over_time(report: ServingData) -> Iterator[Picture]:
     rules = [Rule("y", room, f"full at {format_size(room)}")] * (
         0 < room <= _FURTHEST_LIMIT * max(used)
     )
-    sentence = f"The cache is at most {max(used) / (room or 1):.0%} full."
+    sentence = f"At its fullest, {max(used) / (room or 1):.0%} of the cache is in use."
     if evictions := queue.evictions:
         times = "once" if evictions == 1 else f"{evictions:,} times"
         sentence += f" A request lost its place in it, and had to compute it again, {times}."

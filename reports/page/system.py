@@ -1,19 +1,21 @@
 """Pictures of several cards: their time, their links and their collectives."""
 
 from collections import defaultdict
+from itertools import cycle
 from typing import NamedTuple
 
 from xpusim.configs.groups import name_ranks
-from xpusim.configs.units import BANDWIDTH, format_size
+from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us
 from xpusim.reports.page.pictures import Bar, Colour, Part
 from xpusim.reports.schema import LaunchReport, ReportData
 from xpusim.reports.schema_system import CardReport, SystemReport
-from xpusim.reports.wording import bound_kind
-from xpusim.reports.wording_system import is_communication
+from xpusim.reports.wording import bound_kind, unprefixed
+from xpusim.reports.wording_system import is_communication, link_names
 
 _MAX_CARDS, _MAX_COLLECTIVES = 16, 8
-# A smaller share of the run is not called a bottleneck.
+_LINK_COLOURS: tuple[Colour, ...] = ("communication", "memory", "scratch", "warn")
+# A smaller share of the run is not worth a remark.
 _NOTICEABLE = 0.1
 
 
@@ -48,13 +50,13 @@ def _card_parts(card: CardReport, latency: float) -> list[Part]:
         ("compute alone", card.compute_us - hidden, "compute", ""),
         ("compute that hides communication", hidden, "tensor", "exposed"),
         ("communication not hidden", card.exposed_us, "communication", "exposed"),
-        ("idle", latency - card.compute_us - card.exposed_us, "idle", ""),
+        ("nothing runs", latency - card.compute_us - card.exposed_us, "idle", ""),
     ]
     return [Part(name, us, format_us(us), *rest) for name, us, *rest in times if us > 1e-4]
 
 
 def _cards_sentence(report: ReportData, system: SystemReport) -> str:
-    if not (system.communication_us and system.simulated):
+    if not system.communication_us:
         return "The cards do not communicate."
     worst = max(system.simulated, key=lambda card: card.exposed_us)
     hidden = 1 - worst.exposed_us / (worst.communication_us or 1)
@@ -88,33 +90,55 @@ def links(report: ReportData, system: SystemReport) -> Ranking:
         parts = [Part("sending", busy, format_us(busy), "communication", "link")]
         parts.append(Part("free", free, format_us(free), "idle"))
         bars.append(Bar(link.name, parts, f"{busy / run:.0%}"))
-    top = busiest[0]
-    subject = (
-        f"The busiest link is {top.name}, where a" if len(busiest) > 1 else f"On {top.name}, a"
-    )
-    sentence = (
-        f"{subject} card sends {format_size(top.sent_bytes)} in {format_us(top.busy_us)}, at a "
-        f"peak rate of {BANDWIDTH.format(top.bytes_per_s)}. "
-    )
-    if system.exposed_us < _NOTICEABLE * run:
-        sentence += "It is no bottleneck, as little communication is left unhidden."
-    elif top.busy_us > system.communication_us / 2:
-        sentence += "Its bandwidth is the bottleneck of the communication."
+    return Ranking(_bottleneck(report, system), bars)
+
+
+def _bottleneck(report: ReportData, system: SystemReport) -> str:
+    """What bounds the most time in the communication of the card that communicates longest."""
+    card, times = _most_talkative(system), defaultdict[str, float](float)
+    for launch in _communication(report, system).values():
+        times[_cause(launch)] += launch.duration_us
+    if not (total := sum(times.values())):
+        return ""
+    cause = max(times, key=times.__getitem__)
+    if card.waiting_us > total / 2:
+        sentence = (
+            "No link is the bottleneck: most of the communication is waiting for other cards."
+        )
     else:
-        sentence += "Most of the communication's time goes on latency and waiting, not bandwidth."
-    return Ranking(sentence, bars)
+        share = f"it bounds {times[cause] / total:.0%} of the time spent communicating"
+        is_link = cause in link_names(report)
+        sentence = f"The bottleneck is {'the bandwidth of ' * is_link}{cause}: {share}."
+    if system.exposed_us < _NOTICEABLE * report.latency_us:
+        sentence += " That costs the run little, as compute hides it or it is brief."
+    return sentence
+
+
+def _most_talkative(system: SystemReport) -> CardReport:
+    return max(system.simulated, key=lambda card: card.communication_us)
+
+
+def _communication(report: ReportData, system: SystemReport) -> dict[int, LaunchReport]:
+    """That card's, by their places. A distributed job's one simulated rank runs as card 0."""
+    card = _most_talkative(system).rank - system.simulated[0].rank
+    launches = enumerate(report.launches)
+    return {index: each for index, each in launches if each.card == card and is_communication(each)}
+
+
+def _cause(launch: LaunchReport) -> str:
+    """A link's name, latency, or a memory of the card."""
+    return "latency" if bound_kind(launch.bound_by) == "latency" else unprefixed(launch.bound_by)
 
 
 def collectives(report: ReportData, system: SystemReport) -> Ranking:
     """Those of the card that communicates longest, by name and by the bytes that it sends."""
-    card = max(system.simulated, key=lambda each: each.communication_us, default=None)
-    # The launches of a distributed job's one simulated rank are those of card 0.
-    rank = card.rank - system.simulated[0].rank if card else None
-    groups: dict[tuple[str, int], dict[int, LaunchReport]] = defaultdict(dict)
-    for index, launch in enumerate(report.launches):
-        if launch.card == rank and is_communication(launch):
-            groups[launch.name, sum(launch.sent_bytes.values())][index] = launch
-    bars = sorted((_collective(*key, own) for key, own in groups.items()), key=lambda b: -b.amount)
+    groups: dict[tuple[str, int, str], dict[int, LaunchReport]] = defaultdict(dict)
+    for index, launch in _communication(report, system).items():
+        groups[launch.name, sum(launch.sent_bytes.values()), _cause(launch)][index] = launch
+    causes = dict.fromkeys(cause for *_, cause in groups if cause != "latency")
+    colours: dict[str, Colour] = {"latency": "latency", **dict(zip(causes, cycle(_LINK_COLOURS)))}
+    bars = [_collective(*key, colours[key[2]], own) for key, own in groups.items()]
+    bars.sort(key=lambda bar: -bar.amount)
     if not bars:
         return Ranking("", [])
     share = bars[0].amount / (sum(bar.amount for bar in bars) or 1)
@@ -126,12 +150,12 @@ def collectives(report: ReportData, system: SystemReport) -> Ranking:
     return Ranking(sentence, bars[:_MAX_COLLECTIVES])
 
 
-def _collective(name: str, sent: int, launches: dict[int, LaunchReport]) -> Bar:
+def _collective(
+    name: str, sent: int, cause: str, colour: Colour, launches: dict[int, LaunchReport]
+) -> Bar:
     longest = max(launches, key=lambda index: launches[index].duration_us)
     us = sum(each.duration_us for each in launches.values())
     label = f"{len(launches):,} x " * (len(launches) > 1) + name
-    label += f" (each sends {format_size(sent)})" * bool(sent)
-    part = Part("bound by bandwidth", us, format_us(us), "communication", "bandwidth")
-    if bound_kind(launches[longest].bound_by) == "latency":
-        part = part._replace(name="bound by latency", colour="latency", term="link latency")
+    label += f" sending {format_size(sent)}" * bool(sent)
+    part = Part(f"bound by {cause}", us, format_us(us), colour, "bound by")
     return Bar(label, [part], part.text, longest)
