@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from browsers import _visit_in_firefox, browse, chromium_page, firefox_driver, visit  # noqa: F401
 from hypothesis import HealthCheck, settings
 
 from xpusim.cli import main

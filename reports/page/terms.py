@@ -6,7 +6,7 @@ from xpusim.reports import glossary
 
 
 def term(key: str, text: str | None = None) -> Markup:
-    """The text, or else the key, marked as that term. A word that the glossary lacks stays plain."""
+    """The text, or else the key, marked as that term. A word with no entry stays plain."""
     shown = key if text is None else text
     if not (found := glossary.lookup(key)):
         return escape(shown)

@@ -1,9 +1,7 @@
 """The page in a real browser."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
+from browsers import STICKING_OUT
 from sample_reports import (
     CONTROLS,
     MARKUP,
@@ -21,58 +19,8 @@ from xpusim.reports.comparison import compare
 from xpusim.reports.comparison_views import as_html
 from xpusim.reports.console import format_us
 
-# Keeps what the charts write, since a canvas has no text to read back.
-RECORD_LABELS = """
-const write = CanvasRenderingContext2D.prototype.fillText;
-window.drawn = [];
-CanvasRenderingContext2D.prototype.fillText = function (label, ...rest) {
-  drawn.push(label);
-  write.call(this, label, ...rest);
-};"""
-STICKING_OUT = """
-[document.documentElement, ...document.querySelectorAll("section, .card, .scroll, .unit")]
-  .filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.outerHTML)"""
 # The timeline's plot starts this far into its canvas, and ends this far from its right.
 LEFT, RIGHT = 150, 6
-
-
-@pytest.fixture(scope="module")
-def tab():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("there is no chromium on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=chromium, args=["--disable-background-networking"]
-        )
-        page = browser.new_page()
-        page.set_default_timeout(20_000)
-        page.add_init_script(RECORD_LABELS)
-        yield page
-        browser.close()
-
-
-@pytest.fixture
-def visit(tab, tmp_path):
-    """Opens a page. The test fails if that, or anything done to it, logs or fetches anything."""
-    file, trouble = tmp_path / "page.html", []
-    listeners = {
-        "console": lambda message: trouble.append(message.text),
-        "pageerror": lambda error: trouble.append(error),
-        "request": lambda request: request.url == file.as_uri() or trouble.append(request.url),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-
-    def open_page(html):
-        file.write_text(html, encoding="utf-8")
-        tab.set_viewport_size({"width": 1280, "height": 720})
-        tab.goto(file.as_uri())
-        return tab
-
-    yield open_page
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert trouble == []
 
 
 def column(page, number):

@@ -36,9 +36,12 @@ const term = (() => {
     place();
   }
 
-  for (const type of ["mouseover", "focusin", "click"]) {
-    document.addEventListener(type, (event) => explain(event.target.closest?.("[data-term]") ?? null));
-  }
+  const wordAt = (event) => event.target.closest?.("[data-term]") ?? null;
+  for (const type of ["focusin", "click"]) document.addEventListener(type, (event) => explain(wordAt(event)));
+  // A word that has the focus stays explained, though the page may scroll under the pointer.
+  document.addEventListener("mouseover", (event) => {
+    if (wordAt(event) || explained !== document.activeElement) explain(wordAt(event));
+  });
   document.addEventListener("focusout", () => explain(null));
   document.addEventListener("keydown", (event) => {
     if (event.key !== "Escape" || !explained) return;
