@@ -26,6 +26,19 @@ addEventListener("error", (event) => errors.push(event.message));
 STICKING_OUT = """
 [document.documentElement, ...document.querySelectorAll("section, .card, .scroll, .unit")]
   .filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.outerHTML)"""
+# WebDriver's codes for keys that have no character.
+KEYS = {
+    "Tab": "\ue004",
+    "Enter": "\ue006",
+    "Escape": "\ue00c",
+    "Space": " ",
+    "End": "\ue010",
+    "Home": "\ue011",
+    "ArrowLeft": "\ue012",
+    "ArrowUp": "\ue013",
+    "ArrowRight": "\ue014",
+    "ArrowDown": "\ue015",
+}
 
 
 class Tab:
@@ -88,20 +101,6 @@ class ChromiumTab(Tab):
 
 
 class FirefoxTab(Tab):
-    # WebDriver's codes for keys that have no character.
-    KEYS = {
-        "Tab": "\ue004",
-        "Enter": "\ue006",
-        "Escape": "\ue00c",
-        "Space": " ",
-        "End": "\ue010",
-        "Home": "\ue011",
-        "ArrowLeft": "\ue012",
-        "ArrowUp": "\ue013",
-        "ArrowRight": "\ue014",
-        "ArrowDown": "\ue015",
-    }
-
     def __init__(self, driver):
         self.driver, self.back = driver, driver.go_back
 
@@ -125,7 +124,7 @@ class FirefoxTab(Tab):
         self._pointer(*start).pointer_down().pointer_move(*map(round, end)).pointer_up().perform()
 
     def press(self, key):
-        self.driver.actions.sequence("key", "keys").send_keys(self.KEYS.get(key, key)).perform()
+        self.driver.actions.sequence("key", "keys").send_keys(KEYS.get(key, key)).perform()
 
     def resize(self, width):
         frame = self.evaluate("outerHeight - innerHeight")
