@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import TYPE_CHECKING
 
 from xpusim.reports.launches import LaunchRows
 from xpusim.reports.schema import (
@@ -19,6 +20,9 @@ from xpusim.sim.l3_curve import l3_curve
 from xpusim.sim.l3_planning import L3Demand, StepUsage, l3_capacity
 from xpusim.sim.timeline import Timeline
 from xpusim.sim.trace import ModelStart, TensorInfo, Trace
+
+if TYPE_CHECKING:
+    from xpusim.reports.overview import Pricer
 
 # The launches, seconds and bytes that each pass saves, or None for one that is off.
 Savings = Mapping[str, tuple[int, float, int] | None]
@@ -36,6 +40,8 @@ class GraphFacts:
     largest_batch: Callable[[], int | None] = lambda: None
     has_l3_curve: bool = True
     can_wait: bool = True
+    # The changes that are priced by planning the model again.
+    changes: "Pricer | None" = None
 
 
 def describe_tensors(tensors: Mapping[str, TensorInfo]) -> dict[str, TensorReport]:

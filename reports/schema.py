@@ -7,6 +7,7 @@ from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.reports.quantities import Amount, Count, Difference, Gain
 from xpusim.reports.schema_findings import FindingReport
 from xpusim.reports.schema_kernel import KernelReport, SpanReport
+from xpusim.reports.schema_overview import OverviewReport
 from xpusim.reports.schema_pytorch import TorchReport
 from xpusim.reports.schema_system import SystemReport
 from xpusim.sim.trust import Basis
@@ -47,6 +48,8 @@ class AdviceReport(Record):
     text: str
     saves_us: Gain
     measured: bool
+    # Whether one option makes it for every launch, so that the overview prices it for them all.
+    is_for_whole_model: bool = False
 
 
 class LaunchReport(DeferredRecord):
@@ -266,6 +269,8 @@ class ReportData(DeferredRecord):
     target: str | None = None
     device: str
     overrides: dict[str, str | int | float] = {}
+    # None in a report that an earlier release stored.
+    overview: OverviewReport | None = None
     cycles: Count
     latency_us: Amount
     latency_range_us: tuple[Amount, Amount]

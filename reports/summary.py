@@ -1,9 +1,11 @@
 """A trace, scheduled and added up into a report."""
 
+import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import Context, InvalidArgument, Measurement
@@ -16,6 +18,7 @@ from xpusim.reports.module_step import reported_step
 from xpusim.reports.pytorch import describe_pytorch
 from xpusim.reports.report import Report
 from xpusim.reports.schema import LevelReport, ModuleReport, microseconds
+from xpusim.reports.schema_overview import OverviewReport
 from xpusim.reports.system import describe_system
 from xpusim.sim.energy import run_energy
 from xpusim.sim.memories import qualified
@@ -35,6 +38,9 @@ from xpusim.sim.trace import (
     Trace,
 )
 from xpusim.sim.trust import overall_trust
+
+if TYPE_CHECKING:
+    from xpusim.reports.overview import Pricer
 
 
 def summarize(
@@ -69,7 +75,7 @@ def summarize(
 def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
     """A model's section is added only with `facts`."""
     spec, timeline = trace.spec, schedule(trace)
-    trust, shown, module = overall_trust(spec, timeline), trace, None
+    trust, shown, whole, module = overall_trust(spec, timeline), trace, timeline, None
     start = next((each for each in trace.events if type(each) is ModelStart), None)
     pytorch = trace.framework and describe_pytorch(trace, trace.framework, timeline, trust)
     if pytorch and start:
@@ -120,12 +126,22 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         system=describe_system(shown, trace.system, timeline, memory) if trace.system else None,
     )
     return report.defer(
+        overview=partial(_overview, weakref.ref(report), trace, whole, facts and facts.changes),
         launches=lambda: rows.counted,
         staging=rows.staging,
         spills=partial(describe_spills, trace),
         buffers=lambda: buffers()[0],
         guards=lambda: buffers()[1],
     )
+
+
+def _overview(
+    report: "weakref.ref[Report]", trace: Trace, timeline: Timeline, replanner: "Pricer | None"
+) -> OverviewReport:
+    """A report that held itself would keep its trace until the next collection."""
+    from xpusim.reports.overview_changes import overview_of_trace
+
+    return overview_of_trace(cast(Report, report()), trace, timeline, replanner)
 
 
 def _notes(trace: Trace) -> Iterator[str | None]:

@@ -11,10 +11,12 @@ from xpusim.configs.units import format_size
 from xpusim.reports import energy, wording, wording_pytorch, wording_system
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_us, labelled, plain, table
+from xpusim.reports.overview import overview_of
 from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
 from xpusim.reports.terminal_findings import findings
 from xpusim.reports.terminal_kernel import kernel_sections
 from xpusim.reports.terminal_model import model_headline, model_sections
+from xpusim.reports.terminal_overview import opening
 from xpusim.reports.terminal_pytorch import pytorch_sections
 
 _MAX_LAUNCHES = 20
@@ -37,6 +39,7 @@ def as_text(report: ReportData) -> str:
 
 def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
     yield plain(report.title, "bold")
+    yield opening(overview_of(report))
     yield labelled(_headline(report))
     shown = wording_system.own_levels(report)
     yield table(

@@ -11,6 +11,7 @@ from xpusim.sim.machine import Machine
 from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Work
 
+ROOM_IN_L3 = "Make room in L3 for the scratch that spilled"
 _WORTH_SAYING = 0.05
 
 
@@ -44,7 +45,7 @@ def advise(priced: PlacedTask, in_model: bool) -> list[Advice]:
     if any(priced.spilled):
         pairs = zip(own, priced.spilled, strict=True)
         in_l3 = tuple(each._replace(level="l3") if spilled else each for each, spilled in pairs)
-        options.append(("Make room in L3 for the scratch that spilled", own_work, in_l3))
+        options.append((ROOM_IN_L3, own_work, in_l3))
     advice = []
     for text, work, operands in options:
         before = estimate_cost(machine, own_work, own).seconds

@@ -1,0 +1,191 @@
+"""What a change to a trace would save, found by costing its launches and scheduling it again."""
+
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from math import prod
+
+from xpusim.configs.stacks import load_stack
+from xpusim.memory.dtypes import DType, float32, int16
+from xpusim.sim.costs import estimate_costs
+from xpusim.sim.costs.accumulator import Cost
+from xpusim.sim.pricing import PlacedTask, per_operand
+from xpusim.sim.steps import Step, steps_of
+from xpusim.sim.timeline import Timeline, schedule_priced
+from xpusim.sim.trace import Call, Launch, Milestone, Trace, TraceEvent
+from xpusim.sim.work import (
+    Attention,
+    Collective,
+    Convolution,
+    Gemm,
+    OperandTraffic,
+    Permutation,
+    Reduction,
+    Scan,
+    Sort,
+    Streaming,
+    Work,
+)
+
+Product = Gemm | Convolution | Attention
+Typed = Product | Streaming | Reduction | Scan | Sort | Permutation
+Job = tuple[Work, tuple[OperandTraffic, ...]]
+
+
+class WhatIf:
+    """A scheduled trace, or one of its steps, to try changes on. Savings are in seconds.
+
+    A later step is scheduled with only the step before it, so a long run costs no more to try.
+    """
+
+    def __init__(self, trace: Trace, timeline: Timeline, step: Step | None = None) -> None:
+        self.trace, self._timeline, self._step = trace, timeline, step
+        self._own = slice(None)
+        # The place among the milestones at which a later step starts.
+        self._start: int | None = None
+        if step and (index := (steps := steps_of(timeline)).index(step)):
+            before = steps[index - 1]
+            marks = [at for at, each in enumerate(trace.events) if type(each) is Milestone]
+            first = marks[before.milestones.start] if index > 1 else 0
+            self.trace = replace(
+                trace, events=trace.events[first : marks[step.milestones.stop] + 1]
+            )
+            self._own = slice(before.launches.start if index > 1 else 0, step.launches.stop)
+            self._start = step.milestones.start - (before.milestones.start if index > 1 else 0)
+        self.launches, self.priced = timeline.launches[self._own], timeline.priced[self._own]
+        self.distinct = [e for e in dict.fromkeys(self.priced) if e.task.phase == "compute"]
+
+    def with_costs(self, costs: Mapping[PlacedTask, Cost], but: Container[Launch] = ()) -> float:
+        """If these tasks had these costs, in all `but` some launches."""
+        changed = {each: _costing(each, cost) for each, cost in costs.items()}
+        pairs = zip(self.launches, self.priced, strict=True)
+        priced = [each if launch in but else changed.get(each, each) for launch, each in pairs]
+        return self._saving(self.trace, self.launches, priced) if changed else 0.0
+
+    def recosted(
+        self, change: Callable[[PlacedTask], Job | None], stack: str | None = None
+    ) -> dict[PlacedTask, Cost]:
+        """The cost of each task that `change` gives other work or operands."""
+        costs = load_stack(stack or self.trace.spec.host.stack).costs
+        jobs = {each: job for each in self.distinct if (job := change(each))}
+        requests = [(e.machine, *job, costs(e.task.operator).kernel) for e, job in jobs.items()]
+        return dict(zip(jobs, estimate_costs(requests), strict=True))
+
+    def with_stack(self, stack: str, *, same_kernels: bool) -> float:
+        """If other software called the device."""
+        first, *others = self.trace.devices
+        host = first.spec.host.model_copy(update={"stack": stack})
+        first = first._replace(spec=first.spec.model_copy(update={"host": host}))
+        priced = self.priced
+        if not same_kernels:
+            costs = self.recosted(lambda each: (each.task.work, each.operands), stack)
+            changed = {each: _costing(each, cost) for each, cost in costs.items()}
+            priced = [changed.get(each, each) for each in priced]
+        return self._saving(replace(self.trace, devices=(first, *others)), self.launches, priced)
+
+    def without(self, dropped: Container[Launch]) -> float:
+        """If the calls that make these launches were not there."""
+        events: list[TraceEvent] = []
+        for call in _calls(self.trace.events):
+            if any(type(each) is Launch and each in dropped for each in call):
+                call = [_taking_no_time(each) for each in call if type(each) is not Call]
+            events += call
+        return self._saving(replace(self.trace, events=events), self.launches, self.priced)
+
+    def fusable(self) -> set[Launch]:
+        """The calls that make one elementwise pass over what the launch before has just written."""
+        found: set[Launch] = set()
+        last: dict[str, Launch] = {}
+        for call in _calls(self.trace.events):
+            own = [e for e in call if type(e) is Launch and e.task.phase == "compute"]
+            if len(own) == 1 and _continues(own[0], last.get(own[0].stream)):
+                found.add(own[0])
+            last |= {each.stream: each for each in own}
+        return found
+
+    def _saving(self, trace: Trace, launches: list[Launch], priced: list[PlacedTask]) -> float:
+        return self._seconds_now - self._seconds(schedule_priced(trace, launches, priced))
+
+    @cached_property
+    def _seconds_now(self) -> float:
+        if self._start is None:
+            return self._seconds(self._timeline)
+        return self._seconds(schedule_priced(self.trace, self.launches, self.priced))
+
+    def _seconds(self, timeline: Timeline) -> float:
+        if self._start is None:
+            return steps_of(timeline)[0].seconds if self._step else timeline.seconds
+        start, end = (timeline.time_at(timeline.milestones[at]) for at in (self._start, -1))
+        return end - start
+
+
+def shortened(cost: Cost, seconds: float) -> Cost:
+    """A cost that is so much less, with each resource needed less in proportion."""
+    busy = max(0.0, cost.busy_seconds - seconds)
+    scale = busy / cost.busy_seconds if busy else 0
+    return replace(
+        cost,
+        fixed_seconds=max(0.0, cost.seconds - seconds - busy),
+        busy_seconds=busy,
+        shared={name: each * scale for name, each in cost.shared.items()},
+    )
+
+
+def narrowed(priced: PlacedTask, dtype: DType) -> Job | None:
+    """A task with its float32 tensors in a narrower type, or None if it has none."""
+    task, work, scale = priced.task, priced.task.work, dtype.itemsize / float32.itemsize
+    is_wide = [view.dtype == float32 for view in task.views]
+    if not any(is_wide):
+        return None
+    if isinstance(work, Collective):
+        work = replace(work, nbytes=round(work.nbytes * scale))
+    elif not isinstance(work, Typed):
+        return None
+    elif work.dtype in (float32, int16):  # an XPU multiplies floats as int16
+        work = replace(work, dtype=dtype)
+        work = replace(work, tf32=False) if isinstance(work, Gemm | Convolution) else work
+    operands = tuple(
+        each._replace(
+            nbytes=round(each.nbytes * scale) if wide else each.nbytes,
+            distance=each.distance * scale if each.distance < float("inf") else each.distance,
+        )
+        for each, wide in zip(priced.operands, per_operand(task, is_wide), strict=True)
+    )
+    return work, operands
+
+
+def _costing(priced: PlacedTask, cost: Cost) -> PlacedTask:
+    changed = replace(priced)
+    changed.cost = cost
+    return changed
+
+
+def _taking_no_time(event: TraceEvent) -> TraceEvent:
+    """A launch keeps its place, since others may wait for it."""
+    if type(event) is not Launch:
+        return event
+    return replace(event, task=replace(event.task, phase="prepare"))
+
+
+def _calls(events: Sequence[TraceEvent]) -> Iterator[list[TraceEvent]]:
+    """The events of each outermost call together, and each other event alone."""
+    depth, call = 0, list[TraceEvent]()
+    for event in events:
+        call.append(event)
+        if type(event) is Call:
+            depth = max(0, depth + (-1 if event.returns else 1))
+        if depth == 0:
+            yield call
+            call = []
+    yield call
+
+
+def _continues(launch: Launch, before: Launch | None) -> bool:
+    work = launch.task.work
+    if before is None or type(work) is not Streaming or not isinstance(before.task.work, Typed):
+        return False
+    pairs = zip(before.task.views, before.buffers, strict=True)
+    written = {buffer for view, buffer in pairs if view.writes}
+    own = list(zip(launch.task.views, launch.buffers, strict=True))
+    read = {prod(view.shape) for view, buffer in own if view.reads and buffer in written}
+    return read == {work.elements} == {prod(view.shape) for view, _ in own if view.writes}
