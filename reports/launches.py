@@ -1,7 +1,7 @@
 """A report's rows of launches."""
 
 import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property, partial
 from itertools import repeat
 
@@ -15,7 +15,7 @@ from xpusim.reports.schema import (
     microseconds,
 )
 from xpusim.reports.schema_kernel import KernelReport
-from xpusim.sim.advice import advise
+from xpusim.sim.advice import advise, advise_on_weights
 from xpusim.sim.energy import DeviceEnergy, idle_shares, work_joules
 from xpusim.sim.meetings import link_ends
 from xpusim.sim.memories import qualified
@@ -24,6 +24,7 @@ from xpusim.sim.programs import Programs
 from xpusim.sim.timeline import Timeline
 from xpusim.sim.trace import HostWait, Launch, Trace, Wait
 from xpusim.sim.trust import task_trust
+from xpusim.sim.weights import weight_buffers, weight_flags
 
 # A tile launch has up to hundreds of spans, so only the longest launches keep theirs.
 _LAUNCHES_WITH_SPANS = 100
@@ -36,6 +37,7 @@ class LaunchRows:
         self, trace: Trace, timeline: Timeline, energy: Mapping[int, DeviceEnergy]
     ) -> None:
         self._trace, self._timeline, self._energy = trace, timeline, energy
+        self._weights = cache(partial(_weights_to_narrow, trace, timeline))
 
     @cached_property
     def counted(self) -> list[LaunchReport]:
@@ -136,7 +138,7 @@ class LaunchRows:
             sent_bytes={} if sender is None else cost.sent_bytes,
             fetched_from=None if sender == card else sender,
         )
-        return row.defer(advice=cache(partial(_advice, priced, in_model)))
+        return row.defer(advice=cache(partial(_advice, priced, in_model, self._weights)))
 
 
 def line_of(site: Site | None) -> str | None:
@@ -151,11 +153,30 @@ def kernel_of(priced: PlacedTask, spans: bool) -> KernelReport | None:
     return describe_kernel(work, programs, priced.spec.gm.line, cost.fixed_seconds)
 
 
-def _advice(priced: PlacedTask, in_model: bool) -> list[AdviceReport]:
+def _advice(
+    priced: PlacedTask, in_model: bool, weights: Callable[[], Mapping[PlacedTask, tuple[bool, ...]]]
+) -> list[AdviceReport]:
+    found = [(each, False) for each in advise(priced, in_model)]
+    if in_model and priced in weights() and (one := advise_on_weights(priced, weights()[priced])):
+        found.append((one, True))
     return [
-        AdviceReport(text=text, saves_us=microseconds(saved), measured=measured)
-        for text, saved, measured in advise(priced, in_model)
+        AdviceReport(
+            text=each.text,
+            saves_us=microseconds(each.saved_seconds),
+            measured=each.measured,
+            is_for_whole_model=is_for_whole_model,
+        )
+        for each, is_for_whole_model in found
     ]
+
+
+def _weights_to_narrow(trace: Trace, timeline: Timeline) -> dict[PlacedTask, tuple[bool, ...]]:
+    """Which of each task's views are weights, in a model that --precision has not quantised."""
+    if trace.framework or not (trace.precision == "native" or "float" in trace.precision):
+        return {}
+    buffers = weight_buffers(trace)
+    launches = dict(zip(timeline.priced, timeline.launches, strict=True))
+    return {priced: weight_flags(launch, buffers) for priced, launch in launches.items()}
 
 
 def _waits(trace: Trace) -> Iterator[list[int]]:

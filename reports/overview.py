@@ -1,59 +1,27 @@
 """The sentences that open a report: any bug, what bounds the job, and what would help most."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePath
-from typing import NamedTuple
 
 from xpusim.configs.units import format_size
 from xpusim.reports import overview_wording as words
 from xpusim.reports.console import format_us
+from xpusim.reports.overview_causes import costliest
 from xpusim.reports.overview_waits import (
-    Alike,
-    Row,
+    Diagnosis,
+    Scope,
     busy_us,
     grouped,
-    largest,
+    launch_count,
     of_kind,
     on_busiest_card,
-    summed_waits,
     waits_of,
 )
 from xpusim.reports.schema import LaunchReport, ReportData
-from xpusim.reports.schema_kernel import LineReport
 from xpusim.reports.schema_overview import ChangeReport, OverviewReport
 from xpusim.reports.wording import unprefixed
 from xpusim.sim.weights import WeightTraffic
-
-# A line that uses less of the bytes that it moves is wasteful enough to be told so.
-_POORLY_USED = 0.6
-
-
-class Scope(NamedTuple):
-    """The launches that an overview is of: those of the whole run, or of one `step` of it."""
-
-    rows: Sequence[Row]
-    latency_us: float
-    step: str | None = None
-
-
-class Diagnosis(NamedTuple):
-    """A scope's time by what it is spent on, and its busiest card's launches."""
-
-    scope: Scope
-    groups: Sequence[Alike]
-    waits: Mapping[str, float]
-
-    def share(self, *kinds: str) -> float:
-        return sum(self.waits.get(kind, 0) for kind in kinds) / self.scope.latency_us
-
-    def change(self, kind: str, text: str, saves_us: float, **fields: str) -> ChangeReport:
-        latency = self.scope.latency_us
-        saves_us = round(min(max(0.0, saves_us), latency), 6)
-        figures = {"saves_us": saves_us, "share": round(saves_us / latency, 6)}
-        usual = {"kind": kind, "text": text, "of": "of a step" if self.scope.step else ""}
-        return ChangeReport.model_validate(usual | figures | fields)
-
 
 Pricer = Callable[[Diagnosis], Iterable[ChangeReport]]
 
@@ -77,7 +45,7 @@ def describe_overview(report: ReportData, scope: Scope, pricer: Pricer) -> Overv
     if sentences:  # the mended program's launches may be other ones
         return OverviewReport(sentences=[*sentences, _division(report, found)], waits_us=waits)
     changes = words.best([*pricer(found), *_bounded(found)])
-    sentences = [_division(report, found), _costliest(report, found)]
+    sentences = [_division(report, found), costliest(report, found)]
     if not changes:
         sentences.append(_nothing_helps(found))
     return OverviewReport(sentences=sentences, waits_us=waits, changes=changes)
@@ -162,7 +130,7 @@ def _nothing_ran(report: ReportData) -> str:
 
 
 def _division(report: ReportData, found: Diagnosis) -> str:
-    scope, count = found.scope, sum(len(each.spans) for each in of_kind(found.groups, None))
+    scope, count = found.scope, launch_count(of_kind(found.groups, None))
     whole = f"the {format_us(scope.latency_us)}"
     if report.stopped_by:
         whole += " up to that point"
@@ -173,106 +141,6 @@ def _division(report: ReportData, found: Diagnosis) -> str:
         whole += " on the busiest card"
         phrases["host"] = "waiting for the host or for another card"
     return words.division(whole, found.waits, phrases)
-
-
-def _costliest(report: ReportData, found: Diagnosis) -> str:
-    """The layer, the line of a kernel or the operator that takes longest, and why it does."""
-    latency = found.scope.latency_us
-    if report.model and report.model.layers:
-        layer = max(report.model.layers, key=lambda each: each.duration_us)
-        own = grouped(row for row in found.scope.rows if row[0].layer == layer.name)
-        time = words.time_and_share(layer.duration_us, latency)
-        name = layer.name + f" ({', '.join(layer.operators)})" * bool(layer.operators)
-        return f"The slowest layer is {name}, at {time}: {_why(report, own)}."
-    by_name = defaultdict[str, list[Alike]](list)
-    # Communication that computing hides is not what takes the time.
-    shown = found.groups if largest(found.waits) in ("links", "copies") else None
-    for each in shown or of_kind(found.groups, None) or found.groups:
-        by_name[each.launch.name].append(each)
-    name, own = max(by_name.items(), key=lambda each: sum(g.total_us for g in each[1]))
-    count, us = sum(len(each.spans) for each in own), busy_us(own)
-    if line := _costliest_line(own, latency):
-        return line
-    if len(found.groups) == count == 1:
-        return f"In its one launch, {name}, {_why(report, own)}."
-    time = words.time_and_share(us, latency)
-    if count == 1:
-        return f"The slowest launch is {name}, at {time}: {_why(report, own)}."
-    return (
-        f"The costliest operator is {name}, at {time} in {count:,} launches: {_why(report, own)}."
-    )
-
-
-def _costliest_line(own: Sequence[Alike], latency_us: float) -> str | None:
-    times = defaultdict[tuple[str, int], float](float)
-    worst: dict[tuple[str, int], tuple[LineReport, LaunchReport]] = {}
-    for each in sorted(own, key=lambda each: each.launch.duration_us):
-        for line in each.launch.kernel.lines if each.launch.kernel else ():
-            times[line.file, line.line] += line.time_us * len(each.spans)
-            worst[line.file, line.line] = line, each.launch
-    if not any(times.values()):
-        return None
-    line, launch = worst[key := max(times, key=times.__getitem__)]
-    time = words.time_and_share(min(times[key], latency_us), latency_us)
-    place = f"{PurePath(line.file).name}:{line.line}"
-    return f"The costliest line is {place}, in {launch.name}, at {time}{_why_line(line)}."
-
-
-def _why_line(line: LineReport) -> str:
-    if line.bank_conflicts and line.bank_conflicts >= 2:
-        return (
-            ": its threads collide in the banks of shared memory, so each access takes "
-            f"{line.bank_conflicts:.3g} turns"
-        )
-    if line.coalescing is not None and line.coalescing < _POORLY_USED:
-        return (
-            f": its accesses are scattered (not coalesced), so it uses only {line.coalescing:.0%} "
-            "of the bytes that it moves"
-        )
-    if line.transfers and line.transfer_bytes:
-        size = format_size(round(line.transfer_bytes))
-        return f": it makes {line.transfers:,} copies (DMA) of {size} each"
-    if line.used_bytes:
-        return f": it moves {format_size(line.used_bytes)}"
-    return f": it does {words.operations(line.operations)}" if line.operations else ""
-
-
-def _why(report: ReportData, own: Sequence[Alike]) -> str:
-    waits = summed_waits(own)
-    kind, us = largest(words.merged(waits)), sum(each.total_us for each in own) or 1
-    launches = [(each.launch, len(each.spans)) for each in own]
-    if kind == "arithmetic":
-        count = sum(sum(each.operations.values()) * n for each, n in launches)
-        most = max((each for each, _ in launches), key=lambda each: each.duration_us)
-        if count and most.peak_ops_per_s:
-            share = words.percent(min(1, count / us * 1e6 / most.peak_ops_per_s))
-            engine = words.ENGINES.get(unprefixed(most.engine), most.engine)
-            return (
-                f"it does {words.operations(count)} on the {engine}, at {share} of their peak rate"
-            )
-    if kind == "main_memory":
-        if waits.get("weights", 0) > words.merged(waits)[kind] / 2:
-            nbytes = sum(each.weights.nbytes * len(each.spans) for each in own if each.weights)
-            return f"it waits on {format_size(nbytes)} of weights from main memory"
-        moved = [
-            (name, level.traffic_bytes * n)
-            for e, n in launches
-            for name, level in e.traffic.items()
-            if unprefixed(name) == "gm"
-        ]
-        if moved and (rate := report.memory[moved[0][0]].bytes_per_s):
-            nbytes = sum(each for _, each in moved)
-            share = words.percent(min(1, nbytes / us * 1e6 / rate))
-            return f"it moves {format_size(nbytes)} at {share} of main memory's peak bandwidth"
-    if kind == "launches":
-        each = "each" if sum(n for _, n in launches) > 1 else "it"
-        return f"{each} has so little to do that starting it takes longer than the work"
-    if kind == "links":
-        sent = sum(sum(each.sent_bytes.values()) * n for each, n in launches)
-        links = words.listed(sorted({name for each, _ in launches for name in each.sent_bytes}))
-        if sent:
-            return f"it sends {format_size(sent)} over {links}"
-    return f"it spends longest on {words.PHRASES[kind]}"
 
 
 def _nothing_helps(found: Diagnosis) -> str:

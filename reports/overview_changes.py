@@ -11,7 +11,8 @@ from xpusim.configs.units import format_size
 from xpusim.kernels.registry import REGISTRY
 from xpusim.memory.dtypes import DType, bfloat16, float16, float32
 from xpusim.memory.errors import NotFound, ResourceExhausted
-from xpusim.reports.overview import Diagnosis, Pricer, Scope, advice_wording, describe_overview
+from xpusim.reports.overview import Pricer, advice_wording, describe_overview
+from xpusim.reports.overview_waits import Diagnosis, Scope
 from xpusim.reports.overview_wording import WORTH_SAYING, listed
 from xpusim.reports.schema import LaunchReport, ReportData, microseconds
 from xpusim.reports.schema_overview import ChangeReport, OverviewReport
@@ -22,7 +23,7 @@ from xpusim.sim.steps import Step, steps_of
 from xpusim.sim.timeline import Timeline, schedule
 from xpusim.sim.trace import ModelStart, Trace
 from xpusim.sim.weights import weight_buffers, weight_flags, weight_traffic
-from xpusim.sim.what_if import Job, Product, WhatIf, narrowed, shortened
+from xpusim.sim.what_if import Job, WhatIf, narrowed, shortened
 from xpusim.sim.work import Transfer
 
 _MOST_ADVICE = 3

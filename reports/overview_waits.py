@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from xpusim.reports.schema import LaunchReport
+from xpusim.reports.schema_overview import ChangeReport
 from xpusim.reports.wording import unprefixed
 from xpusim.sim.weights import WeightTraffic
 
@@ -42,6 +43,36 @@ class Alike(NamedTuple):
     @property
     def total_us(self) -> float:
         return self.launch.duration_us * len(self.spans)
+
+
+class Scope(NamedTuple):
+    """The launches that an overview is of: those of the whole run, or of one `step` of it."""
+
+    rows: Sequence[Row]
+    latency_us: float
+    step: str | None = None
+
+
+class Diagnosis(NamedTuple):
+    """A scope's time by what it is spent on, and its busiest card's launches."""
+
+    scope: Scope
+    groups: Sequence[Alike]
+    waits: Mapping[str, float]
+
+    def share(self, *kinds: str) -> float:
+        return sum(self.waits.get(kind, 0) for kind in kinds) / self.scope.latency_us
+
+    def change(self, kind: str, text: str, saves_us: float, **fields: str) -> ChangeReport:
+        latency = self.scope.latency_us
+        saves_us = round(min(max(0.0, saves_us), latency), 6)
+        figures = {"saves_us": saves_us, "share": round(saves_us / latency, 6)}
+        usual = {"kind": kind, "text": text, "of": "of a step" if self.scope.step else ""}
+        return ChangeReport.model_validate(usual | figures | fields)
+
+
+def launch_count(groups: Iterable[Alike]) -> int:
+    return sum(len(each.spans) for each in groups)
 
 
 def grouped(rows: Iterable[Row]) -> list[Alike]:

@@ -10,11 +10,11 @@ WORTH_SAYING = 0.03
 # Each finishes "... goes to".
 PHRASES = {
     "arithmetic": "arithmetic",
-    "main_memory": "moving data to and from main memory",
-    "l3": "moving data to and from the on-chip L3 memory",
-    "cache": "moving data through the cache",
+    "main_memory": "main memory traffic",
+    "l3": "traffic in the on-chip L3 memory",
+    "cache": "cache traffic",
     "ports": "getting data into and out of the compute units",
-    "shared_memory": "reading and writing shared memory",
+    "shared_memory": "shared memory traffic",
     "memory_latency": "waiting for memory to answer",
     "atomics": "atomic updates that queue for one address",
     "extra_passes": "extra passes that rearrange or combine data",
@@ -27,11 +27,12 @@ PHRASES = {
 }
 ENGINES = {
     "sdnn": "matrix engines",
-    "cluster": "general-purpose cores",
+    "cluster": "vector cores",
     "tensor_cores": "tensor cores",
-    "cuda_cores": "general-purpose cores",
-    "cores": "cores",
+    "cuda_cores": "CUDA cores",
+    "cores": "CPU's cores",
 }
+MOST_SENTENCES = 5
 _MOST_CHANGES, _MOST_PARTS = 3, 4
 # Parts of the time are named until they make up this share, unless they are slighter than this.
 _ENOUGH, _SLIGHT = 0.85, 0.05
@@ -43,7 +44,8 @@ def merged(waits: Mapping[str, float]) -> dict[str, float]:
     """With weights and activations as part of the time of main memory."""
     parts = dict(waits)
     kinds = "main_memory", "weights", "activations"
-    return parts | {"main_memory": sum(parts.pop(kind, 0) for kind in kinds)}
+    in_main = sum(parts.pop(kind, 0) for kind in kinds)
+    return parts | {"main_memory": in_main}
 
 
 def division(whole: str, waits: Mapping[str, float], phrases: Mapping[str, str]) -> str:
@@ -59,6 +61,8 @@ def division(whole: str, waits: Mapping[str, float], phrases: Mapping[str, str])
         share = parts[kind] / total
         if not named or (share >= _SLIGHT and sum(each for each, _ in named) < _ENOUGH):
             named.append((share, said[kind]))
+    if named[0][0] >= 0.995:
+        return f"Nearly all of {whole} goes to {named[0][1]}."
     verbs = ["goes to", *["to"] * len(named)]
     shares = [f"{percent(s)} {verb} {what}" for (s, what), verb in zip(named, verbs, strict=False)]
     return f"Of {whole}, {listed(shares, ', and ' if len(shares) > 2 else ' and ')}."
@@ -72,19 +76,20 @@ def best(changes: Iterable[ChangeReport]) -> list[ChangeReport]:
 
 
 def change_parts(change: ChangeReport) -> tuple[str, str, str, str]:
-    """A change's sentence: up to its option, the option, up to its caveat, and the caveat."""
+    """A change's sentence: its start, the option whose bracket that opens, the saving, the end."""
     time = f"{_QUALIFIERS[change.priced_by]}{format_us(change.saves_us)} ({percent(change.share)})"
     saving = f"would save {time}{f' {change.of}' * bool(change.of)}"
     if change.text.endswith("."):  # a launch's own advice, which is a whole sentence
         return f"{change.text} That ", "", saving, "."
     ending = f"; {change.caveat}." if change.caveat else "."
     if change.option:
-        return f"{change.text} (", change.option, f") {saving}", ending
+        return f"{change.text} (", change.option, saving, ending
     return f"{change.text} ", "", saving, ending
 
 
 def change_sentence(change: ChangeReport) -> str:
-    return "".join(change_parts(change))
+    start, option, saving, ending = change_parts(change)
+    return f"{start}{option}{') ' * bool(option)}{saving}{ending}"
 
 
 def time_and_share(microseconds: float, whole_us: float) -> str:

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from xpusim.reports.deferred import Record
+from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.reports.quantities import Amount, Count, Difference
 from xpusim.reports.schema import BudgetReport
+from xpusim.reports.schema_overview import OverviewReport
 from xpusim.sim.trust import Basis
 
 SCHEMA_VERSION = 1
@@ -92,7 +93,7 @@ class ServedEnergy(Record):
     basis: Basis
 
 
-class ServingData(Record):
+class ServingData(DeferredRecord):
     """Times are means over the requests, but a batch's `latency_us` runs to its last token.
 
     There are none unless the weights and one request fit.
@@ -100,6 +101,7 @@ class ServingData(Record):
 
     schema_version: int = SCHEMA_VERSION
     kind: Literal["llm"] = "llm"
+    overview: OverviewReport | None = None
     model: ServedModel
     device: str
     system: str | None = None

@@ -9,8 +9,10 @@ from rich.console import Console, Group, RenderableType
 from xpusim.configs.units import DURATION, format_size
 from xpusim.reports.console import format_count, format_us, labelled, plain, table
 from xpusim.reports.energy import format_joules, format_watts
+from xpusim.reports.overview_serving import serving_overview_of
 from xpusim.reports.schema import BudgetReport
 from xpusim.reports.schema_serving import ServedLoad, ServingData
+from xpusim.reports.terminal_overview import opening
 
 _TIMES = {"ttft": "First token", "tpot": "Each later token", "latency": "Whole answer"}
 _SMALLEST_SHARE = 0.005
@@ -151,6 +153,7 @@ def render(report: ServingData) -> Group:
     verdict = plain("yes", "green") if report.fits else plain("no", "bold red")
     heading = labelled([*_setup(report), ("Fits", verdict), *_capacity(report)])
     parts: list[RenderableType] = [plain(title(report), "bold"), heading]
+    parts.insert(1, opening(serving_overview_of(report)))
     if figures := _figures(report):
         spread = [">p50", ">p90", ">p99"] * bool(figures[0].percentiles)
         rows = [[*each[:3], *each.percentiles] for each in figures]
@@ -187,6 +190,7 @@ def as_html(report: ServingData) -> str:
     return template.render(
         report=report,
         title=title(report),
+        opening=serving_overview_of(report),
         setup=[*_setup(report), ("Fits", "yes" if report.fits else "no"), *_capacity(report)],
         figures=_figures(report),
         held=_held(report),

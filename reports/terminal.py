@@ -9,6 +9,7 @@ from rich.console import Console, Group, RenderableType
 from xpusim.configs.groups import name_ranks
 from xpusim.configs.units import format_size
 from xpusim.reports import energy, wording, wording_pytorch, wording_system
+from xpusim.reports import terminal_terms as terms
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.overview import overview_of
@@ -43,11 +44,12 @@ def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
     yield labelled(_headline(report))
     shown = wording_system.own_levels(report)
     yield table(
-        ["Memory", ">Peak", ">Capacity", ">Read", ">Written"],
+        ["Memory", ">Peak", ">Capacity", ">Read", ">Written", "What it is"],
         [
             [
                 name,
                 *map(format_size, (m.peak_bytes, m.capacity_bytes, m.read_bytes, m.written_bytes)),
+                terms.meaning(name),
             ]
             for name, m in report.memory.items()
             if name in shown
@@ -105,7 +107,10 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
     for engine, count in report.operations.items():
         operations[wording.unprefixed(engine) if report.system else engine] += count
     if operations:
-        yield "Operations", ", ".join(f"{n:,} on {engine}" for engine, n in operations.items())
+        yield (
+            "Operations",
+            ", ".join(f"{n:,} on {terms.engine(name)}" for name, n in operations.items()),
+        )
     if report.findings:
         counts = Counter(finding.severity for finding in report.findings)
         yield (
@@ -148,6 +153,8 @@ def _longest(launches: list[LaunchReport]) -> list[LaunchReport]:
 def _explanation(launch: LaunchReport) -> RenderableType:
     name = f"{launch.layer}, {launch.name}" if launch.layer else launch.name
     details = wording.explanation(launch)
+    if advice := [wording.advice_text(a.text, a.saves_us, a.measured) for a in launch.advice]:
+        details["advice"] = " ".join(advice)
     if launch.step_phase:
         details["phase"] = wording_pytorch.role(launch.step_phase)
         details["at"] = wording_pytorch.short(launch.location)
@@ -168,6 +175,7 @@ def _launches(launches: list[LaunchReport]) -> RenderableType:
             alike.setdefault(key, []).append(each)
         listed = [first for first, *_ in alike.values()]
         cards = {id(own[0]): sorted({each.card for each in own}) for own in alike.values()}
+    longest = _longest(listed)
     rows = table(
         ["Launch", *["Card"] * several, ">Start", ">Time", ">Cycles", "Bound by", "Tile"],
         [
@@ -180,9 +188,11 @@ def _launches(launches: list[LaunchReport]) -> RenderableType:
                 wording.unprefixed(launch.bound_by),
                 str(launch.plan.get("tile", "")).partition("/")[0],
             ]
-            for launch in _longest(listed)
+            for launch in longest
         ],
     )
+    legend = terms.bounds_legend(wording.unprefixed(each.bound_by) for each in longest)
     if len(listed) <= _MAX_LAUNCHES:
-        return rows
-    return Group(rows, plain(f"The longest {_MAX_LAUNCHES} of {len(listed):,}; --csv has all."))
+        return Group(rows, legend)
+    more = plain(f"The longest {_MAX_LAUNCHES} of {len(listed):,}; --csv has all.")
+    return Group(rows, more, legend)

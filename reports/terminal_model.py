@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from rich.console import Group, RenderableType
 
 from xpusim.configs.units import format_size
+from xpusim.reports import wording
 from xpusim.reports.console import format_us, labelled, plain, table
-from xpusim.reports.schema import LayerReport, ModelReport, ReportData
+from xpusim.reports.schema import LayerReport, ModelReport, PassReport, ReportData
+from xpusim.reports.terminal_terms import bounds_legend
 
 _MAX_ROWS = 8
 _SPARK_WIDTH = 56
@@ -35,34 +37,26 @@ def model_sections(report: ReportData, model: ModelReport) -> Iterator[Renderabl
     if errors := [layer for layer in model.layers if layer.error is not None]:
         yield _errors(errors)
     if model.passes:
-        yield table(
-            ["Pass", ">Launches saved", ">Traffic saved", ">Time saved"],
-            [
-                [p.name, f"{p.saved_launches:,}", _signed(p.saved_bytes), format_us(p.saved_us)]
-                if p.enabled
-                else [p.name, "off", "", ""]
-                for p in model.passes
-            ],
-        )
+        yield _passes(model.passes)
     if report.latency_us and len({point.latency_us for point in model.l3_curve}) > 1:
-        own = report.memory["l3"].capacity_bytes
         yield table(
             [f"L3, planned as {model.l3_plan}", ">Latency", ">Change"],
             [
-                [
-                    format_size(point.l3_bytes),
-                    format_us(point.latency_us),
-                    "this run"
-                    if point.l3_bytes == own
-                    else f"{point.latency_us / report.latency_us - 1:+.1%}",
-                ]
-                for point in model.l3_curve
+                [format_size(point.l3_bytes), format_us(point.latency_us), change]
+                for point, change in wording.l3_rows(report, model)
             ],
         )
 
 
-def _signed(nbytes: int) -> str:
-    return "-" * (nbytes < 0) + format_size(abs(nbytes))
+def _passes(passes: list[PassReport]) -> RenderableType:
+    rows = [
+        [each.name, *(wording.pass_savings(each) if each.enabled else ["off", "", ""])]
+        for each in passes
+    ]
+    return Group(
+        table(["Pass", ">Launches saved", ">Traffic saved", ">Time saved"], rows),
+        plain("A pass rewrites the model. These savings are already in the latency.", "dim"),
+    )
 
 
 def _over_time(layers: list[LayerReport]) -> str:
@@ -113,9 +107,12 @@ def _layers(layers: list[LayerReport]) -> RenderableType:
             for each in longest
         ],
     )
+    legend = bounds_legend(each.bound_by for each in longest)
     if len(layers) <= _MAX_ROWS:
-        return rows
-    return Group(rows, plain(f"The longest {_MAX_ROWS} of {len(layers):,}; --json has all."))
+        return Group(rows, legend)
+    return Group(
+        rows, plain(f"The longest {_MAX_ROWS} of {len(layers):,}; --json has all."), legend
+    )
 
 
 def _errors(layers: list[LayerReport]) -> RenderableType:

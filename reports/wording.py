@@ -2,14 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from itertools import count
-from typing import Literal
+from typing import Any, Literal
 
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us
 from xpusim.reports.energy import launch_energy
-from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
+from xpusim.reports.schema import (
+    L3Point,
+    LaunchReport,
+    ModelReport,
+    PassReport,
+    ReportData,
+    ShortageReport,
+)
 
 _BASIS = {
     "validated": "90%; validated against this device",
@@ -88,6 +95,36 @@ def shortage_title(shortage: ShortageReport) -> str:
     return f"{shortage.level} when '{shortage.buffer}' asked for {format_size(shortage.nbytes)}"
 
 
+def pass_savings(saved: PassReport) -> list[str]:
+    """Its launches, traffic and time. A pass may add to one of them, to save more of another."""
+
+    def spelt(amount: float, form: Callable[[Any], str]) -> str:
+        return form(amount) if amount >= 0 else f"adds {form(-amount)}"
+
+    return [
+        spelt(saved.saved_launches, "{:,}".format),
+        spelt(saved.saved_bytes, format_size),
+        spelt(saved.saved_us, format_us),
+    ]
+
+
+def l3_rows(report: ReportData, model: ModelReport) -> list[tuple[L3Point, str]]:
+    """Each size of L3, and how it changes the latency. None reads the same as the run's own."""
+    if not model.l3_curve:
+        return []
+    own = report.memory["l3"].capacity_bytes
+    return [
+        (point, "this run" if point.l3_bytes == own else _change(point, report.latency_us))
+        for point in model.l3_curve
+        if point.l3_bytes == own or format_size(point.l3_bytes) != format_size(own)
+    ]
+
+
+def _change(point: L3Point, latency_us: float) -> str:
+    change = point.latency_us / latency_us - 1 if latency_us else 0
+    return f"{change:+.1%}" if round(change, 3) else "none"
+
+
 def advice_text(text: str, microseconds: float, measured: bool) -> str:
     ending = "." if measured else " (by the model alone; not measured)."
     return f"{text}. It would save {format_us(microseconds)}{ending}"
@@ -102,7 +139,7 @@ def remarks(report: ReportData, most: int) -> Iterator[tuple[str, str]]:
     ]
     savings: dict[tuple[str, str, bool], float] = defaultdict(float)
     for launch in report.launches:
-        for each in launch.advice:
+        for each in (each for each in launch.advice if not each.is_for_whole_model):
             savings[launch.operator or launch.name, each.text, each.measured] += each.saves_us
     advice = [
         f"{name}: {advice_text(text, us, measured)}"

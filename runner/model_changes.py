@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from xpusim.memory.dtypes import DType, bfloat16, float16, int8
 from xpusim.models.files import Declared
 from xpusim.models.graph import Value
+from xpusim.models.passes.quantising import SCHEMES
 from xpusim.models.program import Program
-from xpusim.reports.overview import Diagnosis
+from xpusim.reports.overview_waits import Diagnosis
 from xpusim.reports.schema import microseconds
 from xpusim.reports.schema_overview import ChangeReport
 from xpusim.runner import model_inputs
@@ -22,7 +23,7 @@ _BATCH_FACTOR = 8
 _PAID_ONCE = 0.3
 # Each plan takes about as long as the estimate did.
 _MOST_PLANS = 2
-_CHECK_ACCURACY = "check the accuracy with run --layer-errors"
+_CHECK_ACCURACY = "check the accuracy with `run --layer-errors`"
 
 
 @dataclass(frozen=True)
@@ -68,19 +69,14 @@ class ModelChanges:
         machine = describe(self.program.recorder.spec)
         engine, bits = machine.matrix or machine.vector, self._product_bits()
         half: DType | None = next(filter(engine.supports, (float16, bfloat16)), None)
-        is_quantised = self.program.settings.precision not in (
-            "native",
-            "float32",
-            "float16",
-            "bfloat16",
-        )
-        if bits is None or bits > 16:
-            if half and self.program.settings.precision in ("native", "float32"):
-                yield _precision_trial(f"Running in {half}", half.name)
-                return
-        if bits is None or bits < 16 or is_quantised:
+        precision = self.program.settings.precision
+        if precision in SCHEMES or (bits and bits < 16):
             return
-        if engine.supports(int8):
+        if half and bits != 16 and precision in ("native", "float32"):
+            yield _precision_trial(f"Running in {half}", half.name)
+        elif not bits:
+            return
+        elif engine.supports(int8):
             yield _precision_trial("Quantising to 8-bit integers", "int8")
         elif found.share("weights") >= _PAID_ONCE:
             yield _precision_trial("Storing the weights in 8 bits", "w8a16")

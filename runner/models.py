@@ -33,7 +33,7 @@ from xpusim.sim.trace import Note, Trace
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from xpusim.reports.overview import Diagnosis
+    from xpusim.reports.overview_waits import Diagnosis
     from xpusim.reports.schema_overview import ChangeReport
 
 _REMEMBERED = 8

@@ -30,4 +30,12 @@ def estimate_llm(
     deployment = deployment_of(model, device, given, options.get("overrides") or {})
     require_few_steps(deployment, workload)
     report = summarize(deployment, workload)
-    return report.model_copy(update={"budgets": limits.check(report)})
+    report.budgets = limits.check(report)
+    figures = report.model_copy()
+
+    def overview() -> object:
+        from xpusim.runner.serving_changes import priced_overview
+
+        return priced_overview(figures, deployment, workload)
+
+    return report.defer(overview=overview)

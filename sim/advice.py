@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from xpusim.configs.units import format_size
 from xpusim.memory.dtypes import float32, int8
 from xpusim.memory.space import round_up
 from xpusim.sim.costs import estimate_cost
 from xpusim.sim.machine import Machine
-from xpusim.sim.pricing import PlacedTask
+from xpusim.sim.pricing import PlacedTask, per_operand
+from xpusim.sim.weights import weight_traffic
 from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Work
 
 ROOM_IN_L3 = "Make room in L3 for the scratch that spilled"
@@ -54,6 +56,35 @@ def advise(priced: PlacedTask, in_model: bool) -> list[Advice]:
             # There is no measurement of L3, of TF32, of unaligned tensor cores or of their layouts.
             advice.append(Advice(text, saved, measured=False))
     return advice
+
+
+def advise_on_weights(priced: PlacedTask, flags: tuple[bool, ...]) -> Advice | None:
+    """For a model's product that waits on its weights. `flags` marks the views that are those."""
+    machine, work, cost = priced.machine, priced.task.work, priced.cost
+    if not isinstance(work, Gemm | Convolution) or cost.bound_by != machine.main:
+        return None
+    weights, stored = weight_traffic(priced, flags), getattr(work, "stored_b", work.dtype)
+    if (
+        weights.share < 0.5
+        or stored.bits <= 8
+        or not (machine.matrix or machine.vector).supports(int8)
+    ):
+        return None
+    sizes = per_operand(priced.task, (view.dtype.itemsize for view in priced.task.views))
+    operands = tuple(
+        each._replace(nbytes=each.nbytes // size) if each.operand in (work.a, work.b) else each
+        for each, size in zip(priced.operands, sizes, strict=True)
+    )
+    narrow = replace(work, dtype=int8, tf32=False)
+    if isinstance(narrow, Gemm):
+        narrow = replace(narrow, trans_a=False, trans_b=True, b_dtype=None)
+    before = estimate_cost(machine, work, priced.operands).seconds
+    saved = before - estimate_cost(machine, narrow, operands).seconds
+    text = (
+        f"It waits on {format_size(weights.nbytes)} of weights from main memory. Quantise them to "
+        "8 bits (--precision int8)"
+    )
+    return Advice(text, saved, measured=False) if saved > _WORTH_SAYING * before else None
 
 
 def _for_tensor_cores(

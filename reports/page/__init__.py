@@ -15,6 +15,8 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports import energy, wording, wording_pytorch, wording_system
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
+from xpusim.reports.overview import overview_of
+from xpusim.reports.overview_wording import change_parts
 from xpusim.reports.page import charts, findings, hierarchy, roofline, sources, terms
 from xpusim.reports.schema import ReportData
 
@@ -71,6 +73,7 @@ def templates() -> Environment:
         breakable=_breakable,
         file_name=lambda path: re.split(r"[/\\]", path)[-1],
     )
+    environment.globals.update(overview_of=overview_of, change_parts=change_parts, wording=wording)
     environment.globals.update(term=terms.term, glossary_data=terms.glossary_data)
     return environment
 
