@@ -5,6 +5,7 @@ from typing import Literal
 from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.reports.quantities import Amount, Count, Difference
 from xpusim.reports.schema import BudgetReport
+from xpusim.reports.schema_overview import OverviewReport
 from xpusim.sim.trust import Basis
 
 SCHEMA_VERSION = 1
@@ -120,6 +121,7 @@ class ServingData(DeferredRecord):
 
     schema_version: int = SCHEMA_VERSION
     kind: Literal["llm"] = "llm"
+    overview: OverviewReport | None = None
     model: ServedModel
     device: str
     system: str | None = None

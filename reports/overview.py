@@ -1,0 +1,156 @@
+"""The sentences that open a report: any bug, what bounds the job, and what would help most."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import PurePath
+
+from xpusim.configs.units import format_size
+from xpusim.reports import overview_wording as words
+from xpusim.reports.console import format_us
+from xpusim.reports.overview_causes import costliest
+from xpusim.reports.overview_waits import (
+    Diagnosis,
+    Scope,
+    busy_us,
+    grouped,
+    launch_count,
+    of_kind,
+    on_busiest_card,
+    waits_of,
+)
+from xpusim.reports.schema import LaunchReport, ReportData
+from xpusim.reports.schema_overview import ChangeReport, OverviewReport
+from xpusim.reports.wording import unprefixed
+from xpusim.sim.weights import WeightTraffic
+
+Pricer = Callable[[Diagnosis], Iterable[ChangeReport]]
+
+
+def overview_of(report: ReportData) -> OverviewReport:
+    """A report that an earlier release stored has none, and gets what its own figures can tell."""
+    if report.overview:
+        return report.overview
+    held = {each.name: each.weight_bytes for each in report.model.layers} if report.model else {}
+    rows = [(each, _weights_of_layer(each, held)) for each in report.launches]
+    scope = Scope(rows, report.latency_us)
+    return describe_overview(report, scope, _advised)
+
+
+def describe_overview(report: ReportData, scope: Scope, pricer: Pricer) -> OverviewReport:
+    sentences = list(_faults(report))
+    if not (scope.rows and scope.latency_us):
+        return OverviewReport(sentences=sentences or [_nothing_ran(report)])
+    groups = on_busiest_card(grouped(scope.rows))
+    found = Diagnosis(scope, groups, waits := waits_of(groups, scope.latency_us))
+    if sentences:  # the mended program's launches may be other ones
+        return OverviewReport(sentences=[*sentences, _division(report, found)], waits_us=waits)
+    changes = words.best([*pricer(found), *_bounded(found)])
+    sentences = [_division(report, found), costliest(report, found)]
+    if not changes:
+        sentences.append(_nothing_helps(found))
+    return OverviewReport(sentences=sentences, waits_us=waits, changes=changes)
+
+
+def advice_wording(text: str, launches: Iterable[LaunchReport]) -> str:
+    """A launch's advice, which is an order, with the launches that it is for."""
+    names = list(dict.fromkeys(each.operator or each.name for each in launches))
+    named = words.listed(names if len(names) <= 2 else [names[0], f"{len(names) - 1} others"])
+    return f"In {named}: {text[:1].lower() if text[1:2].islower() else text[:1]}{text[1:]}."
+
+
+def _advised(found: Diagnosis) -> Iterator[ChangeReport]:
+    """Other launches, or the host, may hide some of what a launch saves."""
+    savings, owners = defaultdict[str, float](float), defaultdict[str, list[LaunchReport]](list)
+    for each in found.groups:
+        for advice in each.launch.advice:
+            savings[advice.text] += advice.saves_us * len(each.spans)
+            owners[advice.text].append(each.launch)
+    for text, us in savings.items():
+        yield found.change("launch", advice_wording(text, owners[text]), us, priced_by="bound")
+
+
+def _bounded(found: Diagnosis) -> Iterator[ChangeReport]:
+    """Overlapping two things saves no more than either one takes alone."""
+    for kind, what in (("links", "the communication"), ("copies", "the copies")):
+        if exposed := found.waits.get(kind):
+            own = of_kind(found.groups, kind)
+            alone = busy_us([*own, *of_kind(found.groups, None)]) - (total := busy_us(own))
+            text = f"Overlapping {what} with computing, on another stream,"
+            if exposed < (1 - words.WORTH_SAYING) * total:
+                text = f"Hiding the rest of {what} behind computing, by starting sooner,"
+            yield found.change(f"overlap_{kind}", text, min(exposed, alone), priced_by="bound")
+
+
+def _weights_of_layer(launch: LaunchReport, held: Mapping[str, int]) -> WeightTraffic | None:
+    if launch.layer not in held or "gm" not in launch.traffic:
+        return None
+    moved = launch.traffic["gm"]
+    nbytes = min(held[launch.layer], moved.read_bytes)
+    return WeightTraffic(nbytes, nbytes / (moved.traffic_bytes or 1))
+
+
+def _faults(report: ReportData) -> Iterator[str]:
+    if errors := report.errors:
+        first = errors[0]
+        place = f" at {_file_and_line(first.location)}" if first.location else ""
+        place = place or f" in {first.operator}" * bool(first.operator)
+        bug = f"{first.kind}{place}"
+        yield (
+            f"This run has a bug: {bug}."
+            if len(errors) == 1
+            else f"This run has {len(errors):,} errors, and the first is {bug}."
+        )
+        it = "it" if len(errors) == 1 else "them"
+        if report.stopped_by:
+            yield f"The run stopped early, so fix {it} before you look at the time."
+        else:
+            yield f"Fix {it} first, as the results cannot be trusted; the details are below."
+    elif shortage := report.shortage:
+        level = "L3" if unprefixed(shortage.level) == "l3" else "main memory"
+        level = f"the host's {level}" if shortage.level.startswith("host_") else level
+        yield (
+            f"The run stopped for lack of memory: '{shortage.buffer}' asked for "
+            f"{format_size(shortage.nbytes)}, and there was no room in the "
+            f"{format_size(shortage.capacity_bytes)} of {level}."
+        )
+    elif report.stopped_by:
+        is_full = report.pytorch and report.pytorch.memory.out_of_memory_errors
+        cause = "for lack of memory" if is_full else "early, with an error"
+        yield f"The run stopped {cause}; the details are below."
+
+
+def _file_and_line(location: str) -> str:
+    return PurePath(location).name
+
+
+def _nothing_ran(report: ReportData) -> str:
+    if any(report.staging_us.values()):
+        return "Nothing was launched: the run only moved or prepared data, which is not timed."
+    return "Nothing was launched, so there is no time to explain."
+
+
+def _division(report: ReportData, found: Diagnosis) -> str:
+    scope, count = found.scope, launch_count(of_kind(found.groups, None))
+    whole = f"the {format_us(scope.latency_us)}"
+    if report.stopped_by:
+        whole += " up to that point"
+    elif scope.step:
+        whole = f"{scope.step}'s {format_us(scope.latency_us)}"
+    phrases = {"launches": f"starting {count:,} launches" if count > 1 else "starting the launch"}
+    if len({launch.card for launch, _ in scope.rows}) > 1:
+        whole += " on the busiest card"
+        phrases["host"] = "waiting for the host or for another card"
+    return words.division(whole, found.waits, phrases)
+
+
+def _nothing_helps(found: Diagnosis) -> str:
+    if found.share("launches", "host") > 0.5:
+        return (
+            "No change that xpusim can price would help much; the device needs more work in each "
+            "launch to be kept busy."
+        )
+    text = f"No change that xpusim can price would save as much as {words.WORTH_SAYING:.0%}"
+    least = sum(each.launch.roofline_us * len(each.spans) for each in of_kind(found.groups, None))
+    if 0 < least < found.scope.latency_us:
+        return f"{text}; at the device's peak rates, the same work would take {format_us(least)}."
+    return f"{text}."
