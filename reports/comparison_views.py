@@ -56,7 +56,9 @@ def as_markdown(comparison: Comparison) -> str:
     parts = [" ".join([f"**{each}**" for each in opening[:1]] + opening[1:])]
     sides = zip("AB", comparison.sides, strict=True)
     parts.append(
-        "\n".join(f"- {letter}: {_text(side.title)}\n  - {side.range}" for letter, side in sides)
+        "\n".join(
+            f"- {letter}: {_text(side.title)}\n  - {_text(side.range)}" for letter, side in sides
+        )
     )
     parts.append(_table(["What differs", "A", "B"], comparison.differences))
     parts.append(_remarks(comparison))

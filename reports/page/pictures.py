@@ -9,7 +9,16 @@ from xpusim.configs.units import DURATION, format_size
 
 # Those of page.css, and `idle` for what is empty.
 Colour: TypeAlias = Literal[
-    "compute", "memory", "communication", "latency", "scratch", "tensor", "warn", "bad", "idle"
+    "compute",
+    "memory",
+    "communication",
+    "latency",
+    "scratch",
+    "tensor",
+    "warn",
+    "bad",
+    "text",
+    "idle",
 ]
 Point: TypeAlias = tuple[float, float]
 _MOST_TICKS = 6

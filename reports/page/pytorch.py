@@ -15,7 +15,8 @@ from xpusim.reports.schema_pytorch import MemoryCurve, StepReport, TorchMemoryRe
 from xpusim.reports.wording_pytorch import peak_title, role
 from xpusim.reports.wording_system import is_communication
 
-_PHASES: dict[str, Colour] = {"forward": "compute", "backward": "tensor", "optimizer": "scratch"}
+# As on the timeline.
+_PHASES: dict[str, Colour] = {"forward": "scratch", "backward": "tensor", "optimizer": "text"}
 # From the bottom of the plot up: what stays through a step, then what comes and goes.
 _ROLES: dict[str, Colour] = {
     "weights": "compute",

@@ -1,6 +1,5 @@
 """The Pareto fronts, and the page in Chromium."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -30,35 +29,18 @@ def test_a_front_is_the_points_that_nothing_beats(points):
     assert found == sorted(unbeaten(points))
 
 
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    if not (program := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH")
-    with api.sync_playwright() as playwright:
-        flags = ["--disable-background-networking"]
-        with playwright.chromium.launch(executable_path=program, args=flags) as launched:
-            yield launched
-
-
 @pytest.fixture
-def opened(browser, sweep, tmp_path):
-    """A sweep's rows and its page, which must log nothing and fetch nothing."""
-    page, noise = browser.new_page(viewport={"width": 800, "height": 600}), []
-    page.on("console", lambda message: noise.append(message.text))
-    page.on("pageerror", lambda error: noise.append(error))
-    page.on("request", lambda request: noise.append(request.url))
-    address = (tmp_path / "page.html").as_uri()
+def opened(visit, sweep):
+    """A sweep's rows and its page, in a narrow window."""
 
     def load(*arguments):
-        rows = sweep(*arguments, "--html", "page.html").rows
-        page.goto(address)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 800
+        rows = sweep(*arguments, "--html", "sweep.html").rows
+        page = visit(Path("sweep.html").read_text("utf-8"))
+        page.set_viewport_size({"width": 800, "height": 600})
+        page.wait_for_function("() => document.documentElement.scrollWidth <= 800")
         return rows, page
 
-    yield load
-    page.close()
-    assert noise == [address]
+    return load
 
 
 def test_the_drawn_front_is_the_brute_force_one_and_names_stay_text(opened):
@@ -77,10 +59,48 @@ def test_the_drawn_front_is_the_brute_force_one_and_names_stay_text(opened):
     assert {"100 us", "1 ms"} <= set(ticks)
     assert name in page.locator(".legendtext").all_text_contents()
     assert name in page.locator("#table td").all_inner_texts()
-    assert not page.locator("b").count()
+    assert not page.locator("main b").count()
 
 
 def test_a_sweep_where_nothing_fits_says_so(opened):
     _, page = opened("softmax", "--shape", "x=4096x4096", "-d", "t4", "--set", "gm.size=1MiB")
     assert "1 does-not-fit. There is nothing to draw." in page.inner_text("header")
     assert "Out of memory" in page.inner_text("dl")
+
+
+def test_the_table_sorts_filters_and_marks_the_best_and_a_zoom_can_be_reset(opened):
+    rows, page = opened(MODEL, "-d", "t4", "-d", "kunlun-r200", "--vary", "batch=1,16,4")
+
+    def shown(selector="tr:visible"):
+        lines = page.locator(f"#table tbody {selector}").all_inner_texts()
+        return [tuple(line.split("\t")[:2]) for line in lines]
+
+    def by(key):
+        return [(r["device"], r["batch"]) for r in sorted(rows, key=lambda r: float(r[key]))]
+
+    assert shown("tr.best") == by("throughput_per_s")[-1:]
+    assert "Over best is how much longer" in page.inner_text("#meanings")
+    page.get_by_role("button", name="Latency").press("Enter")
+    assert shown() == by("latency_us")  # though some are in us, and some in ms
+    page.keyboard.press("Space")
+    assert shown() == by("latency_us")[::-1]
+    page.get_by_role("button", name="Over best").click()
+    assert shown() == by("throughput_per_s")[::-1]
+    page.fill("#filter", "T4 batch=1")
+    assert (shown(), page.inner_text("#shown")) == ([("t4", "1")], "1 of 6 shown")
+    note = page.locator("#table tbody tr:visible a").get_attribute("href")
+    assert "slower path" in page.inner_text(note)
+
+    plot, reset = page.locator("div.plot").first, page.locator("button.reset").first
+    plot.scroll_into_view_if_needed()
+    span = "plot => [...plot._fullLayout.xaxis.range]"
+    box = plot.bounding_box()
+    page.mouse.move(box["x"] + 200, box["y"] + 60)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 300, box["y"] + 160, steps=3)
+    whole = plot.evaluate(span)
+    page.mouse.up()
+    page.wait_for_selector('button.reset[aria-disabled="false"]')
+    assert plot.evaluate(span) != pytest.approx(whole)
+    reset.press("Enter")
+    assert plot.evaluate(span) == pytest.approx(whole, rel=1e-3)
