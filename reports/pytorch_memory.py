@@ -80,7 +80,7 @@ def memory_curve(trace: Trace, timeline: Timeline, steps: Sequence[Step]) -> Mem
     """The host allocates ahead of the card, so a tensor counts from the launch after it."""
     fullest = list(_fullest_before_launches(trace))
     totals = [sum(split.values()) for split in fullest]
-    if not (timeline.launches and max(totals)):
+    if not timeline.launches or not any(totals):
         return None
     peak_at = min(totals.index(max(totals)), len(timeline.launches) - 1)
     number, own, start, end = _stretch_of(peak_at, timeline, steps)

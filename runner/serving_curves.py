@@ -15,7 +15,10 @@ _MOST_PROMPT_STEPS = 10_000
 
 def spreads(served: Served) -> dict[str, list[float]]:
     return {
-        name: list(map(microseconds, np.percentile(waits, range(101), method="inverted_cdf")))
+        name: [
+            microseconds(float(each))
+            for each in np.percentile(waits, range(101), method="inverted_cdf")
+        ]
         for name, waits in served.waits._asdict().items()
         if waits.size
     }

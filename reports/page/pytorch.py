@@ -86,7 +86,9 @@ def _time_parts(step: StepReport) -> list[Part]:
         ("idle after hidden waits", after_waits, "warn", "hidden wait"),
         ("idle for the host", idle - after_waits, "idle", "host"),
     ]
-    return [Part(name, us, format_us(us), *rest) for name, us, *rest in times if us > 1e-4]
+    return [
+        Part(name, us, format_us(us), colour, term) for name, us, colour, term in times if us > 1e-4
+    ]
 
 
 def _modules(report: ReportData, step: StepReport) -> list[Bar]:

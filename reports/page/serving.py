@@ -58,7 +58,9 @@ def memory(report: ServingData) -> Split:
         ("KV cache free", card.cache_bytes - cache, "idle", "KV cache"),
         ("not given to the server", card.capacity_bytes - card.usable_bytes, "latency", ""),
     ]
-    parts = [Part(name, n, format_size(n), *rest) for name, n, *rest in sizes if n > 0]
+    parts = [
+        Part(name, n, format_size(n), colour, term) for name, n, colour, term in sizes if n > 0
+    ]
     share = card.weight_bytes / (card.capacity_bytes or 1)
     sentence = f"The weights take {share:.0%} of a card's {format_size(card.capacity_bytes)}. "
     if not report.fits:

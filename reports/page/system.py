@@ -52,7 +52,9 @@ def _card_parts(card: CardReport, latency: float) -> list[Part]:
         ("communication not hidden", card.exposed_us, "communication", "exposed"),
         ("nothing runs", latency - card.compute_us - card.exposed_us, "idle", ""),
     ]
-    return [Part(name, us, format_us(us), *rest) for name, us, *rest in times if us > 1e-4]
+    return [
+        Part(name, us, format_us(us), colour, term) for name, us, colour, term in times if us > 1e-4
+    ]
 
 
 def _cards_sentence(report: ReportData, system: SystemReport) -> str:

@@ -1,4 +1,4 @@
-"""The pictures of a training step, of several cards and of serving, and the questions they answer."""
+"""The pictures of a training step, of several cards and of serving, and what they answer."""
 
 import json
 from pathlib import Path
@@ -107,7 +107,7 @@ def test_the_bottleneck_of_communication(elements, lag, words):
 
 def test_the_cards_page_shows_who_waits_and_the_costliest_collective(browse):
     report = two_cards(2**26, lag=4)
-    tab, (early, late) = browse(report.to_html()), report.system.simulated
+    tab, (early, late) = browse(report.show("system").html), report.system.simulated
     assert tab.texts("#system .ranked > :nth-child(3n + 1)") == [
         "card 0",
         "card 0, waiting",

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from sample_reports import ALEXNET
 
 from xpusim import runner
 from xpusim.studies.sweep import columns, wording
@@ -97,7 +98,7 @@ def test_it_opens_with_the_best_point_and_says_what_is_fixed_and_what_is_not_ali
 
 
 def test_like_precisions_go_unremarked_and_a_batch_that_was_not_given_is_stated(sweep):
-    out = sweep(MODEL, "-d", "t4", "-d", "l4", "--precision", "float16").out
+    out = sweep(ALEXNET, "-d", "t4", "-d", "l4", "--precision", "float16").out
     assert "differ in precision" not in out
     assert "Fixed for every point: precision=float16, batch=1." in out
 
