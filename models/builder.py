@@ -49,6 +49,8 @@ class Builder:
         self.nodes: list[Node] = []
         self.notes: list[str] = []
         self.layer = ""
+        # The operator that the model's file gives for each layer.
+        self.written_as: dict[str, str] = {}
         # Whether the graph holds only for the values that its inputs now have.
         self.has_read_inputs = False
         # Whether it rests on samples of the weights, which will not do for a run.

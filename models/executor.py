@@ -46,9 +46,10 @@ class Execution:
         recordings: Sequence[Recording],
         *,
         only_replays: bool = False,
+        written_as: Mapping[str, str] | None = None,
     ) -> None:
         self._ctx, self._file, self._recorder = ctx, file, recorder
-        self.graph, self._recordings = graph, recordings
+        self.graph, self._recordings, self._written_as = graph, recordings, written_as or {}
         self._replays = only_replays or all(each.repeatable for each in recordings)
         self.tensors: dict[Value, Tensor] = {}
         # The value that each buffer was first made for.
@@ -72,7 +73,8 @@ class Execution:
         ctx, graph, log = self._ctx, self.graph, self._ctx.device.log
         held = self._upload(arrays)
         weights = {value: number for value, number in held.items() if value not in graph.inputs}
-        log.record(ModelStart(ctx.memory.context, strategy, inputs, batch, (*weights.values(),)))
+        context, numbers = ctx.memory.context, tuple(weights.values())
+        log.record(ModelStart(context, strategy, inputs, batch, numbers, self._written_as))
         policy = PlannedL3(ctx.device.gm, ctx.memory.l3, offsets or {})
         if offsets is not None:
             ctx.memory.allocator = policy

@@ -73,6 +73,7 @@ class Program:
         for each in own.values():
             each.source = each.cached = None
         self.notes, self.depends_on_values = builder.notes, builder.has_read_inputs
+        self._written_as = builder.written_as
         self.lowered = Graph(list(own.values()), [], outputs).with_nodes(builder.nodes)
         if settings.precision in quantising.SCHEMES:
             floats = quantising.float_type(self.lowered, recorder.spec)
@@ -99,7 +100,13 @@ class Program:
             return self._passes.savings(self.settings.skipped)
 
     def execution(self, ctx: Context) -> Execution:
-        return Execution(ctx, self.graph, self.name, self.recorder, self.recordings)
+        return self._execution(ctx, self.recordings)
+
+    def _execution(
+        self, ctx: Context, recordings: list[Recording], *, only_replays: bool = False
+    ) -> Execution:
+        parts = ctx, self.graph, self.name, self.recorder, recordings
+        return Execution(*parts, only_replays=only_replays, written_as=self._written_as)
 
     def reference(self) -> Execution:
         """A run of the unfused graph at full precision."""
@@ -123,7 +130,7 @@ class Program:
     def _record_trace(self) -> None:
         ctx = self.recorder.context(values=False)
         recordings = [_memory_alone(e) if e.requests is None else e for e in self.recordings]
-        run = Execution(ctx, self.graph, self.name, self.recorder, recordings, only_replays=True)
+        run = self._execution(ctx, recordings, only_replays=True)
         for _ in run.steps({}, self.inputs, self.batch, self.settings.l3_plan):
             pass
         outputs = run.outputs()

@@ -129,6 +129,8 @@ def _layers(
         if node.operator and node.operator not in layer.operators:
             layer.operators.append(node.operator)
         layer.fused += [name for name in node.fused if name not in layer.fused]
+        written = demand.model.written_as
+        layer.written_as |= {n: written[n] for n in (node.name, *node.fused) if n in written}
         layer.weight_bytes += sum(unclaimed.pop(buffer, 0) for buffer in node.weights)
         layer.activation_bytes = max(layer.activation_bytes, usage.activations)
         layer.scratch_bytes = max(layer.scratch_bytes, usage.scratch)

@@ -9,6 +9,7 @@ from xpusim.reports.schema_findings import FindingReport
 from xpusim.reports.schema_kernel import KernelReport, SpanReport
 from xpusim.reports.schema_pytorch import TorchReport
 from xpusim.reports.schema_system import SystemReport
+from xpusim.sim.trace import MemoryRole
 from xpusim.sim.trust import Basis
 
 SCHEMA_VERSION = 1
@@ -106,7 +107,11 @@ class LaunchReport(DeferredRecord):
 
 
 class BufferReport(Record):
-    """An allocation, `offset` bytes into its level. `guard` indexes the report's `guards`."""
+    """An allocation, `offset` bytes into its level. `guard` indexes the report's `guards`.
+
+    `written_by` and `read_by` index the report's `launches`. The buffers that are `at_peak` are
+    those that make up their level's `peak_bytes`.
+    """
 
     name: str
     level: str
@@ -116,6 +121,11 @@ class BufferReport(Record):
     end_us: Amount
     guard: Count | None = None
     spilled: bool = False
+    # Known in a model and in a PyTorch program.
+    role: MemoryRole | Literal["inputs"] | None = None
+    written_by: list[Count] = []
+    read_by: list[Count] = []
+    at_peak: bool = False
 
 
 class GuardReport(Record):
@@ -204,6 +214,8 @@ class LayerReport(Record):
     name: str
     operators: list[str] = []
     fused: list[str] = []
+    # The operator that the model's file gives for this node, and for each that is fused into it.
+    written_as: dict[str, str] = {}
     start_us: Amount
     end_us: Amount
     duration_us: Amount

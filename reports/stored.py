@@ -98,5 +98,7 @@ def _loose_ends(report: Report) -> Iterator[str]:
             yield f"buffers.{index}.level: memory has no level '{buffer.level}'"
         if buffer.guard is not None and buffer.guard >= len(report.guards):
             yield f"buffers.{index}.guard: there is no such guard"
+        if max(buffer.written_by + buffer.read_by, default=-1) >= len(report.launches):
+            yield f"buffers.{index}: it names a launch that the report lacks"
         if not buffer.nbytes or buffer.end_us < buffer.start_us:
             yield f"buffers.{index}: it is empty, or ends before it starts"

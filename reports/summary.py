@@ -83,7 +83,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
     memory, operations = _totals(trace, timeline)
     energy = run_energy(trace, timeline)
     rows = LaunchRows(shown, timeline, energy)
-    buffers = cache(partial(describe_buffers, shown, timeline))
+    buffers = cache(partial(describe_buffers, shown, timeline, trace))
     findings = describe_findings(trace.findings, timeline)
     report = Report(
         target=trace.target,

@@ -233,6 +233,8 @@ class ModelStart:
     inputs: Mapping[str, TensorInfo]
     batch: int | None
     weights: tuple[int, ...]
+    # The operator that the model's file gives for each node.
+    written_as: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

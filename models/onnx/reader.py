@@ -122,6 +122,7 @@ class OnnxFile:
         for index in running_order(nodes, own if len(scope.maps) == 1 else scope):
             node = nodes[index]
             builder.layer = layer = _unique(node_name(node, index), uses)
+            builder.written_as[layer] = node.op_type
             inputs = [(own.get(name) or scope[name]) if name else None for name in node.input]
             with at_node(layer, node.op_type, inputs):
                 results = self._lower_node(builder, node, inputs, scope, uses)

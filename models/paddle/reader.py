@@ -62,6 +62,7 @@ class PaddleFile:
     def _run(self, builder: Builder, steps: list[Operation], values: dict[int, Argument]) -> None:
         for step in (each for each in steps if each.op != PARAMETER):
             builder.layer = step.layer
+            builder.written_as[step.layer] = step.written
             node = self._node(step, values)
             node.bodies = [self._body(builder, block, values) for block in step.blocks]
             with at_node(step.layer, step.written, flatten(node.inputs)):

@@ -1,7 +1,8 @@
 """A report, or a comparison, as one page that needs no network."""
 
+import heapq
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from html import escape
@@ -15,8 +16,8 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports import energy, wording, wording_pytorch, wording_system
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
-from xpusim.reports.page import charts, findings, hierarchy, roofline, sources, terms
-from xpusim.reports.schema import ReportData
+from xpusim.reports.page import charts, findings, hierarchy, memory_map, roofline, sources, terms
+from xpusim.reports.schema import LaunchReport, LayerReport, ReportData
 
 VIEWS = (
     "summary",
@@ -33,6 +34,7 @@ VIEWS = (
 )
 _MAX_REMARKS = 20
 _MAX_BLOCKS = 100
+_MAX_SLOWEST = 3
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ def templates() -> Environment:
         watts=energy.format_watts,
         rate=BANDWIDTH.format,
         count=format_count,
+        unprefixed=wording.unprefixed,
         kind=wording.bound_kind,
         budget=budget_text,
         breakable=_breakable,
@@ -80,10 +83,17 @@ def _breakable(name: str) -> Markup:
     return Markup("/<wbr>").join(name.split("/"))
 
 
+def _slowest(report: ReportData) -> list[tuple[int, LayerReport | LaunchReport]]:
+    """With their numbers. A model's are its layers, which its table also leads with."""
+    rows: Iterable[tuple[int, LayerReport | LaunchReport]] = (
+        enumerate(report.model.layers) if report.model else charts.distinct_launches(report)
+    )
+    return heapq.nlargest(_MAX_SLOWEST, rows, key=lambda row: row[1].duration_us)
+
+
 def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
     for name in set(views) - set(VIEWS):
         raise InvalidArgument(f"There is no view '{name}'. {suggest(name, VIEWS)}")
-    indexed = charts.distinct_launches(report)
     assumed = wording_pytorch.remarks(report.pytorch) if report.pytorch else ()
     kernels = sources.kernels(report)
     shortage = report.shortage if not views or "memory" in views else None
@@ -105,7 +115,9 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
             views=shown,
             whole=not views,
             basis=wording.basis(report),
-            costliest=sorted(indexed, key=lambda each: -each[1].duration_us)[:3],
+            slowest=_slowest(report),
+            levels=memory_map.shown_levels(report),
+            fullest_card=memory_map.fullest_card(report),
             remarks=[*assumed, *wording.remarks(report, _MAX_REMARKS)],
             torch_wording=wording_pytorch,
             energy_wording=energy,
@@ -115,7 +127,8 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
             kernels=kernels,
             shortage_title=shortage and wording.shortage_title(shortage),
             shortage_blocks=shortage and shortage.largest_blocks(_MAX_BLOCKS),
-            roofline=roofline.layout(report),
+            roofline=roofline.layout(report) if "roofline" in shown else None,
+            most_points=roofline.MAX_POINTS,
             hierarchy=hierarchy.rows(report),
             limits=hierarchy.bounds(report),
             data=charts.data(report, shown),

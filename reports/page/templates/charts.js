@@ -1,104 +1,159 @@
-// The timeline and the memory maps: boxes on canvases that share one zoomable axis of time.
-const view = { from: 0, to: data.latency || 1 };
-const charts = [];
-const tip = document.getElementById("tip");
-const LEFT = 150, RIGHT = 6, AXIS = 22, LANE = 20;
+// Boxes on canvases that share one zoomable axis of time: the timeline and the memory maps.
+const LANE = 20;
 
-function setView(from, to) {
-  const whole = data.latency || 1;
-  const span = Math.min(whole, Math.max(to - from, whole * 1e-7, 1e-3));
-  view.from = Math.min(Math.max(0, from), whole - span);
-  view.to = view.from + span;
-  drawAll();
-}
+const timeAxis = {
+  from: 0,
+  to: data.latency || 1,
+  charts: [],
 
-function zoom(factor, about = (view.from + view.to) / 2) {
-  setView(about - (about - view.from) * factor, about + (view.to - about) * factor);
-}
+  show(from, to) {
+    const whole = data.latency || 1;
+    const span = Math.min(whole, Math.max(to - from, whole * 1e-7, 1e-3));
+    this.from = clamp(from, 0, whole - span);
+    this.to = this.from + span;
+    this.draw();
+  },
 
-function drawAll(changed = charts) {
-  const style = getComputedStyle(document.documentElement);
-  const known = {};
-  const colour = (name) => (known[name] ??= style.getPropertyValue(`--${name}`));
-  for (const chart of changed) chart.draw(colour);
-}
+  zoom(factor, about = (this.from + this.to) / 2) {
+    this.show(about - (about - this.from) * factor, about + (this.to - about) * factor);
+  },
 
-// A box is { start, end, top, bottom, colour, label, fullLabel, inset, tip(), launch, bracket }.
+  pan(share) {
+    const shift = share * (this.to - this.from);
+    this.show(this.from + shift, this.to + shift);
+  },
+
+  // Moves along, without zooming, if the thing is out of sight.
+  reveal(thing) {
+    if (!thing || (thing.end >= this.from && thing.start <= this.to)) return this.draw();
+    this.pan((thing.start - this.from) / (this.to - this.from) - 0.4);
+  },
+
+  draw(charts = this.charts) {
+    const style = getComputedStyle(document.documentElement), known = {};
+    const colour = (name) => (known[name] ??= style.getPropertyValue(`--${name}`));
+    for (const chart of charts) chart.draw(colour);
+  },
+};
+
+// A box is { start, end, top, bottom, colour, label, tip(), thing }, where `thing` is what a click
+// selects. It may have a `fullLabel`, an `inset` for its label, a `leastWidth`, and a `shape`:
+// "bracket", "moment", or "slice" for one that is seen only while it is marked.
+// A label is { y, name, group }, and `stops` are the things that the arrow keys go through.
 class Chart {
-  constructor(canvas, height, boxes, labels, arrows = []) {
-    Object.assign(this, { canvas, height, boxes, labels, arrows, drag: null });
-    canvas.addEventListener("pointerdown", (event) => {
-      if (event.button) return;
-      this.drag = [event.offsetX, event.offsetX];
-      canvas.setPointerCapture(event.pointerId);
-    });
+  static AXIS = 22;
+  static MOST_ARROWS = 300;
+  static MOST_OUTLINES = 400;
+
+  constructor(parent, { title, height, boxes, labels, stops, arrows = [] }) {
+    const canvas = element("canvas");
+    Object.assign(this, { canvas, height, boxes, stops, arrows, drag: null });
+    canvas.tabIndex = 0;
+    canvas.setAttribute("role", "application");
+    canvas.setAttribute("aria-label", `${title}. The arrow keys select, and + and - zoom.`);
+    canvas.style.height = `${height + Chart.AXIS}px`;
+    parent.append(element("div", "chart", element("div", "labels", ...labels.map(Chart.label)), canvas));
+
+    canvas.addEventListener("pointerdown", (event) => this.press(event));
     canvas.addEventListener("pointermove", (event) => this.move(event));
     canvas.addEventListener("pointerup", (event) => this.release(event));
-    canvas.addEventListener("pointercancel", () => { this.drag = null; drawAll(); });
-    canvas.addEventListener("pointerleave", () => { tip.hidden = true; });
-    canvas.addEventListener("wheel", (event) => {
-      if (!event.ctrlKey && !event.metaKey) return;
-      event.preventDefault();
-      zoom(Math.exp(Math.sign(event.deltaY) * 0.25), this.timeAt(event.offsetX));
-    }, { passive: false });
-    charts.push(this);
+    canvas.addEventListener("pointercancel", () => this.endDrag());
+    canvas.addEventListener("pointerleave", (event) => showTip(event));
+    canvas.addEventListener("keydown", (event) => this.key(event));
+    canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+    timeAxis.charts.push(this);
   }
 
-  x(time) { return LEFT + ((time - view.from) / (view.to - view.from)) * (this.width - LEFT - RIGHT); }
-  timeAt(x) { return view.from + ((x - LEFT) / (this.width - LEFT - RIGHT)) * (view.to - view.from); }
+  static label({ y, name, group = "" }) {
+    const made = element("div", "", element("span", "faint", group), element("span", "", name));
+    made.style.top = `${y - LANE / 2}px`;
+    if (typeof name === "string") made.lastChild.title = name;
+    return made;
+  }
+
+  x(time) {
+    return ((time - timeAxis.from) / (timeAxis.to - timeAxis.from)) * this.width;
+  }
+
+  timeAt(x) {
+    return timeAxis.from + (x / this.width) * (timeAxis.to - timeAxis.from);
+  }
+
+  // Its left edge and its width, kept near the canvas.
+  extent(box, leastWidth = box.leastWidth ?? 0) {
+    const left = Math.max(-2, this.x(box.start)), right = Math.min(this.width + 2, this.x(box.end));
+    return [Math.min(left, this.width - leastWidth), Math.max(leastWidth, right - left)];
+  }
+
+  isInView(box) {
+    return box.end >= timeAxis.from && box.start <= timeAxis.to;
+  }
 
   boxAt({ offsetX: x, offsetY: y }) {
-    const near = (slack) => this.boxes.findLast((box) =>
-      y >= box.top - slack && y <= box.bottom + slack && x >= this.x(box.start) - slack && x <= this.x(box.end) + slack);
-    return x < LEFT ? undefined : near(0) ?? near(2);
+    const near = (slack) => this.boxes.findLast((box) => {
+      if (box.shape === "slice" || y < box.top - slack || y > box.bottom + slack || !this.isInView(box)) return false;
+      const [left, width] = this.extent(box);
+      return x >= left - slack && x <= left + width + slack;
+    });
+    return near(0) ?? near(3);
+  }
+
+  press(event) {
+    if (event.button) return;
+    this.drag = [event.offsetX, event.offsetX];
+    this.canvas.setPointerCapture(event.pointerId);
   }
 
   move(event) {
-    if (this.drag) { this.drag[1] = event.offsetX; drawAll([this]); }
-    const box = !this.drag && this.boxAt(event);
-    tip.hidden = !box;
-    if (!box) return;
-    tip.textContent = box.tip();
-    tip.style.left = `${Math.max(0, Math.min(event.clientX + 12, innerWidth - tip.offsetWidth - 20))}px`;
-    tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
+    showTip(event, !this.drag && this.boxAt(event)?.tip());
+    if (!this.drag) return;
+    this.drag[1] = clamp(event.offsetX, 0, this.width);
+    timeAxis.draw([this]);
   }
 
   release(event) {
     if (!this.drag) return;
     const [from, to] = this.drag.sort((a, b) => a - b);
     this.drag = null;
-    if (to - from > 4) return setView(this.timeAt(Math.max(LEFT, from)), this.timeAt(Math.min(this.width - RIGHT, to)));
-    drawAll([this]);
-    tip.hidden = true;
-    const launch = this.boxAt(event)?.launch;
-    if (launch !== undefined) table.open(launch);
+    showTip(event);
+    if (to - from > 6) timeAxis.show(this.timeAt(from), this.timeAt(to));
+    else selection.set(this.boxAt(event)?.thing ?? null, this.canvas);
+  }
+
+  endDrag() {
+    this.drag = null;
+    timeAxis.draw([this]);
+  }
+
+  wheel(event) {
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    timeAxis.zoom(Math.exp(Math.sign(event.deltaY) * 0.25), this.timeAt(event.offsetX));
+  }
+
+  key(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const own = this.stops.indexOf(selection.thing);
+    const place = own < 0 ? this.stops.findIndex((thing) => selection.marked.has(thing)) : own;
+    const next = itemAfterKey(event.key, this.stops, place), factor = ZOOM_KEYS[event.key];
+    if (next) selection.step(next, this.canvas);
+    else if (factor) timeAxis.zoom(factor, selection.thing?.start);
+    else return;
+    event.preventDefault();
   }
 
   draw(colour) {
     const { canvas, height } = this, ratio = Math.max(2, devicePixelRatio);
-    const width = (this.width = canvas.clientWidth || 800);
-    Object.assign(canvas, { width: width * ratio, height: (height + AXIS) * ratio });
+    this.width = canvas.clientWidth || 800;
+    Object.assign(canvas, { width: this.width * ratio, height: (height + Chart.AXIS) * ratio });
     const pen = canvas.getContext("2d");
     pen.scale(ratio, ratio);
     Object.assign(pen, { font: "12px system-ui, sans-serif", textBaseline: "middle" });
-    for (const { y, name, group } of this.labels) {
-      Object.assign(pen, { fillStyle: colour("faint"), textAlign: "left" });
-      if (group) pen.fillText(group, 0, y);
-      Object.assign(pen, { fillStyle: colour("text"), textAlign: "right" });
-      pen.fillText(fitted(pen, name, LEFT - 14 - pen.measureText(group ?? "").width), LEFT - 8, y);
-    }
     this.drawAxis(pen, colour);
-    pen.beginPath();
-    pen.rect(LEFT, 0, width - LEFT - RIGHT, height);
-    pen.clip();
+    this.drawSelectedTime(pen, colour);
     this.drawBoxes(pen, colour);
     pen.strokeStyle = pen.fillStyle = colour("text");
-    const visible = this.arrows.filter(([from, to]) => to.start >= view.from && from.end <= view.to);
-    for (const [from, to] of visible.length <= 300 ? visible : []) {
-      const [x, y] = [this.x(to.start), (to.top + to.bottom) / 2];
-      pen.stroke(new Path2D(`M${this.x(from.end) - 3} ${(from.top + from.bottom) / 2}H${x - 3}V${y}h3`));
-      pen.fill(new Path2D(`M${x + 5} ${y}l-6 -4v8z`));
-    }
+    this.drawArrows(pen);
     if (this.drag) {
       pen.globalAlpha = 0.2;
       pen.fillRect(this.drag[0], 0, this.drag[1] - this.drag[0], height);
@@ -106,46 +161,106 @@ class Chart {
   }
 
   drawAxis(pen, colour) {
-    const rough = ((view.to - view.from) * 110) / Math.max(110, this.width - LEFT);
+    const rough = ((timeAxis.to - timeAxis.from) * 110) / Math.max(110, this.width);
     const power = 10 ** Math.floor(Math.log10(rough));
     const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
-    for (let tick = Math.ceil(view.from / step); tick * step <= view.to; tick++) {
+    for (let tick = Math.ceil(timeAxis.from / step); tick * step <= timeAxis.to; tick++) {
       const x = this.x(tick * step);
       pen.fillStyle = colour("rule");
       pen.fillRect(x, 0, 1, this.height + 4);
-      Object.assign(pen, { fillStyle: colour("faint"), textAlign: x > this.width - 36 ? "right" : "center" });
+      pen.fillStyle = colour("faint");
+      pen.textAlign = x < 30 ? "left" : x > this.width - 30 ? "right" : "center";
       pen.fillText(duration(tick * step, 9), x, this.height + 14);
     }
+    pen.textAlign = "left";
   }
 
+  // A band through every chart, for the time in which the selected launch or layer runs.
+  drawSelectedTime(pen, colour) {
+    const { thing } = selection;
+    if (thing?.time === undefined || !this.isInView(thing)) return;
+    const [left, width] = this.extent(thing, 3);
+    pen.fillStyle = colour("chosen");
+    pen.fillRect(left, 0, width, this.height + 4);
+  }
+
+  // Where some boxes are marked, the others are paler.
   drawBoxes(pen, colour) {
-    const reached = {};
-    pen.textAlign = "left";
+    const marked = [], others = [], moments = [];
     for (const box of this.boxes) {
-      if (box.end < view.from || box.start > view.to) continue;
-      const left = Math.max(LEFT - 2, this.x(box.start)), right = Math.min(this.width, this.x(box.end));
-      const width = right - left, height = box.bottom - box.top;
-      // Of many boxes of one colour that cover the same pixels, only the first is drawn.
-      const row = Math.round(box.top) * 1024 + Math.round(height), pixels = Math.floor(left) * 65536 + Math.floor(width);
-      if ((reached[box.colour] ??= new Map()).get(row) === pixels) continue;
-      reached[box.colour].set(row, pixels);
-      if (width > 36 && height >= 13 && !box.bracket) {
-        pen.fillStyle = colour("card"); // an edge, which shows where it lies on another
-        pen.fillRect(left - 1, box.top, 1, height);
-      }
-      pen.fillStyle = colour(box.colour);
-      if (box.bracket) {
-        pen.fillRect(left, box.bottom - 4, Math.max(1, width - 1), 1.5);
-        for (const x of [left, left + Math.max(0, width - 2.5)]) pen.fillRect(x, box.bottom - 4, 1.5, 4);
-      } else {
-        pen.fillRect(left, box.top, width > 4 ? width - 1 : Math.max(1, width), height > 5 ? height - 1 : height);
-      }
-      if (width > 36 && height >= 13) {
-        pen.fillStyle = colour(box.bracket ? "text" : "ink");
-        const inset = box.inset ?? 0, room = width - 9 - inset;
-        const roomy = box.fullLabel && pen.measureText(box.fullLabel).width <= room;
-        pen.fillText(roomy ? box.fullLabel : fitted(pen, box.label, room), left + 4 + inset, box.top + (box.bracket ? 7 : height / 2));
-      }
+      if (!this.isInView(box)) continue;
+      if (box.shape === "moment") moments.push(box);
+      else if (selection.marked.has(box.thing)) marked.push(box);
+      else if (box.shape !== "slice") others.push(box);
+    }
+    const ink = colour(marked.length ? "text" : "ink");
+    pen.globalAlpha = marked.length ? 0.35 : 1;
+    for (const box of this.distinct(others)) this.drawBox(pen, colour, box, ink);
+    pen.globalAlpha = 1;
+    const lit = this.distinct(marked);
+    for (const box of lit) this.drawBox(pen, colour, box, colour("ink"));
+    Object.assign(pen, { strokeStyle: colour("text"), lineWidth: 1.5 });
+    for (const box of lit.length <= Chart.MOST_OUTLINES ? lit : []) {
+      if (box.shape === "slice") continue;
+      const [left, width] = this.extent(box, box.leastWidth ?? 3);
+      pen.strokeRect(left, box.top, width - 1, Math.max(2, box.bottom - box.top - 1));
+    }
+    pen.lineWidth = 1;
+    for (const box of moments) this.drawMoment(pen, colour, box);
+  }
+
+  // Of many boxes of one colour that cover the same pixels, only the first is drawn.
+  distinct(boxes) {
+    const reached = {};
+    return boxes.filter((box) => {
+      const [left, width] = this.extent(box);
+      const row = Math.round(box.top) * 1024 + Math.round(box.bottom - box.top);
+      const pixels = Math.floor(left) * 65536 + Math.floor(width);
+      const rows = (reached[box.colour] ??= new Map());
+      return rows.get(row) !== pixels && rows.set(row, pixels);
+    });
+  }
+
+  drawBox(pen, colour, box, ink) {
+    const [left, width] = this.extent(box), height = box.bottom - box.top;
+    const isBracket = box.shape === "bracket", hasLabel = box.label && width > 30 && height >= 13;
+    if (hasLabel && !isBracket) {
+      pen.fillStyle = colour("card"); // an edge, which shows where it lies on another
+      pen.fillRect(left - 1, box.top, 1, height);
+    }
+    pen.fillStyle = colour(box.colour);
+    if (isBracket) {
+      pen.fillRect(left, box.bottom - 4, Math.max(1, width - 1), 1.5);
+      for (const x of [left, left + Math.max(0, width - 2.5)]) pen.fillRect(x, box.bottom - 4, 1.5, 4);
+    } else {
+      pen.fillRect(left, box.top, width > 4 ? width - 1 : Math.max(1, width), height > 5 ? height - 1 : height);
+    }
+    if (!hasLabel) return;
+    const inset = box.inset ?? 0, room = width - 7 - inset, alpha = pen.globalAlpha;
+    const roomy = box.fullLabel && pen.measureText(box.fullLabel).width <= room;
+    Object.assign(pen, { fillStyle: isBracket ? colour("text") : ink, globalAlpha: Math.max(alpha, 0.7) });
+    pen.fillText(roomy ? box.fullLabel : fitted(pen, box.label, room), left + 4 + inset, box.top + (isBracket ? 7 : height / 2));
+    pen.globalAlpha = alpha;
+  }
+
+  // A dashed line down the chart, from a flag that is the box.
+  drawMoment(pen, colour, box) {
+    const x = clamp(this.x(box.start), 1, this.width - 1), [left, width] = this.extent(box);
+    pen.setLineDash([4, 3]);
+    pen.stroke(new Path2D(`M${x} ${box.top}V${this.height + 4}`));
+    pen.setLineDash([]);
+    pen.fillStyle = colour("text");
+    pen.fillRect(left, box.top, width, box.bottom - box.top);
+    pen.fillStyle = colour("card");
+    pen.fillText(box.label, left + 5, (box.top + box.bottom) / 2 + 1, width - 10);
+  }
+
+  drawArrows(pen) {
+    const visible = this.arrows.filter(([from, to]) => to.start >= timeAxis.from && from.end <= timeAxis.to);
+    for (const [from, to] of visible.length <= Chart.MOST_ARROWS ? visible : []) {
+      const [x, y] = [this.x(to.start), (to.top + to.bottom) / 2];
+      pen.stroke(new Path2D(`M${this.x(from.end) - 3} ${(from.top + from.bottom) / 2}H${x - 3}V${y}h3`));
+      pen.fill(new Path2D(`M${x + 5} ${y}l-6 -4v8z`));
     }
   }
 }
@@ -159,70 +274,14 @@ function fitted(pen, label, width) {
   return /[./]/.test(label) ? `\u2026${label.slice(-kept).replace(/^\./, "")}` : `${label.slice(0, kept)}\u2026`;
 }
 
-function timeline(canvas) {
-  const boxes = [], labels = [], onStream = new Map();
-  let y = 0, previous = null;
-  for (const { group, name, launches: members = [], lanes = [], spans = [] } of data.tracks) {
-    if (previous && group !== previous) y += 8;
-    labels.push({ y: y + LANE / 2, name, group: group === previous ? "" : group });
-    members.forEach((index, position) => {
-      const launch = launches[index], top = y + lanes[position] * LANE;
-      const box = {
-        start: launch.start, end: launch.start + launch.time, top, bottom: top + LANE, colour: launch.kind, launch: index,
-        label: layers.length && group === "stream" ? launch.owner : launch.name,
-        tip: () => `${launch.name}${launch.owner ? ` (${launch.owner})` : ""}${launch.phase ? `\n${launch.phase}, ${launch.line}` : ""}\n${duration(launch.time)} from ${duration(launch.start)}, bound by ${launch.bound}`,
-      };
-      boxes.push(box);
-      if (group === "stream") onStream.set(index, box);
-    });
-    for (const [launch, start, end, label, colour = name] of spans) {
-      boxes.push({
-        start, end, top: y, bottom: y + LANE, colour, launch, label: text(label),
-        tip: () => `${text(label)}\n${duration(end - start)} from ${duration(start)}`,
-      });
-    }
-    y += LANE * (1 + lanes.reduce((a, b) => Math.max(a, b), 0)) + 3;
-    previous = group;
-  }
-  for (const [, waiting] of data.waits) onStream.get(waiting).inset = 5;
-  new Chart(canvas, y, boxes, labels, data.waits.map((pair) => pair.map((index) => onStream.get(index))));
-}
-
-function memoryMap({ title, boxes: buffers, ticks, guards }) {
-  const styles = { t: "tensor", s: "scratch", x: "bad", r: "latency" };
-  const top = 7 + LANE * guards.reduce((most, guard) => Math.max(most, guard[3] + 1), 0);
-  const height = !ticks.length ? 36 : buffers.length > 4 ? 170 : 110;
-  const y = (share) => top + (1 - share) * height;
-  const boxes = buffers.map(([name, start, end, low, high, offset, bytes, style]) => ({
-    start, end, top: Math.min(y(high), y(low) - 2), bottom: y(low), colour: styles[style], bytes,
-    label: text(name), fullLabel: `${text(name)}, ${size(bytes)}`,
-    tip: () => `${text(name)}${style === "x" ? ", spilled from L3" : ""}\n${size(bytes)}${style === "r" ? "" : ` at 0x${offset.toString(16)}`}, ${duration(start)} to ${duration(end)}`,
-  }));
-  // The small ones go on top, where they can be seen.
-  boxes.sort((a, b) => b.bytes - a.bytes);
-  for (const [name, start, end, lane] of guards) {
-    boxes.push({
-      start, end, top: lane * LANE, bottom: (lane + 1) * LANE, colour: "scratch", bracket: true, label: `guard in ${text(name)}`,
-      tip: () => `A guard in ${text(name)}\n${duration(start)} to ${duration(end)}`,
-    });
-  }
-  const canvas = element("canvas");
-  canvas.setAttribute("role", "img");
-  canvas.setAttribute("aria-label", title);
-  document.getElementById("maps").append(element("h3", "", title), canvas);
-  new Chart(canvas, top + height + 3, boxes, ticks.map(([share, name]) => ({ y: y(share), name })));
-}
-
-if (data.tracks) timeline(document.querySelector("#timeline canvas"));
-(data.maps ?? []).forEach(memoryMap);
-for (const button of document.querySelectorAll("[data-zoom], [data-pan]")) {
+for (const button of document.querySelectorAll("[data-zoom], [data-pan], [data-step]")) {
+  const { zoom, pan } = button.dataset;
   button.addEventListener("click", () => {
-    const shift = Number(button.dataset.pan) * (view.to - view.from);
-    if (button.dataset.zoom) zoom(Number(button.dataset.zoom));
-    else setView(view.from + shift, view.to + shift);
+    if (zoom) timeAxis.zoom(Number(zoom));
+    else if (pan) timeAxis.pan(Number(pan));
+    else timeAxis.show(...data.step);
   });
 }
-for (const button of document.querySelectorAll("[data-step]")) button.addEventListener("click", () => setView(...data.step));
-addEventListener("resize", () => drawAll());
-for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", () => drawAll());
-drawAll();
+selection.onChange((thing) => timeAxis.reveal(thing));
+addEventListener("resize", () => timeAxis.draw());
+for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", () => timeAxis.draw());

@@ -1,20 +1,6 @@
-// The report's data, and figures spelt as the terminal spells them. Names are only ever set as text.
+// The report's data, figures spelt as the terminal spells them, and small helpers. Names are only ever set as text.
 const data = JSON.parse(document.getElementById("data").textContent);
 const text = (number) => data.texts[number];
-
-const launches = data.launches.map(([name, owner, stream, bound, kind, details, start, time, bytes, operations, joules], index) => ({
-  index, name: text(name), owner: text(owner), stream: text(stream), bound: text(bound), kind: text(kind),
-  details, start, time, bytes, operations, joules,
-  phase: text(data.origins?.[index][0] ?? 0), line: text(data.origins?.[index][1] ?? 0),
-}));
-const layers = data.layers.map(([name, owner, bound, kind, details, members], index) => {
-  const own = members.map((number) => launches[number]);
-  const total = (key) => own.reduce((sum, launch) => sum + launch[key], 0);
-  return {
-    index, name: text(name), owner: text(owner), bound: text(bound), kind: text(kind), details,
-    own, start: own[0]?.start ?? 0, time: total("time"), bytes: total("bytes"), operations: total("operations"), joules: total("joules"),
-  };
-});
 
 const halfToEven = new Intl.NumberFormat("en", { maximumSignificantDigits: 4, roundingMode: "halfEven", useGrouping: false });
 function scaled(value, base, units, spell) {
@@ -38,15 +24,31 @@ function element(tag, className, ...children) {
 // A long name may wrap after a slash.
 const breakable = (name) => name.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]);
 
-// In a notebook the page is a frame, which grows to fit it.
-if (window.frameElement) {
-  const fit = () => { window.frameElement.style.height = `${document.body.scrollHeight + 2}px`; };
-  new ResizeObserver(() => requestAnimationFrame(fit)).observe(document.body);
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const counted = (number, one, many) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
+const sum = (items, key) => items.reduce((total, item) => total + item[key], 0);
+const clamp = (value, least, most) => Math.max(least, Math.min(value, most));
+
+function actionLink(label, action) {
+  const button = element("button", "link", label);
+  button.addEventListener("click", action);
+  return button;
 }
-// A frame's links would lead to the notebook's own address.
-for (const link of document.querySelectorAll('a[href^="#"]')) {
-  link.addEventListener("click", (event) => {
-    event.preventDefault();
-    document.getElementById(link.getAttribute("href").slice(1))?.scrollIntoView();
-  });
+
+// What a chart says of the thing under the pointer. Without a message it goes away.
+function showTip(event, message) {
+  const tip = document.getElementById("tip");
+  tip.hidden = !message;
+  if (!message) return;
+  tip.textContent = message;
+  tip.style.left = `${clamp(event.clientX + 12, 0, innerWidth - tip.offsetWidth - 20)}px`;
+  tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
 }
+
+// The item that an arrow key, Home or End leads to from the one at `place`, which may be -1.
+function itemAfterKey(key, items, place) {
+  const next = { ArrowRight: place + 1, ArrowLeft: place - 1, Home: 0, End: items.length - 1 }[key];
+  return next === undefined ? undefined : items[clamp(next, 0, items.length - 1)];
+}
+
+const ZOOM_KEYS = { "+": 0.5, "=": 0.5, "-": 2, 0: 1e12 };

@@ -1,18 +1,21 @@
 // The table of layers and launches. Only a page of its rows is in the document at a time.
-const table = (() => {
+(() => {
   const section = document.getElementById("table");
-  if (!section) return { open() {} };
-  const PAGE = 100;
-  const filter = document.getElementById("filter");
-  const state = { rows: layers.length ? layers : launches, key: "time", sign: -1, limit: PAGE, opened: new Set(), pinned: null };
+  if (!section) return;
+  const PAGE = 100, MOST_SUGGESTIONS = 200;
+  const [filter, loosely, more] = ["filter", "loosely", "more"].map((id) => document.getElementById(id));
+  const body = section.querySelector("tbody");
+  const state = { rows: layers.length ? layers : launches, key: "time", sign: -1, limit: PAGE, isLoose: false, opened: new Set(), pinned: null };
+  const lines = new Map();
   const anyOwner = launches.some((launch) => launch.owner);
   const manyStreams = new Set(launches.map((launch) => launch.stream)).size > 1;
 
   function columns() {
     const ofLayers = state.rows === layers;
+    const owner = ofLayers ? "Operators" : layers.length ? "Layer" : data.origins ? "Module" : "Operator";
     return [
       { key: "name", title: ofLayers ? "Layer" : "Launch" },
-      ...(anyOwner ? [{ key: "owner", title: ofLayers ? "Operators" : layers.length ? "Layer" : data.origins ? "Module" : "Operator" }] : []),
+      ...(anyOwner ? [{ key: "owner", title: owner }] : []),
       ...(data.origins ? [{ key: "line", title: "Line" }, { key: "phase", title: "Phase" }] : []),
       ...(manyStreams && !ofLayers ? [{ key: "stream", title: "Stream" }] : []),
       { key: "start", title: "Start", spell: duration },
@@ -24,47 +27,62 @@ const table = (() => {
     ];
   }
 
-  const described = (details) => element("dl", "", ...details.map((number, place) => element(place % 2 ? "dd" : "dt", "", text(number))));
-
   function explanation(row) {
-    const share = (launch) => `${((100 * launch.time) / (data.latency || 1)).toFixed(1)}% of the latency`;
-    const heading = (launch) => element("h3", "", `${launch.name}: ${duration(launch.time)}, ${share(launch)}, bound by ${launch.bound}`);
-    const parts = (row.own ?? [row]).flatMap((launch) => [heading(launch), described(launch.details)]);
-    const cell = element("td", "", ...(row.own ? [described(row.details)] : []), ...parts);
+    const cell = element("td", "", ...details.inFull(row));
     cell.colSpan = columns().length;
     return element("tr", "detail", cell);
   }
 
+  function toggle(row) {
+    const line = lines.get(row), wasOpen = state.opened.delete(row);
+    line.setAttribute("aria-expanded", !wasOpen);
+    if (wasOpen) {
+      line.nextSibling.remove();
+      if (selection.thing === row) selection.set(null, body);
+    } else {
+      state.opened.add(row);
+      line.after(explanation(row));
+      selection.set(row, body);
+    }
+  }
+
+  function pressed(event, row) {
+    const shown = [...lines.keys()], step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (step) lines.get(shown[shown.indexOf(row) + step])?.focus();
+    else if (event.key === "Enter" || event.key === " ") toggle(row);
+    else return;
+    event.preventDefault();
+  }
+
+  function cell(row, { key, spell }) {
+    if (spell) return element("td", `number ${key}`, spell(row[key]));
+    if (key !== "bound") return element("td", "words", ...breakable(row[key]));
+    // The keyboard meets this term in the open row, so that Tab goes from row to row.
+    const unit = Object.assign(term(row.bound), { tabIndex: -1 });
+    return element("td", "", element("span", `key ${row.kind}`, unit));
+  }
+
   function line(row) {
-    const cells = columns().map(({ key, spell }) => {
-      if (key === "bound") return element("td", "", element("span", `key ${row.kind}`, row.bound));
-      return spell ? element("td", `number ${key}`, spell(row[key])) : element("td", "words", ...breakable(row[key]));
-    });
-    const made = element("tr", "row", ...cells);
+    const made = element("tr", "row", ...columns().map((column) => cell(row, column)));
     made.tabIndex = 0;
     made.setAttribute("aria-expanded", state.opened.has(row));
-    const toggle = () => {
-      const closed = state.opened.delete(row);
-      if (closed) made.nextSibling.remove();
-      else { state.opened.add(row); made.after(explanation(row)); }
-      made.setAttribute("aria-expanded", !closed);
-    };
-    made.addEventListener("click", toggle);
-    made.addEventListener("keydown", (event) => event.key === "Enter" && toggle());
+    made.addEventListener("click", () => toggle(row));
+    made.addEventListener("keydown", (event) => pressed(event, row));
+    lines.set(row, made);
     return state.opened.has(row) ? [made, explanation(row)] : [made];
   }
 
   function header({ key, title, spell }) {
-    const button = element("button", "", title);
-    button.dataset.key = key;
+    const button = element("button", "", title), meaning = term(title).dataset?.term;
+    Object.assign(button.dataset, { key }, meaning && { term: meaning });
     button.addEventListener("click", () => {
-      Object.assign(state, { sign: state.key === key ? -state.sign : spell && key !== "start" ? -1 : 1, key, pinned: null });
-      render();
+      const firstSign = spell && key !== "start" ? -1 : 1;
+      update({ key, sign: state.key === key ? -state.sign : firstSign, pinned: null });
       section.querySelector(`[data-key="${key}"]`).focus();
     });
-    const cell = element("th", spell ? `number ${key}` : key, button);
-    if (state.key === key) cell.setAttribute("aria-sort", state.sign > 0 ? "ascending" : "descending");
-    return cell;
+    const made = element("th", spell ? `number ${key}` : key, button);
+    if (state.key === key) made.setAttribute("aria-sort", state.sign > 0 ? "ascending" : "descending");
+    return made;
   }
 
   const collator = new Intl.Collator("en", { numeric: true });
@@ -76,50 +94,63 @@ const table = (() => {
     return orders.get(name);
   }
 
-  function render() {
-    const { key, sign, limit, pinned } = state;
-    const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
-    const matches = (row) => {
-      const all = `${row.name} ${row.owner} ${row.stream ?? ""} ${row.line ?? ""} ${row.phase ?? ""} ${row.bound}`.toLowerCase();
-      return words.every((word) => all.includes(word));
-    };
-    const found = sorted(state.rows, key, sign).filter((row) => !words.length || matches(row));
-    const shown = found.slice(0, limit);
+  function mark() {
+    for (const [row, made] of lines) made.classList.toggle("selected", selection.marked.has(row));
+  }
+
+  function update(changes) {
+    const { rows, key, sign, limit, isLoose, pinned } = Object.assign(state, changes);
+    const { strict, loose } = filterRows(sorted(rows, key, sign), filter.value);
+    const found = isLoose ? loose : strict, shown = found.slice(0, limit);
     if (pinned && !shown.includes(pinned)) shown.unshift(pinned);
+    lines.clear();
     section.querySelector("thead").replaceChildren(element("tr", "", ...columns().map(header)));
-    section.querySelector("tbody").replaceChildren(...shown.flatMap(line));
-    const total = duration(found.reduce((sum, row) => sum + row.time, 0));
+    body.replaceChildren(...shown.flatMap(line));
+    mark();
+
     const part = found.length > limit ? `${limit.toLocaleString("en")} of ` : "";
-    const [one, many] = state.rows === layers ? ["layer", "layers"] : ["launch", "launches"];
-    document.getElementById("shown").textContent = `${part}${found.length.toLocaleString("en")} ${found.length === 1 ? one : many}, taking ${total} in all`;
-    document.getElementById("more").hidden = found.length <= limit;
+    const many = rows === layers ? counted(found.length, "layer", "layers") : counted(found.length, "launch", "launches");
+    document.getElementById("shown").textContent = `${part}${many}, taking ${duration(sum(found, "time"))} in all`;
+    more.hidden = found.length <= limit;
+    const others = (loose.length - strict.length).toLocaleString("en");
+    loosely.hidden = loose.length === strict.length;
+    loosely.textContent = `${isLoose ? "Leave out" : "Add"} ${others} with it fused in or in a longer name`;
     for (const button of section.querySelectorAll("[data-rows]")) {
-      button.setAttribute("aria-pressed", (button.dataset.rows === "layers") === (state.rows === layers));
+      button.setAttribute("aria-pressed", (button.dataset.rows === "layers") === (rows === layers));
     }
   }
 
-  function show(rows, pinned = null) {
-    if (state.key === "stream") state.key = "time";
-    Object.assign(state, { rows, pinned, limit: PAGE });
-    render();
+  // The row that stands for the selection, among layers or launches.
+  function rowOf(thing, rows) {
+    if (thing?.type === "launch") return rows === layers ? thing.layer : thing;
+    if (thing?.type === "layer") return rows === layers ? thing : thing.own[0];
+    return null;
   }
 
+  function show(rows, limit) {
+    const pinned = rowOf(selection.thing, rows);
+    const key = rows === layers && state.key === "stream" ? "time" : state.key;
+    update({ rows, key, limit, pinned, opened: new Set([pinned]) });
+  }
+
+  selection.onChange((thing, source) => {
+    const hasNoLayer = thing?.type === "launch" && !thing.layer;
+    if (source === body || !rowOf(thing, launches)) mark();
+    else show(hasNoLayer ? launches : state.rows, Math.min(state.limit, 6 * PAGE));
+  });
   for (const button of section.querySelectorAll("[data-rows]")) {
-    button.addEventListener("click", () => show(button.dataset.rows === "layers" ? layers : launches));
+    button.addEventListener("click", () => show(button.dataset.rows === "layers" ? layers : launches, PAGE));
   }
-  filter.addEventListener("input", () => { Object.assign(state, { pinned: null, limit: PAGE }); render(); });
-  document.getElementById("more").addEventListener("click", () => { state.limit += 5 * PAGE; render(); });
-  render();
-  return {
-    open(index) {
-      filter.value = "";
-      state.opened = new Set([launches[index]]);
-      show(launches, launches[index]);
-      section.querySelector('[aria-expanded="true"]').scrollIntoView({ block: "center" });
-    },
-  };
-})();
+  filter.addEventListener("input", () => update({ pinned: null, limit: PAGE, isLoose: false }));
+  loosely.addEventListener("click", () => update({ isLoose: !state.isLoose }));
+  more.addEventListener("click", () => {
+    const before = new Set(lines.keys());
+    update({ limit: state.limit + 5 * PAGE });
+    lines.get([...lines.keys()].find((row) => !before.has(row)))?.focus();
+  });
 
-for (const link of document.querySelectorAll("[data-launch]")) {
-  link.addEventListener("click", () => table.open(Number(link.dataset.launch)));
-}
+  const operators = new Set([...layers.flatMap((layer) => layer.operators), ...launches.map((launch) => launch.name)]);
+  const suggestions = [...operators].slice(0, MOST_SUGGESTIONS).sort(collator.compare);
+  document.getElementById("operators").append(...suggestions.map((name) => new Option("", name)));
+  update({});
+})();
