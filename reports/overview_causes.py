@@ -61,9 +61,8 @@ def _costliest_line(own: Sequence[Alike], latency_us: float) -> str | None:
     line, launch = slowest[key := max(times, key=times.__getitem__)]
     time = words.time_and_share(min(times[key], latency_us), latency_us)
     place, cause = f"{PurePath(line.file).name}:{line.line}", _cause_in_line(line)
-    return (
-        f"The costliest line is {place}, in {launch.name}, at {time}{f': {cause}' * bool(cause)}."
-    )
+    why = f": {cause}" * bool(cause)
+    return f"The costliest line is {place}, in {launch.name}, at {time}{why}."
 
 
 def _cause_in_line(line: LineReport) -> str:
@@ -77,11 +76,9 @@ def _cause_in_line(line: LineReport) -> str:
             "its accesses are scattered (not coalesced), so it uses only "
             f"{words.percent(line.coalescing)} of the bytes that it moves"
         )
-    if line.transfers and line.transfer_bytes:
+    if line.transfers > 1 and line.transfer_bytes:
         size = format_size(round(line.transfer_bytes))
-        return (
-            f"it makes {line.transfers:,} DMA cop{'ies' if line.transfers > 1 else 'y'} of {size}"
-        )
+        return f"it makes {line.transfers:,} separate copies (DMA transfers) of {size} each"
     if line.used_bytes:
         return f"it moves {format_size(line.used_bytes)}"
     return f"it does {words.operations(line.operations)}" if line.operations else ""

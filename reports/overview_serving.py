@@ -59,9 +59,8 @@ def _what_is_read(name: str, phase: ServedPhase) -> str:
     cached = "the cached keys and values of earlier tokens"
     if (share := attention_share(phase)) < memory / 3:
         return "reading main memory (mostly weights)"
-    return (
-        f"reading main memory ({'mostly' if share > memory * 2 / 3 else 'weights, and'} {cached})"
-    )
+    what = "mostly" if share > memory * 2 / 3 else "weights, and"
+    return f"reading main memory ({what} {cached})"
 
 
 def _not_fitting(report: ServingData) -> Iterator[str]:
@@ -83,4 +82,4 @@ def _crowding(report: ServingData) -> Iterator[str]:
     if report.queue and report.queue.is_overloaded:
         yield "Requests arrive faster than they are served, so the queue keeps growing."
     elif report.load.mode != "rate" and (most := report.memory.largest_batch) < at_once:
-        yield f"Memory holds only {most:,} of the {at_once:,} requests at full length, so some wait."
+        yield f"Memory holds only {most:,} of the {at_once:,} requests in full, so some wait."

@@ -43,5 +43,5 @@ def engine(name: str) -> str:
 def bounds_legend(names: Iterable[str]) -> Text:
     """The line under a table that has a column `Bound by`."""
     known = [f"{name} is {said}" for name in dict.fromkeys(names) if (said := meaning(name))]
-    listed = f": {'; '.join(known)}" * bool(known)
-    return plain(f"Bound by names what takes longest{listed}.", "dim")
+    listed = f" Here {'; '.join(known)}." * bool(known)
+    return plain(f'"Bound by" is what takes longest.{listed}', "dim")

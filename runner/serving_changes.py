@@ -52,16 +52,19 @@ def _narrower(
     """Other types need every kernel costed again, so only the likeliest is tried."""
     decoder, spec, phase = deployment.decoder, deployment.spec, report.phases[main_phase(report)]
     precision, cache, text = NATIVE, NATIVE, "Caching keys and values in 8 bits"
-    memory = phase.bounds_us.get("memory", 0) / (phase.step_us or 1)
-    weights, matrix = memory - attention_share(phase), describe(spec).matrix
-    bits = decoder.quantisation.format.weights.bits if decoder.quantisation else 16
-    wants_cache = not decoder.has_fp8_cache and attention_share(phase) >= _NOTICEABLE
-    if wants_cache and (attention_share(phase) > weights or bits < 16):
+    form = decoder.quantisation.format if decoder.quantisation else None
+    bits, attention = form.weights.bits if form else 16, attention_share(phase)
+    matrix = describe(spec).matrix
+    weights = phase.bounds_us.get("memory", 0) / (phase.step_us or 1) - attention
+    # Narrow weights alone do not make the arithmetic faster.
+    is_slow = phase.bound_by == "compute" and not (form and form.activations)
+    wants_cache = not decoder.has_fp8_cache and attention >= _NOTICEABLE
+    if wants_cache and (attention > weights or bits < 16) and not is_slow:
         cache = "fp8"
-    elif bits == 16 and matrix and matrix.supports(float8_e4m3fn):
-        precision, text = "fp8", "Quantising to 8-bit floats"
-    elif bits == 16 and matrix and matrix.supports(int8) and phase.bound_by == "compute":
-        precision, text = "int8", "Quantising to 8-bit integers"
+    elif (bits == 16 or is_slow) and matrix and matrix.supports(float8_e4m3fn):
+        precision, text = "fp8", "Computing in 8-bit floats"
+    elif is_slow and matrix and matrix.supports(int8):
+        precision, text = "int8", "Computing in 8-bit integers"
     elif bits > 4 and weights >= _NOTICEABLE:
         precision, text = f"w{bits // 2}a16", f"Storing the weights in {bits // 2} bits"
     else:
@@ -95,8 +98,8 @@ def _more_at_once(
             f"Serving {larger:,} requests at once instead of {workload.at_once:,}",
             f"--{workload.mode} {larger}",
             (1e6 / report.tokens_per_s, times.each_token),
-            "of the cost in time of each token",
-            "each request would wait longer",
+            "for each token served",
+            "each request would take longer",
         )
 
 

@@ -64,11 +64,8 @@ def advise_on_weights(priced: PlacedTask, flags: tuple[bool, ...]) -> Advice | N
     if not isinstance(work, Gemm | Convolution) or cost.bound_by != machine.main:
         return None
     weights, stored = weight_traffic(priced, flags), getattr(work, "stored_b", work.dtype)
-    if (
-        weights.share < 0.5
-        or stored.bits <= 8
-        or not (machine.matrix or machine.vector).supports(int8)
-    ):
+    engine = machine.matrix or machine.vector
+    if weights.share < 0.5 or stored.bits <= 8 or not engine.supports(int8):
         return None
     sizes = per_operand(priced.task, (view.dtype.itemsize for view in priced.task.views))
     operands = tuple(

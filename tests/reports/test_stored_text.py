@@ -13,6 +13,7 @@ from xpusim.reports.console import make_console
 MARK = "[/x]<q7>\x1b"
 # Fields with a fixed set of values, and the levels that other fields refer to.
 FIXED = {"basis", "latency_basis", "phase", "severity", "level", "gm", "l3", "l2", "waves"}
+FIXED |= {"priced_by"}
 TABLES = {"overrides", "staging_us", "operations", "unit_us", "plan", "outputs", "inputs"}
 
 
