@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from xpusim.reports.launches import LaunchRows
 from xpusim.reports.schema import (
@@ -20,9 +19,6 @@ from xpusim.sim.l3_curve import l3_curve
 from xpusim.sim.l3_planning import L3Demand, StepUsage, l3_capacity
 from xpusim.sim.timeline import Timeline
 from xpusim.sim.trace import ModelStart, TensorInfo, Trace
-
-if TYPE_CHECKING:
-    from xpusim.reports.overview import Pricer
 
 # The launches, seconds and bytes that each pass saves, or None for one that is off.
 Savings = Mapping[str, tuple[int, float, int] | None]
@@ -40,8 +36,10 @@ class GraphFacts:
     largest_batch: Callable[[], int | None] = lambda: None
     has_l3_curve: bool = True
     can_wait: bool = True
-    # The changes that are priced by planning the model again.
-    changes: "Pricer | None" = None
+    # The name by which --dim sets the batch.
+    batch_dimension: str | None = None
+    # Where passes are off, the latency with them all on. It is called only when it can wait.
+    seconds_with_passes: Callable[[], float | None] | None = None
 
 
 def describe_tensors(tensors: Mapping[str, TensorInfo]) -> dict[str, TensorReport]:

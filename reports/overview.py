@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import PurePath
 
 from xpusim.configs.units import format_size
 from xpusim.reports import overview_wording as words
@@ -33,10 +32,14 @@ def overview_of(report: ReportData) -> OverviewReport:
     held = {each.name: each.weight_bytes for each in report.model.layers} if report.model else {}
     rows = [(each, _weights_of_layer(each, held)) for each in report.launches]
     scope = Scope(rows, report.latency_us)
-    return describe_overview(report, scope, _advised)
+    unpriced = "An earlier release stored this report; run the job again to have changes priced."
+    return describe_overview(report, scope, _advised, lambda _: unpriced)
 
 
-def describe_overview(report: ReportData, scope: Scope, pricer: Pricer) -> OverviewReport:
+def describe_overview(
+    report: ReportData, scope: Scope, pricer: Pricer, if_none: Callable[[Diagnosis], str]
+) -> OverviewReport:
+    """`if_none` gives the sentence that stands in place of changes, where none is worth making."""
     sentences = list(_faults(report))
     if not (scope.rows and scope.latency_us):
         return OverviewReport(sentences=sentences or [_nothing_ran(report)])
@@ -47,7 +50,7 @@ def describe_overview(report: ReportData, scope: Scope, pricer: Pricer) -> Overv
     changes = words.best([*pricer(found), *_bounded(found)])
     sentences = [_division(report, found), costliest(report, found)]
     if not changes:
-        sentences.append(_nothing_helps(found))
+        sentences.append(if_none(found))
     return OverviewReport(sentences=sentences, waits_us=waits, changes=changes)
 
 
@@ -92,7 +95,7 @@ def _weights_of_layer(launch: LaunchReport, held: Mapping[str, int]) -> WeightTr
 def _faults(report: ReportData) -> Iterator[str]:
     if errors := report.errors:
         first = errors[0]
-        place = f" at {_file_and_line(first.location)}" if first.location else ""
+        place = f" at {words.file_and_line(first.location)}" if first.location else ""
         place = place or f" in {first.operator}" * bool(first.operator)
         bug = f"{first.kind}{place}"
         yield (
@@ -119,10 +122,6 @@ def _faults(report: ReportData) -> Iterator[str]:
         yield f"The run stopped {cause}; the details are below."
 
 
-def _file_and_line(location: str) -> str:
-    return PurePath(location).name
-
-
 def _nothing_ran(report: ReportData) -> str:
     if any(report.staging_us.values()):
         return "Nothing was launched: the run only moved or prepared data, which is not timed."
@@ -143,14 +142,11 @@ def _division(report: ReportData, found: Diagnosis) -> str:
     return words.division(whole, found.waits, phrases)
 
 
-def _nothing_helps(found: Diagnosis) -> str:
+def nothing_helps(found: Diagnosis) -> str:
+    text = "None of the changes that xpusim tried would help much"
     if found.share("launches", "host") > 0.5:
-        return (
-            "No change that xpusim can price would help much; the device needs more work in each "
-            "launch to be kept busy."
-        )
-    text = f"No change that xpusim can price would save as much as {words.WORTH_SAYING:.0%}"
+        return f"{text}: the device needs more work in each launch to be kept busy."
     least = sum(each.launch.roofline_us * len(each.spans) for each in of_kind(found.groups, None))
-    if 0 < least < found.scope.latency_us:
-        return f"{text}; at the device's peak rates, the same work would take {format_us(least)}."
+    if 0 < least < found.scope.latency_us and not found.share("links", "copies"):
+        return f"{text}; at the device's peak rates, this work would take {format_us(least)}."
     return f"{text}."

@@ -1,6 +1,7 @@
 """The plain words of a report's opening, which every kind of report shares."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PurePath
 
 from xpusim.reports.console import format_us
 from xpusim.reports.schema_overview import ChangeReport
@@ -94,6 +95,10 @@ def change_sentence(change: ChangeReport) -> str:
 
 def time_and_share(microseconds: float, whole_us: float) -> str:
     return f"{format_us(microseconds)} ({percent(microseconds / whole_us)})"
+
+
+def file_and_line(location: str) -> str:
+    return PurePath(location).name
 
 
 def percent(share: float) -> str:

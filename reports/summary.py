@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import Context, InvalidArgument, Measurement
@@ -38,9 +38,6 @@ from xpusim.sim.trace import (
     Trace,
 )
 from xpusim.sim.trust import overall_trust
-
-if TYPE_CHECKING:
-    from xpusim.reports.overview import Pricer
 
 
 def summarize(
@@ -125,8 +122,10 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         energy=describe_energy(trace, energy, latency, trust.basis),
         system=describe_system(shown, trace.system, timeline, memory) if trace.system else None,
     )
+    if facts and not facts.can_wait:  # its functions hold the model, which the report must not
+        facts = GraphFacts(batch_dimension=facts.batch_dimension)
     return report.defer(
-        overview=partial(_overview, weakref.ref(report), trace, whole, facts and facts.changes),
+        overview=partial(_overview, weakref.ref(report), trace, whole, facts),
         launches=lambda: rows.counted,
         staging=rows.staging,
         spills=partial(describe_spills, trace),
@@ -136,12 +135,12 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
 
 
 def _overview(
-    report: "weakref.ref[Report]", trace: Trace, timeline: Timeline, replanner: "Pricer | None"
+    report: "weakref.ref[Report]", trace: Trace, timeline: Timeline, facts: GraphFacts | None
 ) -> OverviewReport:
     """A report that held itself would keep its trace until the next collection."""
     from xpusim.reports.overview_changes import overview_of_trace
 
-    return overview_of_trace(cast(Report, report()), trace, timeline, replanner)
+    return overview_of_trace(cast(Report, report()), trace, timeline, facts)
 
 
 def _notes(trace: Trace) -> Iterator[str | None]:

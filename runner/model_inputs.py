@@ -117,6 +117,12 @@ def batch_of(inputs: Mapping[str, Value]) -> int:
     return next((value.shape[0] for value in inputs.values() if value.ndim > 1), 0)
 
 
+def batch_dimension(inputs: Mapping[str, Value], declared: Mapping[str, Declared]) -> str | None:
+    """The name of the dimension that `batch_of` reads, if it has one."""
+    dims = next((declared[name].dims for name, value in inputs.items() if value.ndim > 1), None)
+    return dims[0] if dims and isinstance(dims[0], str) else None
+
+
 def with_batch(
     inputs: Mapping[str, Value], declared: Mapping[str, Declared], batch: int
 ) -> dict[str, Value]:

@@ -4,10 +4,11 @@ from collections import Counter, OrderedDict
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from xpusim.configs import DeviceSpec, XpusimError
 from xpusim.devices import Context, InvalidArgument, ResourceExhausted
@@ -33,11 +34,7 @@ from xpusim.sim.trace import Note, Trace
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from xpusim.reports.overview_waits import Diagnosis
-    from xpusim.reports.schema_overview import ChangeReport
-
 _REMEMBERED = 8
-_PLANNING_OPTIONS = ("l3_plan", "no_pass", "precision", "assume", "cpu_fallback", "on_cpu")
 _programs: OrderedDict[Hashable, Program] = OrderedDict()
 
 
@@ -54,9 +51,7 @@ class _Planner:
     def __init__(
         self, name: str, file: ModelFile, is_light: bool, spec: DeviceSpec, options: Options
     ) -> None:
-        self._name, self.file, self._is_light, self._spec = name, file, is_light, spec
-        kept = {key: value for key, value in options.items() if key in _PLANNING_OPTIONS}
-        self._options = cast(Options, kept)
+        self._name, self._file, self._is_light, self._spec = name, file, is_light, spec
         strategy: Any = choice("l3_plan", options.get("l3_plan", "best"), get_args(Strategy))
         skipped = pass_names(options.get("no_pass", ()))
         self._settings = Settings(
@@ -76,11 +71,11 @@ class _Planner:
         if quick and settings.l3_plan == "best":
             settings = replace(settings, l3_plan="paddle")
         shapes = [(name, each.shape, each.channels_last) for name, each in inputs.items()]
-        key: Any = (self._name, self.file, recorder.key, settings, *shapes)
+        key: Any = (self._name, self._file, recorder.key, settings, *shapes)
         with collector_paused():
             program = _programs.pop(key, None)
             if program is None or (values and program.is_for_estimates):
-                program = Program(self._name, self.file, inputs, recorder, settings)
+                program = Program(self._name, self._file, inputs, recorder, settings)
             depends_on_more = program.depends_on_values or program.recorder.has_run_user_code
             if self._is_light and not (depends_on_more or program.refusal):
                 _programs[key] = program
@@ -104,21 +99,21 @@ class _Planner:
 
     def plan_at(self, inputs: Mapping[str, Value], batch: int) -> MemoryPlan | None:
         try:
-            resized = model_inputs.with_batch(inputs, self.file.inputs, batch)
+            resized = model_inputs.with_batch(inputs, self._file.inputs, batch)
             return self.plan(resized, values=False, quick=True)
         except capacity.DoesNotFit as error:
             return error.plan
         except XpusimError:  # the graph is written for one batch
             return None
 
-    def seconds_with(self, changed: Options, inputs: Mapping[str, Value]) -> float | None:
-        """The latency under other options, or None if the model cannot run so."""
-        other = _Planner(self._name, self.file, self._is_light, self._spec, self._options | changed)
-        with suppress(XpusimError), collector_paused():
+    def seconds_with_passes(self, inputs: Mapping[str, Value]) -> float | None:
+        """The latency with no pass switched off, or None if the model cannot run so."""
+        other = copy(self)
+        other._settings = replace(self._settings, skipped=frozenset())
+        with suppress(XpusimError):
             plan = other.plan(inputs, values=False)
-            if plan.program.is_repeatable:
-                trace = on_device(plan.program.trace, self._spec)
-                return schedule(place(trace, plan.demand.by_request(plan.offsets))).seconds
+            trace = on_device(plan.program.trace, self._spec)
+            return schedule(place(trace, plan.demand.by_request(plan.offsets))).seconds
         return None
 
     def how_to_fit(self, plan: MemoryPlan, inputs: Mapping[str, Value]) -> str:
@@ -242,20 +237,16 @@ class ModelJob:
             most = program.batch and in_job.copy().run(planner.largest_batch, plan, inputs, what_if)
             return most if program.batch is None else max(program.batch, most or 0)
 
-        def changes(found: "Diagnosis") -> "list[ChangeReport]":
-            from xpusim.runner.model_changes import ModelChanges
+        def with_passes() -> float | None:
+            return in_job.copy().run(planner.seconds_with_passes, inputs)
 
-            trials = ModelChanges(program, planner.file.inputs, inputs, planner.seconds_with)
-            return in_job.copy().run(list, trials.priced(found))
-
-        can_wait = self._is_light and not (
-            program.recorder.has_run_user_code or program.depends_on_values
-        )
         return GraphFacts(
+            batch_dimension=model_inputs.batch_dimension(inputs, self._file.inputs),
+            seconds_with_passes=with_passes if what_if and program.settings.skipped else None,
             errors=self.plan.errors,
             savings=lambda: in_job.copy().run(lambda: program.savings) if what_if else {},
             largest_batch=largest_batch,
             has_l3_curve=what_if,
-            can_wait=can_wait,
-            changes=changes if what_if and can_wait else None,
+            can_wait=self._is_light
+            and not (program.recorder.has_run_user_code or program.depends_on_values),
         )

@@ -19,7 +19,7 @@ from xpusim.sim.machine import describe
 
 _BATCH_FACTOR = 8
 # A step of more tokens than this shares each weight well enough already.
-_FEW_TOKENS = 16
+_ENOUGH_AT_ONCE = 64
 # The share of a step that a part must take for a change to that part to be tried.
 _NOTICEABLE = 0.2
 _CHECK_QUALITY = "check the quality of the answers"
@@ -85,8 +85,8 @@ def _narrower(
 def _more_at_once(
     report: ServingData, deployment: Deployment, workload: Workload
 ) -> Iterator[ChangeReport]:
-    larger = min(workload.at_once * _BATCH_FACTOR, report.memory.largest_batch)
-    is_small = workload.at_once <= _FEW_TOKENS and larger >= 2 * workload.at_once
+    larger = min(workload.at_once * _BATCH_FACTOR, _ENOUGH_AT_ONCE, report.memory.largest_batch)
+    is_small = larger >= 2 * workload.at_once
     if workload.rate or not (is_small and report.tokens_per_s and main_phase(report) == "decode"):
         return
     other = workload._replace(requests=larger)

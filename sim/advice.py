@@ -9,7 +9,8 @@ from xpusim.memory.dtypes import float32, int8
 from xpusim.memory.space import round_up
 from xpusim.sim.costs import estimate_cost
 from xpusim.sim.machine import Machine
-from xpusim.sim.pricing import PlacedTask, per_operand
+from xpusim.sim.pricing import PlacedTask
+from xpusim.sim.variants import quantised
 from xpusim.sim.weights import weight_traffic
 from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Work
 
@@ -61,22 +62,16 @@ def advise(priced: PlacedTask, in_model: bool) -> list[Advice]:
 def advise_on_weights(priced: PlacedTask, flags: tuple[bool, ...]) -> Advice | None:
     """For a model's product that waits on its weights. `flags` marks the views that are those."""
     machine, work, cost = priced.machine, priced.task.work, priced.cost
-    if not isinstance(work, Gemm | Convolution) or cost.bound_by != machine.main:
+    if cost.bound_by != machine.main or not (narrow := quantised(priced)):
         return None
-    weights, stored = weight_traffic(priced, flags), getattr(work, "stored_b", work.dtype)
+    assert isinstance(work, Gemm | Convolution)
+    weights = weight_traffic(priced, flags)
+    stored = work.stored_b if isinstance(work, Gemm) else work.dtype
     engine = machine.matrix or machine.vector
     if weights.share < 0.5 or stored.bits <= 8 or not engine.supports(int8):
         return None
-    sizes = per_operand(priced.task, (view.dtype.itemsize for view in priced.task.views))
-    operands = tuple(
-        each._replace(nbytes=each.nbytes // size) if each.operand in (work.a, work.b) else each
-        for each, size in zip(priced.operands, sizes, strict=True)
-    )
-    narrow = replace(work, dtype=int8, tf32=False)
-    if isinstance(narrow, Gemm):
-        narrow = replace(narrow, trans_a=False, trans_b=True, b_dtype=None)
     before = estimate_cost(machine, work, priced.operands).seconds
-    saved = before - estimate_cost(machine, narrow, operands).seconds
+    saved = before - estimate_cost(machine, *narrow).seconds
     text = (
         f"It waits on {format_size(weights.nbytes)} of weights from main memory. Quantise them to "
         "8 bits (--precision int8)"

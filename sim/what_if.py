@@ -1,35 +1,20 @@
 """What a change to a trace would save, found by costing its launches and scheduling it again."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import prod
 
 from xpusim.configs.stacks import load_stack
-from xpusim.memory.dtypes import DType, float32, int16
 from xpusim.sim.costs import estimate_costs
 from xpusim.sim.costs.accumulator import Cost
-from xpusim.sim.pricing import PlacedTask, per_operand
+from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.steps import Step, steps_of
 from xpusim.sim.timeline import Timeline, schedule_priced
 from xpusim.sim.trace import Call, Launch, Milestone, Trace, TraceEvent
-from xpusim.sim.work import (
-    Attention,
-    Collective,
-    Convolution,
-    Gemm,
-    OperandTraffic,
-    Permutation,
-    Reduction,
-    Scan,
-    Sort,
-    Streaming,
-    Work,
-)
-
-Product = Gemm | Convolution | Attention
-Typed = Product | Streaming | Reduction | Scan | Sort | Permutation
-Job = tuple[Work, tuple[OperandTraffic, ...]]
+from xpusim.sim.variants import Typed, Variant
+from xpusim.sim.work import Streaming
 
 
 class WhatIf:
@@ -53,17 +38,27 @@ class WhatIf:
             self._own = slice(before.launches.start if index > 1 else 0, step.launches.stop)
             self._start = step.milestones.start - (before.milestones.start if index > 1 else 0)
         self.launches, self.priced = timeline.launches[self._own], timeline.priced[self._own]
-        self.distinct = [e for e in dict.fromkeys(self.priced) if e.task.phase == "compute"]
+        self.counts = Counter(self.priced)
+        self.distinct = [e for e in self.counts if e.task.phase == "compute"]
 
-    def with_costs(self, costs: Mapping[PlacedTask, Cost], but: Container[Launch] = ()) -> float:
-        """If these tasks had these costs, in all `but` some launches."""
+    def with_costs(
+        self,
+        costs: Mapping[PlacedTask, Cost],
+        *,
+        but: Container[Launch] = (),
+        without: Collection[Launch] = (),
+    ) -> float:
+        """If these tasks had these costs in all `but` some launches, and `without` some others."""
+        if not (costs or without):
+            return 0.0
         changed = {each: _costing(each, cost) for each, cost in costs.items()}
         pairs = zip(self.launches, self.priced, strict=True)
         priced = [each if launch in but else changed.get(each, each) for launch, each in pairs]
-        return self._saving(self.trace, self.launches, priced) if changed else 0.0
+        events = list(_without(self.trace.events, without)) if without else self.trace.events
+        return self._saving(replace(self.trace, events=events), priced)
 
     def recosted(
-        self, change: Callable[[PlacedTask], Job | None], stack: str | None = None
+        self, change: Callable[[PlacedTask], Variant | None], stack: str | None = None
     ) -> dict[PlacedTask, Cost]:
         """The cost of each task that `change` gives other work or operands."""
         costs = load_stack(stack or self.trace.spec.host.stack).costs
@@ -81,16 +76,7 @@ class WhatIf:
             costs = self.recosted(lambda each: (each.task.work, each.operands), stack)
             changed = {each: _costing(each, cost) for each, cost in costs.items()}
             priced = [changed.get(each, each) for each in priced]
-        return self._saving(replace(self.trace, devices=(first, *others)), self.launches, priced)
-
-    def without(self, dropped: Container[Launch]) -> float:
-        """If the calls that make these launches were not there."""
-        events: list[TraceEvent] = []
-        for call in _calls(self.trace.events):
-            if any(type(each) is Launch and each in dropped for each in call):
-                call = [_taking_no_time(each) for each in call if type(each) is not Call]
-            events += call
-        return self._saving(replace(self.trace, events=events), self.launches, self.priced)
+        return self._saving(replace(self.trace, devices=(first, *others)), priced)
 
     def fusable(self) -> set[Launch]:
         """The calls that make one elementwise pass over what the launch before has just written."""
@@ -103,8 +89,8 @@ class WhatIf:
             last |= {each.stream: each for each in own}
         return found
 
-    def _saving(self, trace: Trace, launches: list[Launch], priced: list[PlacedTask]) -> float:
-        return self._seconds_now - self._seconds(schedule_priced(trace, launches, priced))
+    def _saving(self, trace: Trace, priced: list[PlacedTask]) -> float:
+        return self._seconds_now - self._seconds(schedule_priced(trace, self.launches, priced))
 
     @cached_property
     def _seconds_now(self) -> float:
@@ -131,40 +117,22 @@ def shortened(cost: Cost, seconds: float) -> Cost:
     )
 
 
-def narrowed(priced: PlacedTask, dtype: DType) -> Job | None:
-    """A task with its float32 tensors in a narrower type, or None if it has none."""
-    task, work, scale = priced.task, priced.task.work, dtype.itemsize / float32.itemsize
-    is_wide = [view.dtype == float32 for view in task.views]
-    if not any(is_wide):
-        return None
-    if isinstance(work, Collective):
-        work = replace(work, nbytes=round(work.nbytes * scale))
-    elif not isinstance(work, Typed):
-        return None
-    elif work.dtype in (float32, int16):  # an XPU multiplies floats as int16
-        work = replace(work, dtype=dtype)
-        work = replace(work, tf32=False) if isinstance(work, Gemm | Convolution) else work
-    operands = tuple(
-        each._replace(
-            nbytes=round(each.nbytes * scale) if wide else each.nbytes,
-            distance=each.distance * scale if each.distance < float("inf") else each.distance,
-        )
-        for each, wide in zip(priced.operands, per_operand(task, is_wide), strict=True)
-    )
-    return work, operands
-
-
 def _costing(priced: PlacedTask, cost: Cost) -> PlacedTask:
     changed = replace(priced)
     changed.cost = cost
     return changed
 
 
-def _taking_no_time(event: TraceEvent) -> TraceEvent:
-    """A launch keeps its place, since others may wait for it."""
-    if type(event) is not Launch:
-        return event
-    return replace(event, task=replace(event.task, phase="prepare"))
+def _without(events: Sequence[TraceEvent], gone: Container[Launch]) -> Iterator[TraceEvent]:
+    """A launch that is gone keeps its place, as others may wait for it, but takes no time."""
+    for call in _calls(events):
+        own = [each for each in call if type(each) is Launch]
+        is_empty = bool(own) and all(each in gone for each in own)
+        for event in call:
+            if type(event) is Launch and event in gone:
+                yield replace(event, task=replace(event.task, phase="prepare"))
+            elif not (is_empty and type(event) is Call):
+                yield event
 
 
 def _calls(events: Sequence[TraceEvent]) -> Iterator[list[TraceEvent]]:
