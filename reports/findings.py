@@ -8,7 +8,8 @@ from functools import cached_property
 
 from xpusim.memory.findings import Finding, LaunchClue, Party, release_party
 from xpusim.memory.origins import caller_site, callers_of
-from xpusim.reports.launches import kernel_of, line_of
+from xpusim.reports.launches import line_of
+from xpusim.reports.lines import quoted_lines
 from xpusim.reports.schema_findings import FindingReport, PartyReport, allocation_role
 from xpusim.sim.timeline import Timeline
 from xpusim.sim.trace import Launch
@@ -24,10 +25,7 @@ def describe_findings(findings: Sequence[Finding], timeline: Timeline) -> list[F
 def quoted_sources(
     timeline: Timeline, findings: Sequence[FindingReport]
 ) -> dict[str, dict[int, str]]:
-    wanted: set[tuple[str, int, int]] = set()
-    for kernel in filter(None, (kernel_of(priced, spans=False) for priced in timeline.totals)):
-        wanted.add((kernel.file, kernel.first_line, kernel.last_line))
-        wanted.update((each.file, each.line, each.line) for each in kernel.lines)
+    wanted = {each for priced in timeline.totals for each in quoted_lines(priced)}
     for party in (party for finding in findings for party in finding.parties):
         if site := caller_site(party.location or ""):
             wanted.add((site.file, site.line - CONTEXT_LINES, site.line + CONTEXT_LINES))

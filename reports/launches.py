@@ -1,12 +1,11 @@
 """A report's rows of launches."""
 
-import heapq
 from collections.abc import Iterator, Mapping
 from functools import cache, cached_property, partial
 from itertools import repeat
 
 from xpusim.memory.origins import Site
-from xpusim.reports.lines import describe_kernel
+from xpusim.reports.lines import Detail, describe_kernel, details, line_advice
 from xpusim.reports.schema import (
     AdviceReport,
     LaunchReport,
@@ -20,13 +19,9 @@ from xpusim.sim.energy import DeviceEnergy, idle_shares, work_joules
 from xpusim.sim.meetings import link_ends
 from xpusim.sim.memories import qualified
 from xpusim.sim.pricing import PlacedTask
-from xpusim.sim.programs import Programs
 from xpusim.sim.timeline import Timeline
 from xpusim.sim.trace import HostWait, Launch, Trace, Wait
 from xpusim.sim.trust import task_trust
-
-# A tile launch has up to hundreds of spans, so only the longest launches keep theirs.
-_LAUNCHES_WITH_SPANS = 100
 
 
 class LaunchRows:
@@ -41,9 +36,7 @@ class LaunchRows:
     def counted(self) -> list[LaunchReport]:
         """Those in the latency."""
         timeline, rows = self._timeline, []
-        tiled = (row for row in timeline.counted() if row[1].cost.programs)
-        longest = heapq.nlargest(_LAUNCHES_WITH_SPANS, tiled, key=lambda row: row[1].cost.seconds)
-        detailed = {row[0] for row in longest}
+        detailed, brief = details(timeline), Detail()
         template, line = cache(self._template), cache(line_of)
         clocks = list(map(self._clock, range(len(self._trace.devices))))
         streams = {each.stream for each in timeline.launches if each.task.phase == "compute"}
@@ -51,7 +44,7 @@ class LaunchRows:
         idle_seconds = iter(idle_shares(timeline))
         for (launch, priced, start, end), earlier in zip(timeline.counted(), waits, strict=False):
             site, layer, step_phase = launch.origin
-            alone = template(priced, launch.device, layer is not None, launch in detailed)
+            alone = template(priced, launch.device, layer is not None, detailed.get(launch, brief))
             fields: dict[str, object] = {
                 "start_us": microseconds(start - timeline.start),
                 "stream": launch.stream,
@@ -73,7 +66,7 @@ class LaunchRows:
 
     def staging(self) -> list[LaunchReport]:
         return [
-            self._template(priced, launch.device, launch.origin.layer is not None, False).like(
+            self._template(priced, launch.device, launch.origin.layer is not None, Detail()).like(
                 {
                     "stream": launch.stream,
                     "layer": launch.origin.layer,
@@ -93,7 +86,7 @@ class LaunchRows:
         return self._trace.devices[device if self._trace.prefix(device) else 0].spec.clock
 
     def _template(
-        self, priced: PlacedTask, device: int, in_model: bool, spans: bool
+        self, priced: PlacedTask, device: int, in_model: bool, detail: Detail
     ) -> LaunchReport:
         """The row of a launch that has its device to itself."""
         task, cost, own = priced.task, priced.cost, partial(qualified, self._trace.prefix(device))
@@ -128,7 +121,7 @@ class LaunchRows:
             location=None,
             waits_for=[],
             step_phase=None,
-            kernel=kernel_of(priced, spans),
+            kernel=describe_kernel(priced, detail),
             work_joules=joules(work := self._work(priced)),
             joules=joules(work + priced.machine.power.idle * cost.seconds),
             throttled_us=microseconds(cost.throttled_seconds),
@@ -136,23 +129,15 @@ class LaunchRows:
             sent_bytes={} if sender is None else cost.sent_bytes,
             fetched_from=None if sender == card else sender,
         )
-        return row.defer(advice=cache(partial(_advice, priced, in_model)))
+        return row.defer(advice=cache(partial(_advice, priced, in_model, row.kernel)))
 
 
 def line_of(site: Site | None) -> str | None:
     return str(site) if site else None
 
 
-def kernel_of(priced: PlacedTask, spans: bool) -> KernelReport | None:
-    work, cost = priced.task.work, priced.cost
-    if not (cost.programs and isinstance(work, Programs)):
-        return None
-    programs = cost.programs if spans else cost.programs._replace(spans=())
-    return describe_kernel(work, programs, priced.spec.gm.line, cost.fixed_seconds)
-
-
-def _advice(priced: PlacedTask, in_model: bool) -> list[AdviceReport]:
-    return [
+def _advice(priced: PlacedTask, in_model: bool, kernel: KernelReport | None) -> list[AdviceReport]:
+    return line_advice(kernel, microseconds(priced.cost.seconds)) + [
         AdviceReport(text=text, saves_us=microseconds(saved), measured=measured)
         for text, saved, measured in advise(priced, in_model)
     ]

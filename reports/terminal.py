@@ -60,7 +60,7 @@ def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
         yield _launches(report.launches)
     if report.pytorch:
         yield from pytorch_sections(report, report.pytorch)
-    yield from kernel_sections(report)
+    yield from kernel_sections(report, explain)
     if explain:
         yield from map(_explanation, _longest(report.launches))
     if remarks := list(wording.remarks(report, _MAX_REMARKS)):

@@ -1,95 +1,131 @@
 """A tile kernel's lines in the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rich.console import Group, RenderableType
+from rich.text import Text
 
-from xpusim.configs.units import format_size
+from xpusim.reports import kernel_listings as listings
+from xpusim.reports.access_pictures import counted
 from xpusim.reports.console import format_us, plain, table
-from xpusim.reports.schema import LaunchReport, ReportData
+from xpusim.reports.kernel_listings import Figure, Variant
+from xpusim.reports.schema import ReportData
 from xpusim.reports.schema_kernel import KernelReport, LineReport
+from xpusim.reports.terminal_access import draw_access
 
-_MAX_KERNELS, _MAX_LINES = 4, 12
+_MAX_LISTINGS, _MAX_VARIANTS, _MAX_LINES, _MAX_PROBLEMS = 6, 12, 12, 3
 # A line with no figures is left out if its share of the time would show as 0%.
 _LEAST_SHARE = 0.005
 
 
-def kernel_sections(report: ReportData) -> Iterator[RenderableType]:
-    tiled = [(launch, launch.kernel) for launch in report.launches if launch.kernel]
-    slowest = {each[0].name: each for each in sorted(tiled, key=lambda each: each[0].duration_us)}
-    for launch, kernel in sorted(
-        list(slowest.values())[-_MAX_KERNELS:], key=lambda each: each[0].start_us
-    ):
-        yield kernel_lines(report, launch, kernel)
+def kernel_sections(report: ReportData, explain: bool = False) -> Iterator[RenderableType]:
+    """The lines that cost much are drawn, and to `explain`, all that touch memory."""
+    kernels = listings.kernel_variants(report)
+    shown = listings.listed(kernels, _MAX_LISTINGS)
+    for variants in kernels:
+        own = [each for each in shown if any(each is other for other in variants)]
+        if own and variants[1:]:
+            yield _variants(variants)
+        for variant in own:
+            yield _lines(report, variant)
+            yield from _explanations(report, variant, explain)
+    if more := sum(map(len, kernels)) - len(shown):
+        yield plain(f"--json has the lines of {counted(more, 'more kernel variant')}.", "dim")
 
 
-def kernel_lines(report: ReportData, launch: LaunchReport, kernel: KernelReport) -> RenderableType:
-    has_dma = "l3" in report.memory
+def kernel_drawings(report: ReportData) -> Iterator[RenderableType]:
+    """For each line that touches memory: its source, what is wrong with it, and its pictures."""
+    for variant in listings.listed(listings.kernel_variants(report), _MAX_LISTINGS):
+        yield from _explanations(report, variant, draws_all=True)
+
+
+def _variants(variants: list[Variant]) -> RenderableType:
+    shown = listings.listed([variants], _MAX_VARIANTS)
+    rows = (
+        [each.label, each.launches, format_us(each.launch.duration_us), f"{each.speed_up:.2f}x"]
+        for each in shown
+    )
+    title = f"{variants[0].launch.name} has {len(variants):,} variants"
+    title += f", of which these are {len(shown)}" * (len(shown) < len(variants))
+    return Group(
+        plain(f"{title}; the speed-up is over the slowest", "bold"),
+        table(["Variant", ">Launches", ">Time", ">Speed-up"], rows),
+    )
+
+
+def _lines(report: ReportData, variant: Variant) -> RenderableType:
+    launch, kernel = variant.launch, variant.kernel
     total = sum(line.time_us for line in kernel.lines) or 1
+    figures = [listings.line_figures(report, launch, line) for line in kernel.lines]
     telling = [
-        line
-        for line in kernel.lines
-        if line.time_us / total >= _LEAST_SHARE or any(line_figures(line, has_dma))
+        (line, own)
+        for line, own in zip(kernel.lines, figures, strict=True)
+        if line.time_us / total >= _LEAST_SHARE or any(each.text for each in own)
     ]
-    longest = sorted(telling, key=lambda line: -line.time_us)[:_MAX_LINES]
-    rows = [
-        [
-            f"{'' if line.file == kernel.file else Path(line.file).name + ':'}{line.line}",
-            report.source_line(line.file, line.line).strip(),
-            f"{share:.0%}" if (share := line.time_us / total) >= _LEAST_SHARE else "<1%",
-            *line_figures(line, has_dma),
-        ]
-        for line in telling
-        if line in longest
-    ]
-    headers = [">Line", "Source", ">Time", *(f">{name}" for name in figure_names(has_dma))]
-    # Only a warp's request has a textbook count of sectors.
-    hidden = () if "occupancy" in launch.plan else (">Sectors",)
-    kept = [i for i, name in enumerate(headers) if name not in hidden and any(r[i] for r in rows)]
-    parts: list[RenderableType] = [
-        plain(f"{launch.name}: {launch_summary(launch, kernel)}", "bold")
-    ]
+    longest = sorted(telling, key=lambda each: -each[0].time_us)[:_MAX_LINES]
+    names = listings.figure_names(report, launch)
+    kept = [at for at in range(len(names)) if any(own[at].text for _, own in longest)]
+    rows: list[Sequence[object]] = []
+    heading = None
+    for line, own in sorted(longest, key=lambda each: _place(kernel, each[0])):
+        function = listings.function_of(kernel, line.file, line.line)
+        if function and function != heading:
+            number = _number(kernel, function.file, function.first_line)
+            rows.append([number, plain(f"def {function.name}", "italic")])
+        heading, share = function, line.time_us / total
+        rows.append(
+            [
+                _number(kernel, line.file, line.line),
+                "  " * bool(function) + report.source_line(line.file, line.line).strip(),
+                format_us(line.time_us),
+                f"{share:.0%}" if share >= _LEAST_SHARE else "<1%",
+                *(_marked(own[at]) for at in kept),
+            ]
+        )
+    summary = listings.launch_summary(launch, kernel)
+    parts: list[RenderableType] = [plain(f"{variant.title}: {summary}", "bold")]
     if rows:
-        parts.append(table([headers[i] for i in kept], ([row[i] for i in kept] for row in rows)))
-    if more := len(telling) - len(rows):
-        parts.append(plain(f"and {_counted(more, 'quicker line')}, which --json lists", "dim"))
+        headers = [">Line", "Source", ">Time", ">Share", *(f">{names[at]}" for at in kept)]
+        parts.append(table(headers, rows))
+    if more := len(telling) - len(longest):
+        parts.append(plain(f"and {counted(more, 'quicker line')}, which --json lists", "dim"))
     return Group(*parts)
 
 
-def launch_summary(launch: LaunchReport, kernel: KernelReport) -> str:
-    plan = launch.plan
-    parts = [f"{_counted(kernel.programs, 'program')} in {_counted(int(plan['waves']), 'wave')}"]
-    if "sampled_programs" in plan:
-        parts[0] += f" (sampled: {plan['sampled_programs']:,} ran)"
-    if "occupancy" in plan:
-        parts.append(f"occupancy {plan['occupancy']}")
-    if "registers" in plan:
-        spills = f" ({plan['spill_bytes']:,} B spilled)" if plan["spill_bytes"] else ""
-        parts.append(f"{plan['registers']} registers{spills}")
-        parts += [f"{format_size(int(plan['on_chip_bytes']))} shared"] * bool(plan["on_chip_bytes"])
-    parts.append(f"overlap {format_us(kernel.overlap_us)}" if kernel.overlap_us else "no overlap")
-    return ", ".join(parts)
+def _explanations(
+    report: ReportData, variant: Variant, draws_all: bool
+) -> Iterator[RenderableType]:
+    launch, kernel = variant.launch, variant.kernel
+    lines = [line for line in kernel.lines if line.problems or line.accesses]
+    if not draws_all:
+        costly = [
+            line for line in lines if any(p.matters(launch.duration_us) for p in line.problems)
+        ]
+        lines = sorted(costly, key=lambda line: -line.time_us)[:_MAX_PROBLEMS]
+    for line in sorted(lines, key=lambda line: _place(kernel, line)):
+        source = report.source_line(line.file, line.line).strip()
+        number = _number(kernel, line.file, line.line)
+        parts: list[RenderableType] = [plain(f"{launch.name}, line {number}: {source}", "bold")]
+        for problem in line.problems:
+            style = "red" if problem.matters(launch.duration_us) else "yellow"
+            parts.append(plain(f"! {listings.problem_text(problem, launch)}", style))
+        worst = max(line.accesses, key=lambda each: each.cost / each.least, default=None)
+        drawn = [each for each in line.accesses if draws_all or each is worst]
+        yield Group(*parts, *(draw_access(each, kernel, draws_all) for each in drawn))
 
 
-def figure_names(has_dma: bool) -> list[str]:
-    return ["DMA", "Used"] if has_dma else ["Sectors", "Used", "Hits", "Banks"]
+def _marked(figure: Figure) -> Text:
+    if figure.matters:
+        return plain(f"! {figure.text}", "bold red")
+    return plain(f"? {figure.text}", "yellow") if figure.is_bad else plain(figure.text)
 
 
-def line_figures(line: LineReport, has_dma: bool) -> list[str]:
-    def shown(value: float | None, form: str, unit: str = "") -> str:
-        return "" if value is None else f"{value:{form}}{unit}"
-
-    used = shown(line.coalescing, ".0%")
-    if has_dma:
-        return [shown(line.transfer_bytes, ",.0f", " B"), used]
-    return [
-        shown(line.sectors_per_request, ".3g"),
-        used,
-        shown(line.cache_hits, ".0%"),
-        "ok" if line.bank_conflicts == 1 else shown(line.bank_conflicts, ".3g", "-way"),
-    ]
+def _place(kernel: KernelReport, line: LineReport) -> tuple[bool, str, int, int]:
+    """The kernel's own lines come first, and then those of each function."""
+    function = listings.function_of(kernel, line.file, line.line)
+    return bool(function), line.file, function.first_line if function else 0, line.line
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def _number(kernel: KernelReport, file: str, line: int) -> str:
+    return str(line) if file == kernel.file else f"{Path(file).name}:{line}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from xpusim.memory.dtypes import DType
 from xpusim.numerics.arrays import Array, Shape
+from xpusim.sim.accesses import AccessExample
 
 
 class Arithmetic(NamedTuple):
@@ -157,6 +158,9 @@ class Programs:
     sample: Sample | None = None
     # The most programs that take one lock.
     longest_queue: int = 0
+    # For reports alone: the launch's arguments as text, and an access for each line and array.
+    arguments: tuple[tuple[str, str], ...] = ()
+    examples: tuple[AccessExample, ...] = ()
 
     @property
     def window(self) -> Array:

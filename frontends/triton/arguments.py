@@ -10,6 +10,7 @@ from xpusim.frontends.pytorch.pinned import is_pinned
 from xpusim.frontends.pytorch.tensors import Storage, find_storage
 from xpusim.frontends.triton.ir import Type
 from xpusim.frontends.triton.numbers import wrapped
+from xpusim.kernels.tiles.launching import argument_text
 from xpusim.memory.errors import InvalidArgument, Unimplemented
 from xpusim.numerics.arrays import Shape
 
@@ -46,6 +47,25 @@ def flatten(card: Card, source: Any, given: Sequence[Any], types: list[Type]) ->
 
 def tensors_among(arguments: Sequence[Any]) -> list[TensorArgument]:
     return [each for each in arguments if isinstance(each, TensorArgument)]
+
+
+def argument_texts(source: Any, arguments: Sequence[Any]) -> dict[str, str]:
+    """By name, the arguments and then the constants that were compiled in."""
+    names = [name for name, kind in source.signature.items() if kind != "constexpr"]
+    if len(names) != len(arguments):  # tuples and descriptors have been taken apart
+        names = [getattr(each, "name", f"argument {at}") for at, each in enumerate(arguments)]
+    texts = {}
+    for name, each in zip(names, arguments, strict=True):
+        if isinstance(each, TensorArgument):
+            kind = source.signature.get(name)
+            texts[name] = f"{kind[1:] if str(kind)[0] == '*' else ''}{list(each.shape or ())}"
+        else:
+            texts[name] = argument_text(each)
+    for (at, *within), constant in source.constants.items():
+        value = getattr(constant, "value", constant)
+        name = source.fn.arg_names[at] + "".join(f"[{index}]" for index in within)
+        texts[name] = argument_text(getattr(value, "name", value))
+    return texts
 
 
 def situation(arguments: Sequence[Any]) -> Hashable:

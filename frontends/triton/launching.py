@@ -83,7 +83,7 @@ def _recording(kernel: Kernel, grid: Shape, arguments: Sequence[Any], computes: 
     known = kernel.remembered.get(key)
     if known and not computes:
         return known[0]._replace(storages=[given[at] for at in known[1]])
-    recording = kernel.record(grid, arguments, computes)
+    recording = kernel.record(grid, arguments, computes, is_reported=not known)
     if known:
         return recording._replace(task=known[0].task)
     if not kernel.depends_on_data and all(each in given for each in recording.storages):

@@ -13,7 +13,7 @@ import numpy as np
 from xpusim.frontends.pytorch.card import Card
 from xpusim.frontends.pytorch.tensors import Storage
 from xpusim.frontends.triton.analysis import Analysis
-from xpusim.frontends.triton.arguments import TensorArgument
+from xpusim.frontends.triton.arguments import TensorArgument, argument_texts
 from xpusim.frontends.triton.compiler import ask
 from xpusim.frontends.triton.costs import Costs
 from xpusim.frontends.triton.ir import parse
@@ -49,6 +49,7 @@ class Kernel:
         self.warps: int = compiled.metadata.num_warps
         self.shared_bytes: int = compiled.metadata.shared
         self.remembered: dict[Hashable, tuple[Recording, list[int]]] = {}
+        self._source, self._stages = compiled.src, compiled.metadata.num_stages
         self._code = compiled.src.fn.fn.__code__
         self._translations: dict[bool, Translation] = {}
 
@@ -62,7 +63,12 @@ class Kernel:
         return not self.analysis.deciding.isdisjoint(self.analysis.from_memory)
 
     def record(
-        self, grid: Shape, arguments: Sequence[Any], computes: bool, is_silent: bool = False
+        self,
+        grid: Shape,
+        arguments: Sequence[Any],
+        computes: bool,
+        is_silent: bool = False,
+        is_reported: bool = True,
     ) -> Recording:
         run = Run(self.card, self.name, grid, self.warps, computes, is_silent)
         memories, work = Memories(run), self._outline(grid, run.lanes)
@@ -86,7 +92,15 @@ class Kernel:
                 work = replace(work, trace_of=ran, blocks=np.array(run.blocks))
         longest = max(run.turns.values(), default=0)
         work = replace(work, steps=run.steps, traces=tuple(traces), longest_queue=longest)
+        if is_reported:
+            work = replace(
+                work, arguments=self._texts(arguments), examples=run.sightings.examples()
+            )
         return self._described(work, ran, list(memories.reached.values()), run.guessed)
+
+    def _texts(self, arguments: Sequence[Any]) -> tuple[tuple[str, str], ...]:
+        texts = argument_texts(self._source, arguments)
+        return (*texts.items(), ("num_warps", str(self.warps)), ("num_stages", str(self._stages)))
 
     def _start(
         self,

@@ -65,20 +65,25 @@ class CompiledThreads(ThreadMap):
             return None
         return np.asarray(self._holders[0][chosen.positions])
 
+    def lanes(self, chosen: ActiveElements) -> Array:
+        if self._layout is None:
+            return chosen.positions // self._vector % WARP
+        return np.asarray(self._holders[2][chosen.positions])
+
     @cached_property
-    def _holders(self) -> tuple[Array, Array]:
-        """By position: the warp, and the request."""
+    def _holders(self) -> tuple[Array, Array, Array]:
+        """By position: the warp, the request and the lane."""
         assert self._layout is not None
         registers = [basis for basis in self._layout.registers if basis]
-        bits = [(basis, 0, 0) for basis in self._layout.lanes if basis]
-        bits += [(basis, 0, (1 << at) // self._vector) for at, basis in enumerate(registers)]
+        bits = [(basis, 0, 0, 1 << at) for at, basis in enumerate(self._layout.lanes) if basis]
+        bits += [(basis, 0, (1 << at) // self._vector, 0) for at, basis in enumerate(registers)]
         bits += [
-            (basis, 1 << at, 1 << at + len(registers))
+            (basis, 1 << at, 1 << at + len(registers), 0)
             for at, basis in enumerate(self._layout.warps)
             if basis
         ]
-        table = np.zeros((1, 3), np.int64)
+        table = np.zeros((1, 4), np.int64)
         for bit in bits:
             table = np.concatenate([table, table ^ bit])
         table = table[np.argsort(table[:, 0])]
-        return table[:, 1], table[:, 2]
+        return table[:, 1], table[:, 2], table[:, 3]

@@ -9,10 +9,10 @@ from xpusim.configs import CPUSpec, DeviceSpec, GPUSpec, XPUSpec
 from xpusim.devices import InvalidArgument, ResourceExhausted
 from xpusim.kernels.tiles.patterns import ActiveElements, distinct_values
 from xpusim.numerics.arrays import Array
+from xpusim.sim.accesses import BANK_BYTES, BANKS
 from xpusim.sim.costs.kinds.gpu.tiles import WARP
 from xpusim.sim.programs import CoalescingStats, OnChip
 
-_BANKS, _BANK_BYTES = 32, 4
 # Stands for more than one thread.
 MANY = -1
 
@@ -36,6 +36,10 @@ class ThreadMap(ABC):
     @abstractmethod
     def warps(self, chosen: ActiveElements) -> Array | None:
         """For each element, its warp or MANY. None if no warps are told apart."""
+
+    def lanes(self, chosen: ActiveElements) -> Array:
+        """On a GPU, each element's lane in its warp."""
+        return chosen.positions % WARP
 
 
 class Lanes(ThreadMap):
@@ -111,21 +115,21 @@ class Lanes(ThreadMap):
 
     def banks(self, chosen: ActiveElements, itemsize: int, address: int, atomic: bool) -> OnChip:
         """A warp takes a pass for each word that it wants of its busiest bank."""
-        key = ("banks", itemsize, address % _BANK_BYTES, atomic)
+        key = ("banks", itemsize, address % BANK_BYTES, atomic)
         if key not in chosen.derived:
             wavefronts = ideal = 0
             if self.is_gpu:
-                each = max(1, itemsize // _BANK_BYTES)
-                first = (chosen.offsets * itemsize + key[2]) // _BANK_BYTES
+                each = max(1, itemsize // BANK_BYTES)
+                first = (chosen.offsets * itemsize + key[2]) // BANK_BYTES
                 words = np.add.outer(first, np.arange(each)).reshape(-1)
                 warps = np.repeat(self.requests(chosen), each)
                 if not atomic:  # threads that read one word share a broadcast
                     (warps, words), _ = _pairs(warps, words)
                 per_bank = np.bincount(
-                    warps * _BANKS + words % _BANKS, minlength=(int(warps.max()) + 1) * _BANKS
-                ).reshape(-1, _BANKS)
+                    warps * BANKS + words % BANKS, minlength=(int(warps.max()) + 1) * BANKS
+                ).reshape(-1, BANKS)
                 wavefronts = int(per_bank.max(axis=1).sum())
-                ideal = int((-(-per_bank.sum(axis=1) // _BANKS)).sum())
+                ideal = int((-(-per_bank.sum(axis=1) // BANKS)).sum())
             chosen.derived[key] = OnChip(chosen.count * itemsize, wavefronts, ideal)
         found: OnChip = chosen.derived[key]
         return found

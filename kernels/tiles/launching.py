@@ -3,6 +3,7 @@
 import inspect
 from array import array
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial, update_wrapper
 from itertools import product
 from math import prod
@@ -24,6 +25,7 @@ from xpusim.kernels.tiles.warps import Locks
 from xpusim.kernels.tiles.watchdog import watching
 from xpusim.memory import Buffer, Region, Tensor
 from xpusim.memory.buffer import ShapeLike, as_shape
+from xpusim.memory.dtypes import DType
 from xpusim.numerics.arrays import Shape
 from xpusim.sim.programs import Programs
 
@@ -31,6 +33,7 @@ Grid: TypeAlias = ShapeLike | Callable[[Mapping[str, Any]], ShapeLike]
 
 MAX_PROGRAMS = 2**24
 _MAX_STEPS = 100_000
+_ARGUMENT_CHARACTERS = 60
 
 
 class TileKernel:
@@ -79,6 +82,8 @@ class TileKernel:
         bound.apply_defaults()
         sizes = _checked_grid(grid(bound.arguments) if callable(grid) else grid, ctx.spec)
         running = LaunchState(ctx, self.name, sizes, Lanes(ctx.spec, num_warps), max_steps)
+        given = {**bound.arguments, **({"num_warps": num_warps} if running.lanes.is_gpu else {})}
+        arguments = tuple((name, argument_text(value)) for name, value in given.items())
         with recording(ctx, self.name) as recorder:
             memories: dict[object, OffChipMemory] = {}
             as_argument = partial(_as_argument, running, memories, Locks())
@@ -93,6 +98,7 @@ class TileKernel:
                     f"The cost of {self.name} holds for these inputs alone: data decides an "
                     f"address, a mask or a branch at {running.data_dependent}."
                 )
+            work = replace(work, arguments=arguments, examples=running.sightings.examples())
             recorder.finish(work, _accesses(ctx, list(memories.values())))
 
     def _run(self, running: LaunchState, program: Callable[[], Any]) -> Programs:
@@ -142,6 +148,21 @@ def kernel(function: Callable[..., Any]) -> TileKernel:
     return TileKernel(function)
 
 
+def argument_text(value: Any) -> str:
+    """Enough to tell launches apart, and the same in every run."""
+    if isinstance(value, Tensor | Region):
+        return f"{value.dtype}{list(value.shape)}"
+    if isinstance(value, Buffer):
+        return f"{value.dtype}[{value.size}]"
+    if type(value) in (tuple, list):
+        text = f"({', '.join(map(argument_text, value[:_ARGUMENT_CHARACTERS]))})"
+    elif value is None or isinstance(value, int | float | str | np.generic | DType):
+        text = str(value)
+    else:
+        text = getattr(value, "__name__", type(value).__name__)
+    return text if len(text) <= _ARGUMENT_CHARACTERS else f"{text[: _ARGUMENT_CHARACTERS - 3]}..."
+
+
 def _checked_grid(grid: ShapeLike, spec: DeviceSpec) -> Shape:
     sizes = as_shape(grid)
     if not 1 <= len(sizes) <= 3 or prod(sizes) > MAX_PROGRAMS:
@@ -178,9 +199,11 @@ def _as_argument(
     region = as_region(value, name)  # type: ignore[arg-type]
     pointer, itemsize = region.buffer, region.dtype.itemsize
     key = (pointer.allocation, region.dtype, pointer.byte_offset % itemsize)
-    if key not in memories:
+    if is_new := key not in memories:
         memories[key] = OffChipMemory(running, name, pointer, locks)
     ref = Ref(memories[key], pointer.byte_offset // itemsize, region.shape, region.strides)
+    if is_new:
+        memories[key].draw_as(ref.base, ref.shape, ref.strides)
     if isinstance(value, Tensor) and running.checking:  # a buffer is only a pointer
         view = View(ref.memory, name, ref.base, ref.shape, ref.strides)
         ref.view = None if view.is_whole else view

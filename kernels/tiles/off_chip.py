@@ -21,13 +21,14 @@ from xpusim.kernels.tiles.memories import (
 )
 from xpusim.kernels.tiles.patterns import ActiveElements
 from xpusim.kernels.tiles.running import LaunchState, Line
+from xpusim.kernels.tiles.sightings import Seen, Sighting, Target, as_matrix
 from xpusim.kernels.tiles.warps import Locks, warp_race
 from xpusim.memory.allocation import Allocation, poison
 from xpusim.memory.buffer import Buffer, Footprint
 from xpusim.memory.findings import Kind, Party
 from xpusim.memory.origins import Site
 from xpusim.memory.ranges import Extent
-from xpusim.numerics.arrays import Array
+from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.costs.kinds.gpu.tiles import WARP
 from xpusim.sim.programs import AccessKind, OffChip
 
@@ -50,6 +51,12 @@ class OffChipMemory(Memory):
         self._written: Array | None = None
         self._histories: dict[str, History] = {}
         self._locks = locks
+        self._target = Target(operand, False, dtype.itemsize, self.address)
+        self.draw_as(0, (self.size,), (1,))
+
+    def draw_as(self, first: int, shape: Shape, strides: Shape) -> None:
+        """Pictures of its accesses show the array of this view."""
+        self._target = Target(*self._target[:4], first, *as_matrix(shape, strides))
 
     def access(
         self,
@@ -62,8 +69,10 @@ class OffChipMemory(Memory):
         mode, histories, chosen = MODES[access_kind], self._histories, touch.chosen
         sector, excess = divmod(self.address + touch.start * self._itemsize, self._sector)
         if (known := chosen.derived.get(key := (self, access_kind, site, excess, threads))) is None:
-            known = chosen.derived[key] = self._describe(running, chosen, *key[1:])
-        code, block_numbers, history, site, threads = known
+            known = chosen.derived[key] = self._describe(running, touch, *key[1:])
+        code, block_numbers, history, site, threads, sighting = known
+        if running.is_followed:
+            sighting.visit(running.ids, chosen, touch.start)
         if running.checking:
             if mode is not WRITE and self._gaps is not None:
                 self.report_unwritten(
@@ -91,14 +100,14 @@ class OffChipMemory(Memory):
     def _describe(
         self,
         running: LaunchState,
-        chosen: ActiveElements,
+        touch: ElementAccess,
         access_kind: AccessKind,
         site: Line,
         excess: int,
         threads: ThreadMap | None,
-    ) -> tuple[int, dict[int, int], History, Line, ThreadMap | None]:
+    ) -> tuple[int, dict[int, int], History, Line, ThreadMap | None, Sighting]:
         """What like accesses share: a step's code, the numbers of blocks, and so on."""
-        mode, threads = MODES[access_kind], threads or running.lanes
+        mode, threads, chosen = MODES[access_kind], threads or running.lanes, touch.chosen
         coalescing, sectors = running.lanes.block(
             chosen, self._itemsize, excess, mode is ATOMIC, threads
         )
@@ -106,6 +115,9 @@ class OffChipMemory(Memory):
             self._histories[mode] = History(self.size)
             if mode is WRITE:
                 self._locks.stores[self] = self._histories[mode]
+        units = coalescing.runs if running.lanes.local_bytes else coalescing.sectors
+        rank = units / coalescing.requests, coalescing.nbytes
+        seen = Seen(rank, chosen, touch.start, threads, running.ids)
         has_warps = running.lanes.is_gpu and running.lanes.threads > WARP
         return (
             running.code(OffChip(access_kind, self.operand, coalescing, threads.ahead), site),
@@ -113,6 +125,7 @@ class OffChipMemory(Memory):
             self._histories[mode],
             site,
             threads if has_warps and not access_kind.is_copy else None,
+            running.sightings.note(site, access_kind, self._target, seen),
         )
 
     def landed(

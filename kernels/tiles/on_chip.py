@@ -19,6 +19,7 @@ from xpusim.kernels.tiles.memories import (
 )
 from xpusim.kernels.tiles.running import LaunchState, Line, line
 from xpusim.kernels.tiles.shapes import require_size
+from xpusim.kernels.tiles.sightings import Seen, Target
 from xpusim.memory.allocation import poison
 from xpusim.memory.dtypes import DType
 from xpusim.memory.findings import Kind, Party
@@ -112,7 +113,13 @@ class OnChipMemory(Memory):
         if not is_copy:
             itemsize = self.dtype.itemsize
             banks = running.lanes.banks(chosen, itemsize, touch.start * itemsize, mode is ATOMIC)
-            running.step(banks, site)
+            code = running.code(banks, site)
+            if running.is_followed or code not in running.sightings.codes:
+                running.sightings.codes.add(code)
+                rank = banks.wavefronts / (banks.ideal or 1), banks.nbytes
+                seen = Seen(rank, chosen, touch.start, running.lanes, running.ids)
+                running.sightings.note(site, access_kind, Target(self.name, True, itemsize), seen)
+            running.take(code)
 
     def landed(
         self, running: LaunchState, touch: ElementAccess, access_kind: AccessKind, site: Line

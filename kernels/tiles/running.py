@@ -22,6 +22,7 @@ from xpusim.devices import (
 from xpusim.kernels.tiles.lanes import Lanes
 from xpusim.kernels.tiles.ordering import Ordering
 from xpusim.kernels.tiles.patterns import Patterns
+from xpusim.kernels.tiles.sightings import Sightings
 from xpusim.memory.allocation import Allocation
 from xpusim.memory.findings import Kind, Party
 from xpusim.memory.origins import Site
@@ -63,6 +64,7 @@ class LaunchState:
             partial(defaultdict, count().__next__)
         )
         self.blocks = array("q")
+        self.sightings = Sightings(lanes, grid)
         self.most_on_chip = 0
         # Only the first NaN or infinity is looked into.
         self.watches_values = ctx.checks.wants(Kind.NON_FINITE)
@@ -75,6 +77,7 @@ class LaunchState:
 
     def begin(self, number: int, ids: Shape) -> None:
         self.number, self.ids = number, ids
+        self.is_followed = number in self.sightings.followed
         # Stands for this one program, in its tiles and on-chip arrays.
         self.program = object()
         self.instruction_trace: list[int] = []

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from xpusim.reports.kernel_listings import figure_names, launch_summary, line_figures
 from xpusim.reports.schema import LaunchReport, ReportData
 from xpusim.reports.schema_kernel import KernelReport
-from xpusim.reports.terminal_kernel import figure_names, launch_summary, line_figures
 
 _MAX_KERNELS = 12
 
@@ -21,7 +21,6 @@ def kernels(report: ReportData) -> list[dict[str, Any]]:
 
 
 def _listing(report: ReportData, launch: LaunchReport, kernel: KernelReport) -> dict[str, Any]:
-    has_dma = "l3" in report.memory
     costs = {(each.file, each.line): each for each in kernel.lines}
     total = sum(each.time_us for each in kernel.lines) or 1
     known = report.sources.get(kernel.file, {})
@@ -36,7 +35,7 @@ def _listing(report: ReportData, launch: LaunchReport, kernel: KernelReport) -> 
                 "text": report.source_line(file, line),
                 "apart": previous not in (None, (file, line - 1)),
                 "share": cost and cost.time_us / total,
-                "figures": cost and line_figures(cost, has_dma),
+                "figures": cost and [each.text for each in line_figures(report, launch, cost)],
                 "faulty": f"{file}:{line}" in faulty,
             }
         )
@@ -45,6 +44,6 @@ def _listing(report: ReportData, launch: LaunchReport, kernel: KernelReport) -> 
         "launch": launch,
         "file": kernel.file,
         "summary": launch_summary(launch, kernel),
-        "columns": figure_names(has_dma),
+        "columns": figure_names(report, launch),
         "rows": rows,
     }
