@@ -93,6 +93,26 @@ class ServedEnergy(Record):
     basis: Basis
 
 
+class ServedMoment(Record):
+    """The most that there was of each from this time until the next moment's."""
+
+    time_us: Amount
+    running: Count
+    # Those that run, and those that wait.
+    requests: Count
+    cache_bytes: Count
+
+
+class ServedBatch(Record):
+    """The mean times if this many of the same requests were sent at once."""
+
+    batch: Count
+    tokens_per_s: Amount
+    ttft_us: Amount
+    tpot_us: Amount | None
+    latency_us: Amount
+
+
 class ServingData(DeferredRecord):
     """Times are means over the requests, but a batch's `latency_us` runs to its last token.
 
@@ -110,6 +130,8 @@ class ServingData(DeferredRecord):
     pipeline_parallel: Count
     expert_parallel: Count
     software: str
+    step_tokens: Count | None = None
+    overrides: dict[str, str | int | float] = {}
     load: ServedLoad
     fits: bool
     memory: ServedMemory
@@ -129,3 +151,9 @@ class ServingData(DeferredRecord):
     energy: ServedEnergy | None = None
     budgets: list[BudgetReport] = []
     notes: list[str] = []
+    # For the first token, a later one and the whole answer: the least time within which 0%, 1%
+    # and so on to 100% of the requests have it.
+    spreads_us: dict[str, list[Amount]] = {}
+    # The run in equal parts of its time. The last moment is its end.
+    history: list[ServedMoment] = []
+    batch_curve: list[ServedBatch] = []

@@ -38,7 +38,7 @@ def title(report: ServingData) -> str:
     return f"{report.model.name} on {cards}{report.device}, under {report.software}"
 
 
-def _load(load: ServedLoad) -> str:
+def load_text(load: ServedLoad) -> str:
     ends = load.input_len, load.output_len
     inputs, outputs = (" to ".join(f"{end:,}" for end in dict.fromkeys(each)) for each in ends)
     arrival = {
@@ -64,7 +64,7 @@ def _setup(report: ServingData) -> Iterator[tuple[str, str]]:
         }
         ways = ", ".join(f"{name} parallel {size}" for name, size in sizes.items() if size > 1)
         yield "Cards", f"{ways}; in {report.system}"
-    yield "Requests", _load(report.load)
+    yield "Requests", load_text(report.load)
 
 
 def _capacity(report: ServingData) -> Iterator[tuple[str, str]]:
@@ -184,7 +184,7 @@ def as_text(report: ServingData) -> str:
 
 
 def as_html(report: ServingData) -> str:
-    from xpusim.reports.page import templates
+    from xpusim.reports.page import serving, templates
 
     template = templates().get_template("serving.html")
     return template.render(
@@ -193,7 +193,8 @@ def as_html(report: ServingData) -> str:
         opening=serving_overview_of(report),
         setup=[*_setup(report), ("Fits", "yes" if report.fits else "no"), *_capacity(report)],
         figures=_figures(report),
-        held=_held(report),
         remarks=list(_remarks(report)),
-        shares=_shares,
+        memory=serving.memory(report),
+        phases={name: serving.phase(each) for name, each in report.phases.items()},
+        plots=[*serving.spreads(report), *serving.over_time(report), *serving.trade(report)],
     )

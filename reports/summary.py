@@ -9,6 +9,7 @@ from typing import cast
 
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import Context, InvalidArgument, Measurement
+from xpusim.reports.arithmetic import product_types
 from xpusim.reports.buffers import describe_buffers, describe_shortage, describe_spills
 from xpusim.reports.energy import describe_energy
 from xpusim.reports.findings import describe_findings, quoted_sources
@@ -128,6 +129,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         overview=partial(_overview, weakref.ref(report), trace, whole, facts),
         launches=lambda: rows.counted,
         staging=rows.staging,
+        product_types=partial(product_types, timeline),
         spills=partial(describe_spills, trace),
         buffers=lambda: buffers()[0],
         guards=lambda: buffers()[1],

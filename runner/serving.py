@@ -31,11 +31,10 @@ def estimate_llm(
     require_few_steps(deployment, workload)
     report = summarize(deployment, workload)
     report.budgets = limits.check(report)
-    figures = report.model_copy()
 
     def overview() -> object:
         from xpusim.runner.serving_changes import priced_overview
 
-        return priced_overview(figures, deployment, workload)
+        return priced_overview(report, deployment, workload)
 
     return report.defer(overview=overview)

@@ -17,7 +17,16 @@ from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
 from xpusim.reports.overview import overview_of
 from xpusim.reports.overview_wording import change_parts
-from xpusim.reports.page import charts, findings, hierarchy, roofline, sources, terms
+from xpusim.reports.page import (
+    charts,
+    findings,
+    hierarchy,
+    pytorch,
+    roofline,
+    sources,
+    system,
+    terms,
+)
 from xpusim.reports.schema import ReportData
 
 VIEWS = (
@@ -111,6 +120,8 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
             costliest=sorted(indexed, key=lambda each: -each[1].duration_us)[:3],
             remarks=[*assumed, *wording.remarks(report, _MAX_REMARKS)],
             torch_wording=wording_pytorch,
+            torch_pictures=pytorch,
+            system_pictures=system,
             energy_wording=energy,
             system_wording=wording_system,
             links=wording_system.link_names(report),
