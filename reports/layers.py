@@ -36,6 +36,10 @@ class GraphFacts:
     largest_batch: Callable[[], int | None] = lambda: None
     has_l3_curve: bool = True
     can_wait: bool = True
+    # The name by which --dim sets the batch.
+    batch_dimension: str | None = None
+    # Where passes are off, the latency with them all on. It is called only when it can wait.
+    seconds_with_passes: Callable[[], float | None] | None = None
 
 
 def describe_tensors(tensors: Mapping[str, TensorInfo]) -> dict[str, TensorReport]:
@@ -129,6 +133,8 @@ def _layers(
         if node.operator and node.operator not in layer.operators:
             layer.operators.append(node.operator)
         layer.fused += [name for name in node.fused if name not in layer.fused]
+        written = demand.model.written_as
+        layer.written_as |= {n: written[n] for n in (node.name, *node.fused) if n in written}
         layer.weight_bytes += sum(unclaimed.pop(buffer, 0) for buffer in node.weights)
         layer.activation_bytes = max(layer.activation_bytes, usage.activations)
         layer.scratch_bytes = max(layer.scratch_bytes, usage.scratch)

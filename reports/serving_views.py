@@ -9,8 +9,10 @@ from rich.console import Console, Group, RenderableType
 from xpusim.configs.units import DURATION, format_size
 from xpusim.reports.console import format_count, format_us, labelled, plain, table
 from xpusim.reports.energy import format_joules, format_watts
+from xpusim.reports.overview_serving import serving_overview_of
 from xpusim.reports.schema import BudgetReport
 from xpusim.reports.schema_serving import ServedLoad, ServingData
+from xpusim.reports.terminal_overview import opening
 
 _TIMES = {"ttft": "First token", "tpot": "Each later token", "latency": "Whole answer"}
 _SMALLEST_SHARE = 0.005
@@ -36,7 +38,7 @@ def title(report: ServingData) -> str:
     return f"{report.model.name} on {cards}{report.device}, under {report.software}"
 
 
-def _load(load: ServedLoad) -> str:
+def load_text(load: ServedLoad) -> str:
     ends = load.input_len, load.output_len
     inputs, outputs = (" to ".join(f"{end:,}" for end in dict.fromkeys(each)) for each in ends)
     arrival = {
@@ -62,7 +64,7 @@ def _setup(report: ServingData) -> Iterator[tuple[str, str]]:
         }
         ways = ", ".join(f"{name} parallel {size}" for name, size in sizes.items() if size > 1)
         yield "Cards", f"{ways}; in {report.system}"
-    yield "Requests", _load(report.load)
+    yield "Requests", load_text(report.load)
 
 
 def _capacity(report: ServingData) -> Iterator[tuple[str, str]]:
@@ -151,6 +153,7 @@ def render(report: ServingData) -> Group:
     verdict = plain("yes", "green") if report.fits else plain("no", "bold red")
     heading = labelled([*_setup(report), ("Fits", verdict), *_capacity(report)])
     parts: list[RenderableType] = [plain(title(report), "bold"), heading]
+    parts.insert(1, opening(serving_overview_of(report)))
     if figures := _figures(report):
         spread = [">p50", ">p90", ">p99"] * bool(figures[0].percentiles)
         rows = [[*each[:3], *each.percentiles] for each in figures]
@@ -181,15 +184,17 @@ def as_text(report: ServingData) -> str:
 
 
 def as_html(report: ServingData) -> str:
-    from xpusim.reports.page import templates
+    from xpusim.reports.page import serving, templates
 
     template = templates().get_template("serving.html")
     return template.render(
         report=report,
         title=title(report),
+        opening=serving_overview_of(report),
         setup=[*_setup(report), ("Fits", "yes" if report.fits else "no"), *_capacity(report)],
         figures=_figures(report),
-        held=_held(report),
         remarks=list(_remarks(report)),
-        shares=_shares,
+        memory=serving.memory(report),
+        phases={name: serving.phase(each) for name, each in report.phases.items()},
+        plots=[*serving.spreads(report), *serving.over_time(report), *serving.trade(report)],
     )
