@@ -131,6 +131,7 @@ class LaunchRows:
             sent_bytes={} if sender is None else cost.sent_bytes,
             fetched_from=None if sender == card else sender,
         )
+        in_model = in_model and not self._trace.framework  # PyTorch's layers are modules
         return row.defer(
             advice=cache(partial(_advice, priced, in_model, row.kernel, self._weights))
         )

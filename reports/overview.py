@@ -1,5 +1,6 @@
 """The sentences that open a report: any bug, what bounds the job, and what would help most."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
@@ -58,7 +59,7 @@ def advice_wording(text: str, launches: Iterable[LaunchReport]) -> str:
     """A launch's advice, which is an order, with the launches that it is for."""
     names = list(dict.fromkeys(each.operator or each.name for each in launches))
     named = words.listed(names if len(names) <= 2 else [names[0], f"{len(names) - 1} others"])
-    return f"In {named}: {text[:1].lower() if text[1:2].islower() else text[:1]}{text[1:]}."
+    return f"In {named}, {text[:1].lower() if text[1:2].islower() else text[:1]}{text[1:]}."
 
 
 def _advised(found: Diagnosis) -> Iterator[ChangeReport]:
@@ -116,10 +117,17 @@ def _faults(report: ReportData) -> Iterator[str]:
             f"{format_size(shortage.nbytes)}, and there was no room in the "
             f"{format_size(shortage.capacity_bytes)} of {level}."
         )
+        yield from _largest_batch(report)
     elif report.stopped_by:
         is_full = report.pytorch and report.pytorch.memory.out_of_memory_errors
         cause = "for lack of memory" if is_full else "early, with an error"
         yield f"The run stopped {cause}; the details are below."
+        yield from _largest_batch(report)
+
+
+def _largest_batch(report: ReportData) -> list[str]:
+    """What the error says would fit, where it says."""
+    return re.findall(r"The largest batch that fits is [\d,]+\.", report.stopped_by or "")[:1]
 
 
 def _nothing_ran(report: ReportData) -> str:
@@ -147,6 +155,8 @@ def nothing_helps(found: Diagnosis) -> str:
     if found.share("launches", "host") > 0.5:
         return f"{text}: the device needs more work in each launch to be kept busy."
     least = sum(each.launch.roofline_us * len(each.spans) for each in of_kind(found.groups, None))
-    if 0 < least < found.scope.latency_us and not found.share("links", "copies"):
-        return f"{text}; at the device's peak rates, this work would take {format_us(least)}."
-    return f"{text}."
+    if not 0 < least < found.scope.latency_us or found.share("links", "copies"):
+        return f"{text}."
+    if least < found.scope.latency_us / 2:
+        return f"{text}, though at the device's peak rates this would take {format_us(least)}."
+    return f"{text}: even at the device's peak rates this would take {format_us(least)}."

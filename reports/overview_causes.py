@@ -38,7 +38,7 @@ def costliest(report: ReportData, found: Diagnosis) -> str:
     for each in of_kind(found.groups, kind) or of_kind(found.groups, None) or found.groups:
         by_name[each.launch.name].append(each)
     name, own = max(by_name.items(), key=lambda each: busy_us(each[1]))
-    if line := _costliest_line(own, latency):
+    if line := _costliest_line(own, latency, "l3" in report.memory):
         return line
     count, cause = launch_count(own), _cause(report, own)
     if len(found.scope.rows) == 1:
@@ -49,7 +49,7 @@ def costliest(report: ReportData, found: Diagnosis) -> str:
     return f"The costliest operator is {name}, at {time} in {count:,} launches: it {cause}."
 
 
-def _costliest_line(own: Sequence[Alike], latency_us: float) -> str | None:
+def _costliest_line(own: Sequence[Alike], latency_us: float, has_dma: bool) -> str | None:
     times = defaultdict[tuple[str, int], float](float)
     slowest: dict[tuple[str, int], tuple[LineReport, LaunchReport]] = {}
     for each in sorted(own, key=lambda each: each.launch.duration_us):
@@ -60,28 +60,28 @@ def _costliest_line(own: Sequence[Alike], latency_us: float) -> str | None:
         return None
     line, launch = slowest[key := max(times, key=times.__getitem__)]
     time = words.time_and_share(min(times[key], latency_us), latency_us)
-    place, cause = f"{PurePath(line.file).name}:{line.line}", _cause_in_line(line)
+    place, cause = f"{PurePath(line.file).name}:{line.line}", _cause_in_line(line, has_dma)
     why = f": {cause}" * bool(cause)
     return f"The costliest line is {place}, in {launch.name}, at {time}{why}."
 
 
-def _cause_in_line(line: LineReport) -> str:
+def _cause_in_line(line: LineReport, has_dma: bool) -> str:
     if line.bank_conflicts and line.bank_conflicts >= 2:
         return (
             "its threads collide in the banks of shared memory, so each access takes "
             f"{line.bank_conflicts:.3g} turns"
         )
-    if line.coalescing is not None and line.coalescing < _POORLY_USED:
+    if has_dma and line.transfers > 1 and line.transfer_bytes:
+        size = format_size(round(line.transfer_bytes))
+        return f"it makes {line.transfers:,} separate copies (DMAs) of {size} each"
+    if not has_dma and line.coalescing is not None and line.coalescing < _POORLY_USED:
         return (
             "its accesses are scattered (not coalesced), so it uses only "
             f"{words.percent(line.coalescing)} of the bytes that it moves"
         )
-    if line.transfers > 1 and line.transfer_bytes:
-        size = format_size(round(line.transfer_bytes))
-        return f"it makes {line.transfers:,} separate copies (DMA transfers) of {size} each"
-    if line.used_bytes:
-        return f"it moves {format_size(line.used_bytes)}"
-    return f"it does {words.operations(line.operations)}" if line.operations else ""
+    done = [f"moves {format_size(line.used_bytes)}"] * bool(line.used_bytes)
+    done += [f"does {words.operations(line.operations)}"] * bool(line.operations)
+    return f"it {words.listed(done)}" if done else ""
 
 
 def _cause(report: ReportData, own: Sequence[Alike]) -> str:

@@ -166,7 +166,7 @@ def _more_power(trials: Trials) -> Iterator[ChangeReport]:
 
 
 def _on_card(trials: Trials) -> Iterator[ChangeReport]:
-    """Nothing prices a kernel that the card lacks, so it is taken to cost nothing."""
+    """Nothing prices a kernel that the card lacks. Beside the copies it would cost little."""
     found = trials.found
     if found.share("host_operators"):
         on_host = (row for row in trials.rows.values() if row.engine.startswith("host_"))
@@ -174,7 +174,7 @@ def _on_card(trials: Trials) -> Iterator[ChangeReport]:
         named = listed(names[:2] + ["others"] * (len(names) > 2))
         us = found.share("host_operators", "copies", "host") * found.scope.latency_us
         text = f"Running {named} on the card instead of the host CPU"
-        yield found.change("on_card", text, us, priced_by="bound")
+        yield found.change("on_card", text, us, priced_by="approximation")
 
 
 def _trains(trials: Trials) -> bool:

@@ -24,7 +24,7 @@ PHRASES = {
     "host_operators": "operators that fall back to the host CPU",
     "copies": "copies between the host and the card",
     "links": "communication between cards",
-    "power_limit": "a slower clock under the power limit",
+    "power_limit": "running slower to stay within the power limit",
 }
 ENGINES = {
     "sdnn": "matrix engines",
