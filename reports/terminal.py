@@ -9,12 +9,15 @@ from rich.console import Console, Group, RenderableType
 from xpusim.configs.groups import name_ranks
 from xpusim.configs.units import format_size
 from xpusim.reports import energy, wording, wording_pytorch, wording_system
+from xpusim.reports import terminal_terms as terms
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_us, labelled, plain, table
+from xpusim.reports.overview import overview_of
 from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
 from xpusim.reports.terminal_findings import findings
 from xpusim.reports.terminal_kernel import kernel_sections
 from xpusim.reports.terminal_model import model_headline, model_sections
+from xpusim.reports.terminal_overview import opening
 from xpusim.reports.terminal_pytorch import pytorch_sections
 
 _MAX_LAUNCHES = 20
@@ -37,14 +40,16 @@ def as_text(report: ReportData) -> str:
 
 def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
     yield plain(report.title, "bold")
+    yield opening(overview_of(report))
     yield labelled(_headline(report))
     shown = wording_system.own_levels(report)
     yield table(
-        ["Memory", ">Peak", ">Capacity", ">Read", ">Written"],
+        ["Memory", ">Peak", ">Capacity", ">Read", ">Written", "What it is"],
         [
             [
                 name,
                 *map(format_size, (m.peak_bytes, m.capacity_bytes, m.read_bytes, m.written_bytes)),
+                terms.meaning(name),
             ]
             for name, m in report.memory.items()
             if name in shown
@@ -60,7 +65,7 @@ def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
         yield _launches(report.launches)
     if report.pytorch:
         yield from pytorch_sections(report, report.pytorch)
-    yield from kernel_sections(report)
+    yield from kernel_sections(report, explain)
     if explain:
         yield from map(_explanation, _longest(report.launches))
     if remarks := list(wording.remarks(report, _MAX_REMARKS)):
@@ -102,7 +107,10 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
     for engine, count in report.operations.items():
         operations[wording.unprefixed(engine) if report.system else engine] += count
     if operations:
-        yield "Operations", ", ".join(f"{n:,} on {engine}" for engine, n in operations.items())
+        yield (
+            "Operations",
+            ", ".join(f"{n:,} on {terms.engine(name)}" for name, n in operations.items()),
+        )
     if report.findings:
         counts = Counter(finding.severity for finding in report.findings)
         yield (
@@ -145,6 +153,8 @@ def _longest(launches: list[LaunchReport]) -> list[LaunchReport]:
 def _explanation(launch: LaunchReport) -> RenderableType:
     name = f"{launch.layer}, {launch.name}" if launch.layer else launch.name
     details = wording.explanation(launch)
+    if advice := [wording.advice_text(a.text, a.saves_us, a.measured) for a in launch.advice]:
+        details["advice"] = " ".join(advice)
     if launch.step_phase:
         details["phase"] = wording_pytorch.role(launch.step_phase)
         details["at"] = wording_pytorch.short(launch.location)
@@ -165,6 +175,7 @@ def _launches(launches: list[LaunchReport]) -> RenderableType:
             alike.setdefault(key, []).append(each)
         listed = [first for first, *_ in alike.values()]
         cards = {id(own[0]): sorted({each.card for each in own}) for own in alike.values()}
+    longest = _longest(listed)
     rows = table(
         ["Launch", *["Card"] * several, ">Start", ">Time", ">Cycles", "Bound by", "Tile"],
         [
@@ -177,9 +188,11 @@ def _launches(launches: list[LaunchReport]) -> RenderableType:
                 wording.unprefixed(launch.bound_by),
                 str(launch.plan.get("tile", "")).partition("/")[0],
             ]
-            for launch in _longest(listed)
+            for launch in longest
         ],
     )
+    legend = terms.bounds_legend(wording.unprefixed(each.bound_by) for each in longest)
     if len(listed) <= _MAX_LAUNCHES:
-        return rows
-    return Group(rows, plain(f"The longest {_MAX_LAUNCHES} of {len(listed):,}; --csv has all."))
+        return Group(rows, legend)
+    more = plain(f"The longest {_MAX_LAUNCHES} of {len(listed):,}; --csv has all.")
+    return Group(rows, more, legend)
