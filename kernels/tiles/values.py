@@ -1,6 +1,7 @@
 """Tiles: small arrays that live in a program's registers."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from math import isinf, prod
 from typing import Any, NoReturn, TypeAlias
 
@@ -21,6 +22,9 @@ from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.programs import Arithmetic
 
 Operand: TypeAlias = "Tile | Number"
+
+# While it is set, an estimate takes zeros for an address or a mask that data decides.
+BLIND = ContextVar("blind", default=False)
 
 _PLAIN = frozenset((np.add, np.subtract, np.multiply, np.maximum, np.minimum))
 _GROWING = frozenset((np.add, np.subtract, np.multiply, np.left_shift))
@@ -72,6 +76,8 @@ class Tile(Operators):
         values = self.values
         if self.from_memory and (running := CURRENT.get()):
             running.data_dependent = running.data_dependent or Site(*line())
+            if values is None and what in ("An address", "A mask") and BLIND.get():
+                return np.zeros(self.shape, self.dtype.numpy)
             if values is None:
                 raise PreconditionNotMet(
                     f"{what} of {running.name} depends on data, at {Site(*line())}, so it cannot "

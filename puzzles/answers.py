@@ -1,0 +1,150 @@
+"""Students' files: finding them, reading scripts and notebooks, and marking them."""
+
+import json
+import linecache
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple
+
+from xpusim.devices import InvalidArgument, NotFound
+from xpusim.kernels.registry import REGISTRY
+from xpusim.puzzles.catalogue import find
+from xpusim.puzzles.checking import LOADING
+from xpusim.puzzles.marking import Attempt, mark, unfinished
+from xpusim.puzzles.marks import Marks
+from xpusim.puzzles.supervision import supervised
+from xpusim.reports import Report
+from xpusim.runner import scripts
+
+_SUFFIXES = (".py", ".ipynb")
+_PUZZLE_LINE = re.compile(
+    r"^[ \t]*#[ \t]*puzzle[ \t]*:[ \t]*([\w-]+)", re.MULTILINE | re.IGNORECASE
+)
+_MAGIC = re.compile(r"^([ \t]*)(?:%%?[A-Za-z]|![A-Za-z]).*$", re.MULTILINE)
+
+
+class AnswerFile(NamedTuple):
+    path: Path
+    puzzle: str
+
+
+def find_answers(paths: Sequence[Path]) -> tuple[list[AnswerFile], list[str]]:
+    """The answers, and why each other script or notebook in a folder is not one."""
+    answers, skipped = {}, []
+    for path in paths:
+        if not path.is_dir():
+            answers[path.resolve()] = _identify(path)
+            continue
+        for file in sorted(path.rglob("*")):
+            is_hidden = any(part.startswith((".", "__")) for part in file.relative_to(path).parts)
+            if file.suffix.lower() in _SUFFIXES and file.is_file() and not is_hidden:
+                try:
+                    answers[file.resolve()] = _identify(file)
+                except (InvalidArgument, NotFound) as error:
+                    skipped.append(str(error))
+    if not answers:
+        raise NotFound(
+            f"No script or notebook in {', '.join(map(str, paths))} has a line `# puzzle: NAME`. "
+            "`xpusim puzzles FOLDER` hands the puzzles out."
+        )
+    return list(answers.values()), skipped
+
+
+def mark_file(answer: AnswerFile, seed: int) -> Attempt:
+    puzzle, file = find(answer.puzzle), str(answer.path)
+    with REGISTRY.temporary(scripts.MODULE_PREFIX), ExitStack() as stack:
+        token = LOADING.set(True)
+        stack.callback(LOADING.reset, token)
+        with supervised() as loading:
+            module = stack.enter_context(_loaded(answer.path))
+        if loading.error:
+            return unfinished(puzzle, loading.complaint, seed, file, loading.printed)
+        if not callable(function := getattr(module, puzzle.function, None)):
+            missing = (
+                f"The checker calls {puzzle.function}(ctx, ...), but there is no such function."
+            )
+            return unfinished(puzzle, missing, seed, file)
+        attempt = mark(puzzle, function, seed, file)
+        if attempt.report:
+            attempt.report.complete()  # while the source is at hand
+        return attempt
+
+
+def mark_apart(answer: AnswerFile, seed: int) -> Attempt:
+    """In a process of its own, so that one student's modules or crash cannot reach the next."""
+    with ProcessPoolExecutor(1) as pool:
+        try:
+            marks, report, printed = pool.submit(_mark_as_data, answer, seed).result()
+        except BrokenProcessPool:
+            message = "Your answer ended the Python process that ran it."
+            return unfinished(find(answer.puzzle), message, seed, str(answer.path))
+    return Attempt(marks, Report.model_validate_json(report) if report else None, printed)
+
+
+def _mark_as_data(answer: AnswerFile, seed: int) -> tuple[Marks, str | None, str]:
+    attempt = mark_file(answer, seed)
+    return attempt.marks, attempt.report.to_json() if attempt.report else None, attempt.printed
+
+
+def _identify(path: Path) -> AnswerFile:
+    if path.exists() and path.suffix.lower() not in _SUFFIXES:
+        raise InvalidArgument(f"{path} is neither a script (.py) nor a notebook (.ipynb).")
+    is_script = path.suffix.lower() == ".py"
+    text = (
+        _read(path).decode("utf-8-sig", "replace")
+        if is_script
+        else "\n".join(_cells(path).values())
+    )
+    if not (match := _PUZZLE_LINE.search(text)):
+        raise InvalidArgument(f"{path} has no line `# puzzle: NAME` to say what it answers.")
+    try:
+        return AnswerFile(path, find(match[1]).name)
+    except NotFound as error:
+        raise NotFound(f"{path}: {error}") from None
+
+
+def _read(path: Path) -> bytes:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise NotFound(f"Cannot read {path}: {error.strerror}.") from None
+    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise InvalidArgument(f"{path} is saved as UTF-16; save it as UTF-8.")
+    return content
+
+
+def _cells(path: Path) -> dict[int, str]:
+    """A notebook's code, by the cell's number from 1. IPython's own commands are left out."""
+    content = _read(path)
+    try:
+        return {
+            number: _MAGIC.sub(r"\1pass", "".join(cell["source"]))
+            for number, cell in enumerate(json.loads(content)["cells"], 1)
+            if cell["cell_type"] == "code"
+        }
+    except (ValueError, KeyError, TypeError):
+        raise InvalidArgument(f"{path} is not a Jupyter notebook; save it again.") from None
+
+
+@contextmanager
+def _loaded(path: Path) -> Iterator[ModuleType]:
+    if path.suffix.lower() == ".py":
+        with scripts.loaded(path) as module:
+            yield module
+        return
+    module = ModuleType(scripts.MODULE_PREFIX + path.stem)
+    sys.modules[module.__name__] = module
+    try:
+        for number, source in _cells(path).items():
+            name = f"{path}, cell {number}"
+            linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+            exec(compile(source, name, "exec", dont_inherit=True), vars(module))
+        yield module
+    finally:
+        del sys.modules[module.__name__]

@@ -1,0 +1,5 @@
+"""The course's exercises."""
+
+from xpusim.puzzles.puzzle import Puzzle
+
+EXERCISES: tuple[Puzzle, ...] = ()

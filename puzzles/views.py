@@ -1,0 +1,107 @@
+"""Marks in the terminal, and as a page."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader
+from rich.console import Console, Group, RenderableType
+
+from xpusim.puzzles.marking import Attempt
+from xpusim.puzzles.marks import Mark, Marks
+from xpusim.reports import terminal_kernel
+from xpusim.reports.console import format_us, labelled, plain, table
+from xpusim.reports.page import Views, templates
+from xpusim.reports.terminal_findings import findings
+
+_WORDS = {True: "pass", False: "FAIL", None: "-"}
+_STYLES = {True: "green", False: "bold red", None: "dim"}
+_MOST_PRINTED_LINES = 20
+
+
+def verdict(marks: Marks) -> str:
+    passed = sum(bool(each.passed) for each in marks.marks)
+    state = "Solved" if marks.solved else "Not solved yet"
+    return f"{state}: {marks.puzzle} passes {passed} of its {len(marks.marks)} marks."
+
+
+def explanation(mark: Mark) -> str:
+    if mark.passed is None:
+        return "Not judged until the failure is mended."
+    return f"With {mark.case}: {mark.message}" if mark.case and not mark.passed else mark.message
+
+
+def render(attempt: Attempt) -> RenderableType:
+    """The marks come last, where the eye is when the command ends."""
+    parts = list(_details(attempt))
+    rows = [
+        (plain(f"{_WORDS[each.passed]:4}  {each.name}", _STYLES[each.passed]), explanation(each))
+        for each in attempt.marks.marks
+    ]
+    parts += [labelled(rows), plain(verdict(attempt.marks), "bold")]
+    return Group(*[each for part in parts for each in (part, "")][:-1])
+
+
+def _details(attempt: Attempt) -> Iterator[RenderableType]:
+    if lines := attempt.printed.expandtabs().splitlines()[:_MOST_PRINTED_LINES]:
+        yield Group(plain("The start of what your answer printed:", "bold"), *map(plain, lines))
+    if (report := attempt.report) and (report.launches or report.findings):
+        yield plain(f"{report.title}: {format_us(report.latency_us)}", "bold")
+        yield from terminal_kernel.kernel_sections(report)
+        yield from findings(report)
+
+
+def render_class(attempts: Sequence[Attempt]) -> RenderableType:
+    rows = [
+        [each.marks.file, each.marks.puzzle, "solved" if each.solved else _failed(each.marks)]
+        for each in attempts
+    ]
+    return Group(table(["File", "Puzzle", "Result"], rows), "", plain(_tally(attempts), "bold"))
+
+
+def _failed(marks: Marks) -> str:
+    return f"fails: {', '.join(each.name for each in marks.marks if each.passed is False)}"
+
+
+def _tally(attempts: Sequence[Attempt]) -> str:
+    return f"Solved: {sum(each.solved for each in attempts):,} of {len(attempts):,}."
+
+
+def as_text(attempt: Attempt) -> str:
+    console = Console(width=100, color_system=None, markup=False, force_jupyter=False)
+    with console.capture() as captured:
+        console.print(render(attempt))
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+@cache
+def _environment() -> Environment:
+    pages = templates()
+    assert pages.loader is not None
+    return pages.overlay(loader=ChoiceLoader([PackageLoader("xpusim.puzzles"), pages.loader]))
+
+
+def as_html(attempts: Sequence[Attempt]) -> str:
+    """One answer gets its whole report. In a class, that of each would make the page too large."""
+    report = attempts[0].report if len(attempts) == 1 else None
+    return _page(attempts, report.to_html() if report else None)
+
+
+def as_frame(attempt: Attempt) -> str:
+    report = attempt.report
+    page = _page([attempt], report.show("source", "findings").html if report else None)
+    return Views(page)._repr_html_()
+
+
+def _page(attempts: Sequence[Attempt], report: str | None) -> str:
+    return (
+        _environment()
+        .get_template("marks.html")
+        .render(
+            attempts=attempts,
+            report=report,
+            title=verdict(attempts[0].marks) if len(attempts) == 1 else _tally(attempts),
+            words=_WORDS,
+            explanation=explanation,
+            failed=_failed,
+        )
+    )
