@@ -7,7 +7,7 @@ launches the same in both.
 
 from xpusim.puzzles.puzzle import Input, Puzzle
 from xpusim.puzzles.supervision import describe_site
-from xpusim.puzzles.trial import Trial, of_role
+from xpusim.puzzles.trial import Trial
 from xpusim.sim.programs import Programs
 from xpusim.sim.trace import Launch
 
@@ -43,8 +43,8 @@ def unread_input(seen: Trial) -> str | None:
         for buffer, view in zip(launch.buffers, launch.task.views, strict=True)
         if view.reads
     }
-    for operand in of_role(seen, Input):
-        if operand.tensor.buffer.allocation.number not in read:
+    for operand in seen.operands:
+        if isinstance(operand.role, Input) and operand.tensor.buffer.allocation.number not in read:
             return f"No launch reads '{operand.name}', so the result is not from it. {_RULE}"
     return None
 

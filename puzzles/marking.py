@@ -15,6 +15,7 @@ from xpusim.puzzles.trial import Answer, Trial, run_trial
 from xpusim.reports import Report, summarize
 
 RUNS, ON_THE_CARD, BUGS, VALUES = "runs", "on the card", "no bugs", "values"
+_METHOD = "method"
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,8 @@ def _try(puzzle: Puzzle, answer: Answer, case: Case) -> tuple[Trial, list[Mark]]
         complaints |= {RUNS: None, VALUES: wrong_values(seen, case)}
         if not any(complaints.values()):
             complaints[ON_THE_CARD] = unread_input(seen)
+            if puzzle.method:
+                complaints[_METHOD] = puzzle.method(blind.workings)
     return seen, [
         Mark(name=name, passed=not text, message=text or "", case=case.label if text else None)
         for name, text in complaints.items()
@@ -126,7 +129,7 @@ def _gathered(
     rules = dict.fromkeys(rule.name for case in cases for rule in case.rules)
     marks = [
         found.get(name) or Mark(name=name, passed=None)
-        for name in (RUNS, ON_THE_CARD, BUGS, VALUES, *rules)
+        for name in (RUNS, ON_THE_CARD, BUGS, VALUES, *[_METHOD] * bool(puzzle.method), *rules)
     ]
     solved = all(each.passed for each in marks)
     return Marks(file=file, puzzle=puzzle.name, solved=solved, latency_us=us, marks=marks)

@@ -6,8 +6,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from xpusim.memory.origins import Site
 from xpusim.numerics.arrays import Array
 from xpusim.reports import Report
+from xpusim.sim.programs import Instruction
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,21 @@ class Case:
     returns: Sequence[Output] = ()
 
 
+class Workings(NamedTuple):
+    """The steps of an answer's tile kernels, and the lines that rearrange a loaded tile."""
+
+    steps: Sequence[Instruction]
+    rearranging: Sequence[Site]
+
+
 Cases: TypeAlias = Callable[[np.random.Generator], Sequence[Case]]
 
 
 @dataclass(frozen=True)
 class Puzzle:
     """`cases` go from the smallest to the largest. With `tiles_only`, the answer may launch only
-    tile kernels; without, it may also call primitives and operators.
+    tile kernels; without, it may also call primitives and operators. `method` objects to an answer
+    that avoids the technique which the puzzle is about.
     """
 
     name: str
@@ -68,3 +78,4 @@ class Puzzle:
     cases: Cases
     function: str = "launch"
     tiles_only: bool = True
+    method: Callable[[Workings], str | None] | None = None

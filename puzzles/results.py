@@ -1,5 +1,7 @@
 """Comparing what an answer left in memory with what it should have."""
 
+from typing import Any
+
 import numpy as np
 
 from xpusim.devices.checks.values import difference
@@ -13,7 +15,7 @@ def wrong_values(trial: Trial, case: Case) -> str | None:
     operands = list(trial.operands)
     if case.returns:
         given = trial.returned
-        tensors = list(given) if isinstance(given, list | tuple) else [given]
+        tensors: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
         if len(tensors) != len(case.returns) or not all(
             isinstance(each, Tensor)
             and each.initialized

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from xpusim.configs import GPUSpec, XPUSpec, load_spec
 from xpusim.configs.units import format_size
 from xpusim.puzzles.puzzle import Rule
 from xpusim.reports import Report
@@ -95,6 +96,21 @@ def no_bank_conflicts(advice: str) -> Rule:
     return Rule("banks", judge)
 
 
+def no_scratch(operand_bytes: int, advice: str) -> Rule:
+    """No more of global memory is in use than the operands need, but for their alignment."""
+
+    def judge(report: Report) -> tuple[bool, str]:
+        spare = report.memory["gm"].peak_bytes - operand_bytes
+        if spare <= operand_bytes / 20:
+            return True, "No scratch in global memory."
+        return (
+            False,
+            f"Your answer takes {format_size(spare)} of scratch in global memory. {advice}",
+        )
+
+    return Rule("memory", judge)
+
+
 def time(budget_us: float, advice: str) -> Rule:
     def judge(report: Report) -> tuple[bool, str]:
         taken, budget = format_us(report.latency_us), format_us(budget_us)
@@ -103,3 +119,24 @@ def time(budget_us: float, advice: str) -> Rule:
         return False, f"It takes {taken}, and the budget is {budget}. {advice}"
 
     return Rule("time", judge)
+
+
+def allowed_us(
+    device: str,
+    nbytes: float,
+    operations: float = 0,
+    *,
+    launches: int = 1,
+    waits: int = 8,
+    slack: float = 2,
+) -> float:
+    """A budget from the device's spec. Each launch may start, and make `waits` trips to memory one
+    after another. The bytes and the float32 operations may take `slack` times their least time.
+    """
+    spec = load_spec(device)
+    assert isinstance(spec, GPUSpec | XPUSpec)
+    units = spec.sm if isinstance(spec, GPUSpec) else spec.cluster
+    peak = 2 * units.count * units.macs_per_cycle.float32 * spec.clock
+    fixed = launches * (spec.launch.start + waits * spec.gm.latency)
+    least = nbytes / (spec.gm.bandwidth * spec.gm.efficiency) + operations / peak
+    return (fixed + slack * least) * 1e6

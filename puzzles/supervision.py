@@ -50,7 +50,10 @@ class Outcome:
         error = self.error
         assert error is not None
         if isinstance(error, OutOfTime):
-            what = f"still running after {CPU_SECONDS:g} s. Does a loop never end?"
+            what = (
+                f"still running after {CPU_SECONDS:g} s. Does a loop never end, or are the tiles "
+                "so small that there are a great many steps?"
+            )
         elif isinstance(error, SyntaxError):
             what = f"{type(error).__name__}: {error.msg}"
         elif isinstance(error, SystemExit):

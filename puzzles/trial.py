@@ -2,16 +2,17 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from xpusim.devices import Context, FindingError, InvalidArgument, create
 from xpusim.kernels.tiles.values import BLIND
 from xpusim.memory import Tensor
-from xpusim.memory.origins import is_users
-from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle
+from xpusim.memory.origins import Site, is_users
+from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Workings
 from xpusim.puzzles.supervision import Outcome, supervised
+from xpusim.sim.programs import Programs
 from xpusim.sim.trace import Launch, Trace
 
 Answer: TypeAlias = Callable[..., Any]
@@ -33,14 +34,18 @@ class Trial:
     returned: object
     outcome: Outcome
     trace: Trace
+    # Only a blind trial notes them.
+    rearranging: set[Site]
 
     @property
     def launches(self) -> list[Launch]:
         return [event for event in self.trace.events if type(event) is Launch]
 
-
-class Refused(InvalidArgument):
-    """The answer called something that would hide its work from the checker."""
+    @property
+    def workings(self) -> Workings:
+        works = (launch.task.work for launch in self.launches)
+        steps = [step for work in works if isinstance(work, Programs) for step in work.steps]
+        return Workings(steps, sorted(self.rearranging))
 
 
 def run_trial(puzzle: Puzzle, answer: Answer, case: Case, *, blind: bool = False) -> Trial:
@@ -49,7 +54,8 @@ def run_trial(puzzle: Puzzle, answer: Answer, case: Case, *, blind: bool = False
     arguments, operands = upload(ctx, case)
     _reserve(ctx, "allow", "preparing", "reset_trace", "submit", "queue")
     _reserve(ctx.checks, "allow", "clear")
-    returned, token = None, BLIND.set(blind)
+    returned, rearranging = None, set[Site]()
+    token = BLIND.set(rearranging if blind else None)
     try:
         with ctx.measure() as region:
             with supervised() as outcome:
@@ -61,7 +67,7 @@ def run_trial(puzzle: Puzzle, answer: Answer, case: Case, *, blind: bool = False
     finally:
         BLIND.reset(token)
     trace = replace(region.trace(), target=f"{puzzle.name} ({case.label})")
-    return Trial(ctx, operands, returned, outcome, trace)
+    return Trial(ctx, operands, returned, outcome, trace, rearranging)
 
 
 def upload(ctx: Context, case: Case) -> tuple[list[object], list[Operand]]:
@@ -107,7 +113,7 @@ def _reserve(owner: object, *names: str) -> None:
     def reserved(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
             if is_users(sys._getframe(1)):
-                raise Refused(
+                raise InvalidArgument(
                     f"{name}() would hide work or bugs from the checker, so an answer may not "
                     "call it."
                 )
@@ -116,7 +122,3 @@ def _reserve(owner: object, *names: str) -> None:
         return call
 
     vars(owner).update({name: reserved(name, getattr(owner, name)) for name in names})
-
-
-def of_role(trial: Trial, role: type) -> Iterator[Operand]:
-    return (operand for operand in trial.operands if isinstance(operand.role, role))

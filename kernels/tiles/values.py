@@ -23,8 +23,9 @@ from xpusim.sim.programs import Arithmetic
 
 Operand: TypeAlias = "Tile | Number"
 
-# While it is set, an estimate takes zeros for an address or a mask that data decides.
-BLIND = ContextVar("blind", default=False)
+# While it holds a set, an estimate takes zeros for an address or a mask that data decides, and adds
+# to the set each line that rearranges a loaded tile.
+BLIND: ContextVar[set[Site] | None] = ContextVar("blind", default=None)
 
 _PLAIN = frozenset((np.add, np.subtract, np.multiply, np.maximum, np.minimum))
 _GROWING = frozenset((np.add, np.subtract, np.multiply, np.left_shift))
@@ -76,7 +77,7 @@ class Tile(Operators):
         values = self.values
         if self.from_memory and (running := CURRENT.get()):
             running.data_dependent = running.data_dependent or Site(*line())
-            if values is None and what in ("An address", "A mask") and BLIND.get():
+            if values is None and what in ("An address", "A mask") and BLIND.get() is not None:
                 return np.zeros(self.shape, self.dtype.numpy)
             if values is None:
                 raise PreconditionNotMet(
@@ -120,6 +121,8 @@ class Tile(Operators):
         kept = None if values is None else result
         if self.from_memory and (running := CURRENT.get()):
             running.epoch += 1  # threads hand their elements over
+            if (sites := BLIND.get()) is not None:
+                sites.add(Site(*line()))
         return Tile(kept, result.shape, self.dtype, self.from_memory, self.origin)
 
     def to(self, dtype: DTypeLike) -> "Tile":

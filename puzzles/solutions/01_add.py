@@ -5,7 +5,7 @@
 from xpusim import puzzles
 from xpusim.kernels import tiles as tl
 
-BLOCK = 256
+BLOCK = 1024
 
 
 @tl.kernel

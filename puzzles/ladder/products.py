@@ -1,0 +1,105 @@
+"""Puzzles of matrix products, where traffic depends on how often a tile is used."""
+
+import numpy as np
+
+from xpusim.memory.origins import Site
+from xpusim.puzzles import rules
+from xpusim.puzzles.ladder.sizes import FLOAT, GPU, SPREAD, by, multiple, normal, odd
+from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule, Workings
+from xpusim.puzzles.supervision import describe_site
+from xpusim.reports import Report
+from xpusim.reports.console import format_us
+from xpusim.sim.programs import AccessKind, OffChip
+
+# Budgets of traffic are those of the smallest tile that a warp can read in whole runs.
+_TILE = 32
+_WIDTH = 64
+
+
+def _product(rng: np.random.Generator, m: int, k: int, n: int, *marks: Rule) -> Case:
+    a, b = normal(rng, m, k), normal(rng, k, n)
+    expected = (a.astype(np.float64) @ b).astype(np.float32)
+    arguments = {"a": Input(a), "b": Input(b), "out": Output(expected, rtol=2e-3)}
+    return Case(f"m = {m:,}, k = {k:,}, n = {n:,}", arguments, marks)
+
+
+def _matmul(rng: np.random.Generator) -> list[Case]:
+    small = odd(rng, 34, 46), odd(rng, 70, 90), odd(rng, 48, 62)
+    m, k, n = multiple(rng, 64, 3, 4), multiple(rng, 64, 3, 4), multiple(rng, 64, 3, 4)
+    traffic = rules.traffic(
+        FLOAT * (2 * m * n * k / _TILE + m * n),
+        1.1,
+        "A program reads whole rows of a and whole columns of b, so the larger its tile of `out`, "
+        f"the fewer times each is read. Try {_TILE} x {_TILE} or more.",
+    )
+    # So small a product cannot fill the card: in tiles of 64, it keeps a tenth of the SMs busy.
+    budget = rules.allowed_us(GPU, 0, 2 * m * n * k, waits=k // 16, slack=20)
+    return [
+        *(_product(rng, *sizes) for sizes in (small, small, (1, 1, 1), (3, odd(rng, 700, 800), 2))),
+        _product(rng, m, k, n, traffic, rules.time(budget, SPREAD)),
+    ]
+
+
+def _overlap(report: Report) -> tuple[bool, str]:
+    """The shorter of computing and waiting for data could hide wholly behind the other."""
+    kernel = max(report.launches, key=lambda each: each.duration_us).kernel
+    assert kernel is not None
+    computing = sum(span.duration_us for span in kernel.spans if span.name == "dot")
+    share = min(1, kernel.overlap_us / computing) if computing else 0
+    measured = f"Data is on its way during {share:.0%} of the time in tl.dot"
+    return (
+        share >= 0.3,
+        f"{measured}. {format_us(kernel.overlap_us)} {format_us(computing)} {format_us(report.latency_us)}",
+    )
+
+
+def _by_copies(workings: Workings) -> str | None:
+    for file, line, action in workings.steps:
+        if isinstance(action, OffChip) and action.kind is AccessKind.LOAD:
+            return (
+                f"{describe_site(Site(file, line))} loads from global memory, which leaves the "
+                "buffering to the compiler. Bring a and b into tl.shared memory with tl.copy."
+            )
+    return None
+
+
+def _double_buffer(rng: np.random.Generator) -> list[Case]:
+    small = 64, multiple(rng, 64, 1, 2) * 2 + 64, 128
+    m, k, n = 128, multiple(rng, 64, 14, 18), 128
+    return [
+        *(_product(rng, *sizes) for sizes in (small, small, (64, 64, 64))),
+        _product(rng, m, k, n, Rule("overlap", _overlap)),
+    ]
+
+
+def _attention(rng: np.random.Generator) -> list[Case]:
+    def case(queries: int, keys: int, loudness: float, *marks: Rule) -> Case:
+        q = normal(rng, queries, _WIDTH) * np.float32(loudness)
+        k, v = normal(rng, 2, keys, _WIDTH)
+        scores = q.astype(np.float64) @ k.T / np.sqrt(_WIDTH)
+        weights = np.exp(scores - scores.max(axis=1, keepdims=True))
+        expected = (weights / weights.sum(axis=1, keepdims=True) @ v).astype(np.float32)
+        inputs = {"q": Input(q), "k": Input(k), "v": Input(v)}
+        label = f"{by(queries, keys)} scores" + (", some over 100" if loudness > 1 else "")
+        return Case(label, inputs | {"out": Output(expected, rtol=2e-3 * loudness)}, marks)
+
+    small = odd(rng, 34, 60), odd(rng, 134, 180)
+    m, n = multiple(rng, 64, 3, 4), multiple(rng, 64, 12, 14)
+    memory = rules.no_scratch(
+        2 * FLOAT * _WIDTH * (m + n), "Use each block of scores at once, and store none of them."
+    )
+    # A first pass over the keys, for the largest scores, is allowed.
+    traffic = rules.traffic(
+        FLOAT * _WIDTH * (3 * n * m / _TILE + 2 * m),
+        1.1,
+        f"Each program reads all of k and v, so give it {_TILE} queries or more.",
+    )
+    time = rules.time(rules.allowed_us(GPU, 0, 6 * m * n * _WIDTH, waits=n // 8, slack=40), SPREAD)
+    return [case(*small, 1), case(*small, 50), case(1, 1, 1), case(m, n, 1, memory, traffic, time)]
+
+
+PUZZLES = (
+    Puzzle("matmul", GPU, _matmul),
+    Puzzle("double-buffer", GPU, _double_buffer, method=_by_copies),
+    Puzzle("attention", GPU, _attention),
+)

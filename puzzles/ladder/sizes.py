@@ -1,0 +1,30 @@
+"""Seeded sizes and values for the ladder's cases.
+
+Odd sizes test an answer's edges. Its cost is judged on a last case of round sizes, whose rows start
+on sector boundaries, so that the least traffic is plain to work out.
+"""
+
+import numpy as np
+
+from xpusim.numerics.arrays import Array
+
+GPU, XPU = "a100-sxm4-80g", "kunlun-r200"
+FLOAT = 4
+SPREAD = "A program runs on one of the card's 108 SMs, so spread the work over many programs."
+
+
+def odd(rng: np.random.Generator, low: int, high: int) -> int:
+    return int(rng.integers(low, high)) | 1
+
+
+def multiple(rng: np.random.Generator, step: int, low: int, high: int) -> int:
+    """From `low` to `high` steps."""
+    return step * int(rng.integers(low, high + 1))
+
+
+def normal(rng: np.random.Generator, *shape: int) -> Array:
+    return rng.standard_normal(shape, np.float32)
+
+
+def by(*sizes: int) -> str:
+    return " x ".join(f"{size:,}" for size in sizes)
