@@ -15,7 +15,7 @@ from xpusim.cli.failures import BAD_INPUT, CLOSED_PIPE, explain
 from xpusim.cli.jobs import job
 from xpusim.cli.llm import llm
 from xpusim.cli.programs import EXEC_SETTINGS, exec_program, sdk
-from xpusim.cli.puzzles import check
+from xpusim.cli.puzzles import check, puzzles
 from xpusim.cli.stored import compare, report
 from xpusim.cli.studies import calibrate, validate
 from xpusim.cli.sweep import sweep
@@ -58,6 +58,7 @@ app.command()(report)
 app.command()(compare)
 app.command()(validate)
 app.command()(calibrate)
+app.command()(puzzles)
 app.command()(check)
 
 

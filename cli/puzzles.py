@@ -10,6 +10,26 @@ from xpusim.cli.options import option
 from xpusim.cli.startup import load_simulator
 
 
+def puzzles(
+    folder: Annotated[Path, typer.Argument(help="Where to put them; it is made if need be.")],
+    solutions: Annotated[
+        bool, typer.Option("--solutions", help="Add the solutions, in a folder of their own.")
+    ] = False,
+    notebooks: Annotated[
+        bool, typer.Option("--notebooks", help="Write Jupyter notebooks in place of scripts.")
+    ] = False,
+) -> None:
+    """Hand out the puzzles, in which you write kernels."""
+    from xpusim.puzzles.handout import hand_out
+    from xpusim.reports.console import inert
+
+    written, kept = hand_out(folder, solutions=solutions, notebooks=notebooks)
+    also = f", and left alone {kept} that {'was' if kept == 1 else 'were'} there" * bool(kept)
+    print(
+        inert(f"Wrote {written} file{'s' * (written != 1)}{also}. Start at {folder / 'README.md'}.")
+    )
+
+
 def check(
     files: Annotated[
         list[Path], typer.Argument(help="Scripts, notebooks, or folders that hold them.")

@@ -2,12 +2,13 @@
 
 import json
 import linecache
+import multiprocessing
 import re
+import signal
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple
@@ -17,11 +18,11 @@ from xpusim.kernels.registry import REGISTRY
 from xpusim.puzzles.catalogue import find
 from xpusim.puzzles.checking import LOADING
 from xpusim.puzzles.marking import Attempt, mark, unfinished
-from xpusim.puzzles.marks import Marks
 from xpusim.puzzles.supervision import supervised
-from xpusim.reports import Report
 from xpusim.runner import scripts
 
+# For one file of many, should it swallow the exception that ends an endless loop.
+MOST_SECONDS = 300.0
 _SUFFIXES = (".py", ".ipynb")
 _PUZZLE_LINE = re.compile(
     r"^[ \t]*#[ \t]*puzzle[ \t]*:[ \t]*([\w-]+)", re.MULTILINE | re.IGNORECASE
@@ -47,7 +48,7 @@ def find_answers(paths: Sequence[Path]) -> tuple[list[AnswerFile], list[str]]:
                 try:
                     answers[file.resolve()] = _identify(file)
                 except (InvalidArgument, NotFound) as error:
-                    skipped.append(str(error))
+                    skipped.append(error.args[0])
     if not answers:
         raise NotFound(
             f"No script or notebook in {', '.join(map(str, paths))} has a line `# puzzle: NAME`. "
@@ -78,18 +79,26 @@ def mark_file(answer: AnswerFile, seed: int) -> Attempt:
 
 def mark_apart(answer: AnswerFile, seed: int) -> Attempt:
     """In a process of its own, so that one student's modules or crash cannot reach the next."""
-    with ProcessPoolExecutor(1) as pool:
-        try:
-            marks, report, printed = pool.submit(_mark_as_data, answer, seed).result()
-        except BrokenProcessPool:
-            message = "Your answer ended the Python process that ran it."
-            return unfinished(find(answer.puzzle), message, seed, str(answer.path))
-    return Attempt(marks, Report.model_validate_json(report) if report else None, printed)
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.Process(target=_send_marks, args=(answer, seed, sender), daemon=True)
+    process.start()
+    sender.close()
+    try:
+        if receiver.poll(MOST_SECONDS):
+            return Attempt(receiver.recv())
+        message = f"Your answer was still running after {MOST_SECONDS:g} s, and would not stop."
+    except EOFError:
+        message = "Your answer ended the Python process that ran it."
+    finally:
+        process.kill()
+        process.join()
+        receiver.close()
+    return unfinished(find(answer.puzzle), message, seed, str(answer.path))
 
 
-def _mark_as_data(answer: AnswerFile, seed: int) -> tuple[Marks, str | None, str]:
-    attempt = mark_file(answer, seed)
-    return attempt.marks, attempt.report.to_json() if attempt.report else None, attempt.printed
+def _send_marks(answer: AnswerFile, seed: int, sender: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
+    sender.send(mark_file(answer, seed).marks)
 
 
 def _identify(path: Path) -> AnswerFile:
@@ -106,7 +115,7 @@ def _identify(path: Path) -> AnswerFile:
     try:
         return AnswerFile(path, find(match[1]).name)
     except NotFound as error:
-        raise NotFound(f"{path}: {error}") from None
+        raise NotFound(f"{path}: {error.args[0]}") from None
 
 
 def _read(path: Path) -> bytes:

@@ -9,7 +9,7 @@ from xpusim.devices import Context, Finding, InvalidArgument
 from xpusim.kernels.tiles.launching import TileKernel
 from xpusim.memory.findings import Kind
 from xpusim.puzzles.catalogue import find
-from xpusim.puzzles.marking import BUGS, Attempt, mark
+from xpusim.puzzles.marking import BUGS, Attempt, mark, unfinished
 from xpusim.puzzles.trial import Answer, upload
 
 # Set while `xpusim check` loads a file, whose own calls of `check` then have nothing to do.
@@ -36,9 +36,9 @@ def check(
     With `ctx`, nothing is returned. One case runs again on that context, for its report, and each
     mark that failed becomes a finding.
     """
-    if LOADING.get():
-        return None
     found = find(puzzle)
+    if LOADING.get():
+        return unfinished(found, "The marks follow once the whole file has run.", seed, None)
     if not callable(answer) or isinstance(answer, TileKernel):
         raise InvalidArgument(
             f"check takes the function {found.function}(ctx, ...), not {answer!r}."

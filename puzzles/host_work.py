@@ -21,15 +21,19 @@ def host_work(puzzle: Puzzle, blind: Trial, seen: Trial) -> str | None:
             site = launch.origin.site
             return f"{describe_site(site) if site else 'Your answer'} {complaint}"
     failure = blind.outcome
-    if failure.error and failure.site != seen.outcome.site:
-        hint = (
-            " Compute with tiles: choose with tl.where, and not with `if`. print(tile) is fine."
-            if puzzle.tiles_only
-            else ""
+    for site in blind.blindfold.peeking:
+        return (
+            f"{describe_site(site)} takes a tile's values into Python or NumPy. {_RULE} Compute "
+            "with tiles, and choose with tl.where or a mask in place of `if`. print(tile) is fine."
         )
-        return f"{failure.where} needs the values on the host, in Python or NumPy. {_RULE}{hint}"
+    if failure.error and failure.site != seen.outcome.site:
+        return f"{failure.where} needs the values on the host, in Python or NumPy. {_RULE}"
     if seen.outcome.error:
         return None
+    for operand in blind.operands:
+        allocation = operand.tensor.buffer.allocation
+        if allocation.values_absent and allocation.storage is not None:
+            return f"Your answer reaches into the memory of '{operand.name}' from the host. {_RULE}"
     if failure.error or _outline(blind) != _outline(seen):
         return f"Your answer launches other work when it cannot see the values. {_RULE}"
     return None
@@ -37,12 +41,7 @@ def host_work(puzzle: Puzzle, blind: Trial, seen: Trial) -> str | None:
 
 def unread_input(seen: Trial) -> str | None:
     """A right result that does not come from the inputs was not computed here."""
-    read = {
-        buffer
-        for launch in seen.launches
-        for buffer, view in zip(launch.buffers, launch.task.views, strict=True)
-        if view.reads
-    }
+    read = seen.touched(written=False)
     for operand in seen.operands:
         if isinstance(operand.role, Input) and operand.tensor.buffer.allocation.number not in read:
             return f"No launch reads '{operand.name}', so the result is not from it. {_RULE}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xpusim.devices import FindingError
+from xpusim.devices import Finding, FindingError
 from xpusim.puzzles.host_work import host_work, unread_input
 from xpusim.puzzles.marks import Mark, Marks
 from xpusim.puzzles.puzzle import Case, Puzzle
@@ -96,7 +96,10 @@ def _try(puzzle: Puzzle, answer: Answer, case: Case) -> tuple[Trial, list[Mark]]
             complaints.pop(BUGS, None)
         complaints[RUNS] = seen.outcome.complaint
     else:
-        complaints |= {RUNS: None, VALUES: wrong_values(seen, case)}
+        wrong = wrong_values(seen, case)
+        if wrong and not complaints[BUGS] and seen.trace.findings:  # a warning may be the cause
+            wrong += f" {_told(seen.trace.findings[0])}"
+        complaints |= {RUNS: None, VALUES: wrong}
         if not any(complaints.values()):
             complaints[ON_THE_CARD] = unread_input(seen)
             if puzzle.method:
@@ -117,10 +120,13 @@ def _first_bug(trial: Trial) -> str | None:
     errors = [each for each in trial.trace.findings if each.severity == "error"]
     if not errors:
         return None
-    first = errors[0]
-    where = f"{describe_site(first.location)}, " if first.location else ""
-    more = f" The report has {len(errors) - 1} more." if len(errors) > 1 else ""
-    return f"{where}{first.kind}: {first.message} {first.hint}{more}"
+    more = f" That is the first of {len(errors)} findings." if len(errors) > 1 else ""
+    return _told(errors[0]) + more
+
+
+def _told(finding: Finding) -> str:
+    site, text = finding.location, f"{finding.kind}: {finding.message} {finding.hint}"
+    return f"{describe_site(site)}, {text.replace(f'{site.file}:', 'line ')}" if site else text
 
 
 def _gathered(

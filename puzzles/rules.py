@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from xpusim.configs import GPUSpec, XPUSpec, load_spec
+from xpusim.configs import DeviceSpec, GPUSpec, XPUSpec, load_spec
+from xpusim.configs.specs import Clusters, Multiprocessors
 from xpusim.configs.units import format_size
 from xpusim.puzzles.puzzle import Rule
 from xpusim.reports import Report
@@ -10,6 +11,7 @@ from xpusim.reports.console import format_us
 from xpusim.reports.schema_kernel import KernelReport, LineReport
 
 _WARP = 32
+_MANY_LAUNCHES = 4
 
 
 def kernel_lines(report: Report) -> Iterator[tuple[KernelReport, LineReport]]:
@@ -81,7 +83,7 @@ def coalesced(advice: str, itemsize: int = 4) -> Rule:
                     "elements wide, or wider."
                 )
         worst = min((line.coalescing or 0 for line in lines), default=1)
-        return True, f"Every line uses at least {worst:.0%} of the bytes that it touches."
+        return True, f"The worst line uses {worst:.0%} of the bytes that it touches."
 
     return Rule("coalescing", judge)
 
@@ -111,14 +113,38 @@ def no_scratch(operand_bytes: int, advice: str) -> Rule:
     return Rule("memory", judge)
 
 
-def time(budget_us: float, advice: str) -> Rule:
+def time(budget_us: float, advice: str = "") -> Rule:
     def judge(report: Report) -> tuple[bool, str]:
         taken, budget = format_us(report.latency_us), format_us(budget_us)
         if report.latency_us <= budget_us:
             return True, f"{taken}, of a budget of {budget}."
-        return False, f"It takes {taken}, and the budget is {budget}. {advice}"
+        sentences = f"It takes {taken}, and the budget is {budget}.", _time_sink(report), advice
+        return False, " ".join(filter(None, sentences))
 
     return Rule("time", judge)
+
+
+def _time_sink(report: Report) -> str:
+    longest = max(report.launches, key=lambda each: each.duration_us)
+    if longest.duration_us < report.latency_us / _MANY_LAUNCHES:
+        return f"It makes {len(report.launches):,} launches, and each takes time to start."
+    if not (kernel := longest.kernel) or not kernel.lines:
+        return ""
+    units = _units(load_spec(report.device))
+    line = max(kernel.lines, key=lambda each: each.time_us)
+    slowest = f"The slowest line of {longest.name} is line {line.line}."
+    if kernel.programs >= units.count:
+        return slowest
+    noun = "clusters" if isinstance(units, Clusters) else "SMs"
+    return (
+        f"{slowest} Its grid keeps only {kernel.programs} of the card's {units.count} {noun} busy, "
+        "so spread the work over more programs."
+    )
+
+
+def _units(spec: DeviceSpec) -> Multiprocessors | Clusters:
+    assert isinstance(spec, GPUSpec | XPUSpec)
+    return spec.sm if isinstance(spec, GPUSpec) else spec.cluster
 
 
 def allowed_us(
@@ -134,8 +160,7 @@ def allowed_us(
     after another. The bytes and the float32 operations may take `slack` times their least time.
     """
     spec = load_spec(device)
-    assert isinstance(spec, GPUSpec | XPUSpec)
-    units = spec.sm if isinstance(spec, GPUSpec) else spec.cluster
+    units = _units(spec)
     peak = 2 * units.count * units.macs_per_cycle.float32 * spec.clock
     fixed = launches * (spec.launch.start + waits * spec.gm.latency)
     least = nbytes / (spec.gm.bandwidth * spec.gm.efficiency) + operations / peak

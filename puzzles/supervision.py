@@ -61,14 +61,17 @@ class Outcome:
         elif finding := getattr(error, "finding", None):
             what = f"{finding.message} {finding.hint}"
         elif is_own(error):
-            what = str(error)
+            what = str(error.args[0] if error.args else error)
         else:
             what = f"{type(error).__name__}: {error}"
         return f"{self.where}: {what}"
 
 
 def describe_site(site: Site) -> str:
-    return f"Line {site.line} of {Path(site.file).name}"
+    """A running notebook gives each cell a file name that means nothing to its user."""
+    path = Path(site.file)
+    is_cell = path.parent.name.startswith("ipykernel_") or path.name.startswith("<ipython")
+    return f"Line {site.line} of {'the cell' if is_cell else path.name}"
 
 
 @contextmanager

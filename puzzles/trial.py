@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 from xpusim.devices import Context, FindingError, InvalidArgument, create
-from xpusim.kernels.tiles.values import BLIND
+from xpusim.kernels.tiles.blindfold import BLINDFOLD, Blindfold
 from xpusim.memory import Tensor
-from xpusim.memory.origins import Site, is_users
+from xpusim.memory.origins import is_users
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Workings
 from xpusim.puzzles.supervision import Outcome, supervised
 from xpusim.sim.programs import Programs
@@ -34,18 +34,27 @@ class Trial:
     returned: object
     outcome: Outcome
     trace: Trace
-    # Only a blind trial notes them.
-    rearranging: set[Site]
+    # Only a blind trial fills it in.
+    blindfold: Blindfold
 
     @property
     def launches(self) -> list[Launch]:
         return [event for event in self.trace.events if type(event) is Launch]
 
+    def touched(self, *, written: bool) -> set[int]:
+        """The numbers of the buffers that its launches wrote, or else read."""
+        return {
+            buffer
+            for launch in self.launches
+            for buffer, view in zip(launch.buffers, launch.task.views, strict=True)
+            if (view.writes if written else view.reads)
+        }
+
     @property
     def workings(self) -> Workings:
         works = (launch.task.work for launch in self.launches)
         steps = [step for work in works if isinstance(work, Programs) for step in work.steps]
-        return Workings(steps, sorted(self.rearranging))
+        return Workings(steps, sorted(self.blindfold.rearranging))
 
 
 def run_trial(puzzle: Puzzle, answer: Answer, case: Case, *, blind: bool = False) -> Trial:
@@ -54,8 +63,8 @@ def run_trial(puzzle: Puzzle, answer: Answer, case: Case, *, blind: bool = False
     arguments, operands = upload(ctx, case)
     _reserve(ctx, "allow", "preparing", "reset_trace", "submit", "queue")
     _reserve(ctx.checks, "allow", "clear")
-    returned, rearranging = None, set[Site]()
-    token = BLIND.set(rearranging if blind else None)
+    returned, blindfold = None, Blindfold()
+    token = BLINDFOLD.set(blindfold if blind else None)
     try:
         with ctx.measure() as region:
             with supervised() as outcome:
@@ -65,9 +74,9 @@ def run_trial(puzzle: Puzzle, answer: Answer, case: Case, *, blind: bool = False
             if isinstance(outcome.error, FindingError):
                 ctx.checks.adopt(outcome.error.finding)
     finally:
-        BLIND.reset(token)
+        BLINDFOLD.reset(token)
     trace = replace(region.trace(), target=f"{puzzle.name} ({case.label})")
-    return Trial(ctx, operands, returned, outcome, trace, rearranging)
+    return Trial(ctx, operands, returned, outcome, trace, blindfold)
 
 
 def upload(ctx: Context, case: Case) -> tuple[list[object], list[Operand]]:
@@ -95,7 +104,8 @@ def _tensor(ctx: Context, name: str, role: Input | Output) -> Tensor:
     if ctx.device.values:
         return owner.to_device(given, role.layout, name=name)
     tensor = owner.random(like.shape, like.dtype, role.layout, name=name)
-    tensor.buffer.allocation.values_absent = True  # an estimate would keep small integer tensors
+    allocation = tensor.buffer.allocation
+    allocation.values_absent, allocation.storage = True, None  # an estimate keeps small integers
     return tensor
 
 

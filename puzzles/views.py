@@ -1,5 +1,6 @@
 """Marks in the terminal, and as a page."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -80,28 +81,21 @@ def _environment() -> Environment:
     return pages.overlay(loader=ChoiceLoader([PackageLoader("xpusim.puzzles"), pages.loader]))
 
 
-def as_html(attempts: Sequence[Attempt]) -> str:
-    """One answer gets its whole report. In a class, that of each would make the page too large."""
-    report = attempts[0].report if len(attempts) == 1 else None
-    return _page(attempts, report.to_html() if report else None)
+def as_html(attempts: Sequence[Attempt], views: Sequence[str] = ()) -> str:
+    """One answer's marks head its report. A class has only marks, or its page would be huge."""
+    is_one = len(attempts) == 1
+    values = {
+        "attempts": attempts,
+        "title": verdict(attempts[0].marks) if is_one else _tally(attempts),
+        "words": _WORDS,
+        "explanation": explanation,
+        "failed": _failed,
+    }
+    if not (is_one and (report := attempts[0].report)):
+        return _environment().get_template("marks_page.html").render(values)
+    marks = _environment().get_template("marks.html").render(values)
+    return re.sub("<main[^>]*>", lambda tag: tag[0] + marks, report.show(*views).html, count=1)
 
 
 def as_frame(attempt: Attempt) -> str:
-    report = attempt.report
-    page = _page([attempt], report.show("source", "findings").html if report else None)
-    return Views(page)._repr_html_()
-
-
-def _page(attempts: Sequence[Attempt], report: str | None) -> str:
-    return (
-        _environment()
-        .get_template("marks.html")
-        .render(
-            attempts=attempts,
-            report=report,
-            title=verdict(attempts[0].marks) if len(attempts) == 1 else _tally(attempts),
-            words=_WORDS,
-            explanation=explanation,
-            failed=_failed,
-        )
-    )
+    return Views(as_html([attempt], ["source"]))._repr_html_()

@@ -1,6 +1,6 @@
 """Copying the examples and the course out of the installed package."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from operator import methodcaller
 from pathlib import Path
@@ -18,11 +18,16 @@ def copy_examples(folder: Path) -> int:
     for path, content in files.items():
         if path.exists() and not (path.is_file() and path.read_bytes() == content):
             raise InvalidArgument(f"{path} exists and differs; move it, or name another folder.")
+    write_files(files)
+    return len(files)
+
+
+def write_files(files: Mapping[Path, bytes]) -> None:
+    """All of them, with their folders, or none."""
     with ExitStack() as stack:
         for parent in sorted({path.parent for path in files}):
             stack.enter_context(outputs.folder_made(parent))
         outputs.write_all((path, methodcaller("write", data)) for path, data in files.items())
-    return len(files)
 
 
 def _files() -> Iterator[tuple[Path, Path]]:

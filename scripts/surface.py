@@ -26,6 +26,7 @@ from xpusim.devices.vendor.xdnn.table import declarations
 from xpusim.frontends.cpp.headers import signature
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.passes import PASSES
+from xpusim.puzzles.marks import MarkSheet
 from xpusim.reports import Report
 from xpusim.reports.serving import ServingReport
 from xpusim.runner.options import Options
@@ -42,6 +43,7 @@ PACKAGES = [
     "kernels",
     "kernels.tiles",
     "testing",
+    "puzzles",
     "memory",
     "sim",
     "configs",
@@ -289,6 +291,7 @@ def snapshot() -> str:
         lines.append(f"operator {call_form(names, kernel.function)} -> {' '.join(kernel.outputs)}")
     lines += record_keys(Report.model_json_schema())
     lines += [f"llm {line}" for line in record_keys(ServingReport.model_json_schema())]
+    lines += [f"marks {line}" for line in record_keys(MarkSheet.model_json_schema())]
     lines += spec_keys()
     lists = {
         "devices": builtin_names(),

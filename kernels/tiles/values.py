@@ -1,13 +1,14 @@
 """Tiles: small arrays that live in a program's registers."""
 
+import sys
 from collections.abc import Callable
-from contextvars import ContextVar
 from math import isinf, prod
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from xpusim.devices import InvalidArgument, PreconditionNotMet
+from xpusim.kernels.tiles.blindfold import BLINDFOLD
 from xpusim.kernels.tiles.operators import Operators
 from xpusim.kernels.tiles.promotion import COMPARISONS, Number, operating_type, type_of
 from xpusim.kernels.tiles.running import CURRENT, LaunchState, current, line, outlived
@@ -16,16 +17,12 @@ from xpusim.kernels.tiles.widths import narrowed, wrapped
 from xpusim.memory import Buffer, Region, Tensor
 from xpusim.memory.buffer import as_shape
 from xpusim.memory.dtypes import DType, DTypeLike, as_dtype, bool_, int32, int64
-from xpusim.memory.origins import Site
+from xpusim.memory.origins import Site, is_users
 from xpusim.numerics.activations import EXP_OPS, SPECIAL_OPS
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.programs import Arithmetic
 
 Operand: TypeAlias = "Tile | Number"
-
-# While it holds a set, an estimate takes zeros for an address or a mask that data decides, and adds
-# to the set each line that rearranges a loaded tile.
-BLIND: ContextVar[set[Site] | None] = ContextVar("blind", default=None)
 
 _PLAIN = frozenset((np.add, np.subtract, np.multiply, np.maximum, np.minimum))
 _GROWING = frozenset((np.add, np.subtract, np.multiply, np.left_shift))
@@ -66,6 +63,8 @@ class Tile(Operators):
     def values(self) -> Array | None:
         if (running := CURRENT.get()) and running.program is not self.program:
             raise outlived("A tile")
+        if self._values is None and (blind := BLINDFOLD.get()) and is_users(sys._getframe(1)):
+            blind.peeking.append(Site(*line()))
         return self._values
 
     @property
@@ -77,8 +76,10 @@ class Tile(Operators):
         values = self.values
         if self.from_memory and (running := CURRENT.get()):
             running.data_dependent = running.data_dependent or Site(*line())
-            if values is None and what in ("An address", "A mask") and BLIND.get() is not None:
-                return np.zeros(self.shape, self.dtype.numpy)
+            if values is None and (blind := BLINDFOLD.get()):
+                if what in ("An address", "A mask"):
+                    return np.zeros(self.shape, self.dtype.numpy)
+                blind.peeking.append(Site(*line()))
             if values is None:
                 raise PreconditionNotMet(
                     f"{what} of {running.name} depends on data, at {Site(*line())}, so it cannot "
@@ -121,8 +122,8 @@ class Tile(Operators):
         kept = None if values is None else result
         if self.from_memory and (running := CURRENT.get()):
             running.epoch += 1  # threads hand their elements over
-            if (sites := BLIND.get()) is not None:
-                sites.add(Site(*line()))
+            if blind := BLINDFOLD.get():
+                blind.rearranging.add(Site(*line()))
         return Tile(kept, result.shape, self.dtype, self.from_memory, self.origin)
 
     def to(self, dtype: DTypeLike) -> "Tile":

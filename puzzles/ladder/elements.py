@@ -3,13 +3,13 @@
 import numpy as np
 
 from xpusim.puzzles import rules
-from xpusim.puzzles.ladder.sizes import FLOAT, GPU, SPREAD, by, multiple, normal, odd
+from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule
 
 
-def _in_time(elements: int, advice: str = SPREAD) -> Rule:
+def _in_time(elements: int) -> Rule:
     """For so many elements read and written."""
-    return rules.time(rules.allowed_us(GPU, FLOAT * elements), advice)
+    return rules.time(rules.allowed_us(GPU, FLOAT * elements))
 
 
 def _add(rng: np.random.Generator) -> list[Case]:

@@ -4,16 +4,16 @@ import numpy as np
 
 from xpusim.memory.origins import Site
 from xpusim.puzzles import rules
-from xpusim.puzzles.ladder.sizes import FLOAT, GPU, SPREAD, by, multiple, normal, odd
+from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule, Workings
 from xpusim.puzzles.supervision import describe_site
 from xpusim.reports import Report
-from xpusim.reports.console import format_us
 from xpusim.sim.programs import AccessKind, OffChip
 
 # Budgets of traffic are those of the smallest tile that a warp can read in whole runs.
 _TILE = 32
 _WIDTH = 64
+_LEAST_OVERLAP = 0.6
 
 
 def _product(rng: np.random.Generator, m: int, k: int, n: int, *marks: Rule) -> Case:
@@ -23,33 +23,41 @@ def _product(rng: np.random.Generator, m: int, k: int, n: int, *marks: Rule) -> 
     return Case(f"m = {m:,}, k = {k:,}, n = {n:,}", arguments, marks)
 
 
-def _matmul(rng: np.random.Generator) -> list[Case]:
-    small = odd(rng, 34, 46), odd(rng, 70, 90), odd(rng, 48, 62)
-    m, k, n = multiple(rng, 64, 3, 4), multiple(rng, 64, 3, 4), multiple(rng, 64, 3, 4)
-    traffic = rules.traffic(
+def _tiled_traffic(m: int, k: int, n: int) -> Rule:
+    return rules.traffic(
         FLOAT * (2 * m * n * k / _TILE + m * n),
         1.1,
         "A program reads whole rows of a and whole columns of b, so the larger its tile of `out`, "
         f"the fewer times each is read. Try {_TILE} x {_TILE} or more.",
     )
-    # So small a product cannot fill the card: in tiles of 64, it keeps a tenth of the SMs busy.
-    budget = rules.allowed_us(GPU, 0, 2 * m * n * k, waits=k // 16, slack=20)
+
+
+def _matmul(rng: np.random.Generator) -> list[Case]:
+    small = odd(rng, 34, 46), odd(rng, 70, 90), odd(rng, 48, 62)
+    m, k, n = multiple(rng, 64, 4, 5), multiple(rng, 64, 3, 4), multiple(rng, 64, 4, 5)
+    # So small a product cannot fill the card. Four SMs of 108 would be a slack of 27.
+    budget = rules.allowed_us(GPU, 0, 2 * m * n * k, waits=k // 8, slack=30)
     return [
         *(_product(rng, *sizes) for sizes in (small, small, (1, 1, 1), (3, odd(rng, 700, 800), 2))),
-        _product(rng, m, k, n, traffic, rules.time(budget, SPREAD)),
+        _product(rng, m, k, n, _tiled_traffic(m, k, n), rules.time(budget)),
     ]
 
 
 def _overlap(report: Report) -> tuple[bool, str]:
-    """The shorter of computing and waiting for data could hide wholly behind the other."""
+    """The shorter of computing and copying could hide wholly behind the other, but for one step."""
     kernel = max(report.launches, key=lambda each: each.duration_us).kernel
     assert kernel is not None
-    computing = sum(span.duration_us for span in kernel.spans if span.name == "dot")
-    share = min(1, kernel.overlap_us / computing) if computing else 0
-    measured = f"Data is on its way during {share:.0%} of the time in tl.dot"
-    return (
-        share >= 0.3,
-        f"{measured}. {format_us(kernel.overlap_us)} {format_us(computing)} {format_us(report.latency_us)}",
+    shorter = min(
+        sum(span.duration_us for span in kernel.spans if span.track == track)
+        for track in ("compute", "memory")
+    )
+    share = min(1, kernel.overlap_us / shorter) if shorter else 0
+    measured = f"Copies and products overlap for {share:.0%} of the time that they could"
+    if share >= _LEAST_OVERLAP:
+        return True, f"{measured}."
+    return False, (
+        f"{measured}, and {_LEAST_OVERLAP:.0%} is needed. Start the next step's copies before this "
+        "step's tl.dot, and wait for them only after it."
     )
 
 
@@ -64,11 +72,11 @@ def _by_copies(workings: Workings) -> str | None:
 
 
 def _double_buffer(rng: np.random.Generator) -> list[Case]:
-    small = 64, multiple(rng, 64, 1, 2) * 2 + 64, 128
+    small = 64, multiple(rng, 64, 2, 3), 128
     m, k, n = 128, multiple(rng, 64, 14, 18), 128
     return [
         *(_product(rng, *sizes) for sizes in (small, small, (64, 64, 64))),
-        _product(rng, m, k, n, Rule("overlap", _overlap)),
+        _product(rng, m, k, n, _tiled_traffic(m, k, n), Rule("overlap", _overlap)),
     ]
 
 
@@ -94,7 +102,8 @@ def _attention(rng: np.random.Generator) -> list[Case]:
         1.1,
         f"Each program reads all of k and v, so give it {_TILE} queries or more.",
     )
-    time = rules.time(rules.allowed_us(GPU, 0, 6 * m * n * _WIDTH, waits=n // 8, slack=40), SPREAD)
+    # In tiles of 64 queries, only three or four SMs have work.
+    time = rules.time(rules.allowed_us(GPU, 0, 6 * m * n * _WIDTH, waits=n // 8, slack=40))
     return [case(*small, 1), case(*small, 50), case(1, 1, 1), case(m, n, 1, memory, traffic, time)]
 
 

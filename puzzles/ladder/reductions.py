@@ -3,7 +3,7 @@
 import numpy as np
 
 from xpusim.puzzles import rules
-from xpusim.puzzles.ladder.sizes import FLOAT, GPU, SPREAD, by, multiple, normal, odd
+from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule
 
 _BINS = 64
@@ -26,7 +26,7 @@ def _row_sums(rng: np.random.Generator) -> list[Case]:
         1.25,
         "Read each element once, with neighbouring lanes along a row, and store each sum once.",
     )
-    time = rules.time(rules.allowed_us(GPU, FLOAT * m * n, waits=32), SPREAD)
+    time = rules.time(rules.allowed_us(GPU, FLOAT * m * n, waits=32))
     return [
         case(*small),
         case(*small),
@@ -45,7 +45,7 @@ def _total(rng: np.random.Generator) -> list[Case]:
     n, large = odd(rng, 2100, 3000), odd(rng, 250_000, 300_000)
     time = rules.time(
         rules.allowed_us(GPU, FLOAT * large, launches=2),
-        "Atomics on one address take turns, so sum a block first, and add that once. " + SPREAD,
+        "Atomics on one address take turns, so sum a block first, and add that once.",
     )
     return [case(n), case(n), case(1), case(large, time)]
 
@@ -63,7 +63,7 @@ def _histogram(rng: np.random.Generator) -> list[Case]:
         1.6,
         "Count a few hundred values or more in shared memory, and then add to `counts` once.",
     )
-    time = rules.time(rules.allowed_us(GPU, FLOAT * large, launches=2), SPREAD)
+    time = rules.time(rules.allowed_us(GPU, FLOAT * large, launches=2))
     return [case(n), case(n), case(1), case(large, traffic, time)]
 
 
@@ -79,7 +79,7 @@ def _scan(rng: np.random.Generator) -> list[Case]:
         1.25,
         "A block needs only the totals of the blocks before it, and not their elements.",
     )
-    time = rules.time(rules.allowed_us(GPU, 4 * FLOAT * large, launches=3), SPREAD)
+    time = rules.time(rules.allowed_us(GPU, 4 * FLOAT * large, launches=3))
     return [case(n), case(n), case(1), case(large, traffic, time)]
 
 
@@ -96,7 +96,7 @@ def _softmax(rng: np.random.Generator) -> list[Case]:
     traffic = rules.traffic(
         2 * FLOAT * m * n, 1.2, "Load a row once, keep it in a tile, and store only the result."
     )
-    time = rules.time(rules.allowed_us(GPU, 2 * FLOAT * m * n), SPREAD)
+    time = rules.time(rules.allowed_us(GPU, 2 * FLOAT * m * n))
     return [
         case(*small, 0),
         case(*small, 200),

@@ -10,7 +10,6 @@ from xpusim.numerics.arrays import Array
 
 GPU, XPU = "a100-sxm4-80g", "kunlun-r200"
 FLOAT = 4
-SPREAD = "A program runs on one of the card's 108 SMs, so spread the work over many programs."
 
 
 def odd(rng: np.random.Generator, low: int, high: int) -> int:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from xpusim.puzzles import rules
-from xpusim.puzzles.ladder.sizes import FLOAT, GPU, SPREAD, by, multiple, normal, odd
+from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule, Workings
 from xpusim.puzzles.supervision import describe_site
 
@@ -18,7 +18,7 @@ def _cases(rng: np.random.Generator, how: str, *more: Rule) -> list[Case]:
     small = odd(rng, 34, 60), odd(rng, 70, 90)
     m, n = multiple(rng, 64, 3, 4), multiple(rng, 64, 5, 7)
     coalesced = rules.coalesced(f"A tile's last axis must run along a row of the tensor. {how}")
-    time = rules.time(rules.allowed_us(GPU, 2 * FLOAT * m * n), SPREAD)
+    time = rules.time(rules.allowed_us(GPU, 2 * FLOAT * m * n))
     return [case(*small), case(*small), case(1, 3), case(m, n, coalesced, *more, time)]
 
 

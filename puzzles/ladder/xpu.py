@@ -8,8 +8,7 @@ from xpusim.puzzles.ladder.sizes import FLOAT, XPU, multiple, normal, odd
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule
 from xpusim.reports import Report
 
-_SPREAD = "A program runs on one of the card's 8 clusters, so launch at least 8 programs."
-# What a cluster's port could carry in half the cycles that it takes to set a transfer up.
+# Shorter transfers leave a cluster's port idle for over half of the time, while they are set up.
 _LEAST_TRANSFER = 256
 
 
@@ -32,7 +31,7 @@ def _dma(rng: np.random.Generator) -> list[Case]:
         return Case(f"n = {n:,}", {"pairs": Input(pairs), "out": Output(np.hypot(*pairs.T))}, marks)
 
     n, large = odd(rng, 1100, 2000), multiple(rng, 2**16, 3, 5)
-    time = rules.time(rules.allowed_us(XPU, 3 * FLOAT * large), _SPREAD)
+    time = rules.time(rules.allowed_us(XPU, 3 * FLOAT * large))
     return [case(n), case(n), case(1), case(large, Rule("transfers", _transfers), time)]
 
 
@@ -62,7 +61,7 @@ def _l3(rng: np.random.Generator) -> list[Case]:
         return Case(f"n = {n:,}", {"x": Input(x), "out": Output(x / np.abs(x).max())}, marks)
 
     n, large = odd(rng, 1100, 2000), multiple(rng, 2**16, 8, 10)
-    time = rules.time(rules.allowed_us(XPU, 2 * FLOAT * large, launches=3), _SPREAD)
+    time = rules.time(rules.allowed_us(XPU, 2 * FLOAT * large, launches=3))
     return [
         case(n, 1),
         case(n, -1),

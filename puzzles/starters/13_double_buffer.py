@@ -11,7 +11,7 @@ barrier as well. A program that copies, waits and multiplies stands idle during 
 buffers it can fill one while it multiplies from the other, which is *double buffering*.
 
 Marked: the values; no buffer used before its copy has landed, or refilled while it is in use; the
-method; and the overlap of copies with products.
+method; the traffic, as before; and the overlap of copies with products.
 
 Hints:
 
