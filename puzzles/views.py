@@ -47,7 +47,7 @@ def _details(attempt: Attempt) -> Iterator[RenderableType]:
         yield Group(plain("The start of what your answer printed:", "bold"), *map(plain, lines))
     if (report := attempt.report) and (report.launches or report.findings):
         yield plain(f"{report.title}: {format_us(report.latency_us)}", "bold")
-        yield from terminal_kernel.kernel_sections(report)
+        yield from terminal_kernel.kernel_sections(report, explain=True)
         yield from findings(report)
 
 
