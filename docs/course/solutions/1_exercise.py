@@ -1,15 +1,15 @@
 # device: kunlun-r200
+# puzzle: lesson-1
 """A solution to exercise 1."""
 
-import numpy as np
-
+from xpusim import puzzles
 from xpusim.devices import enforce_not_null, enforce_success, xdnn
 
 
 def rotate(ctx, x, k):
     """In place, for 0 <= k < x.size."""
     rest = x.size - k
-    saved = enforce_not_null(ctx.malloc(x.size, x.dtype))
+    saved = enforce_not_null(ctx.malloc(x.size, x.dtype, name="saved"))
     enforce_success(xdnn.copy(ctx, x, saved, x.size))
     enforce_success(xdnn.copy(ctx, saved + k, x, rest))
     if k > 0:
@@ -17,14 +17,5 @@ def rotate(ctx, x, k):
     ctx.free(saved)
 
 
-# The check. Change only what is above this line.
-
-
 def main(ctx):
-    for k in (0, 3, 9):
-        x = ctx.to_device(np.arange(10, dtype=np.float32), name="x")
-        rotate(ctx, x, k)
-        ctx.expect(x, np.roll(np.arange(10), -k))
-    ctx.checks.finish()
-    if not ctx.checks.errors:
-        ctx.note("Solved: no stray read, no lost status and no leak.")
+    puzzles.check("lesson-1", rotate, ctx)

@@ -1,16 +1,15 @@
 # device: a100-sxm4-80g
+# puzzle: lesson-6
 """A solution to exercise 6."""
 
-from xpusim import reports
-from xpusim.devices import PreconditionNotMet
+from xpusim import puzzles
 from xpusim.kernels import tiles as tl
 
-SIZE, TILE = 128, 32
+TILE = 32
 
 
 @tl.kernel
-def add_transposed(x, y, out):
-    """out = x + y.T"""
+def add_tiles(x, y, out):
     top = tl.program_id(0) * TILE
     left = tl.program_id(1) * TILE
     i, j = tl.arange(TILE)[:, None], tl.arange(TILE)[None, :]
@@ -22,22 +21,11 @@ def add_transposed(x, y, out):
     out[top + i, left + j] = straight + turned
 
 
-# The check. Change only what is above this line.
+def add_transposed(ctx, x, y, out):
+    """out = x + y.T, where the numbers of rows and of columns are multiples of 128."""
+    rows, columns = x.shape
+    add_tiles[rows // TILE, columns // TILE](ctx, x, y, out)
 
 
 def main(ctx):
-    x, y = (ctx.random((SIZE, SIZE), seed=seed, name=name) for seed, name in enumerate("xy"))
-    out = ctx.empty((SIZE, SIZE), name="out")
-    expected = x.numpy() + y.numpy().T
-    add_transposed[SIZE // TILE, SIZE // TILE](ctx, x, y, out)
-    ctx.expect(out, expected)
-    for line in reports.summarize(ctx).launches[0].kernel.lines:
-        if (sectors := line.sectors_per_request or 0) > 4:
-            raise PreconditionNotMet(
-                f"Line {line.line} touches {sectors:g} sectors a request, where 4 would do."
-            )
-        if (ways := line.bank_conflicts or 1) > 1:
-            raise PreconditionNotMet(f"Line {line.line} has a {ways:g}-way bank conflict.")
-    ctx.checks.finish()
-    if not ctx.checks.errors:
-        ctx.note("Solved: every access is coalesced, and no bank is in conflict.")
+    puzzles.check("lesson-6", add_transposed, ctx)
