@@ -60,6 +60,7 @@ def _show_on(ctx: Context, attempt: Attempt, answer: Answer) -> None:
         # The marks tell of an unsolved answer's exception.
         with suppress(*(() if marks.solved else (Exception, SystemExit))):
             answer(ctx, *arguments)
+            ctx.synchronize()  # a queued copy may still read the arguments on the host
         ctx.checks.finish()
     has_bugs = bool(ctx.checks.errors)
     for each in marks.marks:

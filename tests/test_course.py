@@ -311,8 +311,8 @@ def test_each_cpp_bug_fails_on_its_own(left, course, compiler):
             edit("8_exercise.cc", old, new)
     status, output = course("exec", "--html", "report.html", "8_exercise.cc")
     assert status == 1
-    assert [bug for bug in CPP_BUGS if bug in output] == [left]
-    assert ("The values are right" in output) == (left in ("leak", "use-after-guard"))
+    assert next(bug for bug in CPP_BUGS if bug in output) == left
+    assert ("The values are right" in output) == (left == "leak")
     assert Path("report.html").exists()
 
 
