@@ -381,7 +381,8 @@ def test_a_second_stream_hides_all_uploads_but_the_first(course):
 
 @pytest.mark.parametrize("page", ["README", *LESSONS])
 def test_links_stay_inside_the_course(page):
-    for target in re.findall(r"\]\(([^)]+)\)", (COURSE / f"{page}.md").read_text()):
+    prose = re.sub(r"`[^`\n]+`", "", (COURSE / f"{page}.md").read_text())
+    for target in re.findall(r"\]\(([^)]+)\)", prose):
         assert ".." not in target
         assert (COURSE / target).exists()
 
