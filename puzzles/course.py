@@ -13,8 +13,10 @@ from xpusim.reports import Report
 from xpusim.reports.console import format_us
 
 _ROW_TOLERANCE = 0.001
-# The most that the latency may be of the launches' total time, if they are to count as overlapped.
-_OVERLAPPED = 0.8
+# The share of the uploads, or of the products if they are shorter, that must hide behind the other.
+_HIDDEN = 0.6
+# Reports advise TF32 for exercise 5's products, so taking that advice must not fail it.
+_TF32_RTOL = 2e-3
 # As `xpusim devices v100-sxm2` lists it.
 _V100_FLOAT32_OPS_PER_S = 15.67e12
 
@@ -75,7 +77,7 @@ def _project(rng: np.random.Generator) -> list[Case]:
         x = _normal(rng, len(loudness), k) * np.array(loudness, np.float32)[:, None]
         w = _normal(rng, k, n)
         arguments = {"x": Input(x), "w": Input(w), "out": Output(x @ w, compare=_by_row)}
-        return Case(f"{len(x)} rows of {k}", arguments, [_on_the_sdnns(2 * len(x) * w.size)])
+        return Case(f"{len(x)} rows of {k}", arguments, [_in_int16(2 * len(x) * w.size)])
 
     shuffled = rng.permutation([1e-3, 1e-2, 1, 300, 1e4, 1e6]).tolist()
     return [case([1, 50_000, 1, 0.001], 64, 32), case(shuffled, 96, 48)]
@@ -91,16 +93,17 @@ def _by_row(got: Array, expected: Array) -> str | None:
     )
 
 
-def _on_the_sdnns(operations: int) -> Rule:
+def _in_int16(operations: int) -> Rule:
     def judge(report: Report) -> tuple[bool, str]:
-        if (done := report.operations.get("sdnn", 0)) >= operations:
-            return True, "The SDNNs compute the product."
+        products = (each for each in report.launches if each.name == "fc_int16")
+        if (done := sum(each.operations.get("sdnn", 0) for each in products)) >= operations:
+            return True, "The SDNNs compute the product in int16."
         return False, (
-            f"The SDNNs do {done:,} of the product's {operations:,} operations. They multiply "
-            "far faster than the clusters, so keep to xdnn.fc."
+            f"{done:,} of the product's {operations:,} operations are in int16 on the SDNNs, which "
+            "is the fast way to multiply. Keep to xdnn.fc, and change what it scales together."
         )
 
-    return Rule("engine", judge)
+    return Rule("int16", judge)
 
 
 def _pipeline(rng: np.random.Generator) -> list[Case]:
@@ -118,7 +121,7 @@ def _pipeline(rng: np.random.Generator) -> list[Case]:
             _no_more_buffers(count),
             Rule("overlap", _overlaps),
         ]
-        results = [Output(batch @ weights) for batch in batches]
+        results = [Output(batch @ weights, rtol=_TF32_RTOL) for batch in batches]
         return Case(f"{count} batches", arguments, judged, results)
 
     return [case(5), case(6)]
@@ -147,7 +150,8 @@ def _no_more_buffers(results: int) -> Rule:
 def _overlaps(report: Report) -> tuple[bool, str]:
     total = sum(launch.duration_us for launch in report.launches)
     times = f"Launches of {format_us(total)} in all take {format_us(report.latency_us)}."
-    if report.latency_us <= _OVERLAPPED * total:
+    products = sum(launch.duration_us for launch in report.launches if launch.operations)
+    if total - report.latency_us >= _HIDDEN * min(products, total - products) > 0:
         return True, times
     return False, f"The overlap is gone. {times} Wait only for this buffer's last reader."
 

@@ -192,6 +192,7 @@ def test_the_check_is_not_the_students_to_change(course):
         ("solutions/1", "saved + k,", "saved + 3,", "no bugs", "out-of-bounds-read"),
         ("solutions/2", "alloc_l3_or_gm", "alloc", "spills", "written to global memory"),
         ("solutions/3", "(n * h * w, c), (1, c)", "(n * h * w, 3), (1, 3)", "values", "'out'"),
+        ("solutions/5", "consumed[i - 2]", "consumed[i - 1]", "overlap", "The overlap is gone"),
         ("solutions/5", "consumed[i - 2]", "compute", "overlap", "The overlap is gone"),
         ("solutions/5", "buffers[i % 2]", "ctx.empty(batch.shape)", "values", "'buffers[0]'"),
         ("solutions/6", "TILE + 1", "TILE", "banks", "32-way bank conflict"),
@@ -260,7 +261,8 @@ enforce_success(xdnn.broadcast_mul(ctx, out, peaks, out, out.shape, (m, 1)))
     ("number", "body", "mark"),
     [
         (3, BY_WAY_OF_NCHW, "launches"),
-        (4, ON_THE_CLUSTERS, "engine"),
+        (4, ON_THE_CLUSTERS, "int16"),
+        (4, "ctx.copy(out, kernels.matmul(ctx, x, w))", "int16"),
         (5, A_BUFFER_FOR_EACH, "memory"),
         (7, WITH_IDLE_ARITHMETIC, "intensity"),
     ],
@@ -278,7 +280,9 @@ def test_other_honest_answers_pass(number, body, course):
     ("path", "old", "new"),
     [
         ("solutions/3", "(n * h * w, c), (1, c)", "photos.shape, means.shape"),
+        ("solutions/5", "x, weights))", "x, weights, tf32=True))"),
         ("solutions/6", "TILE = 32", "TILE = 64"),
+        ("6", "y[left + j, top + i]", "y[left + i, top + j].T"),
     ],
 )
 def test_variants_of_a_solution_pass(path, old, new, course):
