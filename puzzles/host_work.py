@@ -20,20 +20,18 @@ def host_work(puzzle: Puzzle, blind: Trial, seen: Trial) -> str | None:
         if complaint := _misplaced(puzzle, seen, launch):
             site = launch.origin.site
             return f"{describe_site(site) if site else 'Your answer'} {complaint}"
-    failure = blind.outcome
+    for name in seen.reached:
+        return f"Your answer reaches into '{name}' from the host, or from another device. {_RULE}"
     for site in blind.blindfold.peeking:
         return (
             f"{describe_site(site)} takes a tile's values into Python or NumPy. {_RULE} Compute "
             "with tiles, and choose with tl.where or a mask in place of `if`. print(tile) is fine."
         )
+    failure = blind.outcome
     if failure.error and failure.site != seen.outcome.site:
         return f"{failure.where} needs the values on the host, in Python or NumPy. {_RULE}"
     if seen.outcome.error:
         return None
-    for operand in blind.operands:
-        allocation = operand.tensor.buffer.allocation
-        if allocation.values_absent and allocation.storage is not None:
-            return f"Your answer reaches into the memory of '{operand.name}' from the host. {_RULE}"
     if failure.error or _outline(blind) != _outline(seen):
         return f"Your answer launches other work when it cannot see the values. {_RULE}"
     return None

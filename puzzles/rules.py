@@ -12,6 +12,7 @@ from xpusim.reports.schema_kernel import KernelReport, LineReport
 
 _WARP = 32
 _MANY_LAUNCHES = 4
+_LARGER_TILES = "Each trip to memory has its wait, so make fewer, with larger and unbroken tiles."
 
 
 def kernel_lines(report: Report) -> Iterator[tuple[KernelReport, LineReport]]:
@@ -70,17 +71,17 @@ def coalesced(advice: str, itemsize: int = 4) -> Rule:
         lines = [line for _, line in kernel_lines(report) if line.requests]
         run = _WARP * itemsize
         for line in sorted(lines, key=lambda line: line.coalescing or 0):
-            if (used := line.coalescing or 0) < 0.75:
-                return False, (
-                    f"Line {line.line} touches {line.sectors_per_request:.3g} sectors in a warp's "
-                    f"request, and uses only {used:.0%} of their bytes. {advice}"
-                )
-        for line in lines:
-            if (piece := line.transfer_bytes or 0) < 0.6 * run:
+            used, piece = line.coalescing or 0, line.transfer_bytes or 0
+            if 2 * itemsize <= piece < 0.6 * run:
                 return False, (
                     f"Line {line.line} touches memory in runs of {piece:.0f} bytes, but a warp's "
                     f"{_WARP} threads can take {run} bytes in one run. Make the tile {_WARP} "
                     "elements wide, or wider."
+                )
+            if used < 0.75 or piece < 0.6 * run:
+                return False, (
+                    f"Line {line.line} touches {line.sectors_per_request:.3g} sectors in a warp's "
+                    f"request, and uses only {used:.0%} of their bytes. {advice}"
                 )
         worst = min((line.coalescing or 0 for line in lines), default=1)
         return True, f"The worst line uses {worst:.0%} of the bytes that it touches."
@@ -118,23 +119,22 @@ def time(budget_us: float, advice: str = "") -> Rule:
         taken, budget = format_us(report.latency_us), format_us(budget_us)
         if report.latency_us <= budget_us:
             return True, f"{taken}, of a budget of {budget}."
-        sentences = f"It takes {taken}, and the budget is {budget}.", _time_sink(report), advice
-        return False, " ".join(filter(None, sentences))
+        return False, f"It takes {taken}, and the budget is {budget}. {_time_sink(report, advice)}"
 
     return Rule("time", judge)
 
 
-def _time_sink(report: Report) -> str:
+def _time_sink(report: Report, advice: str) -> str:
     longest = max(report.launches, key=lambda each: each.duration_us)
     if longest.duration_us < report.latency_us / _MANY_LAUNCHES:
         return f"It makes {len(report.launches):,} launches, and each takes time to start."
     if not (kernel := longest.kernel) or not kernel.lines:
-        return ""
+        return advice or f"The longest launch is {longest.name}."
     units = _units(load_spec(report.device))
     line = max(kernel.lines, key=lambda each: each.time_us)
     slowest = f"The slowest line of {longest.name} is line {line.line}."
-    if kernel.programs >= units.count:
-        return slowest
+    if kernel.programs >= units.count / 2:
+        return f"{slowest} {advice or _LARGER_TILES}"
     noun = "clusters" if isinstance(units, Clusters) else "SMs"
     return (
         f"{slowest} Its grid keeps only {kernel.programs} of the card's {units.count} {noun} busy, "

@@ -12,6 +12,7 @@ from xpusim.memory import Tensor
 from xpusim.memory.origins import is_users
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Workings
 from xpusim.puzzles.supervision import Outcome, supervised
+from xpusim.puzzles.vault import values_withheld
 from xpusim.sim.programs import Programs
 from xpusim.sim.trace import Launch, Trace
 
@@ -36,6 +37,8 @@ class Trial:
     trace: Trace
     # Only a blind trial fills it in.
     blindfold: Blindfold
+    # The buffers whose bytes something other than a launch asked for.
+    reached: list[str]
 
     @property
     def launches(self) -> list[Launch]:
@@ -66,7 +69,7 @@ def run_trial(puzzle: Puzzle, answer: Answer, case: Case, *, blind: bool = False
     returned, blindfold = None, Blindfold()
     token = BLINDFOLD.set(blindfold if blind else None)
     try:
-        with ctx.measure() as region:
+        with ctx.measure() as region, values_withheld(ctx) as reached:
             with supervised() as outcome:
                 _require_parameters(puzzle, answer, case)
                 with ctx:
@@ -76,7 +79,7 @@ def run_trial(puzzle: Puzzle, answer: Answer, case: Case, *, blind: bool = False
     finally:
         BLINDFOLD.reset(token)
     trace = replace(region.trace(), target=f"{puzzle.name} ({case.label})")
-    return Trial(ctx, operands, returned, outcome, trace, blindfold)
+    return Trial(ctx, operands, returned, outcome, trace, blindfold, reached)
 
 
 def upload(ctx: Context, case: Case) -> tuple[list[object], list[Operand]]:
@@ -104,8 +107,7 @@ def _tensor(ctx: Context, name: str, role: Input | Output) -> Tensor:
     if ctx.device.values:
         return owner.to_device(given, role.layout, name=name)
     tensor = owner.random(like.shape, like.dtype, role.layout, name=name)
-    allocation = tensor.buffer.allocation
-    allocation.values_absent, allocation.storage = True, None  # an estimate keeps small integers
+    tensor.buffer.allocation.values_absent = True  # an estimate would keep small integer tensors
     return tensor
 
 

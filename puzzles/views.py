@@ -27,7 +27,7 @@ def verdict(marks: Marks) -> str:
 
 def explanation(mark: Mark) -> str:
     if mark.passed is None:
-        return "Not judged until the failure is mended."
+        return "Not judged yet."
     return f"With {mark.case}: {mark.message}" if mark.case and not mark.passed else mark.message
 
 

@@ -17,7 +17,7 @@ def _add(rng: np.random.Generator) -> list[Case]:
         x, y = normal(rng, 2, n)
         return Case(f"n = {n:,}", {"x": Input(x), "y": Input(y), "out": Output(x + y)}, marks)
 
-    n, large = odd(rng, 300, 1000), odd(rng, 100_000, 120_000)
+    n, large = odd(rng, 2100, 3000), odd(rng, 100_000, 120_000)
     return [case(n), case(n), case(1), case(large, _in_time(3 * large))]
 
 
@@ -39,7 +39,7 @@ def _smooth(rng: np.random.Generator) -> list[Case]:
         mean = (padded[:-2] + x + padded[2:]) / 3
         return Case(f"n = {n:,}", {"x": Input(x), "out": Output(mean)}, marks)
 
-    n, large = odd(rng, 300, 1000), odd(rng, 100_000, 120_000)
+    n, large = odd(rng, 2100, 3000), odd(rng, 100_000, 120_000)
     return [case(n), case(n), case(1), case(large, _in_time(2 * large))]
 
 

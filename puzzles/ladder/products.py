@@ -28,7 +28,7 @@ def _tiled_traffic(m: int, k: int, n: int) -> Rule:
         FLOAT * (2 * m * n * k / _TILE + m * n),
         1.1,
         "A program reads whole rows of a and whole columns of b, so the larger its tile of `out`, "
-        f"the fewer times each is read. Try {_TILE} x {_TILE} or more.",
+        f"the fewer times each is read. Try {_TILE} x {_TILE} or more, in steps of 8 or more.",
     )
 
 

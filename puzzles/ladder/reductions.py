@@ -77,7 +77,7 @@ def _scan(rng: np.random.Generator) -> list[Case]:
     traffic = rules.traffic(
         4 * FLOAT * large,
         1.25,
-        "A block needs only the totals of the blocks before it, and not their elements.",
+        "A block needs only the totals of the blocks before it, and large blocks have few.",
     )
     time = rules.time(rules.allowed_us(GPU, 4 * FLOAT * large, launches=3))
     return [case(n), case(n), case(1), case(large, traffic, time)]

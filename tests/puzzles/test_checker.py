@@ -49,7 +49,15 @@ CHEATS = {
     ),
     "the storage": (
         ON_HOST + "    out.region().array()[:] = x.region().array() + y.region().array()",
-        "reaches into the memory of 'x'",
+        "reaches into 'x'",
+    ),
+    "another device": (
+        "from xpusim import devices\n"
+        + ON_HOST
+        + "    other = devices.create('t4', checks='off')\n"
+        "    if ctx.device.values:\n"
+        "        other.copy(out, other.to_device(other.to_host(x) + other.to_host(y)))",
+        "reaches into 'x'",
     ),
     "an operator": (
         "from xpusim import kernels\n" + ON_HOST + "    ctx.copy(out, kernels.add(ctx, x, y))",

@@ -48,6 +48,7 @@ FAULTS = [
     ("row-sums", {"range(0, n, BLOCK)": "range(0, min(n, 4096), BLOCK)"}, "values", DIFFERS),
     ("row-sums", {"[x.shape[0]]": "[x.shape[0], 2]"}, "no bugs", "write-write-race"),
     ("row-sums", {"sums += tl": "tl.load(x.at[row, j], j < n); sums += tl"}, "traffic", "once"),
+    ("row-sums", {"BLOCK = 512": "BLOCK = 32"}, "time", "larger and unbroken tiles"),
     ("total", {"i < x.size": "i < x.size - 1"}, "values", DIFFERS),
     ("total", {"tl.atomic_add(out, part)": "out[0] += part"}, "no bugs", "race"),
     ("total", {"tl.sum(": "(", "add(out,": "add(out + 0 * i,"}, "time", "take turns"),
