@@ -8,12 +8,23 @@ from typing import cast
 from xpusim.devices import Context, Finding, InvalidArgument
 from xpusim.kernels.tiles.launching import TileKernel
 from xpusim.memory.findings import Kind
+from xpusim.puzzles import views
 from xpusim.puzzles.catalogue import find
 from xpusim.puzzles.marking import BUGS, Attempt, mark, unfinished
 from xpusim.puzzles.trial import Answer, upload
 
 # Set while `xpusim check` loads a file, whose own calls of `check` then have nothing to do.
 LOADING = ContextVar("loading", default=False)
+
+
+class _Shown(Attempt):
+    """An attempt that a prompt or a notebook can show."""
+
+    def __repr__(self) -> str:
+        return views.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return views.as_frame(self)
 
 
 class _Verdict(StrEnum):
@@ -47,7 +58,7 @@ def check(
         raise InvalidArgument(f"The seed must be a whole number from 0, not {seed!r}.")
     attempt = mark(found, answer, seed)
     if ctx is None:
-        return attempt
+        return _Shown(**vars(attempt))
     _show_on(ctx, attempt, answer)
     return None
 

@@ -39,7 +39,12 @@ def host_work(puzzle: Puzzle, blind: Trial, seen: Trial) -> str | None:
 
 def unread_input(seen: Trial) -> str | None:
     """A right result that does not come from the inputs was not computed here."""
-    read = seen.touched(written=False)
+    read = {
+        buffer
+        for launch in seen.launches
+        for buffer, view in zip(launch.buffers, launch.task.views, strict=True)
+        if view.reads
+    }
     for operand in seen.operands:
         if isinstance(operand.role, Input) and operand.tensor.buffer.allocation.number not in read:
             return f"No launch reads '{operand.name}', so the result is not from it. {_RULE}"

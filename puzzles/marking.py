@@ -31,16 +31,6 @@ class Attempt:
     def solved(self) -> bool:
         return self.marks.solved
 
-    def __repr__(self) -> str:
-        from xpusim.puzzles.views import as_text
-
-        return as_text(self)
-
-    def _repr_html_(self) -> str:
-        from xpusim.puzzles.views import as_frame
-
-        return as_frame(self)
-
 
 def cases_of(puzzle: Puzzle, seed: int) -> list[Case]:
     return list(puzzle.cases(np.random.default_rng([seed, zlib.crc32(puzzle.name.encode())])))

@@ -25,12 +25,8 @@ def wrong_values(trial: Trial, case: Case) -> str | None:
             return f"Return a list of {len(case.returns)} tensors that are on the card."
         pairs = enumerate(zip(case.returns, tensors, strict=True))
         operands += [Operand(f"result {i}", role, tensor) for i, (role, tensor) in pairs]
-    written = trial.touched(written=True)
     for operand in operands:
         if complaint := _wrong(operand.tensor, operand.role):
-            is_result = isinstance(operand.role, Output)
-            if is_result and operand.tensor.buffer.allocation.number not in written:
-                return f"The result belongs in '{operand.name}', but nothing writes it on the card."
             return f"'{operand.name}' {complaint.rstrip('.')}."
     return None
 
@@ -46,6 +42,8 @@ def _wrong(tensor: Tensor, role: Input | Output) -> str | None:
     if gaps := allocation.shadow.contents.gaps(allocation.nbytes):
         itemsize = tensor.dtype.itemsize
         count = sum(end - start for start, end in gaps) // itemsize
+        if count >= tensor.size:
+            return "is never written on the card. Store the result in it"
         if tensor.nbytes == allocation.nbytes:
             first = np.unravel_index(gaps[0][0] // itemsize, tensor.shape)
             return (

@@ -44,15 +44,6 @@ class Trial:
     def launches(self) -> list[Launch]:
         return [event for event in self.trace.events if type(event) is Launch]
 
-    def touched(self, *, written: bool) -> set[int]:
-        """The numbers of the buffers that its launches wrote, or else read."""
-        return {
-            buffer
-            for launch in self.launches
-            for buffer, view in zip(launch.buffers, launch.task.views, strict=True)
-            if (view.writes if written else view.reads)
-        }
-
     @property
     def workings(self) -> Workings:
         works = (launch.task.work for launch in self.launches)

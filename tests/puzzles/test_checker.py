@@ -8,7 +8,7 @@ from xpusim import kernels, puzzles
 from xpusim.devices import InvalidArgument, NotFound
 from xpusim.kernels import tiles as tl
 from xpusim.kernels.tiles import watchdog
-from xpusim.puzzles import rules, supervision
+from xpusim.puzzles import rules, supervision, views
 from xpusim.puzzles.marking import mark
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle
 
@@ -132,7 +132,7 @@ def test_an_input_must_be_left_as_it_was(tmp_path):
 def test_printing_and_a_mask_made_of_data_are_honest(tmp_path):
     store = "print(a); tl.store(out + i, a + b, inside & (a == a)); breakpoint()"
     attempt = marked(tmp_path, edited("add", {"tl.store(out + i, a + b, inside)": store}))
-    assert attempt.solved, attempt
+    assert attempt.solved, failures(attempt)
     assert attempt.printed.startswith("float32[1024] [")
 
 
@@ -162,7 +162,7 @@ def test_a_failure_names_the_students_line(old, new, gist, tmp_path, monkeypatch
     assert list(failures(attempt)) == ["runs"]
     assert failures(attempt)["runs"].startswith(line_of(text, new))
     assert gist in failures(attempt)["runs"]
-    assert "Traceback" not in repr(attempt)
+    assert "Traceback" not in views.as_text(attempt)
 
 
 @pytest.mark.parametrize(

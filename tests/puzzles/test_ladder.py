@@ -179,14 +179,14 @@ def test_every_puzzle_has_its_two_files_in_order():
 @each_puzzle
 def test_the_solution_passes(name, tmp_path):
     attempt = marked(tmp_path, source(name))
-    assert attempt.solved, attempt
+    assert attempt.solved, failures(attempt)
     assert not attempt.report.findings
 
 
 @each_puzzle
 def test_another_honest_answer_passes_on_another_seed(name, tmp_path):
     attempt = marked(tmp_path, edited(name, HONEST[name]), seed=NAMES.index(name) + 1)
-    assert attempt.solved, attempt
+    assert attempt.solved, failures(attempt)
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,7 @@ def test_another_honest_answer_passes_on_another_seed(name, tmp_path):
 )
 def test_another_algorithm_passes(name, code, tmp_path):
     attempt = marked(tmp_path, rewritten(name, code))
-    assert attempt.solved, attempt
+    assert attempt.solved, failures(attempt)
 
 
 @each_puzzle
@@ -204,7 +204,7 @@ def test_the_starter_runs_and_lacks_only_its_values(name, tmp_path):
     text = source(name, "starters")
     ((mark, message),) = failures(marked(tmp_path, text)).items()
     assert mark == "values"
-    assert "nothing writes" in message
+    assert "is never written" in message or "differs" in message  # some start with values
     assert "\nMarked: " in text
     assert "\nHints:\n" in text
 
