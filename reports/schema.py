@@ -7,8 +7,10 @@ from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.reports.quantities import Amount, Count, Difference, Gain
 from xpusim.reports.schema_findings import FindingReport
 from xpusim.reports.schema_kernel import KernelReport, SpanReport
+from xpusim.reports.schema_overview import OverviewReport
 from xpusim.reports.schema_pytorch import TorchReport
 from xpusim.reports.schema_system import SystemReport
+from xpusim.sim.trace import MemoryRole
 from xpusim.sim.trust import Basis
 
 SCHEMA_VERSION = 1
@@ -47,6 +49,8 @@ class AdviceReport(Record):
     text: str
     saves_us: Gain
     measured: bool
+    # Whether one option makes it for every launch, so that the overview prices it for them all.
+    is_for_whole_model: bool = False
 
 
 class LaunchReport(DeferredRecord):
@@ -106,7 +110,11 @@ class LaunchReport(DeferredRecord):
 
 
 class BufferReport(Record):
-    """An allocation, `offset` bytes into its level. `guard` indexes the report's `guards`."""
+    """An allocation, `offset` bytes into its level. `guard` indexes the report's `guards`.
+
+    `written_by` and `read_by` index the report's `launches`. The buffers that are `at_peak` are
+    those that make up their level's `peak_bytes`.
+    """
 
     name: str
     level: str
@@ -116,6 +124,11 @@ class BufferReport(Record):
     end_us: Amount
     guard: Count | None = None
     spilled: bool = False
+    # Known in a model and in a PyTorch program.
+    role: MemoryRole | Literal["inputs"] | None = None
+    written_by: list[Count] = []
+    read_by: list[Count] = []
+    at_peak: bool = False
 
 
 class GuardReport(Record):
@@ -204,6 +217,8 @@ class LayerReport(Record):
     name: str
     operators: list[str] = []
     fused: list[str] = []
+    # The operator that the model's file gives for this node, and for each that is fused into it.
+    written_as: dict[str, str] = {}
     start_us: Amount
     end_us: Amount
     duration_us: Amount
@@ -266,6 +281,8 @@ class ReportData(DeferredRecord):
     target: str | None = None
     device: str
     overrides: dict[str, str | int | float] = {}
+    # None in a report that an earlier release stored.
+    overview: OverviewReport | None = None
     cycles: Count
     latency_us: Amount
     latency_range_us: tuple[Amount, Amount]
@@ -275,6 +292,8 @@ class ReportData(DeferredRecord):
     host_us: Amount
     cache: str
     precision: str = "native"
+    # The types that matrix products, convolutions and attention run in, with the most used first.
+    product_types: list[str] = []
     staging_us: dict[str, Amount]
     memory: dict[str, LevelReport]
     operations: dict[str, Count]

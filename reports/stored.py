@@ -40,8 +40,8 @@ def _is_of_llm(stored: object) -> TypeGuard[dict[str, object]]:
 def _run_report(stored: object, path: str | Path) -> Report:
     if _is_of_llm(stored):
         raise InvalidArgument(
-            f"{path} is a language model's report, which only `xpusim report` reads. Compare "
-            "language models with `xpusim sweep`."
+            f"{path} is a language model's report, which only `xpusim report` and `xpusim compare` "
+            "read."
         )
     version = stored.get("schema_version") if isinstance(stored, dict) else None
     if isinstance(version, int) and version > SCHEMA_VERSION:
@@ -86,6 +86,8 @@ def _loose_ends(report: Report) -> Iterator[str]:
         yield "memory: there is no gm"
     if report.model and report.model.l3_curve and "l3" not in report.memory:
         yield "model.l3_curve: memory has no l3"
+    if report.system and not report.system.simulated:
+        yield "system.simulated: there is no card"
     for index, launch in enumerate(report.launches):
         for level in sorted(launch.traffic.keys() - report.memory.keys()):
             yield f"launches.{index}.traffic: memory has no level '{level}'"
@@ -98,5 +100,7 @@ def _loose_ends(report: Report) -> Iterator[str]:
             yield f"buffers.{index}.level: memory has no level '{buffer.level}'"
         if buffer.guard is not None and buffer.guard >= len(report.guards):
             yield f"buffers.{index}.guard: there is no such guard"
+        if max(buffer.written_by + buffer.read_by, default=-1) >= len(report.launches):
+            yield f"buffers.{index}: it names a launch that the report lacks"
         if not buffer.nbytes or buffer.end_us < buffer.start_us:
             yield f"buffers.{index}: it is empty, or ends before it starts"
