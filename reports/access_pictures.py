@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xpusim.configs.units import format_size
-from xpusim.reports.schema_kernel import AccessReport, TilingReport
+from xpusim.reports.schema_kernel import AccessReport, KernelReport, TilingReport
 from xpusim.sim.accesses import BANK_BYTES, BANKS
 
 _VERBS = {
@@ -48,11 +48,21 @@ def banks(access: AccessReport) -> list[list[list[int]]]:
     return [sorted(each.values()) for each in turns]
 
 
+def wastefulness(access: AccessReport, kernel: KernelReport) -> float:
+    """Its cost over the least that its bytes allow."""
+    nbytes = sum(nbytes for *_, nbytes in access.pieces)
+    if access.measure == "transfers":
+        return (kernel.full_transfer_bytes or 0) * len(access.pieces) / nbytes
+    if access.measure == "pieces":
+        return 0 if access.on_chip else kernel.sector_bytes * len(access.pieces) / nbytes
+    return access.cost / access.least
+
+
 def caption(access: AccessReport) -> str:
     who = f"Program {program_name(access.program)}"
     if access.warp is not None:
         who = f"Warp {access.warp} of {who.lower()}"
-    what, cost = f"{who} {_VERBS[access.kind]} {access.array}", access.cost
+    what, cost = f"{who} {_VERBS[access.kind]} '{access.array}'", access.cost
     if access.measure == "passes":
         verdict = "with no conflict" if cost <= access.least else f"where {access.least} would do"
         text = f"{what} in {counted(cost, 'pass', 'es')} over the banks, {verdict}."
@@ -76,11 +86,11 @@ def tiling_caption(array: str, tiling: TilingReport) -> str:
     right = min(columns, left + wide * len(tiling.first[0]))
     if rows == 1:
         part = "all" if right - left == columns else f"elements {left:,} to {right - 1:,} of"
-        return f"Who touches {array}: {part} its {columns:,}{' elements' * (part == 'all')}."
+        return f"Who touches '{array}': {part} its {columns:,}{' elements' * (part == 'all')}."
     if (bottom - top, right - left) == tiling.shape:
-        return f"Who touches {array}: all its {rows:,} x {columns:,} elements."
+        return f"Who touches '{array}': all its {rows:,} x {columns:,} elements."
     return (
-        f"Who touches {array}: rows {top:,} to {bottom - 1:,} and columns {left:,} to "
+        f"Who touches '{array}': rows {top:,} to {bottom - 1:,} and columns {left:,} to "
         f"{right - 1:,} of its {rows:,} x {columns:,}."
     )
 

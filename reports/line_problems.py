@@ -53,15 +53,18 @@ def _explained(
         ways = sum(n * a.wavefronts for n, a in uses) / sum(n * a.ideal for n, a in uses)
         return _conflict(ways, _worst([each for each in examples if each.on_chip]))
     moves = [(s.times, a) for s in steps if isinstance(a := s.step.action, OffChip)]
-    arrays = list(dict.fromkeys(move.operand for _, move in moves))
-    kinds = {move.kind.value for _, move in moves}
+    kinds, operands = {move.kind.value for _, move in moves}, [move.operand for _, move in moves]
+    examples = [each for each in examples if not each.on_chip and each.kind in kinds]
+    # Arguments that share a buffer go by the first one's name, except in their examples.
+    examples = [each for each in examples if each.array in operands] or examples
+    arrays = dict.fromkeys([each.array for each in examples] or operands)
     verb = {"load": "load of", "store": "store to", "atomic": "atomic on", "copy in": "copy from"}
     what = verb.get(min(kinds), "copy to") if len(kinds) == 1 else "access to"
-    subject = f"The {what} {' and '.join(arrays)}"
+    subject = f"The {what} {' and '.join(map(repr, arrays))}"
     nbytes, requests, sectors, _, runs = (
         sum(n * move.coalescing[at] for n, move in moves) for at in range(5)
     )
-    worst = _worst([e for e in examples if not e.on_chip and e.array in arrays and e.kind in kinds])
+    worst = _worst(examples)
     if waste == "small DMA":
         return _small_transfers(subject, nbytes / runs, full_transfer_bytes(priced.machine), worst)
     line = priced.spec.gm.line
@@ -87,7 +90,7 @@ def _explained(
 
 
 def _conflict(ways: float, worst: AccessExample | None) -> tuple[str, str]:
-    array = f" in {worst.array}" if worst else ""
+    array = f" in '{worst.array}'" if worst else ""
     why = f"There is a {ways:.3g}-way bank conflict{array}: threads of a warp"
     if worst and worst.kind == "atomic" and _repeats(worst):
         return (
@@ -117,7 +120,10 @@ def _small_transfers(
         return why, "Load each element once, a whole tile at a time, and reuse it on chip"
     if worst and worst.cost > worst.least:
         return why, f"Give each core one contiguous piece of {format_size(full)} or more"
-    return why, f"Use a larger tile, so that each core moves {format_size(full)} or more in a row"
+    return (
+        why,
+        f"Use a larger, wider tile, so that each core moves {format_size(full)} or more in a row",
+    )
 
 
 def _worst(examples: Sequence[AccessExample]) -> AccessExample | None:

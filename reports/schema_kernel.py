@@ -33,8 +33,8 @@ class AccessReport(Record):
 
     Each of the `pieces` is a thread, an address and a number of bytes. The thread is a lane of
     the `warp` on a GPU, and elsewhere a core, where only the first 32 pieces are kept. Addresses
-    count bytes from the buffer's start. The `masked` lanes take no part. The request takes `cost`
-    of its `measure`, where the same bytes could take `least`.
+    count bytes from the array's first sector. The `masked` lanes take no part. The request takes
+    `cost` of its `measure`, where the same bytes could take `least`.
     """
 
     kind: Literal["load", "store", "atomic", "copy in", "copy out"]

@@ -1,13 +1,14 @@
 """A tile kernel's lines in the terminal."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from xpusim.reports import kernel_listings as listings
-from xpusim.reports.access_pictures import counted
+from xpusim.reports.access_pictures import counted, wastefulness
 from xpusim.reports.console import format_us, plain, table
 from xpusim.reports.kernel_listings import Figure, Variant
 from xpusim.reports.schema import ReportData
@@ -90,6 +91,8 @@ def _lines(report: ReportData, variant: Variant) -> RenderableType:
         parts.append(table(headers, rows))
     if more := len(telling) - len(longest):
         parts.append(plain(f"and {counted(more, 'quicker line')}, which --json lists", "dim"))
+    if any(each.is_bad and not each.matters for _, own in longest for each in own):
+        parts.append(plain("? marks waste whose mending saves under 5%; --explain draws it", "dim"))
     return Group(*parts)
 
 
@@ -109,8 +112,9 @@ def _explanations(
         parts: list[RenderableType] = [plain(f"{launch.name}, line {number}: {source}", "bold")]
         for problem in line.problems:
             style = "red" if problem.matters(launch.duration_us) else "yellow"
-            parts.append(plain(f"! {listings.problem_text(problem, launch)}", style))
-        worst = max(line.accesses, key=lambda each: each.cost / each.least, default=None)
+            text = listings.problem_text(problem, launch)
+            parts.append(plain(f"{'!' if style == 'red' else '?'} {text}", style))
+        worst = max(line.accesses, key=partial(wastefulness, kernel=kernel), default=None)
         drawn = [each for each in line.accesses if draws_all or each is worst]
         yield Group(*parts, *(draw_access(each, kernel, draws_all) for each in drawn))
 

@@ -128,8 +128,7 @@ class Memories:
             memory.name = f"storage of {name}"
         if shape is None:
             return self._view(storage, dtype), self._run.single, start
-        if not memory.views:
-            memory.draw_as(start, shape, strides)
+        memory.draw_as(name, start, shape, strides)
         memory.views.append(View(memory, name, start, shape, strides))
         return memory.views[-1], self._run.single, start
 

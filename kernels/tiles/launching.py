@@ -199,11 +199,10 @@ def _as_argument(
     region = as_region(value, name)  # type: ignore[arg-type]
     pointer, itemsize = region.buffer, region.dtype.itemsize
     key = (pointer.allocation, region.dtype, pointer.byte_offset % itemsize)
-    if is_new := key not in memories:
+    if key not in memories:
         memories[key] = OffChipMemory(running, name, pointer, locks)
     ref = Ref(memories[key], pointer.byte_offset // itemsize, region.shape, region.strides)
-    if is_new:
-        memories[key].draw_as(ref.base, ref.shape, ref.strides)
+    memories[key].draw_as(name, ref.base, ref.shape, ref.strides)
     if isinstance(value, Tensor) and running.checking:  # a buffer is only a pointer
         view = View(ref.memory, name, ref.base, ref.shape, ref.strides)
         ref.view = None if view.is_whole else view

@@ -51,12 +51,16 @@ class OffChipMemory(Memory):
         self._written: Array | None = None
         self._histories: dict[str, History] = {}
         self._locks = locks
-        self._target = Target(operand, False, dtype.itemsize, self.address)
-        self.draw_as(0, (self.size,), (1,))
+        self._targets: list[Target] = []
 
-    def draw_as(self, first: int, shape: Shape, strides: Shape) -> None:
-        """Pictures of its accesses show the array of this view."""
-        self._target = Target(*self._target[:4], first, *as_matrix(shape, strides))
+    def draw_as(self, name: str, first: int, shape: Shape, strides: Shape) -> None:
+        """Pictures of the accesses to this view show it, and not the whole buffer."""
+        matrix = as_matrix(shape, strides)
+        self._targets.append(Target(name, False, self._itemsize, self.address, first, *matrix))
+
+    def _target(self, element: int) -> Target:
+        whole = Target(self.operand, False, self._itemsize, self.address, 0, 1, *[self.size] * 2)
+        return next((each for each in self._targets if each.holds(element)), whole)
 
     def access(
         self,
@@ -125,7 +129,7 @@ class OffChipMemory(Memory):
             self._histories[mode],
             site,
             threads if has_warps and not access_kind.is_copy else None,
-            running.sightings.note(site, access_kind, self._target, seen),
+            running.sightings.note(site, access_kind, self._target(touch.start), seen),
         )
 
     def landed(

@@ -30,6 +30,10 @@ class Target(NamedTuple):
     columns: int = 1
     pitch: int = 1
 
+    def holds(self, element: int) -> bool:
+        row, column = divmod(element - self.first, self.pitch)
+        return 0 <= row < self.rows and column < self.columns
+
 
 class Seen(NamedTuple):
     """An access whose lowest element is `start`. Of two, the worse has the higher `rank`."""
@@ -81,7 +85,8 @@ class Sightings:
     ) -> AccessExample:
         lanes, (_, chosen, start, threads, program) = self._lanes, sighting.worst
         itemsize, requests = target.itemsize, threads.requests(chosen)
-        addresses = (chosen.offsets + start) * itemsize + target.address % lanes.sector
+        excess = (target.address + target.first * itemsize) % lanes.sector
+        addresses = (chosen.offsets + (start - target.first)) * itemsize + excess
         measure: Measure
         if lanes.is_gpu:
             measure = "passes" if target.on_chip else "sectors"

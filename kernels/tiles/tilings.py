@@ -56,4 +56,4 @@ def _window(places: Array, size: int, most: int) -> tuple[int, int, int]:
     start = 0 if low < high - low else low
     length = min(size - start, (high - start) * 3 // 2)
     cell = 1 << (-(-length // most) - 1).bit_length()
-    return start, cell, min(most, -(-(size - start) // cell))
+    return start, cell, -(-length // cell)

@@ -1,49 +1,84 @@
 """Tile kernels for the page, line by line."""
 
+import re
 from typing import Any
 
-from xpusim.reports.kernel_listings import figure_names, launch_summary, line_figures
-from xpusim.reports.schema import LaunchReport, ReportData
-from xpusim.reports.schema_kernel import KernelReport
+from xpusim.reports import kernel_listings as listings
+from xpusim.reports.kernel_listings import Variant
+from xpusim.reports.page.accesses import drawings
+from xpusim.reports.schema import ReportData
+from xpusim.reports.schema_kernel import KernelReport, LineReport
 
-_MAX_KERNELS = 12
+_MAX_LISTINGS, _MAX_VARIANTS, _MAX_DRAWN_LINES, _MAX_DRAWN_ACCESSES = 16, 40, 16, 4
+_TERMS = re.compile("(programs?|waves?|occupancy|registers|overlap)")
 
 
 def kernels(report: ReportData) -> list[dict[str, Any]]:
-    """The slowest launch of each kernel."""
-    tiled = [(launch, launch.kernel) for launch in report.launches if launch.kernel]
-    slowest = {
-        (k.file, k.first_line, each.name): (each, k)
-        for each, k in sorted(tiled, key=lambda p: p[0].duration_us)
-    }
-    chosen = sorted(slowest.values(), key=lambda pair: pair[0].duration_us)[-_MAX_KERNELS:]
-    return [_listing(report, *pair) for pair in sorted(chosen, key=lambda pair: pair[0].start_us)]
+    """For each kernel that has room, its variants and the listings of some of them."""
+    every = listings.kernel_variants(report)
+    chosen = {each.index for each in listings.listed(every, _MAX_LISTINGS)}
+    return [
+        {
+            "count": len(variants),
+            "variants": listings.listed([variants], _MAX_VARIANTS),
+            "listed": chosen,
+            "listings": [_listing(report, each) for each in variants if each.index in chosen],
+            "others": len(every) - min(len(every), _MAX_LISTINGS),
+        }
+        for variants in every
+        if any(each.index in chosen for each in variants)
+    ]
 
 
-def _listing(report: ReportData, launch: LaunchReport, kernel: KernelReport) -> dict[str, Any]:
+def _listing(report: ReportData, variant: Variant) -> dict[str, Any]:
+    launch, kernel = variant.launch, variant.kernel
     costs = {(each.file, each.line): each for each in kernel.lines}
     total = sum(each.time_us for each in kernel.lines) or 1
-    known = report.sources.get(kernel.file, {})
-    own = [(kernel.file, n) for n in known if kernel.first_line <= n <= kernel.last_line]
+    drawable = sorted((e for e in kernel.lines if e.accesses), key=lambda each: -each.time_us)
+    drawn = {(each.file, each.line) for each in drawable[:_MAX_DRAWN_LINES]}
     faulty = {each.location for each in report.findings}
-    rows, previous = [], None
-    for file, line in sorted({*own, *costs}, key=lambda site: (site[0] != kernel.file, site)):
-        cost = costs.get((file, line))
-        rows.append(
-            {
-                "line": line,
-                "text": report.source_line(file, line),
-                "apart": previous not in (None, (file, line - 1)),
-                "share": cost and cost.time_us / total,
-                "figures": cost and [each.text for each in line_figures(report, launch, cost)],
-                "faulty": f"{file}:{line}" in faulty,
-            }
-        )
+    rows, previous = [], (kernel.file, kernel.first_line - 1)
+    for file, line in _sites(report, kernel):
+        row: dict[str, Any] = {
+            "line": line,
+            "file": file if file != previous[0] else None,
+            "text": report.source_line(file, line),
+            "apart": bool(rows) and previous != (file, line - 1),
+            "faulty": f"{file}:{line}" in faulty,
+            "cost": None,
+        }
+        if cost := costs.get((file, line)):
+            row |= _cost(report, variant, cost, (file, line) in drawn)
+            row["share"] = cost.time_us / total
+        rows.append(row)
         previous = (file, line)
     return {
-        "launch": launch,
-        "file": kernel.file,
-        "summary": launch_summary(launch, kernel),
-        "columns": figure_names(report, launch),
+        "variant": variant,
+        "summary": _TERMS.split(listings.launch_summary(launch, kernel)),
+        "columns": listings.figure_names(report, launch),
         "rows": rows,
+    }
+
+
+def _sites(report: ReportData, kernel: KernelReport) -> list[tuple[str, int]]:
+    """The kernel's own lines, and then those of the functions that it calls."""
+    own = range(kernel.first_line, kernel.last_line + 1)
+    sites = {(each.file, each.line) for each in kernel.lines}
+    for part in (kernel, *kernel.functions):
+        known = report.sources.get(part.file, {})
+        sites.update((part.file, n) for n in known if part.first_line <= n <= part.last_line)
+    return sorted(sites, key=lambda at: (at[0] != kernel.file, at[0], at[1] not in own, at[1]))
+
+
+def _cost(report: ReportData, variant: Variant, line: LineReport, is_drawn: bool) -> dict[str, Any]:
+    launch, accesses = variant.launch, line.accesses[: _MAX_DRAWN_ACCESSES * is_drawn]
+    return {
+        "cost": line,
+        "figures": listings.line_figures(report, launch, line),
+        "problems": [
+            (each.kind, listings.problem_text(each, launch), each.matters(launch.duration_us))
+            for each in line.problems
+        ],
+        "is_open": any(each.matters(launch.duration_us) for each in line.problems),
+        "pictures": [drawings(each, variant.kernel) for each in accesses],
     }
