@@ -2,9 +2,10 @@
 
 from typing import Literal
 
-from xpusim.reports.deferred import Record
+from xpusim.reports.deferred import DeferredRecord, Record
 from xpusim.reports.quantities import Amount, Count, Difference
 from xpusim.reports.schema import BudgetReport
+from xpusim.reports.schema_overview import OverviewReport
 from xpusim.sim.trust import Basis
 
 SCHEMA_VERSION = 1
@@ -92,7 +93,27 @@ class ServedEnergy(Record):
     basis: Basis
 
 
-class ServingData(Record):
+class ServedMoment(Record):
+    """The most that there was of each from this time until the next moment's."""
+
+    time_us: Amount
+    running: Count
+    # Those that run, and those that wait.
+    requests: Count
+    cache_bytes: Count
+
+
+class ServedBatch(Record):
+    """The mean times if this many of the same requests were sent at once."""
+
+    batch: Count
+    tokens_per_s: Amount
+    ttft_us: Amount
+    tpot_us: Amount | None
+    latency_us: Amount
+
+
+class ServingData(DeferredRecord):
     """Times are means over the requests, but a batch's `latency_us` runs to its last token.
 
     There are none unless the weights and one request fit.
@@ -100,6 +121,7 @@ class ServingData(Record):
 
     schema_version: int = SCHEMA_VERSION
     kind: Literal["llm"] = "llm"
+    overview: OverviewReport | None = None
     model: ServedModel
     device: str
     system: str | None = None
@@ -108,6 +130,8 @@ class ServingData(Record):
     pipeline_parallel: Count
     expert_parallel: Count
     software: str
+    step_tokens: Count | None = None
+    overrides: dict[str, str | int | float] = {}
     load: ServedLoad
     fits: bool
     memory: ServedMemory
@@ -127,3 +151,9 @@ class ServingData(Record):
     energy: ServedEnergy | None = None
     budgets: list[BudgetReport] = []
     notes: list[str] = []
+    # For the first token, a later one and the whole answer: the least time within which 0%, 1%
+    # and so on to 100% of the requests have it.
+    spreads_us: dict[str, list[Amount]] = {}
+    # The run in equal parts of its time. The last moment is its end.
+    history: list[ServedMoment] = []
+    batch_curve: list[ServedBatch] = []

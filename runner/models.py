@@ -4,6 +4,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,7 @@ from xpusim.reports.layers import GraphFacts
 from xpusim.runner import model_files, model_inputs, model_parts
 from xpusim.runner.options import Options, choice, device_precision, precision_of
 from xpusim.sim.placing import on_device, place
+from xpusim.sim.timeline import schedule
 from xpusim.sim.trace import Note, Trace
 
 if TYPE_CHECKING:
@@ -103,6 +105,16 @@ class _Planner:
             return error.plan
         except XpusimError:  # the graph is written for one batch
             return None
+
+    def seconds_with_passes(self, inputs: Mapping[str, Value]) -> float | None:
+        """The latency with no pass switched off, or None if the model cannot run so."""
+        other = copy(self)
+        other._settings = replace(self._settings, skipped=frozenset())
+        with suppress(XpusimError):
+            plan = other.plan(inputs, values=False)
+            trace = on_device(plan.program.trace, self._spec)
+            return schedule(place(trace, plan.demand.by_request(plan.offsets))).seconds
+        return None
 
     def how_to_fit(self, plan: MemoryPlan, inputs: Mapping[str, Value]) -> str:
         batch = plan.program.batch
@@ -225,7 +237,12 @@ class ModelJob:
             most = program.batch and in_job.copy().run(planner.largest_batch, plan, inputs, what_if)
             return most if program.batch is None else max(program.batch, most or 0)
 
+        def with_passes() -> float | None:
+            return in_job.copy().run(planner.seconds_with_passes, inputs)
+
         return GraphFacts(
+            batch_dimension=model_inputs.batch_dimension(inputs, self._file.inputs),
+            seconds_with_passes=with_passes if what_if and program.settings.skipped else None,
             errors=self.plan.errors,
             savings=lambda: in_job.copy().run(lambda: program.savings) if what_if else {},
             largest_batch=largest_batch,
