@@ -55,8 +55,13 @@ def check(
         sheet = MarkSheet(seed=seed, answers=[each.marks for each in attempts])
         return sheet.model_dump_json(indent=2) + "\n"
 
+    def as_html(attempts: list[Attempt]) -> str:
+        from xpusim.puzzles import page
+
+        return page.as_html(attempts)
+
     destinations = Destinations[list[Attempt]](
-        {"--json": (json, as_json), "--html": (html, views.as_html)}
+        {"--json": (json, as_json), "--html": (html, as_html)}
     )
     found, skipped = answers.find_answers(files)
     outputs.check_destinations(destinations.paths, [each.path for each in found])

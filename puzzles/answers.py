@@ -71,10 +71,7 @@ def mark_file(answer: AnswerFile, seed: int) -> Attempt:
                 f"The checker calls {puzzle.function}(ctx, ...), but there is no such function."
             )
             return unfinished(puzzle, missing, seed, file)
-        attempt = mark(puzzle, function, seed, file)
-        if attempt.report:
-            attempt.report.complete()  # while the source is at hand
-        return attempt
+        return mark(puzzle, function, seed, file)
 
 
 def mark_apart(answer: AnswerFile, seed: int) -> Attempt:

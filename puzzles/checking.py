@@ -8,7 +8,6 @@ from typing import cast
 from xpusim.devices import Context, Finding, InvalidArgument
 from xpusim.kernels.tiles.launching import TileKernel
 from xpusim.memory.findings import Kind
-from xpusim.puzzles import views
 from xpusim.puzzles.catalogue import find
 from xpusim.puzzles.marking import BUGS, Attempt, mark, unfinished
 from xpusim.puzzles.trial import Answer, upload
@@ -21,10 +20,14 @@ class _Shown(Attempt):
     """An attempt that a prompt or a notebook can show."""
 
     def __repr__(self) -> str:
-        return views.as_text(self)
+        from xpusim.puzzles.views import as_text
+
+        return as_text(self)
 
     def _repr_html_(self) -> str:
-        return views.as_frame(self)
+        from xpusim.puzzles.page import as_frame
+
+        return as_frame(self)
 
 
 class _Verdict(StrEnum):

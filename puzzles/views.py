@@ -1,20 +1,16 @@
-"""Marks in the terminal, and as a page."""
+"""Marks in words, and in the terminal."""
 
-import re
 from collections.abc import Iterator, Sequence
-from functools import cache
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader
 from rich.console import Console, Group, RenderableType
 
 from xpusim.puzzles.marking import Attempt
 from xpusim.puzzles.marks import Mark, Marks
 from xpusim.reports import terminal_kernel
 from xpusim.reports.console import format_us, labelled, plain, table
-from xpusim.reports.page import Views, templates
 from xpusim.reports.terminal_findings import findings
 
-_WORDS = {True: "pass", False: "FAIL", None: "-"}
+WORDS = {True: "pass", False: "FAIL", None: "-"}
 _STYLES = {True: "green", False: "bold red", None: "dim"}
 _MOST_PRINTED_LINES = 20
 
@@ -35,7 +31,7 @@ def render(attempt: Attempt) -> RenderableType:
     """The marks come last, where the eye is when the command ends."""
     parts = list(_details(attempt))
     rows = [
-        (plain(f"{_WORDS[each.passed]:4}  {each.name}", _STYLES[each.passed]), explanation(each))
+        (plain(f"{WORDS[each.passed]:4}  {each.name}", _STYLES[each.passed]), explanation(each))
         for each in attempt.marks.marks
     ]
     parts += [labelled(rows), plain(verdict(attempt.marks), "bold")]
@@ -53,17 +49,17 @@ def _details(attempt: Attempt) -> Iterator[RenderableType]:
 
 def render_class(attempts: Sequence[Attempt]) -> RenderableType:
     rows = [
-        [each.marks.file, each.marks.puzzle, "solved" if each.solved else _failed(each.marks)]
+        [each.marks.file, each.marks.puzzle, "solved" if each.solved else failed(each.marks)]
         for each in attempts
     ]
-    return Group(table(["File", "Puzzle", "Result"], rows), "", plain(_tally(attempts), "bold"))
+    return Group(table(["File", "Puzzle", "Result"], rows), "", plain(tally(attempts), "bold"))
 
 
-def _failed(marks: Marks) -> str:
+def failed(marks: Marks) -> str:
     return f"fails: {', '.join(each.name for each in marks.marks if each.passed is False)}"
 
 
-def _tally(attempts: Sequence[Attempt]) -> str:
+def tally(attempts: Sequence[Attempt]) -> str:
     return f"Solved: {sum(each.solved for each in attempts):,} of {len(attempts):,}."
 
 
@@ -72,30 +68,3 @@ def as_text(attempt: Attempt) -> str:
     with console.capture() as captured:
         console.print(render(attempt))
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
-
-
-@cache
-def _environment() -> Environment:
-    pages = templates()
-    assert pages.loader is not None
-    return pages.overlay(loader=ChoiceLoader([PackageLoader("xpusim.puzzles"), pages.loader]))
-
-
-def as_html(attempts: Sequence[Attempt], views: Sequence[str] = ()) -> str:
-    """One answer's marks head its report. A class has only marks, or its page would be huge."""
-    is_one = len(attempts) == 1
-    values = {
-        "attempts": attempts,
-        "title": verdict(attempts[0].marks) if is_one else _tally(attempts),
-        "words": _WORDS,
-        "explanation": explanation,
-        "failed": _failed,
-    }
-    if not (is_one and (report := attempts[0].report)):
-        return _environment().get_template("marks_page.html").render(values)
-    marks = _environment().get_template("marks.html").render(values)
-    return re.sub("<main[^>]*>", lambda tag: tag[0] + marks, report.show(*views).html, count=1)
-
-
-def as_frame(attempt: Attempt) -> str:
-    return Views(as_html([attempt], ["source"]))._repr_html_()

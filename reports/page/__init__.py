@@ -54,12 +54,13 @@ class Views:
     """Some views of a report, which a notebook shows."""
 
     html: str
+    height: int = 640
 
     def _repr_html_(self) -> str:
         # A frame keeps the page's styles and scripts apart from the notebook's.
         return (
             f'<iframe srcdoc="{escape(self.html)}" title="xpusim report" '
-            'style="width:100%;height:640px;border:0"></iframe>'
+            f'style="width:100%;height:{self.height}px;border:0"></iframe>'
         )
 
 

@@ -48,8 +48,10 @@ def test_an_unsolved_attempt_prints_its_marks_and_writes_its_files(xpusim):
     assert (outcome.status, outcome.err) == (1, "")
     assert "FAIL banks With" in words(outcome.out)
     assert outcome.out.endswith("Not solved yet: banks passes 7 of its 8 marks.\n")
+    assert "in 32 passes over the banks" in words(outcome.out)  # the picture's caption
     page = Path("a.html").read_text()
-    assert page.index("32-way bank conflict") < page.index("turned = stage[j, i]")
+    assert "in 32 passes over the banks" in page
+    assert page.index("32-way bank conflict") < page.index("Cost by line")
     (marks,) = json.loads(Path("a.json").read_text())["answers"]
     assert [each["name"] for each in marks["marks"] if not each["passed"]] == ["banks"]
 
