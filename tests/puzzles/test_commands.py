@@ -161,3 +161,10 @@ def test_a_notebook_is_marked_from_its_file(xpusim):
     assert "tl.store(out + i, a + b" in solved.out
     broken = xpusim("check", write("b.ipynb", json.dumps(notebook).replace("a + b", "a + c")))
     assert "Line 15 of b.ipynb, cell 2: NameError" in words(broken.out)
+
+
+def test_a_solved_answers_page_opens_every_picture(xpusim, visit):
+    xpusim("check", write("a.py", source("add")), "--html", "a.html")
+    page = visit(Path("a.html").read_text())
+    assert page.inner_text("#marks h2") == "Solved: add passes 5 of its 5 marks."
+    assert page.locator("#source tr.touches:visible").count() == 3  # two loads and a store
