@@ -396,6 +396,6 @@ def test_each_lesson_is_listed_and_has_a_small_picture():
     for lesson in LESSONS:
         assert f"]({lesson}.md)" in (COURSE / "README.md").read_text()
         assert f"](pictures/{lesson}.png)" in (COURSE / f"{lesson}.md").read_text()
-        picture = (COURSE / "pictures" / f"{lesson}.png").read_bytes()
-        assert picture.startswith(b"\x89PNG")
-        assert len(picture) < 60_000
+    for path in (COURSE / "pictures").iterdir():
+        assert path.read_bytes().startswith(b"\x89PNG")
+        assert path.stat().st_size < 60_000
