@@ -102,7 +102,7 @@ def _bottleneck(report: ReportData, system: SystemReport) -> str:
         times[_cause(launch)] += launch.duration_us
     if not (total := sum(times.values())):
         return ""
-    cause = max(times, key=times.__getitem__)
+    cause, *others = sorted(times, key=lambda name: -times[name])
     if card.waiting_us > total / 2:
         sentence = (
             "No link is the bottleneck: most of the communication is waiting for other cards."
@@ -111,6 +111,8 @@ def _bottleneck(report: ReportData, system: SystemReport) -> str:
         share = f"it bounds {times[cause] / total:.0%} of the time spent communicating"
         is_link = cause in link_names(report)
         sentence = f"The bottleneck is {'the bandwidth of ' * is_link}{cause}: {share}."
+        if others and times[others[0]] > _NOTICEABLE * total:
+            sentence += f" Next comes {others[0]}, with {times[others[0]] / total:.0%}."
     if system.exposed_us < _NOTICEABLE * report.latency_us:
         sentence += " That costs the run little, as compute hides it or it is brief."
     return sentence
