@@ -24,7 +24,8 @@ TIMED_CLICK = """async (selector) => {
 ACTIONS = {
     "sort": ['[data-key="name"]', '[data-key="bytes"]'],
     "zoom": ['[data-zoom="0.5"]', '[data-zoom="2"]'],
-    "open": ["[data-launch]"],
+    "select": ["[data-launch]", "#inspector .bar > button"],
+    "peak": [".peak [data-group]", "#inspector .bar > button"],
 }
 
 

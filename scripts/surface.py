@@ -5,11 +5,13 @@ They also hold the code to each release's snapshot in tests/released, which this
 """
 
 import dataclasses
+import html
 import inspect
 import re
 from collections.abc import Iterator
 from enum import Enum
 from importlib import import_module
+from itertools import groupby
 from pathlib import Path
 from types import ModuleType
 
@@ -26,7 +28,7 @@ from xpusim.devices.vendor.xdnn.table import declarations
 from xpusim.frontends.cpp.headers import signature
 from xpusim.kernels.registry import REGISTRY
 from xpusim.models.passes import PASSES
-from xpusim.reports import Report
+from xpusim.reports import Report, glossary
 from xpusim.reports.serving import ServingReport
 from xpusim.runner.options import Options
 from xpusim.runner.serving_options import ServingOptions
@@ -307,7 +309,32 @@ def snapshot() -> str:
     return "\n".join(lines) + "\n"
 
 
+def glossary_page() -> str:
+    lines = [
+        "# Glossary",
+        "",
+        "These are the words that the reports and this manual use. On a report's page, a word with",
+        "a dotted line under it gives the same explanation when you point at it, tab to it or",
+        "touch it. `python scripts/surface.py` writes this page from `reports/glossary.toml`.",
+    ]
+    for topic, terms in groupby(glossary.terms(), key=lambda each: each.topic):
+        lines += ["", f"## {topic}", "", "| Term | Meaning |", "|---|---|"]
+        for each in terms:
+            # Plurals and other forms of the same word need no mention.
+            others = [word for word in each.also if word[:4].lower() != each.name[:4].lower()]
+            also = f" ({', '.join(others)})" if others else ""
+            lines.append(f"| **{each.name}**{also} | {each.means} |")
+    lines += ["", "## If you know CUDA", "", "| Here, and on an XPU | In CUDA |", "|---|---|"]
+    lines += [
+        f"| {each.name} | {html.escape(each.cuda, quote=False)} |"
+        for each in glossary.terms()
+        if each.cuda
+    ]
+    return "\n".join(lines) + "\n"
+
+
 FILES = {
+    ROOT / "docs" / "glossary.md": glossary_page,
     ROOT / "docs" / "api.md": reference,
     ROOT / "docs" / "primitives.md": primitives,
     ROOT / "tests" / "surface.txt": snapshot,

@@ -20,7 +20,7 @@ def surface():
     return runpy.run_path(str(ROOT / "scripts" / "surface.py"))
 
 
-@pytest.mark.parametrize("name", ["api.md", "primitives.md", "surface.txt"])
+@pytest.mark.parametrize("name", ["api.md", "glossary.md", "primitives.md", "surface.txt"])
 def test_the_surface_is_as_recorded(surface, name):
     path, render = next(each for each in surface["FILES"].items() if each[0].name == name)
     hint = "If the change only adds to the surface, run `python scripts/surface.py`."

@@ -174,5 +174,3 @@ def _tracks(report: ReportData, text: Texts) -> list[dict[str, Any]]:
         ]
         tracks.append({"group": "busiest unit", "name": name, "spans": spans})
     return tracks
-
-

@@ -14,5 +14,3 @@ def lanes_of(times: Sequence[tuple[float, float]]) -> list[int]:
         lanes[index] = lane = min(lane, _MAX_LANES - 1)
         ends[lane : lane + 1] = [end]
     return lanes
-
-

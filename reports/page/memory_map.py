@@ -11,17 +11,12 @@ from xpusim.reports.page.lanes import lanes_of
 from xpusim.reports.page.texts import Texts
 from xpusim.reports.schema import BufferReport, ReportData
 from xpusim.reports.wording import unprefixed
+from xpusim.reports.wording_pytorch import role
 
 # More buffers than this that last the whole run are drawn as one block for each kind.
 _MAX_LASTING = 12
-# The height of such a block, and the widest gap, as shares of the map's height.
-_BLOCK_SHARE, _GAP_SHARE = 0.14, 0.03
-_KINDS = {
-    "optimizer_state": "optimiser state",
-    "optimizer_scratch": "scratch",
-    "workspaces": "scratch",
-    None: "tensors",
-}
+# Shares of a map's height: of one such block, of them all beside a few buffers, and of a gap.
+_BLOCK_SHARE, _BLOCKS_BESIDE_FEW, _GAP_SHARE = 0.11, 0.6, 0.03
 
 
 def fullest_card(report: ReportData) -> int | None:
@@ -60,7 +55,7 @@ def data(report: ReportData, text: Texts) -> dict[str, Any]:
 def _kind(buffer: BufferReport) -> str:
     if buffer.spilled:
         return "spilled"
-    return "scratch" if buffer.guard is not None else _KINDS.get(buffer.role, str(buffer.role))
+    return "scratch" if buffer.guard is not None else role(buffer.role or "tensors")
 
 
 def _row(buffer: BufferReport, text: Texts) -> list[Any]:
@@ -78,7 +73,7 @@ def _map(
     blocks = _blocks(buffers, report.latency_us)
     in_blocks = {number for numbers in blocks for number in numbers}
     apart = {number: each for number, each in buffers.items() if number not in in_blocks}
-    share = _BLOCK_SHARE if apart else 1 / len(blocks)
+    share = _block_share(len(blocks), len(apart))
     scale = _Scale(((b.offset, b.offset + b.nbytes) for b in apart.values()), share * len(blocks))
     scopes = sorted({each.guard for each in apart.values() if each.guard is not None})
     guards = [report.guards[number] for number in scopes]
@@ -107,6 +102,13 @@ def _blocks(buffers: dict[int, BufferReport], latency_us: float) -> Sequence[lis
         if each.start_us == 0 and each.end_us >= latency_us:
             lasting[_kind(each)].append(number)
     return [numbers for numbers in lasting.values() if len(numbers) > _MAX_LASTING]
+
+
+def _block_share(blocks: int, others: int) -> float:
+    """A block's part of the map's height, which is more where there is little else to show."""
+    if others > _MAX_LASTING:
+        return _BLOCK_SHARE
+    return (_BLOCKS_BESIDE_FEW if others else 1) / max(1, blocks)
 
 
 def _most_at_once(buffers: dict[int, BufferReport]) -> list[int]:

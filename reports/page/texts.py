@@ -13,5 +13,3 @@ class Texts:
     def labelled(self, details: Mapping[str, str | None]) -> list[int]:
         """Each label, and then its text."""
         return [self(part) for pair in details.items() if pair[1] for part in pair]
-
-

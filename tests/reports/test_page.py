@@ -19,9 +19,6 @@ from xpusim.reports.comparison import compare
 from xpusim.reports.comparison_views import as_html
 from xpusim.reports.console import format_us
 
-# The timeline's plot starts this far into its canvas, and ends this far from its right.
-LEFT, RIGHT = 150, 6
-
 
 def column(page, number):
     return page.locator(f"tr.row td:nth-child({number})").all_text_contents()
@@ -34,11 +31,11 @@ def assert_fits(page):
 
 
 def on_timeline(page, share):
-    """A point on the first stream, that share of the way along."""
+    """A point on the first track, that share of the way along."""
     canvas = page.locator("#timeline canvas")
     canvas.scroll_into_view_if_needed()
     box = canvas.bounding_box()
-    return box["x"] + LEFT + share * (box["width"] - LEFT - RIGHT), box["y"] + 10
+    return box["x"] + share * box["width"], box["y"] + 10
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -80,24 +77,6 @@ def test_the_table_sorts_filters_and_opens_a_row(visit):
     assert page.locator("tr.detail").count() == 0
 
 
-@pytest.mark.parametrize("name", ["kernel", "resnet", "tiles"])
-def test_a_launch_opens_from_the_summary_and_from_the_timeline(visit, name):
-    report = sample(name)
-    page = visit(report.to_html())
-
-    def assert_open(launch):
-        heading = page.text_content("tr.detail h3")
-        assert heading.startswith(f"{launch.name}: {format_us(launch.duration_us)}")
-        assert 0 < page.locator("tr.detail").bounding_box()["y"] < 720
-
-    page.fill("#filter", "nothing is called this")
-    page.locator("#summary [data-launch]").first.click()
-    assert_open(max(report.launches, key=lambda launch: launch.duration_us))
-    first = report.launches[0]
-    page.mouse.click(*on_timeline(page, first.duration_us / 2 / report.latency_us))
-    assert_open(first)
-
-
 def test_the_timeline_zooms(visit):
     report = sample("kernel")
     page = visit(report.to_html())
@@ -134,7 +113,8 @@ def test_a_notebook_shows_the_page_and_single_views_in_frames(visit):
     page = visit(report._repr_html_() + report.show("timeline", "roofline")._repr_html_())
     whole, part = page.frames[1:]
     whole.click("nav a[href='#table']")
-    whole.locator("#summary [data-launch]").first.click()
+    whole.locator("#summary [data-layer]").first.click()
+    assert whole.locator("#summary + #inspector").is_visible()
     assert whole.locator("tr.detail").count() == 1
     part.click("#timeline canvas")
     assert part.locator("h2").all_text_contents() == ["Timeline", "Roofline"]
@@ -169,13 +149,15 @@ def test_names_stay_text(visit):
     page = visit(report.to_html())
     assert sorted(column(page, 1)) == sorted(names)
     assert {"a|b", "=1+1", "{{x}}"} <= set(page.evaluate("drawn"))
-    points = page.locator("circle title").all_text_contents()
-    assert all(any(point.startswith(f"{name}: ") for point in points) for name in names)
+    page.locator("circle").last.click()
+    assert sorted(page.locator("#pile button").all_text_contents()) == sorted(names)
+    page.click(".peak [data-group]")
+    assert set(names) & set(page.locator("#inspector td").all_text_contents())
+    assert_no_markup(page)
+    page.keyboard.press("Escape")
+    page.click('[data-rows="launches"]')
     page.locator("tr.row", has_text="a\nb").first.click()
-    assert set(page.locator("tr.detail dt").all_text_contents()) <= {
-        "energy",
-        *("holds", "plan", "busy", "roofline", "basis", "traffic", "at", "advice"),
-    }
+    assert page.text_content("tr.detail [data-layer]") == "a\nb (softmax)"
     assert_no_markup(page)
 
     page = visit(as_html(compare(named_everywhere(name), report)))

@@ -47,7 +47,7 @@ def test_a_product_has_the_same_place_on_the_roofline_on_any_card():
         x = first.cards[rank].random((4096, 4096), "float16")
         kernels.call(first.cards[rank], "matmul", x, x)
         (point,) = roofline.layout(reports.summarize(first))["points"]
-        return point["x"], point["y"]
+        return point["intensities"], point["rate"]
 
     assert place(0) == place(1)
 

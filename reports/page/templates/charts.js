@@ -37,7 +37,7 @@ const timeAxis = {
 };
 
 // A box is { start, end, top, bottom, colour, label, tip(), thing }, where `thing` is what a click
-// selects. It may have a `fullLabel`, an `inset` for its label, a `leastWidth`, and a `shape`:
+// selects. It may have a `fullLabel()`, an `inset` for its label, a `leastWidth`, and a `shape`:
 // "bracket", "moment", or "slice" for one that is seen only while it is marked.
 // A label is { y, name, group }, and `stops` are the things that the arrow keys go through.
 class Chart {
@@ -213,9 +213,9 @@ class Chart {
   distinct(boxes) {
     const reached = {};
     return boxes.filter((box) => {
-      const [left, width] = this.extent(box);
+      const left = Math.max(0, this.x(box.start)), width = Math.min(this.width, this.x(box.end)) - left;
       const row = Math.round(box.top) * 1024 + Math.round(box.bottom - box.top);
-      const pixels = Math.floor(left) * 65536 + Math.floor(width);
+      const pixels = Math.floor(left) * 8192 + Math.floor(width);
       const rows = (reached[box.colour] ??= new Map());
       return rows.get(row) !== pixels && rows.set(row, pixels);
     });
@@ -237,9 +237,9 @@ class Chart {
     }
     if (!hasLabel) return;
     const inset = box.inset ?? 0, room = width - 7 - inset, alpha = pen.globalAlpha;
-    const roomy = box.fullLabel && pen.measureText(box.fullLabel).width <= room;
+    const full = box.fullLabel?.(), roomy = full && pen.measureText(full).width <= room;
     Object.assign(pen, { fillStyle: isBracket ? colour("text") : ink, globalAlpha: Math.max(alpha, 0.7) });
-    pen.fillText(roomy ? box.fullLabel : fitted(pen, box.label, room), left + 4 + inset, box.top + (isBracket ? 7 : height / 2));
+    pen.fillText(roomy ? full : fitted(pen, box.label, room), left + 4 + inset, box.top + (isBracket ? 7 : height / 2));
     pen.globalAlpha = alpha;
   }
 

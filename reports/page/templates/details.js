@@ -4,7 +4,9 @@ const details = (() => {
   // These facts are in the simulator's own words. Others hold the user's names.
   const WITH_TERMS = new Set(["plan", "busy", "basis", "traffic", "holds"]);
 
-  const withTerms = (words) => words.split(/([A-Za-z]\w*)/).map((part, place) => (place % 2 ? term(part) : part));
+  const terms = (words) => words.split(/([A-Za-z]\w*)/).map((part, place) => (place % 2 ? term(part) : part));
+  // A figure stays on one line with its unit.
+  const withTerms = (words) => words.split(/(\b[\d.]+ [a-zA-Z]+\b)/).flatMap((part, place) => (place % 2 ? element("span", "number", part) : terms(part)));
   const fact = (label, ...content) => element("div", "", element("dt", "", term(label)), element("dd", "", ...content));
   const separated = (parts) => parts.flatMap((part, place) => (place ? [", ", part] : [part]));
 
@@ -31,7 +33,7 @@ const details = (() => {
   }
 
   const largestFirst = (some) => [...new Set(some)].sort((a, b) => b.bytes - a.bytes);
-  const bufferLink = (buffer) => element("span", "", linkTo(buffer), ` (${size(buffer.bytes)} in ${buffer.level})`);
+  const bufferLink = (buffer) => element("span", "", linkTo(buffer), " ", element("span", "number faint", `(${size(buffer.bytes)} in ${buffer.level})`));
   const users = (some) => [...new Set(some.map((launch) => launch.layer ?? launch))];
   const userLink = (user) => linkTo(user, user.owner && user.owner !== user.name ? `${user.name} (${user.owner})` : user.name);
 

@@ -40,6 +40,7 @@
   });
   // The page's end, and anything that is scrolled to, stay clear of the panel.
   new ResizeObserver(() => {
-    document.documentElement.style.setProperty("--panel", `${isFramed ? 0 : panel.offsetHeight}px`);
+    const height = `${isFramed ? 0 : panel.offsetHeight}px`;
+    document.body.style.paddingBottom = document.documentElement.style.scrollPaddingBottom = height;
   }).observe(panel);
 })();

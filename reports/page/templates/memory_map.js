@@ -2,7 +2,8 @@
 (() => {
   if (!data.maps) return;
   const COLOURS = new Map(Object.entries({
-    weights: "weights", gradients: "communication", "optimiser state": "latency", inputs: "latency", scratch: "scratch", spilled: "spill",
+    weights: "weights", inputs: "latency", gradients: "communication", "optimiser state": "latency",
+    scratch: "scratch", workspaces: "scratch", "optimiser scratch": "scratch", spilled: "spill",
   }));
   const FLAG = { height: 17, width: 104 };
   const colourOf = (holds) => COLOURS.get(holds) ?? "tensor";
@@ -21,7 +22,7 @@
     const { name, start, end, bytes, holds } = buffer;
     return {
       start, end, top: Math.min(top, bottom - 2), bottom, thing: buffer, colour: colourOf(holds), label: name,
-      get fullLabel() { return `${name}, ${size(bytes)}`; },
+      fullLabel: () => `${name}, ${size(bytes)}`,
       tip: () => tipOf(buffer),
     };
   }
@@ -63,7 +64,7 @@
   function addMap(map) {
     const { level, peakBytes, capacity, ticks, guards, blocks } = map;
     const top = FLAG.height + 9 + LANE * guards.reduce((most, guard) => Math.max(most, guard[3] + 1), 0);
-    const height = !ticks.length ? 30 * blocks.length : map.boxes.length > 4 || blocks.length ? 170 : 110;
+    const height = ticks.length ? clamp(80 + 10 * map.boxes.length, 110, 210) : 30 * blocks.length;
     const y = (share) => top + (1 - share) * height;
     const apart = map.boxes.map(([number, low, high]) => bufferBox(buffers[number], y(high), y(low)));
     const stops = [map.peak, ...blocks, ...apart.map((box) => box.thing)];

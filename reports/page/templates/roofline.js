@@ -10,9 +10,10 @@
   const state = { level: 0, whole: null, x: null, y: null, drag: null };
 
   // The longest come first.
+  const longest = launches[points[0].launches[0]].time || 1;
   const dots = points.map((point) => {
     const own = point.launches.map((number) => launches[number]);
-    return { ...point, own, launch: own[0], radius: 3 + 5 * Math.sqrt(own[0].time / launches[points[0].launches[0]].time) || 3 };
+    return { ...point, own, launch: own[0], radius: 3 + 5 * Math.sqrt(own[0].time / longest) };
   });
   const nameOf = ({ name, owner, layer }) => (layer?.own.length === 1 ? owner : layer ? `${owner} ${name}` : name);
   const shortened = (name, most) => (name.length > most ? `\u2026${name.slice(1 - most)}` : name);
@@ -134,10 +135,12 @@
 
   // For the selected dots and the longest. A leader line joins each to its own dot.
   function labels(lines) {
-    const visible = inView(), placer = new LabelPlacer(AREA, [...visible, ...lines.flatMap(pointsOn)]);
+    const underSlopeLabel = pointsOn(lines[0]).filter((point) => distance(point, { x: lines[0][0], y: lines[0][1] }) < 120);
+    const visible = inView(), obstacles = [...lines.flatMap(pointsOn), ...underSlopeLabel.map((point) => ({ ...point, y: point.y - 12, radius: 9 }))];
+    const placer = new LabelPlacer(AREA, [...visible, ...obstacles]);
     const named = [], parts = [];
     for (const dot of [...visible.filter(isMarked), ...visible].slice(0, 10 * MOST_LABELS)) {
-      if (named.length === MOST_LABELS || named.some((other) => distance(dot, other) < SAME_PLACE)) continue;
+      if (named.length === MOST_LABELS || named.some((other) => distance(dot, other) < REACH)) continue;
       const others = pileAt(dot).length - 1;
       const name = shortened(nameOf(dot.launch), LONGEST_LABEL) + (others ? ` +${others}` : "");
       const box = placer.place(dot, name.length * LETTER + 4, isMarked(dot));
@@ -166,6 +169,7 @@
     const { left: x, top: y } = AREA, frame = { x, y, width: AREA.right - x, height: AREA.bottom - y };
     const clipped = [...lines.map((ends) => line("roof", ...ends)), slopeLabel(lines[0]), ...marked.slice(0, MOST_LABELS).map(headroom)];
     const visible = inView();
+    svg.classList.toggle("has-selection", marked.length > 0);
     svg.replaceChildren(
       ...axes(),
       shape("clipPath", { id: "roofline-area" }, shape("rect", frame)),

@@ -33,17 +33,22 @@
     return element("tr", "detail", cell);
   }
 
+  function open(row) {
+    state.opened.add(row);
+    lines.get(row).setAttribute("aria-expanded", true);
+    lines.get(row).after(explanation(row));
+  }
+
+  function close(row) {
+    state.opened.delete(row);
+    lines.get(row)?.setAttribute("aria-expanded", false);
+    lines.get(row)?.nextSibling.remove();
+  }
+
   function toggle(row) {
-    const line = lines.get(row), wasOpen = state.opened.delete(row);
-    line.setAttribute("aria-expanded", !wasOpen);
-    if (wasOpen) {
-      line.nextSibling.remove();
-      if (selection.thing === row) selection.set(null, body);
-    } else {
-      state.opened.add(row);
-      line.after(explanation(row));
-      selection.set(row, body);
-    }
+    const wasOpen = state.opened.has(row);
+    (wasOpen ? close : open)(row);
+    if (!wasOpen || selection.thing === row) selection.set(wasOpen ? null : row, body);
   }
 
   function pressed(event, row) {
@@ -127,19 +132,23 @@
     return null;
   }
 
-  function show(rows, limit) {
+  function show(rows) {
     const pinned = rowOf(selection.thing, rows);
     const key = rows === layers && state.key === "stream" ? "time" : state.key;
-    update({ rows, key, limit, pinned, opened: new Set([pinned]) });
+    update({ rows, key, pinned, limit: PAGE, opened: new Set([pinned]) });
   }
 
   selection.onChange((thing, source) => {
-    const hasNoLayer = thing?.type === "launch" && !thing.layer;
-    if (source === body || !rowOf(thing, launches)) mark();
-    else show(hasNoLayer ? launches : state.rows, Math.min(state.limit, 6 * PAGE));
+    const rows = thing?.type === "launch" && !thing.layer ? launches : state.rows, row = rowOf(thing, rows);
+    if (source === body) return mark();
+    if (row && !lines.has(row)) return show(rows);
+    // A buffer chosen in an open row leaves that row open.
+    if (row || !thing) state.opened.forEach(close);
+    if (row) open(row);
+    mark();
   });
   for (const button of section.querySelectorAll("[data-rows]")) {
-    button.addEventListener("click", () => show(button.dataset.rows === "layers" ? layers : launches, PAGE));
+    button.addEventListener("click", () => show(button.dataset.rows === "layers" ? layers : launches));
   }
   filter.addEventListener("input", () => update({ pinned: null, limit: PAGE, isLoose: false }));
   loosely.addEventListener("click", () => update({ isLoose: !state.isLoose }));

@@ -1,10 +1,10 @@
 // The things that can be selected. Each has a `type`, and its `index` among those of that type.
 const launches = data.launches.map((row, index) => {
-  const [name, owner, operator, stream, bound, kind] = row.slice(0, 6).map(text);
-  const [details, start, time, bytes, operations, joules] = row.slice(6);
-  const [phase, line] = (data.origins?.[index] ?? [0, 0]).map(text);
+  const [name, owner, operator, stream, bound, kind, details, start, time, bytes, operations, joules] = row;
+  const [phase, line] = data.origins?.[index] ?? [0, 0];
   return {
-    type: "launch", index, name, owner, operator, stream, bound, kind, phase, line,
+    type: "launch", index, name: text(name), owner: text(owner), operator: text(operator), stream: text(stream),
+    bound: text(bound), kind: text(kind), phase: text(phase), line: text(line),
     details, start, end: start + time, time, bytes, operations, joules,
     layer: null, reads: [], writes: [], findings: [],
   };
@@ -43,12 +43,14 @@ for (const map of data.maps ?? []) {
     return groups.at(-1);
   };
   const moment = map.atPeak.reduce((latest, number) => Math.max(latest, buffers[number].start), 0);
-  const during = launches.findLast((launch) => launch.start <= moment + 1e-4 && moment < launch.end);
+  const running = launches.filter((launch) => launch.start <= moment + 2e-4 && moment + 2e-4 < launch.end);
+  const during = running.findLast((launch) => [...launch.writes, ...launch.reads].some(({ level }) => level === map.level));
   map.peak = group(map.atPeak, { isPeak: true, start: moment, end: moment, during });
   map.blocks = map.blocks.map(([numbers, low, high]) => {
     const { holds, start, end } = buffers[numbers[0]];
     return group(numbers, { holds, start, end, low, high });
   });
+  map.peak.blocks = map.blocks;
 }
 
 for (const [launch, number, kind, severity, lane] of data.findings ?? []) {
