@@ -70,6 +70,9 @@ def test_a_steps_page_says_where_time_and_memory_go(browse, training):
     assert name == own[0].layer
     assert training.launches[int(launch)] is max(own, key=lambda each: each.duration_us)
     assert tab.text("#step-time .number") == format_us(sum(each.duration_us for each in own))
+    tab.focus("#step-time button")
+    tab.press("Enter")
+    assert tab.texts("tr.selected td:first-child") == [training.launches[int(launch)].name]
     tab.focus("#split .dot")
     (note,) = tab.of_all("#split .note", "each.checkVisibility() && each.textContent")
     assert note.startswith(f"peak {format_size(training.pytorch.memory.allocated_peak_bytes)}")
