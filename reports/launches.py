@@ -147,17 +147,12 @@ def _advice(
     kernel: KernelReport | None,
     weights: Callable[[], Mapping[PlacedTask, tuple[bool, ...]]],
 ) -> list[AdviceReport]:
-    found = [(each, False) for each in advise(priced, in_model)]
-    if in_model and priced in weights() and (one := advise_on_weights(priced, weights()[priced])):
-        found.append((one, True))
+    found = advise(priced, in_model)
+    if in_model and priced in weights():
+        found += advise_on_weights(priced, weights()[priced])
     return line_advice(kernel, microseconds(priced.cost.seconds)) + [
-        AdviceReport(
-            text=each.text,
-            saves_us=microseconds(each.saved_seconds),
-            measured=each.measured,
-            is_for_whole_model=is_for_whole_model,
-        )
-        for each, is_for_whole_model in found
+        AdviceReport(text=text, saves_us=microseconds(saved), measured=measured)
+        for text, saved, measured in found
     ]
 
 

@@ -86,7 +86,7 @@ def _bounded(found: Diagnosis) -> Iterator[ChangeReport]:
 
 
 def _weights_of_layer(launch: LaunchReport, held: Mapping[str, int]) -> WeightTraffic | None:
-    if launch.layer not in held or "gm" not in launch.traffic:
+    if launch.layer is None or launch.layer not in held or "gm" not in launch.traffic:
         return None
     moved = launch.traffic["gm"]
     nbytes = min(held[launch.layer], moved.read_bytes)

@@ -49,8 +49,11 @@ class AdviceReport(Record):
     text: str
     saves_us: Gain
     measured: bool
-    # Whether one option makes it for every launch, so that the overview prices it for them all.
-    is_for_whole_model: bool = False
+
+    @property
+    def is_for_whole_model(self) -> bool:
+        """Whether one option makes it for every launch, so that the overview prices it for all."""
+        return "(--precision " in self.text
 
 
 class LaunchReport(DeferredRecord):

@@ -59,24 +59,24 @@ def advise(priced: PlacedTask, in_model: bool) -> list[Advice]:
     return advice
 
 
-def advise_on_weights(priced: PlacedTask, flags: tuple[bool, ...]) -> Advice | None:
+def advise_on_weights(priced: PlacedTask, flags: tuple[bool, ...]) -> list[Advice]:
     """For a model's product that waits on its weights. `flags` marks the views that are those."""
     machine, work, cost = priced.machine, priced.task.work, priced.cost
     if cost.bound_by != machine.main or not (narrow := quantised(priced)):
-        return None
+        return []
     assert isinstance(work, Gemm | Convolution)
     weights = weight_traffic(priced, flags)
     stored = work.stored_b if isinstance(work, Gemm) else work.dtype
     engine = machine.matrix or machine.vector
     if weights.share < 0.5 or stored.bits <= 8 or not engine.supports(int8):
-        return None
+        return []
     before = estimate_cost(machine, work, priced.operands).seconds
     saved = before - estimate_cost(machine, *narrow).seconds
     text = (
         f"It waits on {format_size(weights.nbytes)} of weights from main memory. Quantise them to "
         "8 bits (--precision int8)"
     )
-    return Advice(text, saved, measured=False) if saved > _WORTH_SAYING * before else None
+    return [Advice(text, saved, measured=False)] if saved > _WORTH_SAYING * before else []
 
 
 def _for_tensor_cores(

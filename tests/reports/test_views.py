@@ -24,7 +24,9 @@ def report_of(*names):
 @pytest.mark.parametrize("name", ["[bold]x[/bold]", "[/oops]", ":smile:", "<b>x</b>"])
 def test_markup_in_a_name_stays_text(name):
     report = report_of(name)
-    assert str(report).count(name) == 4  # the launch, its spill, the advice and the note
+    assert (
+        str(report).count(name) == 5
+    )  # the overview, the launch, its spill, the advice and the note
     assert "<b>" not in report._repr_html_()
 
 
