@@ -14,6 +14,8 @@ from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.programs import OffChip, OnChip, ProgramCosts, Programs, StepCost
 
 _MOST_PRICED = 8
+# Wasteful accesses that take less of their line's time are only its ragged edges.
+_LEAST_PART = 0.2
 
 
 def line_problems(
@@ -21,12 +23,24 @@ def line_problems(
 ) -> dict[tuple[str, int], list[ProblemReport]]:
     machine = priced.machine
     wasteful: dict[tuple[str, int, Waste], list[StepCost]] = defaultdict(list)
+    spent: dict[tuple[str, int, bool], float] = defaultdict(float)
     for each in costs.steps:
+        if isinstance(each.step.action, OnChip | OffChip):
+            spent[*each.step[:2], isinstance(each.step.action, OnChip)] += each.seconds
         if waste := waste_of(machine, each.step.action):
             wasteful[each.step.file, each.step.line, waste].append(each)
-    ranked = sorted(wasteful.items(), key=lambda item: -sum(each.seconds for each in item[1]))
+    seconds = {key: sum(each.seconds for each in steps) for key, steps in wasteful.items()}
+    ranked = sorted(
+        (
+            key
+            for key in wasteful
+            if seconds[key] >= _LEAST_PART * spent[*key[:2], key[2] == "bank conflict"]
+        ),
+        key=lambda key: -seconds[key],
+    )
     problems = defaultdict(list)
-    for rank, ((file, line, waste), steps) in enumerate(ranked):
+    for rank, (file, line, waste) in enumerate(ranked):
+        steps = wasteful[file, line, waste]
         examples = [each for each in work.examples if (each.file, each.line) == (file, line)]
         why, remedy = _explained(priced, waste, steps, examples)
         saved = microseconds(_saving(priced, work, steps)) if rank < _MOST_PRICED else None

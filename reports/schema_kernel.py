@@ -9,7 +9,8 @@ from xpusim.reports.quantities import Amount, Count
 
 _WORTH_SAYING = 0.05
 _Size = Annotated[Count, Field(gt=0)]
-_Cells = list[Annotated[str, StringConstraints(pattern="^[0-9a-f]{1,64}$")]]
+_Row = Annotated[str, StringConstraints(pattern="^[0-9a-f]{1,64}$")]
+_Cells = Annotated[list[_Row], Field(min_length=1, max_length=8)]
 
 
 class TilingReport(Record):
@@ -24,7 +25,7 @@ class TilingReport(Record):
     corner: tuple[Count, Count]
     cell: tuple[_Size, _Size]
     programs: Annotated[list[list[Count]], Field(max_length=4)]
-    first: Annotated[_Cells, Field(min_length=1, max_length=8)]
+    first: _Cells
     later: _Cells
 
 
@@ -44,7 +45,7 @@ class AccessReport(Record):
     program: list[Count]
     warp: Count | None
     pieces: Annotated[list[tuple[Count, Count, _Size]], Field(min_length=1, max_length=1024)]
-    masked: list[Count]
+    masked: Annotated[list[Count], Field(max_length=32)]
     measure: Literal["sectors", "passes", "transfers", "pieces"]
     cost: _Size
     least: _Size
@@ -125,7 +126,7 @@ class KernelReport(DeferredRecord):
     first_line: Count
     last_line: Count
     programs: Count
-    sector_bytes: Count
+    sector_bytes: _Size
     overlap_us: Amount
     lines: list[LineReport]
     spans: list[SpanReport]

@@ -1,8 +1,7 @@
 """For each line and array, the worst access of a launch and where its first programs go."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice, product
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -10,11 +9,13 @@ import numpy as np
 
 from xpusim.kernels.tiles.lanes import Lanes, ThreadMap
 from xpusim.kernels.tiles.patterns import ActiveElements
-from xpusim.kernels.tiles.tilings import Visit, tiling
+from xpusim.kernels.tiles.tilings import Visit, thinned, tiling
 from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.accesses import BANK_BYTES, BANKS, AccessExample, Measure, Piece
 from xpusim.sim.programs import AccessKind
 
+# Of requests that are equally wasteful, the largest is shown.
+_TIE_BREAK = 1e-6
 _PROGRAMS, _VISITS, _PIECES, _SIGHTINGS = 4, 4, 32, 64
 
 
@@ -52,7 +53,7 @@ class Sighting:
 
     def visit(self, program: Shape, chosen: ActiveElements, start: int) -> None:
         if len(visits := self.visits.setdefault(program, [])) < _VISITS:
-            visits.append(Visit(chosen.offsets, start))
+            visits.append(Visit(thinned(chosen.offsets), start))
 
 
 class Sightings:
@@ -91,22 +92,22 @@ class Sightings:
         if lanes.is_gpu:
             measure = "passes" if target.on_chip else "sectors"
             costs, least = _request_costs(requests, addresses, target, lanes.sector, kind)
-            worst = int(np.argmax(costs / np.maximum(least, 1) + least * 1e-6))
+            worst = int(np.argmax(costs / np.maximum(least, 1) + least * _TIE_BREAK))
             taking, cost, fewest = requests == worst, int(costs[worst]), int(least[worst])
             owners, warps = threads.lanes(chosen)[taking], threads.warps(chosen)
             order = np.lexsort((addresses[taking], owners))
-            pieces = tuple(_pieces(owners[order], addresses[taking][order], itemsize))
+            pieces = _pieces(owners[order], addresses[taking][order], itemsize)
             warp = None if warps is None else max(0, int(warps[taking][0]))
             masked = _masked(chosen, threads, worst, owners)
         else:
             measure = "transfers" if lanes.local_bytes and not target.on_chip else "pieces"
-            pieces = tuple(islice(_pieces(requests, addresses, itemsize), _PIECES))
+            pieces = _pieces(requests, addresses, itemsize, _PIECES)
             cost = 1 + int(np.count_nonzero((np.diff(addresses) - itemsize) | np.diff(requests)))
             warp, masked, fewest = None, (), 1 + int(np.count_nonzero(np.diff(requests)))
         return AccessExample(
             *(*site, kind.value, target.name, target.on_chip, itemsize, program, warp),
             *(pieces, masked, measure, cost, fewest),
-            tiling(sighting.visits, *target[4:]),
+            tiling(sighting.visits, target.first, target.rows, target.columns, target.pitch),
         )
 
 
@@ -147,11 +148,13 @@ def _distinct(groups: Array, values: Array) -> tuple[Array, Array, Array]:
     return keys // width, keys % width, repeats
 
 
-def _pieces(owners: Array, addresses: Array, itemsize: int) -> Iterator[Piece]:
+def _pieces(
+    owners: Array, addresses: Array, itemsize: int, most: int | None = None
+) -> tuple[Piece, ...]:
     breaks = np.flatnonzero((np.diff(addresses) - itemsize) | np.diff(owners)) + 1
     starts = np.concatenate([[0], breaks])
-    sizes = np.diff(starts, append=len(owners)) * itemsize
-    return map(Piece, owners[starts].tolist(), addresses[starts].tolist(), sizes.tolist())
+    starts, sizes = starts[:most], np.diff(starts, append=len(owners))[:most] * itemsize
+    return tuple(map(Piece, owners[starts].tolist(), addresses[starts].tolist(), sizes.tolist()))
 
 
 def _masked(

@@ -9,12 +9,20 @@ from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.accesses import Tiling
 
 _ROWS, _COLUMNS, _COLUMNS_OF_VECTOR = 8, 32, 64
+_SPREAD = np.arange(4096) * (5**0.5 - 1) / 2 % 1
 _DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
 class Visit(NamedTuple):
     offsets: Array
     start: int
+
+
+def thinned(offsets: Array) -> Array:
+    """Enough of a large tile to mark its cells: its ends, and elements spread at no one stride."""
+    if len(offsets) <= len(_SPREAD):
+        return offsets
+    return np.append(offsets[(_SPREAD * len(offsets)).astype(int)], [0, offsets.max()])
 
 
 def tiling(

@@ -101,7 +101,9 @@ def test_lrn_is_slower_without_l3():
 
 def test_the_terminal_shows_whole_lines_at_80_columns(xpusim):
     out = xpusim("estimate", EXAMPLES / "transpose.py", "--attr", "size=512").out
-    turned = [line.split()[-1] for line in out.splitlines() if "turned = staged[j, i]" in line]
+    turned = [
+        line.split()[-1] for line in out.splitlines() if "24    turned = staged[j, i]" in line
+    ]
     assert turned == ["32-way", "ok"]
     out = xpusim("estimate", EXAMPLES / "col2im.py").out
     assert max(map(len, out.splitlines()[1:])) <= 80
