@@ -1,12 +1,15 @@
 """A trace, scheduled and added up into a report."""
 
+import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache, partial
 from pathlib import Path
+from typing import cast
 
 from xpusim.configs import DeviceSpec, load_spec
 from xpusim.devices import Context, InvalidArgument, Measurement
+from xpusim.reports.arithmetic import product_types
 from xpusim.reports.buffers import describe_buffers, describe_shortage, describe_spills
 from xpusim.reports.energy import describe_energy
 from xpusim.reports.findings import describe_findings, quoted_sources
@@ -16,6 +19,7 @@ from xpusim.reports.module_step import reported_step
 from xpusim.reports.pytorch import describe_pytorch
 from xpusim.reports.report import Report
 from xpusim.reports.schema import LevelReport, ModuleReport, microseconds
+from xpusim.reports.schema_overview import OverviewReport
 from xpusim.reports.system import describe_system
 from xpusim.sim.energy import run_energy
 from xpusim.sim.memories import qualified
@@ -69,7 +73,7 @@ def summarize(
 def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
     """A model's section is added only with `facts`."""
     spec, timeline = trace.spec, schedule(trace)
-    trust, shown, module = overall_trust(spec, timeline), trace, None
+    trust, shown, whole, module = overall_trust(spec, timeline), trace, timeline, None
     start = next((each for each in trace.events if type(each) is ModelStart), None)
     pytorch = trace.framework and describe_pytorch(trace, trace.framework, timeline, trust)
     if pytorch and start:
@@ -83,7 +87,7 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
     memory, operations = _totals(trace, timeline)
     energy = run_energy(trace, timeline)
     rows = LaunchRows(shown, timeline, energy)
-    buffers = cache(partial(describe_buffers, shown, timeline))
+    buffers = cache(partial(describe_buffers, shown, timeline, trace))
     findings = describe_findings(trace.findings, timeline)
     report = Report(
         target=trace.target,
@@ -119,13 +123,26 @@ def report_of(trace: Trace, facts: GraphFacts | None) -> Report:
         energy=describe_energy(trace, energy, latency, trust.basis),
         system=describe_system(shown, trace.system, timeline, memory) if trace.system else None,
     )
+    if facts and not facts.can_wait:  # its functions hold the model, which the report must not
+        facts = GraphFacts(batch_dimension=facts.batch_dimension)
     return report.defer(
+        overview=partial(_overview, weakref.ref(report), trace, whole, facts),
         launches=lambda: rows.counted,
         staging=rows.staging,
+        product_types=partial(product_types, timeline),
         spills=partial(describe_spills, trace),
         buffers=lambda: buffers()[0],
         guards=lambda: buffers()[1],
     )
+
+
+def _overview(
+    report: "weakref.ref[Report]", trace: Trace, timeline: Timeline, facts: GraphFacts | None
+) -> OverviewReport:
+    """A report that held itself would keep its trace until the next collection."""
+    from xpusim.reports.overview_changes import overview_of_trace
+
+    return overview_of_trace(cast(Report, report()), trace, timeline, facts)
 
 
 def _notes(trace: Trace) -> Iterator[str | None]:
