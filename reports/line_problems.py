@@ -97,9 +97,9 @@ def _explained(
             f"{why}, as lanes that update one element take turns.",
             "Combine the values within the program first, and update each element once",
         )
-    remedy = "Give neighbouring threads neighbouring addresses"
-    if _stride(worst):
-        remedy += ": run the tile's last axis along a row, and transpose on chip if need be"
+    remedy = "Change the index or the data's layout, so that threads touch neighbouring elements"
+    if worst and _stride(worst) and worst.tiling and worst.tiling.shape[0] > 1:
+        remedy = "Let neighbouring threads run along a row, and do any transpose in shared memory"
     return f"{why}{_apart(worst, 'threads')}.", remedy
 
 

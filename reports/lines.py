@@ -72,8 +72,8 @@ def line_advice(kernel: KernelReport | None, duration_us: float) -> list[AdviceR
     """No tile kernel has been measured, mended or not."""
     advice = [
         AdviceReport(
-            text=f"Mend the {_NOUNS[each.kind]} at {Path(line.file).name}:{line.line} "
-            f"({each.remedy[0].lower()}{each.remedy[1:]})",
+            text=f"Mend the {_NOUNS[each.kind]} on line {line.line} of {Path(line.file).name}: "
+            f"{each.remedy[0].lower()}{each.remedy[1:]}",
             saves_us=each.saves_us or 0,
             measured=False,
         )

@@ -67,7 +67,7 @@ def run(device, kernel, grid, shapes, *settings):
     [
         (GPU, strided, 512, ((2**22, 2**19), 8), ((2**22, 2**19), 1), "uncoalesced"),
         ("xeon-8380", strided, 256, ((2**22, 2**18), 16), ((2**22, 2**18), 1), "uncoalesced"),
-        (GPU, by_columns, 256, ((2**20, 2**16), False), ((2**20, 2**16), True), "uncoalesced"),
+        (GPU, by_columns, 2048, ((2**23, 2**19), False), ((2**23, 2**19), True), "uncoalesced"),
         (GPU, transposing, 512, ([(2**14, 32)] * 2, 32), ([(2**14, 32)] * 2, 33), "bank conflict"),
         (XPU, narrow_rows, 8, (((2**15, 16), 8), False), (((1, 2**16), 8), True), "small DMA"),
         (XPU, in_steps, 8, ((512, 8), 1), ((512, 8), 64), "small DMA"),

@@ -122,8 +122,8 @@ def test_arguments_in_one_buffer_are_drawn_apart():
         out[:] = x[:]
 
     ctx = devices.create(GPU)
-    both = ctx.random((2, 32))
-    move[1](ctx, both[0], both[1])
+    both = ctx.random(64)
+    move[1](ctx, both.narrow(0, 0, 32), both.narrow(0, 32, 32))
     (line,) = reports.summarize(ctx).launches[0].kernel.lines
     assert [(each.array, each.pieces[0]) for each in line.accesses] == [
         ("x", (0, 0, 4)),
