@@ -57,9 +57,16 @@ def describe_overview(
 
 def advice_wording(text: str, launches: Iterable[LaunchReport]) -> str:
     """A launch's advice, which is an order, with the launches that it is for."""
-    names = list(dict.fromkeys(each.operator or each.name for each in launches))
-    named = words.listed(names if len(names) <= 2 else [names[0], f"{len(names) - 1} others"])
+    names = list(dict.fromkeys(_as_called(each) for each in launches))
+    named = words.listed(
+        names if len(names) <= 2 else [names[0], f"{len(names) - 1} other operators"]
+    )
     return f"In {named}, {text[:1].lower() if text[1:2].islower() else text[:1]}{text[1:]}."
+
+
+def _as_called(launch: LaunchReport) -> str:
+    """A PyTorch launch's `operator` is only its family of kernels."""
+    return launch.name if launch.name.startswith("aten::") else launch.operator or launch.name
 
 
 def _advised(found: Diagnosis) -> Iterator[ChangeReport]:

@@ -6,7 +6,6 @@ Each is tried only where the diagnosis shows that it could be worth saying.
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 
 from xpusim.kernels.registry import REGISTRY
@@ -26,10 +25,9 @@ from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.steps import Step, steps_of
 from xpusim.sim.timeline import Timeline, schedule
 from xpusim.sim.trace import Trace
-from xpusim.sim.variants import Variant, narrowed
+from xpusim.sim.variants import narrowed
 from xpusim.sim.weights import weight_buffers, weight_flags, weight_traffic
 from xpusim.sim.what_if import WhatIf, shortened
-from xpusim.sim.work import Transfer
 
 _MOST_ADVICE = 3
 
@@ -84,7 +82,7 @@ def _changes(trials: Trials, facts: GraphFacts | None) -> Iterator[ChangeReport]
     yield from own
     has_l3 = any(each.kind.startswith("l3") and each.saves_us for each in own)
     yield from _advised(trials, but=ROOM_IN_L3 if has_l3 else None)
-    for trial in (_graph, _hidden_waits, _pinned, _more_power, _on_card):
+    for trial in (_graph, _hidden_waits, _more_power, _on_card):
         yield from trial(trials)
 
 
@@ -142,19 +140,8 @@ def _hidden_waits(trials: Trials) -> Iterator[ChangeReport]:
         where = f" at {file_and_line(first.location)}" if first.location else ""
         calls = f"{first.call}{where}" + f", and {more:,} more" * bool(more)
         text = f"Not making the host wait for the card ({calls})"
-        yield trials.change("waits", text, (step.latency_us - step.without_waits_us) * 1e-6)
-
-
-def _pinned(trials: Trials) -> Iterator[ChangeReport]:
-    def pinned(priced: PlacedTask) -> Variant | None:
-        if isinstance(work := priced.task.work, Transfer) and not work.pinned:
-            return replace(work, pinned=True), priced.operands
-        return None
-
-    if trials.report.pytorch and trials.found.share("copies") >= WORTH_SAYING:
-        saved = trials.what_if.with_costs(trials.what_if.recosted(pinned))
-        text = "Keeping the host's tensors in page-locked memory"
-        yield trials.change("pinned", text, saved, option="pin_memory=True")
+        saved = (step.latency_us - step.without_waits_us) * 1e-6
+        yield trials.change("waits", text, saved, priced_by="approximation")
 
 
 def _more_power(trials: Trials) -> Iterator[ChangeReport]:

@@ -329,28 +329,22 @@ class TestPyTorch:
         assert agrees(change_of(before, "precision"), before.latency_us, after.latency_us)
         assert "precision" not in kinds(after)
 
-    def test_a_scripts_waits_and_copies(self, torch):
-        def train(rows, *, pinned=True, waits=False):
+    def test_a_scripts_hidden_waits(self, torch):
+        def train(waits):
             with runner.VirtualCard(A100, values=False) as card:
-                model = torch.nn.Linear(2048, 2048, device="cuda")
+                model = torch.nn.Linear(2048, 2048, device="cuda", dtype=torch.bfloat16)
                 optimizer = torch.optim.SGD(model.parameters(), 0.1)
-                data = torch.zeros(rows, 2048, pin_memory=pinned)
+                x = torch.zeros(4096, 2048, device="cuda", dtype=torch.bfloat16)
                 for _ in range(5):
-                    loss = model(data.to("cuda", non_blocking=True)).sum()
-                    loss.backward()
+                    loss = model(x).sum()
                     if waits:
                         loss.item()
+                    loss.backward()
                     optimizer.step()
                     optimizer.zero_grad()
             return card.report()
 
-        for kind, rows, slow in (
-            ("pinned", 2048, {"pinned": False}),
-            ("waits", 128, {"waits": True}),
-        ):
-            before, after = train(rows, **slow), train(rows)
-            steps = (each.pytorch.steady_step.latency_us for each in (before, after))
-            assert agrees(
-                change_of(before, kind).model_copy(update={"priced_by": "approximation"}), *steps
-            )
-            assert kind not in kinds(after)
+        before, after = train(True), train(False)
+        steps = (each.pytorch.steady_step.latency_us for each in (before, after))
+        assert agrees(change_of(before, "waits"), *steps)
+        assert "waits" not in kinds(after)
