@@ -150,7 +150,8 @@ def _division(report: ReportData, found: Diagnosis) -> str:
         whole += " up to that point"
     elif scope.step:
         whole = f"{scope.step}'s {format_us(scope.latency_us)}"
-    phrases = {"launches": f"starting {count:,} launches" if count > 1 else "starting the launch"}
+    kernels = f"{count:,} kernels" if count > 1 else "the kernel"
+    phrases = {"launches": f"the overhead of launching {kernels}"}
     if len({launch.card for launch, _ in scope.rows}) > 1:
         whole += " on the busiest card"
         phrases["host"] = "waiting for the host or for another card"

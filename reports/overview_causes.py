@@ -88,12 +88,15 @@ def _cause(report: ReportData, own: Sequence[Alike]) -> str:
     """What follows "it"."""
     waits = summed_waits(own)
     parts = words.merged(waits)
+    # The tables say that a layer is bound by what bounds its longest launch.
+    if max(own, key=lambda each: each.launch.duration_us).launch.bound_by != "launch":
+        parts.pop("launches", None)
     kind, us = largest(parts), sum(each.total_us for each in own) or 1
     share = words.percent(parts[kind] / us)
     if kind == "launches":
         if (count := launch_count(own)) > 1:
-            return f"has so little to do that starting its {count:,} launches is {share} of that"
-        return f"has so little to do that starting it is {share} of its time"
+            return f"has so little to do that launching its {count:,} kernels is {share} of that"
+        return f"has so little to do that launching it is {share} of its time"
     if kind == "main_memory" and waits.get("weights", 0) > parts[kind] / 2:
         nbytes = sum(each.weights.nbytes * len(each.spans) for each in own if each.weights)
         return f"waits on {format_size(nbytes)} of weights from main memory"

@@ -138,7 +138,7 @@ def _precision(trials: Trials) -> Iterator[ChangeReport]:
         saved,
         option=f"--precision {name}",
         priced_by="approximation",
-        caveat="check the accuracy with run --layer-errors",
+        caveat="a run with --layer-errors shows the accuracy lost",
     )
 
 

@@ -19,7 +19,7 @@ PHRASES = {
     "memory_latency": "waiting for memory to answer",
     "atomics": "atomic updates that queue for one address",
     "extra_passes": "extra passes that rearrange or combine data",
-    "launches": "starting launches",
+    "launches": "the overhead of launching kernels",
     "host": "waiting for the host CPU to issue work",
     "host_operators": "operators that fall back to the host CPU",
     "copies": "copies between the host and the card",

@@ -41,7 +41,7 @@ def priced_overview(
     if report.phases and not overview.changes:
         overview.sentences.append(
             "No narrower type or larger batch that xpusim tried would help much; "
-            "`xpusim sweep` compares other cards, and more of them."
+            "xpusim sweep compares other cards, and more of them."
         )
     return overview
 
