@@ -83,7 +83,8 @@ def _advised(found: Diagnosis) -> Iterator[ChangeReport]:
 def _bounded(found: Diagnosis) -> Iterator[ChangeReport]:
     """Overlapping two things saves no more than either one takes alone."""
     for kind, what in (("links", "the communication"), ("copies", "the copies")):
-        if exposed := found.waits.get(kind):
+        # The copies around an operator on the host are part of a chain, and cannot overlap it.
+        if (exposed := found.waits.get(kind)) and "host_operators" not in found.waits:
             own = of_kind(found.groups, kind)
             alone = busy_us([*own, *of_kind(found.groups, None)]) - (total := busy_us(own))
             text = f"Overlapping {what} with computing, on another stream,"
@@ -152,7 +153,9 @@ def _division(report: ReportData, found: Diagnosis) -> str:
         whole = f"{scope.step}'s {format_us(scope.latency_us)}"
     kernels = f"{count:,} kernels" if count > 1 else "the kernel"
     phrases = {"launches": f"the overhead of launching {kernels}"}
-    if len({launch.card for launch, _ in scope.rows}) > 1:
+    if any(
+        name != unprefixed(name) and level.traffic_bytes for name, level in report.memory.items()
+    ):
         whole += " on the busiest card"
         phrases["host"] = "waiting for the host or for another card"
     return words.division(whole, found.waits, phrases)

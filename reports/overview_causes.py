@@ -94,8 +94,8 @@ def _cause(report: ReportData, own: Sequence[Alike]) -> str:
     kind, us = largest(parts), sum(each.total_us for each in own) or 1
     share = words.percent(parts[kind] / us)
     if kind == "launches":
-        if (count := launch_count(own)) > 1:
-            return f"has so little to do that launching its {count:,} kernels is {share} of that"
+        if launch_count(own) > 1:
+            return f"has so little to do that launching its kernels is {share} of that"
         return f"has so little to do that launching it is {share} of its time"
     if kind == "main_memory" and waits.get("weights", 0) > parts[kind] / 2:
         nbytes = sum(each.weights.nbytes * len(each.spans) for each in own if each.weights)

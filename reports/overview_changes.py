@@ -93,13 +93,9 @@ def _advised(trials: Trials, but: str | None) -> Iterator[ChangeReport]:
         for each in row.advice:
             if each.text != but and not each.is_for_whole_model:
                 savings[each.text][priced] = each.saves_us * 1e-6
-    totals = {
-        text: sum(seconds * what_if.counts[each] for each, seconds in own.items())
-        for text, own in savings.items()
-    }
-    for text in sorted(totals, key=lambda text: -totals[text])[:_MOST_ADVICE]:
-        if microseconds(totals[text]) >= WORTH_SAYING * trials.found.scope.latency_us:
-            own = savings[text]
+    ranked = sorted(savings.items(), key=lambda each: -trials.summed(each[1]))
+    for text, own in ranked[:_MOST_ADVICE]:
+        if trials.is_worth_trying(own):
             saved = what_if.with_costs({each: shortened(each.cost, own[each]) for each in own})
             said = advice_wording(text, map(trials.rows.__getitem__, own))
             yield trials.change("launch", said, saved, priced_by="approximation")
@@ -188,8 +184,10 @@ def _narrower(trials: Trials) -> Iterator[ChangeReport]:
     else:
         text = f"Giving it {dtype} inputs instead of float32"
     updates = {each for each in what_if.launches if each.origin.step_phase == "optimizer"}
-    saved = what_if.with_costs(what_if.recosted(lambda each: narrowed(each, dtype)), but=updates)
-    yield trials.change("precision", text, saved, caveat="check the accuracy", **fields)
+    costs = what_if.recosted(lambda each: narrowed(each, dtype))
+    if trials.is_worth_trying({each: each.cost.seconds - costs[each].seconds for each in costs}):
+        saved = what_if.with_costs(costs, but=updates)
+        yield trials.change("precision", text, saved, caveat="check the accuracy", **fields)
 
 
 def _has_kernel(priced: PlacedTask, dtype: DType) -> bool:

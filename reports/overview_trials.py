@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from xpusim.configs.units import format_size
 from xpusim.reports.overview_waits import Diagnosis
+from xpusim.reports.overview_wording import WORTH_SAYING
 from xpusim.reports.schema import LaunchReport, ReportData, microseconds
 from xpusim.reports.schema_overview import ChangeReport, Pricing
 from xpusim.sim.costs.hardware import Engine
@@ -29,6 +30,13 @@ class Trials:
         """The one that multiplies matrices."""
         machine = describe(self.trace.spec)
         return machine.matrix or machine.vector
+
+    def summed(self, savings: Mapping[PlacedTask, float]) -> float:
+        """The seconds that all the launches of these tasks would save, if none were hidden."""
+        return sum(seconds * self.what_if.counts[each] for each, seconds in savings.items())
+
+    def is_worth_trying(self, savings: Mapping[PlacedTask, float]) -> bool:
+        return microseconds(self.summed(savings)) >= WORTH_SAYING * self.found.scope.latency_us
 
     def change(self, kind: str, text: str, seconds: float, **fields: str) -> ChangeReport:
         fields = {"priced_by": "estimate"} | fields

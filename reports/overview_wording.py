@@ -14,7 +14,7 @@ PHRASES = {
     "main_memory": "main memory traffic",
     "l3": "traffic in the on-chip L3 memory",
     "cache": "cache traffic",
-    "ports": "getting data into and out of the compute units",
+    "ports": "traffic into and out of the compute units",
     "shared_memory": "shared memory traffic",
     "memory_latency": "waiting for memory to answer",
     "atomics": "atomic updates that queue for one address",
@@ -102,6 +102,8 @@ def file_and_line(location: str) -> str:
 
 
 def percent(share: float) -> str:
+    if 0.995 <= share < 1:
+        return "over 99%"
     return "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 

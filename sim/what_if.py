@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from math import prod
 
 from xpusim.configs.stacks import load_stack
@@ -12,7 +12,7 @@ from xpusim.sim.costs.accumulator import Cost
 from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.steps import Step, steps_of
 from xpusim.sim.timeline import Timeline, schedule_priced
-from xpusim.sim.trace import Call, Launch, Milestone, Trace, TraceEvent
+from xpusim.sim.trace import Call, Launch, Milestone, Task, Trace, TraceEvent
 from xpusim.sim.variants import Typed, Variant
 from xpusim.sim.work import Streaming
 
@@ -82,11 +82,17 @@ class WhatIf:
         """The calls that make one elementwise pass over what the launch before has just written."""
         found: set[Launch] = set()
         last: dict[str, Launch] = {}
+        continues = cache(_continues)
         for call in _calls(self.trace.events):
             own = [e for e in call if type(e) is Launch and e.task.phase == "compute"]
-            if len(own) == 1 and _continues(own[0], last.get(own[0].stream)):
-                found.add(own[0])
-            last |= {each.stream: each for each in own}
+            for launch in own:
+                before, last[launch.stream] = last.get(launch.stream), launch
+                if (
+                    before
+                    and len(own) == 1
+                    and continues(launch.task, before.task, _feeding(launch, before))
+                ):
+                    found.add(launch)
         return found
 
     def _saving(self, trace: Trace, priced: list[PlacedTask]) -> float:
@@ -125,35 +131,39 @@ def _costing(priced: PlacedTask, cost: Cost) -> PlacedTask:
 
 def _without(events: Sequence[TraceEvent], gone: Container[Launch]) -> Iterator[TraceEvent]:
     """A launch that is gone keeps its place, as others may wait for it, but takes no time."""
+    untimed = cache(partial(replace, phase="prepare"))
     for call in _calls(events):
-        own = [each for each in call if type(each) is Launch]
-        is_empty = bool(own) and all(each in gone for each in own)
-        for event in call:
-            if type(event) is Launch and event in gone:
-                yield replace(event, task=replace(event.task, phase="prepare"))
-            elif not (is_empty and type(event) is Call):
-                yield event
+        is_empty = {each in gone for each in call if type(each) is Launch} == {True}
+        for each in call:
+            if type(each) is Launch and each in gone:
+                task = untimed(each.task)
+                yield Launch(each.number, each.device, each.stream, task, (), (), each.origin)
+            elif not (is_empty and type(each) is Call):
+                yield each
 
 
 def _calls(events: Sequence[TraceEvent]) -> Iterator[list[TraceEvent]]:
-    """The events of each outermost call together, and each other event alone."""
+    """The events of each outermost call or lone launch together, with those before it."""
     depth, call = 0, list[TraceEvent]()
     for event in events:
         call.append(event)
         if type(event) is Call:
             depth = max(0, depth + (-1 if event.returns else 1))
-        if depth == 0:
+        if depth == 0 and type(event) in (Call, Launch):
             yield call
             call = []
     yield call
 
 
-def _continues(launch: Launch, before: Launch | None) -> bool:
-    work = launch.task.work
-    if before is None or type(work) is not Streaming or not isinstance(before.task.work, Typed):
-        return False
+def _feeding(launch: Launch, before: Launch) -> tuple[int, ...]:
+    """The places of the launch's views that are of buffers which the one before has written."""
     pairs = zip(before.task.views, before.buffers, strict=True)
-    written = {buffer for view, buffer in pairs if view.writes}
-    own = list(zip(launch.task.views, launch.buffers, strict=True))
-    read = {prod(view.shape) for view, buffer in own if view.reads and buffer in written}
-    return read == {work.elements} == {prod(view.shape) for view, _ in own if view.writes}
+    written = [buffer for view, buffer in pairs if view.writes]
+    return tuple([at for at, buffer in enumerate(launch.buffers) if buffer in written])
+
+
+def _continues(task: Task, before: Task, feeding: tuple[int, ...]) -> bool:
+    if type(task.work) is not Streaming or not isinstance(before.work, Typed):
+        return False
+    read = {prod(task.views[at].shape) for at in feeding if task.views[at].reads}
+    return read == {task.work.elements} == {prod(view.shape) for view in task.views if view.writes}
