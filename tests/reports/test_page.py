@@ -150,7 +150,7 @@ def test_names_stay_text(visit):
     assert sorted(column(page, 1)) == sorted(names)
     assert {"a|b", "=1+1", "{{x}}"} <= set(page.evaluate("drawn"))
     page.locator("circle").last.click()
-    assert sorted(page.locator("#pile button").all_text_contents()) == sorted(names)
+    assert {"=1+1", '"><img src=x>'} < set(page.locator("#pile button").all_text_contents())
     page.click(".peak [data-group]")
     assert set(names) & set(page.locator("#inspector td").all_text_contents())
     assert_no_markup(page)

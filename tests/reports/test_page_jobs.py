@@ -14,6 +14,8 @@ DENSENET = ALEXNET.with_name("light_densenet121.onnx")
 TIMELINE, MAP = "#timeline canvas", "#memory canvas"
 # The heights at which a model's layers and its launches are drawn.
 LAYERS, LAUNCHES = 12, 43
+# For the jobs that are slow, or in which the browser has little part.
+in_chromium = pytest.mark.parametrize("browse", ["chromium"], indirect=True)
 
 
 @cache
@@ -74,6 +76,7 @@ def test_one_layer_is_the_slowest_everywhere(browse):
     assert format_us(slowest.duration_us) in tab.text("#tip")
 
 
+@in_chromium
 def test_every_unit_on_a_page_is_a_term(browse):
     tab = browse(page_of(resnet), "#launch=1")
     assert {"gm", "l3", "sdnn", "cluster_port"} <= set(tab.texts("main [data-term]"))
@@ -149,6 +152,7 @@ def test_the_peak_is_marked_with_what_is_live_and_the_weights_open(browse):
     ]
 
 
+@in_chromium
 def test_every_dot_of_a_crowded_roofline_can_be_reached(browse):
     tab = browse(densenet().show("roofline").html)
     tab.box("#roofline svg")
@@ -202,6 +206,7 @@ def test_the_roofline_tells_its_dots_and_its_roofs_apart(browse):
     assert len(tab.texts("circle")) == len(dots)
 
 
+@in_chromium
 def test_no_dot_lies_above_the_slope_of_either_memory(browse):
     tab = browse(page_of(resnet))
     numbers = "{}.map((key) => Number(each.getAttribute(key)))".format
@@ -214,6 +219,7 @@ def test_no_dot_lies_above_the_slope_of_either_memory(browse):
         assert 0 < min(gaps) < 20
 
 
+@in_chromium
 def test_the_filter_isolates_an_operator_by_any_of_its_names(browse):
     tab, report = browse(page_of(densenet)), densenet()
 
@@ -252,6 +258,7 @@ def test_the_launches_of_a_finding_are_marked_on_the_timeline(browse):
     assert tab.text("#tip").startswith(f"error: scratch-race\n{launch.name}")
 
 
+@in_chromium
 def test_the_fullest_card_is_shown(browse):
     first = devices.create("h100-sxm", cards=3, values=False)
     kept = [card.empty(n * 2**20) for card, n in zip(first.cards, (1, 5, 2), strict=True)]

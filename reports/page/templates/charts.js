@@ -1,40 +1,5 @@
-// Boxes on canvases that share one zoomable axis of time: the timeline and the memory maps.
+// Boxes against time on a canvas: the timeline, or a memory map.
 const LANE = 20;
-
-const timeAxis = {
-  from: 0,
-  to: data.latency || 1,
-  charts: [],
-
-  show(from, to) {
-    const whole = data.latency || 1;
-    const span = Math.min(whole, Math.max(to - from, whole * 1e-7, 1e-3));
-    this.from = clamp(from, 0, whole - span);
-    this.to = this.from + span;
-    this.draw();
-  },
-
-  zoom(factor, about = (this.from + this.to) / 2) {
-    this.show(about - (about - this.from) * factor, about + (this.to - about) * factor);
-  },
-
-  pan(share) {
-    const shift = share * (this.to - this.from);
-    this.show(this.from + shift, this.to + shift);
-  },
-
-  // Moves along, without zooming, if the thing is out of sight.
-  reveal(thing) {
-    if (!thing || (thing.end >= this.from && thing.start <= this.to)) return this.draw();
-    this.pan((thing.start - this.from) / (this.to - this.from) - 0.4);
-  },
-
-  draw(charts = this.charts) {
-    const style = getComputedStyle(document.documentElement), known = {};
-    const colour = (name) => (known[name] ??= style.getPropertyValue(`--${name}`));
-    for (const chart of charts) chart.draw(colour);
-  },
-};
 
 // A box is { start, end, top, bottom, colour, label, tip(), thing }, where `thing` is what a click
 // selects. It may have a `fullLabel()`, an `inset` for its label, a `leastWidth`, and a `shape`:
@@ -81,7 +46,8 @@ class Chart {
 
   // Its left edge and its width, kept near the canvas.
   extent(box, leastWidth = box.leastWidth ?? 0) {
-    const left = Math.max(-2, this.x(box.start)), right = Math.min(this.width + 2, this.x(box.end));
+    const left = Math.max(-2, this.x(box.start));
+    const right = Math.min(this.width + 2, this.x(box.end));
     return [Math.min(left, this.width - leastWidth), Math.max(leastWidth, right - left)];
   }
 
@@ -90,11 +56,14 @@ class Chart {
   }
 
   boxAt({ offsetX: x, offsetY: y }) {
-    const near = (slack) => this.boxes.findLast((box) => {
-      if (box.shape === "slice" || y < box.top - slack || y > box.bottom + slack || !this.isInView(box)) return false;
-      const [left, width] = this.extent(box);
-      return x >= left - slack && x <= left + width + slack;
-    });
+    const near = (slack) =>
+      this.boxes.findLast((box) => {
+        if (box.shape === "slice" || y < box.top - slack || y > box.bottom + slack || !this.isInView(box)) {
+          return false;
+        }
+        const [left, width] = this.extent(box);
+        return x >= left - slack && x <= left + width + slack;
+      });
     return near(0) ?? near(3);
   }
 
@@ -135,7 +104,8 @@ class Chart {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const own = this.stops.indexOf(selection.thing);
     const place = own < 0 ? this.stops.findIndex((thing) => selection.marked.has(thing)) : own;
-    const next = itemAfterKey(event.key, this.stops, place), factor = ZOOM_KEYS[event.key];
+    const next = itemAfterKey(event.key, this.stops, place);
+    const factor = ZOOM_KEYS[event.key];
     if (next) selection.step(next, this.canvas);
     else if (factor) timeAxis.zoom(factor, selection.thing?.start);
     else return;
@@ -143,7 +113,8 @@ class Chart {
   }
 
   draw(colour) {
-    const { canvas, height } = this, ratio = Math.max(2, devicePixelRatio);
+    const { canvas, height } = this;
+    const ratio = Math.max(2, devicePixelRatio);
     this.width = canvas.clientWidth || 800;
     Object.assign(canvas, { width: this.width * ratio, height: (height + Chart.AXIS) * ratio });
     const pen = canvas.getContext("2d");
@@ -186,7 +157,9 @@ class Chart {
 
   // Where some boxes are marked, the others are paler.
   drawBoxes(pen, colour) {
-    const marked = [], others = [], moments = [];
+    const marked = [];
+    const others = [];
+    const moments = [];
     for (const box of this.boxes) {
       if (!this.isInView(box)) continue;
       if (box.shape === "moment") moments.push(box);
@@ -213,7 +186,8 @@ class Chart {
   distinct(boxes) {
     const reached = {};
     return boxes.filter((box) => {
-      const left = Math.max(0, this.x(box.start)), width = Math.min(this.width, this.x(box.end)) - left;
+      const left = Math.max(0, this.x(box.start));
+      const width = Math.min(this.width, this.x(box.end)) - left;
       const row = Math.round(box.top) * 1024 + Math.round(box.bottom - box.top);
       const pixels = Math.floor(left) * 8192 + Math.floor(width);
       const rows = (reached[box.colour] ??= new Map());
@@ -222,8 +196,10 @@ class Chart {
   }
 
   drawBox(pen, colour, box, ink) {
-    const [left, width] = this.extent(box), height = box.bottom - box.top;
-    const isBracket = box.shape === "bracket", hasLabel = box.label && width > 30 && height >= 13;
+    const [left, width] = this.extent(box);
+    const height = box.bottom - box.top;
+    const isBracket = box.shape === "bracket";
+    const hasLabel = box.label && width > 30 && height >= 13;
     if (hasLabel && !isBracket) {
       pen.fillStyle = colour("card"); // an edge, which shows where it lies on another
       pen.fillRect(left - 1, box.top, 1, height);
@@ -233,19 +209,32 @@ class Chart {
       pen.fillRect(left, box.bottom - 4, Math.max(1, width - 1), 1.5);
       for (const x of [left, left + Math.max(0, width - 2.5)]) pen.fillRect(x, box.bottom - 4, 1.5, 4);
     } else {
-      pen.fillRect(left, box.top, width > 4 ? width - 1 : Math.max(1, width), height > 5 ? height - 1 : height);
+      pen.fillRect(
+        left,
+        box.top,
+        width > 4 ? width - 1 : Math.max(1, width),
+        height > 5 ? height - 1 : height,
+      );
     }
     if (!hasLabel) return;
-    const inset = box.inset ?? 0, room = width - 7 - inset, alpha = pen.globalAlpha;
-    const full = box.fullLabel?.(), roomy = full && pen.measureText(full).width <= room;
+    const inset = box.inset ?? 0;
+    const room = width - 7 - inset;
+    const alpha = pen.globalAlpha;
+    const full = box.fullLabel?.();
+    const roomy = full && pen.measureText(full).width <= room;
     Object.assign(pen, { fillStyle: isBracket ? colour("text") : ink, globalAlpha: Math.max(alpha, 0.7) });
-    pen.fillText(roomy ? full : fitted(pen, box.label, room), left + 4 + inset, box.top + (isBracket ? 7 : height / 2));
+    pen.fillText(
+      roomy ? full : fitted(pen, box.label, room),
+      left + 4 + inset,
+      box.top + (isBracket ? 7 : height / 2),
+    );
     pen.globalAlpha = alpha;
   }
 
   // A dashed line down the chart, from a flag that is the box.
   drawMoment(pen, colour, box) {
-    const x = clamp(this.x(box.start), 1, this.width - 1), [left, width] = this.extent(box);
+    const x = clamp(this.x(box.start), 1, this.width - 1);
+    const [left, width] = this.extent(box);
     pen.setLineDash([4, 3]);
     pen.stroke(new Path2D(`M${x} ${box.top}V${this.height + 4}`));
     pen.setLineDash([]);
@@ -271,17 +260,7 @@ function fitted(pen, label, width) {
   if (whole <= width) return label;
   const kept = Math.floor((label.length * (width - 14)) / whole);
   if (kept < 4) return "";
-  return /[./]/.test(label) ? `\u2026${label.slice(-kept).replace(/^\./, "")}` : `${label.slice(0, kept)}\u2026`;
+  return /[./]/.test(label)
+    ? `\u2026${label.slice(-kept).replace(/^\./, "")}`
+    : `${label.slice(0, kept)}\u2026`;
 }
-
-for (const button of document.querySelectorAll("[data-zoom], [data-pan], [data-step]")) {
-  const { zoom, pan } = button.dataset;
-  button.addEventListener("click", () => {
-    if (zoom) timeAxis.zoom(Number(zoom));
-    else if (pan) timeAxis.pan(Number(pan));
-    else timeAxis.show(...data.step);
-  });
-}
-selection.onChange((thing) => timeAxis.reveal(thing));
-addEventListener("resize", () => timeAxis.draw());
-for (const query of ["(prefers-color-scheme: dark)", "print"]) matchMedia(query).addEventListener("change", () => timeAxis.draw());

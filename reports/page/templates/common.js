@@ -2,16 +2,22 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const text = (number) => data.texts[number];
 
-const halfToEven = new Intl.NumberFormat("en", { maximumSignificantDigits: 4, roundingMode: "halfEven", useGrouping: false });
+const halfToEven = new Intl.NumberFormat("en", {
+  maximumSignificantDigits: 4,
+  roundingMode: "halfEven",
+  useGrouping: false,
+});
 function scaled(value, base, units, spell) {
   let step = 0;
   while (step < units.length - 1 && Math.abs(value) * 1.000001 >= base ** (step + 1)) step++;
   return `${spell(value / base ** step)} ${units[step]}`.trim();
 }
 const rounded = (digits) => (value) => Number(value.toPrecision(digits));
-const duration = (us, digits = 4) => (us ? scaled(us * 1000, 1000, ["ns", "us", "ms", "s"], rounded(digits)) : "0 us");
+const duration = (us, digits = 4) =>
+  us ? scaled(us * 1000, 1000, ["ns", "us", "ms", "s"], rounded(digits)) : "0 us";
 const size = (bytes) => scaled(bytes, 1024, ["B", "KiB", "MiB", "GiB", "TiB"], halfToEven.format);
-const energy = (joules) => (joules ? scaled(joules * 1e12, 1000, ["pJ", "nJ", "uJ", "mJ", "J", "kJ", "MJ"], rounded(3)) : "0 J");
+const energy = (joules) =>
+  joules ? scaled(joules * 1e12, 1000, ["pJ", "nJ", "uJ", "mJ", "J", "kJ", "MJ"], rounded(3)) : "0 J";
 const count = (number) => scaled(number, 1000, ["", "k", "M", "G", "T", "P"], rounded(3));
 
 function element(tag, className, ...children) {

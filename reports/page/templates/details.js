@@ -1,13 +1,18 @@
 // What is said of a launch, a layer, a buffer or a group, in the table and in the inspector.
 const details = (() => {
-  const MOST_LINKS = 8, PAGE = 100;
+  const MOST_LINKS = 8;
+  const PAGE = 100;
   // These facts are in the simulator's own words. Others hold the user's names.
   const WITH_TERMS = new Set(["plan", "busy", "basis", "traffic", "holds"]);
 
   const terms = (words) => words.split(/([A-Za-z]\w*)/).map((part, place) => (place % 2 ? term(part) : part));
   // A figure stays on one line with its unit.
-  const withTerms = (words) => words.split(/(\b[\d.]+ [a-zA-Z]+\b)/).flatMap((part, place) => (place % 2 ? element("span", "number", part) : terms(part)));
-  const fact = (label, ...content) => element("div", "", element("dt", "", term(label)), element("dd", "", ...content));
+  const withTerms = (words) =>
+    words
+      .split(/(\b[\d.]+ [a-zA-Z]+\b)/)
+      .flatMap((part, place) => (place % 2 ? element("span", "number", part) : terms(part)));
+  const fact = (label, ...content) =>
+    element("div", "", element("dt", "", term(label)), element("dd", "", ...content));
   const separated = (parts) => parts.flatMap((part, place) => (place ? [", ", part] : [part]));
 
   function stored(numbers) {
@@ -33,9 +38,17 @@ const details = (() => {
   }
 
   const largestFirst = (some) => [...new Set(some)].sort((a, b) => b.bytes - a.bytes);
-  const bufferLink = (buffer) => element("span", "", linkTo(buffer), " ", element("span", "number faint", `(${size(buffer.bytes)} in ${buffer.level})`));
+  const bufferLink = (buffer) =>
+    element(
+      "span",
+      "",
+      linkTo(buffer),
+      " ",
+      element("span", "number faint", `(${size(buffer.bytes)} in ${buffer.level})`),
+    );
   const users = (some) => [...new Set(some.map((launch) => launch.layer ?? launch))];
-  const userLink = (user) => linkTo(user, user.owner && user.owner !== user.name ? `${user.name} (${user.owner})` : user.name);
+  const userLink = (user) =>
+    linkTo(user, user.owner && user.owner !== user.name ? `${user.name} (${user.owner})` : user.name);
 
   function findingLink({ number, kind, severity }) {
     if (!document.getElementById(`finding${number}`)) return kind;
@@ -43,7 +56,11 @@ const details = (() => {
   }
 
   const operands = (own) => [
-    ...listing("findings", own.flatMap((launch) => launch.findings), findingLink),
+    ...listing(
+      "findings",
+      own.flatMap((launch) => launch.findings),
+      findingLink,
+    ),
     ...listing("reads", largestFirst(own.flatMap((launch) => launch.reads)), bufferLink),
     ...listing("writes", largestFirst(own.flatMap((launch) => launch.writes)), bufferLink),
   ];
@@ -58,13 +75,23 @@ const details = (() => {
 
   function bufferTable(members) {
     const body = element("tbody");
-    const row = (buffer) => element(
-      "tr", "",
-      element("td", "", linkTo(buffer)),
-      element("td", "number", size(buffer.bytes)),
-      element("td", "", buffer.holds),
-      element("td", "", ...separated(users([...buffer.writers, ...buffer.readers]).slice(0, 3).map(userLink))),
-    );
+    const row = (buffer) =>
+      element(
+        "tr",
+        "",
+        element("td", "", linkTo(buffer)),
+        element("td", "number", size(buffer.bytes)),
+        element("td", "", buffer.holds),
+        element(
+          "td",
+          "",
+          ...separated(
+            users([...buffer.writers, ...buffer.readers])
+              .slice(0, 3)
+              .map(userLink),
+          ),
+        ),
+      );
     const extend = () => {
       body.append(...members.slice(body.rows.length, body.rows.length + PAGE).map(row));
       more.hidden = body.rows.length === members.length;
@@ -75,17 +102,26 @@ const details = (() => {
       body.rows[firstNew].querySelector("button").focus();
     });
     extend();
-    const titles = ["Buffer", "Size", "Holds", "Used by"].map((title) => element("th", title === "Size" ? "number" : "", title));
+    const titles = ["Buffer", "Size", "Holds", "Used by"].map((title) =>
+      element("th", title === "Size" ? "number" : "", title),
+    );
     return [element("table", "", element("thead", "", element("tr", "", ...titles)), body), more];
   }
 
   function timeTitle({ name, time, bound }) {
-    return [`${name}: ${duration(time)}, ${percent(time / (data.latency || 1))} of the latency, bound by `, term(bound)];
+    return [
+      `${name}: ${duration(time)}, ${percent(time / (data.latency || 1))} of the latency, bound by `,
+      term(bound),
+    ];
   }
 
   function groupTitle({ isPeak, holds, level, bytes, members }) {
     const many = counted(members.length, "buffer", "buffers");
-    return [isPeak ? "Live at the peak of " : `Lasting ${holds} in `, term(level), `: ${size(bytes)} in ${many}`];
+    return [
+      isPeak ? "Live at the peak of " : `Lasting ${holds} in `,
+      term(level),
+      `: ${size(bytes)} in ${many}`,
+    ];
   }
 
   const titles = {
@@ -98,14 +134,24 @@ const details = (() => {
   const facts = (...parts) => element("dl", "listed", ...parts.flat());
   const launchLink = (launch) => element("span", "", linkTo(launch), ` (${duration(launch.time)})`);
   const bodies = {
-    launch: (launch) => [facts(listing("layer", launch.layer ? [launch.layer] : [], userLink), stored(launch.details), operands([launch]))],
-    layer: (layer) => [facts(listing("launches", layer.own, launchLink), stored(layer.details), operands(layer.own))],
-    buffer: (buffer) => [facts(
-      fact("holds", term(buffer.holds), `, at 0x${buffer.offset.toString(16)}`),
-      fact("live", `${duration(buffer.start)} to ${duration(buffer.end)}`),
-      listing("written by", users(buffer.writers), userLink),
-      listing("read by", users(buffer.readers), userLink),
-    )],
+    launch: (launch) => [
+      facts(
+        listing("layer", launch.layer ? [launch.layer] : [], userLink),
+        stored(launch.details),
+        operands([launch]),
+      ),
+    ],
+    layer: (layer) => [
+      facts(listing("launches", layer.own, launchLink), stored(layer.details), operands(layer.own)),
+    ],
+    buffer: (buffer) => [
+      facts(
+        fact("holds", term(buffer.holds), `, at 0x${buffer.offset.toString(16)}`),
+        fact("live", `${duration(buffer.start)} to ${duration(buffer.end)}`),
+        listing("written by", users(buffer.writers), userLink),
+        listing("read by", users(buffer.readers), userLink),
+      ),
+    ],
     group: (group) => bufferTable(largestFirst(group.members)),
   };
 

@@ -4,7 +4,13 @@ const filterRows = (() => {
   const known = new Map();
 
   function namesOf(row) {
-    const own = row.own?.flatMap((launch) => [launch.name, launch.operator]) ?? [row.owner, row.operator, row.stream, row.line, row.phase];
+    const own = row.own?.flatMap((launch) => [launch.name, launch.operator]) ?? [
+      row.owner,
+      row.operator,
+      row.stream,
+      row.line,
+      row.phase,
+    ];
     const { operators = [], fused = [] } = row.layer ?? row;
     const lower = (names) => names.filter(Boolean).map((name) => name.toLowerCase());
     const names = { own: lower([row.name, row.bound, ...own, ...operators]), fused: lower(fused) };
@@ -22,6 +28,9 @@ const filterRows = (() => {
   return (rows, query) => {
     const words = query.toLowerCase().split(/\s+/).filter(Boolean);
     const passing = (tests) => rows.filter((row) => tests.every((test) => test(row)));
-    return { strict: passing(words.map((word) => strictest(rows, word))), loose: passing(words.map(holding)) };
+    return {
+      strict: passing(words.map((word) => strictest(rows, word))),
+      loose: passing(words.map(holding)),
+    };
   };
 })();

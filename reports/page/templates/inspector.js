@@ -1,7 +1,8 @@
 // The panel at the foot of the window, which describes the selection and leads to it in each view.
 (() => {
   const panel = document.getElementById("inspector");
-  const [heading, links, close] = panel.querySelector(".bar").children, facts = panel.querySelector(".facts");
+  const [heading, links, close] = panel.querySelector(".bar").children;
+  const facts = panel.querySelector(".facts");
   const VIEWS = { timeline: "Timeline", memory: "Memory map", roofline: "Roofline", table: "Table" };
   // A notebook's frame is as tall as the page, so there the panel stands beside what was clicked.
   const isFramed = document.body.classList.toggle("framed", window !== window.top);
@@ -36,7 +37,9 @@
 
   close.addEventListener("click", () => selection.set(null, panel));
   document.addEventListener("keydown", (event) => {
-    if (event.key === "Escape" && selection.thing && !event.target.matches("input")) selection.set(null, panel);
+    if (event.key === "Escape" && selection.thing && !event.target.matches("input")) {
+      selection.set(null, panel);
+    }
   });
   // The page's end, and anything that is scrolled to, stay clear of the panel.
   new ResizeObserver(() => {

@@ -12,7 +12,8 @@
   function goTo(id) {
     const place = document.getElementById(id);
     if (!place) return;
-    const row = place.querySelector('tr.row.selected[aria-expanded="true"]') ?? place.querySelector("tr.row.selected");
+    const row =
+      place.querySelector('tr.row.selected[aria-expanded="true"]') ?? place.querySelector("tr.row.selected");
     if (!place.hasAttribute("tabindex")) place.tabIndex = -1;
     (row ?? place).scrollIntoView({ block: row ? "center" : "start" });
     (row ?? place).focus({ preventScroll: true });
@@ -40,13 +41,17 @@
   }
 
   selection.onChange((thing) => {
-    for (const link of document.querySelectorAll(SELECTING)) link.classList.toggle("selected", thing !== null && thingOf(link) === thing);
+    for (const link of document.querySelectorAll(SELECTING)) {
+      link.classList.toggle("selected", thing !== null && thingOf(link) === thing);
+    }
   });
   addEventListener("popstate", () => selection.restore());
   goTo(selection.restore());
 
   if (window.frameElement) {
-    const fit = () => { window.frameElement.style.height = `${document.body.scrollHeight + 2}px`; };
+    const fit = () => {
+      window.frameElement.style.height = `${document.body.scrollHeight + 2}px`;
+    };
     new ResizeObserver(() => requestAnimationFrame(fit)).observe(document.body);
   }
 })();

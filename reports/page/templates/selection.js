@@ -9,8 +9,13 @@ const selection = (() => {
   // A thing, and all that is marked with it.
   function related(thing) {
     if (thing.type === "buffer") return [thing, ...thing.writers, ...thing.readers];
-    if (thing.type === "group") return [thing, ...thing.members, ...(thing.blocks ?? []), thing.during].filter(Boolean);
-    return [thing, ...(thing.own ?? [thing]).flatMap((launch) => [launch, ...launch.reads, ...launch.writes])];
+    if (thing.type === "group") {
+      return [thing, ...thing.members, ...(thing.blocks ?? []), thing.during].filter(Boolean);
+    }
+    return [
+      thing,
+      ...(thing.own ?? [thing]).flatMap((launch) => [launch, ...launch.reads, ...launch.writes]),
+    ];
   }
 
   function apply(thing, source) {

@@ -2,10 +2,19 @@
 (() => {
   const section = document.getElementById("table");
   if (!section) return;
-  const PAGE = 100, MOST_SUGGESTIONS = 200;
+  const PAGE = 100;
+  const MOST_SUGGESTIONS = 200;
   const [filter, loosely, more] = ["filter", "loosely", "more"].map((id) => document.getElementById(id));
   const body = section.querySelector("tbody");
-  const state = { rows: layers.length ? layers : launches, key: "time", sign: -1, limit: PAGE, isLoose: false, opened: new Set(), pinned: null };
+  const state = {
+    rows: layers.length ? layers : launches,
+    key: "time",
+    sign: -1,
+    limit: PAGE,
+    isLoose: false,
+    opened: new Set(),
+    pinned: null,
+  };
   const lines = new Map();
   const anyOwner = launches.some((launch) => launch.owner);
   const manyStreams = new Set(launches.map((launch) => launch.stream)).size > 1;
@@ -16,7 +25,12 @@
     return [
       { key: "name", title: ofLayers ? "Layer" : "Launch" },
       ...(anyOwner ? [{ key: "owner", title: owner }] : []),
-      ...(data.origins ? [{ key: "line", title: "Line" }, { key: "phase", title: "Phase" }] : []),
+      ...(data.origins
+        ? [
+            { key: "line", title: "Line" },
+            { key: "phase", title: "Phase" },
+          ]
+        : []),
       ...(manyStreams && !ofLayers ? [{ key: "stream", title: "Stream" }] : []),
       { key: "start", title: "Start", spell: duration },
       { key: "time", title: "Time", spell: duration },
@@ -52,7 +66,8 @@
   }
 
   function pressed(event, row) {
-    const shown = [...lines.keys()], step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const shown = [...lines.keys()];
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (step) lines.get(shown[shown.indexOf(row) + step])?.focus();
     else if (event.key === "Enter" || event.key === " ") toggle(row);
     else return;
@@ -78,7 +93,8 @@
   }
 
   function header({ key, title, spell }) {
-    const button = element("button", "", title), meaning = term(title).dataset?.term;
+    const button = element("button", "", title);
+    const meaning = term(title).dataset?.term;
     Object.assign(button.dataset, { key }, meaning && { term: meaning });
     button.addEventListener("click", () => {
       const firstSign = spell && key !== "start" ? -1 : 1;
@@ -95,7 +111,12 @@
   function sorted(rows, key, sign) {
     const name = `${rows === layers} ${key} ${sign}`;
     const order = (a, b) => (typeof a === "number" ? a - b : a === b ? 0 : collator.compare(a, b));
-    if (!orders.has(name)) orders.set(name, [...rows].sort((a, b) => sign * order(a[key], b[key])));
+    if (!orders.has(name)) {
+      orders.set(
+        name,
+        [...rows].sort((a, b) => sign * order(a[key], b[key])),
+      );
+    }
     return orders.get(name);
   }
 
@@ -106,7 +127,8 @@
   function update(changes) {
     const { rows, key, sign, limit, isLoose, pinned } = Object.assign(state, changes);
     const { strict, loose } = filterRows(sorted(rows, key, sign), filter.value);
-    const found = isLoose ? loose : strict, shown = found.slice(0, limit);
+    const found = isLoose ? loose : strict;
+    const shown = found.slice(0, limit);
     if (pinned && !shown.includes(pinned)) shown.unshift(pinned);
     lines.clear();
     section.querySelector("thead").replaceChildren(element("tr", "", ...columns().map(header)));
@@ -114,8 +136,12 @@
     mark();
 
     const part = found.length > limit ? `${limit.toLocaleString("en")} of ` : "";
-    const many = rows === layers ? counted(found.length, "layer", "layers") : counted(found.length, "launch", "launches");
-    document.getElementById("shown").textContent = `${part}${many}, taking ${duration(sum(found, "time"))} in all`;
+    const many =
+      rows === layers
+        ? counted(found.length, "layer", "layers")
+        : counted(found.length, "launch", "launches");
+    document.getElementById("shown").textContent =
+      `${part}${many}, taking ${duration(sum(found, "time"))} in all`;
     more.hidden = found.length <= limit;
     const others = (loose.length - strict.length).toLocaleString("en");
     loosely.hidden = loose.length === strict.length;
@@ -139,7 +165,8 @@
   }
 
   selection.onChange((thing, source) => {
-    const rows = thing?.type === "launch" && !thing.layer ? launches : state.rows, row = rowOf(thing, rows);
+    const rows = thing?.type === "launch" && !thing.layer ? launches : state.rows;
+    const row = rowOf(thing, rows);
     if (source === body) return mark();
     if (row && !lines.has(row)) return show(rows);
     // A buffer chosen in an open row leaves that row open.
@@ -158,7 +185,10 @@
     lines.get([...lines.keys()].find((row) => !before.has(row)))?.focus();
   });
 
-  const operators = new Set([...layers.flatMap((layer) => layer.operators), ...launches.map((launch) => launch.name)]);
+  const operators = new Set([
+    ...layers.flatMap((layer) => layer.operators),
+    ...launches.map((launch) => launch.name),
+  ]);
   const suggestions = [...operators].slice(0, MOST_SUGGESTIONS).sort(collator.compare);
   document.getElementById("operators").append(...suggestions.map((name) => new Option("", name)));
   update({});
