@@ -21,10 +21,10 @@ class DeferredRecord(Record):
     __slots__ = ("_pending",)
 
     def defer(self, **pending: Callable[[], Any]) -> Self:
-        """Replace these fields by the functions that give them."""
+        """Replace these fields by the functions that give them, beside any deferred already."""
         for name in pending:
             del self.__dict__[name]
-        _set(self, "_pending", pending)
+        _set(self, "_pending", {**(getattr(self, "_pending", None) or {}), **pending})
         return self
 
     def like(self, fields: dict[str, Any]) -> Self:

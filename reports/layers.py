@@ -36,6 +36,10 @@ class GraphFacts:
     largest_batch: Callable[[], int | None] = lambda: None
     has_l3_curve: bool = True
     can_wait: bool = True
+    # The name by which --dim sets the batch.
+    batch_dimension: str | None = None
+    # Where passes are off, the latency with them all on. It is called only when it can wait.
+    seconds_with_passes: Callable[[], float | None] | None = None
 
 
 def describe_tensors(tensors: Mapping[str, TensorInfo]) -> dict[str, TensorReport]:

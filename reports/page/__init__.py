@@ -16,7 +16,19 @@ from xpusim.memory.errors import InvalidArgument
 from xpusim.reports import energy, wording, wording_pytorch, wording_system
 from xpusim.reports.budgets import budget_text
 from xpusim.reports.console import format_count, format_us
-from xpusim.reports.page import charts, findings, hierarchy, memory_map, roofline, sources, terms
+from xpusim.reports.overview import overview_of
+from xpusim.reports.overview_wording import change_parts
+from xpusim.reports.page import (
+    charts,
+    findings,
+    hierarchy,
+    memory_map,
+    pytorch,
+    roofline,
+    sources,
+    system,
+    terms,
+)
 from xpusim.reports.schema import LaunchReport, LayerReport, ReportData
 
 VIEWS = (
@@ -74,6 +86,7 @@ def templates() -> Environment:
         breakable=_breakable,
         file_name=lambda path: re.split(r"[/\\]", path)[-1],
     )
+    environment.globals.update(overview_of=overview_of, change_parts=change_parts, wording=wording)
     environment.globals.update(term=terms.term, glossary_data=terms.glossary_data)
     return environment
 
@@ -120,6 +133,8 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
             fullest_card=memory_map.fullest_card(report),
             remarks=[*assumed, *wording.remarks(report, _MAX_REMARKS)],
             torch_wording=wording_pytorch,
+            torch_pictures=pytorch,
+            system_pictures=system,
             energy_wording=energy,
             system_wording=wording_system,
             links=wording_system.link_names(report),
