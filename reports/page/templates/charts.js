@@ -26,6 +26,7 @@ class Chart {
     canvas.addEventListener("pointerleave", (event) => showTip(event));
     canvas.addEventListener("keydown", (event) => this.key(event));
     canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+    new ResizeObserver(() => canvas.clientWidth !== this.width && timeAxis.draw([this])).observe(canvas);
     timeAxis.charts.push(this);
   }
 

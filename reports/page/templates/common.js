@@ -30,7 +30,7 @@ function element(tag, className, ...children) {
 // A long name may wrap after a slash.
 const breakable = (name) => name.split(/(?<=\/)/).flatMap((part) => [part, element("wbr")]);
 
-const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const percent = (share) => (share > 0 && share < 0.001 ? "under 0.1%" : `${(100 * share).toFixed(1)}%`);
 const counted = (number, one, many) => `${number.toLocaleString("en")} ${number === 1 ? one : many}`;
 const sum = (items, key) => items.reduce((total, item) => total + item[key], 0);
 const clamp = (value, least, most) => Math.max(least, Math.min(value, most));

@@ -142,7 +142,12 @@
     apart.sort((a, b) => b.thing.bytes - a.thing.bytes);
     const inBlocks = blocks.flatMap((block) => blockBoxes(block, y(block.high), y(block.low)));
     const boxes = [...inBlocks, ...apart, ...guards.map(guardBox), peakBox(map.peak)];
-    const labels = ticks.map(([share, name]) => ({ y: y(share), name }));
+    // Five addresses need room; where there is little, the lowest and the highest will do.
+    const isCrowded = ticks.length > 2 && y(ticks[0][0]) - y(ticks.at(-1)[0]) < 16 * (ticks.length - 1);
+    const labels = (isCrowded ? [ticks[0], ticks.at(-1)] : ticks).map(([share, name]) => ({
+      y: y(share),
+      name,
+    }));
 
     const heading = element("h3", "", term(level), `: peak ${size(peakBytes)} of ${size(capacity)}`);
     const parent = element("div", "map", heading, ...(map.peak.members.length ? [peakSentence(map)] : []));

@@ -44,7 +44,6 @@ for (const button of document.querySelectorAll("[data-zoom], [data-pan], [data-s
   });
 }
 selection.onChange((thing) => timeAxis.reveal(thing));
-addEventListener("resize", () => timeAxis.draw());
 for (const query of ["(prefers-color-scheme: dark)", "print"]) {
   matchMedia(query).addEventListener("change", () => timeAxis.draw());
 }
