@@ -10,7 +10,6 @@ from xpusim.reports.schema_kernel import KernelReport, SpanReport
 from xpusim.reports.schema_overview import OverviewReport
 from xpusim.reports.schema_pytorch import TorchReport
 from xpusim.reports.schema_system import SystemReport
-from xpusim.sim.trace import MemoryRole
 from xpusim.sim.trust import Basis
 
 SCHEMA_VERSION = 1
@@ -127,8 +126,8 @@ class BufferReport(Record):
     end_us: Amount
     guard: Count | None = None
     spilled: bool = False
-    # Known in a model and in a PyTorch program.
-    role: MemoryRole | Literal["inputs"] | None = None
+    # What it holds, such as weights or activations. Known in a model and in a PyTorch program.
+    role: str | None = None
     written_by: list[Count] = []
     read_by: list[Count] = []
     at_peak: bool = False

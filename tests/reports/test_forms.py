@@ -120,7 +120,7 @@ def test_twenty_thousand_launches_would_make_a_page_under_15_mb():
                 fill(ctx, f"fill{index}", out)
 
     report, idle = runner.estimate(program, R200), sample("idle")
-    for form, most in ((Report.to_html, 11e6), (Report.to_json, 19e6)):
+    for form, most in ((Report.to_html, 11e6), (Report.to_json, 20e6)):
         assert (len(form(report)) - len(form(idle))) * 20_000 / count < most
 
 

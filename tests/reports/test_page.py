@@ -126,7 +126,7 @@ def test_a_notebook_shows_the_page_and_single_views_in_frames(visit):
 
 def test_a_comparison_fits_the_window(visit):
     page = visit(as_html(compare(sample("long"), sample("resnet"), 0.05)))
-    assert page.text_content("#verdict").startswith("Regression above 5%: latency +")
+    assert page.inner_text("#verdict").startswith("Regression above 5%: latency +")
     assert page.locator("#table td:text-is('removed')").count() == 9
     assert page.locator("#table td:text-is('added')").count() == len(sample("resnet").model.layers)
     assert_fits(page)
@@ -156,8 +156,8 @@ def test_names_stay_text(visit):
     assert_no_markup(page)
     page.keyboard.press("Escape")
     page.click('[data-rows="launches"]')
-    page.locator("tr.row", has_text="a\nb").first.click()
-    assert page.text_content("tr.detail [data-layer]") == "a\nb (softmax)"
+    page.locator("tr.row", has_text=MARKUP[0]).first.click()
+    assert page.text_content("tr.detail [data-layer]") == f"{MARKUP[0]} (softmax)"
     assert_no_markup(page)
 
     page = visit(as_html(compare(named_everywhere(name), report)))

@@ -290,11 +290,11 @@ def test_the_table_works_from_the_keyboard(browse):
     assert tab.texts("#more:not([hidden])") == []
     assert tab.evaluate("document.activeElement.sectionRowIndex") == 100
     tab.press("ArrowUp")
-    tab.box("tr.row:focus")
-    before = tab.evaluate("scrollY")
+    before = tab.box("tr.row:focus")["y"]
     tab.press("Space")
     assert selected(tab) == names(tab)[99]
-    assert (len(tab.texts("tr.detail")), tab.evaluate("scrollY")) == (1, before)
+    assert len(tab.texts("tr.detail")) == 1
+    assert abs(tab.evaluate("document.activeElement.getBoundingClientRect().y") - before) < 2
     tab.press("Space")
     assert tab.texts("tr.detail") == []
 
