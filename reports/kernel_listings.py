@@ -58,7 +58,7 @@ def kernel_variants(report: ReportData) -> list[list[Variant]]:
 
 def listed(kernels: list[list[Variant]], most: int) -> list[Variant]:
     """Each kernel's slowest variant, then its fastest, then the rest, as far as there is room."""
-    ranked = []
+    ranked: list[tuple[int, Variant]] = []
     for variants in kernels:
         slowest, *rest = sorted(variants, key=lambda each: -each.launch.duration_us)
         ranked += enumerate([slowest, *rest[-1:], *rest[:-1]])

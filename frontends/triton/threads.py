@@ -67,7 +67,7 @@ class CompiledThreads(ThreadMap):
 
     def lanes(self, chosen: ActiveElements) -> Array:
         if self._layout is None:
-            return chosen.positions // self._vector % WARP
+            return np.asarray(chosen.positions // self._vector % WARP)
         return np.asarray(self._holders[2][chosen.positions])
 
     @cached_property

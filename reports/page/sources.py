@@ -7,7 +7,7 @@ from xpusim.reports import kernel_listings as listings
 from xpusim.reports.kernel_listings import Variant
 from xpusim.reports.page.accesses import drawings
 from xpusim.reports.schema import ReportData
-from xpusim.reports.schema_kernel import KernelReport, LineReport
+from xpusim.reports.schema_kernel import FunctionReport, KernelReport, LineReport
 
 _MAX_LISTINGS, _MAX_VARIANTS, _MAX_DRAWN_LINES, _MAX_DRAWN_ACCESSES = 16, 40, 16, 4
 _TERMS = re.compile("(programs?|waves?|occupancy|registers|overlap)")
@@ -37,7 +37,8 @@ def _listing(report: ReportData, variant: Variant) -> dict[str, Any]:
     drawable = sorted((e for e in kernel.lines if e.accesses), key=lambda each: -each.time_us)
     drawn = {(each.file, each.line) for each in drawable[:_MAX_DRAWN_LINES]}
     faulty = {each.location for each in report.findings}
-    rows, previous = [], (kernel.file, kernel.first_line - 1)
+    rows: list[dict[str, Any]] = []
+    previous = kernel.file, kernel.first_line - 1
     for file, line in _sites(report, kernel):
         row: dict[str, Any] = {
             "line": line,
@@ -64,7 +65,8 @@ def _sites(report: ReportData, kernel: KernelReport) -> list[tuple[str, int]]:
     """The kernel's own lines, and then those of the functions that it calls."""
     own = range(kernel.first_line, kernel.last_line + 1)
     sites = {(each.file, each.line) for each in kernel.lines}
-    for part in (kernel, *kernel.functions):
+    parts: list[KernelReport | FunctionReport] = [kernel, *kernel.functions]
+    for part in parts:
         known = report.sources.get(part.file, {})
         sites.update((part.file, n) for n in known if part.first_line <= n <= part.last_line)
     return sorted(sites, key=lambda at: (at[0] != kernel.file, at[0], at[1] not in own, at[1]))

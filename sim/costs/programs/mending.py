@@ -19,7 +19,7 @@ def full_transfer_bytes(machine: Machine) -> int | None:
     """The size of a DMA transfer that takes as long to move as to set up."""
     if not machine.access.dma_cycles:
         return None
-    return round(machine.access.dma_cycles / machine.vector.port_cycles(1, 1))
+    return round(machine.access.dma_cycles / float(machine.vector.port_cycles(1, 1)))
 
 
 def waste_of(machine: Machine, action: Action) -> Waste | None:
