@@ -15,7 +15,8 @@ from xpusim.reports.schema_pytorch import MemoryCurve, StepReport, TorchMemoryRe
 from xpusim.reports.wording_pytorch import peak_title, role
 from xpusim.reports.wording_system import is_communication
 
-_PHASES: dict[str, Colour] = {"forward": "compute", "backward": "tensor", "optimizer": "scratch"}
+# As on the timeline.
+_PHASES: dict[str, Colour] = {"forward": "scratch", "backward": "tensor", "optimizer": "text"}
 # From the bottom of the plot up: what stays through a step, then what comes and goes.
 _ROLES: dict[str, Colour] = {
     "weights": "compute",
@@ -85,7 +86,9 @@ def _time_parts(step: StepReport) -> list[Part]:
         ("idle after hidden waits", after_waits, "warn", "hidden wait"),
         ("idle for the host", idle - after_waits, "idle", "host"),
     ]
-    return [Part(name, us, format_us(us), *rest) for name, us, *rest in times if us > 1e-4]
+    return [
+        Part(name, us, format_us(us), colour, term) for name, us, colour, term in times if us > 1e-4
+    ]
 
 
 def _modules(report: ReportData, step: StepReport) -> list[Bar]:
