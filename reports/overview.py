@@ -94,7 +94,9 @@ def _weights_of_layer(launch: LaunchReport, held: Mapping[str, int]) -> WeightTr
 
 
 def _faults(report: ReportData) -> Iterator[str]:
-    if errors := report.errors:
+    if report.errors and all(each.kind == "unsolved" for each in report.errors):
+        yield "This is not solved yet; the marks that fail are below."
+    elif errors := report.errors:
         first = errors[0]
         place = f" at {words.file_and_line(first.location)}" if first.location else ""
         place = place or f" in {first.operator}" * bool(first.operator)

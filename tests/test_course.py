@@ -121,6 +121,7 @@ def test_an_unsolved_exercise_has_a_report_and_a_page(number, course):
     status, output = course("run", exercise, "--html", "report.html")
     assert status == 1
     assert re.search(r"^Latency .*^Launch .*^error: ", output, re.MULTILINE | re.DOTALL)
+    assert "a bug: unsolved" not in output
     assert exercise in Path("report.html").read_text()
     assert course("run", exercise, "--htlm", "report.html")[0] == 2
 
