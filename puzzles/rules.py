@@ -31,18 +31,6 @@ def launches(most: int, advice: str) -> Rule:
     return Rule("launches", judge)
 
 
-def programs(least: int, advice: str) -> Rule:
-    """The widest launch has at least so many programs."""
-
-    def judge(report: Report) -> tuple[bool, str]:
-        count = max((each.kernel.programs for each in report.launches if each.kernel), default=0)
-        if count >= least:
-            return True, f"{count:,}, where at least {least:,} are needed."
-        return False, f"The grid has only {count:,} of the {least:,} programs needed. {advice}"
-
-    return Rule("programs", judge)
-
-
 def traffic(needed: float, allowance: float, advice: str) -> Rule:
     """The bytes of the sectors that tile kernels ask for, whether or not a cache has them."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from xpusim.puzzles import rules
-from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd
+from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd, several_tiles
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule
 
 
@@ -29,7 +29,8 @@ def _broadcast(rng: np.random.Generator) -> list[Case]:
 
     small = odd(rng, 34, 60), odd(rng, 70, 100)
     m, n = multiple(rng, 32, 8, 10), multiple(rng, 32, 13, 16)
-    return [case(*small), case(*small), case(131, 1), case(m, n, _in_time(2 * m * n))]
+    thin = case(several_tiles(rng), 1), case(3, several_tiles(rng))
+    return [case(*small), case(*small), *thin, case(m, n, _in_time(2 * m * n))]
 
 
 def _smooth(rng: np.random.Generator) -> list[Case]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from xpusim.memory.origins import Site
 from xpusim.puzzles import rules
-from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd
+from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd, several_tiles
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule, Workings
 from xpusim.puzzles.supervision import describe_site
 from xpusim.reports import Report
@@ -37,8 +37,9 @@ def _matmul(rng: np.random.Generator) -> list[Case]:
     m, k, n = multiple(rng, 64, 4, 5), multiple(rng, 64, 3, 4), multiple(rng, 64, 4, 5)
     # So small a product cannot fill the card. Four SMs of 108 would be a slack of 27.
     budget = rules.allowed_us(GPU, 0, 2 * m * n * k, waits=k // 8, slack=30)
+    thin = (3, odd(rng, 700, 800), 2), (several_tiles(rng), 1, 1), (1, 3, several_tiles(rng))
     return [
-        *(_product(rng, *sizes) for sizes in (small, small, (1, 1, 1), (3, odd(rng, 700, 800), 2))),
+        *(_product(rng, *sizes) for sizes in (small, small, *thin)),
         _product(rng, m, k, n, _tiled_traffic(m, k, n), rules.time(budget)),
     ]
 
@@ -104,7 +105,12 @@ def _attention(rng: np.random.Generator) -> list[Case]:
     )
     # In tiles of 64 queries, only three or four SMs have work.
     time = rules.time(rules.allowed_us(GPU, 0, 6 * m * n * _WIDTH, waits=n // 8, slack=40))
-    return [case(*small, 1), case(*small, 50), case(1, 1, 1), case(m, n, 1, memory, traffic, time)]
+    return [
+        case(*small, 1),
+        case(*small, 50),
+        case(several_tiles(rng), 1, 1),
+        case(m, n, 1, memory, traffic, time),
+    ]
 
 
 PUZZLES = (

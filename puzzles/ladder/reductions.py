@@ -3,10 +3,11 @@
 import numpy as np
 
 from xpusim.puzzles import rules
-from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd
+from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd, several_tiles
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule
 
 _BINS = 64
+_LONGEST_ROW = 1024
 
 
 def _small_integers(rng: np.random.Generator, *shape: int) -> np.ndarray:
@@ -30,7 +31,7 @@ def _row_sums(rng: np.random.Generator) -> list[Case]:
     return [
         case(*small),
         case(*small),
-        case(1, 1),
+        case(several_tiles(rng), 1),
         case(3, odd(rng, 4200, 5000)),
         case(m, n, traffic, time),
     ]
@@ -42,7 +43,7 @@ def _total(rng: np.random.Generator) -> list[Case]:
         out = Output(x.sum(keepdims=True), initial=np.zeros(1, np.float32), rtol=0)
         return Case(f"n = {n:,}", {"x": Input(x), "out": out}, marks)
 
-    n, large = odd(rng, 2100, 3000), odd(rng, 250_000, 300_000)
+    n, large = odd(rng, 2100, 3000), odd(rng, 400_000, 420_000)
     time = rules.time(
         rules.allowed_us(GPU, FLOAT * large, launches=2),
         "Atomics on one address take turns, so sum a block first, and add that once.",
@@ -101,7 +102,8 @@ def _softmax(rng: np.random.Generator) -> list[Case]:
         case(*small, 0),
         case(*small, 200),
         case(*small, -200),
-        case(1, 1, 0),
+        case(several_tiles(rng), 1, 0),
+        case(1, _LONGEST_ROW, 0),
         case(m, n, 0, traffic, time),
     ]
 

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from xpusim.puzzles import rules
-from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd
+from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd, several_tiles
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule, Workings
 from xpusim.puzzles.supervision import describe_site
 
@@ -19,7 +19,8 @@ def _cases(rng: np.random.Generator, how: str, *more: Rule) -> list[Case]:
     m, n = multiple(rng, 64, 3, 4), multiple(rng, 64, 5, 7)
     coalesced = rules.coalesced(f"A tile's last axis must run along a row of the tensor. {how}")
     time = rules.time(rules.allowed_us(GPU, 2 * FLOAT * m * n))
-    return [case(*small), case(*small), case(1, 3), case(m, n, coalesced, *more, time)]
+    thin = case(1, several_tiles(rng)), case(several_tiles(rng), 3)
+    return [case(*small), case(*small), *thin, case(m, n, coalesced, *more, time)]
 
 
 def _by_hand(workings: Workings) -> str | None:

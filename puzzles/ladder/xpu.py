@@ -10,6 +10,8 @@ from xpusim.reports import Report
 
 # Shorter transfers leave a cluster's port idle for over half of the time, while they are set up.
 _LEAST_TRANSFER = 256
+# An odd size in this range ends part-way through a later program's block.
+_SEVERAL_BLOCKS = 70_000, 80_000
 
 
 def _transfers(report: Report) -> tuple[bool, str]:
@@ -32,7 +34,10 @@ def _dma(rng: np.random.Generator) -> list[Case]:
 
     n, large = odd(rng, 1100, 2000), multiple(rng, 2**16, 3, 5)
     time = rules.time(rules.allowed_us(XPU, 3 * FLOAT * large))
-    return [case(n), case(n), case(1), case(large, Rule("transfers", _transfers), time)]
+    return [
+        *(case(size) for size in (n, n, 1, odd(rng, *_SEVERAL_BLOCKS))),
+        case(large, Rule("transfers", _transfers), time),
+    ]
 
 
 def _global_traffic(nbytes: int) -> Rule:
@@ -66,6 +71,7 @@ def _l3(rng: np.random.Generator) -> list[Case]:
         case(n, 1),
         case(n, -1),
         case(1, 1),
+        case(odd(rng, *_SEVERAL_BLOCKS), 1),
         case(large, -1, _global_traffic(FLOAT * large), time),
     ]
 

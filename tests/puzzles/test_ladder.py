@@ -51,6 +51,7 @@ FAULTS = [
     ("row-sums", {"BLOCK = 512": "BLOCK = 32"}, "time", "larger and unbroken tiles"),
     ("total", {"i < x.size": "i < x.size - 1"}, "values", DIFFERS),
     ("total", {"tl.atomic_add(out, part)": "out[0] += part"}, "no bugs", "race"),
+    ("total", {"BLOCK = 2048": "BLOCK = 420_000"}, "time", SPREAD),
     ("total", {"tl.sum(": "(", "add(out,": "add(out + 0 * i,"}, "time", "take turns"),
     ("histogram", UNMASKED_ATOMICS, "values", "at [0]"),
     ("histogram", {"    tl.barrier()  # counted\n": ""}, "no bugs", "missing-barrier"),
@@ -59,6 +60,7 @@ FAULTS = [
     ("scan", {"totals[tl.program_id(0)]": "totals[0]"}, "no bugs", "race"),
     ("scan", {"BLOCK = 2048": "BLOCK = 2**18"}, "time", SPREAD),
     ("softmax", {" - tl.max(values)": ""}, "values", "It made an infinity at line"),
+    ("softmax", {"BLOCK = 1024": "BLOCK = 1000"}, "values", "left unwritten"),
     ("softmax", {', other=float("-inf")': ""}, "values", DIFFERS),
     ("softmax", {"values - ": "tl.load(x.at[row, j], inside, -1e9) - "}, "traffic", "a row once"),
     ("transpose", {"tile.T": "tile"}, "values", DIFFERS),
@@ -100,6 +102,14 @@ FAULTS = [
     ("l3", {"        scale[": "    scale["}, "no bugs", "guard"),
     ("l3", {"(ctx, kept, peaks, out)": "(ctx, x, peaks, out)"}, "traffic", "Keep in L3"),
     ("l3", {"BLOCK = 16384": "BLOCK = 2**20"}, "time", "8 clusters"),
+    # Edges that are right in the first program alone.
+    ("broadcast", {"j < n": "j % 128 < n"}, "no bugs", "out-of-bounds"),
+    ("transpose", {"top + i < m": "i < m - top % 64"}, "no bugs", "out-of-bounds"),
+    ("matmul", {"i < m": "i % TILE < m"}, "no bugs", "out-of-bounds"),
+    ("matmul", {"j < n": "j % TILE < n"}, "no bugs", "out-of-bounds"),
+    ("attention", {"i < m": "i % 64 < m"}, "no bugs", "out-of-bounds"),
+    ("dma", {"i < out.size": "i % (CORES * EACH) < out.size"}, "no bugs", "out-of-bounds"),
+    ("l3", {"tl.cdiv(x.size, BLOCK)": "max(1, x.size // BLOCK)"}, "values", "left unwritten"),
 ]
 
 HONEST = {
