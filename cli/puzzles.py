@@ -67,8 +67,7 @@ def check(
     outputs.check_destinations(destinations.paths, [each.path for each in found])
     for reason in skipped:
         show(plain(f"Skipped: {reason}"), stderr=True)
-    mark = answers.mark_file if len(found) == 1 else answers.mark_apart
-    attempts = [mark(each, seed) for each in found]
+    attempts = answers.mark_all(found, seed)
     destinations.write(attempts)
     if not destinations.prints:
         show(views.render(attempts[0]) if len(found) == 1 else views.render_class(attempts))

@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from xpusim.devices import InvalidArgument, NotFound
 from xpusim.kernels.registry import REGISTRY
-from xpusim.puzzles.catalogue import find
+from xpusim.puzzles.catalogue import find, named_by
 from xpusim.puzzles.checking import LOADING
-from xpusim.puzzles.marking import Attempt, mark, unfinished
+from xpusim.puzzles.marking import RUNS, Attempt, mark, unfinished
+from xpusim.puzzles.marks import Mark, Marks
 from xpusim.puzzles.supervision import supervised
 from xpusim.runner import scripts
 
@@ -35,26 +36,46 @@ class AnswerFile(NamedTuple):
     puzzle: str
 
 
-def find_answers(paths: Sequence[Path]) -> tuple[list[AnswerFile], list[str]]:
+class Unmarkable(NamedTuple):
+    """A file that was handed in with others, and cannot be read as an answer."""
+
+    path: Path
+    reason: str
+
+
+class _NotAnAnswer(InvalidArgument):
+    """A file that names no puzzle. In a folder, it may be a module that an answer imports."""
+
+
+def find_answers(paths: Sequence[Path]) -> tuple[list[AnswerFile | Unmarkable], list[str]]:
     """The answers, and why each other script or notebook in a folder is not one."""
-    answers, skipped = {}, []
+    found: dict[Path, AnswerFile | Unmarkable] = {}
+    skipped = []
     for path in paths:
-        if not path.is_dir():
-            answers[path.resolve()] = _identify(path)
-            continue
-        for file in sorted(path.rglob("*")):
-            is_hidden = any(part.startswith((".", "__")) for part in file.relative_to(path).parts)
-            if file.suffix.lower() in _SUFFIXES and file.is_file() and not is_hidden:
-                try:
-                    answers[file.resolve()] = _identify(file)
-                except (InvalidArgument, NotFound) as error:
+        for file in _files_in(path) if path.is_dir() else [path]:
+            try:
+                found[file.resolve()] = _identify(file)
+            except (InvalidArgument, NotFound) as error:
+                if not file.exists() or [file] == list(paths):
+                    raise
+                if isinstance(error, _NotAnAnswer) and file != path:
                     skipped.append(error.args[0])
-    if not answers:
+                else:
+                    found[file.resolve()] = Unmarkable(file, error.args[0])
+    if not found:
         raise NotFound(
             f"No script or notebook in {', '.join(map(str, paths))} has a line `# puzzle: NAME`. "
             "`xpusim puzzles FOLDER` hands the puzzles out."
         )
-    return list(answers.values()), skipped
+    return list(found.values()), skipped
+
+
+def mark_all(found: Sequence[AnswerFile | Unmarkable], seed: int) -> list[Attempt]:
+    """A lone answer runs in this process, and so keeps its report."""
+    mark_one = mark_file if len(found) == 1 else mark_apart
+    return [
+        mark_one(each, seed) if isinstance(each, AnswerFile) else _unmarked(each) for each in found
+    ]
 
 
 def mark_file(answer: AnswerFile, seed: int) -> Attempt:
@@ -98,6 +119,18 @@ def _send_marks(answer: AnswerFile, seed: int, sender: Connection) -> None:
     sender.send(mark_file(answer, seed).marks)
 
 
+def _unmarked(file: Unmarkable) -> Attempt:
+    failure = Mark(name=RUNS, passed=False, message=file.reason)
+    return Attempt(Marks(file=str(file.path), puzzle=None, solved=False, marks=[failure]))
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for file in sorted(folder.rglob("*")):
+        is_hidden = any(part.startswith((".", "__")) for part in file.relative_to(folder).parts)
+        if file.suffix.lower() in _SUFFIXES and file.is_file() and not is_hidden:
+            yield file
+
+
 def _identify(path: Path) -> AnswerFile:
     if path.exists() and path.suffix.lower() not in _SUFFIXES:
         raise InvalidArgument(f"{path} is neither a script (.py) nor a notebook (.ipynb).")
@@ -107,12 +140,21 @@ def _identify(path: Path) -> AnswerFile:
         if is_script
         else "\n".join(_cells(path).values())
     )
+    named = named_by(path)
     if not (match := _PUZZLE_LINE.search(text)):
-        raise InvalidArgument(f"{path} has no line `# puzzle: NAME` to say what it answers.")
+        if named:
+            return AnswerFile(path, named)
+        raise _NotAnAnswer(f"{path} has no line `# puzzle: NAME` to say what it answers.")
     try:
-        return AnswerFile(path, find(match[1]).name)
+        stated = find(match[1]).name
     except NotFound as error:
         raise NotFound(f"{path}: {error.args[0]}") from None
+    if named not in (None, stated):
+        raise InvalidArgument(
+            f"{path} is named for the puzzle {named}, but has the line `# puzzle: {stated}`. "
+            "Change that line, or rename the file."
+        )
+    return AnswerFile(path, stated)
 
 
 def _read(path: Path) -> bytes:

@@ -19,7 +19,8 @@ class Marks(Record):
     """Of one answer. `latency_us` is its time on the last case, if it got that far unharmed."""
 
     file: str | None
-    puzzle: str
+    # None for a file that cannot be read as an answer.
+    puzzle: str | None
     solved: bool
     latency_us: float | None = None
     marks: list[Mark]

@@ -7,7 +7,7 @@ from functools import cache
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 
 from xpusim.puzzles.marking import Attempt
-from xpusim.puzzles.views import WORDS, explanation, failed, tally, verdict
+from xpusim.puzzles.views import WORDS, explanation, result, tally, verdict
 from xpusim.reports.page import Views, templates
 
 # Enough for the marks, a short kernel and one picture.
@@ -29,7 +29,7 @@ def as_html(attempts: Sequence[Attempt], views: Sequence[str] = ()) -> str:
         "title": verdict(attempts[0].marks) if is_one else tally(attempts),
         "words": WORDS,
         "explanation": explanation,
-        "failed": failed,
+        "result": result,
     }
     if not (is_one and (report := attempts[0].report)):
         return _environment().get_template("marks_page.html").render(values)

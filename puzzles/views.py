@@ -16,6 +16,8 @@ _MOST_PRINTED_LINES = 20
 
 
 def verdict(marks: Marks) -> str:
+    if marks.puzzle is None:
+        return f"{marks.file} cannot be marked."
     passed = sum(bool(each.passed) for each in marks.marks)
     state = "Solved" if marks.solved else "Not solved yet"
     return f"{state}: {marks.puzzle} passes {passed} of its {len(marks.marks)} marks."
@@ -48,14 +50,17 @@ def _details(attempt: Attempt) -> Iterator[RenderableType]:
 
 
 def render_class(attempts: Sequence[Attempt]) -> RenderableType:
-    rows = [
-        [each.marks.file, each.marks.puzzle, "solved" if each.solved else failed(each.marks)]
-        for each in attempts
-    ]
-    return Group(table(["File", "Puzzle", "Result"], rows), "", plain(tally(attempts), "bold"))
+    rows = [[each.marks.file, each.marks.puzzle or "?", result(each.marks)] for each in attempts]
+    reasons = [plain(each.marks.marks[0].message) for each in attempts if not each.marks.puzzle]
+    sheet = table(["File", "Puzzle", "Result"], rows)
+    return Group(sheet, "", *reasons, plain(tally(attempts), "bold"))
 
 
-def failed(marks: Marks) -> str:
+def result(marks: Marks) -> str:
+    if marks.solved:
+        return "solved"
+    if marks.puzzle is None:
+        return "cannot be marked"
     return f"fails: {', '.join(each.name for each in marks.marks if each.passed is False)}"
 
 

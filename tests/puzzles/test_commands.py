@@ -81,6 +81,8 @@ def test_a_file_as_windows_saves_it_is_marked_alike(xpusim):
         (["missing.py"], "Cannot read missing.py"),
         (["plain.py"], "has no line `# puzzle: NAME`"),
         (["typo.py"], "softmax"),
+        (["a.py", "missing.py"], "Cannot read missing.py"),
+        (["11_banks.py"], "named for the puzzle banks, but has the line `# puzzle: transpose`"),
         (["broken.ipynb"], "not a Jupyter notebook"),
         (["notes.txt"], "neither a script"),
         (["empty"], "hands the puzzles out"),
@@ -88,6 +90,7 @@ def test_a_file_as_windows_saves_it_is_marked_alike(xpusim):
 )
 def test_bad_input_exits_2(arguments, gist, xpusim):
     write("a.py", source("add"))
+    write("11_banks.py", source("transpose"))
     write("typo.py", "# puzzle: sofmax")
     for name in ("plain.py", "broken.ipynb", "notes.txt", "empty/notes.txt"):
         write(name, "[1]")
@@ -111,6 +114,25 @@ def test_a_class_is_marked_with_its_students_kept_apart(xpusim):
     assert (sheet.seed, [each.solved for each in sheet.answers]) == (3, [True, False, False])
     assert "ended the Python process" in sheet.answers[2].marks[0].message
     assert "Solved: 1 of 3." in Path("marks.html").read_text()
+
+
+@pytest.mark.parametrize("as_folder", [True, False])
+def test_a_file_that_cannot_be_read_counts_against_the_class(as_folder, xpusim):
+    files = [
+        write("class/a_01_add (1).py", source("add").replace("# puzzle: add", "")),
+        write("class/b_12_matmul.py", source("add")),
+        write("class/c.ipynb", "{"),
+        write("class/d.py", "# puzzle: sofmax"),
+    ]
+    given = ["class"] if as_folder else files
+    outcome = xpusim("check", *given, "--json", "marks.json", "--html", "marks.html")
+    assert outcome.status == 1
+    assert "class/c.ipynb is not a Jupyter notebook" in words(outcome.out)
+    assert outcome.out.endswith("Solved: 1 of 4.\n")
+    sheet = MarkSheet.model_validate_json(Path("marks.json").read_text())
+    assert [each.puzzle for each in sheet.answers] == ["add", None, None, None]
+    assert "named for the puzzle matmul" in sheet.answers[1].marks[0].message
+    assert "class/d.py (?) cannot be marked" in Path("marks.html").read_text()
 
 
 def test_an_answer_that_will_not_stop_does_not_hold_up_the_class(tmp_path, monkeypatch):
