@@ -19,6 +19,18 @@ in a kernel, and so does `breakpoint()` under `xpusim run 01_add.py`.""",
 run the next cell to have it marked. `print(tile)` works in a kernel.""",
 }
 _ORDER = "Each puzzle builds on those before it. In a terminal, `xpusim check .` marks them all."
+_READING = """## Reading a check
+
+The marks come last. Mend the first one that says FAIL. Above them is a table of your kernel's
+lines, and then a picture of what each load and store touches. You need few of their words at first.
+
+- A *warp* is 32 threads that go to memory together, and a *sector* is the 32 bytes that memory
+  sends at once. *Sectors* is how many one warp touches: 4 is the best for 32 float32s.
+- *Used* is the share of those bytes that you asked for, and *Hits* the share found in a cache.
+- A *wave* is as many programs as the card can hold at once. *Occupancy* is the share of its room
+  for threads that they fill. *Overlap* is time spent computing while data is on its way.
+- Puzzle 11 explains *Banks*, and puzzle 15 *DMA*. Times are estimates, in millionths of a second
+  (us) and billionths (ns)."""
 
 
 def hand_out(folder: Path, *, solutions: bool, notebooks: bool) -> tuple[int, int]:
@@ -42,7 +54,7 @@ def _readme(starters: list[Path], suffix: str) -> str:
     for number, path in enumerate(starters, 1):
         statement = ast.get_docstring(ast.parse(path.read_bytes())) or ""
         lines.append(f"{number}. [{statement.splitlines()[0]}]({path.stem}{suffix})")
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", _READING]) + "\n"
 
 
 def _as_notebook(script: str) -> str:

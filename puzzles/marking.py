@@ -86,7 +86,7 @@ def _try(puzzle: Puzzle, answer: Answer, case: Case) -> tuple[Trial, list[Mark]]
             complaints.pop(BUGS, None)
         complaints[RUNS] = seen.outcome.complaint
     else:
-        wrong = wrong_values(seen, case)
+        wrong = wrong_values(seen, case, "" if seen.trace.findings else puzzle.pitfall)
         if wrong and not complaints[BUGS] and seen.trace.findings:  # a warning may be the cause
             wrong += f" {_told(seen.trace.findings[0])}"
         complaints |= {RUNS: None, VALUES: wrong}

@@ -70,7 +70,8 @@ Cases: TypeAlias = Callable[[np.random.Generator], Sequence[Case]]
 class Puzzle:
     """`cases` go from the smallest to the largest. With `tiles_only`, the answer may launch only
     tile kernels; without, it may also call primitives and operators. `method` objects to an answer
-    that avoids the technique which the puzzle is about.
+    that avoids the technique which the puzzle is about. `pitfall` names the usual cause of wrong
+    values, for an answer with no finding to explain them.
     """
 
     name: str
@@ -79,3 +80,4 @@ class Puzzle:
     function: str = "launch"
     tiles_only: bool = True
     method: Callable[[Workings], str | None] | None = None
+    pitfall: str = ""

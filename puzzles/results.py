@@ -11,7 +11,7 @@ from xpusim.puzzles.puzzle import Case, Input, Output
 from xpusim.puzzles.trial import Operand, Trial
 
 
-def wrong_values(trial: Trial, case: Case) -> str | None:
+def wrong_values(trial: Trial, case: Case, pitfall: str) -> str | None:
     operands = list(trial.operands)
     if case.returns:
         given = trial.returned
@@ -26,12 +26,12 @@ def wrong_values(trial: Trial, case: Case) -> str | None:
         pairs = enumerate(zip(case.returns, tensors, strict=True))
         operands += [Operand(f"result {i}", role, tensor) for i, (role, tensor) in pairs]
     for operand in operands:
-        if complaint := _wrong(operand.tensor, operand.role):
-            return f"'{operand.name}' {complaint.rstrip('.')}."
+        if complaint := _wrong(operand.tensor, operand.role, pitfall):
+            return f"'{operand.name}' {complaint}" + "." * (complaint[-1] not in ".?")
     return None
 
 
-def _wrong(tensor: Tensor, role: Input | Output) -> str | None:
+def _wrong(tensor: Tensor, role: Input | Output, pitfall: str) -> str | None:
     allocation = tensor.buffer.allocation
     if not allocation.live:
         return "was freed or moved, but it belongs to the caller"
@@ -52,4 +52,7 @@ def _wrong(tensor: Tensor, role: Input | Output) -> str | None:
             )
     if role.compare and got.shape == role.expected.shape:
         return role.compare(got, role.expected)
-    return difference(got, role.expected, role.rtol, None)
+    if differing := difference(got, role.expected, role.rtol, None):
+        # The tolerances allow for rounding, and a student cannot change them.
+        return f"{differing.partition(' (rtol')[0]}. {pitfall}".rstrip()
+    return None

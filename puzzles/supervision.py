@@ -19,6 +19,14 @@ CPU_SECONDS = 10.0
 _WALL_SECONDS = 120.0
 _LOOKS = 20
 _MOST_PRINTED = 4000
+# What to add to Python's own words for a beginner's mistakes.
+_TYPE_ERROR_HINTS = {
+    "'Tensor'": (
+        "A tensor's values are on the card, so only a launch can compute with them. The host may "
+        "use its .shape and its .size."
+    ),
+    "'function' object is not subscriptable": "To launch a function, put @tl.kernel above it.",
+}
 
 
 class OutOfTime(BaseException):
@@ -64,6 +72,10 @@ class Outcome:
             what = str(error.args[0] if error.args else error)
         else:
             what = f"{type(error).__name__}: {error}"
+            if isinstance(error, TypeError):
+                what += next(
+                    (f". {h}" for sign, h in _TYPE_ERROR_HINTS.items() if sign in what), ""
+                )
         return f"{self.where}: {what}"
 
 

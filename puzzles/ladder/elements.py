@@ -55,8 +55,23 @@ def _reverse(rng: np.random.Generator) -> list[Case]:
 
 
 PUZZLES = (
-    Puzzle("add", GPU, _add),
-    Puzzle("broadcast", GPU, _broadcast),
-    Puzzle("smooth", GPU, _smooth),
-    Puzzle("reverse", GPU, _reverse),
+    Puzzle("add", GPU, _add, pitfall="Use the same indices and mask for `x`, `y` and `out`."),
+    Puzzle(
+        "broadcast",
+        GPU,
+        _broadcast,
+        pitfall="`scale` goes by the row and `bias` by the column. Multiply first, and then add.",
+    ),
+    Puzzle(
+        "smooth",
+        GPU,
+        _smooth,
+        pitfall="At each end, the element itself stands in for its missing neighbour.",
+    ),
+    Puzzle(
+        "reverse",
+        GPU,
+        _reverse,
+        pitfall="Load both elements of a pair before storing either, and swap each pair just once.",
+    ),
 )

@@ -114,7 +114,24 @@ def _attention(rng: np.random.Generator) -> list[Case]:
 
 
 PUZZLES = (
-    Puzzle("matmul", GPU, _matmul),
-    Puzzle("double-buffer", GPU, _double_buffer, method=_by_copies),
-    Puzzle("attention", GPU, _attention),
+    Puzzle(
+        "matmul",
+        GPU,
+        _matmul,
+        pitfall="Does the loop cover all of k, and does each tl.dot add to the earlier sums?",
+    ),
+    Puzzle(
+        "double-buffer",
+        GPU,
+        _double_buffer,
+        method=_by_copies,
+        pitfall="Step s must multiply the tiles that were fetched for step s, from their buffer.",
+    ),
+    Puzzle(
+        "attention",
+        GPU,
+        _attention,
+        pitfall="Divide the scores by 8, give keys past the end no weight, and rescale both "
+        "sums when the largest score grows.",
+    ),
 )

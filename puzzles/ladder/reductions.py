@@ -109,9 +109,34 @@ def _softmax(rng: np.random.Generator) -> list[Case]:
 
 
 PUZZLES = (
-    Puzzle("row-sums", GPU, _row_sums),
-    Puzzle("total", GPU, _total),
-    Puzzle("histogram", GPU, _histogram),
-    Puzzle("scan", GPU, _scan),
-    Puzzle("softmax", GPU, _softmax),
+    Puzzle(
+        "row-sums",
+        GPU,
+        _row_sums,
+        pitfall="Does the loop reach the row's end, and keep the sums of its earlier steps?",
+    ),
+    Puzzle(
+        "total",
+        GPU,
+        _total,
+        pitfall="Every element must be added just once, and a masked lane must add 0.",
+    ),
+    Puzzle(
+        "histogram",
+        GPU,
+        _histogram,
+        pitfall="A masked lane loads 0, so mask the atomic too, or it counts in bin 0.",
+    ),
+    Puzzle(
+        "scan",
+        GPU,
+        _scan,
+        pitfall="Each block must add the totals of all the blocks before it, and not its own.",
+    ),
+    Puzzle(
+        "softmax",
+        GPU,
+        _softmax,
+        pitfall="A masked lane loads 0 unless you give `other`, and exp(0) is not 0.",
+    ),
 )

@@ -37,12 +37,20 @@ _BANKS = rules.no_bank_conflicts(
     "are the elements of a column?"
 )
 
+_PITFALL = "The tile at (top, left) of `x` belongs at (left, top) of `out`, and turned."
+
 PUZZLES = (
-    Puzzle("transpose", GPU, partial(_cases, how="Turn the tile between the load and the store.")),
+    Puzzle(
+        "transpose",
+        GPU,
+        partial(_cases, how="Turn the tile between the load and the store."),
+        pitfall=_PITFALL,
+    ),
     Puzzle(
         "banks",
         GPU,
         lambda rng: _cases(rng, "Turn the tile in shared memory.", _BANKS),
         method=_by_hand,
+        pitfall=_PITFALL,
     ),
 )

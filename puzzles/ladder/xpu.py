@@ -76,4 +76,17 @@ def _l3(rng: np.random.Generator) -> list[Case]:
     ]
 
 
-PUZZLES = (Puzzle("dma", XPU, _dma), Puzzle("l3", XPU, _l3))
+PUZZLES = (
+    Puzzle(
+        "dma",
+        XPU,
+        _dma,
+        pitfall="Pair i is the floats 2 * i and 2 * i + 1, and its length goes to out[i].",
+    ),
+    Puzzle(
+        "l3",
+        XPU,
+        _l3,
+        pitfall="Divide by the largest absolute value of all the blocks, whatever its sign.",
+    ),
+)

@@ -10,6 +10,10 @@ on *tiles*, which are small arrays, and each place in a tile is a *lane*. `x + i
 addresses, `tl.load` reads from them and `tl.store` writes to them. Both take a *mask*, a tile of
 booleans, and skip the lanes where it is false.
 
+`launch` runs on the *host*, which is the computer that holds the card, and `ctx` is its handle on
+the card. It may use a tensor's `.size` and `.shape`, but only a kernel may use its values. Some
+messages call `tl` by its full name, `tiles`.
+
 Marked: the values; no access out of bounds; and the time, which needs the work to be spread over
 many programs.
 

@@ -5,7 +5,7 @@
 `values` holds int32s from 0 to 63. Add to `counts[v]`, which starts at 0, how many of them are `v`.
 
 A program runs on one of the card's processors, an *SM*, as 128 *threads* that share out each tile's
-lanes. `tl.shared(shape, dtype)` gives it an array in the SM's *shared memory*, which is fast, is
+lanes. `tl.shared(BINS, tl.int32)` gives it an array in the SM's *shared memory*, which is fast, is
 the program's own, and starts unwritten. Threads do not keep in step. If one writes an element that
 another then uses, put `tl.barrier()` between the two: it holds every thread until all have come.
 

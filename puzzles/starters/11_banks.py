@@ -14,6 +14,7 @@ Marked: the values; no missing barrier; the method; coalescing; no bank conflict
 Hints:
 
 1. With `stage = tl.shared((TILE, TILE))`, `stage[i, j] = tile` stores and `stage[j, i]` loads.
+   Here `i` is a column and `j` a row of the numbers from 0 to `TILE - 1`.
 2. In which banks do the 32 elements of one column of `stage` lie?
 3. The array need not be the same shape as the tile.
 """

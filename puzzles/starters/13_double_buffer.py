@@ -16,7 +16,8 @@ method; the traffic, as before; and the overlap of copies with products.
 Hints:
 
 1. `tl.ds(start, size)` is a slice, so `tl.copy(buffers.at[0], a.at[rows, tl.ds(0, STEP)])` fills
-   the first of `buffers = tl.shared((2, TILE, STEP))`, and `buffers[0]` loads it.
+   the first of `buffers = tl.shared((2, TILE, STEP))`, and `buffers[0]` loads it. `rows` is such
+   a slice too, and `out[rows, columns] = sums` stores a tile.
 2. Start the first copies before the loop. In step s, wait, start the copies for step s + 1, and
    only then multiply.
 3. The last step has nothing to fetch.

@@ -18,7 +18,7 @@ Hints:
 
 1. `tl.max(scores, 1, keep_dims=True)` gives a column that broadcasts against the scores.
 2. A key past the end loads as zeros, and so scores 0, which still has weight. Use `tl.where` to
-   give it minus infinity.
+   give it `float("-inf")`.
 3. Divide by the sum once, after the loop.
 """
 

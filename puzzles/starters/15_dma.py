@@ -18,7 +18,7 @@ Hints:
 1. Load `pairs.at[i, 0]` and `pairs.at[i, 1]` first, and look at the DMA column.
 2. `pairs + j` counts through the floats as they lie in memory. Give each core one long run.
 3. `tl.copy(part, addresses, mask).wait()` fills a local array, and `part[:, 0::2]` loads every
-   other element of it.
+   other element of it. The addresses need the array's shape, with a row for each core.
 """
 
 from xpusim import puzzles

@@ -109,7 +109,7 @@ def launch(ctx, x, out):
     total[1](ctx, x, out)
 """
     first = failures(marked(tmp_path, rewritten("total", code.format(0))))["values"]
-    right = first.partition("should be ")[2].split()[0]
+    right = first.partition("should be ")[2].split()[0].rstrip(".")
     second = failures(marked(tmp_path, rewritten("total", code.format(right))))["values"]
     assert f"is {right} and should be" in second
 
@@ -144,6 +144,9 @@ def test_printing_and_a_mask_made_of_data_are_honest(tmp_path):
         ("a + b,", "a + np.ones(3),", "NameError"),
         ("a + b,", "a + b[:7],", "[1024] and [7]"),
         ("a + b,", "__import__('json').loads('{'),", "JSONDecodeError"),
+        ("    add[", "    x + y\n    add[", "only a launch can compute"),
+        ("    add[", "    x[0]\n    add[", "only a launch can compute"),
+        ("    add[", "    launch[", "put @tl.kernel above it"),
         ("BLOCK = 1024", "BLOCK = 1 // 0", "ZeroDivisionError"),
         ("BLOCK = 1024", "raise SystemExit(0)", "calls exit()"),
         ("BLOCK = 1024", "BLOCK = input()", "EOFError"),

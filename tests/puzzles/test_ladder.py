@@ -226,6 +226,10 @@ def test_a_faulty_answer_is_told_why(name, edits, mark, gist, tmp_path):
     attempt = marked(tmp_path, edited(name, edits))
     assert not attempt.solved
     assert gist in failures(attempt)[mark]
+    if gist == DIFFERS and not attempt.report.findings:
+        pitfall = LADDER[NAMES.index(name)].pitfall
+        assert pitfall
+        assert failures(attempt)[mark].endswith(f". {pitfall}")
 
 
 @each_puzzle
