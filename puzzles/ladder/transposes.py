@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from xpusim.puzzles import rules
-from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd
+from xpusim.puzzles.ladder.sizes import FLOAT, GPU, by, multiple, normal, odd, several_tiles
 from xpusim.puzzles.puzzle import Case, Input, Output, Puzzle, Rule, Workings
 from xpusim.puzzles.supervision import describe_site
 
@@ -19,7 +19,8 @@ def _cases(rng: np.random.Generator, how: str, *more: Rule) -> list[Case]:
     m, n = multiple(rng, 64, 3, 4), multiple(rng, 64, 5, 7)
     coalesced = rules.coalesced(f"A tile's last axis must run along a row of the tensor. {how}")
     time = rules.time(rules.allowed_us(GPU, 2 * FLOAT * m * n))
-    return [case(*small), case(*small), case(1, 3), case(m, n, coalesced, *more, time)]
+    thin = case(1, several_tiles(rng)), case(several_tiles(rng), 3)
+    return [case(*small), case(*small), *thin, case(m, n, coalesced, *more, time)]
 
 
 def _by_hand(workings: Workings) -> str | None:
@@ -36,12 +37,20 @@ _BANKS = rules.no_bank_conflicts(
     "are the elements of a column?"
 )
 
+_PITFALL = "The tile at (top, left) of `x` belongs at (left, top) of `out`, and turned."
+
 PUZZLES = (
-    Puzzle("transpose", GPU, partial(_cases, how="Turn the tile between the load and the store.")),
+    Puzzle(
+        "transpose",
+        GPU,
+        partial(_cases, how="Turn the tile between the load and the store."),
+        pitfall=_PITFALL,
+    ),
     Puzzle(
         "banks",
         GPU,
         lambda rng: _cases(rng, "Turn the tile in shared memory.", _BANKS),
         method=_by_hand,
+        pitfall=_PITFALL,
     ),
 )
