@@ -105,7 +105,7 @@ def _explained(
 
 def _conflict(ways: float, worst: AccessExample | None) -> tuple[str, str]:
     array = f" in '{worst.array}'" if worst else ""
-    why = f"There is a {ways:.3g}-way bank conflict{array}: threads of a warp"
+    why = f"There are {ways:.3g}-way bank conflicts{array}: threads of a warp"
     if worst and worst.kind == "atomic" and _repeats(worst):
         return (
             f"{why} update the same element, and take turns.",

@@ -62,6 +62,6 @@ def _window(places: Array, size: int, most: int) -> tuple[int, int, int]:
     """Along one axis: the start, the elements in a cell, which is a power of two, and the cells."""
     low, high = int(places.min()), int(places.max()) + 1
     start = 0 if low < high - low else low
-    length = min(size - start, (high - start) * 3 // 2)
+    length = min(size - start, max(most // 2, (high - start) * 3 // 2))
     cell = 1 << (-(-length // most) - 1).bit_length()
     return start, cell, -(-length // cell)

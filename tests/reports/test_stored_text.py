@@ -18,6 +18,8 @@ TABLES = {"overrides", "staging_us", "operations", "unit_us", "plan", "outputs",
 
 
 def marked(value, key=""):
+    if key in ("accesses", "problems") and isinstance(value, dict):
+        return value | {name: value[name] + MARK for name in {"array", "why", "remedy"} & {*value}}
     if isinstance(value, dict):
         return {
             name + MARK * (key in TABLES and name not in FIXED): marked(item, name)
