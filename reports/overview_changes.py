@@ -6,7 +6,6 @@ Each is tried only where the diagnosis shows that it could be worth saying.
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 
 from xpusim.kernels.registry import REGISTRY
@@ -26,10 +25,9 @@ from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.steps import Step, steps_of
 from xpusim.sim.timeline import Timeline, schedule
 from xpusim.sim.trace import Trace
-from xpusim.sim.variants import Variant, narrowed
+from xpusim.sim.variants import narrowed
 from xpusim.sim.weights import weight_buffers, weight_flags, weight_traffic
 from xpusim.sim.what_if import WhatIf, shortened
-from xpusim.sim.work import Transfer
 
 _MOST_ADVICE = 3
 
@@ -84,7 +82,7 @@ def _changes(trials: Trials, facts: GraphFacts | None) -> Iterator[ChangeReport]
     yield from own
     has_l3 = any(each.kind.startswith("l3") and each.saves_us for each in own)
     yield from _advised(trials, but=ROOM_IN_L3 if has_l3 else None)
-    for trial in (_graph, _hidden_waits, _pinned, _more_power, _on_card):
+    for trial in (_graph, _hidden_waits, _more_power, _on_card):
         yield from trial(trials)
 
 
@@ -95,13 +93,9 @@ def _advised(trials: Trials, but: str | None) -> Iterator[ChangeReport]:
         for each in row.advice:
             if each.text != but and not each.is_for_whole_model:
                 savings[each.text][priced] = each.saves_us * 1e-6
-    totals = {
-        text: sum(seconds * what_if.counts[each] for each, seconds in own.items())
-        for text, own in savings.items()
-    }
-    for text in sorted(totals, key=lambda text: -totals[text])[:_MOST_ADVICE]:
-        if microseconds(totals[text]) >= WORTH_SAYING * trials.found.scope.latency_us:
-            own = savings[text]
+    ranked = sorted(savings.items(), key=lambda each: -trials.summed(each[1]))
+    for text, own in ranked[:_MOST_ADVICE]:
+        if trials.is_worth_trying(own):
             saved = what_if.with_costs({each: shortened(each.cost, own[each]) for each in own})
             said = advice_wording(text, map(trials.rows.__getitem__, own))
             yield trials.change("launch", said, saved, priced_by="approximation")
@@ -142,19 +136,8 @@ def _hidden_waits(trials: Trials) -> Iterator[ChangeReport]:
         where = f" at {file_and_line(first.location)}" if first.location else ""
         calls = f"{first.call}{where}" + f", and {more:,} more" * bool(more)
         text = f"Not making the host wait for the card ({calls})"
-        yield trials.change("waits", text, (step.latency_us - step.without_waits_us) * 1e-6)
-
-
-def _pinned(trials: Trials) -> Iterator[ChangeReport]:
-    def pinned(priced: PlacedTask) -> Variant | None:
-        if isinstance(work := priced.task.work, Transfer) and not work.pinned:
-            return replace(work, pinned=True), priced.operands
-        return None
-
-    if trials.report.pytorch and trials.found.share("copies") >= WORTH_SAYING:
-        saved = trials.what_if.with_costs(trials.what_if.recosted(pinned))
-        text = "Keeping the host's tensors in page-locked memory"
-        yield trials.change("pinned", text, saved, option="pin_memory=True")
+        saved = (step.latency_us - step.without_waits_us) * 1e-6
+        yield trials.change("waits", text, saved, priced_by="approximation")
 
 
 def _more_power(trials: Trials) -> Iterator[ChangeReport]:
@@ -201,8 +184,10 @@ def _narrower(trials: Trials) -> Iterator[ChangeReport]:
     else:
         text = f"Giving it {dtype} inputs instead of float32"
     updates = {each for each in what_if.launches if each.origin.step_phase == "optimizer"}
-    saved = what_if.with_costs(what_if.recosted(lambda each: narrowed(each, dtype)), but=updates)
-    yield trials.change("precision", text, saved, caveat="check the accuracy", **fields)
+    costs = what_if.recosted(lambda each: narrowed(each, dtype))
+    if trials.is_worth_trying({each: each.cost.seconds - costs[each].seconds for each in costs}):
+        saved = what_if.with_costs(costs, but=updates)
+        yield trials.change("precision", text, saved, caveat="check the accuracy", **fields)
 
 
 def _has_kernel(priced: PlacedTask, dtype: DType) -> bool:
