@@ -11,7 +11,8 @@ from unittest.mock import patch
 from harness import compare  # isort: split
 
 ROOT = Path(__file__).parent.parent
-sys.path += [str(ROOT / each) for each in ("examples/triton", "tests/support")]
+# First, since this folder has an attention.py of its own.
+sys.path[:0] = [str(ROOT / each) for each in ("examples/triton", "tests/support")]
 
 import torch  # noqa: E402
 import triton  # noqa: E402
