@@ -1,13 +1,12 @@
 """The sentences that open a report: any bug, what bounds the job, and what would help most."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from xpusim.configs.units import format_size
 from xpusim.reports import overview_wording as words
 from xpusim.reports.console import format_us
 from xpusim.reports.overview_causes import costliest
+from xpusim.reports.overview_memory import lack_of_memory
 from xpusim.reports.overview_waits import (
     Diagnosis,
     Scope,
@@ -48,8 +47,9 @@ def describe_overview(
     found = Diagnosis(scope, groups, waits := waits_of(groups, scope.latency_us))
     if sentences:  # the mended program's launches may be other ones
         return OverviewReport(sentences=[*sentences, _division(report, found)], waits_us=waits)
+    sentences = [_division(report, found), *costliest(report, found)]
     changes = words.best([*pricer(found), *_bounded(found)])
-    sentences = [_division(report, found), costliest(report, found)]
+    del changes[words.MOST_SENTENCES - len(sentences) :]
     if not changes:
         sentences.append(if_none(found))
     return OverviewReport(sentences=sentences, waits_us=waits, changes=changes)
@@ -119,25 +119,10 @@ def _faults(report: ReportData) -> Iterator[str]:
             yield f"The run stopped early, so fix {it} before you look at the time."
         else:
             yield f"Fix {it} first, as the results cannot be trusted; the details are below."
-    elif shortage := report.shortage:
-        level = "L3" if unprefixed(shortage.level) == "l3" else "main memory"
-        level = f"the host's {level}" if shortage.level.startswith("host_") else level
-        yield (
-            f"The run stopped for lack of memory: '{shortage.buffer}' asked for "
-            f"{format_size(shortage.nbytes)}, and there was no room in the "
-            f"{format_size(shortage.capacity_bytes)} of {level}."
-        )
-        yield from _largest_batch(report)
+    elif lack := list(lack_of_memory(report)):
+        yield from lack
     elif report.stopped_by:
-        is_full = report.pytorch and report.pytorch.memory.out_of_memory_errors
-        cause = "for lack of memory" if is_full else "early, with an error"
-        yield f"The run stopped {cause}; the details are below."
-        yield from _largest_batch(report)
-
-
-def _largest_batch(report: ReportData) -> list[str]:
-    """What the error says would fit, where it says."""
-    return re.findall(r"The largest batch that fits is [\d,]+\.", report.stopped_by or "")[:1]
+        yield "The run stopped early, with an error; the details are below."
 
 
 def _nothing_ran(report: ReportData) -> str:
@@ -154,6 +139,8 @@ def _division(report: ReportData, found: Diagnosis) -> str:
     elif scope.step:
         whole = f"{scope.step}'s {format_us(scope.latency_us)}"
     kernels = f"{count:,} kernels" if count > 1 else "the kernel"
+    if len(scope.rows) == 1:
+        kernels = f"its one kernel, {scope.rows[0][0].name}"
     phrases = {"launches": f"the overhead of launching {kernels}"}
     if any(
         name != unprefixed(name) and level.traffic_bytes for name, level in report.memory.items()

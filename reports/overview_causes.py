@@ -1,7 +1,7 @@
 """The sentence on the layer, line or operator that takes longest, and on why it does."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from xpusim.configs.units import format_size
@@ -22,16 +22,19 @@ from xpusim.reports.wording import unprefixed
 
 # A line that uses less of the bytes that it moves is wasteful enough to be told so.
 _POORLY_USED = 0.6
+# Causes that give only a share of the time. Of a lone launch, the first sentence has given that.
+_ONLY_A_SHARE = ("has so little to do", "spends ")
 
 
-def costliest(report: ReportData, found: Diagnosis) -> str:
+def costliest(report: ReportData, found: Diagnosis) -> Iterator[str]:
     latency = found.scope.latency_us
     if report.model and report.model.layers:
         layer = max(report.model.layers, key=lambda each: each.duration_us)
         own = grouped(row for row in found.scope.rows if row[0].layer == layer.name)
         time = words.time_and_share(layer.duration_us, latency)
         name = layer.name + f" ({', '.join(layer.operators)})" * bool(layer.operators)
-        return f"The slowest layer is {name}, at {time}: it {_cause(report, own)}."
+        yield f"The slowest layer is {name}, at {time}: it {_cause(report, own)}."
+        return
     by_name = defaultdict[str, list[Alike]](list)
     # Communication that computing hides is not what takes the time.
     kind = largest(words.merged(found.waits))
@@ -39,14 +42,19 @@ def costliest(report: ReportData, found: Diagnosis) -> str:
         by_name[each.launch.name].append(each)
     name, own = max(by_name.items(), key=lambda each: busy_us(each[1]))
     if line := _costliest_line(own, latency, "l3" in report.memory):
-        return line
+        yield f"The costliest line is {line}."
+        return
     count, cause = launch_count(own), _cause(report, own)
-    if len(found.scope.rows) == 1:
-        return f"Its one launch, {name}, {cause}."
     time = words.time_and_share(min(latency, busy_us(own)), latency)
-    if count == 1:
-        return f"The slowest launch is {name}, at {time}: it {cause}."
-    return f"The costliest operator is {name}, at {time} in {count:,} launches: it {cause}."
+    if count > 1:
+        yield f"The costliest operator is {name}, at {time} in {count:,} launches: it {cause}."
+    elif len(found.scope.rows) > 1:
+        yield f"The slowest launch is {name}, at {time}: it {cause}."
+    elif not cause.startswith(_ONLY_A_SHARE):
+        yield f"Its one launch, {name}, {cause}."
+    # A kernel's author asks about it, though the code that tests it may take far longer.
+    if line := _costliest_line(found.groups, latency, "l3" in report.memory):
+        yield f"The costliest line of your own kernels is {line}."
 
 
 def _costliest_line(own: Sequence[Alike], latency_us: float, has_dma: bool) -> str | None:
@@ -62,7 +70,7 @@ def _costliest_line(own: Sequence[Alike], latency_us: float, has_dma: bool) -> s
     time = words.time_and_share(min(times[key], latency_us), latency_us)
     place, cause = f"{PurePath(line.file).name}:{line.line}", _cause_in_line(line, has_dma)
     why = f": {cause}" * bool(cause)
-    return f"The costliest line is {place}, in {launch.name}, at {time}{why}."
+    return f"{place}, in {launch.name}, at {time}{why}"
 
 
 def _cause_in_line(line: LineReport, has_dma: bool) -> str:

@@ -19,6 +19,7 @@ from xpusim.reports.overview_waits import Diagnosis, Scope
 from xpusim.reports.overview_wording import WORTH_SAYING, file_and_line, listed
 from xpusim.reports.schema import ReportData, microseconds
 from xpusim.reports.schema_overview import ChangeReport, OverviewReport
+from xpusim.reports.wording import UNMEASURED
 from xpusim.sim.advice import ROOM_IN_L3
 from xpusim.sim.placing import on_device, place
 from xpusim.sim.pricing import PlacedTask
@@ -89,8 +90,10 @@ def _changes(trials: Trials, facts: GraphFacts | None) -> Iterator[ChangeReport]
 def _advised(trials: Trials, but: str | None) -> Iterator[ChangeReport]:
     """The launches' own advice, with each piece taken wherever it is given."""
     what_if, savings = trials.what_if, defaultdict[str, dict[PlacedTask, float]](dict)
+    caveats: dict[str, str] = {}
     for priced, row in trials.rows.items():
         for each in row.advice:
+            caveats[each.text] = "" if each.measured else UNMEASURED
             if each.text != but and not each.is_for_whole_model:
                 savings[each.text][priced] = each.saves_us * 1e-6
     ranked = sorted(savings.items(), key=lambda each: -trials.summed(each[1]))
@@ -98,7 +101,9 @@ def _advised(trials: Trials, but: str | None) -> Iterator[ChangeReport]:
         if trials.is_worth_trying(own):
             saved = what_if.with_costs({each: shortened(each.cost, own[each]) for each in own})
             said = advice_wording(text, map(trials.rows.__getitem__, own))
-            yield trials.change("launch", said, saved, priced_by="approximation")
+            yield trials.change(
+                "launch", said, saved, priced_by="approximation", caveat=caveats[text]
+            )
 
 
 def _roomier_l3(trials: Trials) -> Iterator[ChangeReport]:
@@ -206,7 +211,7 @@ def _fused(trials: Trials) -> Iterator[ChangeReport]:
     named = listed(names) if len(names) <= 2 else f"elementwise operators such as {names[0]}"
     yield trials.change(
         "fusion",
-        f"Fusing {named} into the launch before",
+        f"Fusing {named} into the preceding launch",
         what_if.with_costs({}, without=fusable),
         option="torch.compile" if report.pytorch else "",
         priced_by="bound",

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from math import inf, prod
 
-from xpusim.memory.dtypes import bfloat16, float16, int8
+from xpusim.memory.dtypes import bfloat16, float16, float32, int8
 from xpusim.reports.layers import GraphFacts
 from xpusim.reports.overview_trials import Trials
 from xpusim.reports.schema_overview import ChangeReport
@@ -19,7 +20,7 @@ from xpusim.sim.work import Convolution, Gemm
 _BATCH_FACTORS = (8, 4, 2)
 # The share of the time that a batch pays only once, above which a larger one is tried.
 _PAID_ONCE = 0.3
-# The passes add casts and transposes that are not counted here, and may undo a smaller saving.
+# The passes add transposes and more casts than are counted here, which may undo a small saving.
 _SURE = 0.15
 # Quantising fixes each scale ahead of the run, and rounding to levels does a ReLU's work.
 _GONE_IN_INT8 = ("findmax", "relu")
@@ -125,7 +126,7 @@ def _precision(trials: Trials) -> Iterator[ChangeReport]:
 
     if half and bits != 16 and precision in ("native", "float32"):
         name, text = half.name, f"Running in {half}"
-        saved = what_if.with_costs(what_if.recosted(in_halves))
+        saved = what_if.with_costs(what_if.recosted(in_halves)) - _casting_seconds(trials)
     elif bits and trials.engine.supports(int8):
         name, text = "int8", "Quantising to 8-bit integers"
         gone = {each for each in what_if.launches if each.task.name in _GONE_IN_INT8}
@@ -140,6 +141,15 @@ def _precision(trials: Trials) -> Iterator[ChangeReport]:
         priced_by="approximation",
         caveat="a run with --layer-errors shows the accuracy lost",
     )
+
+
+def _casting_seconds(trials: Trials) -> float:
+    """A model keeps its float32 inputs and outputs, so each gains a launch that converts it."""
+    report = trials.report
+    ends = [*(report.model.inputs.values() if report.model else ()), *report.outputs.values()]
+    fixed = min(each.cost.fixed_seconds for each in trials.what_if.distinct)
+    per_element = (float32.itemsize + float16.itemsize) / (report.memory["gm"].bytes_per_s or inf)
+    return sum(fixed + prod(each.shape) * per_element for each in ends if each.dtype == "float32")
 
 
 def _product_bits(trials: Trials) -> int | None:

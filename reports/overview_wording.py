@@ -80,9 +80,9 @@ def change_parts(change: ChangeReport) -> tuple[str, str, str, str]:
     """A change's sentence: its start, the option whose bracket that opens, the saving, the end."""
     time = f"{_QUALIFIERS[change.priced_by]}{format_us(change.saves_us)} ({percent(change.share)})"
     saving = f"would save {time}{f' {change.of}' * bool(change.of)}"
-    if change.text.endswith("."):  # a launch's own advice, which is a whole sentence
-        return f"{change.text} That ", "", saving, "."
     ending = f"; {change.caveat}." if change.caveat else "."
+    if change.text.endswith("."):  # a launch's own advice, which is a whole sentence
+        return f"{change.text} That ", "", saving, ending
     if change.option:
         return f"{change.text} (", change.option, saving, ending
     return f"{change.text} ", "", saving, ending

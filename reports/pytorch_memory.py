@@ -33,6 +33,7 @@ def describe_memory(trace: Trace, framework: Framework) -> TorchMemoryReport:
         counts[key] += 1
         sizes[key] += alloc.block.footprint
     allocated, usage = sum(split.values()), trace.usage[0, "gm"]
+    refusals = [each for each in trace.events if type(each) is OutOfMemory]
     return TorchMemoryReport(
         allocated_peak_bytes=allocated,
         reserved_peak_bytes=usage.reserved_bytes,
@@ -51,7 +52,9 @@ def describe_memory(trace: Trace, framework: Framework) -> TorchMemoryReport:
             )
             for key in sorted(counts, key=lambda key: -sizes[key])[:_MAX_HOLDERS]
         ],
-        out_of_memory_errors=sum(type(each) is OutOfMemory for each in trace.events),
+        out_of_memory_errors=len(refusals),
+        refused_bytes=refusals[-1].nbytes if refusals else None,
+        free_bytes=refusals[-1].free_bytes if refusals else None,
     )
 
 

@@ -74,6 +74,9 @@ class TorchMemoryReport(Record):
     split_bytes: dict[str, Count]
     holders: list[HolderReport]
     out_of_memory_errors: Count
+    # What the last of those asked the card for, and what was free then.
+    refused_bytes: Count | None = None
+    free_bytes: Count | None = None
 
 
 class MemorySample(Record):

@@ -15,7 +15,7 @@ from xpusim.reports.console import format_us, labelled, plain, table
 from xpusim.reports.overview import overview_of
 from xpusim.reports.schema import LaunchReport, ReportData, ShortageReport
 from xpusim.reports.terminal_findings import findings
-from xpusim.reports.terminal_kernel import kernel_sections
+from xpusim.reports.terminal_kernel import explained_advice, kernel_sections
 from xpusim.reports.terminal_model import model_headline, model_sections
 from xpusim.reports.terminal_overview import opening
 from xpusim.reports.terminal_pytorch import pytorch_sections
@@ -68,7 +68,7 @@ def _sections(report: ReportData, explain: bool) -> Iterator[RenderableType]:
     yield from kernel_sections(report, explain)
     if explain:
         yield from map(_explanation, _longest(report.launches))
-    if remarks := list(wording.remarks(report, _MAX_REMARKS)):
+    if remarks := list(wording.remarks(report, _MAX_REMARKS, explained_advice(report))):
         yield labelled(remarks)
     if report.shortage:
         yield _memory_map(report.shortage)
@@ -83,7 +83,8 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
         )
     low, high = map(format_us, report.latency_range_us)
     yield "Latency", f"{format_us(report.latency_us)}, {report.cycles:,} cycles"
-    yield "Range", f"{low} to {high} ({wording.basis(report)})"
+    if report.latency_us:
+        yield "Range", f"{low} to {high} ({wording.basis(report)})"
     if report.energy:
         yield from energy.headline(report.energy, report.latency_us, report.system)
     for budget in report.budgets:
@@ -99,7 +100,7 @@ def _headline(report: ReportData) -> Iterator[tuple[str, object]]:
     if report.host_us:
         yield (
             "Host",
-            f"{report.host}: busy for {format_us(report.host_us)}, partly beside the device",
+            f"{report.host}: busy for {format_us(report.host_us)}, partly while the device works",
         )
     if staging := [f"{phase} {format_us(us)}" for phase, us in report.staging_us.items() if us]:
         yield "Staging", f"{', '.join(staging)} (not in the latency)"
@@ -176,8 +177,17 @@ def _launches(launches: list[LaunchReport]) -> RenderableType:
         listed = [first for first, *_ in alike.values()]
         cards = {id(own[0]): sorted({each.card for each in own}) for own in alike.values()}
     longest = _longest(listed)
+    tiled = any(launch.plan.get("tile") for launch in longest)
     rows = table(
-        ["Launch", *["Card"] * several, ">Start", ">Time", ">Cycles", "Bound by", "Tile"],
+        [
+            "Launch",
+            *["Card"] * several,
+            ">Start",
+            ">Time",
+            ">Cycles",
+            "Bound by",
+            *["Tile"] * tiled,
+        ],
         [
             [
                 launch.name,
@@ -186,7 +196,7 @@ def _launches(launches: list[LaunchReport]) -> RenderableType:
                 format_us(launch.duration_us),
                 f"{launch.cycles:,}",
                 wording.unprefixed(launch.bound_by),
-                str(launch.plan.get("tile", "")).partition("/")[0],
+                *[str(launch.plan.get("tile", "")).partition("/")[0]] * tiled,
             ]
             for launch in longest
         ],

@@ -18,6 +18,13 @@ from xpusim.reports.terminal_access import draw_access
 _MAX_LISTINGS, _MAX_VARIANTS, _MAX_LINES, _MAX_PROBLEMS = 6, 12, 12, 3
 # A line with no figures is left out if its share of the time would show as 0%.
 _LEAST_SHARE = 0.005
+_COLUMNS = {
+    "Sectors": "how many 32-byte pieces of memory a warp of threads touches at once",
+    "Used": "the share of the bytes moved that the line wants",
+    "Hits": "the share that a cache already held",
+    "Banks": "how many turns an access to shared memory takes",
+    "DMA": "the mean size of a copy to or from a core's own memory",
+}
 
 
 def kernel_sections(report: ReportData, explain: bool = False) -> Iterator[RenderableType]:
@@ -31,14 +38,42 @@ def kernel_sections(report: ReportData, explain: bool = False) -> Iterator[Rende
         for variant in own:
             yield _lines(report, variant)
             yield from _explanations(report, variant, explain)
+    if legend := _legend(report, shown):
+        yield plain(legend, "dim")
     if more := sum(map(len, kernels)) - len(shown):
         yield plain(f"--json has the lines of {counted(more, 'more kernel variant')}.", "dim")
+
+
+def explained_advice(report: ReportData) -> set[str]:
+    """The advice that `kernel_sections` gives under the lines that it is for."""
+    return {
+        advice.text
+        for variant in listings.listed(listings.kernel_variants(report), _MAX_LISTINGS)
+        for line in _costly_lines(variant)
+        for advice in variant.launch.advice
+        if f" on line {line.line} of {Path(line.file).name}:" in advice.text
+    }
 
 
 def kernel_drawings(report: ReportData) -> Iterator[RenderableType]:
     """For each line that touches memory: its source, what is wrong with it, and its pictures."""
     for variant in listings.listed(listings.kernel_variants(report), _MAX_LISTINGS):
         yield from _explanations(report, variant, draws_all=True)
+
+
+def _legend(report: ReportData, shown: Sequence[Variant]) -> str:
+    names = dict.fromkeys(
+        name
+        for each in shown
+        for line in each.kernel.lines
+        for name, figure in zip(
+            listings.figure_names(report, each.launch),
+            listings.line_figures(report, each.launch, line),
+            strict=True,
+        )
+        if figure.text
+    )
+    return " ".join(f'"{name}" is {_COLUMNS[name]}.' for name in names)
 
 
 def _variants(variants: list[Variant]) -> RenderableType:
@@ -102,10 +137,7 @@ def _explanations(
     launch, kernel = variant.launch, variant.kernel
     lines = [line for line in kernel.lines if line.problems or line.accesses]
     if not draws_all:
-        costly = [
-            line for line in lines if any(p.matters(launch.duration_us) for p in line.problems)
-        ]
-        lines = sorted(costly, key=lambda line: -line.time_us)[:_MAX_PROBLEMS]
+        lines = _costly_lines(variant)
     for line in sorted(lines, key=lambda line: _place(kernel, line)):
         source = report.source_line(line.file, line.line).strip()
         number = _number(kernel, line.file, line.line)
@@ -117,6 +149,12 @@ def _explanations(
         worst = max(line.accesses, key=partial(wastefulness, kernel=kernel), default=None)
         drawn = [each for each in line.accesses if draws_all or each is worst]
         yield Group(*parts, *(draw_access(each, kernel, draws_all) for each in drawn))
+
+
+def _costly_lines(variant: Variant) -> list[LineReport]:
+    us = variant.launch.duration_us
+    costly = [line for line in variant.kernel.lines if any(p.matters(us) for p in line.problems)]
+    return sorted(costly, key=lambda line: -line.time_us)[:_MAX_PROBLEMS]
 
 
 def _marked(figure: Figure) -> Text:

@@ -19,8 +19,12 @@ _SPARKS = "_.:-=+*#"
 def model_headline(report: ReportData, model: ModelReport) -> Iterator[tuple[str, str]]:
     if model.batch and report.latency_us:
         rate = model.batch / report.latency_us * 1e6
-        room = f"; there is memory for {model.largest_batch:,}" if model.largest_batch else ""
-        yield "Batch", f"{model.batch:,}, at {rate:,.{0 if rate >= 100 else 2}f} a second{room}"
+        most = model.largest_batch
+        room = f"; there is memory for a batch of {most:,}" if most else ""
+        yield (
+            "Batch",
+            f"{model.batch:,}, at {rate:,.{0 if rate >= 100 else 2}f} items a second{room}",
+        )
     yield (
         "Holds",
         f"weights {format_size(model.weight_bytes)}, activations "
@@ -36,8 +40,8 @@ def model_sections(report: ReportData, model: ModelReport) -> Iterator[Renderabl
         yield _layers(model.layers)
     if errors := [layer for layer in model.layers if layer.error is not None]:
         yield _errors(errors)
-    if model.passes:
-        yield _passes(model.passes)
+    if passes := [each for each in model.passes if _is_telling(each)]:
+        yield _passes(passes)
     if report.latency_us and len({point.latency_us for point in model.l3_curve}) > 1:
         yield table(
             [f"L3, planned as {model.l3_plan}", ">Latency", ">Change"],
@@ -48,6 +52,10 @@ def model_sections(report: ReportData, model: ModelReport) -> Iterator[Renderabl
         )
 
 
+def _is_telling(each: PassReport) -> bool:
+    return bool(each.saved_launches or each.saved_bytes or each.saved_us or not each.enabled)
+
+
 def _passes(passes: list[PassReport]) -> RenderableType:
     rows = [
         [each.name, *(wording.pass_savings(each) if each.enabled else ["off", "", ""])]
@@ -55,7 +63,11 @@ def _passes(passes: list[PassReport]) -> RenderableType:
     ]
     return Group(
         table(["Pass", ">Launches saved", ">Traffic saved", ">Time saved"], rows),
-        plain("A pass rewrites the model. These savings are already in the latency.", "dim"),
+        plain(
+            "A pass rewrites the model before it runs, as a runtime would. These savings are "
+            "already in the latency. Passes that saved nothing are not listed.",
+            "dim",
+        ),
     )
 
 

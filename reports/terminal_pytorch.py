@@ -14,13 +14,14 @@ from xpusim.reports.schema_pytorch import HolderReport, StepReport, TorchMemoryR
 _MAX_ROWS = 8
 # What the widest role and size leave of 80 columns.
 _PLACE_WIDTH = 49
+_NAMES = {"holes": "holes (reserved, but unused)"}
 
 
 def pytorch_sections(report: ReportData, pytorch: TorchReport) -> Iterator[RenderableType]:
     if step := pytorch.steady_step or pytorch.first_step:
         yield _operators(step, wording.operators_title(report, pytorch))
     if pytorch.memory.allocated_peak_bytes:
-        yield _split(pytorch.memory)
+        yield _split(pytorch.memory, bool(pytorch.steps))
         yield _holders(pytorch.memory)
     if remarks := list(wording.remarks(pytorch)):
         yield labelled(remarks)
@@ -35,12 +36,12 @@ def _operators(step: StepReport, title: str) -> RenderableType:
     return table([title, ">Launches", ">Time", ">Share"], rows)
 
 
-def _split(memory: TorchMemoryReport) -> RenderableType:
+def _split(memory: TorchMemoryReport, has_steps: bool) -> RenderableType:
     rows = [
-        [name, format_size(nbytes), f"{nbytes / memory.reserved_peak_bytes:.0%}"]
+        [_NAMES.get(name, name), format_size(nbytes), f"{nbytes / memory.reserved_peak_bytes:.0%}"]
         for name, nbytes in wording.split(memory)
     ]
-    return table([wording.peak_title(memory), ">Size", ">Share"], rows)
+    return table([wording.peak_title(memory, has_steps), ">Size", ">Share"], rows)
 
 
 def _holders(memory: TorchMemoryReport) -> RenderableType:

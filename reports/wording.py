@@ -10,6 +10,7 @@ from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us
 from xpusim.reports.energy import launch_energy
 from xpusim.reports.schema import (
+    AdviceReport,
     L3Point,
     LaunchReport,
     ModelReport,
@@ -18,15 +19,16 @@ from xpusim.reports.schema import (
     ShortageReport,
 )
 
+UNMEASURED = "no measurement backs this saving"
 _BASIS = {
-    "validated": "90%; validated against this device",
-    "extrapolated": "90%; extrapolated from other devices",
+    "validated": "90% likely; validated by measurements of such work on this device",
+    "extrapolated": "90% likely; extrapolated from measurements of other devices",
     "assumed": "assumed: too few measurements of this device",
 }
 # Where other work was measured on the device.
 _BASIS_OF_WORK = {
-    "extrapolated": "90%; this work extrapolated, though other work was measured on this device",
-    "assumed": "assumed: the device is validated, but not for this work",
+    "extrapolated": "90% likely; extrapolated, as this device was measured only on other work",
+    "assumed": "assumed: too few measurements of such work",
 }
 _WAITS = (
     "launch",
@@ -47,7 +49,9 @@ _ON_CHIP = ("on_chip_memory", "load_store_unit")
 
 def basis(report: ReportData) -> str:
     if report.latency_basis == "extrapolated" and report.launches and not _unmeasured(report):
-        return f"90%; kernels validated, but the time of --host {report.host} is extrapolated"
+        return (
+            f"90% likely; kernels validated, but the time of --host {report.host} is extrapolated"
+        )
     wordings = _BASIS | _BASIS_OF_WORK if report.device_validated else _BASIS
     return wordings[report.latency_basis]
 
@@ -125,13 +129,22 @@ def _change(point: L3Point, latency_us: float) -> str:
     return f"{change:+.1%}" if round(change, 3) else "none"
 
 
-def advice_text(text: str, microseconds: float, measured: bool) -> str:
-    ending = "." if measured else " (by the model alone; not measured)."
-    return f"{text}. It would save {format_us(microseconds)}{ending}"
+def advice_text(text: str, microseconds: float, measured: bool, of: str = "") -> str:
+    ending = "." if measured else f"; {UNMEASURED}."
+    return f"{text}. It would save {format_us(microseconds)}{of}{ending}"
 
 
-def remarks(report: ReportData, most: int) -> Iterator[tuple[str, str]]:
-    """Spills, advice and notes, with at most so many of each."""
+def _is_in_opening(report: ReportData, advice: AdviceReport) -> bool:
+    changes = report.overview.changes if report.overview else []
+    ending = f"{advice.text[1:]}."
+    return advice.is_for_whole_model or any(each.text.endswith(ending) for each in changes)
+
+
+def remarks(report: ReportData, most: int, said: Container[str] = ()) -> Iterator[tuple[str, str]]:
+    """Spills, advice and notes, with at most so many of each.
+
+    Advice is left out if the opening gives it, or if the view has `said` it elsewhere.
+    """
     spills = [
         f"'{spill.buffer}' ({format_size(spill.nbytes)}) went to global memory: L3 had "
         f"{format_size(spill.l3_free_bytes)} free. {spill.location or ''}"
@@ -139,10 +152,13 @@ def remarks(report: ReportData, most: int) -> Iterator[tuple[str, str]]:
     ]
     savings: dict[tuple[str, str, bool], float] = defaultdict(float)
     for launch in report.launches:
-        for each in (each for each in launch.advice if not each.is_for_whole_model):
-            savings[launch.operator or launch.name, each.text, each.measured] += each.saves_us
+        for each in launch.advice:
+            if each.text not in said and not _is_in_opening(report, each):
+                savings[launch.operator or launch.name, each.text, each.measured] += each.saves_us
+    # The opening's savings are those of one step.
+    of = " over the whole run" * bool(report.pytorch and report.pytorch.steps and not report.module)
     advice = [
-        f"{name}: {advice_text(text, us, measured)}"
+        f"{name}: {advice_text(text, us, measured, of)}"
         for (name, text, measured), us in sorted(savings.items(), key=lambda item: -item[1])
     ]
     notes = list(report.notes)

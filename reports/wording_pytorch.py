@@ -66,7 +66,7 @@ def memory_totals(pytorch: TorchReport) -> Iterator[tuple[str, str]]:
         (
             f"{format_size(memory.allocated_peak_bytes)} allocated and "
             f"{format_size(memory.reserved_peak_bytes)} reserved at most, and "
-            f"{format_size(memory.context_bytes)} assumed for the context, of "
+            f"{format_size(memory.context_bytes)} assumed for the driver's context, of "
             f"{format_size(memory.capacity_bytes)}{' on each card' * (pytorch.cards > 1)}"
         ),
     )
@@ -128,7 +128,10 @@ def role(name: str) -> str:
     return name.replace("optimizer", "optimiser").replace("_", " ")
 
 
-def peak_title(memory: TorchMemoryReport) -> str:
+def peak_title(memory: TorchMemoryReport, has_steps: bool = True) -> str:
+    """All that is neither a backward pass nor the optimiser is recorded as a forward pass."""
+    if memory.peak_phase in (None, "forward") and not has_steps:
+        return "At the peak"
     return f"At the peak, in {_PEAKS.get(memory.peak_phase or 'forward', memory.peak_phase)}"
 
 

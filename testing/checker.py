@@ -11,6 +11,7 @@ import numpy as np
 from xpusim.configs import DeviceSpec, builtin_names, load_spec
 from xpusim.configs.errors import suggest
 from xpusim.configs.files import RESERVED
+from xpusim.configs.installing import install_command
 from xpusim.devices import InvalidArgument, PreconditionNotMet, Unavailable
 from xpusim.devices.device import Precision
 from xpusim.kernels.registry import REGISTRY, KernelKey
@@ -94,7 +95,9 @@ def check_kernel(
 
         from xpusim.testing.generation import FOUR_DIFFERENT, CaseSpace
     except ModuleNotFoundError:
-        raise Unavailable("check_kernel needs hypothesis: pip install hypothesis") from None
+        raise Unavailable(
+            f"check_kernel needs hypothesis: {install_command('hypothesis')}"
+        ) from None
     name, allowed = operator_name(operator), list(allow)
     ranges, derived = ranges or {}, derived or {}
     table = REGISTRY.kernels(name)

@@ -4,11 +4,12 @@ import re
 from importlib.metadata import PackageNotFoundError, version
 
 from xpusim.configs import DeviceSpec
+from xpusim.configs.installing import install_command
 from xpusim.memory.errors import InvalidArgument, Unavailable, Unimplemented
 
 # The hooks for a backend in Python are private, so each release has to be tried.
 RELEASES = ("2.13", "2.14")
-_INSTALL = "pip install torch==2.13.0"
+_INSTALL = install_command("torch==2.13.0")
 
 
 def require_torch() -> None:

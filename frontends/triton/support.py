@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from xpusim.configs.installing import install_command
 from xpusim.memory.errors import Unimplemented
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 # Its launcher, its stages and its IR are private, so each release has to be tried.
 RELEASES = ("3.6", "3.7", "3.8", "3.9")
-INSTALL = "pip install triton==3.9.0"
+INSTALL = install_command("triton==3.9.0")
 
 
 def with_triton(patches: "Patches", card: "Card") -> None:

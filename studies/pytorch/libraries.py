@@ -9,12 +9,13 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
+from xpusim.configs.installing import install_command
 from xpusim.memory.errors import Unavailable
 
 _TORCHVISION = "torchvision"
 _INSTALL = {
-    "timm": "pip install --no-deps timm && pip install pyyaml pillow",
-    "transformers": "pip install transformers",
+    "timm": f"{install_command('--no-deps', 'timm')} && {install_command('pyyaml', 'pillow')}",
+    "transformers": install_command("transformers"),
 }
 
 

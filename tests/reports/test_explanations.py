@@ -73,7 +73,7 @@ def test_a_gpus_range_comes_from_the_residuals_of_its_basis(device, overrides, b
         assert (low, high) == pytest.approx(scored.interval, rel=0.01)
     else:
         assert low < accuracy.extrapolated["gemm"][0] < accuracy.extrapolated["gemm"][1] < high
-    assert f"(90%; {basis}" in str(report)
+    assert f"(90% likely; {basis}" in str(report)
 
 
 def test_unmeasured_work_on_a_measured_device_is_marked():

@@ -66,7 +66,7 @@ def test_measured_work_is_validated(operator, shapes):
 def test_another_kind_type_or_size_is_not(operator, options):
     report = job(operator, **options)
     assert bases(report) == {"extrapolated"}
-    assert "this work extrapolated" in str(report)
+    assert "measured only on other work" in " ".join(str(report).split())
 
 
 @pytest.mark.parametrize("name", ["mine", "add", "matmul"])

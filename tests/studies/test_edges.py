@@ -37,7 +37,7 @@ def test_a_matrix_vector_product_is_bound_by_its_matrix():
 def test_float64_runs_on_two_lanes_of_a_turing_sm():
     report = matmul("t4", (4096, 4096), (4096, 4096), "float64")
     assert report.latency_us > 4096**3 / (40 * 2 * 1590)
-    assert "this work extrapolated" in str(report)
+    assert "measured only on other work" in " ".join(str(report).split())
 
 
 def test_int8_is_advised_to_store_along_k():

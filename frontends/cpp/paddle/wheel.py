@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from xpusim.configs.installing import install_command
 from xpusim.memory.errors import NotFound, Unimplemented
 
 _SERIES, _TESTED = "3.3", "3.3.1"
-_INSTALL = f"`pip install paddlepaddle=={_TESTED}`"
+_INSTALL = f"`{install_command(f'paddlepaddle=={_TESTED}')}`"
 # A build for another device has a version of that device's toolkit in one of these.
 _OTHER_BUILDS = {"cuda_version": "CUDA", "hip_version": "ROCm", "xpu_xre_version": "XPU"}
 
