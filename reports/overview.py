@@ -37,9 +37,16 @@ def overview_of(report: ReportData) -> OverviewReport:
 
 
 def describe_overview(
-    report: ReportData, scope: Scope, pricer: Pricer, if_none: Callable[[Diagnosis], str]
+    report: ReportData,
+    scope: Scope,
+    pricer: Pricer,
+    if_none: Callable[[Diagnosis], str],
+    is_clean: bool = False,
 ) -> OverviewReport:
-    """`if_none` gives the sentence that stands in place of changes, where none is worth making."""
+    """`if_none` gives the sentence that stands in place of changes, where none is worth making.
+
+    A run `is_clean` if its reader asks whether it has bugs, and the checks found none.
+    """
     sentences = list(_faults(report))
     if not (scope.rows and scope.latency_us):
         return OverviewReport(sentences=sentences or [_nothing_ran(report)])
@@ -47,7 +54,8 @@ def describe_overview(
     found = Diagnosis(scope, groups, waits := waits_of(groups, scope.latency_us))
     if sentences:  # the mended program's launches may be other ones
         return OverviewReport(sentences=[*sentences, _division(report, found)], waits_us=waits)
-    sentences = [_division(report, found), *costliest(report, found)]
+    sentences = ["The checks found no bugs."] * is_clean
+    sentences += [_division(report, found), *costliest(report, found)]
     changes = words.best([*pricer(found), *_bounded(found)])
     del changes[words.MOST_SENTENCES - len(sentences) :]
     if not changes:

@@ -22,6 +22,8 @@ from xpusim.reports.wording import unprefixed
 
 # A line that uses less of the bytes that it moves is wasteful enough to be told so.
 _POORLY_USED = 0.6
+# Beside the reader's own kernel, an operator with less of the time is not worth a sentence.
+_MINOR = 0.1
 # Causes that give only a share of the time. Of a lone launch, the first sentence has given that.
 _ONLY_A_SHARE = ("has so little to do", "spends ")
 
@@ -46,15 +48,18 @@ def costliest(report: ReportData, found: Diagnosis) -> Iterator[str]:
         return
     count, cause = launch_count(own), _cause(report, own)
     time = words.time_and_share(min(latency, busy_us(own)), latency)
+    # A kernel's author asks about it, though the code that tests it may take far longer.
+    line = _costliest_line(found.groups, latency, "l3" in report.memory)
+    if line:
+        yield f"The costliest line of your own kernels is {line}."
+        if busy_us(own) < _MINOR * latency:
+            return
     if count > 1:
         yield f"The costliest operator is {name}, at {time} in {count:,} launches: it {cause}."
     elif len(found.scope.rows) > 1:
         yield f"The slowest launch is {name}, at {time}: it {cause}."
     elif not cause.startswith(_ONLY_A_SHARE):
         yield f"Its one launch, {name}, {cause}."
-    # A kernel's author asks about it, though the code that tests it may take far longer.
-    if line := _costliest_line(found.groups, latency, "l3" in report.memory):
-        yield f"The costliest line of your own kernels is {line}."
 
 
 def _costliest_line(own: Sequence[Alike], latency_us: float, has_dma: bool) -> str | None:

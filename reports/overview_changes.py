@@ -57,7 +57,11 @@ def overview_of_trace(
         return _changes(Trials(report, trace, WhatIf(trace, timeline, step), found, by_task), facts)
 
     scope = Scope(list(zip(rows, read, strict=True)), latency, title)
-    return describe_overview(report, scope, changes, nothing_helps)
+    # Only those who wrote the kernels, or the calls of primitives, ask first about bugs.
+    is_own = not (step or report.model or all(each.task.built_in for each, _ in counted))
+    is_own = is_own and (not report.pytorch or any(each.kernel for each in rows))
+    is_clean = is_own and trace.checked and not report.findings
+    return describe_overview(report, scope, changes, nothing_helps, is_clean)
 
 
 def _reported_step(report: ReportData, timeline: Timeline) -> tuple[Step | None, str | None]:

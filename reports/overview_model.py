@@ -3,19 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from math import inf, prod
+from math import prod
 
 from xpusim.memory.dtypes import bfloat16, float16, float32, int8
 from xpusim.reports.layers import GraphFacts
 from xpusim.reports.overview_trials import Trials
 from xpusim.reports.schema_overview import ChangeReport
+from xpusim.sim.costs import estimate_cost
+from xpusim.sim.machine import describe
 from xpusim.sim.placing import place
 from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.timeline import schedule
 from xpusim.sim.trace import ModelStart
 from xpusim.sim.variants import Variant, batched, narrowed, quantised
 from xpusim.sim.weights import weight_buffers, weight_flags
-from xpusim.sim.work import Convolution, Gemm
+from xpusim.sim.work import Convolution, Gemm, OperandTraffic, Streaming
 
 _BATCH_FACTORS = (8, 4, 2)
 # The share of the time that a batch pays only once, above which a larger one is tried.
@@ -147,9 +149,13 @@ def _casting_seconds(trials: Trials) -> float:
     """A model keeps its float32 inputs and outputs, so each gains a launch that converts it."""
     report = trials.report
     ends = [*(report.model.inputs.values() if report.model else ()), *report.outputs.values()]
-    fixed = min(each.cost.fixed_seconds for each in trials.what_if.distinct)
-    per_element = (float32.itemsize + float16.itemsize) / (report.memory["gm"].bytes_per_s or inf)
-    return sum(fixed + prod(each.shape) * per_element for each in ends if each.dtype == "float32")
+    machine, seconds = describe(trials.trace.spec), 0.0
+    for count in (prod(each.shape) for each in ends if each.dtype == "float32"):
+        wide = OperandTraffic("x", "gm", count * float32.itemsize, written=False)
+        narrow = OperandTraffic("y", "gm", count * float16.itemsize, written=True)
+        if count:
+            seconds += estimate_cost(machine, Streaming(count, float32), (wide, narrow)).seconds
+    return seconds
 
 
 def _product_bits(trials: Trials) -> int | None:
