@@ -10,6 +10,7 @@ from xpusim.memory.errors import InvalidArgument, Unavailable, Unimplemented
 # The hooks for a backend in Python are private, so each release has to be tried.
 RELEASES = ("2.13", "2.14")
 _INSTALL = install_command("torch==2.13.0")
+INSTALL_TRITON = install_command("triton==3.9.0")
 
 
 def require_torch() -> None:

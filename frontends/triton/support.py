@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from xpusim.configs.installing import install_command
+from xpusim.frontends.pytorch.support import INSTALL_TRITON
 from xpusim.memory.errors import Unimplemented
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 # Its launcher, its stages and its IR are private, so each release has to be tried.
 RELEASES = ("3.6", "3.7", "3.8", "3.9")
-INSTALL = install_command("triton==3.9.0")
 
 
 def with_triton(patches: "Patches", card: "Card") -> None:
@@ -44,7 +43,7 @@ def _join(patches: "Patches", card: "Card", triton: Any) -> None:
     def refuse(*_: Any, **options: Any) -> NoReturn:
         raise Unimplemented(
             f"Triton {version} is not supported; xpusim works with {RELEASES[0]} to "
-            f"{RELEASES[-1]}. Run `{INSTALL}`."
+            f"{RELEASES[-1]}. Run `{INSTALL_TRITON}`."
         )
 
     # PyTorch imports Triton by itself, so only its use is refused.

@@ -11,8 +11,8 @@ from torch.multiprocessing.spawn import ProcessRaisedException
 
 from xpusim.frontends.pytorch.api.patches import Patches
 from xpusim.frontends.pytorch.card import Card
+from xpusim.frontends.pytorch.support import INSTALL_TRITON
 from xpusim.frontends.pytorch.tensors import BACKEND
-from xpusim.frontends.triton.support import INSTALL
 from xpusim.memory.errors import Unimplemented
 
 _EAGER = (
@@ -61,7 +61,7 @@ def as_refusal(error: BaseException) -> Unimplemented | None:
     if isinstance(error, Unimplemented):
         return error
     if isinstance(error, ModuleNotFoundError) and error.name == "triton":
-        return Unimplemented(f"Triton is not installed here; run `{INSTALL}`.")
+        return Unimplemented(f"Triton is not installed here; run `{INSTALL_TRITON}`.")
     if isinstance(error, ImportError | OSError) and (library := _CUDA_LIBRARY.search(str(error))):
         name = getattr(error, "name", None) or "a library"
         return Unimplemented(_NO_EXTENSIONS.format(f"{name}, which needs {library[0]}"))
