@@ -11,7 +11,7 @@ class XpusimError(Exception):
 
 
 class SpecError(XpusimError, ValueError):
-    """A device spec that cannot be found, read or believed."""
+    """A spec is missing, cannot be read, or has a value that is not valid."""
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -35,7 +35,7 @@ _NAMED: dict[str, Callable[[str], object]] = {
 def load_spec(
     device: str | Path | DeviceSpec, overrides: Mapping[str, object] | None = None
 ) -> DeviceSpec:
-    """A spec from a built-in name, a TOML file or another spec, with dotted-key overrides."""
+    """Load a built-in name, a TOML file or a spec, with overrides like `{"l3.size": "4MiB"}`."""
     if isinstance(device, str) and not overrides and (file := locate(device)).parent == BUILTIN:
         return _builtin(file)
     return _load(device, overrides)

@@ -127,9 +127,10 @@ class SystemSpec(Section):
         return link.bandwidth or self.card.link.bandwidth
 
     def group(self, size: int | None = None, stride: int = 1, first: int = 0) -> Group:
-        """`size` cards that lie `stride` apart, by default all, while the groups like it also run.
+        """A group of `size` cards (by default all) whose ranks are `stride` apart. The other
+        cards are taken to form similar groups, which communicate at the same time.
 
-        Those groups are the other cards' own, and take their share of a network's adapters.
+        Those groups take their share of a network's adapters.
         """
         if stride < 1 or first < 0 or (size is not None and size < 1):
             raise SpecError("A group's size and stride are at least 1, and its first rank is 0.")
@@ -143,7 +144,7 @@ class SystemSpec(Section):
         return self._remembered(range(first, first + size * stride, stride), among_others=True)
 
     def group_of(self, ranks: Iterable[int]) -> Group:
-        """These very cards, with the links to themselves."""
+        """A group of exactly these ranks, which shares its links with no other group."""
         listed = tuple(ranks)
         if not listed or len(set(listed)) < len(listed):
             raise SpecError(f"A group names each of its cards once, and not as {list(listed)}.")

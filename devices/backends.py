@@ -22,7 +22,9 @@ MAX_SIMULATED_CARDS = 256
 
 
 class CPUContext(Context):
-    """A CPU, whose launches block the host. `onednn_layout` is oneDNN's current Paddle layout."""
+    """A CPU, whose launches block the host. `onednn_layout` is the layout, such as NCHW, that
+    Paddle currently gives to oneDNN's tensors.
+    """
 
     kind = "cpu"
 

@@ -122,11 +122,11 @@ class Context:
     def malloc(
         self, count: SupportsIndex, dtype: DTypeLike, name: str | None = None
     ) -> Buffer | None:
-        """Global memory that lives until `free`. None if it cannot fit; see `last_error`."""
+        """Allocate global memory until `free`. Without room, give None and set `last_error`."""
         return self.memory.malloc(as_shape([count])[0], as_dtype(dtype), name)
 
     def free(self, memory: Buffer | Tensor | None) -> None:
-        """Release memory from `malloc`, or a tensor's before its last reference goes."""
+        """Release memory that came from `malloc`, or release a tensor's memory early."""
         if memory is not None:
             self.memory.free(as_region(memory).buffer)
 
@@ -181,7 +181,7 @@ class Context:
         seed: int = 0,
         name: str | None = None,
     ) -> Tensor:
-        """An uploaded tensor of seeded values, which an estimate never has to generate."""
+        """A tensor of random values on the device. An estimate does not generate the values."""
         tensor = self.empty(shape, dtype, layout, name=name)
         copies.upload(self.device, tensor, lambda out: fill_random(out, seed))
         return tensor
@@ -266,7 +266,7 @@ class Context:
 
     @contextmanager
     def on(self, stream: Stream) -> Iterator[Stream]:
-        """Queue the launches inside on a stream."""
+        """Queue the launches of a `with` block on this stream."""
         self.device.streams.require_own(stream)
         if stream.device not in (None, self.device.number) and not self.device.is_cpu:
             raise InvalidArgument(f"{stream!r} is another card's; launch on that card's context.")
@@ -307,7 +307,7 @@ class Context:
                 self.checks.report(Kind.WRONG_RESULT, f"'{allocation.name}' {problem}.", allocation)
 
     def int32(self, value: SupportsIndex) -> int:
-        """C++'s `static_cast<int>`: the value wrapped, and a finding if that changed it."""
+        """Wrap a value to 32 bits as `static_cast<int>` does, with a finding if it changes."""
         wide = int(value)
         narrow = (wide + 2**31) % 2**32 - 2**31
         if narrow != wide:
@@ -334,7 +334,7 @@ class Context:
 
     @contextmanager
     def preparing(self) -> Iterator[None]:
-        """Launches inside are one-off preparation, reported beside the latency."""
+        """Count the launches in a `with` block as one-off preparation, outside the latency."""
         outer, self._phase = self._phase, "prepare"
         try:
             yield
@@ -343,7 +343,7 @@ class Context:
 
     @contextmanager
     def measure(self) -> Iterator[Measurement]:
-        """A region of the program, for `reports.summarize`. It is timed from an idle device."""
+        """Mark a `with` block for `reports.summarize` to time, as if the device began idle."""
         measurement = Measurement(self.device)
         try:
             yield measurement
@@ -351,7 +351,7 @@ class Context:
             measurement.stop()
 
     def reset_trace(self) -> None:
-        """Start the device's costs afresh. Memory, order between streams and findings stay."""
+        """Forget the costs recorded so far, but keep memory, findings and the streams' order."""
         self.device.system.reset_trace()
 
     def __enter__(self) -> Self:

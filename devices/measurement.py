@@ -7,7 +7,7 @@ from xpusim.sim.trace import Trace
 
 
 class Measurement:
-    """What a device did from this object's making until `stop`, or until now."""
+    """What a device did inside a `with ctx.measure()` block. `reports.summarize` costs it."""
 
     def __init__(self, device: Device) -> None:
         self.device = device

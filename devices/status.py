@@ -77,7 +77,7 @@ class CutlassStatus(Code):
 
 
 class Status(int):
-    """What a primitive returns: its vendor's code, and the reason that the vendor never gives."""
+    """What a library call returns: the vendor's error code, with a `reason` that explains it."""
 
     code: IntEnum
     call: str
@@ -160,7 +160,7 @@ def _as_error(status: SupportsIndex, call: str | None) -> External:
 
 
 def enforce_not_null(pointer: T | None, detail: str = "") -> T:
-    """The pointer, or External for a null: Paddle's `PADDLE_ENFORCE_XDNN_NOT_NULL`."""
+    """Return the pointer, or raise External if it is null, like `PADDLE_ENFORCE_XDNN_NOT_NULL`."""
     if pointer is None:
         enforce_success(Status(XDNNError.NO_ENOUGH_WORKSPACE, "XPU memory is not enough", detail))
     assert pointer is not None

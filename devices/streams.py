@@ -11,7 +11,7 @@ from xpusim.sim.trace import HOST_STREAM, HostWait, Wait
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Event:
-    """A point in a stream: everything submitted to it, or awaited by it, so far."""
+    """A point in a stream. It completes once the stream's earlier launches and waits have."""
 
     owner: "Streams"
     after: tuple[int, ...]

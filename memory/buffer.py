@@ -81,7 +81,7 @@ class StorageRef:
 # These never change, but a frozen dataclass is several times slower to make.
 @dataclass(unsafe_hash=True, slots=True, repr=False)
 class Buffer:
-    """A typed pointer. As in C, arithmetic on it is unchecked; the launch that uses it is."""
+    """A typed pointer. Arithmetic on it is unchecked, as in C, but a launch checks its bounds."""
 
     ref: StorageRef
     dtype: DType
@@ -122,7 +122,7 @@ class Buffer:
         strides: ShapeLike | None = None,
         layout: Layout | None = None,
     ) -> "Region":
-        """The elements of this shape from here on, row-major unless strides (in elements) say."""
+        """A `Region` of this shape at this pointer. Strides count elements; default row-major."""
         dims = as_shape(shape)
         steps = None if strides is None else _integers(strides)
         if steps is not None and len(steps) != len(dims):
@@ -140,7 +140,7 @@ class Buffer:
 
 @dataclass(unsafe_hash=True, slots=True)
 class Region:
-    """The elements that a launch reads or writes. `layout` is the order it takes them to be in."""
+    """The elements that a launch reads or writes, and the `layout` that it expects of them."""
 
     buffer: Buffer
     shape: Shape

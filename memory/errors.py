@@ -7,7 +7,7 @@ from xpusim.configs.errors import XpusimError
 
 
 class EnforceNotMet(XpusimError):
-    """Paddle's legacy category, and the base of the others. `code` is the category's number."""
+    """The base of the exceptions named after Paddle's errors. `code` is Paddle's number for one."""
 
     code: ClassVar[int] = 0
 
@@ -61,7 +61,7 @@ class Fatal(EnforceNotMet, SystemError):
 
 
 class External(EnforceNotMet, OSError):
-    """`status` is the vendor's code."""
+    """A vendor's library or runtime reported a failure. `status` is the vendor's error code."""
 
     code = 12
     status: int | None = None

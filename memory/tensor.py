@@ -81,7 +81,7 @@ class Tensor:
         return Strided.of(self.shape, self.strides)
 
     def region(self) -> Region:
-        """All of its elements as they are stored, for a launch."""
+        """The `Region` of all its elements, for a launch to declare that it reads or writes."""
         if isinstance(self.format, MemoryDesc):
             return Region(self.buffer, self.format.stored_shape, None, self.format.stored_layout)
         if self.dtype.per_byte > 1:
@@ -140,14 +140,14 @@ class Tensor:
         return Tensor(view.shape, self.dtype, storage, strides=view.tensor_strides)
 
     def with_layout(self, layout: LayoutLike | None) -> "Tensor":
-        """The same memory under another label; no element moves."""
+        """A tensor on the same memory that is labelled with another layout. No element moves."""
         form = resolve_layout(layout, self.shape)
         if isinstance(form, MemoryDesc) and not self.is_contiguous:
             raise InvalidArgument(f"A oneDNN format cannot describe {self!r}. {COPY_HINT}")
         return replace(self, format=form)
 
     def with_lod(self, lod: Sequence[Sequence[int]]) -> "Tensor":
-        """The same memory as a LoD tensor."""
+        """A tensor on the same memory, with Paddle's offsets of sequences (level of detail)."""
         levels = tuple(as_shape(level) for level in lod)
         end = self.shape[0] if self.shape else 0
         for level in reversed(levels):

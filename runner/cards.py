@@ -20,7 +20,7 @@ from xpusim.sim.trace import Trace
 
 
 class VirtualCard:
-    """Inside its `with` block, PyTorch's "cuda" is this GPU or Kunlun card. It can be used again.
+    """A GPU or Kunlun card that is PyTorch's "cuda" inside each `with` block that enters it.
 
     With `values=False` it estimates from shapes. `checks` says whether error findings raise at
     once, are collected for the report, or are not looked for, and `allow` names kinds to ignore.

@@ -67,7 +67,9 @@ NOTHING_TO_COMPUTE = "There is nothing to compute"
 
 @dataclass(frozen=True)
 class Result:
-    """A run's report, outputs and trace. `error` is what ended it, if a finding explains that."""
+    """A run's report, outputs and trace. If an exception ended the run and a finding explains
+    it, `error` is that exception.
+    """
 
     report: Report
     outputs: dict[str, Array] = field(default_factory=dict)
@@ -90,7 +92,7 @@ def estimate(
 def record(
     target: TargetLike, device: DeviceLike | None = None, **options: Unpack[Options]
 ) -> Trace:
-    """The trace behind `estimate`, which `reports.summarize` can cost on other devices."""
+    """Record a target's launches without values. `reports.summarize` costs them on any device."""
     return cast(Trace, _unless_out_of_memory(start(target, device, options, values=False)).trace)
 
 
@@ -170,7 +172,7 @@ class Model:
         self._job: ModelJob | None = None
 
     def run(self, inputs: Mapping[str, Input]) -> Result:
-        """Values and cost for these inputs."""
+        """Run the model on these inputs, and return its outputs and its report."""
         options = self._options | Options(inputs=inputs)
         with _user_code(options):
             if not (self._job and self._job.rebind(options)):

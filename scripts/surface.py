@@ -79,15 +79,25 @@ MEMBERS = {
 }
 INTRODUCTION = """# API reference
 
-This page, the command line, the operators that `xpusim kernels` lists, and the keys of reports,
-specs, sweep files and sweep results are xpusim's public surface: later releases keep them working.
-Any other module, name or attribute is internal, and so is any coefficient of a spec that
-[Devices](devices.md#coefficients) does not list. `ctx.checks` promises `findings`, `errors`,
-`clear()`, `collecting()` and `finish()`. `ctx.device` promises `values`, and may be passed to a
-context's constructor.
+This page lists every public name in Python. To run or estimate something, start with
+[`xpusim.runner`](#xpusimrunner). To write a kernel, start with [`xpusim.devices`](#xpusimdevices),
+whose `create` gives a *context*: your program's handle on one device, called `ctx` below. The
+[glossary](glossary.md) defines the other terms.
 
-Each key of [the JSON report](command-line.md#the-json-report) is an attribute of a `Report`.
-`runner.run`, `estimate` and `Model` take these options:
+Later releases keep these names working. The same holds for the command line, the operators that
+`xpusim kernels` lists, and the keys of reports, specs, sweep files and sweep results. Any other
+module, name or attribute is internal, and so is any coefficient of a spec that
+[Devices](devices.md#coefficients) does not list.
+
+Three objects have public members that the tables below do not show:
+
+- A `Report` has an attribute for each key of [the JSON report](command-line.md#the-json-report).
+- `ctx.checks` has `findings`, `errors`, `clear()`, `collecting()` and `finish()`.
+- `ctx.device` has `values`, which says whether the device computes values. You may also pass it
+  to a context's constructor, to make a second context on the same device.
+
+`runner.run`, `runner.estimate` and `runner.Model` take these keyword options, most of which match
+an option of the [command line](command-line.md):
 
 | Option | On the command line |
 |---|---|
@@ -101,9 +111,9 @@ Each key of [the JSON report](command-line.md#the-json-report) is an attribute o
 | `expected`: arrays by name | `--expect` |
 | `cpu_fallback=False`, `checks=False` | `--no-fallback`, `--no-checks` |
 | `train`, `autocast`, for a [PyTorch module](pytorch-modules.md) | The option of that name |
-| `what_if=False` | Leaves out a model's passes' savings and its L3 curve |
+| `what_if=False` | None. It skips working out what each graph pass saves, and other sizes of L3. |
 | `what_if=True`, for a PyTorch module | `--largest-batch` |
-| `progress` | A function that is called with a model's nodes done and their total |
+| `progress` | None. It is a function, called with the number of nodes done and their total. |
 """
 
 
@@ -153,7 +163,7 @@ def class_rows(name: str, cls: type) -> Iterator[tuple[str, str]]:
         values = (f"`{m.name}`" + (f" {m.value}" if isinstance(m.value, int) else "") for m in cls)
         yield name, ", ".join(values)
     elif issubclass(cls, BaseException):
-        yield name, summary(cls) or f"An exception; also Python's `{cls.__bases__[-1].__name__}`."
+        yield name, summary(cls) or f"An exception that subclasses `{cls.__bases__[-1].__name__}`."
     elif name in MEMBERS or issubclass(cls, BaseModel):
         members = MEMBERS.get(name, "").split()
         made = call_form(name, cls) if members[:1] == ["()"] else name

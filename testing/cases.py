@@ -291,7 +291,7 @@ def check_case(
     values: Mapping[str, ArrayLike] | None = None,
     inplace: Mapping[str, str] | None = None,
 ) -> None:
-    """Check one case, as `check_kernel` prints it. Raises KernelMismatch if it fails.
+    """Check one case, such as one that `check_kernel` printed. A failure raises KernelMismatch.
 
     `values` has those of inputs that are not random. With `inplace`, it runs in place only.
     """

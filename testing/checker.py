@@ -40,7 +40,7 @@ _FURTHER_EXAMPLES = 50
 
 @dataclass(frozen=True)
 class CheckSummary:
-    """What a passing check covered. `gave_up` counts clean errors for want of memory.
+    """What a passing check covered. `gave_up` counts runs that ran out of memory and said so.
 
     `compared` counts the different cases that had values to compare, and `in_place` the runs with
     shared memory. `uncompared` names the outputs whose values were never compared.

@@ -15,7 +15,7 @@ from xpusim.memory.errors import InvalidArgument
 
 
 class Communicator:
-    """The card `ctx`, as number `rank` of the `size` cards that it communicates with.
+    """One card's handle on a group of `size` cards. It has the card's `ctx` and its `rank`.
 
     Each call is queued on the context's current stream, and returns once every rank has made its
     own. Operands are tensors, buffers or regions, and with no `out` a call works in place.

@@ -59,7 +59,7 @@ def layer_norm(
     epsilon: float = 1e-5,
     begin_norm_axis: int = -1,
 ) -> Tensor:
-    """(x - mean) / sqrt(variance + epsilon) * scale + bias, over the axes from one on."""
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, from `begin_norm_axis` on."""
     row = x.shape[checked_axis("begin_norm_axis", begin_norm_axis, x) :]
     return _normalise(ctx, "layer_norm", x, row, scale, bias, epsilon, centre=True)
 

@@ -14,7 +14,7 @@ _ACTIVATIONS |= {str(code.value): code for code in xdnn.Activation}
 
 
 def quantize_filter(ctx: XPUContext, filter: Tensor) -> tuple[Tensor, Tensor]:
-    """A float32 filter as int16, and its max buffer, as the fuse pass makes them once."""
+    """Quantise a float32 filter ahead of time. Gives the int16 filter and its max buffer."""
     enforce_like("filter", filter, float32)
     with ctx.preparing():
         filter_max = _max_buffer(ctx, filter, "filter_max")
