@@ -22,7 +22,7 @@ STACK = "pytorch-2023"
 KERNELS = ("attention", "attention_backward"), ("matmul",)
 # The `main_loop_excess` of each of those, and then its `warpgroup_excess`. Attention starts from
 # today's fitted value, and the older instructions from reaching two thirds of Hopper's rate.
-PRIORS = np.array([0.284, 0.0, 0.5, 0.0])
+PRIORS = np.array([0.289, 0.0, 0.5, 0.0])
 # A figure that is 1 from its prior costs as much as a row that is this far off.
 PULL = 0.1
 # Errors above this count by their size, not their square.

@@ -15,7 +15,7 @@ from xpusim.memory.errors import InvalidArgument
 
 
 class Communicator:
-    """One card's handle on a group of `size` cards. It has the card's `ctx` and its `rank`.
+    """The handle by which the card `ctx` calls collectives, in a group of `size` cards.
 
     Each call is queued on the context's current stream, and returns once every rank has made its
     own. Operands are tensors, buffers or regions, and with no `out` a call works in place.
