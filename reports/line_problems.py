@@ -14,6 +14,8 @@ from xpusim.sim.pricing import PlacedTask
 from xpusim.sim.programs import OffChip, OnChip, ProgramCosts, Programs, StepCost
 
 _MOST_PRICED = 8
+# Wasteful accesses that take less of their line's time are only its ragged edges.
+_LEAST_PART = 0.2
 
 
 def line_problems(
@@ -21,12 +23,24 @@ def line_problems(
 ) -> dict[tuple[str, int], list[ProblemReport]]:
     machine = priced.machine
     wasteful: dict[tuple[str, int, Waste], list[StepCost]] = defaultdict(list)
+    spent: dict[tuple[str, int, bool], float] = defaultdict(float)
     for each in costs.steps:
+        if isinstance(each.step.action, OnChip | OffChip):
+            spent[*each.step[:2], isinstance(each.step.action, OnChip)] += each.seconds
         if waste := waste_of(machine, each.step.action):
             wasteful[each.step.file, each.step.line, waste].append(each)
-    ranked = sorted(wasteful.items(), key=lambda item: -sum(each.seconds for each in item[1]))
+    seconds = {key: sum(each.seconds for each in steps) for key, steps in wasteful.items()}
+    ranked = sorted(
+        (
+            key
+            for key in wasteful
+            if seconds[key] >= _LEAST_PART * spent[*key[:2], key[2] == "bank conflict"]
+        ),
+        key=lambda key: -seconds[key],
+    )
     problems = defaultdict(list)
-    for rank, ((file, line, waste), steps) in enumerate(ranked):
+    for rank, (file, line, waste) in enumerate(ranked):
+        steps = wasteful[file, line, waste]
         examples = [each for each in work.examples if (each.file, each.line) == (file, line)]
         why, remedy = _explained(priced, waste, steps, examples)
         saved = microseconds(_saving(priced, work, steps)) if rank < _MOST_PRICED else None
@@ -53,15 +67,18 @@ def _explained(
         ways = sum(n * a.wavefronts for n, a in uses) / sum(n * a.ideal for n, a in uses)
         return _conflict(ways, _worst([each for each in examples if each.on_chip]))
     moves = [(s.times, a) for s in steps if isinstance(a := s.step.action, OffChip)]
-    arrays = list(dict.fromkeys(move.operand for _, move in moves))
-    kinds = {move.kind.value for _, move in moves}
+    kinds, operands = {move.kind.value for _, move in moves}, [move.operand for _, move in moves]
+    examples = [each for each in examples if not each.on_chip and each.kind in kinds]
+    # Arguments that share a buffer go by the first one's name, except in their examples.
+    examples = [each for each in examples if each.array in operands] or examples
+    arrays = dict.fromkeys([each.array for each in examples] or operands)
     verb = {"load": "load of", "store": "store to", "atomic": "atomic on", "copy in": "copy from"}
     what = verb.get(min(kinds), "copy to") if len(kinds) == 1 else "access to"
-    subject = f"The {what} {' and '.join(arrays)}"
+    subject = f"The {what} {' and '.join(map(repr, arrays))}"
     nbytes, requests, sectors, _, runs = (
         sum(n * move.coalescing[at] for n, move in moves) for at in range(5)
     )
-    worst = _worst([e for e in examples if not e.on_chip and e.array in arrays and e.kind in kinds])
+    worst = _worst(examples)
     if waste == "small DMA":
         return _small_transfers(subject, nbytes / runs, full_transfer_bytes(priced.machine), worst)
     line = priced.spec.gm.line
@@ -80,15 +97,15 @@ def _explained(
             f"{why}, as lanes that update one element take turns.",
             "Combine the values within the program first, and update each element once",
         )
-    remedy = "Give neighbouring threads neighbouring addresses"
-    if _stride(worst):
-        remedy += ": run the tile's last axis along a row, and transpose on chip if need be"
+    remedy = "Change the index or the data's layout, so that threads touch neighbouring elements"
+    if worst and _stride(worst) and worst.tiling and worst.tiling.shape[0] > 1:
+        remedy = "Let neighbouring threads run along a row, and do any transpose in shared memory"
     return f"{why}{_apart(worst, 'threads')}.", remedy
 
 
 def _conflict(ways: float, worst: AccessExample | None) -> tuple[str, str]:
-    array = f" in {worst.array}" if worst else ""
-    why = f"There is a {ways:.3g}-way bank conflict{array}: threads of a warp"
+    array = f" in '{worst.array}'" if worst else ""
+    why = f"There are {ways:.3g}-way bank conflicts{array}: threads of a warp"
     if worst and worst.kind == "atomic" and _repeats(worst):
         return (
             f"{why} update the same element, and take turns.",
@@ -117,7 +134,10 @@ def _small_transfers(
         return why, "Load each element once, a whole tile at a time, and reuse it on chip"
     if worst and worst.cost > worst.least:
         return why, f"Give each core one contiguous piece of {format_size(full)} or more"
-    return why, f"Use a larger tile, so that each core moves {format_size(full)} or more in a row"
+    return (
+        why,
+        f"Use a larger, wider tile, so that each core moves {format_size(full)} or more in a row",
+    )
 
 
 def _worst(examples: Sequence[AccessExample]) -> AccessExample | None:

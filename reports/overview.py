@@ -57,9 +57,16 @@ def describe_overview(
 
 def advice_wording(text: str, launches: Iterable[LaunchReport]) -> str:
     """A launch's advice, which is an order, with the launches that it is for."""
-    names = list(dict.fromkeys(each.operator or each.name for each in launches))
-    named = words.listed(names if len(names) <= 2 else [names[0], f"{len(names) - 1} others"])
+    names = list(dict.fromkeys(_as_called(each) for each in launches))
+    named = words.listed(
+        names if len(names) <= 2 else [names[0], f"{len(names) - 1} other operators"]
+    )
     return f"In {named}, {text[:1].lower() if text[1:2].islower() else text[:1]}{text[1:]}."
+
+
+def _as_called(launch: LaunchReport) -> str:
+    """A PyTorch launch's `operator` is only its family of kernels."""
+    return launch.name if launch.name.startswith("aten::") else launch.operator or launch.name
 
 
 def _advised(found: Diagnosis) -> Iterator[ChangeReport]:
@@ -76,7 +83,8 @@ def _advised(found: Diagnosis) -> Iterator[ChangeReport]:
 def _bounded(found: Diagnosis) -> Iterator[ChangeReport]:
     """Overlapping two things saves no more than either one takes alone."""
     for kind, what in (("links", "the communication"), ("copies", "the copies")):
-        if exposed := found.waits.get(kind):
+        # The copies around an operator on the host are part of a chain, and cannot overlap it.
+        if (exposed := found.waits.get(kind)) and "host_operators" not in found.waits:
             own = of_kind(found.groups, kind)
             alone = busy_us([*own, *of_kind(found.groups, None)]) - (total := busy_us(own))
             text = f"Overlapping {what} with computing, on another stream,"
@@ -86,7 +94,7 @@ def _bounded(found: Diagnosis) -> Iterator[ChangeReport]:
 
 
 def _weights_of_layer(launch: LaunchReport, held: Mapping[str, int]) -> WeightTraffic | None:
-    if launch.layer not in held or "gm" not in launch.traffic:
+    if launch.layer is None or launch.layer not in held or "gm" not in launch.traffic:
         return None
     moved = launch.traffic["gm"]
     nbytes = min(held[launch.layer], moved.read_bytes)
@@ -94,7 +102,9 @@ def _weights_of_layer(launch: LaunchReport, held: Mapping[str, int]) -> WeightTr
 
 
 def _faults(report: ReportData) -> Iterator[str]:
-    if errors := report.errors:
+    if report.errors and all(each.kind == "unsolved" for each in report.errors):
+        yield "This is not solved yet; the marks that fail are below."
+    elif errors := report.errors:
         first = errors[0]
         place = f" at {words.file_and_line(first.location)}" if first.location else ""
         place = place or f" in {first.operator}" * bool(first.operator)
@@ -143,8 +153,11 @@ def _division(report: ReportData, found: Diagnosis) -> str:
         whole += " up to that point"
     elif scope.step:
         whole = f"{scope.step}'s {format_us(scope.latency_us)}"
-    phrases = {"launches": f"starting {count:,} launches" if count > 1 else "starting the launch"}
-    if len({launch.card for launch, _ in scope.rows}) > 1:
+    kernels = f"{count:,} kernels" if count > 1 else "the kernel"
+    phrases = {"launches": f"the overhead of launching {kernels}"}
+    if any(
+        name != unprefixed(name) and level.traffic_bytes for name, level in report.memory.items()
+    ):
         whole += " on the busiest card"
         phrases["host"] = "waiting for the host or for another card"
     return words.division(whole, found.waits, phrases)

@@ -9,12 +9,20 @@ from xpusim.numerics.arrays import Array, Shape
 from xpusim.sim.accesses import Tiling
 
 _ROWS, _COLUMNS, _COLUMNS_OF_VECTOR = 8, 32, 64
+_SPREAD = np.arange(4096) * (5**0.5 - 1) / 2 % 1
 _DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
 class Visit(NamedTuple):
     offsets: Array
     start: int
+
+
+def thinned(offsets: Array) -> Array:
+    """Enough of a large tile to mark its cells: its ends, and elements spread at no one stride."""
+    if len(offsets) <= len(_SPREAD):
+        return offsets
+    return np.append(offsets[(_SPREAD * len(offsets)).astype(int)], [0, offsets.max()])
 
 
 def tiling(
@@ -54,6 +62,6 @@ def _window(places: Array, size: int, most: int) -> tuple[int, int, int]:
     """Along one axis: the start, the elements in a cell, which is a power of two, and the cells."""
     low, high = int(places.min()), int(places.max()) + 1
     start = 0 if low < high - low else low
-    length = min(size - start, (high - start) * 3 // 2)
+    length = min(size - start, max(most // 2, (high - start) * 3 // 2))
     cell = 1 << (-(-length // most) - 1).bit_length()
-    return start, cell, min(most, -(-(size - start) // cell))
+    return start, cell, -(-length // cell)
