@@ -42,9 +42,10 @@ def energy_figures(spec: DeviceSpec, shares: PowerShares) -> dict[str, float]:
     """The keys of `energy` for a device that draws these shares."""
     rated = spec.power or spec.gm.bandwidth * _WATTS_PER_BANDWIDTH
     vector, matrix = _engines(spec)
-    crowding = 1.0
+    crowding, duty = 1.0, 1.0
     if isinstance(spec, GPUSpec):  # a card with many fast SMs for its watts is further over them
         crowding = vector.count * spec.clock / 1e9 / rated / _USUAL_CROWDING
+        duty = spec.sm.tensor_cap  # capped tensor cores idle for the rest of each cycle
 
     # Large cards have wider tensor cores in place of more SMs, so theirs never fall short.
     matrix_growth = max(1, crowding) ** shares.matrix_crowding
@@ -57,7 +58,7 @@ def energy_figures(spec: DeviceSpec, shares: PowerShares) -> dict[str, float]:
         "idle": shares.idle * rated,
         "active": shares.active * rated,
         "vector_cycle": per_cycle(shares.vector * crowding**shares.vector_crowding, vector),
-        "matrix_cycle": per_cycle(shares.matrix * matrix_growth, matrix),
+        "matrix_cycle": per_cycle(shares.matrix * matrix_growth * duty, matrix),
         "gm_byte": gm_byte,
         "chip_byte": shares.chip_byte * gm_byte,
         "voltage_exponent": shares.voltage_exponent,
