@@ -151,3 +151,9 @@ def test_bytes_sent_to_other_cards_take_an_assumed_energy(products, basis):
     energy = reports.summarize(system).energy
     assert energy.parts["nvlink"] == pytest.approx(2 * 2**24 * 100e-12)
     assert energy.basis == basis
+
+
+def test_capped_tensor_cores_draw_for_their_work_alone(tmp_path):
+    (tmp_path / "uncapped.toml").write_text('extends = "rtx3090"\nsm.tensor_cap = 1\n')
+    capped, uncapped = (load_spec(each) for each in ("rtx3090", tmp_path / "uncapped.toml"))
+    assert capped.energy.matrix_cycle == pytest.approx(uncapped.energy.matrix_cycle / 2, rel=1e-3)
