@@ -4,6 +4,7 @@ import pytest
 
 from xpusim import devices, kernels, reports
 from xpusim.configs import SpecError, load_spec
+from xpusim.configs.energy import energy_figures, power_shares
 from xpusim.kernels import tiles as tl
 from xpusim.sim.costs.power import PowerModel
 
@@ -153,7 +154,9 @@ def test_bytes_sent_to_other_cards_take_an_assumed_energy(products, basis):
     assert energy.basis == basis
 
 
-def test_capped_tensor_cores_draw_for_their_work_alone(tmp_path):
-    (tmp_path / "uncapped.toml").write_text('extends = "rtx3090"\nsm.tensor_cap = 1\n')
-    capped, uncapped = (load_spec(each) for each in ("rtx3090", tmp_path / "uncapped.toml"))
-    assert capped.energy.matrix_cycle == pytest.approx(uncapped.energy.matrix_cycle / 2, rel=1e-3)
+def test_capped_tensor_cores_draw_for_their_work_alone():
+    capped, uncapped = (
+        energy_figures(load_spec("rtx3090", {"sm.tensor_cap": cap}), power_shares("gpu"))
+        for cap in (0.5, 1)
+    )
+    assert capped["matrix_cycle"] == pytest.approx(uncapped["matrix_cycle"] / 2)
