@@ -16,6 +16,7 @@ from xpusim.reports.terminal_overview import opening
 
 _TIMES = {"ttft": "First token", "tpot": "Each later token", "latency": "Whole answer"}
 _SMALLEST_SHARE = 0.005
+KERNEL_NAMES = {"products": "matrix products", "passes": "norms and activations"}
 
 
 class _Figure(NamedTuple):
@@ -109,7 +110,8 @@ def _shares(times: Mapping[str, float]) -> dict[str, float]:
 
 
 def _spelt(times: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {share:.0%}" for name, share in _shares(times).items())
+    shares = _shares(times).items()
+    return ", ".join(f"{KERNEL_NAMES.get(name, name)} {share:.0%}" for name, share in shares)
 
 
 def _held(report: ServingData) -> dict[str, int]:
@@ -166,6 +168,10 @@ def render(report: ServingData) -> Group:
             ("  bound by", _spelt(phase.bounds_us)),
             ("  spent on", _spelt(phase.parts_us)),
         ]
+        if name == "prefill":
+            lines.append(
+                ("", "The first token also waits for the server's own work and any queue.")
+            )
         parts.append(labelled(lines))
     held = _held(report)
     parts.append(

@@ -128,7 +128,7 @@ def role(name: str) -> str:
     return name.replace("optimizer", "optimiser").replace("_", " ")
 
 
-def peak_title(memory: TorchMemoryReport, has_steps: bool = True) -> str:
+def peak_title(memory: TorchMemoryReport, has_steps: bool) -> str:
     """All that is neither a backward pass nor the optimiser is recorded as a forward pass."""
     if memory.peak_phase in (None, "forward") and not has_steps:
         return "At the peak"

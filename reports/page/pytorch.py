@@ -121,10 +121,12 @@ def _bar(label: str, launches: Sequence[LaunchReport], longest: int | None) -> B
     return Bar(label, parts, format_us(sum(times.values())), longest)
 
 
-def step_memory(memory: TorchMemoryReport, curve: MemoryCurve | None) -> StepMemory:
+def step_memory(
+    memory: TorchMemoryReport, curve: MemoryCurve | None, has_steps: bool
+) -> StepMemory:
     peak = memory.allocated_peak_bytes
     held = {name: nbytes for name, nbytes in memory.split_bytes.items() if name != "holes"}
-    sentence = f"{peak_title(memory)}, tensors take {format_size(peak)}."
+    sentence = f"{peak_title(memory, has_steps)}, tensors take {format_size(peak)}."
     if largest := max(held, key=held.__getitem__, default=None):
         sentence += f" The largest part is {role(largest)}, at {format_size(held[largest])}."
     plot = _memory_plot(memory, curve) if curve and curve.samples else None

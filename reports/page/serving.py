@@ -8,6 +8,7 @@ from xpusim.configs.units import format_size
 from xpusim.reports.page import pictures
 from xpusim.reports.page.pictures import Bar, Colour, Mark, Part, Plot, Rule, Series, brief_time
 from xpusim.reports.schema_serving import ServedBatch, ServedPhase, ServingData
+from xpusim.reports.serving_views import KERNEL_NAMES
 
 # Each bound's colour, its word in the glossary, and what a step that it bounds is waiting for.
 _BOUNDS: dict[str, tuple[Colour, str, str]] = {
@@ -17,7 +18,6 @@ _BOUNDS: dict[str, tuple[Colour, str, str]] = {
     "launch": ("latency", "launch", "the start of each kernel"),
     "host": ("idle", "host", "the host"),
 }
-_KERNELS = {"products": "matrix products", "passes": "norms and activations"}
 _WAITS = {"ttft": "First token", "tpot": "Each later token", "latency": "Whole answer"}
 _SMALLEST_SHARE = 0.005
 # A limit further than this many times beyond the data would squeeze it flat, so it is not drawn.
@@ -81,7 +81,7 @@ def phase(step: ServedPhase) -> Split:
         parts.append(Part(name, us, brief_time(us), colour, term))
     bars = []
     for name, us in _noticeable(step.parts_us).items():
-        label = _KERNELS.get(name, name.replace("_", " "))
+        label = KERNEL_NAMES.get(name, name.replace("_", " "))
         bars.append(Bar(label, [Part("time", us, brief_time(us), "scratch")], brief_time(us)))
     share = step.bounds_us.get(step.bound_by, 0) / (sum(step.bounds_us.values()) or 1)
     tokens = f"{step.step_tokens:,.0f} token{'s' * (round(step.step_tokens) != 1)}"
