@@ -85,16 +85,28 @@ def templates() -> Environment:
         kind=wording.bound_kind,
         budget=budget_text,
         breakable=_breakable,
+        with_code=_with_code,
+        with_terms=terms.with_terms,
         file_name=lambda path: re.split(r"[/\\]", path)[-1],
     )
     environment.globals.update(overview_of=overview_of, change_parts=change_parts, wording=wording)
     environment.globals.update(term=terms.term, glossary_data=terms.glossary_data)
+    environment.globals.update(term_name=terms.term_name)
     return environment
 
 
 def _breakable(name: str) -> Markup:
     """A long name may wrap after a slash."""
     return Markup("/<wbr>").join(name.split("/"))
+
+
+def _with_code(text: str) -> Markup:
+    """What a message puts between backquotes is set as code."""
+    parts = re.split(r"`([^`\n]+)`", text)
+    return Markup().join(
+        Markup("<code>{}</code>").format(part) if place % 2 else part
+        for place, part in enumerate(parts)
+    )
 
 
 def _slowest(report: ReportData) -> list[tuple[int, LayerReport | LaunchReport]]:
@@ -137,10 +149,12 @@ def as_html(report: ReportData, views: Sequence[str] = ()) -> str:
             torch_pictures=pytorch,
             system_pictures=system,
             energy_wording=energy,
+            has_energy=bool(report.energy and report.energy.joules),
             system_wording=wording_system,
             links=wording_system.link_names(report),
             findings=findings.listed(report),
             kernels=kernels,
+            rivals=sources.rivals(report),
             shortage_title=shortage and wording.shortage_title(shortage),
             shortage_blocks=shortage and shortage.largest_blocks(_MAX_BLOCKS),
             roofline=roofline.layout(report) if "roofline" in shown else None,

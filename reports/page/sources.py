@@ -1,6 +1,8 @@
 """Tile kernels for the page, line by line."""
 
 import re
+from collections import defaultdict
+from collections.abc import Hashable
 from typing import Any
 
 from xpusim.reports import kernel_listings as listings
@@ -27,6 +29,32 @@ def kernels(report: ReportData) -> list[dict[str, Any]]:
         }
         for variants in every
         if any(each.index in chosen for each in variants)
+    ]
+
+
+def rivals(report: ReportData) -> list[list[Variant]]:
+    """Groups of kernels that seem to do one job in different ways, each at its fastest.
+
+    They read and write buffers of the same sizes, and none reads what another of them wrote.
+    """
+    fastest = [
+        min(variants, key=lambda each: each.launch.duration_us)
+        for variants in listings.kernel_variants(report)
+    ]
+    if not 1 < len(fastest) <= _MAX_LISTINGS:
+        return []
+    groups: dict[Hashable, list[tuple[Variant, set[int]]]] = defaultdict(list)
+    for variant in fastest:
+        written = [each for each in report.buffers if variant.index in each.written_by]
+        read = [each for each in report.buffers if variant.index in each.read_by]
+        sizes = tuple(tuple(sorted(each.nbytes for each in some)) for some in (read, written))
+        writers = {index for each in read for index in each.written_by} - {variant.index}
+        if read and written:
+            groups[sizes].append((variant, writers))
+    return [
+        [variant for variant, _ in group]
+        for group in groups.values()
+        if len(group) > 1 and not any(a.index in writers for a, _ in group for _, writers in group)
     ]
 
 

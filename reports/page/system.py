@@ -148,7 +148,7 @@ def collectives(report: ReportData, system: SystemReport) -> Ranking:
     share = bars[0].amount / (sum(bar.amount for bar in bars) or 1)
     sentence = f"The costliest is {bars[0].label}, with {share:.0%} of their time."
     if len(bars) == 1:
-        sentence = f"There is only {bars[0].label}."
+        sentence = f"The run has one kind of collective: {bars[0].label}."
     if len(bars) > _MAX_COLLECTIVES:
         sentence += f" These are the first {_MAX_COLLECTIVES} of {len(bars):,}."
     return Ranking(sentence, bars[:_MAX_COLLECTIVES])

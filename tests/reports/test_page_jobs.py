@@ -1,16 +1,20 @@
 """What a reader comes to a page to do, in Chromium and in Firefox."""
 
 from functools import cache
+from pathlib import Path
 
 import onnx
 import pytest
+from browsers import STICKING_OUT
 from sample_reports import ALEXNET, R200, fill, sample
 
 from xpusim import devices, reports, runner
 from xpusim.configs.units import format_size
 from xpusim.reports.console import format_us
+from xpusim.reports.page import sources
 
 DENSENET = ALEXNET.with_name("light_densenet121.onnx")
+EXAMPLES = Path(__file__).parents[2] / "examples"
 TIMELINE, MAP = "#timeline canvas", "#memory canvas"
 # The heights at which a model's layers and its launches are drawn.
 LAYERS, LAUNCHES = 12, 43
@@ -268,6 +272,63 @@ def test_the_fullest_card_is_shown(browse):
     assert "card 1, the fullest" in tab.text("#summary")
     assert "20 MiB of" in tab.text("#summary")
     assert [each.split(" of ")[0] for each in tab.texts(".map h3")] == ["card1_gm: peak 20 MiB"]
+
+
+@in_chromium
+def test_two_cards_fit_a_narrow_window_and_no_line_crosses_a_label(browse):
+    tab = browse(
+        runner.estimate(EXAMPLES / "systems/data_parallel.py", "h100-sxm", cards=2).to_html()
+    )
+    tab.resize(800)
+    assert tab.evaluate(STICKING_OUT) == []
+    # Each chart is drawn with its lines and without, to see which pixels they change.
+    changed = tab.evaluate("""timeAxis.charts.map((chart) => {
+      const { canvas } = chart;
+      const pixels = (areas) => {
+        const copy = new OffscreenCanvas(canvas.width, canvas.height);
+        const pen = copy.getContext("2d", { willReadFrequently: true });
+        pen.drawImage(canvas, 0, 0);
+        const scaled = (area) => area.map((each) => (each * canvas.width) / chart.width);
+        return areas.map((area) => pen.getImageData(...scaled(area)).data.join()).join();
+      };
+      timeAxis.draw([chart]);
+      const labels = chart.labelAreas.map(([x, y, w, h]) => [x + 1, y + 1, w - 2, h - 2]);
+      const [before, whole] = [pixels(labels), canvas.toDataURL()];
+      chart.drawLines = () => {};
+      timeAxis.draw([chart]);
+      return [canvas.toDataURL() !== whole, labels.length > 0, pixels(labels) !== before];
+    })""")
+    assert changed == [[True, True, False]] * 2
+
+
+@in_chromium
+def test_findings_follow_the_first_screen_and_quote_code_as_code(browse):
+    tab = browse(sample("race").to_html())
+    assert tab.of_all("#summary + section", "each.id") == ["findings"]
+    assert "with" in tab.texts("#finding1 code")
+    assert "`" not in tab.text("#findings")
+
+
+@in_chromium
+def test_each_pass_is_explained_and_idle_ones_take_no_row(browse):
+    tab, passes = browse(page_of(resnet)), resnet().model.passes
+    assert {each.name for each in passes} <= set(tab.texts("#model [data-term]"))
+    rows = tab.texts("#model > :first-child td:first-child")
+    assert "conv-fusion" in rows
+    assert "attention" not in rows
+
+
+@in_chromium
+def test_kernels_that_do_one_job_have_speed_ups_and_stages_of_a_job_have_none(browse):
+    report = runner.estimate(EXAMPLES / "kernels/transpose.py", "a100-sxm4-80g")
+    naive, tiled, _ = report.launches
+    tab = browse(report.show("source").html)
+    assert tab.texts(".rivals td:first-child") == ["naive", "tiled", "padded"]
+    speed_up = naive.duration_us / tiled.duration_us
+    assert tab.texts(".rivals td:last-child")[:2] == ["1.00x", f"{speed_up:.2f}x"]
+    next(each for each in report.buffers if 1 in each.read_by).read_by.remove(1)
+    next(each for each in report.buffers if 0 in each.written_by).read_by.append(1)
+    assert sources.rivals(report) == []
 
 
 def test_a_link_takes_the_focus_along(browse):

@@ -123,9 +123,9 @@ class Chart {
     Object.assign(pen, { font: "12px system-ui, sans-serif", textBaseline: "middle" });
     this.drawAxis(pen, colour);
     this.drawSelectedTime(pen, colour);
+    this.labelAreas = [];
     this.drawBoxes(pen, colour);
-    pen.strokeStyle = pen.fillStyle = colour("text");
-    this.drawArrows(pen);
+    this.drawLines(pen, colour);
     if (this.drag) {
       pen.globalAlpha = 0.2;
       pen.fillRect(this.drag[0], 0, this.drag[1] - this.drag[0], height);
@@ -160,11 +160,9 @@ class Chart {
   drawBoxes(pen, colour) {
     const marked = [];
     const others = [];
-    const moments = [];
     for (const box of this.boxes) {
-      if (!this.isInView(box)) continue;
-      if (box.shape === "moment") moments.push(box);
-      else if (selection.marked.has(box.thing)) marked.push(box);
+      if (!this.isInView(box) || box.shape === "moment") continue;
+      if (selection.marked.has(box.thing)) marked.push(box);
       else if (box.shape !== "slice") others.push(box);
     }
     const ink = colour(marked.length ? "text" : "ink");
@@ -180,7 +178,6 @@ class Chart {
       pen.strokeRect(left, box.top, width - 1, Math.max(2, box.bottom - box.top - 1));
     }
     pen.lineWidth = 1;
-    for (const box of moments) this.drawMoment(pen, colour, box);
   }
 
   // Of many boxes of one colour that cover the same pixels, only the first is drawn.
@@ -224,12 +221,26 @@ class Chart {
     const full = box.fullLabel?.();
     const roomy = full && pen.measureText(full).width <= room;
     Object.assign(pen, { fillStyle: isBracket ? colour("text") : ink, globalAlpha: Math.max(alpha, 0.7) });
-    pen.fillText(
-      roomy ? full : fitted(pen, box.label, room),
-      left + 4 + inset,
-      box.top + (isBracket ? 7 : height / 2),
-    );
+    const label = roomy ? full : fitted(pen, box.label, room);
+    const [x, y] = [left + 4 + inset, box.top + (isBracket ? 7 : height / 2)];
+    pen.fillText(label, x, y);
     pen.globalAlpha = alpha;
+    if (label) this.labelAreas.push([x - 1, y - 7, pen.measureText(label).width + 2, 14]);
+  }
+
+  // Arrows and moments lie over the boxes, but pass behind their labels.
+  drawLines(pen, colour) {
+    const unlabelled = new Path2D();
+    unlabelled.rect(0, 0, this.width, this.height + Chart.AXIS);
+    for (const area of this.labelAreas) unlabelled.rect(...area);
+    pen.save();
+    pen.clip(unlabelled, "evenodd");
+    pen.strokeStyle = pen.fillStyle = colour("text");
+    this.drawArrows(pen);
+    for (const box of this.boxes) {
+      if (box.shape === "moment" && this.isInView(box)) this.drawMoment(pen, colour, box);
+    }
+    pen.restore();
   }
 
   // A dashed line down the chart, from a flag that is the box.
@@ -249,7 +260,9 @@ class Chart {
     const visible = this.arrows.filter(([from, to]) => to.start >= timeAxis.from && from.end <= timeAxis.to);
     for (const [from, to] of visible.length <= Chart.MOST_ARROWS ? visible : []) {
       const [x, y] = [this.x(to.start), (to.top + to.bottom) / 2];
-      pen.stroke(new Path2D(`M${this.x(from.end) - 3} ${(from.top + from.bottom) / 2}H${x - 3}V${y}h3`));
+      // It runs in the gap beside the track that it leaves.
+      const [edge, gap] = y > from.top ? [from.bottom - 4, from.bottom + 1] : [from.top + 3, from.top - 2];
+      pen.stroke(new Path2D(`M${this.x(from.end) - 3} ${edge}V${gap}H${x - 3}V${y}h3`));
       pen.fill(new Path2D(`M${x + 5} ${y}l-6 -4v8z`));
     }
   }

@@ -34,6 +34,20 @@ document.getElementById("filter").addEventListener("input", (event) => {
   document.getElementById("shown").textContent = words.length ? `${shown} of ${rows.length} shown` : "";
 });
 
+// A table that is too wide is set tighter. If that is not enough, each row takes several lines.
+const table = body.parentElement;
+for (const row of rows) {
+  for (const cell of row.cells) cell.dataset.title = headers[cell.cellIndex].textContent;
+}
+function fitTable() {
+  table.className = "";
+  for (const step of ["tight", "folded"]) {
+    if (table.offsetWidth > table.parentElement.clientWidth) table.classList.add(step);
+  }
+}
+addEventListener("resize", fitTable);
+fitTable();
+
 const places = [...document.querySelectorAll("div.plot")];
 const resetOf = (place) => place.closest("section").querySelector("button.reset");
 function draw(place) {

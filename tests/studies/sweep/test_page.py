@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from browsers import STICKING_OUT
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -38,6 +39,7 @@ def opened(visit, sweep):
         page = visit(Path("sweep.html").read_text("utf-8"))
         page.set_viewport_size({"width": 800, "height": 600})
         page.wait_for_function("() => document.documentElement.scrollWidth <= 800")
+        page.wait_for_function(f"() => {STICKING_OUT.strip()}.length === 0")
         return rows, page
 
     return load
@@ -72,8 +74,8 @@ def test_the_table_sorts_filters_and_marks_the_best_and_a_zoom_can_be_reset(open
     rows, page = opened(MODEL, "-d", "t4", "-d", "kunlun-r200", "--vary", "batch=1,16,4")
 
     def shown(selector="tr:visible"):
-        lines = page.locator(f"#table tbody {selector}").all_inner_texts()
-        return [tuple(line.split("\t")[:2]) for line in lines]
+        lines = page.locator(f"#table tbody {selector}").all()
+        return [tuple(line.locator("td").all_text_contents()[:2]) for line in lines]
 
     def by(key):
         return [(r["device"], r["batch"]) for r in sorted(rows, key=lambda r: float(r[key]))]
