@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from xpusim.configs.units import format_size
+from xpusim.reports import overview_causes
 from xpusim.reports import overview_wording as words
 from xpusim.reports.console import format_us
 from xpusim.reports.overview_causes import costliest
@@ -18,7 +19,7 @@ from xpusim.reports.overview_waits import (
     on_busiest_card,
     waits_of,
 )
-from xpusim.reports.schema import LaunchReport, ReportData
+from xpusim.reports.schema import LaunchReport, LayerReport, ReportData
 from xpusim.reports.schema_overview import ChangeReport, OverviewReport
 from xpusim.reports.wording import unprefixed
 from xpusim.sim.weights import WeightTraffic
@@ -91,6 +92,13 @@ def _bounded(found: Diagnosis) -> Iterator[ChangeReport]:
             if exposed < (1 - words.WORTH_SAYING) * total:
                 text = f"Hiding the rest of {what} behind computing, by starting sooner,"
             yield found.change(f"overlap_{kind}", text, min(exposed, alone), priced_by="bound")
+
+
+def layer_cause(report: ReportData, layer: LayerReport, own: Iterable[LaunchReport]) -> str:
+    """A sentence on why a layer, whose launches these are, takes its time."""
+    held = {layer.name: layer.weight_bytes}
+    groups = grouped((each, _weights_of_layer(each, held)) for each in own if each.duration_us)
+    return overview_causes.cause_sentence(report, groups) if groups else ""
 
 
 def _weights_of_layer(launch: LaunchReport, held: Mapping[str, int]) -> WeightTraffic | None:

@@ -129,3 +129,8 @@ def _sent(_: ReportData, own: Sequence[Alike], __: float) -> str | None:
     nbytes = sum(sum(each.launch.sent_bytes.values()) * len(each.spans) for each in own)
     links = words.listed(sorted({name for each in own for name in each.launch.sent_bytes}))
     return f"sends {format_size(nbytes)} from each card over {links}" if nbytes else None
+
+
+def cause_sentence(report: ReportData, own: Sequence[Alike]) -> str:
+    """Why these launches take their time."""
+    return f"It {_cause(report, own)}."

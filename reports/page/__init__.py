@@ -85,7 +85,6 @@ def templates() -> Environment:
         kind=wording.bound_kind,
         budget=budget_text,
         breakable=_breakable,
-        with_code=_with_code,
         with_terms=terms.with_terms,
         file_name=lambda path: re.split(r"[/\\]", path)[-1],
     )
@@ -98,15 +97,6 @@ def templates() -> Environment:
 def _breakable(name: str) -> Markup:
     """A long name may wrap after a slash."""
     return Markup("/<wbr>").join(name.split("/"))
-
-
-def _with_code(text: str) -> Markup:
-    """What a message puts between backquotes is set as code."""
-    parts = re.split(r"`([^`\n]+)`", text)
-    return Markup().join(
-        Markup("<code>{}</code>").format(part) if place % 2 else part
-        for place, part in enumerate(parts)
-    )
 
 
 def _slowest(report: ReportData) -> list[tuple[int, LayerReport | LaunchReport]]:

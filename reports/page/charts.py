@@ -8,6 +8,7 @@ from typing import Any
 
 from xpusim.configs.units import format_size
 from xpusim.reports import wording, wording_pytorch, wording_system
+from xpusim.reports.overview import layer_cause
 from xpusim.reports.page import memory_map
 from xpusim.reports.page.lanes import lanes_of
 from xpusim.reports.page.texts import Texts
@@ -106,6 +107,7 @@ def _layers(report: ReportData, text: Texts) -> list[list[Any]]:
     rows = []
     for layer in report.model.layers if report.model else ():
         details = {
+            "why": layer_cause(report, layer, (report.launches[i] for i in members[layer.name])),
             "in the file": layer.written_as.get(layer.name),
             "fused": ", ".join(
                 f"{name} ({layer.written_as[name]})" if name in layer.written_as else name

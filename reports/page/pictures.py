@@ -15,6 +15,7 @@ Colour: TypeAlias = Literal[
     "latency",
     "scratch",
     "tensor",
+    "weights",
     "warn",
     "bad",
     "text",
@@ -100,6 +101,11 @@ class Plot(NamedTuple):
     marks: Sequence[Mark] = ()
     rules: Sequence[Rule] = ()
     bands: Sequence[Band] = ()
+
+    def free_side(self) -> Literal["left", "right"]:
+        """Where a level rule's label is clear of the highest mark's."""
+        highest = max(self.marks, key=lambda mark: mark.y, default=None)
+        return "right" if highest and highest.x <= self.x.top / 2 else "left"
 
     def path(self, series: Series) -> str:
         """For an SVG that is 100 wide and 100 high."""

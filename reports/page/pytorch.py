@@ -18,12 +18,13 @@ from xpusim.reports.wording_system import is_communication
 # As on the timeline.
 _PHASES: dict[str, Colour] = {"forward": "scratch", "backward": "tensor", "optimizer": "text"}
 # From the bottom of the plot up: what stays through a step, then what comes and goes.
-_ROLES: dict[str, Colour] = {
-    "weights": "compute",
-    "optimizer_state": "scratch",
-    "workspaces": "latency",
-    "gradients": "tensor",
-    "activations": "memory",
+# The colours are those of the memory map.
+ROLES: dict[str, Colour] = {
+    "weights": "weights",
+    "optimizer_state": "latency",
+    "workspaces": "scratch",
+    "gradients": "communication",
+    "activations": "tensor",
     "optimizer_scratch": "warn",
 }
 _MAX_MODULES = 10
@@ -128,14 +129,14 @@ def step_memory(memory: TorchMemoryReport, curve: MemoryCurve | None) -> StepMem
     if largest := max(held, key=held.__getitem__, default=None):
         sentence += f" The largest part is {role(largest)}, at {format_size(held[largest])}."
     plot = _memory_plot(memory, curve) if curve and curve.samples else None
-    return StepMemory(sentence, plot, {role(name): colour for name, colour in _ROLES.items()})
+    return StepMemory(sentence, plot, {role(name): colour for name, colour in ROLES.items()})
 
 
 def _memory_plot(memory: TorchMemoryReport, curve: MemoryCurve) -> Plot:
     samples, end = curve.samples, curve.duration_us or 1
     times = [0.0, *(each.time_us for each in samples[1:])]
     totals, series = [0] * len(samples), list[Series]()
-    for name, colour in _ROLES.items():
+    for name, colour in ROLES.items():
         if any(sizes := [each.split_bytes.get(name, 0) for each in samples]):
             totals = [below + size for below, size in zip(totals, sizes, strict=True)]
             outline = pictures.stairs(zip(times, totals, strict=True), end)

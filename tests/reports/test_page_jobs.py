@@ -5,7 +5,6 @@ from pathlib import Path
 
 import onnx
 import pytest
-from browsers import STICKING_OUT
 from sample_reports import ALEXNET, R200, fill, sample
 
 from xpusim import devices, reports, runner
@@ -30,6 +29,10 @@ def resnet():
 @cache
 def densenet():
     return runner.estimate(DENSENET, "t4", precision="float16")
+
+
+def two_cards():
+    return runner.estimate(EXAMPLES / "systems/data_parallel.py", "h100-sxm", cards=2)
 
 
 @cache
@@ -78,6 +81,15 @@ def test_one_layer_is_the_slowest_everywhere(browse):
     tab.move(*point_at(tab, TIMELINE, report, middle_us(slowest), LAYERS))
     assert tab.text("#tip").startswith(slowest.name)
     assert format_us(slowest.duration_us) in tab.text("#tip")
+
+
+@in_chromium
+def test_a_layer_says_why_it_takes_its_time(browse):
+    tab = browse(page_of(resnet))
+    tab.fill("#filter", "n143")
+    tab.click("tr.row td")
+    # Its 512 x 512 x 3 x 3 filter is 4.5 MiB in int16, beside a bias of 2 KiB.
+    assert "It waits on 4.502 MiB of weights from main memory." in tab.text("tr.detail")
 
 
 @in_chromium
@@ -275,12 +287,16 @@ def test_the_fullest_card_is_shown(browse):
 
 
 @in_chromium
-def test_two_cards_fit_a_narrow_window_and_no_line_crosses_a_label(browse):
-    tab = browse(
-        runner.estimate(EXAMPLES / "systems/data_parallel.py", "h100-sxm", cards=2).to_html()
-    )
+def test_two_cards_fit_a_narrow_window(browse):
+    tab = browse(page_of(two_cards))
     tab.resize(800)
-    assert tab.evaluate(STICKING_OUT) == []
+    assert tab.sticking_out() == []
+
+
+@in_chromium
+@pytest.mark.parametrize(("job", "charts"), [(two_cards, [0, 1]), (resnet, [1, 2])])
+def test_no_arrow_or_peak_line_crosses_a_label(browse, job, charts):
+    tab = browse(page_of(job))
     # Each chart is drawn with its lines and without, to see which pixels they change.
     changed = tab.evaluate("""timeAxis.charts.map((chart) => {
       const { canvas } = chart;
@@ -298,15 +314,13 @@ def test_two_cards_fit_a_narrow_window_and_no_line_crosses_a_label(browse):
       timeAxis.draw([chart]);
       return [canvas.toDataURL() !== whole, labels.length > 0, pixels(labels) !== before];
     })""")
-    assert changed == [[True, True, False]] * 2
+    assert [changed[each] for each in charts] == [[True, True, False]] * 2
 
 
 @in_chromium
-def test_findings_follow_the_first_screen_and_quote_code_as_code(browse):
+def test_findings_follow_the_first_screen(browse):
     tab = browse(sample("race").to_html())
     assert tab.of_all("#summary + section", "each.id") == ["findings"]
-    assert "with" in tab.texts("#finding1 code")
-    assert "`" not in tab.text("#findings")
 
 
 @in_chromium

@@ -80,6 +80,23 @@ def test_a_steps_page_says_where_time_and_memory_go(browse, training):
     assert_fits_and_stays_text(tab)
 
 
+def test_what_memory_holds_has_one_colour_and_the_peaks_label_is_clear(visit, training):
+    page = visit(training.to_html())
+    colours = """keys => keys.map(
+      (key) => [key.textContent, getComputedStyle(key, "::before").backgroundColor])"""
+    in_plot, in_map = (
+        dict(page.locator(f"{view} .key").evaluate_all(colours)) for view in ("#split", "#kinds")
+    )
+    assert len(both := in_plot.keys() & in_map.keys()) >= 3
+    assert {name: in_plot[name] for name in both} == {name: in_map[name] for name in both}
+    assert len(set(in_map.values())) == len(in_map)
+    area, peak, reserved = (
+        page.locator(f"#split {each}").bounding_box() for each in (".area", ".dot", ".ruled")
+    )
+    middle = area["x"] + area["width"] / 2
+    assert (peak["x"] < middle) != (reserved["x"] < middle)
+
+
 def two_cards(elements, lag=0):
     """Each card sums a tensor, and the second first does `lag` products."""
 

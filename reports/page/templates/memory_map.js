@@ -9,7 +9,7 @@
       "optimiser state": "latency",
       scratch: "scratch",
       workspaces: "scratch",
-      "optimiser scratch": "scratch",
+      "optimiser scratch": "warn",
       spilled: "spill",
     }),
   );
