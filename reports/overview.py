@@ -1,14 +1,12 @@
 """The sentences that open a report: any bug, what bounds the job, and what would help most."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from xpusim.configs.units import format_size
-from xpusim.reports import overview_causes
 from xpusim.reports import overview_wording as words
 from xpusim.reports.console import format_us
-from xpusim.reports.overview_causes import costliest
+from xpusim.reports.overview_causes import cause_sentence, costliest
+from xpusim.reports.overview_memory import lack_of_memory
 from xpusim.reports.overview_waits import (
     Diagnosis,
     Scope,
@@ -39,9 +37,16 @@ def overview_of(report: ReportData) -> OverviewReport:
 
 
 def describe_overview(
-    report: ReportData, scope: Scope, pricer: Pricer, if_none: Callable[[Diagnosis], str]
+    report: ReportData,
+    scope: Scope,
+    pricer: Pricer,
+    if_none: Callable[[Diagnosis], str],
+    is_clean: bool = False,
 ) -> OverviewReport:
-    """`if_none` gives the sentence that stands in place of changes, where none is worth making."""
+    """`if_none` gives the sentence that stands in place of changes, where none is worth making.
+
+    A run `is_clean` if its reader asks whether it has bugs, and the checks found none.
+    """
     sentences = list(_faults(report))
     if not (scope.rows and scope.latency_us):
         return OverviewReport(sentences=sentences or [_nothing_ran(report)])
@@ -49,8 +54,10 @@ def describe_overview(
     found = Diagnosis(scope, groups, waits := waits_of(groups, scope.latency_us))
     if sentences:  # the mended program's launches may be other ones
         return OverviewReport(sentences=[*sentences, _division(report, found)], waits_us=waits)
+    sentences = ["The checks found no bugs."] * is_clean
+    sentences += [_division(report, found), *costliest(report, found)]
     changes = words.best([*pricer(found), *_bounded(found)])
-    sentences = [_division(report, found), costliest(report, found)]
+    del changes[words.MOST_SENTENCES - len(sentences) :]
     if not changes:
         sentences.append(if_none(found))
     return OverviewReport(sentences=sentences, waits_us=waits, changes=changes)
@@ -98,7 +105,7 @@ def layer_cause(report: ReportData, layer: LayerReport, own: Iterable[LaunchRepo
     """A sentence on why a layer, whose launches these are, takes its time."""
     held = {layer.name: layer.weight_bytes}
     groups = grouped((each, _weights_of_layer(each, held)) for each in own if each.duration_us)
-    return overview_causes.cause_sentence(report, groups) if groups else ""
+    return cause_sentence(report, groups) if groups else ""
 
 
 def _weights_of_layer(launch: LaunchReport, held: Mapping[str, int]) -> WeightTraffic | None:
@@ -127,25 +134,10 @@ def _faults(report: ReportData) -> Iterator[str]:
             yield f"The run stopped early, so fix {it} before you look at the time."
         else:
             yield f"Fix {it} first, as the results cannot be trusted; the details are below."
-    elif shortage := report.shortage:
-        level = "L3" if unprefixed(shortage.level) == "l3" else "main memory"
-        level = f"the host's {level}" if shortage.level.startswith("host_") else level
-        yield (
-            f"The run stopped for lack of memory: '{shortage.buffer}' asked for "
-            f"{format_size(shortage.nbytes)}, and there was no room in the "
-            f"{format_size(shortage.capacity_bytes)} of {level}."
-        )
-        yield from _largest_batch(report)
+    elif lack := list(lack_of_memory(report)):
+        yield from lack
     elif report.stopped_by:
-        is_full = report.pytorch and report.pytorch.memory.out_of_memory_errors
-        cause = "for lack of memory" if is_full else "early, with an error"
-        yield f"The run stopped {cause}; the details are below."
-        yield from _largest_batch(report)
-
-
-def _largest_batch(report: ReportData) -> list[str]:
-    """What the error says would fit, where it says."""
-    return re.findall(r"The largest batch that fits is [\d,]+\.", report.stopped_by or "")[:1]
+        yield "The run stopped early, with an error; the details are below."
 
 
 def _nothing_ran(report: ReportData) -> str:
@@ -162,6 +154,8 @@ def _division(report: ReportData, found: Diagnosis) -> str:
     elif scope.step:
         whole = f"{scope.step}'s {format_us(scope.latency_us)}"
     kernels = f"{count:,} kernels" if count > 1 else "the kernel"
+    if len(scope.rows) == 1:
+        kernels = f"its one kernel, {scope.rows[0][0].name}"
     phrases = {"launches": f"the overhead of launching {kernels}"}
     if any(
         name != unprefixed(name) and level.traffic_bytes for name, level in report.memory.items()

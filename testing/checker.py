@@ -11,6 +11,7 @@ import numpy as np
 from xpusim.configs import DeviceSpec, builtin_names, load_spec
 from xpusim.configs.errors import suggest
 from xpusim.configs.files import RESERVED
+from xpusim.configs.installing import install_command
 from xpusim.devices import InvalidArgument, PreconditionNotMet, Unavailable
 from xpusim.devices.device import Precision
 from xpusim.kernels.registry import REGISTRY, KernelKey
@@ -40,7 +41,7 @@ _FURTHER_EXAMPLES = 50
 
 @dataclass(frozen=True)
 class CheckSummary:
-    """What a passing check covered. `gave_up` counts clean errors for want of memory.
+    """What a passing check covered. `gave_up` counts runs that ran out of memory and said so.
 
     `compared` counts the different cases that had values to compare, and `in_place` the runs with
     shared memory. `uncompared` names the outputs whose values were never compared.
@@ -94,7 +95,9 @@ def check_kernel(
 
         from xpusim.testing.generation import FOUR_DIFFERENT, CaseSpace
     except ModuleNotFoundError:
-        raise Unavailable("check_kernel needs hypothesis: pip install hypothesis") from None
+        raise Unavailable(
+            f"check_kernel needs hypothesis: {install_command('hypothesis')}"
+        ) from None
     name, allowed = operator_name(operator), list(allow)
     ranges, derived = ranges or {}, derived or {}
     table = REGISTRY.kernels(name)

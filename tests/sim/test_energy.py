@@ -4,6 +4,7 @@ import pytest
 
 from xpusim import devices, kernels, reports
 from xpusim.configs import SpecError, load_spec
+from xpusim.configs.energy import energy_figures, power_shares
 from xpusim.kernels import tiles as tl
 from xpusim.sim.costs.power import PowerModel
 
@@ -151,3 +152,11 @@ def test_bytes_sent_to_other_cards_take_an_assumed_energy(products, basis):
     energy = reports.summarize(system).energy
     assert energy.parts["nvlink"] == pytest.approx(2 * 2**24 * 100e-12)
     assert energy.basis == basis
+
+
+def test_capped_tensor_cores_draw_for_their_work_alone():
+    capped, uncapped = (
+        energy_figures(load_spec("rtx3090", {"sm.tensor_cap": cap}), power_shares("gpu"))
+        for cap in (0.5, 1)
+    )
+    assert capped["matrix_cycle"] == pytest.approx(uncapped["matrix_cycle"] / 2)
