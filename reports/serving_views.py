@@ -13,10 +13,10 @@ from xpusim.reports.overview_serving import serving_overview_of
 from xpusim.reports.schema import BudgetReport
 from xpusim.reports.schema_serving import ServedLoad, ServingData
 from xpusim.reports.terminal_overview import opening
+from xpusim.reports.wording import KERNEL_NAMES
 
 _TIMES = {"ttft": "First token", "tpot": "Each later token", "latency": "Whole answer"}
 _SMALLEST_SHARE = 0.005
-KERNEL_NAMES = {"products": "matrix products", "passes": "norms and activations"}
 
 
 class _Figure(NamedTuple):

@@ -19,6 +19,8 @@ from xpusim.reports.schema import (
     ShortageReport,
 )
 
+# The kinds of a language model's kernels whose keys are not plain words.
+KERNEL_NAMES = {"products": "matrix products", "passes": "norms and activations"}
 UNMEASURED = "no measurement backs this saving"
 _BASIS = {
     "validated": "90% likely; validated by measurements of such work on this device",

@@ -1,6 +1,7 @@
 """An unmodified program, run on a virtual card."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -102,6 +103,10 @@ def execute(
         raise InvalidArgument(
             f"xpusim starts the ranks itself. Leave out {program}, as in: xpusim exec --cards 8 "
             "train.py"
+        )
+    if re.fullmatch(r"python[\d.]*", Path(program).name):
+        raise InvalidArgument(
+            f"xpusim runs the script itself. Leave out {program}, as in: xpusim exec train.py"
         )
     if is_module or is_pytorch(program, options.get("load", ())):
         spec = load_spec(device_of(program, device, (), is_module), systems.card_overrides(options))

@@ -8,7 +8,7 @@ from xpusim.configs.units import format_size
 from xpusim.reports.page import pictures
 from xpusim.reports.page.pictures import Bar, Colour, Mark, Part, Plot, Rule, Series, brief_time
 from xpusim.reports.schema_serving import ServedBatch, ServedPhase, ServingData
-from xpusim.reports.serving_views import KERNEL_NAMES
+from xpusim.reports.wording import KERNEL_NAMES
 
 # Each bound's colour, its word in the glossary, and what a step that it bounds is waiting for.
 _BOUNDS: dict[str, tuple[Colour, str, str]] = {

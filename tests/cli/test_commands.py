@@ -141,3 +141,12 @@ def test_listings_fit_eighty_columns_uncut(xpusim, arguments, shown):
     assert re.search(shown, result.out)
     assert max(map(len, result.out.splitlines())) <= 80
     assert "\N{HORIZONTAL ELLIPSIS}" not in result.out
+
+
+@pytest.mark.parametrize("interpreter", ["python", "/usr/bin/python3.11"])
+def test_exec_says_to_leave_out_the_interpreter(xpusim, interpreter):
+    outcome = xpusim("exec", interpreter, "train.py")
+    assert (outcome.status, f"Leave out {interpreter}" in " ".join(outcome.err.split())) == (
+        2,
+        True,
+    )
