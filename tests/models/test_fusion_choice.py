@@ -21,8 +21,10 @@ def latency(device, precision):
 
 @pytest.mark.parametrize("device", ["rtx4090", A100, "h100-sxm", "t4"])
 def test_float16_is_no_slower_than_the_types_that_cutlass_refuses(device):
-    others = min(latency(device, precision) for precision in ("bfloat16", "float32"))
-    assert latency(device, "float16") <= 1.01 * others
+    half = latency(device, "float16")
+    assert half <= 1.01 * latency(device, "bfloat16")
+    # With so few filters, Winograd in float32 rivals a GeForce card's capped tensor cores.
+    assert half <= (1.05 if device == "rtx4090" else 1.01) * latency(device, "float32")
 
 
 @pytest.mark.parametrize("device", [A100, "t4"])

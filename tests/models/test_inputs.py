@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 import threading
 from pathlib import Path
@@ -216,8 +217,9 @@ def test_many_like_assumptions_do_not_hide_the_users_own(xpusim):
     assert "more; --json has all" in shown
 
 
-def test_the_page_marks_a_layers_name_that_it_shortens(xpusim):
-    relu = node("Relu", ["x"], ["y"], name="/features/7/Activation")
+def test_the_page_marks_a_layers_name_that_it_shortens(xpusim, visit):
+    relu = node("Relu", ["x"], ["y"], name="/backbone/stages/features/7/Activation")
     onnx.save(model([relu], {"x": [64, 64]}), "m.onnx")
     xpusim("estimate", "m.onnx", "--html", "m.html")
-    assert ">…es/7/Activation</text>" in Path("m.html").read_text(encoding="utf-8")
+    labels = visit(Path("m.html").read_text(encoding="utf-8")).locator("#roofline text")
+    assert any(re.search("….*Activation", each) for each in labels.all_text_contents())

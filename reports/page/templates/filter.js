@@ -1,5 +1,5 @@
 // Which rows a filter's words find. A word that is some row's whole name finds only such rows, so
-// "relu" leaves out conv2d_bias_relu. The others that hold it, or have it fused in, match loosely.
+// "conv2d" leaves out conv2d_bias. The others that hold it, or have it fused in, match loosely.
 const filterRows = (() => {
   const known = new Map();
 
