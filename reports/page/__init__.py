@@ -86,6 +86,7 @@ def templates() -> Environment:
         budget=budget_text,
         breakable=_breakable,
         with_terms=terms.with_terms,
+        explained=terms.explained,
         file_name=lambda path: re.split(r"[/\\]", path)[-1],
     )
     environment.globals.update(overview_of=overview_of, change_parts=change_parts, wording=wording)

@@ -7,6 +7,7 @@ import pytest
 from sample_reports import SAMPLES, sample
 
 from xpusim.reports import glossary, page
+from xpusim.reports.page.terms import PROSE_TERMS, explained
 
 ROOT = Path(__file__).parents[2]
 
@@ -57,3 +58,11 @@ def test_a_term_explains_itself_to_the_pointer_the_keyboard_and_a_touch(browse):
         tab.press("Escape")
         tab.move(2, 2)
         tab.evaluate("document.activeElement.blur()")
+
+
+def test_a_sentence_marks_each_term_once_and_leaves_the_users_names_alone():
+    assert [word for word in PROSE_TERMS if not glossary.lookup(word)] == []
+    text = "A guard's <b> 'my stream' in src/kernel.py uses L3, ctx.guard(), L3 and two streams."
+    marked = explained(text)
+    assert re.findall(r'data-term="[^"]*">([^<]*)', marked) == ["guard", "L3", "streams"]
+    assert marked.striptags() == text
