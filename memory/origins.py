@@ -134,10 +134,13 @@ def user_site() -> Site | None:
 def _calling_site() -> Site | None:
     """The innermost calling line outside xpusim; None when the command line called a built-in."""
     frame: FrameType | None = sys._getframe(2)
+    is_in_job = True
     while frame is not None:
         role = _role(frame.f_globals.get("__name__", ""))
         if role == "user":
-            return _site_of(frame)
+            # The line that starts a whole job has no part in what goes on inside it.
+            return _site_of(frame) if is_in_job else Site(frame.f_code.co_filename, frame.f_lineno)
+        is_in_job = is_in_job and role != "runner"
         frame = None if role == "command" else frame.f_back
     return None
 
@@ -172,6 +175,8 @@ def _role_as_caller(module: str) -> str:
 def _role(module: str) -> str:
     if module.startswith("xpusim.cli"):
         return "command"
+    if module.startswith("xpusim.runner"):
+        return "runner"
     return "own" if module.startswith("xpusim.") or module == "contextlib" else "user"
 
 

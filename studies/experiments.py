@@ -53,7 +53,9 @@ class Experiment:
     quantising: Mapping[str, object] | None = None
 
     def call(self, ctx: Context) -> None:
-        inputs = {name: ctx.empty(x.shape, x.dtype or "float32") for name, x in self.inputs.items()}
+        inputs = {
+            name: ctx.random(x.shape, x.dtype or "float32") for name, x in self.inputs.items()
+        }
         if self.quantising:
             narrow = kernels.call(ctx, QUANTISER, inputs["x"], **self.quantising)
             inputs["x"], inputs["x_scale"] = narrow
