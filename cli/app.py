@@ -16,6 +16,7 @@ from xpusim.cli.jobs import job
 from xpusim.cli.llm import llm
 from xpusim.cli.programs import EXEC_SETTINGS, exec_program, sdk
 from xpusim.cli.puzzles import check, puzzles
+from xpusim.cli.startup import load_simulator
 from xpusim.cli.stored import compare, report
 from xpusim.cli.studies import calibrate, validate
 from xpusim.cli.sweep import sweep
@@ -156,6 +157,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _status_of(arguments: Sequence[str] | None) -> int | str | None:
     try:
+        if arguments is None and sys.argv[1:2] in (["run"], ["estimate"]):
+            load_simulator()
         app(arguments, prog_name="xpusim")
     except SystemExit as stop:
         return stop.code

@@ -14,7 +14,6 @@ from xpusim.cli import options as flags
 from xpusim.cli.failures import BAD_INPUT, FOUND_ERRORS, explain
 from xpusim.cli.options import Csv, Device, Explain, Html, Json, Stack, Trace, option
 from xpusim.cli.progress import shown
-from xpusim.cli.startup import load_simulator
 
 if TYPE_CHECKING:
     from xpusim.configs import DeviceSpec
@@ -99,7 +98,6 @@ def job(
     cards: flags.Cards = None,
     system: flags.System = None,
 ) -> None:
-    load_simulator()
     from xpusim.cli import replaceable
     from xpusim.cli.destinations import STDOUT, for_report
     from xpusim.configs.files import expand_home
